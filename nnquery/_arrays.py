@@ -1,0 +1,53 @@
+"""Array types, and the operations on ragged arrays that NumPy lacks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+def sum_by(codes: Ints, values: Floats, size: int) -> Floats:
+    """The sum of `values` for each code in `range(size)`."""
+    return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    """Where each run starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, dtype=np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def expand_runs(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """For each item of the runs `start, ..., start + length - 1`: its run, and the item."""
+    run = np.repeat(np.arange(len(lengths)), lengths)
+    return run, np.arange(len(run)) + (starts - offsets_of(lengths)[:-1])[run]
+
+
+def renumber(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """The distinct codes of `range(size)` that occur, ascending, and each code's rank in them."""
+    if size > 4 * len(codes) + 1024:
+        distinct, ranks = np.unique(codes, return_inverse=True)
+        return distinct, ranks
+    occurs = np.zeros(size, dtype=np.bool_)
+    occurs[codes] = True
+    distinct = np.flatnonzero(occurs)
+    if len(distinct) == size:
+        return distinct, codes
+    return distinct, (np.cumsum(occurs) - 1)[codes]
+
+
+class Members:
+    """The items that have each code."""
+
+    def __init__(self, codes: Ints, size: int) -> None:
+        self.sizes = np.bincount(codes, minlength=size)
+        self._starts = offsets_of(self.sizes)
+        self._items = np.argsort(codes, kind="stable")
+
+    def of(self, codes: Ints) -> tuple[Ints, Ints]:
+        """Pairs of a position in `codes` and an item that has the code there."""
+        position, slot = expand_runs(self._starts[codes], self.sizes[codes])
+        return position, self._items[slot]

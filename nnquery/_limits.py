@@ -1,0 +1,22 @@
+"""The stated limits. Each is checked before the memory that it guards is spent."""
+
+from nnquery._errors import LimitError
+
+COVARIATES = 500
+K = 1_000
+MISSING_COLUMNS = 60
+EXPRESSION_DEPTH = 200
+# An expression is evaluated once for each way that its null tests can come out.
+TESTED_COLUMNS = 6
+# The search visits the subsets of the covariates that have many levels.
+MANY_LEVEL_COVARIATES = 10
+MAHALANOBIS_COORDINATES = 1_000
+GROUPING_SETS = 1_024
+LINKS = 100_000_000
+WEIGHTED_ROWS = 100_000_000
+
+
+def check_limit(size: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse a job that needs more than `limit` of `what`."""
+    if size > limit:
+        raise LimitError(f"This needs {size:,} {what}, and the limit is {limit:,}. {remedy}")
