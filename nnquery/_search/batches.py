@@ -1,0 +1,60 @@
+"""Work cut into short batches, so that it spreads over threads and Ctrl-C lands quickly."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+# A batch grows until it takes about this long.
+_SECONDS = 0.04
+
+
+def in_batches(
+    work: Callable[[int, int], None], size: int, threads: int, *, first: int, most: int
+) -> None:
+    """Call `work(start, stop)` on ranges that cover `range(size)`, on up to `threads` threads.
+
+    The cost of an item is not known ahead, so batches start at `first` items and follow the
+    clock, up to `most`. After an error or an interrupt, only the running batches finish.
+    """
+    lock = threading.Lock()
+    taken = 0
+
+    def drain() -> None:
+        nonlocal taken
+        length = min(first, most)
+        try:
+            while True:
+                with lock:
+                    # Batches shrink towards the end, so that the threads finish together.
+                    share = max(first, (size - taken) // threads)
+                    start = taken
+                    stop = taken = min(size, start + min(length, share))
+                if start == stop:
+                    return
+                began = time.perf_counter()
+                work(start, stop)
+                growth = _SECONDS / max(time.perf_counter() - began, _SECONDS / 8)
+                length = max(1, min(most, int(length * growth)))
+        finally:
+            with lock:
+                taken = size
+
+    others = min(threads, size // min(first, most)) - 1
+    if others < 1:
+        drain()
+        return
+    with ThreadPoolExecutor(others, thread_name_prefix="nnquery") as pool:
+        try:
+            running = [pool.submit(drain) for _ in range(others)]
+            drain()
+        finally:
+            with lock:
+                taken = size
+    for future in running:
+        future.result()
+
+
+def in_blocks(work: Callable[[int, int], None], size: int, threads: int) -> None:
+    """`in_batches` for cheap work on each item, in blocks that stay in the processor's cache."""
+    in_batches(work, size, threads, first=1 << 15, most=1 << 15)
