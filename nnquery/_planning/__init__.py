@@ -1,0 +1,1 @@
+"""Decides what a query means. It knows neither engine, and reads no data."""

@@ -1,0 +1,52 @@
+"""A plan as text."""
+
+from nnquery._planning.plan import Field, Match, Plan
+
+_ROWS = {
+    "missing": "the rows that lack {}",
+    "all_rows": "all rows; those that lack {} borrow it",
+    "onto": "every row of the second table; each borrows {}",
+}
+
+
+def describe_plan(plan: Plan, kernel: str) -> str:
+    """Each filter's, key's and output's side, and each match with its strata."""
+    options = plan.options
+    lines = [("rows", _ROWS[options.source].format(" or ".join(options.columns) or "nothing"))]
+    if options.on:
+        lines.append(("on", f"{', '.join(options.on)} (scale: {options.scale})"))
+    if options.exact:
+        lines.append(("exact", ", ".join(options.exact)))
+    within = "" if options.max_distance is None else f" within {options.max_distance:g}"
+    lines.append(("donors", f"{options.k} nearest{within}, ties shared"))
+    if options.weight is not None:
+        lines.append(("weight", options.weight))
+    if options.debias:
+        lines.append(("debias", "weights are raked to the recipients' covariate moments"))
+    lines += [("unmatched", options.unmatched), ("kernel", kernel)]
+    lines += [("filter", f"{field.text}: {_own_role(plan, field)}") for field in plan.selectors]
+    lines += [("filter", f"{field.text}: borrowed") for field in plan.conditions]
+    for position, key in enumerate(plan.keys):
+        role = "borrowed" if position in plan.borrowed_keys else _own_role(plan, key)
+        lines.append(("key", f"{key.text}: {role}"))
+    lines += [(f"match {n}", _describe_match(match)) for n, match in enumerate(plan.matches, 1)]
+    for output in plan.outputs:
+        side = "own, from the real rows"
+        if output.match is not None:
+            side = f"borrowed, by match {plan.matches.index(output.match) + 1}"
+        calls = ", ".join(call.call.text for call in output.calls)
+        lines.append(("output", f"{output.output.name} from {calls}: {side}"))
+    if intervals := plan.query.intervals:
+        lines.append(("intervals", f"{100 * intervals.level:g}%, for the {intervals.target}"))
+    return "\n".join(f"{label:<10} {text}" for label, text in lines)
+
+
+def _own_role(plan: Plan, field: Field) -> str:
+    is_stratum = any(field in match.strata for match in plan.matches)
+    return "own, a stratum" if is_stratum else "own, selects rows"
+
+
+def _describe_match(match: Match) -> str:
+    donors = f"donors have {' and '.join(match.columns)}" if match.columns else "all donors"
+    strata = ", ".join(stratum.text for stratum in match.strata)
+    return f"{donors}; " + (f"added strata: {strata}" if strata else "no added strata")

@@ -1,0 +1,183 @@
+"""The options of a source, checked once for both engines."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Literal, cast
+
+from nnquery import _limits
+from nnquery._errors import InputError, listing, suggest
+
+Source = Literal["missing", "all_rows", "onto", "weights"]
+Scale = Literal["standard", "mahalanobis", "none"]
+Target = Literal["table", "population"]
+
+_MATCH_OPTIONS = ("on", "exact", "k", "weight", "scale", "max_distance", "unmatched", "debias")
+QUERY_OPTIONS = (*_MATCH_OPTIONS, "keys", "auto_exact")
+WEIGHTS_OPTIONS = (*_MATCH_OPTIONS, "rows")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Which rows a query covers, and how they are matched."""
+
+    source: Source
+    columns: tuple[str, ...]
+    on: tuple[str, ...] = ()
+    exact: tuple[str, ...] = ()
+    k: int = 1
+    weight: str | None = None
+    scale: Scale = "standard"
+    max_distance: float | None = None
+    keys: Literal["own", "donor"] = "own"
+    auto_exact: bool = True
+    unmatched: Literal["null", "drop", "raise"] = "null"
+    debias: bool = False
+    rows: Literal["missing", "all"] = "missing"
+    # For `onto`: the columns that only the second table has.
+    recipient_only: frozenset[str] = frozenset()
+
+    def with_empty_columns(self, empty: Iterable[str]) -> "Options":
+        """For `onto`: add the missing columns that the second table has, but only with nulls."""
+        return replace(self, columns=tuple(dict.fromkeys((*self.columns, *empty))))
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The confidence level, and what the interval is meant to cover."""
+
+    level: float
+    target: Target
+
+
+def read_options(
+    source: Source, column: object, given: Mapping[str, object], schema: Collection[str]
+) -> Options:
+    """Check the options of `missing`, `all_rows` or `weights` against a table's column names."""
+    columns = _column_names("column", column, schema)
+    if not columns:
+        raise InputError("Name at least one column that has missing values.")
+    _limits.check_limit(
+        len(columns), _limits.MISSING_COLUMNS, "missing columns", "List only those that you use."
+    )
+    options = _read(source, columns, given, schema)
+    for name in columns:
+        if name in (*options.on, *options.exact, options.weight):
+            raise InputError(
+                f"{name!r} is the missing column, so recipients have no value of it to be matched "
+                "or weighted by. Remove it from `on`, `exact` and `weight`."
+            )
+    return options
+
+
+def read_onto_options(
+    given: Mapping[str, object], donors: Collection[str], recipients: Collection[str]
+) -> Options:
+    """Check the options of `onto` against the column names of its two tables."""
+    columns = tuple(name for name in donors if name not in recipients)
+    options = _read("onto", columns, given, [*donors, *recipients])
+    for name in (*options.on, *options.exact):
+        if name not in donors or name not in recipients:
+            side = "recipients'" if name in donors else "donors'"
+            raise InputError(
+                f"The {side} table has no column {name!r}, and both tables need each column of "
+                "`on` and `exact`. Add or rename it, or leave it out of the match."
+            )
+    return replace(options, recipient_only=frozenset(recipients) - frozenset(donors))
+
+
+def read_intervals(options: Options, level: object = 0.95, target: object = None) -> Intervals:
+    """Check the options of an interval. Survey weights make the population the default target."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
+    if target is None:
+        target = "table" if options.weight is None else "population"
+    return Intervals(float(level), _choice("target", target, ("table", "population")))
+
+
+def _read(
+    source: Source, columns: tuple[str, ...], given: Mapping[str, object], schema: Collection[str]
+) -> Options:
+    is_table = source == "weights"
+    allowed = WEIGHTS_OPTIONS if is_table else QUERY_OPTIONS
+    for name in given:
+        if name not in allowed:
+            raise InputError(f"`{source}` has no option {name!r}. {suggest(name, allowed)}")
+    on = _column_names("on", given.get("on"), schema)
+    exact = _column_names("exact", given.get("exact"), schema)
+    if not on and not exact:
+        raise InputError(
+            "There is nothing to match on. Give `on` (columns that distance is measured on), "
+            "`exact` (columns on which a donor must equal the recipient), or both."
+        )
+    _limits.check_limit(
+        len(on) + len(exact), _limits.COVARIATES, "covariates", "Match on fewer columns."
+    )
+    weight = _column_names("weight", given.get("weight"), schema)
+    if len(weight) > 1:
+        raise InputError(f"`weight` takes one column, not {listing(map(repr, weight))}.")
+    unmatched = ("raise", "drop") if is_table else ("null", "drop", "raise")
+
+    def choice(name: str, choices: tuple[str, ...]) -> Any:
+        return _choice(name, given.get(name, choices[0]), choices)
+
+    return Options(
+        source,
+        columns,
+        on=on,
+        exact=exact,
+        k=_neighbour_count(given.get("k", 1)),
+        weight=weight[0] if weight else None,
+        scale=choice("scale", ("standard", "mahalanobis", "none")),
+        max_distance=_distance(given.get("max_distance")),
+        keys=choice("keys", ("own", "donor")),
+        auto_exact=_flag("auto_exact", given.get("auto_exact", True)),
+        unmatched=choice("unmatched", unmatched),
+        debias=_flag("debias", given.get("debias", False)),
+        rows=choice("rows", ("missing", "all")),
+    )
+
+
+def _column_names(option: str, given: object, schema: Collection[str]) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(
+                f"`{option}` takes column names, not {name!r}. To use an expression, first add "
+                "it to the table as a column."
+            )
+        if name not in schema:
+            raise InputError(f"`{option}`: there is no column {name!r}. {suggest(name, schema)}")
+    return tuple(dict.fromkeys(cast(list[str], names)))
+
+
+def _choice(option: str, given: object, choices: tuple[str, ...]) -> Any:
+    if not isinstance(given, str) or given not in choices:
+        raise InputError(f"`{option}` cannot be {given!r}. {suggest(str(given), choices)}")
+    return given
+
+
+def _flag(option: str, given: object) -> bool:
+    if given not in (True, False):
+        raise InputError(f"`{option}` must be true or false, not {given!r}.")
+    return bool(given)
+
+
+def _neighbour_count(given: object) -> int:
+    if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 1:
+        raise InputError(f"`k` must be a whole number, 1 or more, not {given!r}.")
+    _limits.check_limit(
+        int(given), _limits.K, "donors for each recipient", "Lower `k`: a large one adds bias."
+    )
+    return int(given)
+
+
+def _distance(given: object) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, Real) or not float(given) >= 0:
+        raise InputError(f"`max_distance` must be a number, 0 or more, not {given!r}.")
+    return None if math.isinf(given) else float(given)
