@@ -58,3 +58,8 @@ def in_batches(
 def in_blocks(work: Callable[[int, int], None], size: int, threads: int) -> None:
     """`in_batches` for cheap work on each item, in blocks that stay in the processor's cache."""
     in_batches(work, size, threads, first=1 << 15, most=1 << 15)
+
+
+def for_each(work: Callable[[int], None], size: int, threads: int) -> None:
+    """`in_batches` for a few large tasks."""
+    in_batches(lambda task, _: work(task), size, threads, first=1, most=1)

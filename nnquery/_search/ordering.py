@@ -1,11 +1,29 @@
-"""An order in which neighbours in space are mostly neighbours in memory. Only speed rests on it."""
+"""An order in which neighbours in space are mostly neighbours in memory. Only speed rests on it.
+
+Each row gets a 63-bit key: its group, then its cell on a Z-order curve, then the row's number.
+Sorting such keys is several times faster than an argsort.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._search.batches import in_blocks
 
 _MOST_AXES = 12
+_MOST_BITS = 12
+
+
+class Curve(NamedTuple):
+    """The cell of `x` on `axes[i]` is `(x - lows[i]) * scale`, and adds `codes[cell] << i`."""
+
+    axes: Ints
+    lows: Floats
+    scale: float
+    codes: Ints
+    group_shift: int
 
 
 def sample_of(points: Floats) -> Floats:
@@ -13,48 +31,52 @@ def sample_of(points: Floats) -> Floats:
     return points[:: max(1, len(points) // 1024) | 1]
 
 
-def index_bits(size: int) -> int:
+def row_bits(size: int) -> int:
     """The bits that hold any number in `range(size)`."""
     return max(size - 1, 0).bit_length()
 
 
-def spread_bits(bits: int, stride: int) -> Ints:
-    """Each number of so many bits, with its bits moved `stride` places apart."""
-    numbers = np.arange(1 << bits)
-    spread = np.zeros(1 << bits, dtype=np.int64)
+def curve_through(points: Floats, groups: Ints | None) -> Curve:
+    """A curve of cubic cells over the bulk of the points. Outliers fall in its outer cells."""
+    sample = np.sort(sample_of(points), axis=0)
+    lows, highs = sample[len(sample) // 500], sample[-1 - len(sample) // 500]
+    axes = np.argsort(highs - lows)[-_MOST_AXES:]
+    used = row_bits(len(points))
+    spare = 63 - used - (0 if groups is None else int(groups.max()).bit_length())
+    bits = min(_MOST_BITS, used, spare // len(axes))
+    codes = np.zeros(1, dtype=np.int64)
     for bit in range(bits):
-        spread |= (numbers >> bit & 1) << (bit * stride)
-    return spread
+        codes = np.concatenate([codes, codes | 1 << (used + bit * len(axes))])
+    scale = len(codes) / max(float((highs - lows).max()), 1e-100)
+    return Curve(axes, lows[axes], scale, codes, used + bits * len(axes))
+
+
+def sort_keys(keys: Ints) -> None:
+    """Sort in place. NumPy's own sort is three times slower where AVX-512 is slow, as on Zen 4."""
+    if len(keys) < 10_000:
+        keys.sort()
+    else:
+        keys[:] = pl.Series(keys).sort(multithreaded=False).to_numpy()
 
 
 def spatial_order(points: Floats, groups: Ints | None, threads: int) -> Ints:
-    """The rows by group, and within a group along a Z-order curve."""
-    size = len(points)
-    if size < 2:
-        return np.arange(size)
-    row_bits = index_bits(size)
-    group_bits = 0 if groups is None else int(groups.max()).bit_length()
-    sample = np.sort(sample_of(points), axis=0)
-    low, high = sample[len(sample) // 200], sample[-1 - len(sample) // 200]
-    axes = [axis for axis in np.argsort(low - high) if high[axis] - low[axis] > 1e-100]
-    axes = axes[:_MOST_AXES]
-    bits = min(10, row_bits, (63 - row_bits - group_bits) // max(1, len(axes)))
-    spread = spread_bits(bits, len(axes)) << row_bits
-    tables = [spread << place for place in reversed(range(len(axes)))]
-    # Sorting keys that end in the row is several times faster than an argsort.
-    keys = np.arange(size)
+    """The rows by group, and within a group along the curve."""
+    keys = np.arange(len(points))
+    if len(keys) < 2:
+        return keys
+    curve = curve_through(points, groups)
 
     def encode(start: int, stop: int) -> None:
         block = keys[start:stop]
         if groups is not None:
-            block |= groups[start:stop].astype(np.int64) << (63 - group_bits)
-        for axis, table in zip(axes, tables, strict=True):
-            cells = np.clip(points[start:stop, axis], low[axis], high[axis])
-            cells -= low[axis]
-            cells *= len(table) / (high[axis] - low[axis])
-            block |= table.take(cells.astype(np.int64), mode="clip")
+            block |= groups[start:stop].astype(np.int64) << curve.group_shift
+        for place, (axis, low) in enumerate(zip(curve.axes, curve.lows, strict=True)):
+            cells = points[start:stop, axis] - low
+            cells *= curve.scale
+            np.clip(cells, 0, len(curve.codes) - 1, out=cells)
+            block |= curve.codes.take(cells.astype(np.int64), mode="clip") << place
 
-    in_blocks(encode, size, threads)
-    keys.sort()
-    keys &= (1 << row_bits) - 1
+    in_blocks(encode, len(keys), threads)
+    sort_keys(keys)
+    keys &= (1 << row_bits(len(keys))) - 1
     return keys

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from nnquery._arrays import Floats, Ints
-from nnquery._search.batches import in_batches
+from nnquery._search.batches import for_each, in_batches
 from nnquery._search.candidates import (
     Collector,
     Pairs,
@@ -55,17 +55,16 @@ class TreeIndex:
         self._rows, self._starts = self._arrange(points, strata)
         trees = {}
 
-        def build(first: int, last: int) -> None:
-            for slab in range(first, last):
-                rows = self._rows[self._starts[slab] : self._starts[slab + 1]]
-                trees[slab] = cKDTree(
-                    _coordinates(points, strata, rows),
-                    leafsize=24 if dimensions <= 4 else 48,
-                    balanced_tree=False,
-                    compact_nodes=strata is not None,
-                )
+        def build(slab: int) -> None:
+            rows = self._rows[self._starts[slab] : self._starts[slab + 1]]
+            trees[slab] = cKDTree(
+                _coordinates(points, strata, rows),
+                leafsize=24 if dimensions <= 4 else 48,
+                balanced_tree=False,
+                compact_nodes=strata is not None,
+            )
 
-        in_batches(build, len(self._cuts) + 1, threads, first=1, most=1)
+        for_each(build, len(self._cuts) + 1, threads)
         self._trees = [trees[slab] for slab in range(len(trees))]
 
     def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:

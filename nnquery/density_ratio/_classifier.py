@@ -1,0 +1,138 @@
+"""What the two classifiers share: reading labelled rows, and cutting the log ratio."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
+
+from nnquery._arrays import Floats, Ints
+from nnquery._errors import InputError, listing
+from nnquery.density_ratio._input import blaming, names_of, read_table, require_complete, with_names
+from nnquery.density_ratio._kliep import KLIEP
+from nnquery.density_ratio._missingness import ColumnMissingness
+from nnquery.density_ratio._ratio import Ratio
+
+ClassMissingness = Mapping[Any, ColumnMissingness] | str | None
+
+
+class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """Predicts the second class where the log of its density over the first's passes a cut."""
+
+    ratio: Ratio | None
+    missing: ClassMissingness
+    ratio_: Ratio
+    threshold_: float
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the ratio and its threshold. A missing draw is a row of NaN, with its label."""
+        vars(self).pop("threshold_", None)
+        values = read_table(self, X, "X", reset=True)
+        self.classes_, codes = np.unique(_read_labels(y, values), return_inverse=True)
+        if len(self.classes_) != 2:
+            raise InputError(
+                f"Only binary classification is supported. y has {len(self.classes_):,} class(es); "
+                "recode it as two."
+            )
+        if not (self.ratio is None or isinstance(self.ratio, Ratio)):
+            raise InputError(f"ratio must be a KLIEP or a NaiveBayesKLIEP, not {self.ratio!r}.")
+        self.ratio_ = KLIEP() if self.ratio is None else clone(self.ratio)
+        self.threshold_ = self._fit_threshold(values, codes)
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log ratio less `threshold_`: positive where the second class is predicted."""
+        check_is_fitted(self)
+        values = read_table(self, X, "X", reset=False)
+        require_complete(values, "X", "Only complete rows can be classified: drop the others.")
+        return self.ratio_._log_ratio(values) - self.threshold_
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class of each row. Rows must be complete."""
+        second = self.decision_function(X) > 0
+        labels: NDArray[Any] = self.classes_[second.astype(np.int64)]
+        return labels
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy that there would be with nothing missing.
+
+        Within each class, the complete rows are weighted to stand for all of its rows.
+        """
+        check_is_fitted(self)
+        values = read_table(self, X, "X", reset=False)
+        labels = _read_labels(y, values)
+        if not np.isin(labels, self.classes_).all():
+            raise InputError(f"y has labels other than the fitted {self.classes_.tolist()}.")
+        given = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
+        right = 0.0
+        for code, label in enumerate(self.classes_):
+            members = labels == label
+            if not given[members].any():
+                continue
+            rows = values[members]
+            weights = given[members] * self._complete_row_weights(rows, code)
+            if not weights.any():
+                raise InputError(f"Class {label} has no complete row to score. Use more rows.")
+            second = self.ratio_._log_ratio(rows[weights != 0]) > self.threshold_
+            accuracy = np.average(second == code, weights=weights[weights != 0])
+            right += accuracy * given[members].sum()
+        return float(right / given.sum())
+
+    @abstractmethod
+    def _fit_threshold(self, values: Floats, codes: Ints) -> float:
+        """Fit `ratio_`, and return the cut on its log."""
+
+    def _fit_ratio(self, values: Floats, codes: Ints) -> None:
+        first, second = (with_names(values[codes == code], names_of(self)) for code in (0, 1))
+        try:
+            self.ratio_.fit(second, first, self._missingness(1), self._missingness(0))
+        except InputError as error:
+            raise InputError(
+                f"{error} (The numerator is class {self.classes_[1]} and the denominator is class "
+                f"{self.classes_[0]}. Missingness goes in missing={{label: ...}}, and the ratio's "
+                "options in ratio=KLIEP(...).)"
+            ) from error
+
+    def _complete_row_weights(self, rows: Floats, code: int) -> Floats:
+        what = f"class {self.classes_[code]}"
+        return self.ratio_._complete_row_weights(
+            rows, self._missingness(code), what, names_of(self)
+        )
+
+    def _missingness(self, code: int) -> Any:
+        if self.missing is None or isinstance(self.missing, str):
+            return self.missing
+        labels = self.classes_.tolist()
+        if not isinstance(self.missing, Mapping) or any(key not in labels for key in self.missing):
+            raise InputError(
+                "missing must be 'complete_cases', or a dict from a class's label to its "
+                f"missingness. The labels are {listing(map(repr, labels))}."
+            )
+        return self.missing.get(labels[code])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "threshold_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def _read_labels(y: Any, values: Floats) -> NDArray[Any]:
+    with blaming("y"):
+        labels: NDArray[Any] = column_or_1d(y, warn=True)
+        check_array(labels, ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(values, labels)
+        check_classification_targets(labels)
+    return labels

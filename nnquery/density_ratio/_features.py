@@ -1,0 +1,173 @@
+"""The feature maps f of the model log r(z) = theta @ f(z) - c."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnquery._arrays import Floats
+from nnquery._errors import InputError
+from nnquery.density_ratio._input import blaming
+from nnquery.density_ratio._missingness import Sample
+from nnquery.density_ratio._objective import blocks
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Columns moved to the middle of the data, which keeps the arithmetic precise."""
+
+    center: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, *samples: Sample, standardize: bool) -> "Scaling":
+        """The mean and standard deviation of an equal mixture of the samples."""
+        # Measured from a row, a constant column has a deviation of exactly 0.
+        anchor = samples[0].rows[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            center = anchor + np.mean([s.weights @ (s.rows - anchor) for s in samples], axis=0)
+            variance = np.mean([s.weights @ (s.rows - center) ** 2 for s in samples], axis=0)
+        if not np.isfinite(variance).all():
+            raise InputError("Some values are too large to square. Rescale their columns.")
+        return cls(center, np.where(standardize & (variance > 0), np.sqrt(variance), 1.0))
+
+    def __call__(self, rows: Floats) -> Floats:
+        return (rows - self.center) / self.scale
+
+
+class FeatureMap(ABC):
+    """A map from rows to `size` features."""
+
+    size: int
+
+    @abstractmethod
+    def __call__(self, rows: Floats) -> Floats: ...
+
+    @abstractmethod
+    def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
+        """The same score as coefficients on the features of unscaled rows, and a constant."""
+
+    def matrix(self, rows: Floats) -> Floats:
+        """All the features, with no temporary of their size."""
+        features = np.empty((len(rows), self.size))
+        for block in blocks(len(rows), self.size):
+            features[block] = self(rows[block])
+        return features
+
+    def mean(self, sample: Sample) -> Floats:
+        total = np.zeros(self.size)
+        for block in blocks(len(sample), self.size):
+            total += sample.weights[block] @ self(sample.rows[block])
+        return total
+
+    def scores(self, rows: Floats, theta: Floats) -> Floats:
+        return np.concatenate([self(rows[block]) @ theta for block in blocks(len(rows), self.size)])
+
+
+class Linear(FeatureMap):
+    """The columns."""
+
+    def __init__(self, scaling: Scaling) -> None:
+        self.scaling, self.size = scaling, len(scaling.center)
+
+    def __call__(self, rows: Floats) -> Floats:
+        return self.scaling(rows)
+
+    def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
+        slopes = theta / self.scaling.scale
+        return slopes, -float(slopes @ self.scaling.center)
+
+
+class Quadratic(FeatureMap):
+    """The columns, then the products z_i z_j for i <= j."""
+
+    def __init__(self, scaling: Scaling) -> None:
+        columns = len(scaling.center)
+        self.scaling, self.size = scaling, columns * (columns + 3) // 2
+
+    def __call__(self, rows: Floats) -> Floats:
+        scaled = self.scaling(rows)
+        left, right = np.triu_indices(rows.shape[1])
+        return np.hstack([scaled, scaled[:, left] * scaled[:, right]])
+
+    def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
+        center, scale = self.scaling.center, self.scaling.scale
+        left, right = np.triu_indices(len(center))
+        slopes = theta[: len(center)] / scale
+        form = np.zeros((len(center), len(center)))
+        form[left, right] = theta[len(center) :] / (scale[left] * scale[right])
+        coefficients = np.concatenate([slopes - (form + form.T) @ center, form[left, right]])
+        return coefficients, float(center @ form @ center - slopes @ center)
+
+
+class Radial(FeatureMap):
+    """exp(-distance^2 / (2 width^2)) from each centre, on the scaled columns."""
+
+    def __init__(self, scaling: Scaling, centers: Floats, width: float) -> None:
+        self.scaling, self.centers, self.width, self.size = scaling, centers, width, len(centers)
+        self._points = scaling(centers) / width
+        self._half_norms = (self._points**2).sum(axis=1) / 2
+
+    def __call__(self, rows: Floats) -> Floats:
+        points = self.scaling(rows) / self.width
+        exponents = points @ self._points.T
+        exponents -= self._half_norms
+        exponents -= (points**2).sum(axis=1, keepdims=True) / 2
+        # The floor keeps products of features clear of subnormal numbers, which are slow.
+        np.clip(exponents, -100, 0, out=exponents)
+        return np.exp(exponents, out=exponents)
+
+    def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
+        return theta, 0.0
+
+
+class Custom(FeatureMap):
+    """The user's function of the unscaled rows. Its output is scaled as columns would be."""
+
+    def __init__(
+        self, function: Callable[[Floats], ArrayLike], *samples: Sample, standardize: bool
+    ) -> None:
+        self._function = function
+        mapped = [Sample(self._apply(sample.rows), sample.weights) for sample in samples]
+        self.size = mapped[0].rows.shape[1]
+        for sample in mapped:
+            self._check_size(sample.rows)
+        self._output = Linear(Scaling.of(*mapped, standardize=standardize))
+        alone = self._apply(samples[0].rows[:2])
+        self._check_size(alone)
+        drift = np.abs(alone - mapped[0].rows[:2])
+        if np.any(drift > 1e-5 * np.abs(mapped[0].rows).max(axis=0)):
+            raise InputError(
+                "The features function gave a row different features when called on fewer rows. "
+                "It must depend on each row alone: fix any means, scales or random draws in it."
+            )
+
+    def __call__(self, rows: Floats) -> Floats:
+        features = self._apply(rows)
+        self._check_size(features)
+        return self._output(features)
+
+    def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
+        return self._output.in_own_units(theta)
+
+    def _apply(self, rows: Floats) -> Floats:
+        result = self._function(rows.copy())
+        with blaming("what the features function returned"):
+            features = np.asarray(result, dtype=np.float64)
+        if features.ndim not in (1, 2) or len(features) != len(rows) or not features.size:
+            raise InputError(
+                "The features function must return one row of features for each row. "
+                f"Given an array of shape {rows.shape}, it returned shape {features.shape}."
+            )
+        if not np.isfinite(features).all():
+            raise InputError("The features function returned NaN or infinity. It must be finite.")
+        return features.reshape(len(rows), -1)
+
+    def _check_size(self, features: Floats) -> None:
+        if features.shape[1] != self.size:
+            raise InputError(
+                f"The features function returned {self.size} features, and then "
+                f"{features.shape[1]}. It must always return the same ones."
+            )

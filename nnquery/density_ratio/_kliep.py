@@ -1,0 +1,195 @@
+"""KLIEP, and M-KLIEP for samples whose rows go missing according to their own values."""
+
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from nnquery._arrays import Floats
+from nnquery._errors import InputError, ReliabilityWarning, warn
+from nnquery.density_ratio._features import FeatureMap, Radial
+from nnquery.density_ratio._input import Names, blaming, names_of
+from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
+from nnquery.density_ratio._newton import NoMaximumError
+from nnquery.density_ratio._objective import fit_coefficients, log_mean_exp, tilt
+from nnquery.density_ratio._options import candidate_maps, candidate_ridges, check_whole
+from nnquery.density_ratio._ratio import Ratio
+from nnquery.density_ratio._selection import cross_validate
+
+_FEW_ROWS = 10
+
+
+class KLIEP(Ratio):
+    """The ratio of two densities, from a sample of each, as `exp(theta @ f(z) - c)`.
+
+    Given the probability with which each value goes missing, this is M-KLIEP: each observed row
+    is weighted by 1 over its probability of being observed, and each sample's weights are
+    normalised by their sum.
+
+    Args:
+        features: The map f: `"linear"`, `"quadratic"`, `"rbf"`, or a function from an array of
+            rows to an array with one row of features for each.
+        ridge: The penalty `ridge / 2 * |theta|^2`. A list, or `"cv"`, is searched by
+            cross-validation. `"auto"` is `"cv"` for `"rbf"`, and otherwise 0.
+        width: For `"rbf"`, the kernel is `exp(-distance^2 / (2 * width^2))`. A list, or `"cv"`,
+            is searched by cross-validation.
+        centers: For `"rbf"`, the kernels' centres, or how many to draw from the samples.
+        standardize: Whether `width` and `ridge` apply to columns of standard deviation 1, so
+            that the result does not depend on units.
+        cv: The number of folds.
+        random_state: Seeds the centres and the folds.
+
+    Attributes:
+        coef_: theta, for the features of the unscaled columns. The order for `"quadratic"` is
+            the columns, then their products `z_i * z_j` for `i <= j`.
+        intercept_: -c.
+        ridge_: The ridge that was used.
+        width_: The width that was used, or None without kernels.
+        centers_: The centres that were used, or None without kernels.
+        cv_results_: A Polars frame of each `width` and `ridge` tried and its held-out
+            `objective`, or None if there was nothing to choose.
+        effective_rows_: The effective size of the denominator sample once weighted by the ratio.
+
+    Examples:
+        >>> model = KLIEP().fit([0, 1, 1, 1], [0, 0, 1, 1])
+        >>> model.predict([0, 1]).round(3)
+        array([0.5, 1.5])
+    """
+
+    def fit(
+        self,
+        numerator: Any,
+        denominator: Any,
+        numerator_missing: Missingness = None,
+        denominator_missing: Missingness = None,
+    ) -> Self:
+        """Fit the ratio, so that its weighted mean over the denominator sample is 1.
+
+        In a pipeline or a search, call `fit(X, y)` with both samples in `X`; the greater of the
+        two labels in `y` marks the numerator. A pipeline transforms only its first argument.
+
+        Args:
+            numerator: A Polars or pandas frame or series, or an array. A row of NaN or nulls is
+                a missing draw.
+            denominator: The other sample, with the same columns; or labels, as above.
+            numerator_missing: A function from a 2-D array of observed rows to the probability
+                that each would have gone missing; or `"complete_cases"`, to ignore missing rows.
+            denominator_missing: The same for the denominator.
+
+        Raises:
+            InputError: If rows are missing and there is no function, if a probability is 1 or
+                outside [0, 1], or if the samples are separable and no ridge is fixed.
+        """
+        vars(self).pop("coef_", None)
+        above, below = self._read_samples(numerator, denominator, reset=True)
+        return self._fit(
+            self._sample(above, numerator_missing, "the numerator"),
+            self._sample(below, denominator_missing, "the denominator"),
+        )
+
+    def score(
+        self,
+        numerator: Any,
+        denominator: Any,
+        numerator_missing: Missingness = None,
+        denominator_missing: Missingness = None,
+    ) -> float:
+        """The objective on these samples, given as for `fit`. Higher is better.
+
+        It is the numerator's mean of log r, less the log of the denominator's mean of r. A
+        constant ratio scores 0, and the true one the Kullback-Leibler divergence.
+        """
+        check_is_fitted(self)
+        above, below = self._read_samples(numerator, denominator, reset=False)
+        return self._score(
+            self._sample(above, numerator_missing, "the numerator"),
+            self._sample(below, denominator_missing, "the denominator"),
+        )
+
+    def _sample(self, values: Floats, missing: Missingness, what: str) -> Sample:
+        return Sample.of(values, row_weights(values, missing, what, names_of(self)))
+
+    def _fit(self, numerator: Sample, denominator: Sample, where: str = "") -> Self:
+        try:
+            features, ridge = self._choose(numerator, denominator)
+            matrix = features.matrix(denominator.rows)
+            theta = fit_coefficients(features.mean(numerator), matrix, denominator.weights, ridge)
+        except NoMaximumError:
+            raise InputError(
+                f"The samples are separable{where}: the numerator's mean of the features lies at "
+                "or beyond the edge of the denominator's, so the ratio grows without limit. Use "
+                "fewer features or more rows, or fix ridge at a positive number such as 0.1; the "
+                "ridge then sets the size of the ratio."
+            ) from None
+        scores = matrix @ theta
+        self._map, self._theta = features, theta
+        self._normaliser = log_mean_exp(scores, denominator.weights)
+        self.coef_, constant = features.in_own_units(theta)
+        self.intercept_ = constant - self._normaliser
+        self.ridge_ = ridge
+        self.width_ = _width_of(features)
+        self.centers_ = features.centers if isinstance(features, Radial) else None
+        tilted = tilt(scores, denominator.weights)
+        self.effective_rows_ = _effective_rows(tilted)
+        _warn_of_few_rows(numerator.weights, tilted, where)
+        return self
+
+    def _choose(self, numerator: Sample, denominator: Sample) -> tuple[FeatureMap, float]:
+        with blaming("random_state"):
+            random = check_random_state(self.random_state)
+        folds = check_whole(self.cv, "cv", 2)
+        maps = candidate_maps(self, numerator, denominator, random)
+        ridges = candidate_ridges(self)
+        self.cv_results_: pl.DataFrame | None = None
+        if len(maps) == len(ridges) == 1:
+            return maps[0], ridges[0]
+        trials = cross_validate(maps, ridges, numerator, denominator, folds, random)
+        best = max(trials, key=lambda trial: trial.objective, default=None)
+        # When even held-out rows are separated, the smallest ridge wins whatever it is.
+        if best is None or (best.separates and len(ridges) > 1):
+            raise NoMaximumError
+        self.cv_results_ = pl.DataFrame(
+            [(_width_of(trial.features), trial.ridge, trial.objective) for trial in trials],
+            schema=dict.fromkeys(["width", "ridge", "objective"], pl.Float64),
+            orient="row",
+        )
+        return best.features, best.ridge
+
+    def _score(self, numerator: Sample, denominator: Sample) -> float:
+        gain = float(numerator.weights @ self._log_ratio(numerator.rows))
+        return gain - log_mean_exp(self._log_ratio(denominator.rows), denominator.weights)
+
+    def _log_ratio(self, values: Floats) -> Floats:
+        return self._map.scores(values, self._theta) - self._normaliser
+
+    def _complete_row_weights(
+        self, values: Floats, missing: Any, what: str, names: Names
+    ) -> Floats:
+        return row_weights(values, missing, what, names)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+
+def _width_of(features: FeatureMap) -> float | None:
+    return features.width if isinstance(features, Radial) else None
+
+
+def _effective_rows(weights: Floats) -> float:
+    return float(1 / np.sum(weights**2))
+
+
+def _warn_of_few_rows(numerator: Floats, denominator: Floats, where: str) -> None:
+    """Warn when weighting, not the sample's size, leaves the fit resting on a few rows."""
+    findings = [
+        f"The ratio{where} rests on about {_effective_rows(weights):.1f} of the {name}'s "
+        f"{len(weights):,} observed rows, so its size is unreliable: {cause}."
+        for name, weights, cause in [
+            ("numerator", numerator, "some probabilities of going missing are near 1"),
+            ("denominator", denominator, "the samples barely overlap, or a few weights are huge"),
+        ]
+        if _effective_rows(weights) < min(_FEW_ROWS, len(weights) / 10)
+    ]
+    warn(findings, ReliabilityWarning)

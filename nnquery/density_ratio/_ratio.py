@@ -1,0 +1,124 @@
+"""What the two ratio estimators share: options, reading the samples, predicting and scoring."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from nnquery._arrays import Floats
+from nnquery._errors import InputError, counted
+from nnquery.density_ratio._input import Names, blaming, is_flat, read_table, require_complete
+
+_NOT_METADATA = {"numerator": UNUSED, "denominator": UNUSED}
+
+
+class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
+    """An estimate of the numerator's density over the denominator's."""
+
+    # scikit-learn takes every argument that is not called X or y for metadata.
+    __metadata_request__fit = _NOT_METADATA
+    __metadata_request__score = _NOT_METADATA
+    __metadata_request__predict = {"Z": UNUSED}  # noqa: RUF012
+
+    def __init__(
+        self,
+        features: str | Callable[[Floats], ArrayLike] = "linear",
+        *,
+        ridge: float | Sequence[float] | str = "auto",
+        width: float | Sequence[float] | str = "cv",
+        centers: int | ArrayLike = 100,
+        standardize: bool = True,
+        cv: int = 5,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.features = features
+        self.ridge = ridge
+        self.width = width
+        self.centers = centers
+        self.standardize = standardize
+        self.cv = cv
+        self.random_state = random_state
+
+    def predict(self, Z: Any) -> Floats:
+        """The ratio at each row of `Z`, whose rows must be complete."""
+        return np.exp(self.predict_log(Z))
+
+    def predict_log(self, Z: Any) -> Floats:
+        """The log of the ratio at each row of `Z`. It is finite where the ratio overflows."""
+        check_is_fitted(self)
+        values = read_table(self, Z, "the rows to predict", reset=False, flat=True)
+        require_complete(values, "the rows to predict", "The ratio has no value there: drop them.")
+        return self._log_ratio(values)
+
+    @abstractmethod
+    def _log_ratio(self, values: Floats) -> Floats: ...
+
+    @abstractmethod
+    def _complete_row_weights(
+        self, values: Floats, missing: Any, what: str, names: Names
+    ) -> Floats:
+        """For each row, 1 over its probability of being complete; 0 if it is not."""
+
+    def _read_samples(self, first: Any, second: Any, *, reset: bool) -> tuple[Floats, Floats]:
+        """The two samples, given as such or as one table and its labels."""
+        if second is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. "
+                "Give the denominator sample, or labels for the rows of one table."
+            )
+        values = read_table(self, first, "the numerator", reset=reset, flat=True)
+        with blaming("the denominator"):
+            labelled = not is_flat(first) and is_flat(second) and _are_labels(second, values)
+        if labelled:
+            return _split(values, np.asarray(second))
+        if hasattr(self, "feature_names_in_") != _has_names(second) and reset:
+            # This is also what a pipeline does to two frames: it transforms only the first.
+            raise InputError(
+                "Only one of the two samples has column names, so their columns cannot be matched. "
+                "Give both in the same form. In a pipeline, give one table and labels instead."
+            )
+        return values, read_table(self, second, "the denominator", reset=False, flat=True)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def _has_names(table: Any) -> bool:
+    names = getattr(table, "columns", [getattr(table, "name", None) or None])
+    return all(isinstance(name, str) for name in names)
+
+
+def _are_labels(flat: Any, table: Floats) -> bool:
+    """Whether a series that follows a table labels its rows, or is a sample of one column."""
+    if table.shape[1] > 1:
+        return True
+    distinct = set(np.asarray(flat).tolist()) if len(flat) == len(table) else set()
+    if len(distinct) != 2:
+        return False
+    if distinct.issuperset(table[~np.isnan(table)].tolist()):
+        raise ValueError(
+            "It could be labels or a sample, since it has the same two values as the first "
+            "argument. Give two samples in the same shape, or labels with other values."
+        )
+    return True
+
+
+def _split(values: Floats, labels: Any) -> tuple[Floats, Floats]:
+    """The rows with the greater label, and the rest."""
+    with blaming("the labels"):
+        classes = np.unique(labels)
+    if len(labels) != len(values) or len(classes) != 2 or np.any(classes != classes):
+        raise InputError(
+            f"The second argument must be a sample with {counted(values.shape[1], 'column')}, or "
+            f"labels of two classes for the first one's {counted(len(values), 'row')}. It has "
+            f"{counted(len(labels), 'value')} of {len(classes):,} class(es)."
+        )
+    return values[labels == classes[1]], values[labels == classes[0]]

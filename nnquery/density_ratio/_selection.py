@@ -1,0 +1,89 @@
+"""The choice of kernel width and ridge, by the KLIEP objective on held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnquery._arrays import Floats, Ints
+from nnquery._errors import InputError, counted
+from nnquery.density_ratio._features import FeatureMap
+from nnquery.density_ratio._missingness import Sample
+from nnquery.density_ratio._newton import NoMaximumError
+from nnquery.density_ratio._objective import fit_coefficients, log_mean_exp
+
+RIDGES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+# Multiples of the median distance between centres.
+WIDTHS = (4.0, 2.0, 1.0, 0.5, 0.25, 0.125)
+# Of each sample. Beyond this, the search costs much and changes little.
+_MOST_ROWS = 10_000
+# Once the objective is this far below its peak, a smaller ridge only overfits more.
+_PAST_THE_PEAK = 0.1
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one candidate did on the held-out rows."""
+
+    features: FeatureMap
+    ridge: float
+    objective: float
+    separates: bool
+
+
+def cross_validate(
+    maps: Sequence[FeatureMap],
+    ridges: Sequence[float],
+    numerator: Sample,
+    denominator: Sample,
+    folds: int,
+    random: np.random.RandomState,
+) -> list[Trial]:
+    """Try each map, from the largest ridge down."""
+    fewest = min(len(numerator), len(denominator))
+    if fewest < folds:
+        raise InputError(
+            f"Cross-validation with cv={folds} needs {folds} observed rows in each sample, and one "
+            f"has {counted(fewest, 'row')}. Lower cv, or give one number for width and for ridge."
+        )
+    numerator, denominator = (
+        sample.take(random.permutation(len(sample))[:_MOST_ROWS])
+        for sample in (numerator, denominator)
+    )
+    return [
+        trial
+        for features in maps
+        for trial in _ridge_path(features, ridges, numerator, denominator, folds)
+    ]
+
+
+def _ridge_path(
+    features: FeatureMap, ridges: Sequence[float], numerator: Sample, denominator: Sample, cv: int
+) -> list[Trial]:
+    above = Sample(features.matrix(numerator.rows), numerator.weights)
+    below = Sample(features.matrix(denominator.rows), denominator.weights)
+    fold_above: Ints = np.arange(len(above)) % cv
+    fold_below: Ints = np.arange(len(below)) % cv
+    starts: list[Floats | None] = [None] * cv
+    trials: list[Trial] = []
+    for ridge in sorted(ridges, reverse=True):
+        # Held-out scores are pooled: one fold is too few rows for the mean of exp(score).
+        log_above, log_below = np.empty(len(above)), np.empty(len(below))
+        for fold in range(cv):
+            held_above, held_below = fold_above == fold, fold_below == fold
+            kept = np.where(held_above, 0, above.weights)
+            target, train = kept @ above.rows / kept.sum(), below.take(~held_below)
+            try:
+                theta = fit_coefficients(target, train.rows, train.weights, ridge, starts[fold])
+            except NoMaximumError:
+                return trials
+            starts[fold] = theta
+            normaliser = log_mean_exp(train.rows @ theta, train.weights)
+            log_above[held_above] = above.rows[held_above] @ theta - normaliser
+            log_below[held_below] = below.rows[held_below] @ theta - normaliser
+        gain = float(above.weights @ log_above)
+        objective = gain - log_mean_exp(log_below, below.weights)
+        trials.append(Trial(features, ridge, objective, gain > log_below.max() + 1e-9))
+        if objective < max(trial.objective for trial in trials) - _PAST_THE_PEAK:
+            break
+    return trials
