@@ -1,5 +1,8 @@
 """Aggregate queries over rows whose value is missing, by nearest-neighbour weights."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from nnquery._errors import (
     InputError,
     LimitError,
@@ -8,6 +11,37 @@ from nnquery._errors import (
     ReliabilityWarning,
     UnsupportedQueryError,
 )
+from nnquery._settings import configure
+
+# These load DuckDB, NumPy or Altair, so each is imported when it is first used.
+_LAZY_EXPORTS = {
+    "Report": "nnquery._report",
+    "load_ipython_extension": "nnquery._duckdb.magic",
+    "plot_intervals": "nnquery._report.plots",
+    "register": "nnquery._duckdb.udf",
+    "sql": "nnquery._duckdb.statement",
+}
+
+if TYPE_CHECKING:
+    from nnquery._duckdb.magic import load_ipython_extension
+    from nnquery._duckdb.statement import sql
+    from nnquery._duckdb.udf import register
+    from nnquery._report import Report
+    from nnquery._report.plots import plot_intervals
+
+    __version__: str
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name):
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        if name in _LAZY_EXPORTS:
+            return getattr(import_module(_LAZY_EXPORTS[name]), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "InputError",
@@ -15,5 +49,12 @@ __all__ = [
     "MatchWarning",
     "NNQueryError",
     "ReliabilityWarning",
+    "Report",
     "UnsupportedQueryError",
+    "__version__",
+    "configure",
+    "load_ipython_extension",
+    "plot_intervals",
+    "register",
+    "sql",
 ]
