@@ -1,7 +1,10 @@
 """Exact nearest-neighbour search: the kernels, and the choice between them."""
 
+from nnquery import _settings
 from nnquery._arrays import Floats, Ints
+from nnquery._search import choice
 from nnquery._search.interface import Candidates, Index
+from nnquery._search.magnitude import Rescaled
 
 __all__ = ["Candidates", "Index", "build_index", "describe_kernel"]
 
@@ -9,12 +12,23 @@ __all__ = ["Candidates", "Index", "build_index", "describe_kernel"]
 def build_index(
     points: Floats, strata: Ints | None, *, expected_queries: int, threads: int
 ) -> Index:
-    """Prepare points for searching."""
-    from nnquery._search.tree import TreeIndex
+    """Prepare points for searching.
 
-    return TreeIndex(points, strata, threads)
+    Args:
+        points: finite coordinates, of shape (points, dimensions), with at least one of each. The
+            index may keep the array, which must then stay as it is.
+        strata: each point's stratum, as a small number from 0 up; or None.
+        expected_queries: about how many queries the index will answer. Only speed rests on it.
+        threads: the host engine's limit, which the setting `threads` overrides.
+    """
+    threads = max(1, _settings.current().threads or threads)
+    size, dimensions = points.shape
+    per_stratum = size / (1 if strata is None else int(strata.max()) + 1)
+    job = choice.Job(size, dimensions, expected_queries, per_stratum)
+    build = choice.kernel_for(job).load()
+    return Rescaled(points, lambda rescaled: build(rescaled, strata, threads))
 
 
 def describe_kernel(dimensions: int, rows: int | None, stratified: bool) -> str:
-    """One line that names the kernel that would run."""
-    return "SciPy's KD-tree"
+    """One line that names the kernel that would run, on so many rows if they are known."""
+    return choice.describe(dimensions, rows, stratified)

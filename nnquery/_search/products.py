@@ -83,9 +83,7 @@ class ProductIndex:
         in_batches(work, len(queries), self._threads, first=first, most=16 * _QUERIES)
         return found.finish()
 
-    def _nearest(
-        self, queries: Floats, stratum: int, k: int, slack: Floats, room: Scores
-    ) -> Pairs:
+    def _nearest(self, queries: Floats, stratum: int, k: int, slack: Floats, room: Scores) -> Pairs:
         """The candidates of a few queries, as places in the order of strata."""
         count, dimensions = queries.shape
         scaled = (queries - self._centre) * self._scale

@@ -25,7 +25,7 @@ def compile_for(*arguments: Any) -> Callable[[_Function], _Function]:
         except RuntimeError:  # There is no folder that Numba may write to.
             compiled = numba.njit(**options)(function)
         compiled.compile(arguments)
-        compiled.disablecompile_for()
+        compiled.disable_compile()
         return cast(_Function, compiled)
 
     return decorate
@@ -34,5 +34,3 @@ def compile_for(*arguments: Any) -> Callable[[_Function], _Function]:
 def given(kind: Any, dimensions: int = 1) -> Any:
     """The type of a caller's array, which may have any layout and be read-only."""
     return types.Array(kind, dimensions, "A", readonly=True)
-
-

@@ -70,7 +70,9 @@ class CompiledLineIndex:
             firsts, counts = _runs(
                 self._values, self._edges, self._grid[0], cells, at, own, slack[start:stop], k
             )
-            self._rows.take(firsts[:, None] + np.arange(found.width), out=found.table[start:stop], mode="clip")
+            self._rows.take(
+                firsts[:, None] + np.arange(found.width), out=found.table[start:stop], mode="clip"
+            )
             more = np.flatnonzero(counts > found.width)
             if len(more):
                 found.check_room(len(more), int(counts[more].sum()))
@@ -100,7 +102,9 @@ def _count(cells: Ints, counts: Ints) -> None:
 
 
 @compile_for(INTS, given(float64), int64, INTS, FLOATS, INTS)
-def _deal(cells: Ints, source: Floats, first: int, places: Ints, values: Floats, rows: Ints) -> None:
+def _deal(
+    cells: Ints, source: Floats, first: int, places: Ints, values: Floats, rows: Ints
+) -> None:
     # Two short loops let more cache misses overlap than one long one.
     for row in range(len(cells)):
         cell = np.uint64(cells[row])

@@ -35,14 +35,18 @@ class CompiledTreeIndex:
         # The last leaf is read a whole run at a time.
         self._columns = np.empty((dimensions, size + RUN))
         self._columns[:, size:] = 0
-        in_blocks(lambda *ends: tree_build.gather(points, keys, mask, self._columns, *ends), size, threads)
+        in_blocks(
+            lambda *ends: tree_build.gather(points, keys, mask, self._columns, *ends), size, threads
+        )
         self._roots, self._children = self._branch_out(keys, (1 << unsorted) - 1)
         keys &= mask
         self._rows = keys
         self._boxes = np.empty((len(self._children), dimensions, 2, FAN))
 
         def box(start: int, stop: int) -> None:
-            tree_build.box_leaves(self._columns, self._children[start:stop], self._boxes[start:stop])
+            tree_build.box_leaves(
+                self._columns, self._children[start:stop], self._boxes[start:stop]
+            )
 
         in_batches(box, len(self._children), threads, first=1024, most=1024)
         self._height = tree_build.box_nodes(self._children, self._boxes)

@@ -6,12 +6,10 @@ of its points, and its node, or -1 for a leaf. `children[node]` holds up to `FAN
 so it is exact however the points were split.
 """
 
-
 import numpy as np
 from numba import float64, int64
 
 from nnquery._arrays import Floats, Ints
-from nnquery._search.candidates import STRETCH, UNDERFLOW
 from nnquery._search.compiled.compiling import FLOATS, INTS, compile_for, given
 from nnquery._search.compiled.vectors import FAN
 
@@ -176,5 +174,3 @@ def box_nodes(children: Ints, boxes: Floats) -> int:
                     most = max(most, boxes[below, axis, 1, lane])
                 boxes[node, axis, 0, child], boxes[node, axis, 1, child] = least, most
     return tallest
-
-

@@ -6,8 +6,24 @@ from numba import float64, int64
 from nnquery._arrays import Floats, Ints
 from nnquery._search.candidates import STRETCH, UNDERFLOW
 from nnquery._search.compiled.compiling import FLOATS, INTS, compile_for, given
-from nnquery._search.compiled.tree_build import BOXES, BRANCHES, CHILDREN, COLUMNS, NODE, START, STOP
-from nnquery._search.compiled.vectors import FAN, RUN, lowest_bit, mask_within, measure_boxes, measure_points, next_gap
+from nnquery._search.compiled.tree_build import (
+    BOXES,
+    BRANCHES,
+    CHILDREN,
+    COLUMNS,
+    NODE,
+    START,
+    STOP,
+)
+from nnquery._search.compiled.vectors import (
+    FAN,
+    RUN,
+    lowest_bit,
+    mask_within,
+    measure_boxes,
+    measure_points,
+    next_gap,
+)
 
 _UNBOUNDED = 1e300
 

@@ -107,7 +107,9 @@ def _next_gap(_: Any, gaps: Any, level: Any, lowest: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         code = _Vectors(context, builder, signature, FAN)
-        tagged = code.load(code.array(arguments, 0), builder.mul(arguments[1], _INT(FAN)), code.ints)
+        tagged = code.load(
+            code.array(arguments, 0), builder.mul(arguments[1], _INT(FAN)), code.ints
+        )
         left = builder.icmp_signed(">=", tagged, code.repeat(arguments[2]))
         return code.least(builder.select(left, tagged, code.repeat(_INT(_INFINITY))))
 
