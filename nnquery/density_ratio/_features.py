@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
+from nnquery.density_ratio._blocks import Part, map_blocks
 from nnquery.density_ratio._input import blaming
 from nnquery.density_ratio._missingness import Sample
-from nnquery.density_ratio._objective import blocks
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class FeatureMap(ABC):
     """A map from rows to `size` features."""
 
     size: int
+    thread_safe = True
 
     @abstractmethod
     def __call__(self, rows: Floats) -> Floats: ...
@@ -52,18 +53,25 @@ class FeatureMap(ABC):
     def matrix(self, rows: Floats) -> Floats:
         """All the features, with no temporary of their size."""
         features = np.empty((len(rows), self.size))
-        for block in blocks(len(rows), self.size):
+
+        def fill(block: slice) -> None:
             features[block] = self(rows[block])
+
+        self._by_block(fill, len(rows))
         return features
 
     def mean(self, sample: Sample) -> Floats:
-        total = np.zeros(self.size)
-        for block in blocks(len(sample), self.size):
-            total += sample.weights[block] @ self(sample.rows[block])
+        rows, weights = sample.rows, sample.weights
+        sums = self._by_block(lambda block: np.dot(weights[block], self(rows[block])), len(rows))
+        total: Floats = np.sum(sums, axis=0)
         return total
 
     def scores(self, rows: Floats, theta: Floats) -> Floats:
-        return np.concatenate([self(rows[block]) @ theta for block in blocks(len(rows), self.size)])
+        parts = self._by_block(lambda block: np.dot(self(rows[block]), theta), len(rows))
+        return np.concatenate(parts)
+
+    def _by_block(self, work: Callable[[slice], Part], rows: int) -> list[Part]:
+        return map_blocks(work, rows, self.size, threaded=self.thread_safe)
 
 
 class Linear(FeatureMap):
@@ -107,17 +115,23 @@ class Radial(FeatureMap):
 
     def __init__(self, scaling: Scaling, centers: Floats, width: float) -> None:
         self.scaling, self.centers, self.width, self.size = scaling, centers, width, len(centers)
-        self._points = scaling(centers) / width
-        self._half_norms = (self._points**2).sum(axis=1) / 2
+        # With these two more coordinates on each side, one product gives the whole exponent.
+        points = scaling(centers) / width
+        self._factors = np.vstack([points.T, np.ones(self.size), -(points**2).sum(axis=1) / 2])
 
     def __call__(self, rows: Floats) -> Floats:
         points = self.scaling(rows) / self.width
-        exponents = points @ self._points.T
-        exponents -= self._half_norms
-        exponents -= (points**2).sum(axis=1, keepdims=True) / 2
-        # The floor keeps products of features clear of subnormal numbers, which are slow.
-        np.clip(exponents, -100, 0, out=exponents)
-        return np.exp(exponents, out=exponents)
+        half_norms = np.einsum("ij,ij->i", points, points) / 2
+        exponents = np.dot(np.column_stack([points, -half_norms, np.ones(len(rows))]), self._factors)
+        # The exponential is most of a fit's time, and is much faster in single precision. The
+        # exponent, in which digits cancel, and every sum stay in double precision.
+        with np.errstate(over="ignore"):
+            kernels = exponents.astype(np.float32)
+        # The floor keeps clear of subnormal numbers, which are slow.
+        np.clip(kernels, -80, 0, out=kernels)
+        exponents[:] = np.exp(kernels, out=kernels)
+        features: Floats = exponents
+        return features
 
     def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
         return theta, 0.0
@@ -125,6 +139,8 @@ class Radial(FeatureMap):
 
 class Custom(FeatureMap):
     """The user's function of the unscaled rows. Its output is scaled as columns would be."""
+
+    thread_safe = False
 
     def __init__(
         self, function: Callable[[Floats], ArrayLike], *samples: Sample, standardize: bool

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, ReliabilityWarning, warn
+from nnquery.density_ratio._blocks import serial_blas
 from nnquery.density_ratio._features import FeatureMap, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
 from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
@@ -112,6 +113,10 @@ class KLIEP(Ratio):
         return Sample.of(values, row_weights(values, missing, what, names_of(self)))
 
     def _fit(self, numerator: Sample, denominator: Sample, where: str = "") -> Self:
+        with serial_blas():
+            return self._fit_features(numerator, denominator, where)
+
+    def _fit_features(self, numerator: Sample, denominator: Sample, where: str) -> Self:
         try:
             features, ridge = self._choose(numerator, denominator)
             matrix = features.matrix(denominator.rows)
@@ -162,7 +167,8 @@ class KLIEP(Ratio):
         return gain - log_mean_exp(self._log_ratio(denominator.rows), denominator.weights)
 
     def _log_ratio(self, values: Floats) -> Floats:
-        return self._map.scores(values, self._theta) - self._normaliser
+        with serial_blas():
+            return self._map.scores(values, self._theta) - self._normaliser
 
     def _complete_row_weights(
         self, values: Floats, missing: Any, what: str, names: Names

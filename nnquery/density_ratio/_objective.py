@@ -1,21 +1,17 @@
 """The self-normalised KLIEP objective, and the coefficients that maximise it."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from nnquery._arrays import Floats
+from nnquery.density_ratio._blocks import blocks, map_blocks
 from nnquery.density_ratio._newton import NoMaximumError, maximise
 
-_BLOCK_CELLS = 1 << 17
 # A direction with less variance than this, relative to the features' size, is rounding noise.
 _FLAT = 1e-13
-
-
-def blocks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that are short enough for their temporaries to stay in cache."""
-    size = max(_BLOCK_CELLS // max(width, 1), 512)
-    return (slice(start, start + size) for start in range(0, rows, size))
+# Curvature only steers the steps, so on a tall matrix a sample of rows gives the same maximum.
+_SKETCH_ROWS = 4_096
+# A sample can miss a rare feature. If so many steps have not converged, all rows are used.
+_SKETCHED_STEPS = 12
 
 
 def log_mean_exp(scores: Floats, weights: Floats) -> float:
@@ -86,25 +82,55 @@ def fit_coefficients(
 
 
 class _Objective:
+    """The function of theta that `fit_coefficients` maximises."""
+
     def __init__(self, target: Floats, features: Floats, weights: Floats, ridge: float) -> None:
         self._target, self._features, self._weights, self._ridge = target, features, weights, ridge
-        self._latest: tuple[Floats, Floats] | None = None
-
-    def _scores(self, point: Floats) -> Floats:
-        """The line search has usually just scored the point at which derivatives are wanted."""
-        if self._latest is None or not np.array_equal(self._latest[0], point):
-            self._latest = point, self._features @ point
-        return self._latest[1]
+        tall = len(weights) > 4 * max(_SKETCH_ROWS, 10 * len(target))
+        self._sketches_left = _SKETCHED_STEPS if tall and ridge > 0 else 0
+        self._point: Floats | None = None
 
     def value(self, point: Floats) -> float:
-        gain = point @ (self._target - self._ridge / 2 * point)
-        return float(gain) - log_mean_exp(self._scores(point), self._weights)
+        self._move_to(point)
+        return float(point @ (self._target - self._ridge / 2 * point)) - self._normaliser
 
     def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
-        mean, covariance = moments(self._features, tilt(self._scores(point), self._weights))
-        gradient = self._target - mean - self._ridge * point
-        return gradient, covariance + self._ridge * np.eye(len(point))
+        self._move_to(point)
+        gradient = self._target - self._mean - self._ridge * point
+        return gradient, self._covariance() + self._ridge * np.eye(len(point))
 
     def is_escaping(self, point: Floats, step: Floats) -> bool:
         # With the target on the hull's edge, each step moves some score by 1 or more, for ever.
         return self._ridge == 0 and bool(np.ptp(self._features @ step) > 0.5)
+
+    def _move_to(self, point: Floats) -> None:
+        """Tilt the weights and average the features under them, reading each row once."""
+        if self._point is not None and np.array_equal(self._point, point):
+            return
+
+        def tilt_block(block: slice) -> tuple[float, Floats, Floats]:
+            # A trial step may overflow. The line search then sees NaN, and shortens it.
+            with np.errstate(over="ignore", invalid="ignore"):
+                scores = np.dot(self._features[block], point)
+                top = scores.max()
+                tilted = self._weights[block] * np.exp(scores - top)
+                return top, tilted, np.dot(tilted, self._features[block])
+
+        tops, parts, sums = zip(*map_blocks(tilt_block, *self._features.shape), strict=True)
+        factors = np.exp(np.array(tops) - max(tops))
+        tilted = np.concatenate([f * part for f, part in zip(factors, parts, strict=True)])
+        total = tilted.sum()
+        self._point, self._tilted = point, tilted / total
+        self._mean: Floats = factors @ np.array(sums) / total
+        self._normaliser = float(max(tops) + np.log(total))
+
+    def _covariance(self) -> Floats:
+        if not self._sketches_left:
+            return moments(self._features, self._tilted)[1]
+        self._sketches_left -= 1
+        size = max(_SKETCH_ROWS, 10 * len(self._target))
+        chosen = np.searchsorted(np.cumsum(self._tilted), (np.arange(size) + 0.5) / size)
+        spread = self._features[chosen]
+        spread -= self._mean
+        covariance: Floats = spread.T @ spread / size
+        return covariance
