@@ -8,8 +8,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 
-def sum_by(codes: Ints, values: Floats, size: int) -> Floats:
-    """The sum of `values` for each code in `range(size)`."""
+def sum_by(codes: Ints, values: Floats | None, size: int) -> Floats:
+    """The sum of `values` for each code in `range(size)`. None stands for all ones."""
     return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
 
 
@@ -45,9 +45,36 @@ class Members:
     def __init__(self, codes: Ints, size: int) -> None:
         self.sizes = np.bincount(codes, minlength=size)
         self._starts = offsets_of(self.sizes)
-        self._items = np.argsort(codes, kind="stable")
+        # NumPy sorts plain integers several times faster than it sorts indices.
+        self._items = np.sort(codes * len(codes) + np.arange(len(codes))) % max(len(codes), 1)
 
     def of(self, codes: Ints) -> tuple[Ints, Ints]:
         """Pairs of a position in `codes` and an item that has the code there."""
         position, slot = expand_runs(self._starts[codes], self.sizes[codes])
         return position, self._items[slot]
+
+
+def positions_in(ascending: Ints, codes: Ints) -> Ints:
+    """Each code's position in a sorted array of distinct codes that are not negative, or -1."""
+    if len(ascending) == 0:
+        return np.full(len(codes), -1)
+    top = int(ascending[-1])
+    if top < 4 * len(codes):
+        table = np.full(top + 2, -1)
+        table[ascending] = np.arange(len(ascending))
+        return table[np.clip(codes, -1, top + 1)]
+    found = np.minimum(np.searchsorted(ascending, codes), len(ascending) - 1)
+    return np.where(ascending[found] == codes, found, -1)
+
+
+def sum_rows_by(codes: Ints, rows: Floats, size: int, weights: Floats | None = None) -> Floats:
+    """The weighted sum of a matrix's rows for each code in `range(size)`."""
+    sums = np.empty((size, rows.shape[1]))
+    for position, column in enumerate(rows.T):
+        sums[:, position] = sum_by(codes, column if weights is None else column * weights, size)
+    return sums
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """A quotient that is 0 where the divisor is."""
+    return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below != 0)

@@ -1,0 +1,201 @@
+"""Links recipients to their nearest donors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from nnquery import _limits
+from nnquery._arrays import Floats, Ints, Members, sum_by
+from nnquery._distinct import Distinct
+from nnquery._matching.axes import Points
+from nnquery._matching.columns import nan_as_null
+from nnquery._matching.metric import Metric
+from nnquery._matching.search import SiteSearch
+from nnquery._matching.shares import Pairs, Shares, divide
+from nnquery._matching.sites import find_sites
+
+
+class Pools:
+    """The sets of donors that links point to.
+
+    Pool `s` is site `s`, whose donors share in proportion to their survey weights. Donors closer
+    than the k-th share equally whatever their weights, so with weights and k > 1 there is also
+    pool `sites + s`: the same donors in equal parts.
+    """
+
+    def __init__(self, site_of: Ints | None, sites: int, weights: Floats | None, k: int) -> None:
+        self.site_of, self.sites, self._weights = site_of, sites, weights
+        self.kinds = 2 if weights is not None and site_of is not None and k > 1 else 1
+        self.count = self.kinds * sites
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The number of donors at each site."""
+        if self.site_of is None:
+            return np.broadcast_to(1.0, self.sites)
+        return sum_by(self.site_of, None, self.sites)
+
+    @cached_property
+    def masses(self) -> Floats | None:
+        """The survey weight of each site."""
+        if self._weights is None or self.site_of is None:
+            return self._weights
+        return sum_by(self.site_of, self._weights, self.sites)
+
+    def sites_of(self, donors: Ints) -> Ints:
+        """The site of each of some donors."""
+        return donors if self.site_of is None else self.site_of[donors]
+
+    def part_of(self, donors: Ints, kind: Ints | int = 0) -> Floats:
+        """Each donor's part of its pool of the given kind."""
+        sites = self.sites_of(donors)
+        equal: Floats = 1 / self.sizes[sites]
+        if self._weights is None or self.masses is None:
+            return equal
+        return np.where(kind, equal, self._weights[donors] / self.masses[sites])
+
+    def donors_at(self, sites: Ints) -> tuple[Ints, Ints]:
+        """Pairs of a position in `sites` and a donor at the site there."""
+        if self.site_of is None:
+            return np.arange(len(sites)), sites
+        _limits.check_limit(
+            int(self.sizes[sites].sum()),
+            _limits.WEIGHTED_ROWS,
+            "rows in the weighted table",
+            "Many groups share the same tied donors. Use fewer groups, or add the key to `exact`.",
+        )
+        return self._members.of(sites)
+
+    def expand(self, pools: Ints) -> tuple[Ints, Ints, Floats]:
+        """Triples of a position in `pools`, a donor in the pool there, and the donor's part."""
+        kind, sites = np.divmod(pools, max(self.sites, 1))
+        position, donors = self.donors_at(sites)
+        return position, donors, self.part_of(donors, kind[position])
+
+    def spread(self, pools: Ints, amounts: Floats) -> Floats:
+        """What each donor gets of amounts given to pools."""
+        totals = sum_by(pools, amounts, self.count)
+        if self.site_of is None:
+            return totals
+        donors = np.arange(len(self.site_of))
+        by_kind = enumerate(totals.reshape(self.kinds, -1))
+        return np.add.reduce([t[self.site_of] * self.part_of(donors, kind) for kind, t in by_kind])
+
+    @cached_property
+    def _members(self) -> Members:
+        assert self.site_of is not None
+        return Members(self.site_of, self.sites)
+
+
+@dataclass(frozen=True)
+class Links:
+    """Where some recipients' weight goes.
+
+    Attributes:
+        queries: the recipients' sites.
+        query_of: each recipient's site; None if each is its own.
+        query: with `pool` and `share`, one link, sorted by query. An unmatched query has none.
+    """
+
+    queries: Points
+    query_of: Ints | None
+    query: Ints
+    pool: Ints
+    share: Floats
+
+
+class Matcher:
+    """The donors of one match, ready to be searched by batch after batch of recipients."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        donors: pl.DataFrame,
+        strata: Sequence[str],
+        weights: Floats | None,
+        *,
+        k: int,
+        max_distance: float | None,
+        expected_queries: int,
+        threads: int,
+    ) -> None:
+        self.metric, self.k, self._max_distance = metric, k, max_distance
+        self.stratum_columns = list(strata)
+        self.strata = Distinct(self.stratum_values(donors), donors.height) if strata else None
+        codes = None if self.strata is None else self.strata.take_codes()
+        self.sites, site_of = find_sites(metric.axes.encode(donors, codes))
+        self.pools = Pools(site_of, self.sites.size, weights, k)
+        self._has_ties = self.sites.size < 0.95 * donors.height or bool(metric.penalties)
+        self._search = SiteSearch(metric, self.sites, expected_queries, threads)
+        if self.sites.size:
+            self._search.prepare()
+
+    def stratum_values(self, frame: pl.DataFrame) -> list[pl.Series]:
+        """The columns on which a donor must equal the recipient."""
+        return [nan_as_null(frame[name]) for name in self.stratum_columns]
+
+    def encode(self, recipients: pl.DataFrame) -> Points:
+        """Recipients as points. A stratum that no donor is in has the code -1."""
+        strata = None
+        if self.strata is not None:
+            strata = self.strata.find(self.stratum_values(recipients), recipients.height)
+        return self.metric.axes.encode(recipients, strata)
+
+    def link(self, recipients: Points) -> Links:
+        """Find the donors of each recipient."""
+        queries, query_of = recipients, None
+        if self._has_ties:
+            queries, query_of = find_sites(self._merge_unseen_levels(recipients))
+        pairs = self._search.candidates(queries, self.k)
+        masses = self.pools.masses
+        shares = divide(
+            pairs,
+            queries.size,
+            self.pools.sizes[pairs.site],
+            None if masses is None else masses[pairs.site],
+            self.k,
+            self._max_distance,
+            lambda query, site: self.metric.measure(queries, query, self.sites, site),
+        )
+        pool = shares.site
+        if self.pools.kinds == 2:
+            pool = pool + self.pools.sites * ~shares.at_edge
+        return Links(queries, query_of, shares.query, pool, shares.share)
+
+    def neighbours(self, sites: Ints, count: int) -> Shares:
+        """For a donor at each of `sites`, its nearest other donors, ties shared equally."""
+        crowded = self.pools.sizes[sites] > count
+        # Such a site's donors are each other's neighbours, and nothing need be searched.
+        lonely, full = np.flatnonzero(~crowded), np.flatnonzero(crowded)
+        queries = self.sites.take(sites[lonely])
+        query, site = self._search.candidates(queries, count + 1)
+        others = self.pools.sizes[site] - (site == sites[lonely[query]])
+        kept = others > 0
+        found = divide(
+            Pairs(query[kept], site[kept]),
+            queries.size,
+            others[kept],
+            None,
+            count,
+            None,
+            lambda query, site: self.metric.measure(queries, query, self.sites, site),
+        )
+        own = (full, sites[full], np.ones(len(full)), np.ones(len(full), dtype=np.bool_))
+        merged = map(np.concatenate, zip(found._replace(query=lonely[found.query]), own, strict=True))
+        shares = Shares(*merged)
+        if not len(full) or not len(lonely):
+            return shares
+        order = np.argsort(shares.query, kind="stable")
+        return Shares(*(array[order] for array in shares))  # type: ignore[arg-type]
+
+    def _merge_unseen_levels(self, points: Points) -> Points:
+        """Levels that no donor has are equally far from every donor, so one stands for all."""
+        levels = list(points.levels)
+        for axis in self.metric.penalties:
+            seen = np.zeros(len(self.metric.axes.levels[axis].values), dtype=np.bool_)
+            seen[self.sites.levels[axis]] = True
+            levels[axis] = np.where(seen[levels[axis]], levels[axis], seen.argmin())
+        return replace(points, levels=levels)
