@@ -185,14 +185,15 @@ AGGREGATES: dict[str, Aggregate] = {
         polars=("kurtosis",),
     ),
     # Parameters: `quantile`, a level or a tuple of levels (which gives a list), and `method`:
-    # linear, midpoint, lower, higher, nearest or equiprobable, as Polars defines them.
+    # linear, midpoint, lower, higher, nearest or equiprobable, as Polars defines them; or
+    # cumulative, which is equiprobable without the rounding of the level.
     "quantile": Aggregate(
         meaning="the engine's rank rule, on cumulative weight",
         family="distribution",
         result="location",
         sql=_names("median", quantile=0.5, method="linear")
         | _names("quantile_cont", method="linear")
-        | _names("quantile_disc", "quantile", method="equiprobable"),
+        | _names("quantile_disc", "quantile", method="cumulative"),
         polars=("median", "quantile"),
     ),
     # Parameters: `pick` (least, greatest, or all as a list) and `nulls` (whether null is a value).
@@ -203,18 +204,19 @@ AGGREGATES: dict[str, Aggregate] = {
         sql=_names("mode", pick="least"),
         polars=("mode",),
     ),
+    # Parameter: `nans`, which are skipped unless they are the `greatest` value or `spread`.
     "min": Aggregate(
         meaning="least value of positive weight",
         family="extreme",
         result="value",
-        sql=_names("min", "bool_and"),
+        sql=_names("min", "bool_and", nans="greatest"),
         polars=("min", "all"),
     ),
     "max": Aggregate(
         meaning="greatest value of positive weight",
         family="extreme",
         result="value",
-        sql=_names("max", "bool_or"),
+        sql=_names("max", "bool_or", nans="greatest"),
         polars=("max", "any"),
     ),
     # Parameter: `nulls`. SQL spells it count(DISTINCT x).

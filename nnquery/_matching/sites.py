@@ -76,7 +76,7 @@ def _by_hash(arrays: list[Floats | Ints], size: int) -> tuple[Ints | None, int]:
 def _hashes(arrays: list[Floats | Ints], size: int) -> NDArray[np.uint64]:
     hashes, shifted = np.zeros(size, dtype=np.uint64), np.empty(size, dtype=np.uint64)
     for array in arrays:
-        hashes ^= array.view(np.uint64)
+        hashes ^= (array + 0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
         # A product only carries bits upwards, and whole floats differ in their top bits alone.
         hashes ^= np.right_shift(hashes, np.uint64(32), out=shifted)
         hashes *= _MIXER

@@ -1,0 +1,142 @@
+"""The first pass: checks the input, describes its columns, and collects the donors."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools
+from nnquery._errors import InputError, counted, listing
+from nnquery._execution.batches import PATTERN, ROW, Batch, Batches, Patterns, keep_rows, weights_of
+from nnquery._execution.cells import Cells, census_of, moved_by
+from nnquery._matching.columns import TextCensus, is_text, is_true
+from nnquery._matching.profiles import NumberProfile, Profile, profile_of
+from nnquery._planning.plan import Match, Plan
+
+
+@dataclass
+class Survey:
+    """What the first pass found. Rows of weight 0 count only in `scanned`.
+
+    Attributes:
+        patterns: the number of rows with each pattern of missing columns, before any filter.
+        donors: the rows that some match can use, each with its row number in the table.
+    """
+
+    scanned: int
+    patterns: Counter[int]
+    profiles: dict[str, Profile]
+    cells: Cells
+    donors: pl.DataFrame
+
+    def rows_lacking(self, mask: int) -> int:
+        """The number of rows whose pattern has any of these bits."""
+        return sum(rows for pattern, rows in self.patterns.items() if pattern & mask)
+
+
+@dataclass
+class _Part:
+    scanned: int
+    patterns: Counter[int]
+    profiles: dict[str, Profile]
+    texts: dict[str, TextCensus]
+    cells: pl.DataFrame
+    donors: pl.DataFrame
+
+
+def survey(plan: Plan, batches: Batches) -> Survey:
+    """Read the table once, and refuse it if no answer could be trusted."""
+    parts = batches.map(_survey_batch)
+    total = next(parts)
+    donors = [total.donors]
+    for part in parts:
+        total.patterns += part.patterns
+        total.profiles = {n: p + part.profiles[n] for n, p in total.profiles.items()}  # type: ignore[operator]
+        total.texts = {name: text + part.texts[name] for name, text in total.texts.items()}
+        total.cells = Cells(plan, [total.cells, moved_by(part.cells, total.scanned)]).census()
+        donors.append(part.donors.with_columns(pl.col(ROW) + pl.lit(total.scanned, pl.Int64)))
+        total.scanned += part.scanned
+    for name, text in total.texts.items():
+        text.check(name)
+    for name in plan.options.on:
+        if isinstance(profile := total.profiles[name], NumberProfile):
+            profile.check(name)
+    found = Survey(
+        total.scanned,
+        total.patterns,
+        total.profiles,
+        Cells(plan, [total.cells]),
+        pl.concat(donors, how="vertical_relaxed", rechunk=True),
+    )
+    _check_donors(plan, found)
+    return found
+
+
+def is_donor(plan: Plan, match: Match, frame: pl.DataFrame) -> Bools:
+    """Whether each row has all of a match's columns."""
+    return np.equal(frame[PATTERN].to_numpy() & Patterns(plan).mask(match.columns), 0)
+
+
+def has_own_rows(plan: Plan) -> bool:
+    """Whether a covered row can be a donor, and so stand for itself."""
+    source = plan.options.source
+    return source == "all_rows" or (source != "onto" and len(plan.options.columns) > 1)
+
+
+def _survey_batch(batch: Batch) -> _Part:
+    plan, frame = batch.plan, batch.frame
+    weights = weights_of(plan, frame)
+    columns = {name: frame[plan.column(name)] for name in (*plan.options.on, *plan.missing_columns)}
+    return _Part(
+        batch.scanned,
+        _count_patterns(batch),
+        {name: profile_of(name, columns[name], weights) for name in plan.options.on},
+        {name: TextCensus.of(column) for name, column in columns.items() if is_text(column.dtype)},
+        census_of(batch),
+        _donors_of(batch),
+    )
+
+
+def _count_patterns(batch: Batch) -> Counter[int]:
+    if batch.pattern.max(initial=0) <= 1:
+        lacking = int(np.count_nonzero(batch.pattern))
+        return +Counter({0: len(batch.pattern) - lacking, 1: lacking})
+    return Counter(dict(batch.frame[PATTERN].value_counts().iter_rows()))
+
+
+def _donors_of(batch: Batch) -> pl.DataFrame:
+    plan, frame, options = batch.plan, batch.frame, batch.plan.options
+    wanted = np.zeros(frame.height, dtype=np.bool_)
+    for match in plan.matches:
+        wanted |= is_donor(plan, match, frame)
+    for condition in plan.donor_filters:
+        wanted &= is_true(frame[plan.names[condition]])
+    weight = [] if options.weight is None else [options.weight]
+    fields = [
+        *(stratum for match in plan.matches for stratum in match.strata),
+        *plan.lent_fields,
+        *((*plan.selectors, *plan.cell_fields) if has_own_rows(plan) else ()),
+    ]
+    names = [
+        *map(plan.column, (*plan.missing_columns, *options.on, *options.exact, *weight)),
+        *(plan.names[field] for field in fields),
+    ]
+    return keep_rows(frame[[ROW, PATTERN, *dict.fromkeys(names)]], wanted)
+
+
+def _check_donors(plan: Plan, found: Survey) -> None:
+    needed = [match.columns for match in plan.matches]
+    if not needed and len(plan.missing_columns) <= 1:
+        needed = [plan.missing_columns]
+    patterns, rows = Patterns(plan), found.patterns.total()
+    recipients = any(patterns.is_recipient(np.array(list(found.patterns), dtype=np.int64)))
+    for columns in needed:
+        if recipients and found.rows_lacking(patterns.mask(columns)) == rows:
+            what = "all of " * (len(columns) > 1) + listing(map(repr, columns))
+            cause = f"No row has {what}" if columns else "The donors' table is empty"
+            weighted = " with a weight above 0" if rows < found.scanned else ""
+            raise InputError(
+                f"{cause}{weighted}, so there is no donor for {counted(rows, 'row')}. Check that "
+                "the table holds the observed rows too: filter after the source, not before it."
+            )
