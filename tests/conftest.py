@@ -1,0 +1,36 @@
+"""Settings and fixtures for every test."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Every run draws the same examples. `--hypothesis-profile=deep` draws many new ones instead.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.data_too_large],
+)
+settings.register_profile(
+    "deep", settings.get_profile("seeded"), derandomize=False, max_examples=2_000
+)
+settings.load_profile("seeded")
+
+pytest.register_assert_rewrite("tests.engines.comparing")
+
+
+@pytest.fixture(scope="session")
+def shared_file():
+    """Find a data file that is not distributed with the project, or skip the test."""
+
+    def find(name):
+        path = SHARED_DATA / name
+        if not path.exists():
+            pytest.skip(f"{name} is not in ../shared/data")
+        return path
+
+    return find

@@ -1,0 +1,1 @@
+"""One suite for both engines. A test that takes `engine` runs on Polars and on DuckDB SQL."""

@@ -1,0 +1,131 @@
+"""Standard errors, edge by edge, as dense matrices with one cell for each row and donor.
+
+z[i, j] is the statistic's linearised value when row i stands on donor j, and d[i, j] is how far
+it moves when j is swapped for j's own neighbours.
+"""
+
+import math
+
+import numpy as np
+
+from tests.reference.aggregates import discrete_quantile
+from tests.reference.expressions import Aggregate, Literal, conjuncts
+from tests.reference.raking import share_matrix
+
+VARIANCE_NEIGHBOURS = 2
+
+
+def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
+    """The variance of a borrowed output for each target. For a quantile, that of its rank."""
+    match = answer.matches[name]
+    size = len(answer.rows)
+    a = np.array(answer.rows.weights, dtype=float)[:, None]
+    w = share_matrix(match)
+    is_recipient = np.isin(np.arange(size), match.recipients)[:, None]
+    v = np.zeros((size, size))
+    for j in match.donors:
+        for other, share in match.neighbours_of_donor(j, neighbours).items():
+            v[j, other] = share
+
+    z = _linearised(answer.question.outputs[name], answer, name, group)
+    by_row = (a * w * z).sum(axis=1)
+    residual, adjustment = z, 0
+    if answer.is_corrected(name):
+        correction = answer.correction(match)
+        coefficients = z @ correction.regression.T
+        residual = z - coefficients @ correction.basis.T
+        by_row += (a * correction.gaps * coefficients).sum(axis=1)
+        adjustment = correction.adjustment
+
+    d = (residual - residual @ v.T) / np.sqrt(1 + (v**2).sum(axis=1))
+    t = a * w * d
+    corrected_t = t + a * adjustment * d
+    as_if_real = (by_row**2).sum() - by_row.sum() ** 2 / size
+    shared_donors = (corrected_t.sum(axis=0) ** 2).sum() - (t**2).sum()
+    donors_noise = ((is_recipient * corrected_t).sum(axis=0) ** 2).sum()
+    recipients_noise = (is_recipient * a**2 * w * d**2).sum()
+    return {
+        "population": max(as_if_real + shared_donors, 0),
+        "table": donors_noise + recipients_noise,
+    }
+
+
+def effective_sample_size(answer, name, group=()):
+    by_donor = np.zeros(len(answer.rows))
+    for i, j, share in answer.pairs[name][group]:
+        by_donor[j] += answer.rows.weights[i] * share
+    return by_donor.sum() ** 2 / (by_donor**2).sum()
+
+
+def _linearised(expression, answer, name, group):
+    if isinstance(expression, Literal):
+        return 0
+    if isinstance(expression, Aggregate):
+        return _linearised_aggregate(expression, answer, name, group)
+    values = [float(answer.combined(part, name, group, "polars")) for part in expression.operands]
+    return sum(
+        slope * _linearised(part, answer, name, group)
+        for slope, part in zip(
+            _DERIVATIVES[expression.function](*values), expression.operands, strict=True
+        )
+    )
+
+
+def _linearised_aggregate(aggregate, answer, name, group):
+    match = answer.matches[name]
+    value = _linearised_value(aggregate, answer.sample(aggregate, name, group))
+    conditions = conjuncts(aggregate.condition)
+    z = np.zeros((len(answer.rows), len(answer.rows)))
+    for i in match.edges:
+        for j in match.donors:
+            if answer.is_in(group, i, j) and answer.passes(conditions, i, j):
+                arguments = answer.arguments(aggregate, i, j)
+                if None not in arguments:
+                    z[i, j] = value(*map(float, arguments))
+    return z
+
+
+def _linearised_value(aggregate, sample):
+    """z as a function of the aggregate's arguments, for a pair that passes the filters."""
+    function = aggregate.function
+    if function in ("rows", "count"):
+        return lambda *_: 1
+    if function == "sum":
+        return lambda y: y
+
+    total, y_mean = float(sample.total), float(sample.mean(0))
+    y_var = float(sample.moment(0, 0))
+    if function == "mean":
+        return lambda y: (y - y_mean) / total
+    if function == "var_pop":
+        return lambda y: ((y - y_mean) ** 2 - y_var) / total
+    if function == "std_pop":
+        return lambda y: ((y - y_mean) ** 2 - y_var) / total / (2 * math.sqrt(y_var))
+    if function == "discrete_quantile":
+        quantile = float(discrete_quantile(sample, aggregate.level))
+        return lambda y: ((y <= quantile) - aggregate.level) / total
+
+    x_mean, x_var, cov = map(float, (sample.mean(1), sample.moment(1, 1), sample.moment(0, 1)))
+    if function == "cov_pop":
+        return lambda y, x: ((y - y_mean) * (x - x_mean) - cov) / total
+    if function == "slope":
+        return lambda y, x: (x - x_mean) * (y - y_mean - cov / x_var * (x - x_mean)) / x_var / total
+    if function == "corr":
+        r = cov / math.sqrt(x_var * y_var)
+
+        def of_correlation(y, x):
+            u, v = (x - x_mean) / math.sqrt(x_var), (y - y_mean) / math.sqrt(y_var)
+            return (u * v - r * (u * u + v * v) / 2) / total
+
+        return of_correlation
+    raise NotImplementedError(function)
+
+
+_DERIVATIVES = {
+    "+": lambda a, b: (1, 1),
+    "-": lambda a, b: (1, -1),
+    "*": lambda a, b: (b, a),
+    "/": lambda a, b: (1 / b, -a / b**2),
+    "log": lambda a: (1 / a,),
+    "exp": lambda a: (math.exp(a),),
+}

@@ -1,0 +1,75 @@
+"""The bias correction, as a dense matrix with one cell for each row and donor.
+
+It covers numeric covariates without gaps. K is the donors' match counts, b the basis, q the
+regression weights, and G the sum of q b b' over the donors.
+"""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy import optimize
+
+CLIP = 2.5
+MATCHED_DONORS_PER_COLUMN = 5
+
+
+def basis(covariates, weights, second_order=True):
+    """A constant, the standardised columns, and the products of their clipped values."""
+    centred = covariates - np.average(covariates, axis=0, weights=weights)
+    variance = np.average(centred**2, axis=0, weights=weights) * len(weights) / (len(weights) - 1)
+    standard = centred / np.sqrt(variance)
+    pairs = combinations_with_replacement(standard.clip(-CLIP, CLIP).T, 2) if second_order else []
+    return np.column_stack([np.ones(len(weights)), standard, *(a * b for a, b in pairs)])
+
+
+def raking_exponents(b, counts, target):
+    """The u for which the weights K exp(u) give the target's totals, or None if there is none."""
+
+    def shortfall(coefficients):
+        weights = counts * np.exp(np.minimum(b @ coefficients, 50))
+        return b.T @ weights - target, (b.T * weights) @ b
+
+    fit = optimize.root(shortfall, np.zeros(b.shape[1]), jac=True, method="lm", tol=1e-14)
+    exponents = b @ fit.x
+    solved = np.abs(fit.fun).max() < 1e-8 * target[0]
+    return exponents if solved and exponents.max() <= 10 and np.abs(fit.x).max() <= 1000 else None
+
+
+def share_matrix(match):
+    shares = np.zeros((len(match.rows), len(match.rows)))
+    for i, donors in match.edges.items():
+        for j, share in donors.items():
+            shares[i, j] = share
+    return shares
+
+
+class Correction:
+    def __init__(self, match):
+        rows = match.rows
+        a = np.array(rows.weights, dtype=float)
+        x = np.array([[row[name] for name in match.options["on"]] for row in rows.values], float)
+        shares = share_matrix(match)
+        borrows = np.isin(np.arange(len(rows)), match.recipients) & shares.any(axis=1)
+        counts = (a * borrows) @ shares
+        used = counts > 0
+
+        b = basis(x, a)
+        self.second_order = used.sum() >= MATCHED_DONORS_PER_COLUMN * b.shape[1]
+        b = basis(x, a, self.second_order)
+
+        q = counts.copy()
+        u = raking_exponents(b[used], counts[used], target=(a * borrows) @ b)
+        self.converged = u is not None
+        if self.converged:
+            q[used] *= np.divide(np.expm1(u), u, out=np.ones_like(u), where=u != 0)
+
+        self.basis = b
+        self.gaps = borrows[:, None] * (b - shares @ b)
+        # Times any function of the donors, this gives the coefficients of its regression on b.
+        self.regression = np.linalg.pinv((b.T * q) @ b, hermitian=True) @ (b.T * q)
+        self.adjustment = self.gaps @ self.regression
+        corrected = shares + self.adjustment
+        self.edges = {
+            i: {j: float(share) for j, share in enumerate(corrected[i]) if share}
+            for i in match.edges
+        }
