@@ -1,0 +1,47 @@
+"""On messy tables and queries, Polars, SQL and the brute force agree."""
+
+import warnings
+
+import pytest
+from hypothesis import given, note
+
+import nnquery
+from tests.engines import strategies
+from tests.engines.adapters import PolarsEngine, SqlEngine
+from tests.engines.comparing import assert_agrees_with_reference
+from tests.reference.answers import Answer, donor_weights
+
+ENGINES = (PolarsEngine(), SqlEngine())
+
+
+def assert_all_agree(table, question):
+    answer = Answer(table, question)
+    for engine in ENGINES:
+        note(f"on {engine.host}")
+        assert_agrees_with_reference(engine, table, question, answer)
+
+
+@given(strategies.matches())
+def test_donor_weights(case):
+    expected, unmatched = donor_weights(*case)
+    for engine in ENGINES:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", nnquery.MatchWarning)
+            weights = engine.weights(*case)
+        assert weights == pytest.approx(list(map(float, expected)), abs=1e-12), engine.host
+        assert caught or not unmatched
+
+
+@given(strategies.queries())
+def test_queries_with_one_missing_column(case):
+    assert_all_agree(*case)
+
+
+@given(strategies.queries_on_two_columns())
+def test_queries_with_two_missing_columns(case):
+    assert_all_agree(*case)
+
+
+@given(strategies.queries_onto())
+def test_queries_onto_another_table(case):
+    assert_all_agree(*case)

@@ -1,0 +1,147 @@
+"""The bias correction: raking, its fallback, and what it leaves alone."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from tests.engines.comparing import assert_same, ignore_match_warnings
+from tests.engines.tables import BY_X, covariate_names, public, simulated, table
+from tests.reference.answers import Answer, donor_weights
+from tests.reference.expressions import ROWS, Column, columns
+from tests.reference.questions import all_rows, missing
+from tests.reference.raking import basis
+
+x1, y = columns("x1 y")
+PLANE = ["x1", "x2"]
+CORRECTED = missing("y", on=PLANE, debias=True)
+SMALL = simulated(130, 2, seed=4, shift=0.3)
+LARGE = simulated(2_000, 3, seed=1)
+# The recipients' mean lies beyond every donor, so no positive weights can reach it.
+BEYOND = table([(step, 2 * step + step % 2) for step in range(6)], [3, 4, 5, 8, 9, 10])
+
+OUTPUTS = {"rows": ROWS, "count": y.count(), "sum": y.sum(), "var": y.var_pop(), "min": y.min()}
+DESIGNS = {
+    "linear basis": (SMALL.head(50), CORRECTED),
+    "second order": (SMALL, CORRECTED.using(k=2)),
+    "all rows": (SMALL, all_rows("y", on=PLANE, debias=True, k=2, weight="w")),
+    "ties": (SMALL.with_columns(pl.col(PLANE).round(0)), CORRECTED),
+    "strata": (SMALL, CORRECTED.using(k=2, exact=["g"]).by("g")),
+    "own key": (SMALL, CORRECTED.using(k=2).by(left=x1 < 0)),
+    "own filter": (SMALL, CORRECTED.using(k=2).where(x1 < 0.5)),
+    "borrowed key": (SMALL, CORRECTED.using(k=2).by(high=y > 1)),
+}
+
+
+@cache
+def reference_groups(design):
+    frame, question = DESIGNS[design]
+    return Answer(frame, question.select(**OUTPUTS)).table("sql")
+
+
+@ignore_match_warnings
+@pytest.mark.parametrize("design", DESIGNS)
+def test_estimates_follow_the_reference(engine, design):
+    frame, question = DESIGNS[design]
+    groups = engine.groups(frame, question.select(**OUTPUTS))
+    assert_same(groups, reference_groups(design), tolerance=1e-7)
+
+
+@ignore_match_warnings
+@pytest.mark.parametrize("design", ["linear basis", "second order", "all rows", "ties"])
+def test_weights_follow_the_reference(engine, design):
+    expected, _ = donor_weights(*DESIGNS[design])
+    assert engine.weights(*DESIGNS[design]) == pytest.approx(list(map(float, expected)), abs=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"k": 3, "weight": "w"}], ids=str)
+def test_the_weights_are_positive_and_balance_the_moments(engine, options):
+    names = covariate_names(3)
+    survey = LARGE["w"].to_numpy() if options else np.ones(len(LARGE))
+    moments = basis(LARGE.select(names).to_numpy(), survey)
+    lacks = LARGE["y"].is_null().to_numpy()
+    weights = np.array(engine.weights(LARGE, missing("y", on=names, debias=True, **options)))
+    assert weights.min() >= 0
+    assert weights @ moments[~lacks] == pytest.approx(survey[lacks] @ moments[lacks], rel=1e-6)
+
+
+def test_a_linear_outcome_is_recovered_exactly_in_every_group(engine):
+    frame = LARGE.with_columns(truth=5 + 2 * pl.col("x1") - pl.col("x2") + 0.5 * pl.col("x3"))
+    frame = frame.with_columns(y=pl.when(pl.col("y").is_not_null()).then("truth"))
+    question = missing("y", on=covariate_names(3)).by(left=x1 < 0)
+    recipients = frame.filter(pl.col("y").is_null())
+    truth = dict(recipients.group_by(pl.col("x1") < 0).agg(pl.col("truth").mean()).rows())
+    assert engine.values(frame, question.using(debias=True), y.mean()) == pytest.approx(
+        truth, rel=1e-7
+    )
+    assert engine.values(frame, question, y.mean()) != pytest.approx(truth, rel=1e-3)
+
+
+def test_groups_add_up_and_their_counts_stay_exact(engine):
+    question = missing("y", on=covariate_names(3), debias=True)
+    outputs = {"rows": ROWS, "count": y.count(), "sum": y.sum()}
+    groups = engine.groups(LARGE, question.by(left=x1 < 0).select(**outputs)).values()
+    assert [row["count"] for row in groups] == pytest.approx(
+        [row["rows"] for row in groups], rel=1e-9
+    )
+    whole = engine.value(LARGE, question, y.sum())
+    assert sum(row["sum"] for row in groups) == pytest.approx(whole, rel=1e-9)
+    donors = engine.weights_frame(LARGE, question)
+    assert donors["y"].dot(donors["nnw_weight"]) == pytest.approx(whole, rel=1e-9)
+
+
+def test_extremes_use_the_uncorrected_weights(engine):
+    question = missing("y", on=covariate_names(3)).by(left=x1 < 0)
+    question = question.select(min=y.min(), max=y.max(), any=(y > 6).any(), all=(y < 6).all())
+    assert engine.groups(LARGE, question.using(debias=True)) == engine.groups(LARGE, question)
+
+
+@ignore_match_warnings
+def test_quantiles_use_the_running_maximum_of_the_corrected_distribution(engine):
+    levels = [0.1, 0.3, 0.5, 0.7, 0.9]
+    question = CORRECTED.using(k=2).where(x1 < 0)
+    question = question.select(**{str(level): y.quantile(level) for level in levels})
+    sample = Answer(SMALL, question).sample(y.median(), "0.5", ())
+    values, weights = np.array(sample.distribution(), dtype=float).T
+    assert weights.min() < 0
+    reached = np.maximum.accumulate(np.append(0, weights.cumsum()))
+    starts = (sample.n - 1) * np.array(levels)
+    expected = [np.diff(reached.clip(start, start + 1)) @ values for start in starts]
+    assert list(engine.row(SMALL, question).values()) == pytest.approx(expected, rel=1e-6)
+
+
+def test_where_raking_has_no_solution_regression_takes_over_and_warns(engine):
+    question = BY_X.using(debias=True).select(mean=y.mean())
+    answer = Answer(BEYOND, question)
+    assert not answer.correction(answer.matches["mean"]).converged
+    outcome = engine.outcome(BEYOND, question)
+    assert_same(outcome.groups, answer.table(engine.host))
+    assert outcome.groups[()]["mean"] > BEYOND["y"].max()
+    messages = " ".join(str(warning.message) for warning in outcome.warnings).lower()
+    assert "raking" in messages
+    assert "mean" in messages
+
+
+def test_a_fallback_makes_an_interval_doubtful(engine):
+    question = BY_X.using(debias=True).with_intervals().select(mean=y.mean())
+    outcome = engine.outcome(BEYOND, question)
+    assert len(outcome.messages(nnquery.ReliabilityWarning)) == 1
+
+
+def test_a_perfect_match_needs_no_correction(engine):
+    frame = simulated(400, 1, seed=2).with_columns((pl.col("x1") > 0).cast(pl.Int8))
+    for question in (missing("y", on=["x1", "g"]), missing("y", exact=["g"])):
+        expected = engine.weights(frame, question)
+        assert engine.weights(frame, question.using(debias=True)) == pytest.approx(expected)
+
+
+def test_rare_gaps_and_levels_do_not_stop_raking(engine):
+    wages = public("stevedata", "gss_wages")
+    workers = wages.filter(pl.col("wrkstat").is_in(["Full-Time", "Part-Time"]))
+    question = missing("realrinc", on=["age", "educcat", "prestg10", "wrkstat"]).by("gender")
+    question = question.select(mean=Column("realrinc").mean())
+    outcome = engine.outcome(workers, question.using(debias=True))
+    assert not outcome.warnings
+    assert_same(outcome.groups, engine.groups(workers, question), tolerance=0.05)
