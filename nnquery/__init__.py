@@ -11,6 +11,8 @@ from nnquery._errors import (
     ReliabilityWarning,
     UnsupportedQueryError,
 )
+from nnquery._polars import namespace as _namespace  # noqa: F401  (registers `df.nnw`)
+from nnquery._polars.functions import all_rows, missing, onto, weights
 from nnquery._settings import configure
 
 # These load DuckDB, NumPy or Altair, so each is imported when it is first used.
@@ -52,9 +54,13 @@ __all__ = [
     "Report",
     "UnsupportedQueryError",
     "__version__",
+    "all_rows",
     "configure",
     "load_ipython_extension",
+    "missing",
+    "onto",
     "plot_intervals",
     "register",
     "sql",
+    "weights",
 ]

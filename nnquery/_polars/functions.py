@@ -1,0 +1,198 @@
+"""The typed functions that start a query."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+import polars as pl
+
+from nnquery._planning import options as planning
+from nnquery._planning.options import Scale, read_options
+from nnquery._polars.query import Query
+from nnquery._polars.scope import Scope
+from nnquery._polars.sources import Frame, Source, to_frame, two_tables
+from nnquery._polars.steps import Steps
+
+Names = str | Sequence[str]
+
+
+class _MatchOptions(TypedDict, total=False):
+    exact: Names | None
+    k: int
+    weight: str | None
+    scale: Scale
+    max_distance: float | None
+    debias: bool
+
+
+class QueryOptions(_MatchOptions, total=False):
+    """The keyword options of `missing`, `all_rows` and `onto`."""
+
+    keys: Literal["own", "donor"]
+    auto_exact: bool
+    unmatched: Literal["null", "drop", "raise"]
+
+
+class WeightsOptions(_MatchOptions, total=False):
+    """The keyword options of `weights`."""
+
+    rows: Literal["missing", "all"]
+    unmatched: Literal["raise", "drop"]
+
+
+@overload
+def missing(  # type: ignore[overload-overlap]
+    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[pl.LazyFrame]: ...
+@overload
+def missing(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[pl.DataFrame]: ...
+def missing(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[Any]:
+    """Query the rows that lack a value. Each borrows it from its nearest rows that have it.
+
+    The estimates assume that, among rows alike in `on` and `exact`, whether the value is missing
+    does not depend on the value.
+
+    Args:
+        table: a Polars, pandas or Arrow table. A LazyFrame gives lazy results.
+        column: the column with missing values, or several. Null and NaN are both missing.
+        on: the columns that distance is measured on. `on` or `exact` is required.
+        **options: any of those below.
+
+    Keyword Args:
+        exact (str | Sequence[str]): columns on which a donor must equal the recipient.
+        k (int): the number of donors for each recipient; 1 by default. Tied donors share.
+        weight (str): a column of survey weights.
+        scale (str): `"standard"` (the default), `"mahalanobis"` or `"none"`.
+        max_distance (float): donors further than this, in scaled units, are not used.
+        keys (str): `"own"` (the default) filters and groups by each row's own values, and
+            `"donor"` by its donor's.
+        auto_exact (bool): `False` stops filters and keys on unmatched columns from becoming strata.
+        unmatched (str): what a recipient with no donor does. `"null"` (the default) makes its
+            group's borrowed results null, `"drop"` leaves it out, and `"raise"` is an error.
+        debias (bool): correct for the differences that remain between recipients and donors.
+
+    Raises:
+        InputError: if the table or an option cannot be used.
+
+    Examples:
+        >>> df = pl.DataFrame({"age": [20, 40, 22, 38, 45], "pay": [10, 40, None, None, None]})
+        >>> missing(df, "pay", on="age").select(pl.col("pay").mean()).item()
+        30.0
+    """
+    return _query(_source("missing", table, column, {"on": on, **options}))
+
+
+@overload
+def all_rows(  # type: ignore[overload-overlap]
+    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[pl.LazyFrame]: ...
+@overload
+def all_rows(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[pl.DataFrame]: ...
+def all_rows(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[Any]:
+    """Query every row: those that have a value keep it, and the others borrow one.
+
+    The arguments and the assumption are those of `missing`.
+
+    Examples:
+        >>> df = pl.DataFrame({"age": [20, 40, 22, 38, 45], "pay": [10, 40, None, None, None]})
+        >>> all_rows(df, "pay", on="age").select(pl.col("pay").sum()).item()
+        140.0
+    """
+    return _query(_source("all_rows", table, column, {"on": on, **options}))
+
+
+@overload
+def onto(  # type: ignore[overload-overlap]
+    donors: pl.LazyFrame,
+    recipients: object,
+    on: Names | None = None,
+    **options: Unpack[QueryOptions],
+) -> Query[pl.LazyFrame]: ...
+@overload
+def onto(  # type: ignore[overload-overlap]
+    donors: object,
+    recipients: pl.LazyFrame,
+    on: Names | None = None,
+    **options: Unpack[QueryOptions],
+) -> Query[pl.LazyFrame]: ...
+@overload
+def onto(
+    donors: object, recipients: object, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[pl.DataFrame]: ...
+def onto(
+    donors: object, recipients: object, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Query[Any]:
+    """Query the rows of a second table, which borrow from their nearest rows in the first.
+
+    The missing columns are those of `donors` that `recipients` lacks or holds only nulls in.
+    Results are lazy if either table is. If the query reads an unmatched column that both have,
+    then asking for a lazy result's schema reads that column of `recipients`.
+
+    Args:
+        donors: the table that has the values.
+        recipients: the table whose rows are queried.
+        on: the columns that distance is measured on, which both tables must have.
+        **options: those of `missing`. `weight` may be a column of one table alone.
+
+    Examples:
+        >>> known = pl.DataFrame({"age": [20, 40], "pay": [10, 40]})
+        >>> others = pl.DataFrame({"age": [22, 38, 45]})
+        >>> onto(known, others, on="age").select(pl.col("pay").mean()).item()
+        30.0
+    """
+    return _query(two_tables(to_frame(donors), to_frame(recipients), {"on": on, **options}))
+
+
+@overload
+def weights(  # type: ignore[overload-overlap]
+    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+) -> pl.LazyFrame: ...
+@overload
+def weights(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+) -> pl.DataFrame: ...
+def weights(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+) -> Frame:
+    """The rows that have a value, in input order, with the weight that each carries.
+
+    The new column, `nnw_weight`, is 0 for a row that is nobody's donor.
+
+    Args:
+        table: a Polars, pandas or Arrow table. A LazyFrame gives a LazyFrame.
+        column: the column with missing values. With several, donors have them all.
+        on: the columns that distance is measured on.
+        **options: those of `missing`, without `keys` and `auto_exact`, and with those below.
+
+    Keyword Args:
+        rows (str): `"missing"` (the default) gives the number of recipients that a donor stands
+            for, and `"all"` adds the donor's own weight.
+        unmatched (str): `"raise"` (the default) or `"drop"`.
+
+    Examples:
+        >>> df = pl.DataFrame({"age": [20, 40, 22, 38, 45], "pay": [10, 40, None, None, None]})
+        >>> weights(df, "pay", on="age")["nnw_weight"].to_list()
+        [1.0, 2.0]
+    """
+    from nnquery._polars.weights import weighted_donors  # Loads NumPy and SciPy.
+
+    return weighted_donors(_source("weights", table, column, {"on": on, **options}))
+
+
+def _source(
+    kind: planning.Source, table: object, column: Names, given: Mapping[str, object]
+) -> Source:
+    frame = to_frame(table)
+    schema = frame.collect_schema()
+    return Source(frame, schema, read_options(kind, column, given, schema))
+
+
+def _query(source: Source) -> Query[Any]:
+    return Query(Steps(source, Scope(source.schema)))

@@ -1,0 +1,45 @@
+"""`df.nnw`: the typed functions as methods. Importing this module registers it."""
+
+from typing import Any, Unpack
+
+import polars as pl
+
+from nnquery._polars import functions
+from nnquery._polars.functions import Names, QueryOptions, WeightsOptions
+from nnquery._polars.query import Query
+from nnquery._polars.sources import Frame
+
+
+class Namespace:
+    """Queries over the rows of this frame whose value is missing."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def missing(
+        self, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    ) -> Query[Any]:
+        """Query the rows that lack `column`. See `nnquery.missing`."""
+        return functions.missing(self._frame, column, on, **options)
+
+    def all_rows(
+        self, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    ) -> Query[Any]:
+        """Query every row, with `column` borrowed where it is missing. See `nnquery.all_rows`."""
+        return functions.all_rows(self._frame, column, on, **options)
+
+    def onto(
+        self, recipients: object, on: Names | None = None, **options: Unpack[QueryOptions]
+    ) -> Query[Any]:
+        """Query the rows of another table, which borrow from this one. See `nnquery.onto`."""
+        return functions.onto(self._frame, recipients, on, **options)
+
+    def weights(
+        self, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    ) -> Frame:
+        """The rows that have `column`, with their `nnw_weight`. See `nnquery.weights`."""
+        return functions.weights(self._frame, column, on, **options)
+
+
+pl.api.register_dataframe_namespace("nnw")(Namespace)
+pl.api.register_lazyframe_namespace("nnw")(Namespace)

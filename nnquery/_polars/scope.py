@@ -1,0 +1,169 @@
+"""The columns that a query's expressions can see, and what Polars says of an expression there."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from nnquery._errors import InputError, suggest
+from nnquery._polars.nodes import Node, check_size
+from nnquery._polars.refusals import not_row_wise
+
+
+def parse(positional: Iterable[object], named: Mapping[str, object]) -> list[pl.Expr]:
+    """Arguments as Polars takes them: strings are columns, and keywords are aliases."""
+    flat = [
+        item
+        for given in positional
+        for item in (given if _is_collection(given) and isinstance(given, Iterable) else [given])
+    ]
+    return [*map(_expression, flat), *(_expression(named[name]).alias(name) for name in named)]
+
+
+def _is_collection(given: object) -> bool:
+    if isinstance(given, Mapping):
+        raise InputError(
+            "Give expressions, such as `pl.col('y').mean()`, not a dictionary. To use its keys as "
+            "output names, unpack it with `**`."
+        )
+    return not isinstance(given, str | bytes | pl.Series)
+
+
+def _expression(given: object) -> pl.Expr:
+    if isinstance(given, pl.Expr):
+        return given
+    if isinstance(given, str):
+        return pl.col(given)
+    try:
+        return pl.lit(given)
+    except TypeError as error:
+        raise InputError(f"Expected an expression or a column's name, not {given!r}.") from error
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The table's columns, and those that `with_columns` has added or replaced.
+
+    Attributes:
+        definitions: each added column, written in terms of the table's own columns.
+    """
+
+    schema: pl.Schema
+    definitions: Mapping[str, Node] = field(default_factory=dict)
+
+    def expand(
+        self, exprs: Sequence[pl.Expr], keys: Sequence[pl.Expr] = ()
+    ) -> list[tuple[str, Node]]:
+        """Each output's name and expression, with selectors expanded. These skip the `keys`."""
+        expanded: list[pl.Expr] = []
+
+        def note(expr: pl.Expr, _: pl.DataType) -> pl.Expr:
+            expanded.append(expr)
+            return expr
+
+        for expr in exprs:
+            Node(expr)  # Checks the limits before Polars walks it.
+        noted = [expr.pipe_with_dtype(note) for expr in exprs]
+        empty = pl.LazyFrame(schema=self.schema)
+        with self._explained():
+            result = empty.group_by(keys).agg(noted) if keys else empty.select(noted)
+            names = result.collect_schema().names()
+        names = names[len(names) - len(expanded) :]
+        return [(name, Node(expr).unnamed) for name, expr in zip(names, expanded, strict=True)]
+
+    def expand_row_wise(self, exprs: Sequence[pl.Expr], step: str) -> list[tuple[str, Node]]:
+        """`expand`, for a step that takes one value from each row."""
+        expanded = self.expand(exprs)
+        for _, node in expanded:
+            if not self.is_row_wise(node.expr):
+                raise not_row_wise(self._culprit(node), step)
+        return expanded
+
+    def with_columns(self, exprs: Sequence[pl.Expr]) -> "Scope":
+        """The scope after a `with_columns` step."""
+        schema, definitions = dict(self.schema), dict(self.definitions)
+        for name, node in self.expand_row_wise(exprs, "with_columns"):
+            schema[name] = self.dtype(node.expr)
+            # A bare literal would take its type from whatever it is later combined with.
+            typed = Node(node.expr.cast(schema[name])) if node.is_constant else node
+            definitions[name] = self.inline(typed)
+        return Scope(pl.Schema(schema), definitions)
+
+    def inline(self, node: Node) -> Node:
+        """A row-wise expression, written in terms of the table's own columns."""
+        if node.columns.isdisjoint(self.definitions):
+            return node.unnamed
+        added = 0
+
+        def definition(part: Node) -> pl.Expr | None:
+            nonlocal added
+            if part.column is None or part.column not in self.definitions:
+                return None
+            added += self.definitions[part.column].size
+            check_size(added)
+            return self.definitions[part.column].expr.alias(part.column)
+
+        return Node(node.unnamed.replace(definition)).unnamed
+
+    def dtype(self, expr: pl.Expr) -> pl.DataType:
+        """The type that Polars gives an expression."""
+        with self._explained():
+            return (
+                pl.LazyFrame(schema=self._read_by(expr)).select(expr).collect_schema().dtypes()[0]
+            )
+
+    def is_row_wise(self, expr: pl.Expr) -> bool:
+        """Whether a row's value depends on that row alone."""
+        if self.is_scalar(expr):
+            return not expr.meta.root_names() and Node(expr).is_constant
+        schema = self._read_by(expr)
+        with self._explained():
+            # `filter` and `drop_nulls` are separable too, but change the length.
+            separable = expr.meta.is_row_separable(schema=schema)
+            return separable and expr.meta.is_length_preserving(schema=schema)
+
+    def is_scalar(self, expr: pl.Expr) -> bool:
+        """Whether it has one value for all the rows."""
+        with self._explained():
+            return expr.meta.is_scalar(schema=self._read_by(expr))
+
+    def check_condition(self, node: Node) -> None:
+        """Refuse a filter that is not true or false."""
+        dtype = self.dtype(node.expr)
+        if dtype not in (pl.Boolean, pl.Null):
+            raise InputError(
+                f"A filter must be true or false, and `{node.text}` is {dtype}. Compare it with "
+                "a value."
+            )
+
+    def _culprit(self, node: Node) -> Node:
+        """The innermost part of an expression that is not row-wise."""
+        for child in node.children:
+            if not child.is_constant and not self.is_row_wise(child.expr):
+                return self._culprit(child)
+        return node
+
+    def _read_by(self, expr: pl.Expr) -> dict[str, pl.DataType]:
+        # `pl.dtype_of` can name a column that is not among the roots.
+        if "dtype_of" in str(expr):
+            return self.schema
+        return {name: self.schema[name] for name in expr.meta.root_names()}
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Give Polars' complaints about an expression as our errors."""
+        try:
+            yield
+        except pl.exceptions.PolarsError as error:
+            message = str(error).split("\n\n")[0]
+            quoted = re.search(r'"(.*?)"(;| not found)', message)
+            if isinstance(error, pl.exceptions.ColumnNotFoundError) and quoted:
+                name = quoted[1]
+                message = f"There is no column {name!r}. {suggest(name, self.schema)}"
+            elif isinstance(error, pl.exceptions.DuplicateError):
+                message = f"Two outputs have one name; give one an `alias`. Polars says: {message}"
+            else:
+                message = f"Polars cannot run this expression: {message}"
+            raise InputError(message) from error

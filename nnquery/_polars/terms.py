@@ -1,0 +1,64 @@
+"""Row-wise expressions as the planner sees them, and their recipient tests."""
+
+from collections.abc import Collection, Iterator
+
+import polars as pl
+
+from nnquery._planning.query import Term
+from nnquery._polars.nodes import Node
+
+
+def make_term(node: Node, missing: Collection[str]) -> Term:
+    """The term for an expression that is written in the table's own columns."""
+    uses = list(_uses(node, missing))
+    reads = frozenset(name for name, is_test in uses if not is_test)
+    tests = frozenset(name for name, is_test in uses if is_test)
+    return Term(node, node.column or node.text, reads, tests, node, node.column)
+
+
+def resolve_tests(term: Term, schema: pl.Schema, absent: frozenset[str] | None) -> pl.Expr:
+    """A term's expression, with its recipient tests answered as `Field.absent` describes."""
+    node: Node = term.native
+    if not term.tests:
+        return node.expr
+
+    def answer(part: Node) -> pl.Expr | None:
+        if (test := _recipient_test(part, term.tests)) is None:
+            return None
+        name, wants_null = test
+        lacks = is_missing(name, schema) if absent is None else pl.lit(name in absent)
+        return (lacks if wants_null else ~lacks).alias(part.expr.meta.output_name())
+
+    return node.replace(answer)
+
+
+def is_missing(name: str, schema: pl.Schema) -> pl.Expr:
+    """Whether a row lacks a column's value. NaN counts as missing."""
+    values = column(name, schema)
+    return values.is_null() | values.is_nan() if schema[name].is_float() else values.is_null()
+
+
+def column(name: str, schema: pl.Schema) -> pl.Expr:
+    """A column by its exact name, which `pl.col` would take for a pattern if it were `^a$`."""
+    return pl.nth(schema.names().index(name))
+
+
+def _uses(node: Node, missing: Collection[str]) -> Iterator[tuple[str, bool]]:
+    """Each use of a column, and whether it is a recipient test."""
+    if node.columns.isdisjoint(missing) or node.column is not None:
+        yield from ((name, False) for name in node.columns)
+    elif test := _recipient_test(node, missing):
+        yield test[0], True
+    else:
+        for child in node.children:
+            yield from _uses(child, missing)
+
+
+def _recipient_test(node: Node, missing: Collection[str]) -> tuple[str, bool] | None:
+    """The missing column that a node tests, and whether it is true of the rows that lack it."""
+    for method, wants_null in ((pl.Expr.is_null, True), (pl.Expr.is_not_null, False)):
+        if operand := node.operand_of(method):
+            name = operand.unnamed.column
+            if name is not None and name in missing:
+                return name, wants_null
+    return None
