@@ -1,12 +1,16 @@
 """The SQL that reads a CSV file: one call to DuckDB's reader, and each column tidied."""
 
+import re
+
 import duckdb
 
-from nnquery._duckdb.csv_columns import Column, CsvColumns
+from nnquery._duckdb.csv_columns import CsvColumns
 from nnquery._duckdb.csv_options import ReaderOptions
 from nnquery._duckdb.csv_rows import chosen_rows
 from nnquery._duckdb.quoting import identifier
 from nnquery._errors import InputError
+
+_UNEVEN = "Its lines differ in their number of fields, their quotes or their line ends."
 
 
 def csv_source(connection: duckdb.DuckDBPyConnection, path: str, options: ReaderOptions) -> str:
@@ -17,29 +21,54 @@ def csv_source(connection: duckdb.DuckDBPyConnection, path: str, options: Reader
         sniffed = options.call(path, nullstr=marks, sample_size=-1, files_to_sniff=-1)
         described = connection.execute(f"DESCRIBE FROM {sniffed}").fetchall()
         types = {name: type_name for name, type_name, *_ in described}
+        # When no separator fits every line, the reader makes one column of them.
+        if len(types) == 1 and options.separator is None and re.search("[,;\t`]", *types):
+            raise _unreadable(path, _faulty_line(path, options))
         rows = chosen_rows(connection, path, options, list(types))
         columns = CsvColumns(connection, path, options).read(types, rows)
     except duckdb.InvalidInputException as error:
-        raise InputError(_unreadable(path, str(error))) from error
+        report = str(error)
+        if "Invalid unicode" in report or "encoding" in report.splitlines()[0]:
+            raise InputError(
+                f"{path!r} is not in the encoding that it was read with. Save it as UTF-8, or "
+                "name its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
+            ) from error
+        cause = _faulty_line(path, options) if "when sniffing" in report else _cause(error)
+        raise _unreadable(path, cause) from error
     reader = options.call(path, nullstr=marks, types={c.name: c.read_as for c in columns})
-    return f"(SELECT {', '.join(map(_selected, columns))} FROM {reader} {rows})"
+    selected = ", ".join(f"{column.value} AS {identifier(column.name)}" for column in columns)
+    return f"(SELECT {selected} FROM {reader} {rows})"
 
 
-def _selected(column: Column) -> str:
-    return f"{column.value} AS {identifier(column.name)}"
+def _faulty_line(path: str, options: ReaderOptions) -> str:
+    """The reader's report of the first line that does not fit the others, if it can give one."""
+    # The failure may have aborted a transaction on the user's connection.
+    with duckdb.connect() as connection:
+        try:
+            sniff = options.call(path, "sniff_csv", ignore_errors=True)
+            [(separator, skip, names)] = connection.execute(
+                f"SELECT Delimiter, SkipRows, [c.name FOR c IN Columns] FROM {sniff}"
+            ).fetchall()
+            columns = dict.fromkeys(names, "VARCHAR")
+            reader = options.call(
+                path, auto_detect=False, sep=separator, skip=skip, columns=columns
+            )
+            connection.execute(f"SELECT count(COLUMNS(*)) FROM {reader}").fetchall()
+        except duckdb.Error as error:
+            if "Error on Line" in str(error):
+                return _cause(error)
+    return _UNEVEN
 
 
-def _unreadable(path: str, report: str) -> str:
-    """DuckDB's report of a fault, with our flags in place of its advice."""
-    cause = report.removeprefix("Invalid Input Error: ").split("\n\n")[0].strip()
-    if "Invalid unicode" in report or "encoding" in cause.splitlines()[0]:
-        return (
-            f"{path!r} is not in the encoding that it was read with. Save it as UTF-8, or name "
-            "its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
-        )
-    if "sniffing" in cause:
-        cause = "Its lines differ in their number of fields, their quotes or their line ends."
-    return (
-        f"{path!r} cannot be read as a table. {cause}\nCorrect the file, or use the flag "
+def _cause(error: duckdb.Error) -> str:
+    """DuckDB's report without its advice, which names its options and not our flags."""
+    report = str(error).removeprefix("Invalid Input Error: ")
+    lines = re.split(r"\n\n|Possible (?:fixes|Solution)", report)[0].strip().splitlines()
+    return "; ".join(line[:200].rstrip(".") for line in lines) + "."
+
+
+def _unreadable(path: str, cause: str) -> InputError:
+    return InputError(
+        f"{path!r} cannot be read as a table. {cause} Correct the file, or use the flag "
         "--separator, --skip (for lines above the header) or --lenient (for mixed line ends)."
     )

@@ -60,12 +60,6 @@ def _check_header(
 ) -> None:
     if names == ["column0"] and not rows:
         raise InputError(f"{path!r} is empty: it has no header and no rows.")
-    if len(names) == 1 and options.separator is None and re.search("[,;\t`]", names[0]):
-        raise InputError(
-            f"{path!r} was read as one column, {names[0][:60]!r}, because its lines differ in "
-            "their number of fields. The flag --separator shows the line at fault, and --skip "
-            "passes over lines above the header."
-        )
     if unnamed is not None and options.skip is None:
         raise InputError(
             f"Column {unnamed + 1} of {path!r} has values but no name, so the line that starts "

@@ -1,0 +1,8 @@
+"""`python -m nnquery` is the `nnquery` command."""
+
+import sys
+
+from nnquery._command import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,122 @@
+"""The weighted companions, against native aggregates over repeated rows."""
+
+import math
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+from nnquery._duckdb.udf_macros import COMPANIONS, define_companions
+
+NATIVE = {
+    "nnw_count(w)": "count(*)",
+    "nnw_count(x, w)": "count(x)",
+    "nnw_count(label, w)": "count(label)",
+    "nnw_sum(x, w)": "sum(x)",
+    "nnw_sum(x > 0, w)": "sum(x > 0)",
+    "nnw_avg(x, w)": "avg(x)",
+    "nnw_avg(x + y, w)": "avg(x + y)",
+    "nnw_var(x, w)": "var_samp(x)",
+    "nnw_stddev(y, w)": "stddev_samp(y)",
+    "nnw_covar(x, y, w)": "covar_samp(x, y)",
+    "nnw_corr(x, y, w)": "corr(x, y)",
+    "nnw_median(x, w)": "median(x)",
+    "nnw_quantile(x, 0, w)": "min(x)",
+    "nnw_quantile(y, 0.3, w)": "quantile_cont(y, 0.3)",
+    "nnw_quantile(x, 1, w)": "max(x)",
+    "nnw_quantile(x, [0.1, 0.75], w)[2]": "quantile_cont(x, 0.75)",
+}
+
+
+@pytest.fixture(scope="module")
+def con():
+    rng = np.random.default_rng(1)
+    size = 600
+    frame = pl.DataFrame(
+        {
+            "g": rng.integers(0, 25, size),
+            "x": np.where(rng.random(size) < 0.1, np.nan, rng.normal(size=size)),
+            "y": rng.integers(0, 9, size),
+            "w": rng.integers(0, 5, size),
+        }
+    ).fill_nan(None)
+    with duckdb.connect() as connection:
+        define_companions(connection)
+        connection.register("frame", frame)
+        connection.execute("""
+            CREATE TABLE t AS SELECT * REPLACE (nullif(y, 3) AS y), nullif(y, 4)::TEXT AS label
+            FROM frame;
+            CREATE TABLE repeated AS FROM t, range(w)""")
+        yield connection
+
+
+def over(con, expression, rows):
+    """An expression over rows of (x, w)."""
+    return con.sql(f"SELECT {expression} FROM (VALUES {rows}) AS rows(x, w)").fetchall()[0][0]
+
+
+def test_every_companion_is_compared():
+    assert {call.split("(")[0] for call in NATIVE} == set(COMPANIONS)
+
+
+@pytest.mark.parametrize(("weighted", "native"), NATIVE.items())
+@pytest.mark.parametrize("clause", ["GROUP BY ROLLUP (g) ORDER BY g", "WHERE g < 0"])
+def test_equals_the_native_aggregate_over_repeated_rows(con, weighted, native, clause):
+    got = [value for (value,) in con.sql(f"SELECT {weighted} FROM t {clause}").fetchall()]
+    want = [value for (value,) in con.sql(f"SELECT {native} FROM repeated {clause}").fetchall()]
+    assert got == [v if v is None else pytest.approx(v, rel=1e-11, abs=1e-12) for v in want]
+
+
+def test_variance_survives_a_large_offset(con):
+    [(got,)] = con.sql("SELECT nnw_var(x + 1e9, w) FROM t").fetchall()
+    [(want,)] = con.sql("SELECT var_samp(x) FROM repeated").fetchall()
+    assert got == pytest.approx(want, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("expression", "rows", "want"),
+    [
+        ("nnw_median(x, w)", "(10, 0.5), (30, 0.5)", 20),
+        ("nnw_var(x, w)", "(10, 0.5), (30, 0.5)", None),
+        ("nnw_var(x, w)", "(1, 1/3), (2, 1/3), (3, 1/3 + 1e-15)", None),
+        ("nnw_corr(x, -x, w)", "(10, 0.5), (30, 0.5)", None),
+        ("nnw_quantile(x, 0.9, w)", "(10, 0.1), (30, 0.3)", 25),
+        ("nnw_quantile(x, 0.25, w)", "(10, 1.5), (30, 3.5)", 20),
+        ("nnw_stddev(x, w)", "(0.1, 1/3), (0.1, 7/3), (0.1, 2)", 0),
+        ("nnw_avg(ln(x), w)", "(0, 0), (1, 2)", 0),
+        ("nnw_median(x, w)", "(1, 0), (2, NULL)", None),
+        ("nnw_median(x, w)", "(1, 3), ('inf'::DOUBLE, 2)", 1),
+        ("nnw_avg(ln(x), w)", "(0, 1), (1, 2), (3, 1)", -math.inf),
+        ("nnw_sum(x, w)", "(2000000000, 2000000000)", 4e18),
+        # Debiased weights: the cumulative weight 3, 1, 5 is read as 3, 3, 5.
+        ("nnw_median(x, w)", "(1, 3), (2, -2), (3, 4)", 1),
+        ("nnw_var(x, w)", "(0, 4), (10, -1)", None),
+    ],
+)
+def test_hand_worked_weights(con, expression, rows, want):
+    assert over(con, expression, rows) == pytest.approx(want)
+
+
+@pytest.mark.parametrize("name", ["nnw_sum", "nnw_avg", "nnw_var"])
+def test_nan_is_not_hidden(con, name):
+    assert math.isnan(over(con, f"{name}(x, w)", "(1, 2), ('NaN'::DOUBLE, 2)"))
+
+
+def test_many_groups(con):
+    medians = con.sql("""
+        SELECT nnw_median(i, 1) - median(i) FROM range(15000) AS t(i) GROUP BY i // 3""")
+    assert medians.fetchall() == [(0,)] * 5000
+
+
+@pytest.mark.parametrize("level", ["50", "-0.1", "[0.5, NULL]"])
+def test_a_level_out_of_range_is_refused(con, level):
+    with pytest.raises(duckdb.Error, match="levels from 0 to 1"):
+        over(con, f"nnw_quantile(x, {level}, w)", "(1, 1)")
+
+
+def test_columns_may_share_the_names_of_the_parameters(con):
+    got = con.sql("""
+        SELECT nnw_avg(weight, x), nnw_quantile(weight, 0.5, x), nnw_covar(weight, level, x)
+        FROM (VALUES (10, 3, 1), (50, 1, 5)) AS rows(weight, x, level)""")
+    assert got.fetchall() == [(20, 10, pytest.approx(40))]

@@ -1,0 +1,162 @@
+"""Files as people save them give the clean file's rows, or a message that names the flag."""
+
+import gzip
+from datetime import date, time
+
+import duckdb
+import pytest
+
+from nnquery import InputError
+from nnquery._duckdb.files import ReaderOptions, file_source, is_file
+
+CLEAN = "country,age,income\nDE,34,1200.5\nNA,45,\nÉI,29,2900\nNA,52,3100.25\n"
+ROWS = [("DE", 34, 1200.5), ("NA", 45, None), ("ÉI", 29, 2900), ("NA", 52, 3100.25)]
+HEADER, BODY = CLEAN.split("\n", 1)
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def rows(content, columns="*", name="it's (a).csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        source = file_source(con, str(path), ReaderOptions(**options))
+        return con.sql(f"SELECT {columns} FROM {source} AS t").fetchall()
+
+    with duckdb.connect() as con:
+        yield rows
+
+
+def test_which_names_are_files():
+    assert all(map(is_file, ["a.csv", "A.CSV", "d/*.parquet", "a.tsv.gz", "a.jsonl"]))
+    assert not any(map(is_file, ["people", "main.people", "csv", "a.csv_rows"]))
+
+
+@pytest.mark.parametrize("mark", ["", "NA", "N/A", "NaN", "NULL", ".", " NA ", '"NA"'])
+def test_marks_are_missing_among_numbers_and_levels_in_text(read, mark):
+    content = CLEAN.replace("45,", f"45,{mark}")
+    assert read(content) == ROWS
+    assert read(content, "income") == [(row[2],) for row in ROWS]
+    assert read(content, "country") == [(row[0],) for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        "\ufeff" + CLEAN,
+        SEMICOLONS,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("É", "E\u0301"),
+        CLEAN + ",,\n,,\n\n",
+        "Exported today\n" + CLEAN,
+    ],
+)
+def test_variants_that_need_no_flag(read, content):
+    assert read(content) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "options"),
+    [
+        (SEMICOLONS.replace(".", ","), "--decimal", {"decimal": ","}),
+        (SEMICOLONS.replace(".", ",").replace("45;", "45;NA"), "--decimal", {"decimal": ","}),
+        (CLEAN.replace("1200.5", '"1,200.5"'), "--thousands", {"thousands": ","}),
+        (CLEAN.replace("1200.5", "1\u00a0200.5"), "--thousands", {"thousands": " "}),
+        (
+            SEMICOLONS.replace(".", ",").replace("2900", "2.900"),
+            "--thousands",
+            {"decimal": ",", "thousands": "."},
+        ),
+        (CLEAN.replace("45,", "45,#DIV/0!"), "--missing", {"missing": ("#DIV/0!",)}),
+        ("Report,,\n,,\n" + CLEAN, "--skip", {"skip": 2}),
+        (CLEAN.encode("latin-1"), "--encoding", {"encoding": "latin-1"}),
+        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+        (CLEAN + "Total,160,7200.75\n", "--last-row 4", {"last_row": 4}),
+        (f"{HEADER}\n,years,EUR\n{BODY}", "--first-row 2", {"first_row": 2}),
+        (CLEAN.replace("\n", "\r\n", 2), "--lenient", {"lenient": True}),
+    ],
+)
+def test_the_message_names_a_flag_that_mends_the_file(read, content, flag, options):
+    with pytest.raises((InputError, duckdb.InvalidInputException), match=flag):
+        read(content)
+    assert read(content, **options) == ROWS
+
+
+def test_a_doubtful_column_matters_only_when_it_is_used(read):
+    content = "grade,age\n1,6\n2,7\nK,5\n"
+    assert read(content, "sum(age)") == [(18,)]
+    with pytest.raises(duckdb.Error, match=r"'grade' .* 'K' .* --text"):
+        read(content, "grade")
+    assert read(content, "grade", text=("Grade",)) == [("1",), ("2",), ("K",)]
+
+
+@pytest.mark.parametrize("last", ["", "NA"])
+def test_a_point_between_semicolons_may_mark_thousands(read, last):
+    content = f"a;b\n1;1.200\n2;950\n3;{last}\n"
+    with pytest.raises(duckdb.Error, match="decimals or thousands"):
+        read(content)
+    assert read(content, "sum(b)", decimal=",", thousands=".") == [(2150,)]
+    assert read(content, "sum(b)", decimal=".") == [(951.2,)]
+    assert read(content.replace(";", ","), "sum(b)") == [(951.2,)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "layout"), [("01/02/2024", "%d/%m/%Y"), ("02/01/2024", "%m/%d/%Y"), ("1 Feb 2024", "%d %b %Y")]
+)
+@pytest.mark.parametrize("last", ["", "NA"])
+def test_dates_are_not_guessed(read, cell, layout, last):
+    content = f"a,day\n1,{cell}\n2,{last}\n"
+    with pytest.raises(duckdb.Error, match="--date-format"):
+        read(content)
+    assert read(content, "day", date_format=layout) == [(date(2024, 2, 1),), (None,)]
+
+
+def test_other_types_keep_their_type_beside_a_mark(read):
+    content = "a,b,c,d,e,f\nTRUE,2024-02-01,09:30,01234,05,NA\nNA,NA,NA,NA,NA,NA\n"
+    assert read(content) == [(True, date(2024, 2, 1), time(9, 30), "01234", 5, None), (None,) * 6]
+
+
+def test_a_named_mark_is_missing_in_every_column(read):
+    assert read("a,b\nNA,-9\n-9,NA\nx,1\n", missing=("-9",)) == [
+        ("NA", None),
+        (None, None),
+        ("x", 1),
+    ]
+
+
+def test_late_rows_are_read_as_they_are(read):
+    content = "a,b\n" + "x,1\n" * 30_000 + '"y, z",1.5\n#2,1\n'
+    assert read(content, "sum(b), max(a), min(a)") == [(30_002.5, "y, z", "#2")]
+
+
+def test_an_empty_row_among_the_data_is_kept_with_a_warning(read):
+    content = CLEAN.replace("NA,52", ",,\nNA,52")
+    with pytest.warns(UserWarning, match=r"row 4.*--skip-empty-rows"):
+        assert len(read(content)) == 5
+    assert read(content, skip_empty_rows=True) == ROWS
+
+
+def test_a_line_with_too_few_fields_is_named(read):
+    content = CLEAN.replace("NA,45,", "NA")
+    with pytest.raises(InputError, match=r"Line: 3.*--separator"):
+        read(content)
+    with pytest.raises(InputError, match="Line: 3"):
+        read(content, separator=",")
+
+
+def test_compressed_files_and_globs(read, tmp_path):
+    assert read(gzip.compress(CLEAN.encode()), name="a.csv.gz") == ROWS
+    (tmp_path / "1.csv").write_text("a,b\n1,1\n")
+    (tmp_path / "2.csv").write_text("a,b\n2,1.5\nNA,2\n")
+    with duckdb.connect() as con:
+        source = file_source(con, str(tmp_path / "?.csv"))
+        assert con.sql(f"SELECT sum(a), sum(b) FROM {source}").fetchall() == [(3, 4.5)]
+
+
+def test_an_empty_or_absent_file_is_named(read):
+    with pytest.raises(InputError, match="is empty"):
+        read("")
+    with duckdb.connect() as con, pytest.raises(InputError, match=r"no file 'absent\.csv'"):
+        file_source(con, "absent.csv")

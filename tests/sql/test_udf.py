@@ -1,0 +1,242 @@
+"""The table nnw_weights in plain DuckDB, after register."""
+
+import gc
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+
+TABLE = """
+    CREATE TABLE t AS FROM (VALUES
+        (0, 10), (1, 20), (5, 50), (0.1, NULL), (0.9, NULL), (1.2, NULL), (4, NULL)) AS rows(x, y)"""
+WEIGHTS = [(10, 1), (20, 2), (50, 1)]
+MEAN = "SELECT nnw_avg(y, nnw_weight) FROM nnw_weights('t', 'y', ['x'])"
+
+
+@pytest.fixture
+def con():
+    with duckdb.connect() as connection:
+        connection.execute(TABLE)
+        nnquery.register(connection)
+        yield connection
+
+
+def weights(con, arguments="'t', 'y', ['x']"):
+    return con.sql(f"SELECT y, nnw_weight FROM nnw_weights({arguments}) ORDER BY y").fetchall()
+
+
+def test_gives_the_donors_and_their_weights(con):
+    assert weights(con) == WEIGHTS
+    assert con.sql("FROM nnw_weights('t', 'y', ['x'])").columns == ["x", "y", "nnw_weight"]
+    summary = con.sql("""
+        SELECT nnw_count(nnw_weight), nnw_sum(y, nnw_weight), nnw_var(y, nnw_weight),
+            nnw_median(y, nnw_weight)
+        FROM nnw_weights('t', 'y', ['x'])""")
+    assert summary.fetchall() == [pytest.approx((4, 100, 300, 20))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "want"),
+    [
+        ("'T', 'Y', ['X']", [1, 2, 1]),
+        ("'main.t', ['y'], 'x'", [1, 2, 1]),
+        ("'t', 'y', ['x'], rows := 'all'", [2, 3, 2]),
+        ("'t', 'y', ['x'], k := 2, scale := 'none'", [1.5, 2, 0.5]),
+    ],
+)
+def test_options(con, arguments, want):
+    assert [weight for _, weight in weights(con, arguments)] == pytest.approx(want)
+
+
+def test_exact_matching_and_survey_weights(con):
+    con.execute("CREATE VIEW v AS SELECT *, x > 1.1 AS far, if(x = 0.1, 3, 1) AS w FROM t")
+    got = weights(con, "'v', 'y', [], exact := ['far'], weight := 'w'")
+    assert got == [(10, 2), (20, 2), (50, 2)]
+
+
+def test_unmatched_recipients_raise_unless_dropped(con):
+    near = "'t', 'y', ['x'], scale := 'none', max_distance := 0.5"
+    with pytest.raises(duckdb.Error, match="drop"):
+        weights(con, near)
+    with pytest.warns(nnquery.MatchWarning):
+        assert weights(con, f"{near}, unmatched := 'drop'") == [(10, 1), (20, 2), (50, 0)]
+
+
+@pytest.mark.parametrize(
+    "covariate",
+    [
+        "(x * 10)::TINYINT",
+        "(x * 10)::HUGEINT",
+        "x::FLOAT",
+        "DATE '2020-01-01' + (x * 10)::INT",
+        "TIMESTAMP '2020-01-01' + to_hours((x * 10)::INT)",
+        "TIMESTAMPTZ '2020-01-01 00:00:00+00' + to_hours((x * 10)::INT)",
+        "TIME '01:00' + to_minutes((x * 10)::INT)",
+        "to_hours((x * 10)::INT)",
+        "to_days((x * 10)::INT)",
+        "to_months((x * 10)::INT)",
+        "round(x / 3 + 0.3)::INT::TEXT || 'a'",
+        "(round(x / 3 + 0.3)::INT::TEXT || 'a')::ENUM('0a', '1a', '2a')",
+        "md5(round(x / 3 + 0.3)::TEXT)::UUID",
+    ],
+)
+def test_types_of_covariate(con, covariate):
+    con.execute(f"CREATE VIEW v AS SELECT {covariate} AS x, y FROM t")
+    assert weights(con, "'v', 'y', ['x']") == WEIGHTS
+
+
+def test_nan_is_missing(con):
+    con.execute("CREATE VIEW v AS SELECT x, coalesce(y::DOUBLE, 'NaN') AS y FROM t")
+    assert weights(con, "'v', 'y', ['x']") == WEIGHTS
+
+
+def test_an_empty_table_gives_no_rows(con):
+    con.execute("DELETE FROM t")
+    assert weights(con) == []
+
+
+def test_composes_with_views_ctes_and_joins(con):
+    con.execute("CREATE TEMP VIEW weighted AS FROM nnw_weights('t', 'y', ['x'])")
+    joined = con.sql("""
+        WITH few AS (FROM t WHERE x < 1.1)
+        SELECT a.nnw_weight, b.nnw_weight
+        FROM weighted AS a JOIN nnw_weights('few', 'y', ['x']) AS b USING (y) ORDER BY y""")
+    assert joined.fetchall() == [(1, 1), (2, 1)]
+
+
+def test_an_outer_filter_leaves_the_donor_pool_whole(con):
+    assert con.sql(f"{MEAN} WHERE x > 0.5").fetchall() == [(30,)]
+
+
+def test_prepared_statements_see_new_rows(con):
+    con.execute("""
+        PREPARE total AS SELECT nnw_sum(y, nnw_weight) FROM nnw_weights('t', 'y', ['x'], k := $1);
+        PREPARE mean AS """ + MEAN)  # fmt: skip
+    assert con.execute("EXECUTE total(2)").fetchall() == [(80,)]
+    assert con.execute("EXECUTE mean").fetchall() == [(25,)]
+    con.execute("INSERT INTO t VALUES (6, NULL)")
+    assert con.execute("EXECUTE total(1)").fetchall() == [(150,)]
+    assert con.execute("EXECUTE mean").fetchall() == [(30,)]
+    count = con.execute("SELECT sum(nnw_weight) FROM nnw_weights(?, ?, ?)", ["t", "y", ["x"]])
+    assert count.fetchall() == [(5,)]
+
+
+def test_reads_data_frames_and_files(con, tmp_path):
+    frame = con.sql("FROM t").pl()
+    frame.write_parquet(tmp_path / "t.parquet")
+    frame.write_csv(tmp_path / "t.csv", null_value="NA")
+    for name in ("frame", tmp_path / "t.parquet", tmp_path / "t.csv"):
+        query = f"SELECT y, nnw_weight FROM nnw_weights('{name}', 'y', ['x']) ORDER BY y"
+        assert con.sql(query).fetchall() == WEIGHTS
+
+
+def test_a_connection_that_may_not_read_files_reads_none(con, tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("")
+    con.execute("SET enable_external_access = false")
+    with pytest.raises(duckdb.PermissionException):
+        weights(con, f"'{path}', 'y', ['x']")
+
+
+@pytest.mark.parametrize(
+    "name", ["a b", "it's", 'say "x"', "a;--b", "a.*", "w", "weight", "row", "name", "k", "É"]
+)
+def test_names_stay_names(con, name):
+    quoted = '"' + name.replace('"', '""') + '"'
+    con.execute(f"CREATE VIEW v AS SELECT x AS {quoted}, y FROM t")
+    query = "SELECT y, nnw_weight FROM nnw_weights('v', 'y', [?]) ORDER BY y"
+    assert con.execute(query, [name]).fetchall() == WEIGHTS
+    con.execute(f"CREATE VIEW {quoted} AS FROM t")
+    query = "SELECT y, nnw_weight FROM nnw_weights(?, 'y', ['x']) ORDER BY y"
+    assert con.execute(query, [name]).fetchall() == WEIGHTS
+
+
+def test_a_column_called_nnw_weight_cannot_hide_the_weights(con):
+    con.execute("ALTER TABLE t ADD COLUMN NNW_weight INT DEFAULT 1")
+    with pytest.raises(duckdb.Error, match="already has a column 'nnw_weight'"):
+        con.sql(MEAN).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("'t', 'y', ['xx']", "no column 'xx'. Did you mean 'x'"),
+        ("'t', 'y', []", "nothing to match on"),
+        ("'t', 'y', ['Y']", "is the missing column"),
+        ("'t', 'y', ['x'], k := 0", "`k` must be"),
+        ("'t', 'y', ['x'], keys := 'donor'", "keys"),
+        ("NULL, 'y', ['x']", "name of a table"),
+        ("'absent', 'y', ['x']", "absent"),
+    ],
+)
+def test_bad_arguments_are_named(con, arguments, message):
+    with pytest.raises(duckdb.Error, match=message):
+        weights(con, arguments)
+
+
+@pytest.mark.parametrize("source", ["nnw_missing", "nnw_all_rows", "nnw_onto", "nnw_diagnose"])
+@pytest.mark.parametrize("options", ["", ", k := 2, exact := ['x'], level := 0.9"])
+def test_a_planner_source_points_to_the_rewriter(con, source, options):
+    with pytest.raises(duckdb.Error, match=r"nnquery\.sql"):
+        con.sql(f"SELECT count(*) FROM {source}('t', 'y', ['x']{options})").fetchall()
+
+
+def test_registering_again_or_on_a_cursor_is_harmless():
+    with duckdb.connect() as con:
+        con.execute(TABLE)
+        with con.cursor() as cursor:
+            nnquery.register(cursor)
+            assert weights(cursor) == WEIGHTS
+        del cursor
+        gc.collect()
+        nnquery.register(con)
+        nnquery.register(con)
+        assert weights(con) == WEIGHTS
+
+
+def test_registering_keeps_a_transaction_open_and_works_after_its_rollback():
+    with duckdb.connect() as con:
+        con.execute(TABLE)
+        con.begin()
+        con.execute("INSERT INTO t VALUES (6, NULL)")
+        nnquery.register(con)
+        nnquery.register(con)
+        assert con.sql(MEAN).fetchall() == [(30,)]
+        con.rollback()
+        nnquery.register(con)
+        assert con.sql(MEAN).fetchall() == [(25,)]
+
+
+def test_nothing_is_left_in_the_database_file(tmp_path):
+    path = tmp_path / "t.duckdb"
+    with duckdb.connect(path) as con:
+        con.execute(TABLE)
+    saved = path.read_bytes()
+    for read_only in (True, False):
+        with duckdb.connect(path, read_only=read_only) as con:
+            nnquery.register(con)
+            assert weights(con) == WEIGHTS
+        assert path.read_bytes() == saved
+
+
+def test_register_refuses_what_is_not_a_connection():
+    with pytest.raises(nnquery.InputError, match="DuckDB connection"):
+        nnquery.register("people.duckdb")
+
+
+def test_weights_stay_with_their_rows_in_a_parallel_scan(con):
+    rng = np.random.default_rng(2)
+    size = 300_000
+    x, y = rng.random(size), np.where(rng.random(size) < 0.3, np.nan, rng.random(size))
+    con.register("frame", pl.DataFrame({"x": x, "y": y}))
+    con.execute("""
+        CREATE TABLE big AS FROM frame;
+        CREATE VIEW halves AS FROM big WHERE x < 0.5 UNION ALL FROM big WHERE x >= 0.5;
+        SET preserve_insertion_order = false; SET threads = 4""")
+    donors = np.sort(x[~np.isnan(y)])
+    nearest = np.searchsorted((donors[1:] + donors[:-1]) / 2, x[np.isnan(y)])
+    got = con.sql("SELECT nnw_weight FROM nnw_weights('halves', 'y', ['x']) ORDER BY x").pl()
+    np.testing.assert_array_equal(got["nnw_weight"], np.bincount(nearest, minlength=len(donors)))
