@@ -1,0 +1,109 @@
+"""Decides what each name in an expression stands for, by DuckDB's rules."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from nnquery._duckdb import syntax
+from nnquery._duckdb.session import Session
+from nnquery._duckdb.syntax import Node, fold
+
+# Once resolved, every column of the source is qualified by this, so no other name can capture it.
+SOURCE = "__nnw_source"
+# Set on a null test that the user did not write, and which is therefore about the value.
+TESTS_VALUE = "tests_value"
+
+# Takes the parts of a dotted name. Gives what its first parts stand for, and the parts left over.
+Lookup = Callable[[list[str]], tuple[Node, list[str]] | None]
+
+_BUILT_IN_SCHEMAS = frozenset({"main", "system", "pg_catalog"})
+_TAKES_LAMBDA = ("transform", "filter", "reduce", "apply")
+
+
+class NullTest(NamedTuple):
+    """`column IS NULL`, or its negation."""
+
+    column: str
+    is_null: bool
+
+
+def source_column(name: str) -> Node:
+    """A resolved reference to a column of the source."""
+    return syntax.column(SOURCE, name)
+
+
+def source_name(node: Node) -> str | None:
+    """The column's name, if a resolved expression is nothing but a column of the source."""
+    names = node.get("column_names", ())
+    return names[1] if len(names) == 2 and names[0] == SOURCE else None
+
+
+def columns_read(*nodes: Node) -> list[str]:
+    """The source's columns in some resolved expressions."""
+    return list(dict.fromkeys(filter(None, map(source_name, syntax.walk(*nodes)))))
+
+
+def null_test(node: Node) -> NullTest | None:
+    """The test, if a resolved expression asks directly whether a column is null."""
+    kind = node["type"]
+    if kind in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
+        sides = node["children"]
+    elif kind in ("COMPARE_NOT_DISTINCT_FROM", "COMPARE_DISTINCT_FROM") and "left" in node:
+        both = (node["left"], node["right"])
+        sides = [side for side in both if side.get("literal", {}).get("kind") != "NULL_LITERAL"]
+    else:
+        return None
+    name = source_name(sides[0]) if len(sides) == 1 else None
+    if name is None or node.get(TESTS_VALUE):
+        return None
+    return NullTest(name, kind in ("OPERATOR_IS_NULL", "COMPARE_NOT_DISTINCT_FROM"))
+
+
+def display(session: Session, node: Node) -> str:
+    """How messages show a resolved expression."""
+    if name := source_name(node):
+        return name
+    text = session.print_expression(node).replace(f"{SOURCE}.", "")
+    is_bracketed = node["class"] in ("COMPARISON", "CONJUNCTION", "BETWEEN")
+    return text[1:-1] if is_bracketed and text[0] + text[-1] == "()" else text
+
+
+def spelling(name: str, known: Iterable[str]) -> str:
+    """A name in the case in which it is known; as given, if it is not."""
+    return next((option for option in known if fold(option) == fold(name)), name)
+
+
+def resolve(node: Node, lookup: Lookup, unknown: Callable[[Node], Node]) -> Node:
+    """An expression with its names looked up, and with `y.f()` spelt as `f(y)`."""
+
+    def find(names: list[str], lambda_names: frozenset[str]) -> Node | None:
+        if fold(names[0]) in lambda_names:
+            return syntax.column(*names)
+        found = lookup(names)
+        if found is None:
+            return None
+        value, fields = found
+        for field in fields:
+            value = syntax.operator("STRUCT_EXTRACT", value, syntax.constant(field))
+        return value
+
+    def visit(node: Node, lambda_names: frozenset[str], parent: str = "") -> Node:
+        if node["class"] == "COLUMN_REF":
+            return find(node["column_names"], lambda_names) or unknown(node)
+        # Anywhere else, an arrow reads from JSON.
+        if node["class"] == "LAMBDA" and (
+            node["syntax_type"] == "LAMBDA_KEYWORD" or parent.endswith(_TAKES_LAMBDA)
+        ):
+            bound = [part for part in syntax.walk(node["lhs"]) if part["class"] == "COLUMN_REF"]
+            lambda_names |= {fold(part["column_names"][0]) for part in bound}
+        name = syntax.function_name(node) or ""
+        node = syntax.mapped(node, lambda operand: visit(operand, lambda_names, name))
+        prefix = node["qualified_name"]["path"][:-1] if name else []
+        if prefix and fold(prefix[0]) not in _BUILT_IN_SCHEMAS:
+            receiver = find(prefix, lambda_names)
+            if receiver is not None:
+                first = {"name": "", "expression": syntax.aliased(receiver, "")}
+                node |= {"schema": "", "catalog": "", "qualified_name": {"path": [name]}}
+                node["arguments"] = [first, *node["arguments"]]
+        return node
+
+    return syntax.aliased(visit(node, frozenset()), node["alias"])

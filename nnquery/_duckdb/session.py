@@ -1,0 +1,192 @@
+"""One statement's use of a connection: its parser, its parameters and the caller's variables."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import duckdb
+
+from nnquery._duckdb import syntax
+from nnquery._duckdb.quoting import literal
+from nnquery._duckdb.syntax import Node
+from nnquery._errors import InputError, UnsupportedQueryError, listing
+
+Params = Sequence[object] | Mapping[str, object] | None
+
+# DuckDB looks for data frames in the variables of the frame that calls it. Running this code
+# gives it a frame that holds the user's variables and none of ours.
+_RUN = compile("__nnw_sql(__nnw_query, params=__nnw_params)", "<nnquery>", "eval")
+
+
+def run_as_caller(
+    connection: duckdb.DuckDBPyConnection, query: str, params: Params, namespace: Mapping[str, Any]
+) -> duckdb.DuckDBPyRelation:
+    """`connection.sql`, as if called where `namespace` holds the variables."""
+    call = {"__nnw_sql": connection.sql, "__nnw_query": query, "__nnw_params": params}
+    relation: duckdb.DuckDBPyRelation = eval(_RUN, dict(namespace), call)
+    return relation
+
+
+def parameter_values(statement: duckdb.Statement, params: Params) -> dict[str, object]:
+    """The value of each parameter, by its folded name. That of a `?` is its number."""
+    given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
+    values = {syntax.fold(str(name)): value for name, value in given}
+    wanted = set(map(syntax.fold, statement.named_parameters))
+    if wanted != set(values):
+        raise InputError(
+            f"The statement's parameters are {_show(wanted)}, and `params` gives "
+            f"{_show(set(values))}. Pass a list for `?` and a dict for `$name`."
+        )
+    return values
+
+
+def _show(names: set[str]) -> str:
+    return listing((f"${name}" for name in sorted(names)), most=12) or "none"
+
+
+def _without_location(node: Node) -> Node:
+    node.pop("query_location", None)
+    node.pop("query_location_length", None)
+    return node
+
+
+class Session:
+    """Parses, prints and binds the queries that one statement needs.
+
+    Any error aborts the user's open transaction, even one of binding. So nothing here finds out
+    by failing: `plan` asks the binder without that risk.
+    """
+
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        params: Mapping[str, object],
+        namespace: Mapping[str, Any],
+    ) -> None:
+        self.connection = connection
+        self.variables = dict(namespace)
+        self._params = params
+        self._held = 0
+        self._printed: dict[str, str] = {}
+
+    def parse(self, query: str) -> Node | None:
+        """The tree of one SELECT statement; None for any other text."""
+        answer = self._value(f"json_serialize_sql({literal(query)})")
+        tree = json.loads(answer, object_hook=_without_location)
+        if tree["error"] or len(tree["statements"]) != 1:
+            return None
+        node: Node = tree["statements"][0]["node"]
+        return node
+
+    def template(self, query: str) -> Node:
+        """The tree of a SELECT that we wrote."""
+        node = self.parse(query)
+        if node is None:
+            raise UnsupportedQueryError(f"DuckDB cannot parse this part of the rewrite: {query}")
+        return node
+
+    def table(self, source: str) -> Node:
+        """The tree of what follows FROM."""
+        node: Node = self.template(f"FROM {source}")["from_table"]
+        return node
+
+    def print(self, query: Node) -> str:
+        """A query's SQL."""
+        tree = json.dumps({"error": False, "statements": [{"node": query}]})
+        if tree not in self._printed:
+            self._printed[tree] = self._value(f"json_deserialize_sql({literal(tree)})")
+        return self._printed[tree]
+
+    def print_expression(self, node: Node) -> str:
+        """An expression's SQL, which is also the name that DuckDB gives its column."""
+        return self.print(syntax.select([syntax.aliased(node, "")])).removeprefix("SELECT ")
+
+    def plan(self, query: str) -> str:
+        """A query's bound plan or its error, as JSON. Data frames are out of its sight."""
+        return self._value(f"json_serialize_plan({literal(query)}, optimize := false)")
+
+    def relation(self, query: str) -> duckdb.DuckDBPyRelation:
+        """A bound query, given those parameters of the statement that it has."""
+        params = None
+        if self._params:
+            names = self.connection.extract_statements(query)[0].named_parameters
+            params = {name: self._params[syntax.fold(name)] for name in names} or None
+        return run_as_caller(self.connection, query, params, self.variables)
+
+    def hold(self, table: object, name: str | None = None) -> str:
+        """The name by which queries read a table in memory. A relation keeps what it reads."""
+        if not self._settings[1]:
+            raise UnsupportedQueryError(
+                "nnquery hands its results to DuckDB as Arrow tables, which this connection "
+                "forbids. Use one with `enable_external_access` and `python_enable_replacements`."
+            )
+        if name is None:
+            self._held += 1
+            name = f"__nnw_table_{self._held}"
+        self.variables[name] = table
+        return name
+
+    @property
+    def threads(self) -> int:
+        """DuckDB's thread limit."""
+        return self._settings[0]
+
+    @cached_property
+    def _settings(self) -> tuple[int, bool]:
+        threads, reads_arrow = self.connection.execute(
+            "SELECT current_setting('threads'), current_setting('enable_external_access') "
+            "AND current_setting('python_enable_replacements')"
+        ).fetchall()[0]
+        return int(threads), bool(reads_arrow)
+
+    def _value(self, expression: str) -> str:
+        return str(self.connection.execute(f"SELECT {expression}").fetchall()[0][0])
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A place in a statement, from which parts can be run alone with the CTEs seen there.
+
+    Attributes:
+        levels: the entries of each enclosing WITH clause, the outermost first.
+        recursive: the CTEs whose own definition holds this place.
+    """
+
+    session: Session
+    levels: tuple[tuple[Node, ...], ...] = ()
+    recursive: frozenset[str] = frozenset()
+
+    def inside(self, ctes: Sequence[Node]) -> "Scope":
+        """The scope under a further WITH clause."""
+        if not ctes:
+            return self
+        shadowed = {syntax.fold(cte["key"]) for cte in ctes}
+        return Scope(self.session, (*self.levels, tuple(ctes)), self.recursive - shadowed)
+
+    def has_cte(self, name: str) -> bool:
+        """Whether a name is that of a CTE."""
+        names = (cte["key"] for level in self.levels for cte in level)
+        return syntax.fold(name) in map(syntax.fold, names)
+
+    def standalone(self, query: str | Node) -> str:
+        """The SQL of a query together with the CTEs that it may read."""
+        if isinstance(query, str) and not self.levels:
+            return query
+        node = self.session.template(query) if isinstance(query, str) else query
+        for level in reversed(self.levels):
+            if node["cte_map"]["map"]:
+                outer = self.session.template("FROM (SELECT 1)")
+                outer["from_table"]["subquery"]["node"] = node
+                node = outer
+            node = {**node, "cte_map": {"map": list(level)}}
+        return self.session.print(node)
+
+    def relation(self, query: str | Node) -> duckdb.DuckDBPyRelation:
+        """A query, bound here."""
+        return self.session.relation(self.standalone(query))
+
+    def constants(self, nodes: list[Node]) -> tuple[Any, ...]:
+        """The values of expressions that read no column."""
+        return tuple(self.relation(syntax.select(nodes)).fetchall()[0])

@@ -1,0 +1,149 @@
+"""Runs SQL that may hold sources of ours."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from nnquery._duckdb.files import ReaderOptions
+from nnquery._duckdb.rewriter import Rewriter, has_source
+from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
+from nnquery._duckdb.sources import SOURCES
+from nnquery._duckdb.syntax import fold
+from nnquery._errors import InputError, UnsupportedQueryError
+
+
+def sql(
+    query: str, connection: duckdb.DuckDBPyConnection | None = None, params: Params = None
+) -> duckdb.DuckDBPyRelation:
+    """Run DuckDB SQL that aggregates over rows whose value is missing.
+
+    The sources `nnw_missing(table, column, on)`, `nnw_all_rows(table, column, on)` and
+    `nnw_onto(donors, recipients, on)` stand in FROM, and every aggregate over them is weighted.
+    `nnw_weights` and `nnw_diagnose` are ordinary tables. Options follow as `name := value`. A
+    statement with none of these goes to DuckDB unchanged.
+
+    The data is read and matched during this call, which also gives any warning. The relation
+    holds the results, so fetching it again matches nothing again.
+
+    Args:
+        query: the SQL. Of several statements, the last gives the result.
+        connection: where to run it; by default, DuckDB's own default connection.
+        params: a list for `?` or a dict for `$name`, for the last statement.
+
+    Returns:
+        A relation on that connection, with the column names that DuckDB would give.
+
+    Raises:
+        UnsupportedQueryError: an aggregate could not be weighted.
+        InputError: a table, column or option cannot be used.
+
+    Examples:
+        >>> import polars as pl
+        >>> people = pl.DataFrame({"age": [20, 60, 25], "income": [10.0, 30.0, None]})
+        >>> sql("SELECT avg(income) FROM nnw_missing('people', 'income', ['age'])").fetchall()
+        [(10.0,)]
+    """
+    caller = sys._getframe(1)
+    namespace = {**caller.f_globals, **caller.f_locals}
+    if connection is None:
+        connection = duckdb.default_connection()
+    return run_statement(query, connection, params, namespace=namespace)
+
+
+def run_statement(
+    query: str,
+    connection: duckdb.DuckDBPyConnection,
+    params: Params,
+    *,
+    namespace: Mapping[str, Any],
+    reader_options: ReaderOptions | None = None,
+) -> duckdb.DuckDBPyRelation:
+    """`sql`, given the caller's variables, among which are its data frames, and how to read CSV."""
+    if not isinstance(query, str):
+        raise InputError(f"The query must be SQL text, not {type(query).__name__}.")
+    if not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise InputError(
+            f"`connection` must come from duckdb.connect(), not be {type(connection).__name__}. "
+            "Values for the query go in `params`."
+        )
+    if not any(name.startswith("nnw_") for name in _functions_called(query)):
+        return run_as_caller(connection, query, params, namespace)
+    *earlier, last = connection.extract_statements(query)
+    for statement in earlier:
+        _run_one(statement, connection, None, namespace, reader_options)
+    return _run_one(last, connection, params, namespace, reader_options)
+
+
+def _run_one(
+    statement: duckdb.Statement,
+    connection: duckdb.DuckDBPyConnection,
+    params: Params,
+    namespace: Mapping[str, Any],
+    reader_options: ReaderOptions | None,
+) -> duckdb.DuckDBPyRelation:
+    query = statement.query
+    called = set(_functions_called(query))
+    _define_companions(connection, called)
+    if not called & SOURCES.keys():
+        return run_as_caller(connection, query, params, namespace)
+    session = Session(connection, parameter_values(statement, params), namespace)
+    is_explain = statement.type == duckdb.StatementType.EXPLAIN
+    tree = session.parse(_after_first_word(query) if is_explain else query)
+    # The UDF layer has a macro `nnw_weights`, which works in any statement.
+    if tree is None and called & SOURCES.keys() != {"nnw_weights"}:
+        raise UnsupportedQueryError(
+            "A source can stand only in a SELECT, or after a plain EXPLAIN. To save the result, "
+            "call `create`, `insert_into` or `write_parquet` on the relation. To PIVOT it, list "
+            "the values with IN."
+        )
+    if tree is None or not has_source(tree):
+        return run_as_caller(connection, query, params, namespace)
+    rewriter = Rewriter(session, reader_options, is_run=not is_explain)
+    rewritten = rewriter.rewrite(tree)
+    relation = session.relation(rewritten)
+    if is_explain:
+        return _explanation(session, rewriter, rewritten)
+    rewriter.findings.warn()
+    return relation
+
+
+def _explanation(session: Session, rewriter: Rewriter, rewritten: str) -> duckdb.DuckDBPyRelation:
+    from nnquery._execution import explain
+
+    keys = ["nnquery_plan"] * len(rewriter.plans) + ["rewritten_sql"]
+    texts = [*map(explain, rewriter.plans), rewritten]
+    table = session.hold(pa.table({"explain_key": keys, "explain_value": texts}))
+    return session.relation(f"FROM {table}")
+
+
+def _define_companions(connection: duckdb.DuckDBPyConnection, called: set[str]) -> None:
+    from nnquery._duckdb.udf_macros import COMPANIONS, define_companions
+
+    if called.intersection(COMPANIONS):
+        define_companions(connection)
+
+
+def _tokens(query: str) -> Iterator[tuple[int, bytes]]:
+    """Each token but comments, with its place in bytes. It includes the space after it."""
+    encoded = query.encode()
+    tokens = [*duckdb.tokenize(query), (len(encoded), duckdb.token_type.comment)]
+    for (start, kind), (end, _) in itertools.pairwise(tokens):
+        if kind != duckdb.token_type.comment:
+            yield start, encoded[start:end]
+
+
+def _functions_called(query: str) -> Iterator[str]:
+    """The words before a bracket. This says which statements are worth parsing, and no more."""
+    if "nnw_" in fold(query):
+        for (_, word), (_, following) in itertools.pairwise(_tokens(query)):
+            if following.startswith(b"("):
+                yield fold(word.decode().strip().strip('"'))
+
+
+def _after_first_word(query: str) -> str:
+    _, (start, _), *_ = _tokens(query)
+    return query.encode()[start:].decode()

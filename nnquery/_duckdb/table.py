@@ -1,0 +1,186 @@
+"""A DuckDB table, as the core reads it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from nnquery._duckdb import syntax, values
+from nnquery._duckdb.names import SOURCE, null_test
+from nnquery._duckdb.quoting import identifier
+from nnquery._duckdb.session import Scope
+from nnquery._duckdb.syntax import Node
+from nnquery._errors import InputError, UnsupportedQueryError, counted
+from nnquery._planning.options import Options
+from nnquery._planning.plan import Field, Marker
+from nnquery._planning.query import Term
+
+IS_RECIPIENT = "__nnw_is_recipient"
+
+_BATCH_ROWS = 1 << 18
+# Each is true only under a collation: of case, accents, Unicode forms, or a language.
+_COLLATION_PROBES = (("a", "= 'A'"), ("e", "= 'é'"), ("\u00e9", "= 'e\u0301'"), ("a", "< 'B'"))
+
+
+class DuckTable:
+    """The `Table` of the core. DuckDB computes the fields, and streams them in Arrow batches.
+
+    Args:
+        scope: where the table is named.
+        source: the SQL that follows FROM.
+        types: the type of each of its columns.
+        options: those of the match.
+        order: a column to sort the rows by, where their positions matter.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        source: str,
+        types: Mapping[str, DuckDBPyType],
+        options: Options,
+        order: str | None = None,
+    ) -> None:
+        self._scope = scope
+        self._types = types
+        self._options = options
+        self._order = "" if order is None else f" ORDER BY {identifier(order)}"
+        self._stream: pa.RecordBatchReader | None = None
+        self._tallies: dict[Field, tuple[int, int]] = {}
+        # No expression sees a NaN in a missing column: a cast of it would fail.
+        floats = [identifier(name) for name in options.columns if types[name].id in values.FLOATS]
+        gaps = ", ".join(
+            f"CASE WHEN NOT isnan({name}) THEN {name} END AS {name}" for name in floats
+        )
+        if gaps:
+            source = f"(SELECT * REPLACE ({gaps}) FROM {source})"
+        self._from = f"FROM {source} AS {SOURCE}"
+        # Read now: no other query can run while a scan is open.
+        self.threads = scope.session.threads
+
+    def require_comparable(self, fields: Iterable[Field]) -> None:
+        """Refuse fields, or columns of the match, that the core would compare unlike DuckDB."""
+        options = self._options
+        weight = [] if options.weight is None else [options.weight]
+        wanted = list(dict.fromkeys([*map(Field, (*options.on, *options.exact, *weight)), *fields]))
+        types = self._types_of(wanted)
+        for field, sql_type in zip(wanted, types, strict=True):
+            if sql_type.id not in values.CARRIED:
+                raise UnsupportedQueryError(
+                    f"`{field.text}` has the type {sql_type}, which cannot be matched, grouped or "
+                    "aggregated here. Take out the part that you need, or cast it to VARCHAR."
+                )
+        texts = [field for field, found in zip(wanted, types, strict=True) if found.id == "varchar"]
+        for field in self._collated(texts):
+            raise UnsupportedQueryError(
+                f"`{field.text}` has a collation, and matching compares text byte by byte. Use "
+                f"`lower({field.text}) COLLATE C` to ignore case, or `{field.text} COLLATE C` to "
+                "keep it; for a column of `on` or `exact`, do so in a CTE."
+            )
+
+    def scan(self, fields: Mapping[str, Field]) -> Iterator[pl.DataFrame]:
+        """The fields of every row, in batches."""
+        self.close()
+        types = dict(zip(fields, self._types_of(list(fields.values())), strict=True))
+        items = ", ".join(
+            f"{values.outbound(self._sql(field), types[name], field.text)} AS {identifier(name)}"
+            for name, field in fields.items()
+        )
+        rows, marked = 0, dict.fromkeys(fields, 0)
+        for batch in self._batches(f"SELECT {items} {self._from}{self._order}"):
+            frame = pl.DataFrame([values.arrived(part, types[part.name]) for part in batch])
+            rows += frame.height
+            for part in frame:
+                marked[part.name] += part.null_count()
+                if part.dtype == pl.Boolean:
+                    marked[part.name] += int(part.sum())
+                elif types[part.name].id in values.INSTANTS:
+                    self._require_finite(part, fields[part.name])
+            yield frame
+        for name, field in fields.items():
+            if self._tallies.setdefault(field, (rows, marked[name])) != (rows, marked[name]):
+                raise InputError(
+                    "The table is large enough to be read more than once, and it changed between "
+                    "two readings. If it is sampled or random, first save it with CREATE TEMP "
+                    "TABLE; if others write to it, query it inside a transaction."
+                )
+
+    def close(self) -> None:
+        """End a scan that was left midway, which frees the connection."""
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None
+
+    def _batches(self, query: str) -> Iterator[pl.DataFrame]:
+        try:
+            self._stream = stream = self._scope.relation(query).to_arrow_reader(_BATCH_ROWS)
+            with stream:
+                is_empty = True
+                for batch in stream:
+                    is_empty = False
+                    yield pl.DataFrame(batch)
+                if is_empty:
+                    yield pl.DataFrame(stream.schema.empty_table())
+        except (duckdb.Error, OSError) as error:
+            _, is_ours, reason = str(error).partition(values.REFUSAL)
+            if is_ours:
+                raise InputError(reason.splitlines()[0]) from None
+            if isinstance(error, OSError):
+                # Arrow's stream turns DuckDB's errors into these.
+                raise duckdb.Error(str(error)) from None
+            raise
+
+    def _types_of(self, fields: Sequence[Field]) -> list[DuckDBPyType]:
+        known = {Field(name): sql_type for name, sql_type in self._types.items()}
+        if computed := [field for field in fields if field not in known]:
+            query = f"SELECT {', '.join(map(self._sql, computed))} {self._from}"
+            known.update(zip(computed, self._scope.relation(query).types, strict=True))
+        return [known[field] for field in fields]
+
+    def _collated(self, texts: Sequence[Field]) -> list[Field]:
+        """No type shows its collation, but a constant that is merged with a value takes it on."""
+        if not texts:
+            return []
+        probes = ", ".join(
+            " OR ".join(
+                f"coalesce(first(CAST({self._sql(field)} AS VARCHAR)), '{left}') {comparison}"
+                for left, comparison in _COLLATION_PROBES
+            )
+            for field in texts
+        )
+        answers = self._scope.relation(f"SELECT {probes} {self._from} WHERE false").fetchall()[0]
+        return [field for field, is_collated in zip(texts, answers, strict=True) if is_collated]
+
+    def _require_finite(self, instants: pl.Series, field: Field) -> None:
+        """DuckDB holds an infinite date as the largest number, which would pass for a real one."""
+        if field.source not in self._options.on:
+            return
+        bits = 31 if instants.dtype == pl.Date else 63
+        if infinite := int((instants.to_physical().abs() == 2**bits - 1).sum()):
+            raise InputError(
+                f"{field.text!r} is infinite in at least {counted(infinite, 'row')}, so no "
+                "distance can be measured. Set those values to NULL, or leave the rows out."
+            )
+
+    def _sql(self, field: Field) -> str:
+        if isinstance(field.source, Term):
+            sql = self._term_sql(field.source, field.absent)
+        else:
+            name = IS_RECIPIENT if isinstance(field.source, Marker) else field.source
+            sql = f"{SOURCE}.{identifier(name)}"
+        # Nested, since DuckDB may reorder the sides of an AND.
+        for guard in reversed(field.guards):
+            sql = f"CASE WHEN {self._term_sql(guard, field.absent)} THEN {sql} END"
+        return f"({sql})"
+
+    def _term_sql(self, term: Term, absent: frozenset[str] | None) -> str:
+        def settled(node: Node) -> Node:
+            test = null_test(node)
+            if absent is not None and test is not None and test.column in term.tests:
+                holds = (test.column in absent) == test.is_null
+                return syntax.cast(syntax.constant(int(holds)), "BOOLEAN")
+            return syntax.mapped(node, settled)
+
+        return self._scope.session.print_expression(settled(term.native))

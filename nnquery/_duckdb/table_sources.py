@@ -1,0 +1,56 @@
+"""The sources that are ordinary tables. Each gives the SQL that takes its place after FROM."""
+
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+
+from nnquery._duckdb.sources import Source
+from nnquery._duckdb.syntax import fold
+from nnquery._duckdb.table import DuckTable
+from nnquery._errors import InputError
+from nnquery._execution.engine import Findings
+from nnquery._planning.plan import Plan
+from nnquery._planning.planner import make_plan
+from nnquery._planning.query import Query
+
+WEIGHT = "nnw_weight"
+_ROW = "__nnw_row"
+
+
+def match_plan(source: Source) -> Plan:
+    """The plan of the match alone."""
+    source.table().require_comparable(())
+    return make_plan(Query(source.options))
+
+
+def weights_table(source: Source, *, is_run: bool) -> tuple[str, Findings]:
+    """`nnw_weights`: the donors, in input order, with their weights."""
+    from nnquery._execution import donor_weights
+
+    if WEIGHT in map(fold, source.columns):
+        raise InputError(
+            f"The table already has a column {WEIGHT!r}, which nnw_weights would add. Rename it "
+            "in a CTE first."
+        )
+    if not is_run:
+        return f"(SELECT *, CAST(NULL AS DOUBLE) AS {WEIGHT} FROM {source.rows.sql})", Findings()
+    scope, session = source.scope, source.scope.session
+    # Read once and numbered, since a view need not give its rows in the same order twice.
+    numbered = f"SELECT *, row_number() OVER () - 1 AS {_ROW} FROM {source.rows.sql}"
+    rows = session.hold(scope.relation(numbered).materialize())
+    with closing(DuckTable(scope, rows, source.rows.types, source.options, _ROW)) as table:
+        weights, findings = donor_weights(source.options, table)
+    kept = np.flatnonzero(~np.isnan(weights))
+    donors = session.hold(pa.table({_ROW: kept, WEIGHT: weights[kept]}))
+    joined = f"SELECT * EXCLUDE ({_ROW}) FROM {rows} JOIN {donors} USING ({_ROW}) ORDER BY {_ROW}"
+    return f"({joined})", findings
+
+
+def diagnosis_table(source: Source, plan: Plan) -> str:
+    """`nnw_diagnose`: the summary of the match."""
+    from nnquery._report import summary_table
+
+    with closing(source.table()) as table:
+        summary = summary_table(plan, table)
+    return f"(FROM {source.scope.session.hold(summary.to_arrow())})"
