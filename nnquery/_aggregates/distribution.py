@@ -73,7 +73,9 @@ class Distribution(Summary):
         if not isinstance(levels, tuple):
             return self.quantile(levels)
         listed = pl.DataFrame([self.quantile(q).alias(str(i)) for i, q in enumerate(levels)])
-        return listed.select(pl.when(pl.Series(self.rows > 0)).then(pl.concat_list("*"))).to_series()
+        return listed.select(
+            pl.when(pl.Series(self.rows > 0)).then(pl.concat_list("*"))
+        ).to_series()
 
     @cached_property
     def steps(self) -> pl.DataFrame:
@@ -109,7 +111,11 @@ class Distribution(Summary):
             # Polars takes the product as it rounds: 0.07 of 100 rows is past the seventh.
             step = self._reaching(rows * level, forgiving=method == "cumulative")
         else:
-            rounded = {"lower": np.floor(rank), "higher": np.ceil(rank), "nearest": np.floor(rank + 0.5)}
+            rounded = {
+                "lower": np.floor(rank),
+                "higher": np.ceil(rank),
+                "nearest": np.floor(rank + 0.5),
+            }
             step = self._past(rounded[method])
         values = self.steps["value"].extend_constant(None, 1)
         return values.gather(np.where(rows > 0, step, self.steps.height))
@@ -146,7 +152,9 @@ class Distribution(Summary):
         # Complex numbers sort by their real part first, so one search serves every group.
         keys = self._groups + 1j * self._reached
         found = np.searchsorted(keys, np.arange(self.size) + 1j * targets, side=side)
-        return np.clip(found, self._bounds[:-1], np.maximum(self._bounds[1:] - 1, self._bounds[:-1]))
+        return np.clip(
+            found, self._bounds[:-1], np.maximum(self._bounds[1:] - 1, self._bounds[:-1])
+        )
 
     def _past(self, ranks: Floats) -> Ints:
         """The first step whose cumulative weight exceeds each group's rank."""

@@ -50,7 +50,9 @@ class Moments(Summary):
         with np.errstate(all="ignore"):
             if AGGREGATES[call.function].order > 1:
                 centres = [_mean_by(sample.group, v, sample.count, counts) for v in values]
-                values = [v - centre[sample.group] for v, centre in zip(values, centres, strict=True)]
+                values = [
+                    v - centre[sample.group] for v, centre in zip(values, centres, strict=True)
+                ]
             sums = {
                 power: sum_by(sample.group, times(monomial(values, power), sample.weight), size)
                 for power in powers_of(call)[1:]
@@ -66,7 +68,9 @@ class Moments(Summary):
         counts = sum_by(target, moved, size)
         with np.errstate(all="ignore"):
             centres = [_mean_by(target, centre[source], moved, counts) for centre in self.centres]
-            steps = [old[source] - new[target] for old, new in zip(self.centres, centres, strict=True)]
+            steps = [
+                old[source] - new[target] for old, new in zip(self.centres, centres, strict=True)
+            ]
             shifted = shift({power: sums[source] for power, sums in self.sums.items()}, steps)
             sums = {p: sum_by(target, times(s, moves.weight), size) for p, s in shifted.items()}
         return replace(self, size=size, counts=counts, centres=centres, sums=sums)
@@ -120,7 +124,10 @@ class Moments(Summary):
             return pl.Series(snap_to_whole(values))
         null = self.rows <= declaration.rows_above(**self.parameters)
         if self.call.when_empty is not None:
-            values, null = np.where(self.rows == 0, self.call.when_empty, values), null & (self.rows > 0)
+            values, null = (
+                np.where(self.rows == 0, self.call.when_empty, values),
+                null & (self.rows > 0),
+            )
         series = with_nulls(values, null | self.is_impossible())
         return series if declaration.result == "number" else in_units_of(self.dtype, series)
 
@@ -137,7 +144,8 @@ class Moments(Summary):
     def gradient(self) -> dict[Power, Floats]:
         """The aggregate's derivative by each sum. An imaginary step gives it with no rounding."""
         return {
-            power: replace(self, sums=self.sums | {power: sums + _STEP * 1j})._formula().imag / _STEP
+            power: replace(self, sums=self.sums | {power: sums + _STEP * 1j})._formula().imag
+            / _STEP
             for power, sums in self.sums.items()
         }
 

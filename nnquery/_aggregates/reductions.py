@@ -26,7 +26,9 @@ class Reduction(Summary):
         return cls(call, size, values.dtype, by_group(reduced, size))
 
     def regroup(self, moves: Moves, size: int) -> Self:
-        return self.of(self.call, Sample(moves.target, [self.values[moves.source]], None, None), size)
+        return self.of(
+            self.call, Sample(moves.target, [self.values[moves.source]], None, None), size
+        )
 
     def __add__(self, other: Self) -> Self:
         source = np.arange(2 * self.size)

@@ -88,7 +88,9 @@ def as_floats(call: Call, series: pl.Series) -> Floats:
 
 def with_nulls(values: Floats, null: Bools) -> pl.Series:
     """A series that is null where told."""
-    return pl.Series(values).scatter(np.flatnonzero(null), None) if null.any() else pl.Series(values)
+    return (
+        pl.Series(values).scatter(np.flatnonzero(null), None) if null.any() else pl.Series(values)
+    )
 
 
 def in_units_of(dtype: pl.DataType, values: pl.Series) -> pl.Series:
@@ -110,7 +112,9 @@ def by_group(frame: pl.DataFrame, size: int) -> pl.Series:
 def snap_to_whole(amounts: Floats) -> Floats:
     """Sums of shares drift, so make whole again what is whole but for rounding."""
     whole = np.rint(amounts)
-    return np.where(np.abs(amounts - whole) <= np.minimum(1e-10 * np.abs(whole), 1e-3), whole, amounts)
+    return np.where(
+        np.abs(amounts - whole) <= np.minimum(1e-10 * np.abs(whole), 1e-3), whole, amounts
+    )
 
 
 def times(amounts: Floats, factors: Floats | None) -> Floats:

@@ -45,7 +45,9 @@ class Scaling:
         for name in (*self._plan.options.on, *known):
             profile, column = self._profile(name), self._plan.column(name)
             if isinstance(profile, LevelProfile):
-                levels += level_axes(name, column, profile.without_null() if name in known else profile)
+                levels += level_axes(
+                    name, column, profile.without_null() if name in known else profile
+                )
             else:
                 median = None if name in known else self._median(name, profile)
                 numbers += number_axes(name, column, profile, median)
@@ -104,7 +106,9 @@ class _Sketch(NamedTuple):
 
 
 def _profile_batch(name: str, batch: Batch) -> Profile:
-    return profile_of(name, batch.frame[batch.plan.column(name)], weights_of(batch.plan, batch.frame))
+    return profile_of(
+        name, batch.frame[batch.plan.column(name)], weights_of(batch.plan, batch.frame)
+    )
 
 
 def _values(name: str, profile: NumberProfile, batch: Batch) -> Floats:

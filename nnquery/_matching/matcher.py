@@ -133,6 +133,13 @@ class Matcher:
         if self.sites.size:
             self._search.prepare()
 
+    @cached_property
+    def stratum_sizes(self) -> Floats:
+        """The number of donors in each stratum."""
+        if self.sites.strata is None:
+            return np.array([self.pools.sizes.sum()])
+        return sum_by(self.sites.strata, self.pools.sizes, 0)
+
     def stratum_values(self, frame: pl.DataFrame) -> list[pl.Series]:
         """The columns on which a donor must equal the recipient."""
         return [nan_as_null(frame[name]) for name in self.stratum_columns]
@@ -184,7 +191,9 @@ class Matcher:
             lambda query, site: self.metric.measure(queries, query, self.sites, site),
         )
         own = (full, sites[full], np.ones(len(full)), np.ones(len(full), dtype=np.bool_))
-        merged = map(np.concatenate, zip(found._replace(query=lonely[found.query]), own, strict=True))
+        merged = map(
+            np.concatenate, zip(found._replace(query=lonely[found.query]), own, strict=True)
+        )
         shares = Shares(*merged)
         if not len(full) or not len(lonely):
             return shares

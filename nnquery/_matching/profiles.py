@@ -106,7 +106,9 @@ def profile_of(name: str, series: pl.Series, weights: Floats | None) -> Profile:
         return _number_profile(series, weights)
     values, codes = factorize(series)
     rows = sum_by(codes, None, len(values))
-    return LevelProfile(values, rows, rows if weights is None else sum_by(codes, weights, len(rows)))
+    return LevelProfile(
+        values, rows, rows if weights is None else sum_by(codes, weights, len(rows))
+    )
 
 
 def _number_profile(series: pl.Series, weights: Floats | None) -> NumberProfile:

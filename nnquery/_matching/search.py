@@ -116,7 +116,9 @@ class SiteSearch:
 
     def _union(self, *parts: Pairs) -> Pairs:
         _check_links(sum(len(part.query) for part in parts))
-        keys = np.sort(np.concatenate([part.query * self._sites.size + part.site for part in parts]))
+        keys = np.sort(
+            np.concatenate([part.query * self._sites.size + part.site for part in parts])
+        )
         return Pairs(*np.divmod(keys[np.append(True, keys[1:] != keys[:-1])], self._sites.size))
 
 

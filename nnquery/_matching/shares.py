@@ -82,7 +82,9 @@ def measure_in_pieces(measure: Measure, query: Ints, site: Ints) -> tuple[Floats
     return squared, doubt
 
 
-def kth_distance(query: Ints, squared: Floats, sizes: Floats, k: int) -> tuple[Ints, Floats, Floats]:
+def kth_distance(
+    query: Ints, squared: Floats, sizes: Floats, k: int
+) -> tuple[Ints, Floats, Floats]:
     """Each pair's run of equal queries; for each run, its donors up to k, and the last's distance."""
     is_first = np.append(True, query[1:] != query[:-1])
     starts, run = np.flatnonzero(is_first), np.cumsum(is_first) - 1

@@ -1,0 +1,22 @@
+"""Runs a plan on a table, the same way for both engines.
+
+The passes are: `survey`, which collects the donors; `linking`, which turns recipients into flows of
+weight; and `own`, for aggregates of the real rows. Borrowed aggregates need no pass: they are
+computed from the flows, in `weighted`.
+"""
+
+from nnquery._execution.outputs import execute
+from nnquery._execution.weights import donor_weights
+from nnquery._planning.explain import describe_plan
+from nnquery._planning.plan import Plan
+from nnquery._search import describe_kernel
+
+__all__ = ["donor_weights", "execute", "explain"]
+
+
+def explain(plan: Plan, rows: int | None = None) -> str:
+    """A plan as text. `rows` is the table's height, if it is known without reading it."""
+    options = plan.options
+    stratified = bool(options.exact) or any(match.strata for match in plan.matches)
+    kernel = describe_kernel(len(options.on), rows, stratified) if options.on else "none is needed"
+    return describe_plan(plan, kernel)

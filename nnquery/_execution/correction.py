@@ -1,0 +1,136 @@
+"""The bias correction of one block, as a low-rank change of the donors' weights.
+
+Cell `c` gives donor `j` the further weight `weights[j] * basis[site of j] @ coefficients[c]`.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from nnquery._aggregates.moments import Power, monomial, shift
+from nnquery._arrays import Bools, Floats, Ints, positions_in, sum_by
+from nnquery._execution.linking import Block, Tally
+from nnquery._matching.raking import rake
+
+_DONORS_PER_COLUMN = 5
+
+
+def product(rows: Ints, columns: Ints, amounts: Floats, size: int, matrix: Floats) -> Floats:
+    """A sparse matrix of `size` rows, given by its entries, times a dense one."""
+    sparse = coo_array((amounts, (rows, columns)), shape=(size, len(matrix)))
+    return np.asarray(sparse @ matrix).reshape(size, matrix.shape[1])
+
+
+class Imbalance:
+    """How far some cells' recipients are from their donors, on a block's basis.
+
+    Attributes:
+        sites: the sites that they use, with the `basis` there and their total weight, `loads`.
+        gaps: for each cell, the basis' total over its recipients less that over its donors.
+    """
+
+    def __init__(self, block: Block, tally: Tally, cells: Bools) -> None:
+        assert block.basis is not None
+        self.block, self.flows = block, tally.flows.within(cells)
+        matcher = block.matcher
+        site = self.flows.pool % max(matcher.pools.sites, 1)
+        loads = sum_by(site, self.flows.weight, matcher.pools.sites)
+        self.sites = np.flatnonzero(loads)
+        self.loads = loads[self.sites]
+        self.basis = np.ascontiguousarray(block.basis.of(matcher.sites.take(self.sites)))
+        self.target = tally.moments[cells].sum(axis=0)
+        used = positions_in(self.sites, site)
+        borrowed = product(self.flows.cell, used, self.flows.weight, len(cells), self.basis)
+        self.gaps: Floats = tally.moments * cells[:, None] - borrowed
+
+
+class Correction:
+    """The regression that closes an imbalance.
+
+    Attributes:
+        donors: the matcher's donors that take part, with their regression `weights`, and `slots`,
+            the position of their sites in `sites` and `basis`.
+        inverse: the pseudo-inverse of the basis' weighted products.
+        coefficients: a row for each cell.
+    """
+
+    def __init__(self, imbalance: Imbalance, *, linear: bool = False) -> None:
+        self.imbalance, self.block, self.sites = imbalance, imbalance.block, imbalance.sites
+        assert self.block.basis is not None
+        pools = self.block.matcher.pools
+        loads = pools.spread(imbalance.flows.pool, imbalance.flows.weight)
+        self.donors = np.flatnonzero(loads)
+        self.slots = positions_in(self.sites, pools.sites_of(self.donors))
+        self.width = self.block.basis.width
+        if linear or len(self.donors) < _DONORS_PER_COLUMN * self.width:
+            self.width = self.block.basis.linear
+        self.basis = np.ascontiguousarray(imbalance.basis[:, : self.width])
+        self.gaps = imbalance.gaps[:, : self.width]
+        raking = rake(self.basis, imbalance.loads, imbalance.target[: self.width])
+        self.converged, self.inverse = raking.converged, raking.inverse
+        self.weights = loads[self.donors] * (raking.weights / imbalance.loads)[self.slots]
+        self.coefficients = self.gaps @ self.inverse
+
+    def additions(self, coefficients: Floats) -> Floats:
+        """The further weight of each donor, in a row for each row of coefficients."""
+        return (coefficients @ self.basis.T)[:, self.slots] * self.weights
+
+
+class Projection:
+    """Totals, over the donors with each label, of weight times basis times functions of values.
+
+    Args:
+        donors: positions in `correction.donors`, each with a label and values.
+    """
+
+    def __init__(
+        self,
+        correction: Correction,
+        donors: Ints,
+        labels: Ints,
+        size: int,
+        values: Sequence[Floats],
+    ) -> None:
+        self._correction, self._labels, self._size, self._values = correction, labels, size, values
+        self._slots, self._weights = correction.slots[donors], correction.weights[donors]
+        self._sums: dict[Power, Floats] = {}
+
+    def powers(
+        self, labels: Ints, powers: Sequence[Power], centres: Sequence[Floats]
+    ) -> dict[Power, Floats]:
+        """For each of some labels, the totals of powers about its centres, if it has any."""
+        origins = [float(v.mean()) if len(v) and centres else 0.0 for v in self._values]
+        for power in powers:
+            if power not in self._sums:
+                values = [v - origin for v, origin in zip(self._values, origins, strict=True)]
+                amounts = self._weights * monomial(values, power)
+                basis = self._correction.basis
+                self._sums[power] = product(self._labels, self._slots, amounts, self._size, basis)
+        steps = [
+            (origin - centre)[:, None] for origin, centre in zip(origins, centres, strict=False)
+        ]
+        return shift({power: self._sums[power][labels] for power in powers}, steps)
+
+    def up_to(self, labels: Ints, limits: Floats) -> Floats:
+        """For each of some labels, the total over the donors whose value is at most its limit."""
+        keys, running = self._running
+        ends = np.searchsorted(keys, _keys(labels, limits), side="right")
+        return running[ends] - running[np.searchsorted(keys.real, labels)]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _running(self) -> tuple[np.ndarray, Floats]:
+        keys = _keys(self._labels, self._values[0])
+        order = np.argsort(keys)
+        running = np.zeros((len(order) + 1, self._correction.width))
+        terms = self._correction.basis[self._slots[order]] * self._weights[order, None]
+        np.cumsum(terms, axis=0, out=running[1:])
+        return keys[order], running
+
+
+def _keys(labels: Ints, values: Floats) -> np.ndarray:
+    """Pairs that sort by label and then by value."""
+    keys = labels.astype(np.complex128)
+    keys.imag = np.where(np.isnan(values), np.inf, values)
+    return keys

@@ -1,0 +1,152 @@
+"""Flows: the weight that each cell's recipients hand to each pool of donors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nnquery import _limits
+from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
+from nnquery._matching.axes import Points
+from nnquery._matching.matcher import Links
+
+
+@dataclass(frozen=True)
+class Flows:
+    """Sums over links, of survey weight `a` and share `s`. A pair may come more than once.
+
+    Attributes:
+        weight: of `a s`.
+        count: of `s`. With no survey weights it is the same array.
+        squares: if intervals need them, of `a a s`, of `a a s s` and of `s s`.
+    """
+
+    cell: Ints
+    pool: Ints
+    weight: Floats
+    count: Floats
+    squares: tuple[Floats, ...]
+
+    def within(self, cells: Bools) -> "Flows":
+        """The flows of some of the cells."""
+        if cells.all() or (kept := cells[self.cell]).all():
+            return self
+        weight = self.weight[kept]
+        count = weight if self.count is self.weight else self.count[kept]
+        squares = tuple(amounts[kept] for amounts in self.squares)
+        return Flows(self.cell[kept], self.pool[kept], weight, count, squares)
+
+    def merged(self, *others: "Flows", cell_of: Ints | None = None) -> "Flows":
+        """These and more, each pair once and in order. `cell_of` first maps cells to coarser ones."""
+        parts = (self, *others)
+        cell = np.concatenate([part.cell for part in parts])
+        cell = cell if cell_of is None else cell_of[cell]
+        pool = np.concatenate([part.pool for part in parts])
+        pools = int(pool.max(initial=0)) + 1
+        pairs, pair = renumber(cell * pools + pool, (int(cell.max(initial=0)) + 1) * pools)
+        del cell, pool
+        _limits.check_limit(
+            len(pairs),
+            _limits.WEIGHTED_ROWS,
+            "rows in the weighted table",
+            "There is one for each group and each donor that it uses. Use fewer groups, or a lower `k`.",
+        )
+
+        def total(*amounts: Floats) -> Floats:
+            return sum_by(pair, np.concatenate(amounts), len(pairs))
+
+        weight = total(*(part.weight for part in parts))
+        same = all(part.count is part.weight for part in parts)
+        count = weight if same else total(*(part.count for part in parts))
+        squares = tuple(map(total, *(part.squares for part in parts)))
+        return Flows(pairs // pools, pairs % pools, weight, count, squares)
+
+
+class Demands(NamedTuple):
+    """Recipients, those of one cell and site as one, and their links.
+
+    Attributes:
+        count: their number, with their total `weight` and its `square`. None is all ones.
+        demand: with `pool` and `share`, one link.
+    """
+
+    cell: Ints
+    query: Ints
+    count: Floats | None
+    weight: Floats | None
+    square: Floats | None
+    demand: Ints
+    pool: Ints
+    share: Floats
+
+
+@dataclass(frozen=True)
+class Route:
+    """One batch's recipients, matched.
+
+    Attributes:
+        chosen: which of the batch's covered rows they are.
+    """
+
+    chosen: Bools
+    cell: Ints
+    weights: Floats | None
+    points: Points
+    links: Links
+
+    @cached_property
+    def is_served(self) -> Bools:
+        """Whether each of the recipients' sites has a donor."""
+        served = np.zeros(self.links.queries.size, dtype=np.bool_)
+        served[self.links.query] = True
+        return served
+
+    @property
+    def is_unmatched(self) -> Bools:
+        """Whether each recipient has no donor."""
+        query_of = self.links.query_of
+        return ~self.is_served if query_of is None else ~self.is_served[query_of]
+
+    def demands(self) -> Demands:
+        """The recipients and their links, merged as far as they can be."""
+        links, weight = self.links, self.weights
+        square = None if weight is None else weight**2
+        queries = links.queries.size
+        if links.query_of is None:
+            own_links = links.query, links.pool, links.share
+            return Demands(self.cell, np.arange(queries), None, weight, square, *own_links)
+        cells = int(self.cell.max(initial=0)) + 1
+        pairs, pair = renumber(self.cell * queries + links.query_of, cells * queries)
+        cell, query = np.divmod(pairs, queries)
+        count = sum_by(pair, None, len(pairs))
+        weight, square = (
+            count if a is None else sum_by(pair, a, len(pairs)) for a in (weight, square)
+        )
+        lengths = np.bincount(links.query, minlength=queries)
+        _limits.check_limit(
+            int(lengths[query].sum()),
+            _limits.LINKS,
+            "links between groups and sites",
+            "Use fewer groups or a lower `k`, or add a covariate that tells tied donors apart.",
+        )
+        demand, link = expand_runs(offsets_of(lengths)[query], lengths[query])
+        return Demands(
+            cell, query, count, weight, square, demand, links.pool[link], links.share[link]
+        )
+
+
+def flows_of(demands: Demands, *, with_squares: bool) -> Flows:
+    """The flows of one batch."""
+    share = demands.share
+
+    def each_link(amounts: Floats | None) -> Floats:
+        return share if amounts is None else amounts[demands.demand] * share
+
+    count = each_link(demands.count)
+    weight = count if demands.weight is demands.count else each_link(demands.weight)
+    squares: tuple[Floats, ...] = ()
+    if with_squares:
+        square = each_link(demands.square)
+        squares = square, square * share, count * share
+    return Flows(demands.cell[demands.demand], demands.pool, weight, count, squares)

@@ -1,0 +1,136 @@
+"""The rows of the result."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from nnquery._aggregates.summary import Moves, Summary
+from nnquery._arrays import Bools, Ints, positions_in, renumber
+from nnquery._distinct import Distinct
+from nnquery._execution.cells import Cells
+from nnquery._execution.lending import Lent
+from nnquery._execution.linking import Borrowing
+from nnquery._planning.plan import Plan
+
+# Gives the pairs of a cell and a borrowed key that a match gives weight to.
+Reach = Callable[[Borrowing], Iterable[tuple[Ints, Ints | None]]]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The rows of one grouping set.
+
+    A row's keys are in two parts, each as a code: its `own` ones and its `borrowed` ones.
+
+    Attributes:
+        row_of: the row that each group counts to.
+        borrowed_of_key: the borrowed code for each of `Lent.keys`.
+    """
+
+    size: int
+    row_of: Ints
+    keys: list[pl.Series]
+    own: Ints
+    own_of_cell: Ints
+    borrowed: Ints
+    borrowed_of_key: Ints
+
+    def gather(self, summary: Summary) -> Summary:
+        """A summary of the groups as one of these rows."""
+        groups = np.arange(len(self.row_of))
+        if self.size == len(groups) and np.array_equal(self.row_of, groups):
+            return summary
+        return summary.regroup(Moves(groups, self.row_of), self.size)
+
+    def sharing_own_keys(self, cells: Bools) -> Bools:
+        """The rows whose own keys are those of any of some cells."""
+        return np.isin(self.own, self.own_of_cell[cells])
+
+
+class Groups:
+    """The combinations of all the keys that hold any weight, and the grouping sets over them.
+
+    Attributes:
+        own: each group's own keys, as a code that `own_of_cell` also gives.
+        key: each group's borrowed keys, as a position in `Lent.keys`; one past them stands for
+            nulls, for own keys that only unmatched recipients have.
+    """
+
+    def __init__(
+        self, plan: Plan, cells: Cells, lent: Lent, borrowings: Iterable[Borrowing], reach: Reach
+    ) -> None:
+        self._plan, self._cells = plan, cells
+        self._own_positions = [i for i in range(len(plan.keys)) if i not in plan.borrowed_keys]
+        own_keys = Distinct([cells.column(plan.keys[i]) for i in self._own_positions], cells.size)
+        self.own_of_cell, self.own_size = own_keys.codes, own_keys.size
+        self.key_size = lent.keys.size + 1 if plan.borrowed_keys else 1
+        self._codes = self._find_codes(list(borrowings), reach)
+        self.size = len(self._codes)
+        self.own, self.key = np.divmod(self._codes, self.key_size)
+        self._own_columns = dict(zip(self._own_positions, own_keys.columns, strict=True))
+        self._borrowed_columns = {
+            position: column.extend_constant(None, 1)
+            for position, column in zip(sorted(plan.borrowed_keys), lent.keys.columns, strict=True)
+        }
+        self.sets = [self._grouping(positions) for positions in plan.grouping_sets]
+
+    def find(self, cells: Ints, keys: Ints | None = None) -> Ints:
+        """The group of each cell, with a borrowed key if the query has any; -1 if there is none."""
+        if keys is not None:
+            return positions_in(self._codes, self.own_of_cell[cells] * self.key_size + keys)
+        group_of_cell = positions_in(self._codes, self.own_of_cell)
+        same = np.array_equal(group_of_cell, np.arange(len(group_of_cell)))
+        return cells if same else group_of_cell[cells]
+
+    def _find_codes(self, borrowings: list[Borrowing], reach: Reach) -> Ints:
+        plan, own_of_cell, width = self._plan, self.own_of_cell, self.key_size
+        drops = plan.options.unmatched == "drop"
+        if not plan.borrowed_keys and not plan.conditions:
+            if not drops or not borrowings:
+                return np.arange(self.own_size)
+            alive = np.logical_or.reduce([b.unmatched < self._cells.rows for b in borrowings])
+            return np.unique(own_of_cell[alive])
+        reached = [
+            own_of_cell[cells] * width + (0 if keys is None else keys)
+            for borrowing in borrowings
+            for cells, keys in reach(borrowing)
+        ]
+        codes, _ = renumber(np.concatenate([own_of_cell[:0], *reached]), self.own_size * width)
+        if drops:
+            return codes
+        stranded = own_of_cell[sum(borrowing.unmatched for borrowing in borrowings) > 0]
+        return np.union1d(codes, np.setdiff1d(stranded, codes // width) * width + width - 1)
+
+    def _grouping(self, positions: tuple[int, ...]) -> Grouping:
+        def coarsened(columns: dict[int, pl.Series], size: int) -> Ints:
+            return Distinct([columns[i] for i in sorted(positions) if i in columns], size).codes
+
+        own_code = coarsened(self._own_columns, self.own_size)
+        borrowed_code = coarsened(self._borrowed_columns, self.key_size)
+        columns = {i: column.gather(self.own) for i, column in self._own_columns.items()}
+        columns |= {i: column.gather(self.key) for i, column in self._borrowed_columns.items()}
+        rows = Distinct([columns[i] for i in sorted(positions)], self.size)
+        size, row_of = (rows.size if positions else 1), rows.codes
+        if self._plan.query.keep_order and positions:
+            row_of = self._by_first_row(row_of, size)
+        example = np.zeros(size, dtype=np.int64)
+        example[row_of] = np.arange(self.size)
+        keys = [
+            columns[i].gather(example) if i in positions else columns[i].clear(size)
+            for i in range(len(columns))
+        ]
+        own, borrowed = np.zeros((2, size), dtype=np.int64)
+        own[row_of], borrowed[row_of] = own_code[self.own], borrowed_code[self.key]
+        return Grouping(
+            size, row_of, keys, own, own_code[self.own_of_cell], borrowed, borrowed_code
+        )
+
+    def _by_first_row(self, row_of: Ints, size: int) -> Ints:
+        """Rows in the order in which their own keys first appear, and then by borrowed key."""
+        last = np.iinfo(np.int64).max
+        first_of_own, first = np.full(self.own_size, last), np.full(size, last)
+        np.minimum.at(first_of_own, self.own_of_cell, self._cells.first)
+        np.minimum.at(first, row_of, first_of_own[self.own])
+        return np.argsort(np.argsort(first, kind="stable"))[row_of]

@@ -1,0 +1,82 @@
+"""A plan's matches, carried out on a table: the state that every kind of answer starts from."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from nnquery import _settings
+from nnquery._arrays import Bools
+from nnquery._execution.batches import Batches
+from nnquery._execution.correction import Correction, Imbalance
+from nnquery._execution.engine import Findings, Table
+from nnquery._execution.findings import match_findings
+from nnquery._execution.groups import Groups
+from nnquery._execution.lending import Lent
+from nnquery._execution.linking import link
+from nnquery._execution.own import OwnRows
+from nnquery._execution.survey import survey
+from nnquery._execution.weighted import WeightedTable, reach
+from nnquery._planning.plan import Match, Plan
+
+RAKING_FAILED = (
+    "`debias` could not balance the covariates by raking, since the recipients lie beyond the "
+    "donors that they use. It fell back on a regression, which extrapolates and can give negative "
+    "weights. Match on fewer covariates, or filter to where there are donors."
+)
+
+
+class Run:
+    """Reads the table and links its recipients.
+
+    Attributes:
+        findings: what the user must be told; later steps add to it.
+    """
+
+    def __init__(self, plan: Plan, table: Table) -> None:
+        self.plan, self.batches = plan, Batches(plan, table)
+        self.survey = survey(plan, self.batches)
+        self.cells = self.survey.cells
+        threads = _settings.current().threads or table.threads
+        self.borrowings = link(plan, self.batches, self.survey, threads)
+        self.findings = Findings()
+        for borrowing in self.borrowings.values():
+            self.findings.match += match_findings(plan, self.cells, borrowing)
+        self._corrections: dict[tuple[Match, bytes], list[Correction]] = {}
+
+    @cached_property
+    def lent(self) -> Lent:
+        """The values that donors lend."""
+        return Lent(self.plan, self.survey.donors, self.cells)
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The rows of the result."""
+        lent = self.lent
+        return Groups(self.plan, self.cells, lent, self.borrowings.values(), partial(reach, lent))
+
+    @cached_property
+    def own_rows(self) -> OwnRows:
+        """The rows that own outputs count."""
+        blocks = [pair for borrowing in self.borrowings.values() for pair in borrowing.blocks]
+        drops = self.plan.options.unmatched == "drop"
+        dropping = [block for block, tally in blocks if drops and tally.unmatched.any()]
+        group_of_cell = self.groups.find(np.arange(self.cells.size))
+        return OwnRows(self.cells, group_of_cell, self.groups.size, dropping)
+
+    def corrections(self, match: Match, cells: Bools) -> list[Correction]:
+        """With `debias`, a correction for each block that has matched recipients in some cells."""
+        if not self.plan.options.debias:
+            return []
+        key = match, cells.tobytes()
+        if key not in self._corrections:
+            blocks = self.borrowings[match].blocks
+            imbalances = [Imbalance(block, tally, cells) for block, tally in blocks]
+            self._corrections[key] = [Correction(found) for found in imbalances if len(found.sites)]
+        return self._corrections[key]
+
+    def weighted_table(self, match: Match, cells: Bools) -> WeightedTable:
+        """A match's weights, corrected for some cells if `debias` is on."""
+        corrections = self.corrections(match, cells)
+        return WeightedTable(
+            self.borrowings[match], corrections, self.cells, self.lent, self.groups
+        )

@@ -1,0 +1,48 @@
+"""The donors' weights, as a bare array."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnquery._aggregates.summary import snap_to_whole
+from nnquery._arrays import Floats
+from nnquery._execution.batches import ROW, weights_of
+from nnquery._execution.engine import Findings, Table
+from nnquery._execution.run import RAKING_FAILED, Run
+from nnquery._planning.options import Options
+from nnquery._planning.plan import Match
+from nnquery._planning.planner import make_plan
+from nnquery._planning.query import Query
+
+
+def donor_weights(options: Options, table: Table) -> tuple[Floats, Findings]:
+    """For each row of the table, the weight that it stands for; NaN unless it is a donor."""
+    if options.source == "weights":
+        options = replace(options, source="missing")
+    run = Run(make_plan(Query(options)), table)
+    (match,) = run.borrowings
+    weights = borrowed_weights(run, match)
+    if not all(c.converged for c in run.corrections(match, np.ones(run.cells.size, np.bool_))):
+        run.findings.match.append(RAKING_FAILED)
+    donors = run.survey.donors
+    if options.rows == "all":
+        own = weights_of(run.plan, donors)
+        weights += 1 if own is None else own
+    every_row = np.full(run.survey.scanned, np.nan)
+    every_row[donors[ROW].to_numpy()] = (
+        snap_to_whole(weights) if options.weight is None else weights
+    )
+    return every_row, run.findings
+
+
+def borrowed_weights(run: Run, match: Match, *, corrected: bool = True) -> Floats:
+    """The weight that all recipients hand to each of the survey's donors."""
+    weights = np.zeros(run.survey.donors.height)
+    for block, tally in run.borrowings[match].blocks:
+        rows = slice(None) if block.donors is None else block.donors
+        weights[rows] += block.matcher.pools.spread(tally.flows.pool, tally.flows.weight)
+    everyone = np.ones(run.cells.size, dtype=np.bool_)
+    for correction in run.corrections(match, everyone) if corrected else ():
+        added = correction.additions(correction.coefficients.sum(axis=0, keepdims=True))[0]
+        weights[correction.block.rows_of(correction.donors)] += added
+    return weights
