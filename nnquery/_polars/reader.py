@@ -95,7 +95,7 @@ class Reader:
             return terms.take(self._term(node), self._scope.dtype(node.expr), node)
         if picked := spellings.picked_mode(node):
             return self._take_modes(*picked, calls)
-        if equivalent := spellings.in_declared_terms(node, self._scope.dtype):
+        if equivalent := spellings.in_declared_terms(node):
             expr = self._take_parts(equivalent, terms, calls)
             return expr.alias(node.expr.meta.output_name())
         if (call := self._call(node)) and call.function != "mode":

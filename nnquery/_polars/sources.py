@@ -25,7 +25,7 @@ def to_frame(table: object) -> Frame:
     pandas = sys.modules.get("pandas")
     try:
         if pandas is not None and isinstance(table, pandas.DataFrame):
-            return cast(pl.DataFrame, pl.from_pandas(table))
+            return pl.from_pandas(table)
         if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pl.Series):
             return pl.DataFrame(cast(Any, table))
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -66,7 +66,7 @@ class Source:
         return self
 
     def table(self) -> "Table":
-        """The table that the executor scans."""
+        """The table that the executor scans. Every query and `weights` get theirs here."""
         return self._table(self.frame)
 
     def empty_table(self) -> "Table":
@@ -74,12 +74,15 @@ class Source:
         return self._table(pl.DataFrame(schema=self.frame.collect_schema()))
 
     def _table(self, frame: Frame) -> FrameTable:
-        return FrameTable(frame, frozenset(self.options.columns), marker_name(self.schema))
+        missing = frozenset(self.options.columns)
+        return FrameTable(frame, missing, marker_name(self.schema), streams=self.is_lazy)
 
 
 @dataclass(frozen=True)
 class TwoTables(Source):
     """The tables of `onto`, stacked. `frame` has the columns of `schema`, and then a marker.
+
+    It is lazy even if both tables are eager, so that only the columns in use are ever stacked.
 
     Attributes:
         unsettled: unmatched columns of both tables, which are missing if the second has no value.
@@ -88,6 +91,16 @@ class TwoTables(Source):
     donors: Frame
     recipients: Frame
     unsettled: frozenset[str]
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.rows is None
+
+    @property
+    def rows(self) -> int | None:
+        if isinstance(self.donors, pl.DataFrame) and isinstance(self.recipients, pl.DataFrame):
+            return self.donors.height + self.recipients.height
+        return None
 
     def is_settled(self, columns: Collection[str]) -> bool:
         return self.unsettled.isdisjoint(columns)
@@ -132,7 +145,7 @@ def marker_name(schema: Collection[str]) -> str:
     return name
 
 
-def _stack(donors: Frame, recipients: Frame, schema: pl.Schema, options: Options) -> Frame:
+def _stack(donors: Frame, recipients: Frame, schema: pl.Schema, options: Options) -> pl.LazyFrame:
     def conformed(frame: Frame, is_recipient: bool) -> pl.LazyFrame:
         own = frame.collect_schema()
 
@@ -148,9 +161,7 @@ def _stack(donors: Frame, recipients: Frame, schema: pl.Schema, options: Options
         names = added.collect_schema()
         return added.select(column(name, names) for name in (*schema, marker_name(schema)))
 
-    stacked = pl.concat([conformed(donors, False), conformed(recipients, True)])
-    is_lazy = isinstance(donors, pl.LazyFrame) or isinstance(recipients, pl.LazyFrame)
-    return stacked if is_lazy else stacked.collect(engine="in-memory")
+    return pl.concat([conformed(donors, False), conformed(recipients, True)])
 
 
 def _empty_columns(frame: Frame, names: list[str]) -> list[str]:

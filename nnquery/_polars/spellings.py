@@ -51,6 +51,8 @@ _PLAIN: list[tuple[_Method, Spelling]] = [
     (pl.Expr.median, Spelling("quantile", {"quantile": 0.5, "method": "linear"})),
     (pl.Expr.min, Spelling("min")),
     (pl.Expr.max, Spelling("max")),
+    (pl.Expr.nan_min, Spelling("min", {"nans": "spread"})),
+    (pl.Expr.nan_max, Spelling("max", {"nans": "spread"})),
     (pl.Expr.any, Spelling("max", when_empty=False)),
     (pl.Expr.all, Spelling("min", when_empty=True)),
     (pl.Expr.mode, Spelling("mode", {"pick": "all", "nulls": True}, sees_nulls=True)),
@@ -61,10 +63,6 @@ _PLAIN: list[tuple[_Method, Spelling]] = [
 
 def _kleene(decided: pl.Expr, values: pl.Expr, result: bool) -> pl.Expr:
     return pl.when(decided).then(result).when(~is_absent(values).any()).then(not result)
-
-
-def _nan_or(extreme: pl.Expr, values: pl.Expr) -> pl.Expr:
-    return pl.when(values.is_nan().any()).then(float("nan")).otherwise(extreme)
 
 
 # Methods that are combinations of declared aggregates.
@@ -116,15 +114,11 @@ def recognise(node: Node) -> tuple[Spelling, list[Node]] | None:
     return None
 
 
-def in_declared_terms(node: Node, dtype: Callable[[pl.Expr], pl.DataType]) -> Node | None:
+def in_declared_terms(node: Node) -> Node | None:
     """An aggregate such as `has_nulls`, written with declared ones. None for any other node."""
     for method, meaning in _COMPOUNDS:
         if operand := node.operand_of(method):
             return Node(meaning(operand.expr))
-    for method, plain in ((pl.Expr.nan_min, pl.Expr.min), (pl.Expr.nan_max, pl.Expr.max)):
-        if operand := node.operand_of(method):
-            extreme = plain(operand.expr)
-            return Node(_nan_or(extreme, operand.expr) if dtype(extreme).is_float() else extreme)
     return None
 
 

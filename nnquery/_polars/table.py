@@ -12,7 +12,7 @@ from nnquery._polars.terms import column, is_missing, resolve_tests
 
 @dataclass(frozen=True)
 class FrameTable:
-    """An eager frame, which is one batch, or a lazy one, which is streamed.
+    """A frame, as one batch or as a stream of them.
 
     Attributes:
         missing: the missing columns.
@@ -21,7 +21,8 @@ class FrameTable:
 
     frame: pl.DataFrame | pl.LazyFrame
     missing: frozenset[str]
-    marker: str = ""
+    marker: str
+    streams: bool
 
     @property
     def threads(self) -> int:
@@ -33,8 +34,25 @@ class FrameTable:
         schema = self.frame.collect_schema()
         read = {name for field in fields.values() for name in self._columns(field)}
         needed = self.frame.select(column(name, schema) for name in schema if name in read)
-        for batch in _batches(needed):
-            yield self._evaluate(batch, fields)
+        for batch in self._batches(needed):
+            yield self.evaluate(batch, fields)
+
+    def evaluate(self, batch: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
+        """The fields of one batch of the table's rows."""
+        return pl.DataFrame([self._field(batch, field).alias(n) for n, field in fields.items()])
+
+    def _batches(self, frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        if isinstance(frame, pl.DataFrame):
+            yield frame
+        elif not self.streams:
+            yield frame.collect(engine="in-memory")
+        else:
+            is_empty = True
+            for batch in frame.collect_batches():
+                is_empty = False
+                yield batch
+            if is_empty:
+                yield pl.DataFrame(schema=frame.collect_schema())
 
     def _columns(self, field: Field) -> Iterator[str]:
         for part in (field.source, *field.guards):
@@ -45,9 +63,6 @@ class FrameTable:
 
     def _name(self, source: str | Marker) -> str:
         return self.marker if isinstance(source, Marker) else source
-
-    def _evaluate(self, batch: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
-        return pl.DataFrame([self._field(batch, field).alias(n) for n, field in fields.items()])
 
     def _field(self, batch: pl.DataFrame, field: Field) -> pl.Series:
         if not isinstance(field.source, Term):
@@ -94,14 +109,3 @@ class _Rows:
             positions = mask.to_frame().select(pl.when(kept).then(kept.cum_sum() - 1))
             values = values.gather(positions.to_series())
         return values
-
-
-def _batches(frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    if isinstance(frame, pl.DataFrame):
-        yield frame
-        return
-    batches = iter(frame.collect_batches())
-    first = next(batches, None)
-    yield pl.DataFrame(schema=frame.collect_schema()) if first is None else first
-    del first
-    yield from batches
