@@ -19,7 +19,10 @@ def assert_same(actual, expected, tolerance=1e-9):
     actual, expected = _plain(actual), _plain(expected)
     assert actual.keys() == expected.keys()
     for group, row in expected.items():
-        assert actual[group] == pytest.approx(row, rel=tolerance, abs=tolerance), f"in {group}"
+        assert actual[group] == {
+            name: None if value is None else pytest.approx(value, rel=tolerance, abs=tolerance)
+            for name, value in row.items()
+        }, f"in the group {group}"
 
 
 def assert_agrees_with_reference(engine, table, question, answer=None):

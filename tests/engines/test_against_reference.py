@@ -9,13 +9,19 @@ import nnquery
 from tests.engines import strategies
 from tests.engines.adapters import PolarsEngine, SqlEngine
 from tests.engines.comparing import assert_agrees_with_reference
-from tests.reference.answers import Answer, donor_weights
+from tests.reference.answers import Answer, Refused, donor_weights
 
 ENGINES = (PolarsEngine(), SqlEngine())
 
 
 def assert_all_agree(table, question):
-    answer = Answer(table, question)
+    try:
+        answer = Answer(table, question)
+    except Refused as refusal:
+        for engine in ENGINES:
+            with pytest.raises(nnquery.UnsupportedQueryError, match=rf"\b{refusal.args[0]}\b"):
+                engine.frame(table, question)
+        return
     for engine in ENGINES:
         note(f"on {engine.host}")
         assert_agrees_with_reference(engine, table, question, answer)

@@ -103,13 +103,9 @@ def test_quantiles_use_the_running_maximum_of_the_corrected_distribution(engine)
     levels = [0.1, 0.3, 0.5, 0.7, 0.9]
     question = CORRECTED.using(k=2).where(x1 < 0)
     question = question.select(**{str(level): y.quantile(level) for level in levels})
-    sample = Answer(SMALL, question).sample(y.median(), "0.5", ())
-    values, weights = np.array(sample.distribution(), dtype=float).T
-    assert weights.min() < 0
-    reached = np.maximum.accumulate(np.append(0, weights.cumsum()))
-    starts = (sample.n - 1) * np.array(levels)
-    expected = [np.diff(reached.clip(start, start + 1)) @ values for start in starts]
-    assert list(engine.row(SMALL, question).values()) == pytest.approx(expected, rel=1e-6)
+    answer = Answer(SMALL, question)
+    assert any(weight < 0 for _, weight in answer.sample(y.median(), "0.5", ()).distribution())
+    assert_same(engine.groups(SMALL, question), answer.table(engine.host), tolerance=1e-6)
 
 
 def test_where_raking_has_no_solution_regression_takes_over_and_warns(engine):

@@ -54,10 +54,14 @@ def _continuous_quantile(sample, level):
     if sample.n < 1:
         return sample.mean()
     start = (sample.n - 1) * level
-    result = below = 0
+    result = cumulative = 0
+    reached = start
     for value, weight in sample.distribution():
-        result += value * max(0, min(below + weight, start + 1) - max(below, start))
-        below += weight
+        cumulative += weight
+        # Corrected weights can be negative, so only a new maximum counts.
+        gain = max(0, min(cumulative, start + 1) - reached)
+        result += value * gain
+        reached += gain
     return result
 
 

@@ -49,9 +49,13 @@ def _scaled_axes(rows, name, scale):
     weights = [rows.weights[i] for i in numbers]
     for block in encode([rows.values[i][name] for i in numbers]):
         variance = sum(covariance(axis, axis, weights) for axis in block)
-        if variance:
-            for axis in block:
-                yield dict(zip(numbers, axis, strict=True)), 1 if scale == "none" else variance
+        if not variance:
+            continue
+        if scale == "none":
+            # Two levels are 1 apart, as the two values of a boolean are.
+            variance = 1 if len(block) == 1 else Fraction(2)
+        for axis in block:
+            yield dict(zip(numbers, axis, strict=True)), variance
 
 
 def _uncorrelated_axes(rows, covariates):
