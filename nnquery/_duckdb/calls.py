@@ -166,7 +166,7 @@ class CallReader:
     def _quantile_parameters(self, written: Written) -> dict[str, Hashable]:
         method = written.parameters["method"]
         if self.type_of(written.operands[0]).id not in values.NUMBERS | values.TIMES:
-            method = "equiprobable"
+            method = "cumulative"
         given = written.parameters.get("quantile", 0.5)
         if written.level is not None:
             (given,) = self._source.scope.constants([written.level])

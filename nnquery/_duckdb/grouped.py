@@ -165,9 +165,9 @@ class Grouped:
         )
         if not is_one_group or not self._has_own_aggregate(estimate):
             raise UnsupportedQueryError(
-                f"`{self._text(node)}`: an interval is for an expression of one group's aggregates, "
-                f"with no window, subquery or interval in it, such as {name}(sum(y) / count(*)). "
-                "To compare groups, use aggregates with FILTER."
+                f"`{self._text(node)}`: an interval is for an expression of one group's "
+                "aggregates, with no window, subquery or interval in it, such as "
+                f"{name}(sum(y) / count(*)). To compare groups, use aggregates with FILTER."
             )
         draft = self._draft(estimate)
         draft.interval = True

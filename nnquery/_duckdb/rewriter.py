@@ -4,11 +4,12 @@ The walk goes from the inside out, so a source can read a CTE that holds another
 """
 
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 from nnquery._duckdb import syntax
 from nnquery._duckdb.aggregation import Aggregation
-from nnquery._duckdb.files import ReaderOptions
+from nnquery._duckdb.files import ReaderOptions, is_file
 from nnquery._duckdb.functions import INTERVAL_FUNCTIONS, Functions
 from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.sources import PLANNER_SOURCES, SourceReader, source_called
@@ -27,6 +28,16 @@ def has_source(tree: Any) -> bool:
     return any(n.get("type") == "TABLE_FUNCTION" and source_called(n) for n in syntax.dicts(tree))
 
 
+def has_file(tree: Any) -> bool:
+    """Whether a tree names a file as a table anywhere."""
+    return any(map(_file_named, syntax.dicts(tree)))
+
+
+def _file_named(table: Node) -> str | None:
+    path = table["qualified_name"]["path"] if table.get("type") == "BASE_TABLE" else ()
+    return ".".join(path) if is_file(".".join(path)) else None
+
+
 class Rewriter:
     """Rewrites one statement in place.
 
@@ -42,6 +53,8 @@ class Rewriter:
         self._session = session
         self._is_run = is_run
         self._sources = SourceReader(reader_options)
+        # The reader's options hold for a plain `FROM 'people.csv'` too.
+        self._reads_files = reader_options is not None
         self._functions = Functions(session)
         self.plans: list[Plan] = []
         self.findings = Findings()
@@ -109,6 +122,10 @@ class Rewriter:
                         "ignore their weights. Join in a CTE first and give its name to the "
                         "source, or aggregate the source in a subquery and use that."
                     )
+            elif self._reads_files and (path := _file_named(value)):
+                if not scope.has_cte(path):
+                    stem = PurePath(path).name.partition(".")[0]
+                    self._replace(value, self._sources.file(path, scope), value["alias"] or stem)
             else:
                 pending += list(value.values())[::-1]
 
@@ -123,6 +140,9 @@ class Rewriter:
         else:
             sql, findings = weights_table(source, is_run=self._is_run)
             self.findings.extend(findings)
+        self._replace(table, sql, source.alias)
+
+    def _replace(self, table: Node, sql: str, alias: str) -> None:
         kept = {key: table[key] for key in ("sample", "column_name_alias")}
         table.clear()
-        table.update(self._session.table(sql) | kept | {"alias": source.alias})
+        table.update(self._session.table(sql) | kept | {"alias": alias})

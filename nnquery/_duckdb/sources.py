@@ -164,6 +164,12 @@ class SourceReader:
         intervals = planning.read_intervals(options, **interval_options)
         return Source(scope, table["alias"] or name, options, intervals, rows, recipients)
 
+    def file(self, path: str, scope: Scope) -> str:
+        """The SQL that reads a file, which is checked once for the statement."""
+        if path not in self._files:
+            self._files[path] = file_source(scope.session.connection, path, self._reader_options)
+        return self._files[path]
+
     def _arguments(
         self, name: str, call: Node, scope: Scope
     ) -> tuple[list[object], dict[str, object]]:
@@ -211,9 +217,7 @@ class SourceReader:
         if self._is_known([name], scope):
             return identifier(name)
         if is_file(name):
-            if name not in self._files:
-                self._files[name] = file_source(session.connection, name, self._reader_options)
-            return self._files[name]
+            return self.file(name, scope)
         query = session.parse(f"FROM {name}")
         table = query["from_table"] if query and query["type"] == "SELECT_NODE" else {}
         if table.get("type") == "BASE_TABLE":

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from nnquery._duckdb.files import ReaderOptions
-from nnquery._duckdb.rewriter import Rewriter, has_source
+from nnquery._duckdb.rewriter import Rewriter, has_file, has_source
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.sources import SOURCES
 from nnquery._duckdb.syntax import fold
@@ -70,9 +70,11 @@ def run_statement(
             f"`connection` must come from duckdb.connect(), not be {type(connection).__name__}. "
             "Values for the query go in `params`."
         )
-    if not any(name.startswith("nnw_") for name in _functions_called(query)):
+    is_ours = reader_options is not None or any(_functions_called(query))
+    statements = connection.extract_statements(query) if is_ours else []
+    if not statements:
         return run_as_caller(connection, query, params, namespace)
-    *earlier, last = connection.extract_statements(query)
+    *earlier, last = statements
     for statement in earlier:
         _run_one(statement, connection, None, namespace, reader_options)
     return _run_one(last, connection, params, namespace, reader_options)
@@ -88,19 +90,19 @@ def _run_one(
     query = statement.query
     called = set(_functions_called(query))
     _define_companions(connection, called)
-    if not called & SOURCES.keys():
+    if not called & SOURCES.keys() and reader_options is None:
         return run_as_caller(connection, query, params, namespace)
     session = Session(connection, parameter_values(statement, params), namespace)
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
     tree = session.parse(_after_first_word(query) if is_explain else query)
     # The UDF layer has a macro `nnw_weights`, which works in any statement.
-    if tree is None and called & SOURCES.keys() != {"nnw_weights"}:
+    if tree is None and (called & SOURCES.keys()) - {"nnw_weights"}:
         raise UnsupportedQueryError(
             "A source can stand only in a SELECT, or after a plain EXPLAIN. To save the result, "
             "call `create`, `insert_into` or `write_parquet` on the relation. To PIVOT it, list "
             "the values with IN."
         )
-    if tree is None or not has_source(tree):
+    if tree is None or not (has_source(tree) or (reader_options is not None and has_file(tree))):
         return run_as_caller(connection, query, params, namespace)
     rewriter = Rewriter(session, reader_options, is_run=not is_explain)
     rewritten = rewriter.rewrite(tree)
@@ -137,11 +139,13 @@ def _tokens(query: str) -> Iterator[tuple[int, bytes]]:
 
 
 def _functions_called(query: str) -> Iterator[str]:
-    """The words before a bracket. This says which statements are worth parsing, and no more."""
+    """Our names that stand before a bracket. This only says which statements to parse."""
     if "nnw_" in fold(query):
         for (_, word), (_, following) in itertools.pairwise(_tokens(query)):
             if following.startswith(b"("):
-                yield fold(word.decode().strip().strip('"'))
+                name = fold(word.decode().strip().strip('"'))
+                if name.startswith("nnw_"):
+                    yield name
 
 
 def _after_first_word(query: str) -> str:
