@@ -13,7 +13,7 @@ from nnquery._settings import current
 
 Part = TypeVar("Part")
 
-_BLOCK_CELLS = 1 << 17
+_BLOCK_CELLS = 1 << 19
 # Fewer blocks than this do not repay starting a thread.
 _BLOCKS_PER_THREAD = 4
 

@@ -9,9 +9,15 @@ from numpy.typing import ArrayLike
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
-from nnquery.density_ratio._blocks import Part, map_blocks
+from nnquery.density_ratio._blocks import Part, blocks, map_blocks
 from nnquery.density_ratio._input import blaming
 from nnquery.density_ratio._missingness import Sample
+from nnquery.density_ratio._objective import Features
+
+# In widths. Kernels are held at their value here, 5e-32: subnormal numbers would be slow.
+_REMOTE = 12.0
+# In widths from the middle. Further out, too many digits of a single-precision exponent cancel.
+_SINGLE_PRECISION_REACH = 10.0
 
 
 @dataclass(frozen=True)
@@ -27,48 +33,67 @@ class Scaling:
         # Measured from a row, a constant column has a deviation of exactly 0.
         anchor = samples[0].rows[0]
         with np.errstate(over="ignore", invalid="ignore"):
-            center = anchor + np.mean([s.weights @ (s.rows - anchor) for s in samples], axis=0)
-            variance = np.mean([s.weights @ (s.rows - center) ** 2 for s in samples], axis=0)
+            means, squares = zip(*(_raw_moments(sample, anchor) for sample in samples), strict=True)
+            offset = np.mean(means, axis=0)
+            center, variance = anchor + offset, np.maximum(np.mean(squares, axis=0) - offset**2, 0)
         if not np.isfinite(variance).all():
             raise InputError("Some values are too large to square. Rescale their columns.")
         return cls(center, np.where(standardize & (variance > 0), np.sqrt(variance), 1.0))
 
     def __call__(self, rows: Floats) -> Floats:
-        return (rows - self.center) / self.scale
+        # Column by column: NumPy is slow along an axis as short as a row.
+        scaled: Floats = np.subtract(rows, self.center, order="F")
+        scaled /= self.scale
+        return scaled
+
+
+def _raw_moments(sample: Sample, origin: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean, and its mean square, measured from `origin`."""
+    mean, square = np.zeros((2, len(origin)))
+    for block in blocks(len(sample), 8 * len(origin)):
+        spread = np.subtract(sample.rows[block], origin, order="F")
+        mean += sample.weights[block] @ spread
+        square += sample.weights[block] @ np.square(spread, out=spread)
+    return mean, square
 
 
 class FeatureMap(ABC):
     """A map from rows to `size` features."""
 
     size: int
+    dtype: type[np.floating] = np.float64
     thread_safe = True
 
     @abstractmethod
-    def __call__(self, rows: Floats) -> Floats: ...
+    def __call__(self, rows: Floats) -> Features: ...
 
     @abstractmethod
     def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
         """The same score as coefficients on the features of unscaled rows, and a constant."""
 
-    def matrix(self, rows: Floats) -> Floats:
+    def quicker(self) -> "FeatureMap":
+        """The same map to about six digits, if giving up the rest saves time."""
+        return self
+
+    def matrix(self, rows: Floats) -> Features:
         """All the features, with no temporary of their size."""
-        features = np.empty((len(rows), self.size))
+        features = np.empty((len(rows), self.size), self.dtype)
 
-        def fill(block: slice) -> None:
-            features[block] = self(rows[block])
-
-        self._by_block(fill, len(rows))
+        self._by_block(lambda block: self._write(rows[block], features[block]), len(rows))
         return features
 
     def mean(self, sample: Sample) -> Floats:
-        rows, weights = sample.rows, sample.weights
+        rows, weights = sample.rows, sample.weights.astype(self.dtype, copy=False)
         sums = self._by_block(lambda block: np.dot(weights[block], self(rows[block])), len(rows))
-        total: Floats = np.sum(sums, axis=0)
+        total: Floats = np.sum(sums, axis=0, dtype=np.float64)
         return total
 
     def scores(self, rows: Floats, theta: Floats) -> Floats:
         parts = self._by_block(lambda block: np.dot(self(rows[block]), theta), len(rows))
         return np.concatenate(parts)
+
+    def _write(self, rows: Floats, out: Features) -> None:
+        out[:] = self(rows)
 
     def _by_block(self, work: Callable[[slice], Part], rows: int) -> list[Part]:
         return map_blocks(work, rows, self.size, threaded=self.thread_safe)
@@ -113,25 +138,38 @@ class Quadratic(FeatureMap):
 class Radial(FeatureMap):
     """exp(-distance^2 / (2 width^2)) from each centre, on the scaled columns."""
 
-    def __init__(self, scaling: Scaling, centers: Floats, width: float) -> None:
-        self.scaling, self.centers, self.width, self.size = scaling, centers, width, len(centers)
-        # With these two more coordinates on each side, one product gives the whole exponent.
-        points = scaling(centers) / width
-        self._factors = np.vstack([points.T, np.ones(self.size), -(points**2).sum(axis=1) / 2])
+    def __init__(
+        self, scaling: Scaling, centers: Floats, width: float, dtype: type[np.floating] = np.float64
+    ) -> None:
+        self.scaling, self.centers, self.width = scaling, centers, width
+        self.size, self.dtype = len(centers), dtype
+        points = scaling(centers).T / width
+        half_norms = (points**2).sum(axis=0) / 2
+        self._reach = float(np.sqrt(2 * half_norms.max()))
+        # With two more coordinates on each side, one product gives the whole exponent.
+        self._factors = np.vstack([points, np.ones(self.size), -half_norms]).astype(dtype)
 
-    def __call__(self, rows: Floats) -> Floats:
-        points = self.scaling(rows) / self.width
-        half_norms = np.einsum("ij,ij->i", points, points) / 2
-        exponents = np.dot(np.column_stack([points, -half_norms, np.ones(len(rows))]), self._factors)
-        # The exponential is most of a fit's time, and is much faster in single precision. The
-        # exponent, in which digits cancel, and every sum stay in double precision.
-        with np.errstate(over="ignore"):
-            kernels = exponents.astype(np.float32)
-        # The floor keeps clear of subnormal numbers, which are slow.
-        np.clip(kernels, -80, 0, out=kernels)
-        exponents[:] = np.exp(kernels, out=kernels)
-        features: Floats = exponents
-        return features
+    def __call__(self, rows: Floats) -> Features:
+        kernels = np.empty((len(rows), self.size), self.dtype)
+        self._write(rows, kernels)
+        return kernels
+
+    def _write(self, rows: Floats, out: Features) -> None:
+        points = self.scaling(rows).T
+        points /= self.width
+        # Moving a remote row closer changes no kernel, and keeps its square finite.
+        np.clip(points, -self._reach - _REMOTE, self._reach + _REMOTE, out=points)
+        half_norms = np.einsum("ij,ij->j", points, points) / 2
+        extended = np.vstack([points, -half_norms, np.ones(len(rows))], dtype=self.dtype)
+        np.dot(extended.T, self._factors, out=out)
+        if np.sqrt(2 * half_norms.max()) + self._reach > _REMOTE:
+            np.clip(out, -(_REMOTE**2) / 2, 0, out=out)
+        np.exp(out, out=out)
+
+    def quicker(self) -> "Radial":
+        if self._reach > _SINGLE_PRECISION_REACH:
+            return self
+        return Radial(self.scaling, self.centers, self.width, np.float32)
 
     def in_own_units(self, theta: Floats) -> tuple[Floats, float]:
         return theta, 0.0

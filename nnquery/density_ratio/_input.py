@@ -47,7 +47,7 @@ def read_table(
         if isinstance(table, np.ma.MaskedArray):
             table = table.astype(np.float64).filled(np.nan)
         if flat and is_flat(table) and (reset or estimator.n_features_in_ == 1):
-            table = _as_column(table)
+            table = _as_column(table, named=not reset and hasattr(estimator, "feature_names_in_"))
         values: Floats = validate_data(
             estimator, table, reset=reset, dtype=np.float64, ensure_all_finite="allow-nan"
         )
@@ -86,8 +86,9 @@ def check_fraction(value: Any, name: str) -> None:
         raise InputError(f"{name} must be a number above 0 and below 1, not {value!r}.")
 
 
-def _as_column(series: Any) -> Any:
-    if getattr(series, "name", None):
+def _as_column(series: Any, *, named: bool) -> Any:
+    """As in scikit-learn, a series' name does not count, unless there is one to check it against."""
+    if named and getattr(series, "name", None):
         return series.to_frame()
     if hasattr(series, "isna"):  # NumPy cannot turn pandas' NA into a float.
         series = series.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -14,7 +14,7 @@ from nnquery.density_ratio._features import FeatureMap, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
 from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
 from nnquery.density_ratio._newton import NoMaximumError
-from nnquery.density_ratio._objective import fit_coefficients, log_mean_exp, tilt
+from nnquery.density_ratio._objective import fit_coefficients, is_large, log_mean_exp
 from nnquery.density_ratio._options import candidate_maps, candidate_ridges, check_whole
 from nnquery.density_ratio._ratio import Ratio
 from nnquery.density_ratio._selection import cross_validate
@@ -49,8 +49,9 @@ class KLIEP(Ratio):
         ridge_: The ridge that was used.
         width_: The width that was used, or None without kernels.
         centers_: The centres that were used, or None without kernels.
-        cv_results_: A Polars frame of each `width` and `ridge` tried and its held-out
-            `objective`, or None if there was nothing to choose.
+        cv_results_: A Polars frame of each `width` and `ridge` tried, with its held-out
+            `objective` and that objective's `se`. The highest `objective - se` is chosen. None
+            if there was nothing to choose.
         effective_rows_: The effective size of the denominator sample once weighted by the ratio.
 
     Examples:
@@ -69,7 +70,7 @@ class KLIEP(Ratio):
         """Fit the ratio, so that its weighted mean over the denominator sample is 1.
 
         In a pipeline or a search, call `fit(X, y)` with both samples in `X`; the greater of the
-        two labels in `y` marks the numerator. A pipeline transforms only its first argument.
+        two labels in `y` marks the numerator.
 
         Args:
             numerator: A Polars or pandas frame or series, or an array. A row of NaN or nulls is
@@ -119,8 +120,10 @@ class KLIEP(Ratio):
     def _fit_features(self, numerator: Sample, denominator: Sample, where: str) -> Self:
         try:
             features, ridge = self._choose(numerator, denominator)
-            matrix = features.matrix(denominator.rows)
-            theta = fit_coefficients(features.mean(numerator), matrix, denominator.weights, ridge)
+            large = is_large(len(denominator), features.size, ridge)
+            fitted = features.quicker() if large else features
+            target, matrix = fitted.mean(numerator), fitted.matrix(denominator.rows)
+            found = fit_coefficients(target, matrix, denominator.weights, ridge)
         except NoMaximumError:
             raise InputError(
                 f"The samples are separable{where}: the numerator's mean of the features lies at "
@@ -128,17 +131,14 @@ class KLIEP(Ratio):
                 "fewer features or more rows, or fix ridge at a positive number such as 0.1; the "
                 "ridge then sets the size of the ratio."
             ) from None
-        scores = matrix @ theta
-        self._map, self._theta = features, theta
-        self._normaliser = log_mean_exp(scores, denominator.weights)
-        self.coef_, constant = features.in_own_units(theta)
+        self._map, self._theta, self._normaliser = features, found.theta, found.normaliser
+        self.coef_, constant = features.in_own_units(found.theta)
         self.intercept_ = constant - self._normaliser
         self.ridge_ = ridge
         self.width_ = _width_of(features)
         self.centers_ = features.centers if isinstance(features, Radial) else None
-        tilted = tilt(scores, denominator.weights)
-        self.effective_rows_ = _effective_rows(tilted)
-        _warn_of_few_rows(numerator.weights, tilted, where)
+        self.effective_rows_ = _effective_rows(found.tilted)
+        _warn_of_few_rows(numerator.weights, found.tilted, where)
         return self
 
     def _choose(self, numerator: Sample, denominator: Sample) -> tuple[FeatureMap, float]:
@@ -151,13 +151,14 @@ class KLIEP(Ratio):
         if len(maps) == len(ridges) == 1:
             return maps[0], ridges[0]
         trials = cross_validate(maps, ridges, numerator, denominator, folds, random)
-        best = max(trials, key=lambda trial: trial.objective, default=None)
+        # On few rows, the highest objective often belongs to a wild ratio that was lucky.
+        best = max(trials, key=lambda trial: trial.objective - trial.standard_error, default=None)
         # When even held-out rows are separated, the smallest ridge wins whatever it is.
         if best is None or (best.separates and len(ridges) > 1):
             raise NoMaximumError
         self.cv_results_ = pl.DataFrame(
-            [(_width_of(trial.features), trial.ridge, trial.objective) for trial in trials],
-            schema=dict.fromkeys(["width", "ridge", "objective"], pl.Float64),
+            [(_width_of(t.features), t.ridge, t.objective, t.standard_error) for t in trials],
+            schema=dict.fromkeys(["width", "ridge", "objective", "se"], pl.Float64),
             orient="row",
         )
         return best.features, best.ridge
@@ -184,7 +185,7 @@ def _width_of(features: FeatureMap) -> float | None:
 
 
 def _effective_rows(weights: Floats) -> float:
-    return float(1 / np.sum(weights**2))
+    return float(1 / (weights @ weights))
 
 
 def _warn_of_few_rows(numerator: Floats, denominator: Floats, where: str) -> None:

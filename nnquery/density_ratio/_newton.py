@@ -29,10 +29,17 @@ class Concave(Protocol):
         """Whether a step that gains nothing is on its way to a supremum at infinity."""
 
 
-def maximise(function: Concave, start: Floats, ceiling: float = np.inf) -> Floats:
-    """The maximiser. A value above `ceiling` proves that there is none."""
+def maximise(
+    function: Concave,
+    start: Floats,
+    *,
+    ceiling: float = np.inf,
+    tolerance: float = _CONVERGED,
+    steps: int = _STEPS,
+) -> Floats:
+    """The maximiser, to within `tolerance`. A value above `ceiling` proves that there is none."""
     point, value = start, function.value(start)
-    for _ in range(_STEPS):
+    for _ in range(steps):
         gradient, curvature = function.derivatives(point)
         with np.errstate(over="ignore", invalid="ignore"):
             try:
@@ -42,7 +49,7 @@ def maximise(function: Concave, start: Floats, ceiling: float = np.inf) -> Float
             promised = float(gradient @ step)
             if not -_CONVERGED < promised < np.inf:
                 break
-            if promised < _CONVERGED:
+            if promised < tolerance:
                 if function.is_escaping(point, step):
                     break
                 return point + step

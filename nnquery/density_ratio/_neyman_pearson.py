@@ -22,7 +22,8 @@ class NeymanPearsonClassifier(RatioClassifier):
     Part of the null class is held out from the ratio's fit, and the threshold is an order
     statistic of its scores. If that class has a missingness function, the held-out rows are first
     thinned at random into an exact sample of the class. The guarantee then assumes that the
-    function is right. It does not assume that the ratio is.
+    function is right. It does not assume that the ratio is. With `"complete_cases"` for the null
+    class, it holds only if that class's rows go missing completely at random.
 
     Args:
         ratio: An unfitted `KLIEP` or `NaiveBayesKLIEP`; by default `KLIEP()`.

@@ -1,17 +1,36 @@
 """The self-normalised KLIEP objective, and the coefficients that maximise it."""
 
+from contextlib import suppress
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from nnquery._arrays import Floats
 from nnquery.density_ratio._blocks import blocks, map_blocks
 from nnquery.density_ratio._newton import NoMaximumError, maximise
 
+# A large fit may hold its features in single precision.
+Features = NDArray[np.floating]
+
 # A direction with less variance than this, relative to the features' size, is rounding noise.
 _FLAT = 1e-13
-# Curvature only steers the steps, so on a tall matrix a sample of rows gives the same maximum.
+# Curvature only steers the steps, so on a large matrix it comes from a sketch: a sample of rows.
 _SKETCH_ROWS = 4_096
-# A sample can miss a rare feature. If so many steps have not converged, all rows are used.
-_SKETCHED_STEPS = 12
+_SKETCH_ROWS_PER_FEATURE = 20
+_FEWEST_FEATURES_TO_SKETCH = 32
+_LEAST_RIDGE_TO_SKETCH = 1e-5
+_SKETCHED_STEPS = 15
+_ROUGHLY = 0.03
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The ratio `exp(features @ theta - normaliser)`, and the denominator's weights times it."""
+
+    theta: Floats
+    normaliser: float
+    tilted: Floats
 
 
 def log_mean_exp(scores: Floats, weights: Floats) -> float:
@@ -20,23 +39,21 @@ def log_mean_exp(scores: Floats, weights: Floats) -> float:
     return float(top + np.log(weights @ np.exp(scores - top)))
 
 
-def tilt(scores: Floats, weights: Floats) -> Floats:
-    """Weights proportional to `weights * exp(scores)` that sum to 1."""
-    tilted: Floats = weights * np.exp(scores - scores.max())
-    tilted /= tilted.sum()
-    return tilted
-
-
-def moments(features: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def moments(features: Features, weights: Floats) -> tuple[Floats, Floats]:
     """The weighted mean and covariance."""
-    mean = weights @ features
-    roots = np.sqrt(weights)[:, None]
+    runs = blocks(*features.shape)
+    mean = np.sum([np.dot(weights[block], features[block]) for block in runs], axis=0)
+    return mean, _covariance(features, weights, mean)
+
+
+def _covariance(features: Features, weights: Floats, mean: Floats) -> Floats:
     covariance = np.zeros((len(mean), len(mean)))
     for block in blocks(*features.shape):
-        spread = features[block] - mean
-        spread *= roots[block]
+        spread = features[block].astype(np.float64)
+        spread -= mean
+        spread *= np.sqrt(weights[block, None])
         covariance += spread.T @ spread
-    return mean, covariance
+    return covariance
 
 
 def varying_directions(mean: Floats, covariance: Floats, target: Floats) -> Floats:
@@ -57,8 +74,8 @@ def varying_directions(mean: Floats, covariance: Floats, target: Floats) -> Floa
 
 
 def fit_coefficients(
-    target: Floats, features: Floats, weights: Floats, ridge: float, start: Floats | None = None
-) -> Floats:
+    target: Floats, features: Features, weights: Floats, ridge: float, start: Floats | None = None
+) -> Solution:
     """Maximise `theta @ target - log(weights @ exp(features @ theta)) - ridge / 2 * |theta|^2`.
 
     Args:
@@ -71,24 +88,73 @@ def fit_coefficients(
     Raises:
         NoMaximumError: If there is no penalty and `target` is not inside the features' hull.
     """
-    if ridge > 0:
-        objective = _Objective(target, features, weights, ridge)
-        return maximise(objective, np.zeros(len(target)) if start is None else start)
+    if ridge == 0:
+        return _fit_unpenalised(target, features, weights)
+    if start is None:
+        start = np.zeros(len(target))
+    if is_large(*features.shape, ridge):
+        # A sketch can miss a rare feature and fail to converge. The exact steps cannot.
+        with suppress(NoMaximumError):
+            return _fit_sketched(target, features, weights, ridge, start)
+    objective = _Objective(target, features, weights, ridge)
+    return objective.solution(maximise(objective, start))
+
+
+def is_large(rows: int, features: int, ridge: float) -> bool:
+    """Whether a fit is worth short cuts, whose error is then far below its sampling error."""
+    return (
+        features >= _FEWEST_FEATURES_TO_SKETCH
+        and rows >= 4 * _sketch_rows(features)
+        and ridge >= _LEAST_RIDGE_TO_SKETCH
+    )
+
+
+def _sketch_rows(features: int) -> int:
+    return max(_SKETCH_ROWS, _SKETCH_ROWS_PER_FEATURE * features)
+
+
+def _fit_sketched(
+    target: Floats, features: Features, weights: Floats, ridge: float, start: Floats
+) -> Solution:
+    size = _sketch_rows(len(target))
+    smaller = _Sketched(target, _draw(features, weights, size), np.full(size, 1 / size), ridge)
+    rough = maximise(smaller, start, tolerance=_ROUGHLY, steps=_SKETCHED_STEPS)
+    objective = _Sketched(target, features, weights, ridge)
+    # The objective is 0 at the origin. Below that, the rough fit has overfitted its rows.
+    start = rough if objective.value(rough) > 0 else start
+    # Sampling error alone moves the objective by 1 / rows for each feature that matters.
+    tolerance = 0.1 / len(weights)
+    return objective.solution(
+        maximise(objective, start, tolerance=tolerance, steps=_SKETCHED_STEPS)
+    )
+
+
+def _draw(features: Features, weights: Floats, size: int) -> Features:
+    """Rows in proportion to their weights, at evenly spaced quantiles."""
+    return features.take(
+        np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) / size), axis=0
+    )
+
+
+def _fit_unpenalised(target: Floats, features: Features, weights: Floats) -> Solution:
     basis = varying_directions(*moments(features, weights), target)
     objective = _Objective(target @ basis, features @ basis, weights, 0.0)
     # Inside the hull, theta @ target is at most the largest score, which bounds the objective.
     ceiling = 1e-9 - np.log(weights.min())
-    return basis @ maximise(objective, np.zeros(basis.shape[1]), ceiling)
+    found = objective.solution(maximise(objective, np.zeros(basis.shape[1]), ceiling=ceiling))
+    return Solution(basis @ found.theta, found.normaliser, found.tilted)
 
 
 class _Objective:
     """The function of theta that `fit_coefficients` maximises."""
 
-    def __init__(self, target: Floats, features: Floats, weights: Floats, ridge: float) -> None:
+    def __init__(self, target: Floats, features: Features, weights: Floats, ridge: float) -> None:
         self._target, self._features, self._weights, self._ridge = target, features, weights, ridge
-        tall = len(weights) > 4 * max(_SKETCH_ROWS, 10 * len(target))
-        self._sketches_left = _SKETCHED_STEPS if tall and ridge > 0 else 0
         self._point: Floats | None = None
+
+    def solution(self, point: Floats) -> Solution:
+        self._move_to(point)
+        return Solution(point, self._normaliser, self._tilted)
 
     def value(self, point: Floats) -> float:
         self._move_to(point)
@@ -111,10 +177,11 @@ class _Objective:
         def tilt_block(block: slice) -> tuple[float, Floats, Floats]:
             # A trial step may overflow. The line search then sees NaN, and shortens it.
             with np.errstate(over="ignore", invalid="ignore"):
-                scores = np.dot(self._features[block], point)
+                features = self._features[block].astype(self._precision(), copy=False)
+                scores = np.dot(features, point.astype(features.dtype))
                 top = scores.max()
                 tilted = self._weights[block] * np.exp(scores - top)
-                return top, tilted, np.dot(tilted, self._features[block])
+                return float(top), tilted, np.dot(tilted.astype(features.dtype), features)
 
         tops, parts, sums = zip(*map_blocks(tilt_block, *self._features.shape), strict=True)
         factors = np.exp(np.array(tops) - max(tops))
@@ -124,13 +191,22 @@ class _Objective:
         self._mean: Floats = factors @ np.array(sums) / total
         self._normaliser = float(max(tops) + np.log(total))
 
+    def _precision(self) -> DTypeLike:
+        return np.float64
+
     def _covariance(self) -> Floats:
-        if not self._sketches_left:
-            return moments(self._features, self._tilted)[1]
-        self._sketches_left -= 1
-        size = max(_SKETCH_ROWS, 10 * len(self._target))
-        chosen = np.searchsorted(np.cumsum(self._tilted), (np.arange(size) + 0.5) / size)
-        spread = self._features[chosen]
-        spread -= self._mean
-        covariance: Floats = spread.T @ spread / size
+        return _covariance(self._features, self._tilted, self._mean)
+
+
+class _Sketched(_Objective):
+    """The same function in the features' own precision, with the curvature of a sketch."""
+
+    def _precision(self) -> DTypeLike:
+        return self._features.dtype
+
+    def _covariance(self) -> Floats:
+        size = min(_sketch_rows(len(self._target)), len(self._weights) // 2)
+        spread = _draw(self._features, self._tilted, size)
+        spread -= self._mean.astype(spread.dtype)
+        covariance: Floats = (spread.T @ spread).astype(np.float64) / size
         return covariance

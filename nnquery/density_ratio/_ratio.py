@@ -1,5 +1,6 @@
 """What the two ratio estimators share: options, reading the samples, predicting and scoring."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.pipeline import Pipeline
+from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
@@ -77,33 +79,50 @@ class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
             labelled = not is_flat(first) and is_flat(second) and _are_labels(second, values)
         if labelled:
             return _split(values, np.asarray(second))
-        if hasattr(self, "feature_names_in_") != _has_names(second) and reset:
-            # This is also what a pipeline does to two frames: it transforms only the first.
+        if _called_by_pipeline():
+            raise InputError(
+                "A pipeline transforms only its first argument, so the two samples would be on "
+                "different scales. Give it one table that holds both, and labels for the rows."
+            )
+        named = hasattr(self, "feature_names_in_")
+        if reset and not is_flat(second) and named != _has_names(second):
             raise InputError(
                 "Only one of the two samples has column names, so their columns cannot be matched. "
-                "Give both in the same form. In a pipeline, give one table and labels instead."
+                "Give both in the same form."
             )
         return values, read_table(self, second, "the denominator", reset=False, flat=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
+        # As for scikit-learn's own feature selectors, this says that y has two classes.
+        tags.classifier_tags = ClassifierTags(multi_class=False)
         return tags
 
 
+def _called_by_pipeline() -> bool:
+    """Whether the first caller outside this package is a pipeline that has earlier steps."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    if frame is None or frame.f_globals.get("__name__") != Pipeline.__module__:
+        return False
+    caller = frame.f_locals.get("self")
+    return isinstance(caller, Pipeline) and len(caller) > 1
+
+
 def _has_names(table: Any) -> bool:
-    names = getattr(table, "columns", [getattr(table, "name", None) or None])
-    return all(isinstance(name, str) for name in names)
+    return all(isinstance(name, str) for name in getattr(table, "columns", [None]))
 
 
 def _are_labels(flat: Any, table: Floats) -> bool:
     """Whether a series that follows a table labels its rows, or is a sample of one column."""
     if table.shape[1] > 1:
         return True
-    distinct = set(np.asarray(flat).tolist()) if len(flat) == len(table) else set()
-    if len(distinct) != 2:
+    if len(flat) != len(table):
         return False
-    if distinct.issuperset(table[~np.isnan(table)].tolist()):
+    distinct = set(np.asarray(flat).tolist())
+    if len(distinct) == 2 and distinct.issuperset(table[~np.isnan(table)].tolist()):
         raise ValueError(
             "It could be labels or a sample, since it has the same two values as the first "
             "argument. Give two samples in the same shape, or labels with other values."
@@ -117,8 +136,9 @@ def _split(values: Floats, labels: Any) -> tuple[Floats, Floats]:
         classes = np.unique(labels)
     if len(labels) != len(values) or len(classes) != 2 or np.any(classes != classes):
         raise InputError(
-            f"The second argument must be a sample with {counted(values.shape[1], 'column')}, or "
+            f"The second argument must be a table with {counted(values.shape[1], 'column')}, or "
             f"labels of two classes for the first one's {counted(len(values), 'row')}. It has "
             f"{counted(len(labels), 'value')} of {len(classes):,} class(es)."
+            + (" Cross-validate with StratifiedKFold." if len(classes) == 1 else "")
         )
     return values[labels == classes[1]], values[labels == classes[0]]

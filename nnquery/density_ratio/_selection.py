@@ -28,6 +28,7 @@ class Trial:
     features: FeatureMap
     ridge: float
     objective: float
+    standard_error: float
     separates: bool
 
 
@@ -60,8 +61,8 @@ def cross_validate(
 def _ridge_path(
     features: FeatureMap, ridges: Sequence[float], numerator: Sample, denominator: Sample, cv: int
 ) -> list[Trial]:
-    above = Sample(features.matrix(numerator.rows), numerator.weights)
-    below = Sample(features.matrix(denominator.rows), denominator.weights)
+    above = Sample(features.matrix(numerator.rows).astype(np.float64), numerator.weights)
+    below = Sample(features.matrix(denominator.rows).astype(np.float64), denominator.weights)
     fold_above: Ints = np.arange(len(above)) % cv
     fold_below: Ints = np.arange(len(below)) % cv
     starts: list[Floats | None] = [None] * cv
@@ -74,16 +75,20 @@ def _ridge_path(
             kept = np.where(held_above, 0, above.weights)
             target, train = kept @ above.rows / kept.sum(), below.take(~held_below)
             try:
-                theta = fit_coefficients(target, train.rows, train.weights, ridge, starts[fold])
+                found = fit_coefficients(target, train.rows, train.weights, ridge, starts[fold])
             except NoMaximumError:
                 return trials
-            starts[fold] = theta
-            normaliser = log_mean_exp(train.rows @ theta, train.weights)
-            log_above[held_above] = above.rows[held_above] @ theta - normaliser
-            log_below[held_below] = below.rows[held_below] @ theta - normaliser
-        gain = float(above.weights @ log_above)
-        objective = gain - log_mean_exp(log_below, below.weights)
-        trials.append(Trial(features, ridge, objective, gain > log_below.max() + 1e-9))
+            starts[fold] = found.theta
+            log_above[held_above] = above.rows[held_above] @ found.theta - found.normaliser
+            log_below[held_below] = below.rows[held_below] @ found.theta - found.normaliser
+        gain, loss = float(above.weights @ log_above), log_mean_exp(log_below, below.weights)
+        objective = gain - loss
+        error = np.hypot(
+            np.linalg.norm(above.weights * (log_above - gain)),
+            np.linalg.norm(below.weights * np.expm1(log_below - loss)),
+        )
+        separates = gain > log_below.max() + 1e-9
+        trials.append(Trial(features, ridge, objective, float(error), separates))
         if objective < max(trial.objective for trial in trials) - _PAST_THE_PEAK:
             break
     return trials
