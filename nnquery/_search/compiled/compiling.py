@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba import float64, int64, types
+from numba import float64, int64, types, uint32
 
-INTS, FLOATS = int64[::1], float64[::1]
+INTS, FLOATS, PLACES = int64[::1], float64[::1], uint32[::1]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,7 +19,8 @@ def compile_for(*arguments: Any) -> Callable[[_Function], _Function]:
     """Compile a function for arguments of these types."""
 
     def decorate(function: _Function) -> _Function:
-        options = {"nogil": True, "error_model": "numpy"}
+        # No NaN can arise, and saying so changes no rounding.
+        options = {"nogil": True, "error_model": "numpy", "fastmath": {"nnan", "nsz"}}
         try:
             compiled = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # There is no folder that Numba may write to.

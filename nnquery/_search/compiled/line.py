@@ -1,14 +1,17 @@
 """A sorted search for one coordinate, in which a table of cells leads straight to a query's place.
 
-A stratum has as many cells as points, of equal width over the bulk of the values. A cell's number
-never falls as the value rises, which is all that exactness needs.
+Each stratum is cut into buckets of equal width over the bulk of the values, and each bucket into
+as many cells as it has points. A cell's number never falls as the value rises, which is all that
+exactness needs. A bucket is small enough to be sorted inside the processor's cache.
 """
 
 import numpy as np
 from numba import float64, int64
+from numpy.typing import NDArray
 
 from nnquery._arrays import Floats, Ints, expand_runs, offsets_of
-from nnquery._search.batches import in_batches, in_blocks
+from nnquery._limits import check_limit
+from nnquery._search.batches import for_each, in_batches
 from nnquery._search.candidates import (
     STRETCH,
     UNDERFLOW,
@@ -17,15 +20,21 @@ from nnquery._search.candidates import (
     stratum_codes,
     stratum_sizes,
 )
-from nnquery._search.compiled.compiling import FLOATS, INTS, compile_for, given
+from nnquery._search.compiled.compiling import FLOATS, INTS, PLACES, compile_for, given
+from nnquery._search.compiled.dealing import count_and_place
 from nnquery._search.interface import Candidates
 from nnquery._search.ordering import sample_of
 
+Places = NDArray[np.uint32]
+
+_BUCKET_POINTS = 4096
 # A cell with more points than this is too slow to sort by insertion.
 _CROWDED = 64
-_BATCH_ENTRIES = 1 << 15
-# Points that one uninterruptible call deals into cells.
-_DEALT_AT_ONCE = 1 << 16
+# A cell of up to so many points is searched without a branch.
+_PEEK = 4
+# Queries that take each step together, so that their cache misses overlap.
+_BLOCK = 128
+_BATCH_ENTRIES = 1 << 16
 
 
 class CompiledLineIndex:
@@ -33,29 +42,36 @@ class CompiledLineIndex:
 
     def __init__(self, points: Floats, strata: Ints | None, threads: int) -> None:
         size = len(points)
+        check_limit(size, 2**32 - 1, "donors in one compiled search", "Use kernel='sorted'.")
         self._threads = threads
         self._sizes = stratum_sizes(strata, size)
         sample = np.sort(sample_of(points)[:, 0])
         low, high = sample[len(sample) // 1000], sample[-1 - len(sample) // 1000]
         margin = (high - low) / 8
-        self._grid = offsets_of(self._sizes), low - margin, 1 / max(10 * margin, 1e-100)
-        codes = stratum_codes(strata, size)
-        # Dealing moves each cell's entry on from its start to its end, which is the next's start.
-        self._edges = np.zeros(size + 2, dtype=np.int64)
-        self._values, self._rows = np.empty(size), np.empty(size, dtype=np.int64)
-        blocks = [slice(at, at + _DEALT_AT_ONCE) for at in range(0, size, _DEALT_AT_ONCE)]
-        for block in blocks:
-            _count(_cells(points[block, 0], codes[block], *self._grid), self._edges[2:])
-        np.cumsum(self._edges, out=self._edges)
-        for block in blocks:
-            cells = _cells(points[block, 0], codes[block], *self._grid)
-            _deal(cells, points[block, 0], block.start, self._edges[1:], self._values, self._rows)
-        in_blocks(self._sort_cells, size, threads)
+        buckets = offsets_of(-(-self._sizes // _BUCKET_POINTS))
+        self._grid = buckets, low - margin, 1 / max(10 * margin, 1e-100)
+        self._values, self._rows = np.empty(size + _PEEK), np.empty(size, dtype=np.uint32)
+        self._values[size:] = np.inf
+        self._edges = np.empty(size + 2, dtype=np.uint32)
+        self._edges[size:] = size
+        source, codes = points[:, 0], stratum_codes(strata, size)
 
-    def _sort_cells(self, start: int, stop: int) -> None:
-        edges = self._edges[start : stop + 1]
-        for cell in _sort_small_cells(edges, self._values, self._rows):
-            run = slice(edges[cell], edges[cell + 1])
+        def count(part: slice, counts: Ints) -> None:
+            _count(source[part], codes[part], *self._grid, counts)
+
+        def deal(task: int) -> None:
+            part, targets = parts[task], (places[task], self._values, self._rows)
+            _deal(source[part], codes[part], *self._grid, part.start, *targets)
+
+        parts, places = count_and_place(count, size, int(buckets[-1]), threads)
+        self._starts = np.append(places[0], size)
+        for_each(deal, len(parts), threads)
+        in_batches(self._sort, int(buckets[-1]), threads, first=8, most=1 << 12)
+
+    def _sort(self, first: int, last: int) -> None:
+        line = self._values, self._rows, self._edges, self._starts
+        for bucket in _sort_buckets(*line, *self._grid, first, last):
+            run = slice(self._starts[bucket], self._starts[bucket + 1])
             order = np.argsort(self._values[run])
             self._values[run], self._rows[run] = self._values[run][order], self._rows[run][order]
 
@@ -63,121 +79,182 @@ class CompiledLineIndex:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         codes = stratum_codes(strata, len(queries))
+        line = self._values, self._rows, self._edges, self._starts
 
         def work(start: int, stop: int) -> None:
-            at, own = queries[start:stop, 0], codes[start:stop]
-            cells = _cells(at, own, *self._grid)
-            firsts, counts = _runs(
-                self._values, self._edges, self._grid[0], cells, at, own, slack[start:stop], k
-            )
-            self._rows.take(
-                firsts[:, None] + np.arange(found.width), out=found.table[start:stop], mode="clip"
-            )
-            more = np.flatnonzero(counts > found.width)
+            asked = queries[start:stop, 0], codes[start:stop], slack[start:stop], k
+            more, firsts, counts = _search(*line, *self._grid, *asked, found.table[start:stop])
             if len(more):
-                found.check_room(len(more), int(counts[more].sum()))
-                places = expand_runs(firsts[more], counts[more])[1]
-                found.add(start + more, counts[more], self._rows.take(places))
+                found.check_room(len(more), int(counts.sum()))
+                found.add(start + more, counts, self._rows.take(expand_runs(firsts, counts)[1]))
 
         most = max(1, _BATCH_ENTRIES // k)
-        in_batches(work, len(queries), self._threads, first=4096, most=most)
+        in_batches(work, len(queries), self._threads, first=8192, most=most)
         return found.finish()
 
 
-@compile_for(given(float64), given(int64), INTS, float64, float64)
-def _cells(values: Floats, strata: Ints, starts: Ints, low: float, scale: float) -> Ints:
-    cells = np.empty(len(values), dtype=np.int64)
-    for row in range(len(values)):
-        stratum = np.uint64(strata[row])
-        size = starts[stratum + np.uint64(1)] - starts[stratum]
-        cell = min(max((values[row] - low) * scale * size, 0.0), size - 1.0)
-        cells[row] = starts[stratum] + np.int64(cell)
-    return cells
+_GRID = INTS, float64, float64
+_LINE = FLOATS, PLACES, PLACES, INTS
 
 
-@compile_for(INTS, INTS)
-def _count(cells: Ints, counts: Ints) -> None:
-    for row in range(len(cells)):
-        counts[np.uint64(cells[row])] += 1
+@compile_for(float64, float64, float64, int64)
+def _position(value: float, low: float, scale: float, buckets: int) -> float:
+    """The number of a value's bucket in its stratum, and as a fraction, how far along it lies."""
+    return min(max((value - low) * scale, 0.0), 1 - 1e-12) * buckets
 
 
-@compile_for(INTS, given(float64), int64, INTS, FLOATS, INTS)
-def _deal(
-    cells: Ints, source: Floats, first: int, places: Ints, values: Floats, rows: Ints
+@compile_for(float64, int64)
+def _cell(position: float, cells: int) -> int:
+    return min(int((position - int(position)) * cells), max(cells - 1, 0))
+
+
+@compile_for(given(float64), given(int64), *_GRID, INTS)
+def _count(
+    source: Floats, strata: Ints, buckets: Ints, low: float, scale: float, counts: Ints
 ) -> None:
-    # Two short loops let more cache misses overlap than one long one.
-    for row in range(len(cells)):
-        cell = np.uint64(cells[row])
-        cells[row] = places[cell]
-        places[cell] += 1
-    for row in range(len(cells)):
-        values[np.uint64(cells[row])], rows[np.uint64(cells[row])] = source[row], first + row
+    for row in range(len(source)):
+        first, last = buckets[np.uint64(strata[row])], buckets[np.uint64(strata[row] + 1)]
+        counts[np.uint64(first + int(_position(source[row], low, scale, last - first)))] += 1
 
 
-@compile_for(INTS, FLOATS, INTS)
-def _sort_small_cells(edges: Ints, values: Floats, rows: Ints) -> Ints:
-    """Sort the cells that are not crowded, and return those that are."""
-    crowded = np.empty(len(edges), dtype=np.int64)
-    count = 0
-    for cell in range(len(edges) - 1):
-        start, stop = edges[cell], edges[cell + 1]
-        if stop - start > _CROWDED:
-            crowded[count] = cell
+@compile_for(given(float64), given(int64), *_GRID, int64, INTS, FLOATS, PLACES)
+def _deal(
+    source: Floats,
+    strata: Ints,
+    buckets: Ints,
+    low: float,
+    scale: float,
+    first_row: int,
+    places: Ints,
+    values: Floats,
+    rows: Places,
+) -> None:
+    for row in range(len(source)):
+        first, last = buckets[np.uint64(strata[row])], buckets[np.uint64(strata[row] + 1)]
+        bucket = np.uint64(first + int(_position(source[row], low, scale, last - first)))
+        place = places[bucket]
+        values[np.uint64(place)], rows[np.uint64(place)] = source[row], first_row + row
+        places[bucket] = place + 1
+
+
+@compile_for(FLOATS, PLACES)
+def _sort_by_insertion(values: Floats, rows: Places) -> None:
+    for place in range(1, len(values)):
+        value, row = values[np.uint64(place)], rows[np.uint64(place)]
+        while place > 0 and values[np.uint64(place - 1)] > value:
+            values[np.uint64(place)] = values[np.uint64(place - 1)]
+            rows[np.uint64(place)] = rows[np.uint64(place - 1)]
+            place -= 1
+        values[np.uint64(place)], rows[np.uint64(place)] = value, row
+
+
+@compile_for(*_LINE, *_GRID, int64, int64)
+def _sort_buckets(
+    values: Floats,
+    rows: Places,
+    edges: Places,
+    starts: Ints,
+    buckets: Ints,
+    low: float,
+    scale: float,
+    first: int,
+    last: int,
+) -> Ints:
+    """Set the edges of these buckets' cells. Sort those with no crowded cell; return the rest."""
+    largest = 0
+    for bucket in range(first, last):
+        largest = max(largest, starts[bucket + 1] - starts[bucket])
+    cells, old_rows = np.empty(largest, dtype=np.uint32), np.empty(largest, dtype=np.uint32)
+    old_values, crowded = np.empty(largest), np.empty(last - first, dtype=np.int64)
+    stratum, count = np.searchsorted(buckets, first, side="right") - 1, 0
+    for bucket in range(first, last):
+        while buckets[stratum + 1] <= bucket:
+            stratum += 1
+        start, stop = starts[bucket], starts[bucket + 1]
+        own_values, own_rows, own_edges = values[start:stop], rows[start:stop], edges[start:stop]
+        size, spread = stop - start, buckets[stratum + 1] - buckets[stratum]
+        for item in range(size):
+            old_values[item], old_rows[item], own_edges[item] = own_values[item], own_rows[item], 0
+            cells[item] = _cell(_position(own_values[item], low, scale, spread), size)
+        for item in range(size):
+            own_edges[cells[item]] += 1
+        end, fullest = start, 0
+        for cell in range(size):
+            fullest = max(fullest, own_edges[cell])
+            end += own_edges[cell]
+            own_edges[cell] = end
+        # Dealing moves each cell's edge back from its end to its start.
+        for item in range(size):
+            place = np.uint32(own_edges[cells[item]] - 1)
+            own_edges[cells[item]] = place
+            values[place], rows[place] = old_values[item], old_rows[item]
+        if fullest > _CROWDED:
+            crowded[count] = bucket
             count += 1
-            continue
-        for place in range(start + 1, stop):
-            value, row = values[np.uint64(place)], rows[np.uint64(place)]
-            while place > start and values[np.uint64(place - 1)] > value:
-                values[np.uint64(place)] = values[np.uint64(place - 1)]
-                rows[np.uint64(place)] = rows[np.uint64(place - 1)]
-                place -= 1
-            values[np.uint64(place)], rows[np.uint64(place)] = value, row
+        else:
+            _sort_by_insertion(own_values, own_rows)
     return crowded[:count]
 
 
-@compile_for(FLOATS, INTS, INTS, INTS, given(float64), given(int64), given(float64), int64)
-def _runs(
+@compile_for(*_LINE, *_GRID, given(float64), given(int64), given(float64), int64, int64[:, ::1])
+def _search(
     values: Floats,
-    edges: Ints,
+    rows: Places,
+    edges: Places,
     starts: Ints,
-    cells: Ints,
+    buckets: Ints,
+    low: float,
+    scale: float,
     queries: Floats,
     strata: Ints,
     slack: Floats,
     k: int,
-) -> tuple[Ints, Ints]:
-    """Where each query's candidates start among the sorted points, and how many they are."""
-    firsts, counts = np.empty(len(cells), dtype=np.int64), np.empty(len(cells), dtype=np.int64)
-    for block in range(0, len(cells), 256):
-        stop = min(block + 256, len(cells))
-        # Short loops first, in which the cache misses overlap.
-        for query in range(block, stop):
-            firsts[query] = edges[np.uint64(cells[query])]
-            counts[query] = edges[np.uint64(cells[query] + 1)] - firsts[query]
-        for query in range(block, stop):
-            below = values[np.uint64(min(firsts[query], len(values) - 1))] < queries[query]
-            step = below & (counts[query] > 0)
-            firsts[query] += step
-            counts[query] -= step
-        for query in range(block, stop):
-            at, place, size = queries[query], firsts[query], counts[query]
-            while size > 0:
+    table: Ints,
+) -> tuple[Ints, Ints, Ints]:
+    """Fill `table`. Return the queries that it cannot hold, and their runs of the sorted points."""
+    more, count = np.empty((3, len(queries)), dtype=np.int64), 0
+    places, sizes = np.empty(_BLOCK, dtype=np.int64), np.empty(_BLOCK, dtype=np.int64)
+    for block in range(0, len(queries), _BLOCK):
+        at, own = queries[block : block + _BLOCK], strata[block : block + _BLOCK]
+        for i in range(len(at)):
+            first, last = buckets[np.uint64(own[i])], buckets[np.uint64(own[i] + 1)]
+            position = _position(at[i], low, scale, last - first)
+            start = starts[np.uint64(first + int(position))]
+            sizes[i] = starts[np.uint64(first + int(position) + 1)] - start
+            places[i] = start + _cell(position, sizes[i])
+        for i in range(len(at)):
+            start, end = np.int64(edges[np.uint64(places[i])]), edges[np.uint64(places[i] + 1)]
+            places[i], sizes[i] = start, min(sizes[i], end - start)
+        for i in range(len(at)):
+            place, size = places[i], sizes[i]
+            while size > _PEEK:
                 half = size >> 1
-                below = values[np.uint64(place + half)] < at
-                place += below * (size - half)
+                place += (values[np.uint64(place + half)] < at[i]) * (size - half)
                 size = half
-            start, end = starts[strata[query]], starts[strata[query] + 1]
-            left, right, distance = place, place, 0.0
+            below = 0
+            for step in range(_PEEK):
+                below += (values[np.uint64(place + step)] < at[i]) & (step < size)
+            places[i] = place + below
+        for i in range(len(at)):
+            start = starts[np.uint64(buckets[np.uint64(own[i])])]
+            end = starts[np.uint64(buckets[np.uint64(own[i] + 1)])]
+            left, right, distance = places[i], places[i], 0.0
             for _ in range(min(k, end - start)):
-                before = at - values[np.uint64(left - 1)] if left > start else np.inf
-                after = values[np.uint64(right)] - at if right < end else np.inf
+                before = at[i] - values[np.uint64(left - 1)] if left > start else np.inf
+                after = values[np.uint64(right)] - at[i] if right < end else np.inf
                 distance = min(before, after)
                 left -= before <= after
                 right += before > after
-            reach = distance * STRETCH + (slack[query] + UNDERFLOW)
-            while left > start and at - values[np.uint64(left - 1)] <= reach:
+            reach = distance * STRETCH + (slack[np.uint64(block + i)] + UNDERFLOW)
+            while left > start and at[i] - values[np.uint64(left - 1)] <= reach:
                 left -= 1
-            while right < end and values[np.uint64(right)] - at <= reach:
+            while right < end and values[np.uint64(right)] - at[i] <= reach:
                 right += 1
-            firsts[query], counts[query] = left, right - left
-    return firsts, counts
+            places[i] = left
+            if right - left > table.shape[1]:
+                more[0, count], more[1, count], more[2, count] = block + i, left, right - left
+                count += 1
+        for rank in range(table.shape[1]):
+            for i in range(len(at)):
+                table[np.uint64(block + i), rank] = rows[np.uint64(places[i] + rank)]
+    return more[0, :count], more[1, :count].copy(), more[2, :count].copy()

@@ -12,6 +12,7 @@ from nnquery._arrays import Floats, Ints, offsets_of
 from nnquery._search.batches import for_each, in_batches, in_blocks
 from nnquery._search.candidates import Collector, least_candidates, stratum_codes, stratum_sizes
 from nnquery._search.compiled import tree_build, tree_search
+from nnquery._search.compiled.dealing import count_and_place
 from nnquery._search.compiled.vectors import FAN, RUN
 from nnquery._search.interface import Candidates
 from nnquery._search.ordering import curve_through, row_bits
@@ -21,6 +22,7 @@ _SPLIT_BUDGET = 1 << 24
 _BATCH_ENTRIES = 1 << 16
 _DIGIT_BITS = 11
 _SPILL = 1 << 15
+_LEAF = 2 * RUN
 
 
 class CompiledTreeIndex:
@@ -54,18 +56,17 @@ class CompiledTreeIndex:
     def _branch_out(self, keys: Ints, mask: int) -> tuple[Ints, Ints]:
         """Each stratum's root branch, and the branches of every node."""
         dimensions = len(self._columns)
-        leaf = RUN if dimensions <= 4 else 2 * RUN
-        starts, large = offsets_of(self._sizes), self._sizes > leaf
+        starts, large = offsets_of(self._sizes), self._sizes > _LEAF
         roots = np.column_stack([starts[:-1], starts[1:], np.where(large, large.cumsum() - 1, -1)])
         done, nodes = 0, int(large.sum())
-        children = np.zeros((nodes + len(keys) // (2 * leaf) + FAN, FAN, 3), dtype=np.int64)
+        children = np.zeros((nodes + len(keys) // (2 * _LEAF) + FAN, FAN, 3), dtype=np.int64)
         children[:nodes, 0] = roots[large]
         budget = _SPLIT_BUDGET // dimensions
         while done < nodes:
             if nodes + FAN > len(children):
                 children = np.concatenate([children, np.zeros_like(children)])
             done, nodes = tree_build.branch_out(
-                self._columns, keys, mask, leaf, children, done, nodes, budget
+                self._columns, keys, mask, _LEAF, children, done, nodes, budget
             )
         return roots, children[:nodes]
 
@@ -123,10 +124,12 @@ def _sorted_keys(points: Floats, strata: Ints | None, cells: int, threads: int) 
 
 def _sort_by_digit(keys: Ints, dealt: Ints, shift: int, bits: int, threads: int) -> None:
     """One stable pass of a radix sort."""
-    parts = np.array_split(keys, max(1, min(threads, len(keys) // 50_000)))
-    counts = np.zeros((len(parts), 1 << bits), dtype=np.int64)
-    for_each(lambda i: tree_build.count_digits(parts[i], shift, counts[i]), len(parts), threads)
-    places = offsets_of(counts.T.reshape(-1))[:-1].reshape(-1, len(parts)).T.copy()
-    for_each(
-        lambda i: tree_build.deal_by_digit(parts[i], shift, places[i], dealt), len(parts), threads
-    )
+
+    def count(part: slice, counts: Ints) -> None:
+        tree_build.count_digits(keys[part], shift, counts)
+
+    def deal(task: int) -> None:
+        tree_build.deal_by_digit(keys[parts[task]], shift, places[task], dealt)
+
+    parts, places = count_and_place(count, len(keys), 1 << bits, threads)
+    for_each(deal, len(parts), threads)

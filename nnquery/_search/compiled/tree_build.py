@@ -14,6 +14,8 @@ from nnquery._search.compiled.compiling import FLOATS, INTS, compile_for, given
 from nnquery._search.compiled.vectors import FAN
 
 START, STOP, NODE = range(3)
+# Its square is finite, even summed over a million axes, and beyond the search's widest bound.
+_NOWHERE = 1e151
 COLUMNS, BRANCHES = float64[:, ::1], int64[:, ::1]
 CHILDREN, BOXES = int64[:, :, ::1], float64[:, :, :, ::1]
 
@@ -142,13 +144,13 @@ def branch_out(
 
 @compile_for(COLUMNS, CHILDREN, BOXES)
 def box_leaves(columns: Floats, children: Ints, boxes: Floats) -> None:
-    """Set the boxes of these nodes' leaves. Other branches get an empty box, infinitely far off."""
+    """Set the boxes of these nodes' leaves. Other branches get an empty box, out of all reach."""
     for node in range(len(children)):
         for child in range(FAN):
             start = children[node, child, START]
             stop = children[node, child, STOP] if children[node, child, NODE] < 0 else start
             for axis in range(len(columns)):
-                least, most = np.inf, -np.inf
+                least, most = _NOWHERE, -_NOWHERE
                 for place in range(start, stop):
                     value = columns[axis, np.uint64(place)]
                     least, most = min(least, value), max(most, value)
@@ -168,7 +170,7 @@ def box_nodes(children: Ints, boxes: Floats) -> int:
             heights[node] = max(heights[node], heights[below] + 1)
             tallest = max(tallest, heights[node])
             for axis in range(boxes.shape[1]):
-                least, most = np.inf, -np.inf
+                least, most = _NOWHERE, -_NOWHERE
                 for lane in range(FAN):
                     least = min(least, boxes[below, axis, 0, lane])
                     most = max(most, boxes[below, axis, 1, lane])

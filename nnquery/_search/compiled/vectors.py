@@ -5,6 +5,7 @@ Numba's own vectoriser does not pay on loops this short. None of these checks it
 Numba keys its disk cache on the caller's file: after editing this one, touch `tree_search.py`.
 """
 
+import math
 from typing import Any
 
 from llvmlite import ir
@@ -17,8 +18,8 @@ FAN = 8
 RUN = 32
 
 _DOUBLE, _INT, _LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
-# The bits of that float.
-_INFINITY = 0x7FF0_0000_0000_0000
+# Sums of squares start here: far below any bound, but clear of the subnormal numbers.
+_ALMOST_ZERO = 1e-305
 
 
 class _Vectors:
@@ -56,17 +57,24 @@ class _Vectors:
         return self._builder.select(self._builder.fcmp_ordered(">", a, b), a, b)
 
     def least(self, vector: Any) -> Any:
-        """The least of some integers. The bits of non-negative floats order as the floats do."""
-        name = f"llvm.vector.reduce.smin.v{self.lanes}i64"
-        kind = ir.FunctionType(_INT, [self.ints])
-        function = cgutils.get_or_insert_function(self._builder.module, kind, name)
-        return self._builder.call(function, [vector])
+        """The least of some floats, by halves. LLVM's own reductions are slower."""
+        builder, lanes = self._builder, self.lanes
+        while lanes > 1:
+            lanes //= 2
+            low, high = (
+                builder.shuffle_vector(
+                    vector, vector, ir.VectorType(_LANE, lanes)(list(range(first, first + lanes)))
+                )
+                for first in (0, lanes)
+            )
+            vector = builder.select(builder.fcmp_ordered("<", low, high), low, high)
+        return builder.extract_element(vector, _LANE(0))
 
     def sum_of_squares(self, queries: Any, query: Any, difference: Any) -> Any:
         """The sum over the axes of `difference(axis, the query's coordinate)` squared."""
         builder, dimensions = self._builder, self.length(queries, 1)
         total = cgutils.alloca_once(builder, self.floats)
-        builder.store(ir.Constant(self.floats, None), total)
+        builder.store(self.repeat(_DOUBLE(_ALMOST_ZERO)), total)
         with cgutils.for_range(builder, dimensions) as loop:
             offset = builder.add(builder.mul(query, dimensions), loop.index)
             gap = difference(loop.index, self.repeat(self.load(queries, offset, _DOUBLE)))
@@ -107,11 +115,12 @@ def _next_gap(_: Any, gaps: Any, level: Any, lowest: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         code = _Vectors(context, builder, signature, FAN)
-        tagged = code.load(
-            code.array(arguments, 0), builder.mul(arguments[1], _INT(FAN)), code.ints
-        )
-        left = builder.icmp_signed(">=", tagged, code.repeat(arguments[2]))
-        return code.least(builder.select(left, tagged, code.repeat(_INT(_INFINITY))))
+        offset = builder.mul(arguments[1], _INT(FAN))
+        tagged = code.load(code.array(arguments, 0), offset, code.floats)
+        lowest = code.repeat(builder.bitcast(arguments[2], _DOUBLE))
+        left = builder.fcmp_ordered(">=", tagged, lowest)
+        least = code.least(builder.select(left, tagged, code.repeat(_DOUBLE(math.inf))))
+        return builder.bitcast(least, _INT)
 
     return types.int64(gaps, types.int64, types.int64), emit
 
@@ -132,12 +141,12 @@ def _measure_points(
             offset = builder.add(builder.mul(axis, code.length(columns, 1)), arguments[1])
             return builder.fsub(code.load(columns, offset, code.floats), coordinate)
 
-        bits = builder.bitcast(code.sum_of_squares(queries, arguments[4], difference), code.ints)
+        total = code.sum_of_squares(queries, arguments[4], difference)
         size = code.repeat(builder.sub(arguments[2], arguments[1]))
         inside = builder.icmp_signed("<", code.numbers, size)
-        bits = builder.select(inside, bits, code.repeat(_INT(_INFINITY)))
-        code.store(squares, _INT(0), bits)
-        return builder.bitcast(code.least(bits), _DOUBLE)
+        total = builder.select(inside, total, code.repeat(_DOUBLE(math.inf)))
+        code.store(squares, _INT(0), total)
+        return code.least(total)
 
     return types.float64(columns, types.int64, types.int64, queries, types.int64, squares), emit
 
