@@ -14,6 +14,7 @@ from typing import NoReturn
 import duckdb
 
 from nnquery._command_output import FORMATS, write_result
+from nnquery._duckdb.file_tables import with_file_readers
 from nnquery._duckdb.files import ReaderOptions
 from nnquery._duckdb.statement import run_statement
 from nnquery._errors import InputError, NNQueryError
@@ -48,17 +49,16 @@ def _run(arguments: argparse.Namespace) -> None:
     options = _reader_options(arguments)
     query = _read_query(arguments.query, arguments.file)
     with _connect(arguments.database, arguments.output) as connection:
-        statements = [statement.query for statement in connection.extract_statements(query)]
+        statements = connection.extract_statements(query)
         if not statements:
             raise InputError("The query is empty.")
-        if arguments.explain:
-            statements[-1] = f"EXPLAIN {statements[-1]}"
         for statement in statements:
-            result = run_statement(
-                statement, connection, None, namespace={}, reader_options=options
-            )
-        if result is not None:
-            write_result(result, arguments.format, arguments.output)
+            text = with_file_readers(statement.query, connection, options)
+            is_last = statement is statements[-1]
+            if is_last and arguments.explain and statement.type != duckdb.StatementType.EXPLAIN:
+                text = f"EXPLAIN {text}"
+            result = run_statement(text, connection, None, namespace={}, reader_options=options)
+        write_result(result, arguments.format, arguments.output)
 
 
 def _read_query(argument: str | None, file: Path | None) -> str:
@@ -118,11 +118,17 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _row(text: str) -> int:
+    if _count(text) == 0:
+        raise argparse.ArgumentTypeError("rows are numbered from 1")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nnquery",
-        description="Run DuckDB SQL over rows whose value is missing, by nearest-neighbour weights.\n"
-        "The sources are nnw_missing, nnw_all_rows, nnw_onto and nnw_weights.",
+        description="Run DuckDB SQL over rows whose value is missing, by nearest-neighbour\n"
+        "weights. Sources: nnw_missing, nnw_all_rows, nnw_onto, nnw_weights, nnw_diagnose.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -151,8 +157,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--encoding", metavar="NAME", help="utf-8 (the default), utf-16 or latin-1")
     add("--date-format", metavar="FORMAT", help="such as '%%d/%%m/%%Y'")
     add("--text", action="append", metavar="COLUMN", help="read this column as text; repeatable")
-    add("--first-row", type=_count, metavar="N", help="the first row of data; 1 follows the header")
-    add("--last-row", type=_count, metavar="N", help="the last row of data")
+    add("--first-row", type=_row, metavar="N", help="the first row of data; 1 follows the header")
+    add("--last-row", type=_row, metavar="N", help="the last row of data")
     add("--skip-empty-rows", action="store_true", help="leave out rows whose cells are all empty")
     add("--lenient", action="store_true", help="accept mixed line ends and stray quotes")
     return parser

@@ -1,6 +1,7 @@
 """The `%%nnsql` cell magic."""
 
-from typing import Any
+import argparse
+from typing import Any, NoReturn
 
 import duckdb
 import polars as pl
@@ -10,24 +11,36 @@ from nnquery._errors import InputError
 
 
 def load_ipython_extension(ipython: Any) -> None:
-    """Add the `%%nnsql` cell magic. IPython calls this on `%load_ext nnquery`."""
-    from IPython.core import magic_arguments as arguments
+    """Add the `%%nnsql` cell magic. IPython calls this on `%load_ext nnquery`.
 
-    @arguments.magic_arguments(name="%nnsql")
-    @arguments.argument("variable", nargs="?", help="keep the result in this variable too")
-    @arguments.argument(
-        "-c", "--connection", help="the variable that holds a DuckDB connection to use"
-    )
-    @arguments.argument("-p", "--params", help="the variable that holds the query's parameters")
-    def nnsql(line: str, cell: str) -> pl.DataFrame | None:
+    Args:
+        ipython: the running shell.
+    """
+
+    def nnsql(line: str, cell: str) -> pl.DataFrame:
         """Run the cell with nnquery.sql, and return a Polars data frame.
 
-        The notebook's data frames can be named as tables.
+        The notebook's data frames can be named as tables. The first line may name variables:
+
+            %%nnsql [RESULT] [--connection CONNECTION] [--params PARAMETERS]
         """
-        given = arguments.parse_argstring(nnsql, line)
-        return _run_cell(cell, ipython.user_ns, **vars(given))
+        return _run_cell(cell, ipython.user_ns, **vars(_FirstLine().parse_args(line.split())))
 
     ipython.register_magic_function(nnsql, "cell")
+
+
+class _FirstLine(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        self.add_argument("variable", nargs="?")
+        self.add_argument("-c", "--connection")
+        self.add_argument("-p", "--params")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(
+            f"%%nnsql: {message}. Its line takes a name for the result, --connection NAME and "
+            "--params NAME. The query starts on the next line."
+        )
 
 
 def _run_cell(
@@ -36,11 +49,9 @@ def _run_cell(
     variable: str | None,
     connection: str | None,
     params: str | None,
-) -> pl.DataFrame | None:
+) -> pl.DataFrame:
     if variable is not None and not variable.isidentifier():
-        raise InputError(
-            f"{variable!r} cannot name a variable. The query starts on the line below %%nnsql."
-        )
+        raise InputError(f"{variable!r} cannot name a variable. Choose another for the result.")
     for name in (connection, params):
         if name is not None and name not in namespace:
             raise InputError(f"The notebook has no variable {name!r}. Run the cell that sets it.")
@@ -48,8 +59,7 @@ def _run_cell(
     if not isinstance(con, duckdb.DuckDBPyConnection):
         raise InputError(f"{connection!r} is not a DuckDB connection, as --connection needs.")
     values = None if params is None else namespace[params]
-    relation = run_statement(cell, con, values, namespace=namespace)
-    result = None if relation is None else relation.pl()
+    result: pl.DataFrame = run_statement(cell, con, values, namespace=namespace).pl()
     if variable is not None:
         namespace[variable] = result
     return result

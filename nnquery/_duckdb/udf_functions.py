@@ -1,6 +1,7 @@
 """Putting Python functions into a DuckDB database."""
 
-import contextlib
+import inspect
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,22 +14,28 @@ Functions = Mapping[str, tuple[Callable[..., Any], str]]
 
 
 def define_functions(connection: duckdb.DuckDBPyConnection, functions: Functions) -> None:
-    """Create those that the database lacks. All its connections share them; its file has none."""
-    # Trying, and catching the error, would abort the user's transaction.
+    """Make the functions callable on this connection. The database file gets none of them.
+
+    A rollback removes a function, yet the connection never accepts its name again. So each is
+    created under a unique name, once for the database, and called through a temporary macro.
+    """
     defined = connection.execute(
-        "SELECT function_name FROM duckdb_functions() WHERE function_name IN ?", [list(functions)]
+        "SELECT function_name FROM duckdb_functions() "
+        "WHERE function_type = 'scalar' AND starts_with(function_name, '__nnw_')"
     ).fetchall()
     for name, (function, return_type) in functions.items():
-        if (name,) in defined:
-            continue
-        # After a rollback, the connection remembers a function that the database has lost.
-        with contextlib.suppress(duckdb.InvalidInputException):
-            connection.remove_function(name)
-        connection.create_function(
-            name,
-            function,
-            None,
-            duckdb.sqltype(return_type),
-            type=PythonUDFType.ARROW,
-            null_handling=FunctionNullHandling.SPECIAL,
+        unique = next((found for (found,) in defined if found.rpartition("_")[0] == name), None)
+        if unique is None:
+            unique = f"{name}_{uuid.uuid4().hex}"
+            connection.create_function(
+                unique,
+                function,
+                None,
+                duckdb.sqltype(return_type),
+                type=PythonUDFType.ARROW,
+                null_handling=FunctionNullHandling.SPECIAL,
+            )
+        parameters = ", ".join(f'"{word}"' for word in inspect.signature(function).parameters)
+        connection.execute(
+            f"CREATE OR REPLACE TEMP MACRO {name}({parameters}) AS {unique}({parameters})"
         )

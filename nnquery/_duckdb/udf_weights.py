@@ -6,7 +6,7 @@ list, hands it to `search`, and joins the weights back by row number.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,10 @@ import polars as pl
 import pyarrow as pa
 
 from nnquery._duckdb.files import file_source, is_file
+from nnquery._duckdb.names import spelling
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._duckdb.udf_functions import Functions
-from nnquery._errors import InputError
+from nnquery._errors import InputError, counted
 from nnquery._execution import donor_weights
 from nnquery._planning.options import WEIGHTS_OPTIONS, read_options
 from nnquery._planning.plan import Field
@@ -78,7 +79,8 @@ def _source(table: object, may_read_files: bool) -> str:
         # The user's connection is busy binding this query.
         with duckdb.connect() as connection:
             return file_source(connection, table)
-    return f"query_table({literal(table)})"
+    is_qualified = "." in table or table.startswith('"')
+    return f"query_table({literal(table if is_qualified else identifier(table))})"
 
 
 def search(
@@ -98,10 +100,19 @@ def search(
     given = {name: value for name, value in json.loads(call).items() if value is not None}
     del given["table"]
     for option in given.keys() & _NAMING_OPTIONS:
-        given[option] = [_as_spelt(name, schema) for name in _listed(given[option])]
+        given[option] = [
+            spelling(name, schema) if isinstance(name, str) else name
+            for name in _listed(given[option])
+        ]
     options = read_options("weights", given.pop("column", None), given, schema)
 
-    rows = _frame(tables.combine_chunks().flatten())
+    gathered = tables.combine_chunks().flatten()
+    rows = pl.DataFrame(
+        [
+            _series(field.name, values, is_distance=field.name in options.on)
+            for field, values in zip(gathered.type, gathered.flatten(), strict=True)
+        ]
+    )
     weights, findings = donor_weights(options, _GatheredRows(rows, thread_limit))
     findings.warn()
     kept = np.flatnonzero(~np.isnan(weights))
@@ -122,20 +133,29 @@ class _GatheredRows:
         yield pl.DataFrame({name: self.rows[field.text] for name, field in fields.items()})
 
 
-def _frame(rows: pa.StructArray) -> pl.DataFrame:
-    return pl.DataFrame(pa.Table.from_struct_array(rows))
+def _series(name: str, values: pa.Array, *, is_distance: bool) -> pl.Series:
+    if pa.types.is_interval(values.type):
+        spans = values.to_pylist()
+        if any(span is not None and span.months for span in spans):
+            raise InputError(
+                f"{name!r} has months or years, whose length varies. Use its `epoch(...)`."
+            )
+        lengths = [span and span.days * 86_400_000_000 + span.nanoseconds // 1000 for span in spans]
+        return pl.Series(name, lengths, pl.Duration("us"))
+    series = pl.Series(name, values)
+    if is_distance and series.dtype in (pl.Date, pl.Datetime):
+        # DuckDB holds an infinite date as the largest number, which would pass for a real one.
+        largest = 2 ** (values.type.bit_width - 1) - 1
+        if infinite := int((series.to_physical().abs() == largest).sum()):
+            raise InputError(
+                f"{name!r} is infinite in {counted(infinite, 'row')}, so no distance can be "
+                "measured. Set those values to NULL, or leave the rows out."
+            )
+    return series
 
 
 def _listed(given: object) -> list[Any]:
     return given if isinstance(given, list) else [given]
-
-
-def _as_spelt(name: object, schema: Iterable[str]) -> object:
-    """The table's own spelling of a name. DuckDB ignores the case of ASCII letters only."""
-    if not isinstance(name, str):
-        return name
-    folded = name.encode().lower()
-    return next((column for column in schema if column.encode().lower() == folded), name)
 
 
 WEIGHTS_FUNCTIONS: Functions = {

@@ -103,7 +103,8 @@ def test_a_point_between_semicolons_may_mark_thousands(read, last):
 
 
 @pytest.mark.parametrize(
-    ("cell", "layout"), [("01/02/2024", "%d/%m/%Y"), ("02/01/2024", "%m/%d/%Y"), ("1 Feb 2024", "%d %b %Y")]
+    ("cell", "layout"),
+    [("01/02/2024", "%d/%m/%Y"), ("02/01/2024", "%m/%d/%Y"), ("1 Feb 2024", "%d %b %Y")],
 )
 @pytest.mark.parametrize("last", ["", "NA"])
 def test_dates_are_not_guessed(read, cell, layout, last):

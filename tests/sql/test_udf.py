@@ -11,7 +11,8 @@ import nnquery
 
 TABLE = """
     CREATE TABLE t AS FROM (VALUES
-        (0, 10), (1, 20), (5, 50), (0.1, NULL), (0.9, NULL), (1.2, NULL), (4, NULL)) AS rows(x, y)"""
+        (0, 10), (1, 20), (5, 50), (0.1, NULL), (0.9, NULL), (1.2, NULL), (4, NULL)
+    ) AS rows(x, y)"""
 WEIGHTS = [(10, 1), (20, 2), (50, 1)]
 MEAN = "SELECT nnw_avg(y, nnw_weight) FROM nnw_weights('t', 'y', ['x'])"
 
@@ -77,7 +78,6 @@ def test_unmatched_recipients_raise_unless_dropped(con):
         "TIME '01:00' + to_minutes((x * 10)::INT)",
         "to_hours((x * 10)::INT)",
         "to_days((x * 10)::INT)",
-        "to_months((x * 10)::INT)",
         "round(x / 3 + 0.3)::INT::TEXT || 'a'",
         "(round(x / 3 + 0.3)::INT::TEXT || 'a')::ENUM('0a', '1a', '2a')",
         "md5(round(x / 3 + 0.3)::TEXT)::UUID",
@@ -86,6 +86,16 @@ def test_unmatched_recipients_raise_unless_dropped(con):
 def test_types_of_covariate(con, covariate):
     con.execute(f"CREATE VIEW v AS SELECT {covariate} AS x, y FROM t")
     assert weights(con, "'v', 'y', ['x']") == WEIGHTS
+
+
+@pytest.mark.parametrize(
+    ("covariate", "message"),
+    [("to_months(x::INT)", "months or years"), ("DATE 'infinity'", "infinite in 7 rows")],
+)
+def test_a_time_with_no_distance_is_refused(con, covariate, message):
+    con.execute(f"CREATE VIEW v AS SELECT {covariate} AS x, y FROM t")
+    with pytest.raises(duckdb.Error, match=message):
+        weights(con, "'v', 'y', ['x']")
 
 
 def test_nan_is_missing(con):
@@ -151,7 +161,7 @@ def test_names_stay_names(con, name):
     assert con.execute(query, [name]).fetchall() == WEIGHTS
     con.execute(f"CREATE VIEW {quoted} AS FROM t")
     query = "SELECT y, nnw_weight FROM nnw_weights(?, 'y', ['x']) ORDER BY y"
-    assert con.execute(query, [name]).fetchall() == WEIGHTS
+    assert con.execute(query, [quoted if "." in name else name]).fetchall() == WEIGHTS
 
 
 def test_a_column_called_nnw_weight_cannot_hide_the_weights(con):
@@ -167,7 +177,7 @@ def test_a_column_called_nnw_weight_cannot_hide_the_weights(con):
         ("'t', 'y', []", "nothing to match on"),
         ("'t', 'y', ['Y']", "is the missing column"),
         ("'t', 'y', ['x'], k := 0", "`k` must be"),
-        ("'t', 'y', ['x'], keys := 'donor'", "keys"),
+        ("'t', 'y', ['x'], keys := 'donor'", "does not support the supplied arguments"),
         ("NULL, 'y', ['x']", "name of a table"),
         ("'absent', 'y', ['x']", "absent"),
     ],

@@ -1,0 +1,199 @@
+"""The nnquery command."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+
+import nnquery
+from nnquery._command import main
+
+TABLE = "x,y\n0,10\n1,20\n5,50\n0.1,NA\n0.9,NA\n1.2,NA\n4,NA\n"
+QUERY = "SELECT avg(y) AS mean, count(*) AS n FROM nnw_missing('t.csv', 'y', ['x'])"
+ANSWER = "mean,n\n25.0,4\n"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run the command beside t.csv. Gives its status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+    Path("t.csv").write_text(TABLE)
+
+    def command(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            status = main(arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return command
+
+
+def test_the_query_comes_from_an_argument_a_file_or_standard_input(run):
+    saved = f"\ufeff-- Notes; é\r\n{QUERY};\r\n".encode()
+    Path("q.sql").write_bytes(saved)
+    for arguments in ([QUERY], ["--file", "q.sql"], ["q.sql"], [], ["-"]):
+        assert run("--format", "csv", *arguments, stdin=saved) == (0, ANSWER, "")
+
+
+def test_the_last_of_several_statements_is_shown(run):
+    script = (
+        f"CREATE TEMP TABLE t AS FROM 't.csv'; CREATE MACRO one() AS 1; {QUERY} WHERE one() = 1"
+    )
+    assert run(script, "--format", "csv") == (0, ANSWER, "")
+
+
+def test_a_table_is_aligned_and_shows_control_characters(run):
+    _, out, _ = run("FROM (VALUES ('a', 1.5), (E'b\\nc', NULL)) AS t(name, value)")
+    assert out == "name  value\n----  -----\na       1.5\nb\\nc   NULL\n"
+
+
+def test_a_table_is_never_cut_short(run):
+    assert len(run("FROM range(12000)")[1].splitlines()) == 12_002
+
+
+def test_json_is_valid_whatever_the_numbers(run):
+    assert json.loads(run(QUERY, "--format", "json")[1]) == [{"mean": 25, "n": 4}]
+    _, out, _ = run("SELECT ln(0) AS a, NULL::DOUBLE AS b", "--format", "json")
+    assert json.loads(out) == [{"a": "-inf", "b": None}]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("o.CSV", pl.read_csv), ("o.json", pl.read_json), ("o.parquet", pl.read_parquet)],
+)
+def test_the_output_file_takes_its_format_from_its_name(run, name, read):
+    assert run(QUERY, "--output", name) == (0, "", "")
+    assert read(name).rows() == [(25, 4)]
+
+
+@pytest.mark.parametrize(
+    "query", ["SELEC 1", "SELECT if(i < 200000, i, error('late')) FROM range(300000) AS t(i)"]
+)
+def test_a_failed_run_leaves_the_output_file_whole(run, query):
+    Path("out.csv").write_text("precious")
+    assert run(query, "-o", "out.csv")[0] == 1
+    assert Path("out.csv").read_text() == "precious"
+    assert sorted(os.listdir()) == ["out.csv", "t.csv"]
+    assert run(query, "--format", "csv")[:2] == (1, "")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_replacing_the_output_keeps_its_mode_and_a_link_to_it(run):
+    Path("real.csv").touch(0o600)
+    Path("link.csv").symlink_to("real.csv")
+    run(QUERY, "-o", "link.csv")
+    assert Path("real.csv").read_text() == ANSWER
+    assert Path("real.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_reads_parquet_and_a_database(run):
+    frame = pl.read_csv("t.csv", null_values="NA")
+    frame.write_parquet("t.parquet")
+    assert run(QUERY.replace(".csv", ".parquet"), "--format", "csv") == (0, ANSWER, "")
+    with duckdb.connect("people.duckdb") as con:
+        con.execute("CREATE TABLE t AS FROM 't.parquet'")
+    saved = Path("people.duckdb").read_bytes()
+    query = QUERY.replace(".csv", "")
+    assert run(query, "--database", "people.duckdb", "--format", "csv") == (0, ANSWER, "")
+    assert run("DROP TABLE t", "-d", "people.duckdb")[0] == 1
+    assert run(query, "-d", "people.duckdb", "-o", "people.duckdb")[0] == 1
+    assert Path("people.duckdb").read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        QUERY,
+        "WITH c AS (SELECT t.* FROM 't.csv') " + QUERY.replace("t.csv", "c"),
+        "SELECT nnw_avg(y, nnw_weight) AS mean, nnw_count(nnw_weight)::INT AS n "
+        "FROM nnw_weights('t.csv', 'y', ['x'])",
+    ],
+)
+def test_reader_flags_hold_wherever_a_file_is_named(run, query):
+    text = "Größe;\n" + TABLE.replace(",", ";").replace(".", ",").replace("NA", "-9")
+    Path("t.csv").write_text(text, encoding="latin-1")
+    flags = ["--sep", ";", "--decimal", ",", "--missing=-9", "--skip", "1", "--encoding", "latin-1"]
+    assert run(query, "--format", "csv", *flags) == (0, ANSWER, "")
+
+
+def test_explain_shows_the_plan_and_not_the_result(run):
+    status, out, _ = run(QUERY, "--explain")
+    assert status == 0
+    assert "SELECT" in out
+    assert "avg(y)" in out
+    assert "25.0" not in out
+
+
+def test_warnings_go_to_standard_error(run):
+    query = QUERY.replace("['x']", "['x'], scale := 'none', max_distance := 0.5")
+    status, out, err = run(query, "--format", "csv")
+    assert (status, out) == (0, "mean,n\n,4\n")
+    assert err.startswith("nnquery: warning: ")
+    assert "drop" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([""], "empty"),
+        (["SELEC 1"], "SELEC"),
+        ([QUERY.replace("t.csv", "absent.csv")], "no file 'absent.csv'"),
+        ([QUERY.replace("'x'", "'xx'")], "no column 'xx'"),
+        ([QUERY.replace("avg", "first")], "first"),
+        (["SELECT nnw_quantile(1, 50, 1)"], "levels from 0 to 1"),
+        (["--file", "absent.sql"], "absent.sql"),
+        ([QUERY, "--file", "q.sql"], "not allowed"),
+        ([QUERY, "--database", "absent.duckdb"], "absent.duckdb"),
+        ([QUERY, "--output", "absent/out.csv"], "no directory"),
+        ([QUERY, "--output", "."], "directory"),
+        ([QUERY, "--format", "xml"], "xml"),
+        ([QUERY, "--skip", "many"], "whole number"),
+        ([QUERY, "--encoding", "klingon"], "--encoding"),
+    ],
+)
+def test_an_error_is_one_message(run, arguments, cause):
+    status, out, err = run(*arguments)
+    assert status != 0
+    assert out == ""
+    assert err.startswith("nnquery: error: ")
+    assert cause in err
+    assert ".py" not in err
+    assert os.listdir() == ["t.csv"]
+
+
+def test_help_and_version(run):
+    assert run("--version") == (0, f"nnquery {nnquery.__version__}\n", "")
+    status, out, _ = run("--help")
+    assert status == 0
+    assert "--decimal" in out
+
+
+def test_runs_as_a_module_in_an_ascii_locale(tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run(
+        [sys.executable, "-m", "nnquery", QUERY.replace("mean", "größe"), "--format", "csv"],
+        cwd=tmp_path,
+        env=os.environ | ascii_locale | {"PYTHONPATH": str(Path(nnquery.__file__).parents[1])},
+        capture_output=True,
+        check=True,
+    )
+    assert done.stdout.decode() == ANSWER.replace("mean", "größe")
+
+
+def test_a_file_as_r_wrote_it_needs_no_flag(run, shared_file):
+    path = shared_file("airquality.csv")
+    query = f"SELECT avg(Ozone), count(*) FROM nnw_missing('{path}', 'Ozone', ['Temp', 'Wind'])"
+    status, out, _ = run(query, "--format", "json")
+    frame = pl.read_csv(path, null_values="NA")
+    [(mean,)] = frame.nnw.missing("Ozone", on=["Temp", "Wind"]).select(pl.mean("Ozone")).rows()
+    assert status == 0
+    assert json.loads(out) == [{"avg(Ozone)": pytest.approx(mean), "count_star()": 37}]
