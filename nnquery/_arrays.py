@@ -26,11 +26,28 @@ def expand_runs(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     return run, np.arange(len(run)) + (starts - offsets_of(lengths)[:-1])[run]
 
 
+def sort_with_order(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """Codes of `range(size)` in order, and where each was; equal ones keep their order."""
+    bits = len(codes).bit_length()
+    if int(size).bit_length() + bits > 63:
+        order = np.argsort(codes, kind="stable")
+        return codes[order], order
+    # NumPy sorts plain integers several times faster than it sorts indices.
+    packed = codes << bits
+    packed |= np.arange(len(codes))
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)
+
+
 def renumber(codes: Ints, size: int) -> tuple[Ints, Ints]:
     """The distinct codes of `range(size)` that occur, ascending, and each code's rank in them."""
     if size > 4 * len(codes) + 1024:
-        distinct, ranks = np.unique(codes, return_inverse=True)
-        return distinct, ranks
+        ordered, order = sort_with_order(codes, size)
+        is_new = np.ones(len(codes), dtype=np.bool_)
+        np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+        ranks = np.empty(len(codes), dtype=np.int64)
+        ranks[order] = np.cumsum(is_new) - 1
+        return ordered[is_new], ranks
     occurs = np.zeros(size, dtype=np.bool_)
     occurs[codes] = True
     distinct = np.flatnonzero(occurs)
@@ -45,8 +62,7 @@ class Members:
     def __init__(self, codes: Ints, size: int) -> None:
         self.sizes = np.bincount(codes, minlength=size)
         self._starts = offsets_of(self.sizes)
-        # NumPy sorts plain integers several times faster than it sorts indices.
-        self._items = np.sort(codes * len(codes) + np.arange(len(codes))) % max(len(codes), 1)
+        _, self._items = sort_with_order(codes, size)
 
     def of(self, codes: Ints) -> tuple[Ints, Ints]:
         """Pairs of a position in `codes` and an item that has the code there."""

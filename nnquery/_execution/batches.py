@@ -1,6 +1,6 @@
 """The table as batches of bounded size, over which every pass runs."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from nnquery._arrays import Bools, Floats
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
 from nnquery._execution.engine import Table
+from nnquery._execution.memory import Remembering
 from nnquery._matching.columns import checked_weights, is_absent, is_true
 from nnquery._planning.plan import Field, Marker, Plan
 
@@ -65,7 +66,7 @@ class Patterns:
         return np.not_equal(pattern & self._marker if self._marker else pattern, 0)
 
 
-class Batch:
+class Batch(Remembering):
     """Consecutive rows of the table, less those of weight 0.
 
     Attributes:
@@ -74,6 +75,7 @@ class Batch:
     """
 
     def __init__(self, plan: Plan, frame: pl.DataFrame) -> None:
+        super().__init__()
         self.plan, self.scanned = plan, frame.height
         frame = frame.with_row_index(ROW)
         if (name := plan.options.weight) is not None:
@@ -81,7 +83,6 @@ class Batch:
             frame = frame if weights.all() else frame.filter(weights > 0)
         self.pattern = Patterns(plan).of(frame)
         self.frame = frame.with_columns(pl.Series(PATTERN, self.pattern))
-        self._remembered: dict[Hashable, Any] = {}
 
     @cached_property
     def covered(self) -> pl.DataFrame:
@@ -92,12 +93,6 @@ class Batch:
     def cells(self) -> Distinct:
         """The covered rows, by all that decides to which groups and aggregates they count."""
         return Distinct(cell_columns(self.plan, self.covered), self.covered.height)
-
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Compute a thing once. A table that is one batch is kept, so later passes find it."""
-        if key not in self._remembered:
-            self._remembered[key] = compute()
-        return self._remembered[key]  # type: ignore[no-any-return]
 
 
 def is_covered(plan: Plan, frame: pl.DataFrame) -> Bools:

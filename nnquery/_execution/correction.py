@@ -73,6 +73,13 @@ class Correction:
         self.weights = loads[self.donors] * (raking.weights / imbalance.loads)[self.slots]
         self.coefficients = self.gaps @ self.inverse
 
+    @cached_property
+    def linear(self) -> "Correction":
+        """The correction on the basis' linear columns alone."""
+        assert self.block.basis is not None
+        is_linear = self.width == self.block.basis.linear
+        return self if is_linear else Correction(self.imbalance, linear=True)
+
     def additions(self, coefficients: Floats) -> Floats:
         """The further weight of each donor, in a row for each row of coefficients."""
         return (coefficients @ self.basis.T)[:, self.slots] * self.weights

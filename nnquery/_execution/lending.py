@@ -60,6 +60,7 @@ class Lent:
         variant_of_pattern = np.array(list(map(self._variants.index, lacked)), dtype=np.int64)
         self.variant_of_cell: Ints = variant_of_pattern[pattern_of_cell]
         self.height = self.variants * self.donors
+        self.is_filtered = bool(plan.conditions)
         self.passes = np.ones(self.height, dtype=np.bool_)
         for condition in plan.conditions:
             self.passes &= is_true(self.column(condition))

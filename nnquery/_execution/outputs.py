@@ -14,6 +14,7 @@ from nnquery._execution.engine import Estimate, Result, Table
 from nnquery._execution.findings import name_groups
 from nnquery._execution.groups import Grouping
 from nnquery._execution.run import RAKING_FAILED, Run
+from nnquery._execution.uncertainty.intervals import with_interval
 from nnquery._execution.weighted import WeightedTable
 from nnquery._planning.plan import Plan, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
@@ -57,8 +58,6 @@ def _estimates(
                     run.findings.match += _overcorrections(run, table, grouping, *found)
         estimate = Estimate(values)
         if output.output.interval:
-            from nnquery._uncertainty import with_interval
-
             estimate = with_interval(run, output, table, grouping, gathered, values)
         yield estimate
 

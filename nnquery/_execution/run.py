@@ -13,6 +13,7 @@ from nnquery._execution.findings import match_findings
 from nnquery._execution.groups import Groups
 from nnquery._execution.lending import Lent
 from nnquery._execution.linking import link
+from nnquery._execution.memory import Remembering
 from nnquery._execution.own import OwnRows
 from nnquery._execution.survey import survey
 from nnquery._execution.weighted import WeightedTable, reach
@@ -25,7 +26,7 @@ RAKING_FAILED = (
 )
 
 
-class Run:
+class Run(Remembering):
     """Reads the table and links its recipients.
 
     Attributes:
@@ -33,6 +34,7 @@ class Run:
     """
 
     def __init__(self, plan: Plan, table: Table) -> None:
+        super().__init__()
         self.plan, self.batches = plan, Batches(plan, table)
         self.survey = survey(plan, self.batches)
         self.cells = self.survey.cells
@@ -41,7 +43,6 @@ class Run:
         self.findings = Findings()
         for borrowing in self.borrowings.values():
             self.findings.match += match_findings(plan, self.cells, borrowing)
-        self._corrections: dict[tuple[Match, bytes], list[Correction]] = {}
 
     @cached_property
     def lent(self) -> Lent:
@@ -65,14 +66,13 @@ class Run:
 
     def corrections(self, match: Match, cells: Bools) -> list[Correction]:
         """With `debias`, a correction for each block that has matched recipients in some cells."""
-        if not self.plan.options.debias:
-            return []
-        key = match, cells.tobytes()
-        if key not in self._corrections:
+
+        def correct() -> list[Correction]:
             blocks = self.borrowings[match].blocks
-            imbalances = [Imbalance(block, tally, cells) for block, tally in blocks]
-            self._corrections[key] = [Correction(found) for found in imbalances if len(found.sites)]
-        return self._corrections[key]
+            imbalances = (Imbalance(block, tally, cells) for block, tally in blocks)
+            return [Correction(found) for found in imbalances if len(found.sites)]
+
+        return self.remember((match, cells.tobytes()), correct) if self.plan.options.debias else []
 
     def weighted_table(self, match: Match, cells: Bools) -> WeightedTable:
         """A match's weights, corrected for some cells if `debias` is on."""

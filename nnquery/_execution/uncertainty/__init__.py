@@ -1,0 +1,1 @@
+"""Standard errors and intervals, from linearised values and the differences between near donors."""

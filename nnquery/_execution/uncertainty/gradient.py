@@ -1,0 +1,56 @@
+"""The derivatives of the expression around an output's aggregates, which only its engine can run."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats
+
+_STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
+
+
+def gradient(
+    formula: Callable[[Sequence[pl.Series]], pl.Series],
+    keys: Sequence[pl.Series],
+    values: Sequence[Floats],
+) -> tuple[list[Floats], Bools]:
+    """The derivative by each aggregate, and the rows in which the expression moves only in jumps."""
+    size = len(values[0])
+    # Each aggregate is moved both ways by each step, then by a large one, in one call of the engine.
+    moves = np.array([*_STEPS, *(-step for step in _STEPS), 0.5, -0.5, 0])[:, None]
+    repeated = np.tile(np.arange(size), len(moves))
+    slopes, jumps, flat, moves_at_all = [], *np.zeros((3, size), dtype=np.bool_)
+    flat[:] = True
+    for position, value in enumerate(values):
+        scale = np.where(value == 0, 1, np.abs(value))
+        moved = value + moves * np.where(np.abs(moves) == 0.5, scale + 2, scale)
+        inputs = [moved.ravel() if n == position else v[repeated] for n, v in enumerate(values)]
+        series = [
+            *(key.gather(repeated) for key in keys),
+            *(pl.Series(v, nan_to_null=True) for v in inputs),
+        ]
+        results = _evaluate(formula, series, len(moves), size)
+        up, down = slice(len(_STEPS)), slice(len(_STEPS), 2 * len(_STEPS))
+        with np.errstate(all="ignore"):
+            quotients = (results[up] - results[down]) / (moved[up] - moved[down])
+            # Large steps err by curvature and small ones by rounding: trust where two agree best.
+            rounding = 1e-16 * np.abs(results[-1]) / (moved[up] - moved[down])[1:]
+            errors = np.nan_to_num(np.abs(np.diff(quotients, axis=0)) + rounding, nan=np.inf)
+        slope = quotients[errors.argmin(axis=0) + 1, np.arange(size)]
+        is_level = (quotients[-3] == 0) & (slope == 0) | (quotients[2] == 0) & (quotients[0] != 0)
+        changes = (results[-3:-1] != results[-1]) & ~np.isnan(results[-3:-1])
+        jumps |= is_level & changes.all(axis=0)
+        flat &= is_level
+        moves_at_all |= changes.any(axis=0)
+        slopes.append(slope)
+    return slopes, jumps | (flat & moves_at_all)
+
+
+def _evaluate(
+    formula: Callable[[Sequence[pl.Series]], pl.Series],
+    inputs: list[pl.Series],
+    moves: int,
+    size: int,
+) -> Floats:
+    return pl.Series(formula(inputs)).cast(pl.Float64).to_numpy().reshape(moves, size)

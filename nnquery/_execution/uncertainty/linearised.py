@@ -1,0 +1,109 @@
+"""A borrowed output's linearised value, for any cell, donor and result row."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats, Ints, offsets_of
+from nnquery._distinct import Distinct
+from nnquery._execution.correction import Correction, Projection
+from nnquery._execution.groups import Grouping
+from nnquery._execution.uncertainty.influence import Influence
+from nnquery._execution.weighted import WeightedTable
+
+
+class Linearised:
+    """The sum of some influences, in one grouping set.
+
+    Cells that it cannot tell apart are one *kind*. A kind counts to every result row with its own
+    keys, so the rows are visited in *layers*, each of which gives a kind at most one row, or -1.
+
+    Attributes:
+        selected: for each influence, the kinds that pass its own filters.
+        uncertain: the influences that depend on which donor a recipient has.
+    """
+
+    def __init__(
+        self, table: WeightedTable, grouping: Grouping, influences: Sequence[Influence]
+    ) -> None:
+        self.table, self.grouping, self.influences = table, grouping, influences
+        cells, lent = table.cells, table.lent
+        selected = [cells.selected_by([influence.call]) for influence in influences]
+        self.cells = np.logical_or.reduce(selected)
+        columns = [grouping.own_of_cell, cells.pattern, *selected]
+        kinds = Distinct([pl.Series(column) for column in columns], cells.size)
+        self.kind_of_cell, self.kinds = kinds.codes, kinds.size
+        self._example = np.zeros(self.kinds, dtype=np.int64)
+        self._example[self.kind_of_cell] = np.arange(cells.size)
+        self.own = grouping.own_of_cell[self._example]
+        self.selected = [passes[self._example] for passes in selected]
+        self._is_split = lent.key_of is not None and bool(grouping.borrowed_of_key.any())
+        readings = [lent.read(influence.call) for influence in influences]
+        self._counts = [counts for counts, _ in readings]
+        self._values = [i.read(values) for i, (_, values) in zip(influences, readings, strict=True)]
+        is_filtered = self._is_split or table.lent.is_filtered
+        self.uncertain = [
+            n for n, i in enumerate(influences) if is_filtered or not i.is_plain_count
+        ]
+        self._projections: dict[tuple[Correction, int], Projection] = {}
+
+    @property
+    def depth(self) -> int:
+        """The most result rows that share their own keys."""
+        return int(np.bincount(self.grouping.own).max(initial=0))
+
+    def layers(self, pieces: Ints | None = None) -> Iterator[Ints]:
+        """The row of each kind, layer by layer. Kinds in different `pieces` come separately."""
+        own = self.grouping.own
+        counts = np.bincount(own, minlength=self.own.max(initial=0) + 1)
+        by_own, starts = np.append(np.argsort(own, kind="stable"), -1), offsets_of(counts)
+        is_read = np.logical_or.reduce(self.selected)
+        for rank in range(self.depth):
+            has_row = is_read & (rank < counts[self.own])
+            layer = by_own[np.where(has_row, starts[self.own] + rank, -1)]
+            if pieces is None:
+                yield layer
+            else:
+                yield from (np.where(pieces == p, layer, -1) for p in np.unique(pieces[has_row]))
+
+    def counts(self, term: int, layer: Ints, kinds: Ints, donors: Ints) -> Bools:
+        """Whether an influence's aggregate counts each of the survey's donors for each kind."""
+        lent = self.table.lent
+        rows = lent.rows(self._example[kinds], donors) if lent.variants > 1 else donors
+        counts = self.selected[term][kinds] & self._counts[term][rows]
+        if self._is_split and lent.key_of is not None:
+            keys = self.grouping.borrowed_of_key[lent.key_of[rows]]
+            counts &= keys == self.grouping.borrowed[layer[kinds]]
+        return counts
+
+    def at(
+        self, layer: Ints, kinds: Ints, donors: Ints, terms: Sequence[int] | None = None
+    ) -> Floats:
+        """The linearised value of each of the survey's donors for each kind, or some terms of it."""
+        lent, total = self.table.lent, np.zeros(len(kinds))
+        rows = lent.rows(self._example[kinds], donors) if lent.variants > 1 else donors
+        for term in range(len(self.influences)) if terms is None else terms:
+            with np.errstate(all="ignore"):
+                values = self.influences[term].at(
+                    layer[kinds], [v[rows] for v in self._values[term]]
+                )
+            total += np.where(self.counts(term, layer, kinds, donors), values, 0)
+        return total
+
+    def slopes(self, layer: Ints, correction: Correction) -> Floats:
+        """For each kind, the regression of its linearised value on a correction's basis."""
+        lent, label_of_key = self.table.lent, self.grouping.borrowed_of_key
+        totals = np.zeros((self.kinds, correction.width))
+        for term in self.uncertain:
+            if (correction, term) not in self._projections:
+                self._projections[correction, term] = self.table.projection(
+                    correction, self._counts[term], self._values[term], label_of_key
+                )
+            kinds = np.flatnonzero((layer >= 0) & self.selected[term])
+            variants, rows = lent.variant_of_cell[self._example[kinds]], layer[kinds]
+            labels = variants * len(label_of_key) + self.grouping.borrowed[rows]
+            with np.errstate(all="ignore"):
+                projection = self._projections[correction, term]
+                totals[kinds] += self.influences[term].project(projection, labels, rows)
+        return totals @ correction.inverse

@@ -1,0 +1,76 @@
+"""Estimates each donor's noise by comparing it with its nearest other donors."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from nnquery._arrays import Floats, Ints, expand_runs, offsets_of, renumber, sum_by
+from nnquery._execution.correction import product
+from nnquery._execution.linking import Block, Tally
+
+NEIGHBOURS = 2
+
+
+class Neighbourhood:
+    """The neighbours of the donors at each site that a block uses.
+
+    Attributes:
+        slot_of_site: each such site's position in the other arrays.
+        is_lonely: whether its donor is the only one in its stratum.
+    """
+
+    def __init__(self, block: Block, tally: Tally) -> None:
+        self._block, self._pools = block, block.matcher.pools
+        pools = self._pools
+        self._sites, _ = renumber(tally.flows.pool % max(pools.sites, 1), pools.sites)
+        slots = len(self._sites)
+        self.slot_of_site = np.full(pools.sites, -1)
+        self.slot_of_site[self._sites] = np.arange(slots)
+        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, NEIGHBOURS)
+        is_home = self._site == self._sites[self._slot]
+        self._each = self._share / (pools.sizes[self._site] - is_home)
+        self._each_at_home = sum_by(self._slot, self._each * is_home, slots)
+        self._lengths = np.bincount(self._slot, minlength=slots)
+        self._starts = offsets_of(self._lengths)
+        self.is_lonely = self._lengths == 0
+        self._scale = ~self.is_lonely / np.sqrt(
+            1 + sum_by(self._slot, self._each * self._share, slots)
+        )
+
+    def contrast(self, value: Callable[[Ints, Ints], Floats], kinds: Ints, donors: Ints) -> Floats:
+        """A donor's value less its neighbours', scaled so that its square estimates a variance.
+
+        `value` takes kinds and donors, and each pair is compared within its kind.
+        """
+        pools = self._pools
+        own = value(kinds, donors)
+        pair_kind, pair_site, pair = self._distinct(kinds, pools.sites_of(donors))
+        slots = self.slot_of_site[pair_site]
+        link_pair, link = expand_runs(self._starts[slots], self._lengths[slots])
+        near_kind, near_site, near = self._distinct(pair_kind[link_pair], self._site[link])
+        position, members = pools.donors_at(near_site)
+        totals = sum_by(position, value(near_kind[position], members), len(near_site))
+        around = sum_by(link_pair, self._each[link] * totals[near], len(slots))
+        slots = slots[pair]
+        return (own * (1 + self._each_at_home[slots]) - around[pair]) * self._scale[slots]
+
+    @cached_property
+    def basis_contrasts(self) -> Floats:
+        """The contrast of each column of the basis, at each slot."""
+        basis, points = self._block.basis, self._block.matcher.sites
+        assert basis is not None
+        near, column = renumber(self._site, self._pools.sites)
+        around = product(
+            self._slot, column, self._share, len(self._sites), basis.of(points.take(near))
+        )
+        contrasts = (basis.of(points.take(self._sites)) - around) * self._scale[:, None]
+        return np.ascontiguousarray(contrasts)
+
+    def _distinct(self, kinds: Ints, sites: Ints) -> tuple[Ints, Ints, Ints | slice]:
+        """Pairs of a kind and a site, each once if sites hold many donors; and where each went."""
+        width = self._pools.sites
+        if self._pools.site_of is None:
+            return kinds, sites, slice(None)
+        codes, position = renumber(kinds * width + sites, (int(kinds.max(initial=0)) + 1) * width)
+        return codes // width, codes % width, position

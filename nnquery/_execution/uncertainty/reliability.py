@@ -1,0 +1,136 @@
+"""The signs that an interval covers less often than it claims."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nnquery._arrays import Bools, Floats, ratio, sum_by, sum_rows_by
+from nnquery._execution.correction import Correction, Imbalance
+from nnquery._execution.flows import Flows
+from nnquery._execution.linking import Block
+from nnquery._execution.uncertainty.donor_noise import Lender
+from nnquery._execution.uncertainty.linearised import Linearised
+from nnquery._matching.metric import whiten
+
+LEAST_EFFECTIVE_DONORS = 30
+MOST_BIAS, MOST_SHIFT = 0.5, 1.0
+MOST_RENYI, MOST_RENYI_DEBIASED = 3.0, 5.0
+# Voronoi cells differ in size, so even with no shift more recipients share a donor than equal
+# cells would give: by these factors, in so many dimensions.
+_DIMENSIONS, _CELL_FACTORS = (1, 2, 3, 5), (1.5, 1.32, 1.2, 1.15)
+_COVARIANCE_SITES = 1 << 16
+
+
+def doubts(
+    linearised: Linearised, lenders: Sequence[Lender], effective: Floats, table_se: Floats
+) -> Iterator[tuple[Bools, str]]:
+    """Result rows in which the matching itself casts doubt, each time with the cause and a remedy."""
+    corrections = [lender.correction for lender in lenders if lender.correction is not None]
+    limit = MOST_RENYI_DEBIASED if corrections else MOST_RENYI
+    yield (
+        _overlap(linearised, lenders) >= limit,
+        "the recipients crowd where donors are scarce. Look at `diagnose()`, and filter to where "
+        "both are found",
+    )
+    if not corrections:
+        yield (
+            np.sqrt(effective) * _imbalance(linearised, lenders) >= MOST_BIAS,
+            "the donors' covariates differ from the recipients' by enough to bias the estimate. "
+            "Use `debias`, or match on fewer covariates",
+        )
+        return
+    yield (
+        np.full(len(table_se), not all(correction.converged for correction in corrections)),
+        "raking could not balance the covariates, so the correction extrapolates. Match on fewer "
+        "covariates, or filter to where there are donors",
+    )
+    yield (
+        np.abs(_shift(linearised, corrections)) >= MOST_SHIFT * table_se,
+        "the estimate moves by a standard error or more with the form of the correction. Transform "
+        "skewed covariates, or match on fewer",
+    )
+
+
+def crowding(block: Block, flows: Flows, everyone: Flows, size: int) -> tuple[Floats, Floats]:
+    """For each cell of `flows`: the pairs that one of its recipients forms with any other by
+    sharing a donor, and the number expected if recipients were spread as the donors are.
+
+    Their ratio is the mean of the density ratio over the recipients, `exp` of the Renyi-2 divergence.
+    """
+    matcher = block.matcher
+    pools, strata = matcher.pools, matcher.sites.strata
+    site = flows.pool % pools.sites
+    loads = sum_by(everyone.pool % pools.sites, everyone.count, pools.sites)
+    sizes, repeats = pools.sizes[site], flows.squares[2]
+    pairs = sum_by(flows.cell, (flows.count * loads[site] - repeats) / sizes, size)
+    pressure: Floats | float = block.pressure
+    if strata is not None:
+        # A stratum in which more is missing is not one in which overlap is worse.
+        in_stratum = sum_by(strata, loads, 0) / matcher.stratum_sizes
+        pressure = np.maximum(in_stratum, block.pressure)[strata[site]]
+    unevenness = np.interp(matcher.metric.dimensions, _DIMENSIONS, _CELL_FACTORS) - 1
+    return pairs, sum_by(flows.cell, (flows.count + unevenness * repeats / sizes) * pressure, size)
+
+
+def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
+    """Amounts for each kind, totalled for each result row with its own keys."""
+    own = linearised.grouping.own
+    size = max(linearised.own.max(initial=0), own.max(initial=0)) + 1
+    return sum_rows_by(linearised.own, amounts, int(size))[own]
+
+
+def _overlap(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
+    """The Renyi-2 estimate, less what chance could add to a small count of pairs."""
+    tallies = dict(linearised.table.borrowing.blocks)
+    counts = np.zeros((linearised.kinds, 2))
+    for block, flows, _, _ in lenders:
+        counts += np.transpose(crowding(block, flows, tallies[block].flows, linearised.kinds))
+    pairs, expected = _by_row(linearised, counts).T
+    return ratio(pairs - 2 * np.sqrt(2 * np.maximum(pairs, 0)), expected)
+
+
+def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
+    """The Mahalanobis distance from the recipients' mean covariates to their donors'."""
+    tallies = dict(linearised.table.borrowing.blocks)
+    terms = linearised.uncertain
+    lengths, weights = np.zeros((2, len(terms), linearised.grouping.size))
+    for block, flows, _, _ in lenders:
+        gaps = Imbalance(block, tallies[block], linearised.cells).gaps[:, 1:] @ _whitening(block)
+        amounts = np.column_stack(
+            [
+                sum_by(flows.cell, flows.weight, linearised.kinds),
+                sum_rows_by(linearised.kind_of_cell, gaps, linearised.kinds),
+            ]
+        )
+        for position, term in enumerate(terms):
+            totals = _by_row(linearised, amounts * linearised.selected[term][:, None])
+            weights[position] += totals[:, 0]
+            lengths[position] += np.linalg.norm(totals[:, 1:], axis=1)
+    return ratio(lengths, weights).max(axis=0, initial=0)  # type: ignore[no-any-return]
+
+
+def _whitening(block: Block) -> Floats:
+    """Whitens the basis, less its constant, over the donors."""
+    assert block.basis is not None
+    sites, sizes = block.matcher.sites, block.matcher.pools.sizes
+    products = np.zeros((block.basis.width, block.basis.width))
+    for start in range(0, sites.size, _COVARIANCE_SITES):
+        piece = np.arange(start, min(start + _COVARIANCE_SITES, sites.size))
+        basis = block.basis.of(sites.take(piece))
+        products += (basis.T * sizes[piece]) @ basis
+    products /= products[0, 0]
+    return whiten(products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]))
+
+
+def _shift(linearised: Linearised, corrections: Sequence[Correction]) -> Floats:
+    """The estimate less the one that a linear basis gives."""
+    shift = np.zeros(linearised.grouping.size)
+    for correction in corrections:
+        if correction.linear.width == correction.width:
+            continue
+        for sign, form in ((1, correction), (-1, correction.linear)):
+            gaps = sum_rows_by(linearised.kind_of_cell, form.gaps, linearised.kinds)
+            for layer in linearised.layers():
+                moved = (gaps * linearised.slopes(layer, form)).sum(axis=1)
+                shift += sign * sum_by(layer[layer >= 0], moved[layer >= 0], len(shift))
+    return shift

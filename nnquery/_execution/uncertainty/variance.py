@@ -1,0 +1,132 @@
+"""Puts the parts of a variance together, for the table or for the population."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from nnquery._arrays import Bools, Floats, ratio
+from nnquery._execution.batches import Patterns
+from nnquery._execution.groups import Grouping
+from nnquery._execution.run import Run
+from nnquery._execution.uncertainty.donor_noise import Lender, donor_noise
+from nnquery._execution.uncertainty.influence import Influence
+from nnquery._execution.uncertainty.linearised import Linearised
+from nnquery._execution.uncertainty.neighbours import Neighbourhood
+from nnquery._execution.uncertainty.reliability import LEAST_EFFECTIVE_DONORS, doubts
+from nnquery._execution.uncertainty.row_spread import borrowed_spread, own_spread
+from nnquery._execution.weighted import WeightedTable
+
+Remark = tuple[Bools, str]
+
+
+@dataclass(frozen=True)
+class Variance:
+    """The uncertainty of a sum of influences, in each result row.
+
+    Attributes:
+        effective: the effective number of independent values behind it.
+        borrows: whether it depends on any recipient's donor.
+        absences: where there is no interval, and why.
+        doubts: where it is doubtful, and why.
+    """
+
+    se: Floats
+    effective: Floats
+    borrows: Bools
+    absences: list[Remark]
+    doubts: list[Remark]
+
+    def critical_value(self, level: float) -> Floats:
+        """Student's t, which widens the intervals of small groups."""
+        return stdtrit(np.maximum(self.effective - 1, 1), (1 + level) / 2)  # type: ignore[no-any-return]
+
+
+def variance_of(
+    run: Run, table: WeightedTable | None, grouping: Grouping, influences: Sequence[Influence]
+) -> Variance:
+    """The variance of an own output, which has no weighted table, or of a borrowed one."""
+    if table is not None:
+        return _borrowed(run, Linearised(table, grouping, influences))
+    spread = own_spread(run.own_rows, run.batches, grouping, influences)
+    se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)), 0))
+    effective = _effective(spread.loads[:, 0], spread.loads[:, 1])
+    alone = (effective < 1 + 1e-9) & any(
+        i.call.call.function not in ("count", "sum") for i in influences
+    )
+    absences = [(alone, "one row shows no spread. Use larger groups")]
+    return Variance(se, effective, np.zeros(grouping.size, dtype=np.bool_), absences, [])
+
+
+def _borrowed(run: Run, linearised: Linearised) -> Variance:
+    assert run.plan.query.intervals is not None
+    for_population = run.plan.query.intervals.target == "population"
+    lenders = _lenders(run, linearised)
+    noise = donor_noise(linearised, lenders, with_own_rows=for_population)
+    table_se = np.sqrt(noise.donors + noise.recipients)
+    se, effective = table_se, _effective(noise.loads, noise.load_squares)
+    lent, borrows = (
+        effective,
+        borrowing_rows(linearised.table, linearised.grouping, _uncertain_cells(linearised)),
+    )
+    if for_population:
+        spread = borrowed_spread(linearised, lenders, run.batches)
+        shared = noise.donors - noise.repeats + noise.own_rows
+        se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)) + shared, 0))
+        squares = noise.load_squares + 2 * noise.own_loads + spread.loads[:, 1]
+        effective = _effective(noise.loads + spread.loads[:, 0], squares)
+    absences = [
+        (
+            noise.lonely > 0,
+            "a stratum has only one donor, whose noise cannot be estimated. Use coarser strata",
+        )
+    ]
+    few = f"it rests on fewer than {LEAST_EFFECTIVE_DONORS} effective donors. Use larger groups, or a higher `k`"
+    found = [(effective < LEAST_EFFECTIVE_DONORS, few)]
+    if lenders:
+        found += doubts(linearised, lenders, lent, table_se)
+    return Variance(
+        se, effective, borrows, absences, [(rows & borrows, why) for rows, why in found]
+    )
+
+
+def borrowing_rows(table: WeightedTable, grouping: Grouping, cells: Bools) -> Bools:
+    """The result rows to which a matched recipient in any of some cells may count."""
+    borrows = np.zeros(len(cells), dtype=np.bool_)
+    for block, tally in table.borrowing.blocks:
+        borrows |= block.cells & (tally.unmatched < table.cells.rows)
+    return grouping.sharing_own_keys(borrows & cells)
+
+
+def _uncertain_cells(linearised: Linearised) -> Bools:
+    return linearised.table.cells.selected_by(
+        linearised.influences[t].call for t in linearised.uncertain
+    )
+
+
+def _lenders(run: Run, linearised: Linearised) -> list[Lender]:
+    table, lenders = linearised.table, []
+    corrections = {correction.block: correction for correction in table.corrections}
+    for block, tally in table.borrowing.blocks:
+        flows = tally.flows.within(linearised.cells)
+        if len(flows.cell):
+            neighbourhood = run.remember(
+                (Neighbourhood, block), lambda: Neighbourhood(block, tally)
+            )  # noqa: B023
+            by_kind = replace(flows, cell=linearised.kind_of_cell[flows.cell])
+            lenders.append(Lender(block, by_kind, neighbourhood, corrections.get(block)))
+    return lenders
+
+
+def _effective(loads: Floats, squares: Floats) -> Floats:
+    """Kish's effective size for the aggregate that has least, of those that count anything."""
+    sizes = np.where(squares > 0, ratio(loads**2, squares), np.inf).min(axis=0)
+    return np.where(np.isinf(sizes), 0, sizes)
+
+
+def _independent_rows(run: Run) -> int:
+    """The size of the sample whose rows fall into the query or out of it by chance."""
+    if run.plan.options.source == "onto":
+        return run.survey.rows_lacking(Patterns(run.plan).mask(()))
+    return run.survey.patterns.total()
