@@ -65,10 +65,15 @@ class Node:
         text = str(self.expr.meta.undo_aliases())
         return text.replace("dyn int: ", "").replace("dyn float: ", "")
 
+    @property
+    def name(self) -> str:
+        """Its output name. What replaces it keeps this, as `pl.struct` makes field names of it."""
+        return self.expr.meta.output_name()
+
     @cached_property
     def column(self) -> str | None:
         """The column's name, if this is nothing but a column."""
-        return self.expr.meta.output_name() if self.expr.meta.is_column() else None
+        return self.name if self.expr.meta.is_column() else None
 
     @cached_property
     def columns(self) -> frozenset[str]:

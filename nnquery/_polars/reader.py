@@ -61,8 +61,7 @@ class _Slots(Generic[Part]):
     def take(self, part: Part, dtype: pl.DataType, original: Node) -> pl.Expr:
         name = self.names.setdefault(part, f"{self._prefix}_{len(self.names)}")
         self.schema[name] = dtype
-        # The name is kept, as `pl.struct` makes field names of it.
-        return pl.col(name).alias(original.expr.meta.output_name())
+        return pl.col(name).alias(original.name)
 
 
 class Reader:
@@ -96,28 +95,12 @@ class Reader:
         if picked := spellings.picked_mode(node):
             return self._take_modes(*picked, calls)
         if equivalent := spellings.in_declared_terms(node):
-            expr = self._take_parts(equivalent, terms, calls)
-            return expr.alias(node.expr.meta.output_name())
+            return self._take_parts(equivalent, terms, calls).alias(node.name)
         if (call := self._call(node)) and call.function != "mode":
             return calls.take(call, self._scope.dtype(node.expr), node)
-        return self._around_children(node, terms, calls)
-
-    def _around_children(
-        self, node: Node, terms: _Slots[Term] | None, calls: _Slots[Call]
-    ) -> pl.Expr:
-        """`_take_parts`, for a node that is neither row-wise nor a declared aggregate."""
-        varying = [child for child in node.children if not child.is_constant]
-        across_plain_rows = all(self._scope.is_row_wise(child.expr) for child in varying)
-        reduces_rows = self._scope.is_scalar(node.expr) and not all(
-            self._scope.is_scalar(child.expr) for child in varying
-        )
-        if across_plain_rows or reduces_rows:
+        if self._scope.works_across_rows(node):
             raise refusals.no_weighted_form(node)
-        expr = node.with_children([self._take_parts(c, terms, calls) for c in node.children])
-        slots = calls.schema if terms is None else calls.schema | terms.schema
-        if not Scope(pl.Schema({**self._scope.schema, **slots})).is_row_wise(expr):
-            raise refusals.no_weighted_form(node)
-        return expr
+        return node.with_children([self._take_parts(c, terms, calls) for c in node.children])
 
     def _take_modes(
         self, node: Node, finish: Callable[[pl.Expr], pl.Expr], calls: _Slots[Call]

@@ -18,6 +18,7 @@ _REMEDIES = {
         "Borrowed values cannot be listed, since each has a weight. Group by the value and take "
         "`pl.len()`, or use `weights` to get the donors with their weights."
     ),
+    "mode.*": "A group can have several modes. Take one, as with `.mode().min()`.",
     "approx_quantile": "Use `quantile`.",
     "product": "Use `.log().sum().exp()`.",
     "spearman.*": "Ranks have no weighted form here. Use Pearson's correlation.",

@@ -138,12 +138,30 @@ class Scope:
                 "a value."
             )
 
+    def works_across_rows(self, node: Node) -> bool:
+        """For a node that is not row-wise: whether it is itself the cause, and not an operand."""
+        varying = [child for child in node.children if not child.is_constant]
+        if all(self.is_row_wise(child.expr) for child in varying):
+            return True
+        names = {child: f"operand_{position}" for position, child in enumerate(varying)}
+        on_columns = node.with_children(
+            [
+                pl.col(names[child]).alias(child.name) if child in names else child.expr
+                for child in node.children
+            ]
+        )
+        schema = {**self.schema, **{names[child]: self.dtype(child.expr) for child in varying}}
+        try:
+            return not Scope(pl.Schema(schema)).is_row_wise(on_columns)
+        except InputError:  # It takes only single values, as `int_range` does.
+            return True
+
     def _culprit(self, node: Node) -> Node:
-        """The innermost part of an expression that is not row-wise."""
-        for child in node.children:
-            if not child.is_constant and not self.is_row_wise(child.expr):
-                return self._culprit(child)
-        return node
+        """The outermost operation that keeps an expression from being row-wise."""
+        if self.works_across_rows(node):
+            return node
+        varying = (child for child in node.children if not child.is_constant)
+        return self._culprit(next(c for c in varying if not self.is_row_wise(c.expr)))
 
     def _read_by(self, expr: pl.Expr) -> dict[str, pl.DataType]:
         # `pl.dtype_of` can name a column that is not among the roots.

@@ -27,7 +27,7 @@ def resolve_tests(term: Term, schema: pl.Schema, absent: frozenset[str] | None) 
             return None
         name, wants_null = test
         lacks = is_missing(name, schema) if absent is None else pl.lit(name in absent)
-        return (lacks if wants_null else ~lacks).alias(part.expr.meta.output_name())
+        return (lacks if wants_null else ~lacks).alias(part.name)
 
     return node.replace(answer)
 

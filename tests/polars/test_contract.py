@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
@@ -68,7 +68,7 @@ BORROWED = {
     "nested_twice": ((y - y.min()).abs() - (y - y.max()).abs().mean()).max(),
     "nested_filter": (y.filter(y > 0) - y.filter(y > 0).mean()).abs().sum(),
     "ufunc": np.exp(np.log(y + 20.0).mean()),
-    "function": pl.struct(y, x).map_elements(lambda r: r["y"] * r["x"], pl.Float64).sum(),
+    "function": pl.struct(y, x).map_elements(lambda r: r["y"] * r["x"], pl.Int64).sum(),
 }
 # On a few equal rows, Polars gives NaN or 0 for these where nnquery gives null.
 MOMENTS = {
@@ -132,7 +132,7 @@ def assert_same(result, expected, check_dtypes=False):
     assert_frame_equal(result, expected, check_dtypes=check_dtypes, rel_tol=1e-9, abs_tol=1e-9)
 
 
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@settings(max_examples=12, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(tables(), st.sampled_from(["missing", "all"]))
 def test_borrowed_outputs_by_group(table, rows):
     source = table.nnw.missing if rows == "missing" else table.nnw.all_rows
@@ -143,7 +143,7 @@ def test_borrowed_outputs_by_group(table, rows):
     assert_same(result, pl.concat(each.select(pl.first("g"), **BORROWED) for each in groups))
 
 
-@settings(max_examples=8, derandomize=True, deadline=None, database=None)
+@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(tables(), st.integers(-9, 10))
 def test_borrowed_outputs_under_a_borrowed_filter(table, least):
     query = table.lazy().nnw.missing("y", on="x", exact="g").filter(y >= least)
@@ -152,7 +152,7 @@ def test_borrowed_outputs_under_a_borrowed_filter(table, least):
     assert_same(result, truth.select(pl.len().alias("rows"), **BORROWED))
 
 
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(st.lists(st.integers(1, 99), min_size=3, max_size=20).map(lambda rest: [1, 2, 7, *rest]))
 def test_higher_moments(values):
     table = regular_table(values)
@@ -160,7 +160,7 @@ def test_higher_moments(values):
     assert_same(result, filled(table).select(**MOMENTS), check_dtypes=True)
 
 
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=15, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(tables())
 def test_own_outputs_are_native_in_value_and_type(table):
     result = quietly(lambda: table.nnw.missing("y", on="x").group_by("g").agg(**OWN))
