@@ -15,6 +15,7 @@ from nnquery._duckdb.sources import Source
 from nnquery._duckdb.stars import expand_stars, has_star
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
+from nnquery._execution import execute
 from nnquery._execution.engine import Findings
 from nnquery._planning.plan import Field, Plan
 from nnquery._planning.planner import make_plan
@@ -31,7 +32,6 @@ class Aggregation:
 
     def __init__(self, select: Node, source: Source, functions: Functions) -> None:
         _require_whole_rows(select)
-        syntax.check_depth({**select, "cte_map": None, "from_table": None})
         clauses = read_clauses(select, source, functions)
         self._source = source = source.stacked(clauses.columns_read())
         self._reader = reader = CallReader(source, functions)
@@ -65,8 +65,6 @@ class Aggregation:
 
     def run(self) -> Findings:
         """Match, aggregate, and fill the table that `rewritten` reads."""
-        from nnquery._execution import execute
-
         with closing(self._table):
             result = execute(self.plan, self._table)
         self._results.fill(result)

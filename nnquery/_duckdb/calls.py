@@ -77,7 +77,7 @@ class CallReader:
                 raise self._no_weighted_form(node, "Leave out its ORDER BY.")
             # WITHIN GROUP (ORDER BY value)
             operands = [orders[0]["expression"], *operands]
-            is_descending = orders[0]["type"] == "DESCENDING"
+            is_descending = self._is_descending(orders[0])
         level = operands.pop() if takes_level and len(operands) == 2 else None
         if family != "moments" and len(operands) != 1:
             raise self._no_weighted_form(node, "Give it one value to aggregate.")
@@ -148,6 +148,11 @@ class CallReader:
             tuple(map(self.condition, written.filters)),
             tuple(sorted(parameters.items())),
         )
+
+    def _is_descending(self, order: Node) -> bool:
+        if order["type"] != "ORDER_DEFAULT":
+            return bool(order["type"] == "DESCENDING")
+        return self._session.value("current_setting('default_order')").upper().startswith("DESC")
 
     def _argument(self, node: Node, function: str, parameters: dict[str, Hashable]) -> Term:
         kind = self.type_of(node).id

@@ -99,7 +99,7 @@ def formula(
         rows = pl.int_range(len(series[0]), eager=True)
         session.hold(_arrow(columns, [*series, rows]), name)
         value = f"CAST({session.print_expression(expression)} AS DOUBLE)"
-        query = f"SELECT {value} FROM {_typed(columns, name, source.alias)} ORDER BY {_ROW}"
+        query = f"SELECT {value} FROM {_typed(columns, name, source.alias)} ORDER BY {_ROW} ASC"
         return pl.Series(session.relation(query).to_arrow_table().column(0))
 
     return evaluate

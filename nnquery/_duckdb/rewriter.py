@@ -61,6 +61,7 @@ class Rewriter:
 
     def rewrite(self, statement: Node) -> str:
         """The SQL of the statement, with no source left in it."""
+        syntax.check_depth(statement)
         for node in syntax.dicts(statement):
             if "cte_map" in node and node["type"] not in _READING_NODES:
                 raise UnsupportedQueryError(

@@ -73,8 +73,11 @@ class Session:
 
     def parse(self, query: str) -> Node | None:
         """The tree of one SELECT statement; None for any other text."""
-        answer = self._value(f"json_serialize_sql({literal(query)})")
-        tree = json.loads(answer, object_hook=_without_location)
+        answer = self.value(f"json_serialize_sql({literal(query)})")
+        try:
+            tree = json.loads(answer, object_hook=_without_location)
+        except RecursionError:
+            raise syntax.too_deep() from None
         if tree["error"] or len(tree["statements"]) != 1:
             return None
         node: Node = tree["statements"][0]["node"]
@@ -96,7 +99,8 @@ class Session:
         """A query's SQL."""
         tree = json.dumps({"error": False, "statements": [{"node": query}]})
         if tree not in self._printed:
-            self._printed[tree] = self._value(f"json_deserialize_sql({literal(tree)})")
+            syntax.check_depth(query)
+            self._printed[tree] = self.value(f"json_deserialize_sql({literal(tree)})")
         return self._printed[tree]
 
     def print_expression(self, node: Node) -> str:
@@ -105,7 +109,7 @@ class Session:
 
     def plan(self, query: str) -> str:
         """A query's bound plan or its error, as JSON. Data frames are out of its sight."""
-        return self._value(f"json_serialize_plan({literal(query)}, optimize := false)")
+        return self.value(f"json_serialize_plan({literal(query)}, optimize := false)")
 
     def relation(self, query: str) -> duckdb.DuckDBPyRelation:
         """A bound query, given those parameters of the statement that it has."""
@@ -141,7 +145,8 @@ class Session:
         ).fetchall()[0]
         return int(threads), bool(reads_arrow)
 
-    def _value(self, expression: str) -> str:
+    def value(self, expression: str) -> str:
+        """The value of a constant expression, as text."""
         return str(self.connection.execute(f"SELECT {expression}").fetchall()[0][0])
 
 

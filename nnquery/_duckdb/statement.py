@@ -13,7 +13,9 @@ from nnquery._duckdb.rewriter import Rewriter, has_file, has_source
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.sources import SOURCES
 from nnquery._duckdb.syntax import fold
+from nnquery._duckdb.udf_macros import COMPANIONS, define_companions
 from nnquery._errors import InputError, UnsupportedQueryError
+from nnquery._execution import explain
 
 
 def sql(
@@ -89,7 +91,8 @@ def _run_one(
 ) -> duckdb.DuckDBPyRelation:
     query = statement.query
     called = set(_functions_called(query))
-    _define_companions(connection, called)
+    if called & COMPANIONS.keys():
+        define_companions(connection)
     if not called & SOURCES.keys() and reader_options is None:
         return run_as_caller(connection, query, params, namespace)
     session = Session(connection, parameter_values(statement, params), namespace)
@@ -114,19 +117,10 @@ def _run_one(
 
 
 def _explanation(session: Session, rewriter: Rewriter, rewritten: str) -> duckdb.DuckDBPyRelation:
-    from nnquery._execution import explain
-
     keys = ["nnquery_plan"] * len(rewriter.plans) + ["rewritten_sql"]
     texts = [*map(explain, rewriter.plans), rewritten]
     table = session.hold(pa.table({"explain_key": keys, "explain_value": texts}))
     return session.relation(f"FROM {table}")
-
-
-def _define_companions(connection: duckdb.DuckDBPyConnection, called: set[str]) -> None:
-    from nnquery._duckdb.udf_macros import COMPANIONS, define_companions
-
-    if called.intersection(COMPANIONS):
-        define_companions(connection)
 
 
 def _tokens(query: str) -> Iterator[tuple[int, bytes]]:

@@ -9,12 +9,14 @@ import string
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nnquery import _limits
+from nnquery._errors import LimitError
 
 Node = dict[str, Any]
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _NOT_OPERANDS = ("subquery", "type_expr")
+# `json_deserialize_sql` takes 256 levels, and the statement around a query has three.
+_TREE_DEPTH = 253
 
 
 def fold(name: str) -> str:
@@ -75,13 +77,23 @@ def dicts(tree: Any) -> Iterator[Node]:
             pending.extend(value)
 
 
-def check_depth(node: Node) -> None:
-    """Refuse expressions too deep to be read by recursion."""
-    depth, level = 0, list(operands(node))
+def check_depth(tree: Node) -> None:
+    """Refuse a tree deeper than DuckDB reads back. Within that depth, recursion is safe too."""
+    depth = 0
+    level: list[Any] = [tree]
     while level:
-        depth, level = depth + 1, [inner for outer in level for inner in operands(outer)]
-    _limits.check_limit(
-        depth, _limits.EXPRESSION_DEPTH, "levels of nested expressions", "Compute a part in a CTE."
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [value for values in inner for value in values if isinstance(value, dict | list)]
+        depth += 1
+    if depth > _TREE_DEPTH:
+        raise too_deep()
+
+
+def too_deep() -> LimitError:
+    """The error for a tree past that depth."""
+    return LimitError(
+        f"The statement has more than about {_TREE_DEPTH // 3 - 4} nested calls or operators, "
+        "which DuckDB cannot rewrite. Compute a part of the expression in a view."
     )
 
 

@@ -46,7 +46,7 @@ class DuckTable:
         self._scope = scope
         self._types = types
         self._options = options
-        self._order = "" if order is None else f" ORDER BY {identifier(order)}"
+        self._order = "" if order is None else f" ORDER BY {identifier(order)} ASC"
         self._stream: pa.RecordBatchReader | None = None
         self._tallies: dict[Field, tuple[int, int]] = {}
         # No expression sees a NaN in a missing column: a cast of it would fail.

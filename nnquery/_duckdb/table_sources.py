@@ -1,6 +1,7 @@
 """The sources that are ordinary tables. Each gives the SQL that takes its place after FROM."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from nnquery._duckdb.sources import Source
 from nnquery._duckdb.syntax import fold
 from nnquery._duckdb.table import DuckTable
 from nnquery._errors import InputError
+from nnquery._execution import donor_weights
 from nnquery._execution.engine import Findings
 from nnquery._planning.plan import Plan
 from nnquery._planning.planner import make_plan
@@ -21,13 +23,14 @@ _ROW = "__nnw_row"
 def match_plan(source: Source) -> Plan:
     """The plan of the match alone."""
     source.table().require_comparable(())
-    return make_plan(Query(source.options))
+    options = source.options
+    if options.source == "weights":
+        options = replace(options, source="all_rows" if options.rows == "all" else "missing")
+    return make_plan(Query(options))
 
 
 def weights_table(source: Source, *, is_run: bool) -> tuple[str, Findings]:
     """`nnw_weights`: the donors, in input order, with their weights."""
-    from nnquery._execution import donor_weights
-
     if WEIGHT in map(fold, source.columns):
         raise InputError(
             f"The table already has a column {WEIGHT!r}, which nnw_weights would add. Rename it "
@@ -43,8 +46,8 @@ def weights_table(source: Source, *, is_run: bool) -> tuple[str, Findings]:
         weights, findings = donor_weights(source.options, table)
     kept = np.flatnonzero(~np.isnan(weights))
     donors = session.hold(pa.table({_ROW: kept, WEIGHT: weights[kept]}))
-    joined = f"SELECT * EXCLUDE ({_ROW}) FROM {rows} JOIN {donors} USING ({_ROW}) ORDER BY {_ROW}"
-    return f"({joined})", findings
+    joined = f"SELECT * EXCLUDE ({_ROW}) FROM {rows} JOIN {donors} USING ({_ROW})"
+    return f"({joined} ORDER BY {_ROW} ASC)", findings
 
 
 def diagnosis_table(source: Source, plan: Plan) -> str:

@@ -1,5 +1,6 @@
 """How the values of each DuckDB type travel to the core, which holds them in Polars, and back."""
 
+import math
 from typing import Any, cast
 
 import polars as pl
@@ -54,6 +55,9 @@ def outbound(sql: str, sql_type: DuckDBPyType, text: str) -> str:
         return f"CAST({sql} AS VARCHAR)"
     if sql_type.id == "null":
         return f"CAST({sql} AS INTEGER)"
+    if sql_type.id == "timestamp_s":
+        # Polars has no seconds, and its own conversion would overflow at infinity.
+        return f"CAST({sql} AS TIMESTAMP)"
     if sql_type.id not in CARRIED:
         # Such a column can still be the missing one, of which only the gaps are read.
         return f"CASE WHEN {sql} IS NOT NULL THEN 1 END"
@@ -77,6 +81,9 @@ def to_arrow(values: pl.Series) -> pa.ChunkedArray:
     """A result of the core, in a form that `inbound` can cast."""
     if values.dtype in (pl.Int128, pl.UInt128):
         values = values.cast(pl.String)
+    elif values.dtype.is_float():
+        # 0 / 0 sets the sign bit, which DuckDB would print as -nan.
+        values = values.fill_nan(math.nan)
     return cast(pa.ChunkedArray, values.to_frame().to_arrow().column(0))
 
 
@@ -88,6 +95,8 @@ def inbound(sql: str, sql_type: DuckDBPyType, *, interpolated: bool = False) -> 
         length = f"epoch_us(CAST({sql} AS INTERVAL))"
         day = _MICROSECONDS_A_DAY
         return f"to_days(CAST({length} // {day} AS INTEGER)) + to_microseconds({length} % {day})"
+    if sql_type.id == "bignum":
+        sql = f"CAST({sql} AS VARCHAR)"
     if interpolated and sql_type.id == "list":
         each = inbound("each", children(sql_type)["child"], interpolated=True)
         return f"list_transform(CAST({sql} AS VARCHAR[]), lambda each: {each})"
