@@ -94,3 +94,8 @@ def sum_rows_by(codes: Ints, rows: Floats, size: int, weights: Floats | None = N
 def ratio(above: Floats, below: Floats) -> Floats:
     """A quotient that is 0 where the divisor is."""
     return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below != 0)
+
+
+def times(amounts: Floats, factors: Floats | None) -> Floats:
+    """A product in which None stands for all ones."""
+    return amounts if factors is None else amounts * factors

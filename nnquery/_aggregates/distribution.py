@@ -16,10 +16,9 @@ from nnquery._aggregates.summary import (
     by_group,
     in_units_of,
     snap_to_whole,
-    times,
     with_nulls,
 )
-from nnquery._arrays import Floats, Ints, Members, expand_runs, offsets_of, ratio, sum_by
+from nnquery._arrays import Floats, Ints, Members, expand_runs, offsets_of, ratio, sum_by, times
 from nnquery._planning.query import Call
 
 _TOLERANCE = 1e-9
@@ -39,7 +38,7 @@ class Distribution(Summary):
                 "group": sample.group,
                 "value": sample.values[0],
                 "weight": times(ones, sample.weight),
-                "count": times(ones, sample.count),
+                "count": times(ones, sample.headcount),
             }
         )
         return cls(call, size, sample.values[0].dtype, entries)
@@ -53,7 +52,7 @@ class Distribution(Summary):
             pl.Series("group", moves.target[move]),
             *(
                 pl.col(name) * pl.Series(factors[move])
-                for name, factors in (("weight", moves.weight), ("count", moves.count))
+                for name, factors in (("weight", moves.weight), ("count", moves.headcount))
                 if factors is not None
             ),
         )
@@ -121,7 +120,7 @@ class Distribution(Summary):
         return values.gather(np.where(rows > 0, step, self.steps.height))
 
     def cut_near(self, level: float) -> tuple[Floats, Floats]:
-        """For each group, the value whose share is nearest to `level` but under 1, and that share."""
+        """Each group's value whose share is nearest to `level` but under 1, and that share."""
         shares = np.append(self.steps["share"].to_numpy(), 1.0)
         step = self._reaching(self.rows * level, forgiving=True)
         before = np.maximum(step - 1, self._bounds[:-1])

@@ -18,10 +18,9 @@ from nnquery._aggregates.summary import (
     as_floats,
     in_units_of,
     snap_to_whole,
-    times,
     with_nulls,
 )
-from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by
+from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by, times
 from nnquery._planning.query import Call
 
 Power = tuple[int, int]
@@ -45,11 +44,11 @@ class Moments(Summary):
     @classmethod
     def of(cls, call: Call, sample: Sample, size: int) -> Self:
         values = arguments_of(call, sample.values)
-        counts = sum_by(sample.group, sample.count, size)
+        counts = sum_by(sample.group, sample.headcount, size)
         centres = []
         with np.errstate(all="ignore"):
             if AGGREGATES[call.function].order > 1:
-                centres = [_mean_by(sample.group, v, sample.count, counts) for v in values]
+                centres = [_mean_by(sample.group, v, sample.headcount, counts) for v in values]
                 values = [
                     v - centre[sample.group] for v, centre in zip(values, centres, strict=True)
                 ]
@@ -57,14 +56,14 @@ class Moments(Summary):
                 power: sum_by(sample.group, times(monomial(values, power), sample.weight), size)
                 for power in powers_of(call)[1:]
             }
-        same = sample.weight is sample.count
+        same = sample.weight is sample.headcount
         sums[_WEIGHT] = counts if same else sum_by(sample.group, sample.weight, size)
         dtype = sample.values[0].dtype if sample.values else pl.Null()
         return cls(call, size, dtype, counts, centres, sums)
 
     def regroup(self, moves: Moves, size: int) -> Self:
         source, target = moves.source, moves.target
-        moved = times(self.counts[source], moves.count)
+        moved = times(self.counts[source], moves.headcount)
         counts = sum_by(target, moved, size)
         with np.errstate(all="ignore"):
             centres = [_mean_by(target, centre[source], moved, counts) for centre in self.centres]

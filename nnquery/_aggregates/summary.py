@@ -19,22 +19,22 @@ class Sample(NamedTuple):
 
     Attributes:
         weight: None stands for all ones.
-        count: the rows represented, which is the weight with no survey weights.
+        headcount: the rows represented, which is the weight with no survey weights.
     """
 
     group: Ints
     values: Sequence[pl.Series]
     weight: Floats | None
-    count: Floats | None
+    headcount: Floats | None
 
 
 class Moves(NamedTuple):
-    """Each `target` group receives its `source` group, times `weight` and `count` (None is 1)."""
+    """Each `target` group receives its `source` group, times `weight` and `headcount`."""
 
     source: Ints
     target: Ints
     weight: Floats | None = None
-    count: Floats | None = None
+    headcount: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,3 @@ def snap_to_whole(amounts: Floats) -> Floats:
     return np.where(
         np.abs(amounts - whole) <= np.minimum(1e-10 * np.abs(whole), 1e-3), whole, amounts
     )
-
-
-def times(amounts: Floats, factors: Floats | None) -> Floats:
-    """A product in which None stands for all ones."""
-    return amounts if factors is None else amounts * factors

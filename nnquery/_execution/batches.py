@@ -55,7 +55,7 @@ class Patterns:
         flags = [is_absent(frame[plan.column(name)]) for name in self._columns]
         if self._marker:
             flags.append(is_true(frame[plan.names[Field(Marker.IS_RECIPIENT)]]))
-        dtype = np.uint8 if len(flags) <= 8 else np.int64
+        dtype: type[np.integer] = np.uint8 if len(flags) <= 8 else np.int64
         pattern = flags[0].astype(dtype)
         for bit, flag in enumerate(flags[1:], 1):
             pattern |= flag.astype(dtype) << bit
@@ -116,6 +116,13 @@ def weights_of(plan: Plan, frame: pl.DataFrame) -> Floats | None:
     """The rows' survey weights, if there are any."""
     name = plan.options.weight
     return None if name is None else frame[plan.column(name)].cast(pl.Float64).to_numpy()
+
+
+def scaling_weights(plan: Plan, frame: pl.DataFrame) -> Floats | None:
+    """The weights for scaling. Those of just one of `onto`'s tables have no unit in the other."""
+    options = plan.options
+    is_one_sided = options.weight in (*options.recipient_only, *options.columns)
+    return None if is_one_sided else weights_of(plan, frame)
 
 
 def keep_rows(frame: pl.DataFrame, kept: Bools) -> pl.DataFrame:

@@ -124,7 +124,7 @@ class Projection:
         """For each of some labels, the total over the donors whose value is at most its limit."""
         keys, running = self._running
         ends = np.searchsorted(keys, _keys(labels, limits), side="right")
-        return running[ends] - running[np.searchsorted(keys.real, labels)]  # type: ignore[no-any-return]
+        return running[ends] - running[np.searchsorted(keys.real, labels)]
 
     @cached_property
     def _running(self) -> tuple[np.ndarray, Floats]:

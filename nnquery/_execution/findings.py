@@ -21,8 +21,8 @@ def match_findings(plan: Plan, cells: Cells, borrowing: Borrowing) -> Iterator[s
     thin = [tally.thin for _, tally in borrowing.blocks]
     if recipients := sum(int(part[RECIPIENTS].sum()) for part in thin):
         yield (
-            f"For {counted(recipients, 'recipient')}, the query's filters and keys leave fewer than "
-            f"{FEW_DONORS} donors: {_strata(plan, thin)}. Use coarser groups, or move the column "
+            f"For {counted(recipients, 'recipient')}, the query's filters and keys leave fewer "
+            f"than {FEW_DONORS} donors: {_strata(plan, thin)}. Use coarser groups, or move the column "
             "into `on`, which lets rows borrow across groups."
         )
     for block, tally in borrowing.blocks:
@@ -34,8 +34,8 @@ def match_findings(plan: Plan, cells: Cells, borrowing: Borrowing) -> Iterator[s
             bare = np.flatnonzero((donors == 0) & (counts > 0))
             if len(bare) and Field(axis.name) in plan.keys and plan.options.keys == "own":
                 yield (
-                    f"No donor has {axis.name} = {listing(map(repr, axis.values.gather(bare)))}, so "
-                    f"the {counted(int(counts[bare].sum()), 'recipient')} there borrow from other "
+                    f"No donor has {axis.name} = {listing(map(repr, axis.values.gather(bare)))}, "
+                    f"so {counted(int(counts[bare].sum()), 'recipient')} must borrow from other "
                     f"groups. Move {axis.name!r} to `exact` to leave such groups null."
                 )
 

@@ -18,14 +18,14 @@ class Flows:
 
     Attributes:
         weight: of `a s`.
-        count: of `s`. With no survey weights it is the same array.
+        headcount: of `s`. With no survey weights it is the same array.
         squares: if intervals need them, of `a a s`, of `a a s s` and of `s s`.
     """
 
     cell: Ints
     pool: Ints
     weight: Floats
-    count: Floats
+    headcount: Floats
     squares: tuple[Floats, ...]
 
     def within(self, cells: Bools) -> "Flows":
@@ -33,15 +33,14 @@ class Flows:
         if cells.all() or (kept := cells[self.cell]).all():
             return self
         weight = self.weight[kept]
-        count = weight if self.count is self.weight else self.count[kept]
+        count = weight if self.headcount is self.weight else self.headcount[kept]
         squares = tuple(amounts[kept] for amounts in self.squares)
         return Flows(self.cell[kept], self.pool[kept], weight, count, squares)
 
-    def merged(self, *others: "Flows", cell_of: Ints | None = None) -> "Flows":
-        """These and more, each pair once and in order. `cell_of` first maps cells to coarser ones."""
+    def merged(self, *others: "Flows") -> "Flows":
+        """These and more, each pair once and in order."""
         parts = (self, *others)
         cell = np.concatenate([part.cell for part in parts])
-        cell = cell if cell_of is None else cell_of[cell]
         pool = np.concatenate([part.pool for part in parts])
         pools = int(pool.max(initial=0)) + 1
         pairs, pair = renumber(cell * pools + pool, (int(cell.max(initial=0)) + 1) * pools)
@@ -50,15 +49,15 @@ class Flows:
             len(pairs),
             _limits.WEIGHTED_ROWS,
             "rows in the weighted table",
-            "There is one for each group and each donor that it uses. Use fewer groups, or a lower `k`.",
+            "Each group has one for each of its donors. Use fewer groups, or a lower `k`.",
         )
 
         def total(*amounts: Floats) -> Floats:
             return sum_by(pair, np.concatenate(amounts), len(pairs))
 
         weight = total(*(part.weight for part in parts))
-        same = all(part.count is part.weight for part in parts)
-        count = weight if same else total(*(part.count for part in parts))
+        same = all(part.headcount is part.weight for part in parts)
+        count = weight if same else total(*(part.headcount for part in parts))
         squares = tuple(map(total, *(part.squares for part in parts)))
         return Flows(pairs // pools, pairs % pools, weight, count, squares)
 
@@ -67,13 +66,13 @@ class Demands(NamedTuple):
     """Recipients, those of one cell and site as one, and their links.
 
     Attributes:
-        count: their number, with their total `weight` and its `square`. None is all ones.
+        headcount: their number, with their total `weight` and its `square`. None is all ones.
         demand: with `pool` and `share`, one link.
     """
 
     cell: Ints
     query: Ints
-    count: Floats | None
+    headcount: Floats | None
     weight: Floats | None
     square: Floats | None
     demand: Ints
@@ -143,8 +142,8 @@ def flows_of(demands: Demands, *, with_squares: bool) -> Flows:
     def each_link(amounts: Floats | None) -> Floats:
         return share if amounts is None else amounts[demands.demand] * share
 
-    count = each_link(demands.count)
-    weight = count if demands.weight is demands.count else each_link(demands.weight)
+    count = each_link(demands.headcount)
+    weight = count if demands.weight is demands.headcount else each_link(demands.weight)
     squares: tuple[Floats, ...] = ()
     if with_squares:
         square = each_link(demands.square)

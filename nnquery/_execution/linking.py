@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Floats, Ints, sum_by, sum_rows_by
+from nnquery._arrays import Bools, Floats, Ints, sum_by, sum_rows_by, times
 from nnquery._execution.batches import Batch, Batches, Patterns, is_covered, keep_rows, weights_of
 from nnquery._execution.cells import Cells
 from nnquery._execution.flows import Demands, Flows, Route, flows_of
@@ -233,7 +233,7 @@ def _moments(basis: Basis | None, route: Route, demands: Demands, cells: int) ->
     if basis is None:
         return np.zeros((cells, 0))
     totals = np.zeros((cells, basis.width))
-    weight = route.is_served[demands.query] * (1.0 if demands.weight is None else demands.weight)
+    weight = times(route.is_served[demands.query].astype(np.float64), demands.weight)
     step = _BASIS_VALUES // basis.width
     for start in range(0, len(weight), step):
         piece = slice(start, start + step)

@@ -104,9 +104,10 @@ def _overcorrections(
             ) & values.is_not_null().to_numpy()
         what = "outside the range of its donors' values"
     if wrong.any():
+        groups = name_groups(run.plan, grouping.keys, wrong)
         yield (
-            f"With `debias`, `{call.call.text}` is {what}{name_groups(run.plan, grouping.keys, wrong)}. "
-            "The correction extrapolates there: compare with `debias` off, or use larger groups."
+            f"With `debias`, `{call.call.text}` is {what}{groups}. The correction extrapolates "
+            "there: compare with `debias` off, or use larger groups."
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Floats
-from nnquery._execution.batches import Batch, Batches, Patterns, keep_rows, weights_of
+from nnquery._execution.batches import Batch, Batches, Patterns, keep_rows, scaling_weights
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
 from nnquery._matching.columns import offsets_from
 from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
@@ -93,7 +93,7 @@ class Scaling:
         covariance: Floats = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
         # A column that is constant over these rows has only rounding for a variance.
         varies = np.diag(covariance) > 1e-13 * np.diag(moments)[1:]
-        return covariance * np.outer(varies, varies) * (rows / max(rows - 1, 1))  # type: ignore[no-any-return]
+        return covariance * np.outer(varies, varies) * (rows / max(rows - 1, 1))
 
 
 class _Sketch(NamedTuple):
@@ -107,7 +107,7 @@ class _Sketch(NamedTuple):
 
 def _profile_batch(name: str, batch: Batch) -> Profile:
     return profile_of(
-        name, batch.frame[batch.plan.column(name)], weights_of(batch.plan, batch.frame)
+        name, batch.frame[batch.plan.column(name)], scaling_weights(batch.plan, batch.frame)
     )
 
 
@@ -145,6 +145,6 @@ def _cross_products(axes: Axes, known: tuple[str, ...], batch: Batch) -> tuple[i
     products = np.zeros((axes.width + 1, axes.width + 1))
     for piece in frame.iter_slices(_MATRIX_VALUES // (axes.width + 1)):
         matrix = np.column_stack([np.ones(piece.height), axes.standardised(axes.encode(piece))])
-        weights = weights_of(batch.plan, piece)
+        weights = scaling_weights(batch.plan, piece)
         products += matrix.T @ (matrix if weights is None else matrix * weights[:, None])
     return frame.height, products

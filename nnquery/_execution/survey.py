@@ -8,7 +8,15 @@ import polars as pl
 
 from nnquery._arrays import Bools
 from nnquery._errors import InputError, counted, listing
-from nnquery._execution.batches import PATTERN, ROW, Batch, Batches, Patterns, keep_rows, weights_of
+from nnquery._execution.batches import (
+    PATTERN,
+    ROW,
+    Batch,
+    Batches,
+    Patterns,
+    keep_rows,
+    scaling_weights,
+)
 from nnquery._execution.cells import Cells, census_of, moved_by
 from nnquery._matching.columns import TextCensus, is_text, is_true
 from nnquery._matching.profiles import NumberProfile, Profile, profile_of
@@ -86,7 +94,7 @@ def has_own_rows(plan: Plan) -> bool:
 
 def _survey_batch(batch: Batch) -> _Part:
     plan, frame = batch.plan, batch.frame
-    weights = weights_of(plan, frame)
+    weights = scaling_weights(plan, frame)
     columns = {name: frame[plan.column(name)] for name in (*plan.options.on, *plan.missing_columns)}
     return _Part(
         batch.scanned,

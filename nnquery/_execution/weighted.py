@@ -33,16 +33,20 @@ class Entries(NamedTuple):
     cell: Ints
     row: Ints
     weight: Floats | None
-    count: Floats | None
+    headcount: Floats | None
 
     def where(self, kept: Bools) -> "Entries":
         """Some of the entries."""
         if kept.all():
             return self
         weight = None if self.weight is None else self.weight[kept]
-        count = weight if self.count is self.weight or self.count is None else self.count[kept]
+        count = (
+            weight
+            if self.headcount is self.weight or self.headcount is None
+            else self.headcount[kept]
+        )
         return Entries(
-            self.cell[kept], self.row[kept], weight, None if self.count is None else count
+            self.cell[kept], self.row[kept], weight, None if self.headcount is None else count
         )
 
 
@@ -187,7 +191,7 @@ class WeightedTable:
             len(examples) * len(correction.donors),
             _limits.WEIGHTED_ROWS,
             "rows in the weighted table",
-            "With `debias`, a nested aggregate needs one for each group and donor. Use fewer groups.",
+            "With `debias`, nesting needs one for each group and donor. Use fewer groups.",
         )
         coefficients = self._coefficients(correction, cells)[variant[examples], own[examples]]
         cell = np.repeat(chosen[examples], len(correction.donors))
@@ -227,15 +231,15 @@ class WeightedTable:
         projection = self.projection(correction, counts, [as_floats(call.call, values[0])], keys)
         running = np.zeros(len(group))
         for variant, coefficients in by_variant:
-            totals = projection.up_to(variant * len(keys) + groups.key[group], limits)
-            running += _dots(totals, coefficients[group])
+            below = projection.up_to(variant * len(keys) + groups.key[group], limits)
+            running += _dots(below, coefficients[group])
         added = running - np.where(np.roll(is_last, 1), 0, np.roll(running, 1))
         entries = steps.drop("share").with_columns(pl.col("weight") + pl.Series(added))
         return replace(summary, entries=entries)
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("ij,ij->i", left, right)  # type: ignore[no-any-return]
+    return np.einsum("ij,ij->i", left, right)
 
 
 def _at(codes: Ints | None, rows: Ints) -> Ints | None:
@@ -252,11 +256,11 @@ def _entries(lent: Lent, block: Block, flows: Flows) -> Entries:
     pools = block.matcher.pools
     if pools.site_of is None:
         rows = lent.rows(flows.cell, block.rows_of(flows.pool))
-        return Entries(flows.cell, rows, flows.weight, flows.count)
+        return Entries(flows.cell, rows, flows.weight, flows.headcount)
     flows = flows.merged()
     flow, donor, part = pools.expand(flows.pool)
     rows = lent.rows(flows.cell[flow], block.rows_of(donor))
-    return Entries(flows.cell[flow], rows, flows.weight[flow] * part, flows.count[flow] * part)
+    return Entries(flows.cell[flow], rows, flows.weight[flow] * part, flows.headcount[flow] * part)
 
 
 def _parcels(lent: Lent, block: Block, flows: Flows, counts: Bools) -> Parcels:
@@ -279,7 +283,7 @@ def _parcels(lent: Lent, block: Block, flows: Flows, counts: Bools) -> Parcels:
         pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
     )
     if lent.key_of is None and counts.all():
-        entries = Entries(flows.cell, wanted, flows.weight, flows.count)
+        entries = Entries(flows.cell, wanted, flows.weight, flows.headcount)
         return Parcels(rows, source, part, sources, None, entries)
     keys = max(lent.keys.size, 1)
     key = 0 if lent.key_of is None else lent.key_of[rows]
@@ -292,7 +296,7 @@ def _parcels(lent: Lent, block: Block, flows: Flows, counts: Bools) -> Parcels:
         "The borrowed key has many values among tied donors. Round it, or use fewer groups.",
     )
     flow, used = members.of(wanted)
-    entries = Entries(flows.cell[flow], used, flows.weight[flow], flows.count[flow])
+    entries = Entries(flows.cell[flow], used, flows.weight[flow], flows.headcount[flow])
     return Parcels(
         rows, parcel, part, len(codes), None if lent.key_of is None else codes % keys, entries
     )

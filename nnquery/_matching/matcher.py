@@ -1,8 +1,9 @@
 """Links recipients to their nearest donors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -191,7 +192,7 @@ class Matcher:
             lambda query, site: self.metric.measure(queries, query, self.sites, site),
         )
         own = (full, sites[full], np.ones(len(full)), np.ones(len(full), dtype=np.bool_))
-        merged = map(
+        merged: Iterable[Any] = map(
             np.concatenate, zip(found._replace(query=lonely[found.query]), own, strict=True)
         )
         shares = Shares(*merged)

@@ -70,7 +70,7 @@ class ScaledMetric(Metric):
         self.axes = axes
         units = [1.0 if a.marks_gaps else tick_size(a.profile.dtype) for a in axes.numbers]
         self.factors = [1 / axis.deviation for axis in axes.numbers] if standardise else units
-        self._steps = [2 / axis.variance if standardise else 2.0 for axis in axes.levels]
+        self._steps = [2 / axis.variance if standardise else 1.0 for axis in axes.levels]
         sizes = [len(axis.values) for axis in axes.levels]
         widest = sorted(range(len(sizes)), key=lambda position: -sizes[position])
         self.penalties = {

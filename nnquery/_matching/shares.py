@@ -85,7 +85,7 @@ def measure_in_pieces(measure: Measure, query: Ints, site: Ints) -> tuple[Floats
 def kth_distance(
     query: Ints, squared: Floats, sizes: Floats, k: int
 ) -> tuple[Ints, Floats, Floats]:
-    """Each pair's run of equal queries; for each run, its donors up to k, and the last's distance."""
+    """Each pair's run of equal queries; each run's donors up to k, and the last one's distance."""
     is_first = np.append(True, query[1:] != query[:-1])
     starts, run = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     wanted = np.minimum(np.add.reduceat(sizes, starts), k)

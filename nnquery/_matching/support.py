@@ -9,7 +9,7 @@ from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._errors import listing
 from nnquery._matching.axes import Axes, Points
 
-_NOTABLE_SHARE, _CHANCE = 0.05, 1e-3
+_NOTABLE_SHARE, _NEARLY_ALL, _CHANCE = 0.05, 0.9, 1e-3
 # A level is rare among donors if it is this many times commoner among recipients.
 _RARITY = 50
 
@@ -76,9 +76,10 @@ class Support:
             if axis.marks_gaps:
                 rare = self._rare(np.array([self._donors - gaps, gaps]), counts)
                 if len(rare):
-                    what = f"have {'no' if rare[0] else 'a'} value of {axis.name!r}, unlike almost all donors"
+                    verb = "lack" if rare[0] else "have"
+                    what = f"{verb} {axis.name!r}, unlike almost every donor"
                     yield _extrapolation(counts[rare].sum(), total, what)
-            elif self._is_notable(counts[0], total, 2) or counts[1] > total / 2:
+            elif self._is_notable(counts[0], total, 2) or counts[1] > _NEARLY_ALL * total:
                 yield _extrapolation(
                     counts[0], total, f"lie outside the donors' range of {axis.name!r}"
                 )
@@ -119,9 +120,10 @@ class Support:
         from scipy.stats import beta, betabinom
 
         others = self._donors + 1 - slots
+        chance = _CHANCE / (len(self._axes.numbers) + len(self._axes.levels))
         if total > 100_000:
-            return bool(beta.sf(count / total, slots, others) < _CHANCE)
-        return bool(betabinom.sf(count - 1, int(total), slots, others) < _CHANCE)
+            return bool(beta.sf(count / total, slots, others) < chance)
+        return bool(betabinom.sf(count - 1, int(total), slots, others) < chance)
 
 
 def _extrapolation(count: float, total: int, what: str) -> str:

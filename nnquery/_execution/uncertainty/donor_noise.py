@@ -121,11 +121,11 @@ class _Layer:
             self._coefficients = sum_rows_by(
                 linearised.kind_of_cell, correction.coefficients, linearised.kinds
             )
-            borrowing = np.count_nonzero(np.bincount(flows.cell))
+            borrowing = int(np.count_nonzero(np.bincount(flows.cell)))
             self._is_explicit = borrowing * len(correction.donors) <= EXPLICIT_PAIRS
 
     def add_to(self, noise: Noise, with_own_rows: bool) -> tuple[Ints, Ints, list[Floats]]:
-        """Add the sums that need no squaring of totals; give the rows, donors and totals for those."""
+        """Add the plain sums. Give the rows, donors and totals that are still to be squared."""
         linearised, layer, rows = self._linearised, self._layer, len(noise.donors)
         pairs = self._pairs()
         row, donor = layer[pairs.kind], self._block.rows_of(pairs.donor)
@@ -195,7 +195,7 @@ class _Layer:
             correction.basis, slots, self._coefficients, pairs.kind
         )
         if not self._is_explicit:
-            # It also puts small weights on other groups' donors. Take their noise to be as this group's.
+            # Other groups' donors get small weights too. Take their noise to be as this group's.
             kinds, chosen = self._linearised.kinds, np.flatnonzero(self._layer >= 0)
             squares = sum_by(correction.slots, correction.weights**2, len(correction.sites))
             products = (correction.basis.T * squares) @ correction.basis

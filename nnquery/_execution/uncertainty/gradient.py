@@ -1,4 +1,4 @@
-"""The derivatives of the expression around an output's aggregates, which only its engine can run."""
+"""Derivatives of the expression around an output's aggregates, which only its engine can run."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,9 +15,9 @@ def gradient(
     keys: Sequence[pl.Series],
     values: Sequence[Floats],
 ) -> tuple[list[Floats], Bools]:
-    """The derivative by each aggregate, and the rows in which the expression moves only in jumps."""
+    """The derivative by each aggregate, and the rows where the expression only jumps."""
     size = len(values[0])
-    # Each aggregate is moved both ways by each step, then by a large one, in one call of the engine.
+    # An aggregate moves both ways by each step and by a large one, in one call of the engine.
     moves = np.array([*_STEPS, *(-step for step in _STEPS), 0.5, -0.5, 0])[:, None]
     repeated = np.tile(np.arange(size), len(moves))
     slopes, jumps, flat, moves_at_all = [], *np.zeros((3, size), dtype=np.bool_)

@@ -101,13 +101,13 @@ def _obstacle(output: PlannedOutput, values: Sequence[pl.Series], result: pl.Ser
     for call in output.calls:
         level = dict(call.call.parameters).get("quantile")
         if call.blends:
-            return f"`{call.call.text}` has an aggregate inside it. Compute that first, and use its value as a constant"
+            return f"`{call.call.text}` holds an aggregate. Replace that by its value"
         if isinstance(level, tuple):
             return "it is a list. Ask for each quantile separately"
         if level in (0, 1) or (
             level is None and AGGREGATES[call.call.function].family != "moments"
         ):
-            return f"`{call.call.text}` rests on single values, so has no standard error. Use a quantile or a share"
+            return f"`{call.call.text}` rests on single values. Use a quantile or a share"
     if not all(map(_is_numeric, (*values, result))):
         return "it is not a number. Convert dates and durations to numbers before aggregating"
     return None
@@ -200,6 +200,6 @@ class _Builder:
 def _no_noise(variance: Variance, se: Floats) -> Remark:
     return (
         variance.borrows & (se == 0),
-        "near donors never differ in it, so its width is 0, though a rare value may have been missed. "
-        "Use larger groups",
+        "near donors never differ in it, so its width is 0, though a rare value may have been "
+        "missed. Use larger groups",
     )

@@ -80,7 +80,7 @@ class Linearised:
     def at(
         self, layer: Ints, kinds: Ints, donors: Ints, terms: Sequence[int] | None = None
     ) -> Floats:
-        """The linearised value of each of the survey's donors for each kind, or some terms of it."""
+        """The linearised value, or some of its terms, of the survey's donors for each kind."""
         lent, total = self.table.lent, np.zeros(len(kinds))
         rows = lent.rows(self._example[kinds], donors) if lent.variants > 1 else donors
         for term in range(len(self.influences)) if terms is None else terms:

@@ -24,7 +24,7 @@ _COVARIANCE_SITES = 1 << 16
 def doubts(
     linearised: Linearised, lenders: Sequence[Lender], effective: Floats, table_se: Floats
 ) -> Iterator[tuple[Bools, str]]:
-    """Result rows in which the matching itself casts doubt, each time with the cause and a remedy."""
+    """Result rows on which the matching casts doubt, each time with the cause and a remedy."""
     corrections = [lender.correction for lender in lenders if lender.correction is not None]
     limit = MOST_RENYI_DEBIASED if corrections else MOST_RENYI
     yield (
@@ -55,21 +55,23 @@ def crowding(block: Block, flows: Flows, everyone: Flows, size: int) -> tuple[Fl
     """For each cell of `flows`: the pairs that one of its recipients forms with any other by
     sharing a donor, and the number expected if recipients were spread as the donors are.
 
-    Their ratio is the mean of the density ratio over the recipients, `exp` of the Renyi-2 divergence.
+    Their ratio is the recipients' mean density ratio, `exp` of the Renyi-2 divergence.
     """
     matcher = block.matcher
     pools, strata = matcher.pools, matcher.sites.strata
     site = flows.pool % pools.sites
-    loads = sum_by(everyone.pool % pools.sites, everyone.count, pools.sites)
+    loads = sum_by(everyone.pool % pools.sites, everyone.headcount, pools.sites)
     sizes, repeats = pools.sizes[site], flows.squares[2]
-    pairs = sum_by(flows.cell, (flows.count * loads[site] - repeats) / sizes, size)
+    pairs = sum_by(flows.cell, (flows.headcount * loads[site] - repeats) / sizes, size)
     pressure: Floats | float = block.pressure
     if strata is not None:
         # A stratum in which more is missing is not one in which overlap is worse.
         in_stratum = sum_by(strata, loads, 0) / matcher.stratum_sizes
         pressure = np.maximum(in_stratum, block.pressure)[strata[site]]
     unevenness = np.interp(matcher.metric.dimensions, _DIMENSIONS, _CELL_FACTORS) - 1
-    return pairs, sum_by(flows.cell, (flows.count + unevenness * repeats / sizes) * pressure, size)
+    return pairs, sum_by(
+        flows.cell, (flows.headcount + unevenness * repeats / sizes) * pressure, size
+    )
 
 
 def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
@@ -106,7 +108,7 @@ def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
             totals = _by_row(linearised, amounts * linearised.selected[term][:, None])
             weights[position] += totals[:, 0]
             lengths[position] += np.linalg.norm(totals[:, 1:], axis=1)
-    return ratio(lengths, weights).max(axis=0, initial=0)  # type: ignore[no-any-return]
+    return ratio(lengths, weights).max(axis=0, initial=0)
 
 
 def _whitening(block: Block) -> Floats:

@@ -1,4 +1,4 @@
-"""The variance that the rows would give if every value were real. The population target needs it."""
+"""For the population target: the variance that the rows would give if every value were real."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._aggregates.summary import times
-from nnquery._arrays import Floats, Ints, renumber, sum_by
+from nnquery._arrays import Floats, Ints, renumber, sum_by, times
 from nnquery._execution.batches import Batch, Batches
 from nnquery._execution.correction import Correction
 from nnquery._execution.groups import Grouping
@@ -35,7 +34,7 @@ class Spread:
 
     def variance(self, rows: int) -> Floats:
         """The variance of the total, for a table of so many independent rows."""
-        return self.totals[1] - self.totals[0] ** 2 / max(rows, 1)  # type: ignore[no-any-return]
+        return self.totals[1] - self.totals[0] ** 2 / max(rows, 1)
 
 
 def own_spread(
@@ -61,7 +60,9 @@ def borrowed_spread(linearised: Linearised, lenders: Sequence[Lender], batches: 
         totals += _sums(layer[kind], times(linearised.at(layer, kind, donor), weights), rows)
         for term, load in enumerate(loads):
             load += _sums(
-                layer[kind], times(linearised.counts(term, layer, kind, donor) * 1.0, weights), rows
+                layer[kind],
+                times(linearised.counts(term, layer, kind, donor).astype(np.float64), weights),
+                rows,
             )
     if lenders:
         blocks = [(lender.block, lender.correction) for lender in lenders]
@@ -83,7 +84,7 @@ def _own_batch(
         counts, arguments = own.read(influence.call, batch, frame, cell, {})
         with np.errstate(all="ignore"):
             values[counts] += influence.at(row[counts], influence.read(arguments))
-        loads.append(_sums(row, times(counts * 1.0, weights), grouping.size))
+        loads.append(_sums(row, times(counts.astype(np.float64), weights), grouping.size))
     return Spread(_sums(row, times(values, weights), grouping.size), np.array(loads))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import stdtrit
@@ -40,7 +41,7 @@ class Variance:
 
     def critical_value(self, level: float) -> Floats:
         """Student's t, which widens the intervals of small groups."""
-        return stdtrit(np.maximum(self.effective - 1, 1), (1 + level) / 2)  # type: ignore[no-any-return]
+        return np.asarray(stdtrit(np.maximum(self.effective - 1, 1), (1 + level) / 2), np.float64)
 
 
 def variance_of(
@@ -82,8 +83,8 @@ def _borrowed(run: Run, linearised: Linearised) -> Variance:
             "a stratum has only one donor, whose noise cannot be estimated. Use coarser strata",
         )
     ]
-    few = f"it rests on fewer than {LEAST_EFFECTIVE_DONORS} effective donors. Use larger groups, or a higher `k`"
-    found = [(effective < LEAST_EFFECTIVE_DONORS, few)]
+    few = f"it rests on fewer than {LEAST_EFFECTIVE_DONORS} effective donors"
+    found = [(effective < LEAST_EFFECTIVE_DONORS, f"{few}. Use larger groups, or a higher `k`")]
     if lenders:
         found += doubts(linearised, lenders, lent, table_se)
     return Variance(
@@ -112,8 +113,8 @@ def _lenders(run: Run, linearised: Linearised) -> list[Lender]:
         flows = tally.flows.within(linearised.cells)
         if len(flows.cell):
             neighbourhood = run.remember(
-                (Neighbourhood, block), lambda: Neighbourhood(block, tally)
-            )  # noqa: B023
+                (Neighbourhood, block), partial(Neighbourhood, block, tally)
+            )
             by_kind = replace(flows, cell=linearised.kind_of_cell[flows.cell])
             lenders.append(Lender(block, by_kind, neighbourhood, corrections.get(block)))
     return lenders
