@@ -53,9 +53,6 @@ class Engine:
             warnings.simplefilter("always", nnquery.ReliabilityWarning)
             return Outcome(self.groups(table, question), caught)
 
-    def weights(self, table, question):
-        return self.weights_frame(table, question)["nnw_weight"].to_list()
-
 
 class PolarsEngine(Engine):
     host = "polars"
@@ -75,6 +72,9 @@ class PolarsEngine(Engine):
     def weights_frame(self, table, question):
         rows = {"rows": "all"} if question.source == "all_rows" else {}
         return table.nnw.weights(question.column, **question.options, **rows)
+
+    def weights(self, table, question):
+        return self.weights_frame(table, question)["nnw_weight"].to_list()
 
     def _aggregated(self, query, question):
         for condition in question.filters:
@@ -101,10 +101,15 @@ class SqlEngine(Engine):
     def native_frame(self, table, question):
         return self.connection.sql(_statement(question, self.load(table, "people"))).pl()
 
-    def weights_frame(self, table, question):
+    def weights_frame(self, table, question, selected="*"):
         rows = {"rows": "all"} if question.source == "all_rows" else {}
         leading = [self.load(table, "people"), question.column]
-        return self.sql(f"SELECT * FROM {_source('weights', leading, question.options | rows)}")
+        source = _source("weights", leading, question.options | rows)
+        return self.sql(f"SELECT {selected} FROM {source}")
+
+    def weights(self, table, question):
+        # Polars could not take in a column of DuckDB's intervals.
+        return self.weights_frame(table, question, "nnw_weight").to_series().to_list()
 
     def sql(self, statement):
         return nnquery.sql(statement, connection=self.connection).pl()

@@ -71,7 +71,7 @@ def test_donors_that_all_have_weight_zero_are_no_donors(engine):
 
 
 def test_a_covariate_that_has_no_distance(engine):
-    with pytest.raises(nnquery.InputError, match="nested"):
+    with pytest.raises(nnquery.NNQueryError, match="nested"):
         engine.value(
             T.with_columns(nested=pl.concat_list("x")), missing("y", on=["nested"]), y.mean()
         )

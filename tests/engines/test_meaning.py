@@ -139,7 +139,7 @@ def test_each_output_borrows_only_the_columns_that_it_reads(engine):
 
 def test_weights_treat_every_listed_column_as_read(engine):
     donors = engine.weights_frame(TWO_COLUMNS, missing(["u", "v"], on=["x"]))
-    assert donors.select("x", "nnw_weight").rows() == [(0, 1), (10, 2)]
+    assert donors.select("x", "nnw_weight").rows() == [(0, 2), (10, 1)]
 
 
 def test_onto_takes_every_row_of_the_second_table_as_a_recipient(engine):

@@ -81,11 +81,12 @@ def _root(value):
 
 def _correlation(sample):
     spread = sample.moment(0, 0) * sample.moment(1, 1)
-    return sample.moment(0, 1) / math.sqrt(spread) if spread else None
+    return sample.moment(0, 1) / math.sqrt(spread) if spread and sample.n > 1 else None
 
 
 def _slope(sample):
-    return sample.moment(0, 1) / sample.moment(1, 1) if sample.moment(1, 1) else None
+    spread = sample.moment(1, 1)
+    return sample.moment(0, 1) / spread if spread and sample.n > 1 else None
 
 
 def _intercept(sample):
@@ -94,7 +95,7 @@ def _intercept(sample):
 
 
 def _r2(sample):
-    if not sample.moment(1, 1):
+    if _slope(sample) is None:
         return None
     return _correlation(sample) ** 2 if sample.moment(0, 0) else 1
 

@@ -49,8 +49,16 @@ class Answer:
         groups = {group for pairs in self.pairs.values() for group in pairs}
         if not self.keys:
             groups.add(())
-        elif self._nulls_unmatched() and not any(map(self.is_borrowed, self.keys)):
-            groups |= {self.group_of(i, i) for i in self.any_unmatched}
+        elif self._nulls_unmatched():
+            # An unmatched recipient never vanishes. At worst its borrowed keys are null.
+            groups |= {
+                tuple(
+                    None if self.is_borrowed(key) else self._on_its_side(key, i, i)
+                    for key in self.keys
+                )
+                for i in self.any_unmatched
+                if not any(self._may_join(i, group) for group in groups)
+            }
         return {
             group: {name: self.value(name, group, host) for name in self.question.outputs}
             for group in groups
@@ -109,10 +117,9 @@ class Answer:
         return evaluate(expression, row, self.rows.values[i], self.rows.missing)
 
     def _is_borrowed(self, expression):
-        names = self.columns_read(expression)
         if self.options.get("keys") == "donor":
-            return bool(names)
-        return not names.isdisjoint(self.rows.missing)
+            return True
+        return not self.columns_read(expression).isdisjoint(self.rows.missing)
 
     def _match_for(self, output):
         """The match of a borrowed output, or None for an own one."""

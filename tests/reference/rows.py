@@ -45,6 +45,9 @@ def _read_pair(first, second, weight):
     ]
     donors, donor_weights = _weighted_rows(first, weight if weight in first.columns else None)
     recipients, recipient_weights = _weighted_rows(second, weight)
+    if weight not in first.columns and recipients:
+        # So that the unit of the recipients' weights does not move the scale.
+        donor_weights = [sum(recipient_weights) / len(recipients)] * len(donors)
     blank = dict.fromkeys(first.columns + second.columns)
     return Rows(
         values=[blank | row for row in donors + recipients],
