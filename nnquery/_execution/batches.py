@@ -63,7 +63,7 @@ class Patterns:
 
     def is_recipient(self, pattern: NDArray[Any]) -> Bools:
         """Whether each row is a recipient."""
-        return np.not_equal(pattern & self._marker if self._marker else pattern, 0)
+        return np.asarray(np.not_equal(pattern & self._marker if self._marker else pattern, 0))
 
 
 class Batch(Remembering):

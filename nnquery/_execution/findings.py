@@ -22,8 +22,8 @@ def match_findings(plan: Plan, cells: Cells, borrowing: Borrowing) -> Iterator[s
     if recipients := sum(int(part[RECIPIENTS].sum()) for part in thin):
         yield (
             f"For {counted(recipients, 'recipient')}, the query's filters and keys leave fewer "
-            f"than {FEW_DONORS} donors: {_strata(plan, thin)}. Use coarser groups, or move the column "
-            "into `on`, which lets rows borrow across groups."
+            f"than {FEW_DONORS} donors: {_strata(plan, thin)}. Use coarser groups, or move the "
+            "column into `on`, which lets rows borrow across groups."
         )
     for block, tally in borrowing.blocks:
         yield from block.support.findings(tally.exposure)

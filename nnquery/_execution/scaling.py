@@ -93,7 +93,7 @@ class Scaling:
         covariance: Floats = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
         # A column that is constant over these rows has only rounding for a variance.
         varies = np.diag(covariance) > 1e-13 * np.diag(moments)[1:]
-        return covariance * np.outer(varies, varies) * (rows / max(rows - 1, 1))
+        return np.asarray(covariance * np.outer(varies, varies) * (rows / max(rows - 1, 1)))
 
 
 class _Sketch(NamedTuple):

@@ -83,7 +83,7 @@ def survey(plan: Plan, batches: Batches) -> Survey:
 
 def is_donor(plan: Plan, match: Match, frame: pl.DataFrame) -> Bools:
     """Whether each row has all of a match's columns."""
-    return np.equal(frame[PATTERN].to_numpy() & Patterns(plan).mask(match.columns), 0)
+    return np.asarray(np.equal(frame[PATTERN].to_numpy() & Patterns(plan).mask(match.columns), 0))
 
 
 def has_own_rows(plan: Plan) -> bool:

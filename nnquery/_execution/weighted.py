@@ -239,7 +239,7 @@ class WeightedTable:
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("ij,ij->i", left, right)
+    return np.asarray(np.einsum("ij,ij->i", left, right))
 
 
 def _at(codes: Ints | None, rows: Ints) -> Ints | None:

@@ -83,7 +83,9 @@ class Pools:
             return totals
         donors = np.arange(len(self.site_of))
         by_kind = enumerate(totals.reshape(self.kinds, -1))
-        return np.add.reduce([t[self.site_of] * self.part_of(donors, kind) for kind, t in by_kind])
+        return np.asarray(
+            np.add.reduce([t[self.site_of] * self.part_of(donors, kind) for kind, t in by_kind])
+        )
 
     @cached_property
     def _members(self) -> Members:

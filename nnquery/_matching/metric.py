@@ -142,7 +142,9 @@ class MahalanobisMetric(Metric):
 
     def slack(self, points: Points) -> Floats:
         corners = sum(float(np.abs(corners).sum(axis=1).max()) for corners in self._corners)
-        return (super().slack(points) + 16 * _EPSILON * corners) * max(self.dimensions, 1) ** 0.5
+        return np.asarray(
+            (super().slack(points) + 16 * _EPSILON * corners) * max(self.dimensions, 1) ** 0.5
+        )
 
     def measure(
         self, left: Points, left_rows: Ints, right: Points, right_rows: Ints

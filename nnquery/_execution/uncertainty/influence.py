@@ -55,7 +55,9 @@ class Polynomial:
     def project(self, projection: Projection, labels: Ints, rows: Ints) -> Floats:
         """For each result row, the total of its influence times a correction's weighted basis."""
         totals = projection.powers(labels, list(self.coefficients), [c[rows] for c in self.centres])
-        return np.add.reduce([c[rows, None] * totals[p] for p, c in self.coefficients.items()])
+        return np.asarray(
+            np.add.reduce([c[rows, None] * totals[p] for p, c in self.coefficients.items()])
+        )
 
 
 @dataclass(frozen=True)

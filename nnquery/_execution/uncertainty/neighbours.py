@@ -53,7 +53,9 @@ class Neighbourhood:
         totals = sum_by(position, value(near_kind[position], members), len(near_site))
         around = sum_by(link_pair, self._each[link] * totals[near], len(slots))
         slots = slots[pair]
-        return (own * (1 + self._each_at_home[slots]) - around[pair]) * self._scale[slots]
+        return np.asarray(
+            (own * (1 + self._each_at_home[slots]) - around[pair]) * self._scale[slots]
+        )
 
     @cached_property
     def basis_contrasts(self) -> Floats:

@@ -108,7 +108,7 @@ def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
             totals = _by_row(linearised, amounts * linearised.selected[term][:, None])
             weights[position] += totals[:, 0]
             lengths[position] += np.linalg.norm(totals[:, 1:], axis=1)
-    return ratio(lengths, weights).max(axis=0, initial=0)
+    return np.asarray(ratio(lengths, weights).max(axis=0, initial=0))
 
 
 def _whitening(block: Block) -> Floats:

@@ -34,7 +34,7 @@ class Spread:
 
     def variance(self, rows: int) -> Floats:
         """The variance of the total, for a table of so many independent rows."""
-        return self.totals[1] - self.totals[0] ** 2 / max(rows, 1)
+        return np.asarray(self.totals[1] - self.totals[0] ** 2 / max(rows, 1))
 
 
 def own_spread(
