@@ -1,29 +1,33 @@
 """Distinct values and rows as dense codes in sorted order. Null is a value, and sorts last."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from nnquery._arrays import Ints, positions_in, renumber
 
-_TEXT_SAMPLE = 10_000
-_DENSE_RANGE = 1 << 20
+_SAMPLE = 10_000
+_DENSE_RANGE = 1 << 16
 
 
 def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
     """The sorted distinct values, and each row's position among them."""
     if (dense := _dense_codes(series)) is not None:
-        present, codes = renumber(*dense)
-        example = np.empty(len(present), dtype=np.int64)
-        example[codes] = np.arange(len(codes))
+        present, codes = renumber(*dense) if dense[1] > 1 else (dense[0][:1], dense[0])
+        # The first rows usually hold an example of every value.
+        example = np.full(len(present), -1)
+        for rows in (min(_SAMPLE, len(codes)), len(codes)):
+            if example.min(initial=0) < 0:
+                example[codes[:rows]] = np.arange(rows)
         values = series.gather(example)
         if series.dtype != pl.Categorical:
             return values, codes
         ordered = values.sort(nulls_last=True)
         return ordered, look_up(values, ordered)[codes]
     # A sample of text usually holds every value, which saves hashing the column twice.
-    sample = series.head(_TEXT_SAMPLE) if series.dtype == pl.String else series
+    sample = series.head(_SAMPLE) if series.dtype == pl.String else series
     values = sample.unique().sort(nulls_last=True)
     codes = look_up(series, values)
     if (unseen := codes < 0).any():
@@ -39,13 +43,14 @@ def look_up(series: pl.Series, values: pl.Series) -> Ints:
     """Each row's position in the distinct `values`, or -1."""
     if series.is_empty() or values.is_empty():
         return np.full(len(series), -1)
-    if len(series) > 4 * len(values) + 1024 and _dense_codes(series.head(1024)) is not None:
-        distinct, codes = factorize(series)
-        return _join(distinct, values)[codes]
-    return _join(series, values)
-
-
-def _join(series: pl.Series, values: pl.Series) -> Ints:
+    if series.dtype == values.dtype and (bounds := _dense_bounds(values)) is not None:
+        least, most = bounds
+        # Slots for all that is too low, for each value, for all that is too high, and for null.
+        table = np.full(most - least + 4, -1)
+        table[_slots(values, least, most)] = np.arange(len(values))
+        return table[_slots(series, least, most)]
+    if len(series) == len(values) and series.equals(values):
+        return np.arange(len(values))
     numbered = values.to_frame("value").with_row_index("code")
     found = series.to_frame("value").join(
         numbered, on="value", how="left", nulls_equal=True, maintain_order="left"
@@ -53,18 +58,44 @@ def _join(series: pl.Series, values: pl.Series) -> Ints:
     return found["code"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
 
 
+def _integers(series: pl.Series) -> pl.Series:
+    return series.cast(pl.UInt8) if series.dtype == pl.Boolean else series.to_physical()
+
+
+def _dense_bounds(series: pl.Series) -> tuple[int, int] | None:
+    """The least and greatest value, where those are stored as integers in a narrow range."""
+    stored = _integers(series)
+    if not stored.dtype.is_integer() or stored.dtype in (pl.UInt64, pl.Int128, pl.UInt128):
+        return None
+    least, most = cast(int, stored.min() or 0), cast(int, stored.max() or 0)
+    is_narrow = most - least <= max(_DENSE_RANGE, 4 * len(series))
+    return (least, most) if is_narrow and max(-least, most) < 1 << 62 else None
+
+
+def _slots(series: pl.Series, least: int, most: int) -> Ints:
+    stored = _integers(series)
+    slots = np.clip(
+        stored.fill_null(0).to_numpy().astype(np.int64, copy=False), least - 1, most + 1
+    )
+    slots -= least - 1
+    if stored.has_nulls():
+        slots[stored.is_null().to_numpy()] = most - least + 3
+    return slots
+
+
 def _dense_codes(series: pl.Series) -> tuple[Ints, int] | None:
-    """Codes by subtraction, and their number, where the values are integers in a narrow range."""
+    """Codes by subtraction, and their number."""
     if series.null_count() == len(series):
         return np.zeros(len(series), dtype=np.int64), 1
-    physical = series.cast(pl.UInt8) if series.dtype == pl.Boolean else series.to_physical()
-    if not physical.dtype.is_integer():
+    if (bounds := _dense_bounds(series)) is None:
         return None
-    least, most = int(physical.min()), int(physical.max())  # type: ignore[arg-type]
-    if most - least > max(_DENSE_RANGE, len(series)) or max(-least, most) > 1 << 62:
-        return None
-    codes = physical.cast(pl.Int64).fill_null(most + 1).to_numpy()
-    return (codes - least if least else codes), most - least + 1 + series.has_nulls()
+    least, most = bounds
+    if series.has_nulls():
+        return _slots(series, least, most), most - least + 4
+    if least == most:
+        return np.zeros(len(series), dtype=np.int64), 1
+    codes = _integers(series).to_numpy().astype(np.int64, copy=False)
+    return (codes - least if least else codes), most - least + 1
 
 
 class Distinct:

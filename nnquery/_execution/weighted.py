@@ -54,14 +54,15 @@ class Parcels(NamedTuple):
     """The rows of each pool that have one borrowed key, summarised once for all who use them.
 
     Attributes:
-        rows: with `parcel` and `part`, a row of `Lent` and its share of its pool.
+        rows: with `parcel` and `part`, a row of `Lent` and its share of its pool. None
+            stands for every row, each counted once; the entries then hold the shares.
         key: each parcel's borrowed key.
         entries: the flows to the parcels.
     """
 
-    rows: Ints
+    rows: Ints | None
     parcel: Ints
-    part: Floats
+    part: Floats | None
     size: int
     key: Ints | None
     entries: Entries
@@ -154,7 +155,7 @@ class WeightedTable:
         return summarise(call.call, sample, self.groups.size)
 
     def _pooled(self, call: PlannedCall, parcels: Parcels, values: list[pl.Series]) -> Summary:
-        gathered = [series.gather(parcels.rows) for series in values]
+        gathered = values if parcels.rows is None else [v.gather(parcels.rows) for v in values]
         sample = Sample(parcels.parcel, gathered, parcels.part, parcels.part)
         group, (_, parcel, weight, count) = self._located(parcels.entries, parcels.key)
         summary = summarise(call.call, sample, parcels.size)
@@ -266,6 +267,11 @@ def _entries(lent: Lent, block: Block, flows: Flows) -> Entries:
 def _parcels(lent: Lent, block: Block, flows: Flows, counts: Bools) -> Parcels:
     pools = block.matcher.pools
     assert pools.site_of is not None
+    is_plain = lent.variants == 1 and lent.key_of is None and block.donors is None
+    if is_plain and pools.masses is None and counts.all():
+        sizes = pools.sizes[flows.pool]
+        entries = Entries(flows.cell, flows.pool, flows.weight / sizes, flows.headcount / sizes)
+        return Parcels(None, pools.site_of, None, pools.sites, None, entries)
     # A source is a pool in one variant.
     wanted = lent.variant_of_cell[flows.cell] * pools.count + flows.pool
     sources = lent.variants * pools.count

@@ -37,6 +37,11 @@ class NumberAxis:
         return self.marks_gaps or self.profile.whole
 
     @property
+    def is_whole(self) -> bool:
+        """Whether its values are whole numbers. A median that fills gaps may be a half."""
+        return self.is_exact and (self.fill is None or self.fill.is_integer())
+
+    @property
     def label(self) -> str:
         """How reports show it."""
         return f"{self.name} is absent" if self.marks_gaps else self.name

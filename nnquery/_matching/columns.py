@@ -73,8 +73,11 @@ def offsets_from(series: pl.Series, origin: int, magnitude: float) -> tuple[Floa
         typed = series if series.dtype == pl.Float64 else series.cast(pl.String).cast(pl.Float64)
         return typed.to_numpy(), None
     if magnitude < WHOLE_FLOATS / 2:
-        values = ticks(series).cast(pl.Float64).to_numpy()
-        return (values - origin if origin else values), None
+        stored = ticks(series)
+        stored = stored.cast(pl.Int64) if stored.dtype in (pl.Int128, pl.UInt128) else stored
+        if stored.has_nulls():
+            stored = stored.cast(pl.Float64)
+        return np.subtract(stored.to_numpy(), origin, dtype=np.float64), None
     exact = ticks(series).cast(pl.Int128) - pl.Series([origin], dtype=pl.Int128)
     rounded = exact.cast(pl.Float64)
     residue = (exact - rounded.cast(pl.Int128)).cast(pl.Float64).fill_null(0)

@@ -129,7 +129,7 @@ class Matcher:
         self.stratum_columns = list(strata)
         self.strata = Distinct(self.stratum_values(donors), donors.height) if strata else None
         codes = None if self.strata is None else self.strata.take_codes()
-        self.sites, site_of = find_sites(metric.axes.encode(donors, codes))
+        self.sites, site_of = find_sites(metric.axes.encode(donors, codes), metric.axes)
         self.pools = Pools(site_of, self.sites.size, weights, k)
         self._has_ties = self.sites.size < 0.95 * donors.height or bool(metric.penalties)
         self._search = SiteSearch(metric, self.sites, expected_queries, threads)
@@ -158,7 +158,7 @@ class Matcher:
         """Find the donors of each recipient."""
         queries, query_of = recipients, None
         if self._has_ties:
-            queries, query_of = find_sites(self._merge_unseen_levels(recipients))
+            queries, query_of = find_sites(self._merge_unseen_levels(recipients), self.metric.axes)
         pairs = self._search.candidates(queries, self.k)
         masses = self.pools.masses
         shares = divide(

@@ -44,9 +44,9 @@ class Metric(ABC):
 
     def slack(self, points: Points) -> Floats:
         """How far rounding may have moved each point's coordinates, or a tie with it."""
-        slack = np.zeros(points.size)
+        slack, part = np.zeros(points.size), np.empty(points.size)
         for values, factor in zip(points.numbers, self.factors, strict=True):
-            slack += np.abs(values) * (16 * _EPSILON * factor)
+            slack += np.multiply(np.abs(values, out=part), 16 * _EPSILON * factor, out=part)
         return slack
 
     def _difference(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from nnquery._matching.columns import WHOLE_FLOATS, check_measurable, is_text, o
 
 # Squares of numbers outside these sizes overflow or vanish.
 _LARGEST, _SMALLEST = 1e140, 1e-140
+_NEAR_ZERO = 1e4
 
 
 @dataclass(frozen=True)
@@ -112,38 +114,56 @@ def profile_of(name: str, series: pl.Series, weights: Floats | None) -> Profile:
 
 
 def _number_profile(series: pl.Series, weights: Floats | None) -> NumberProfile:
-    profile = NumberProfile(series.dtype)
-    is_float = series.dtype.is_float()
-    if not is_float and series.null_count() < len(series):
-        stored = ticks(series)
-        profile = replace(profile, rows=1, least=stored.min(), most=stored.max())  # type: ignore[arg-type]
-    origin = profile.origin
-    values, _ = offsets_from(series, origin, profile.magnitude)
-    if len(values) and np.isnan(values.min()):
-        absent = np.isnan(values)
-        gaps = int(np.count_nonzero(absent))
-        gap_weight = float(gaps if weights is None else weights[absent].sum())
-        profile = replace(profile, gaps=gaps, gap_weight=gap_weight)
-        values, weights = values[~absent], None if weights is None else weights[~absent]
-    if not len(values):
-        return profile
-    if is_float:
-        profile = replace(profile, least=float(values.min()), most=float(values.max()))
-        if profile.magnitude > _LARGEST:
-            return replace(profile, infinite=int(np.count_nonzero(np.isinf(values))))
-        whole = all((part == np.rint(part)).all() for part in (values[:64], values))
-        profile = replace(profile, whole=whole and profile.magnitude < WHOLE_FLOATS)
-    weight = float(len(values) if weights is None else weights.sum())
-    mean = float(values.sum() if weights is None else np.einsum("i,i", values, weights)) / weight
+    profile = _bounds(series)
+    if not profile.rows or profile.magnitude > _LARGEST:
+        return profile if weights is None else replace(profile, gap_weight=float(weights.sum()))
+    if (
+        weights is None
+        and series.dtype not in (pl.Float16, pl.Float32)
+        and profile.magnitude < WHOLE_FLOATS
+    ):
+        numbers = _stored(series)
+        mean, variance = cast(float, numbers.mean()), cast(float, numbers.var(ddof=0))
+        # Far from 0, this quick variance is too coarse to be the same in any row order.
+        if mean**2 <= _NEAR_ZERO * variance:
+            return replace(profile, mean=Fraction(mean), squares=variance * profile.rows)
+    values, _ = offsets_from(series, profile.origin, profile.magnitude)
+    present = ~np.isnan(values)
+    weights = np.ones(len(values)) if weights is None else weights
+    gap_weight, values, weights = float(weights[~present].sum()), values[present], weights[present]
+    weight = float(weights.sum())
+    mean = float(np.einsum("i,i", values, weights)) / weight
     centred = values - mean
-    # The mean of values far from 0 is off by more than their spread allows, so take it twice.
-    weighted = centred if weights is None else centred * weights
-    drift = float(weighted.sum()) / weight
-    squares = float(np.einsum("i,i", centred, weighted)) - weight * drift**2
+    drift = float(np.einsum("i,i", centred, weights)) / weight
+    squares = float(np.einsum("i,i", centred, centred * weights)) - weight * drift**2
     return replace(
         profile,
-        rows=len(values),
+        gap_weight=gap_weight,
         weight=weight,
-        mean=origin + Fraction(mean) + Fraction(drift),
+        mean=profile.origin + Fraction(mean) + Fraction(drift),
         squares=max(squares, 0.0),
     )
+
+
+def _stored(series: pl.Series) -> pl.Series:
+    if not series.dtype.is_float():
+        return ticks(series)
+    return series.fill_nan(None) if np.isnan(series.sum()) else series
+
+
+def _bounds(series: pl.Series) -> NumberProfile:
+    """All of a profile but its moments, with each row weighing 1."""
+    stored = _stored(series)
+    gaps = stored.null_count()
+    rows = len(stored) - gaps
+    profile = NumberProfile(series.dtype, gaps, gaps, rows, rows)
+    if not rows:
+        return profile
+    profile = replace(profile, least=cast(float, stored.min()), most=cast(float, stored.max()))
+    if not series.dtype.is_float():
+        return profile
+    if profile.magnitude > _LARGEST:
+        return replace(profile, infinite=int(stored.is_infinite().sum()))
+    whole = all((part == part.floor()).all() for part in (stored.head(64), stored))
+    exact_up_to = WHOLE_FLOATS if series.dtype == pl.Float64 else 2**24
+    return replace(profile, whole=whole and profile.magnitude < exact_up_to)

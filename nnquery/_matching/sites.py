@@ -6,18 +6,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nnquery._arrays import Floats, Ints, renumber
-from nnquery._matching.axes import Points
+from nnquery._matching.axes import Axes, Points
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_CACHED = 1 << 15
 
 
-def find_sites(points: Points) -> tuple[Points, Ints | None]:
+def find_sites(points: Points, axes: Axes) -> tuple[Points, Ints | None]:
     """The sites, and each point's site; None if every point is its own.
 
     Different points never share a site. Equal ones may, rarely, fall into two, which then tie.
     """
     arrays = list(points.arrays())
-    found = _on_grid(arrays, points.size)
+    fractional = [
+        v for v, axis in zip(points.numbers, axes.numbers, strict=True) if not axis.is_whole
+    ]
+    if points.size < 2 or (fractional and _all_differ(fractional[0])):
+        return points, None
+    found = None if fractional else _on_grid(arrays, points.size)
     site_of, count = _by_hash(arrays, points.size) if found is None else found
     if site_of is None or count == points.size:
         return points, None
@@ -26,34 +32,30 @@ def find_sites(points: Points) -> tuple[Points, Ints | None]:
     return points.take(example), site_of
 
 
+def _all_differ(values: Floats) -> bool:
+    """A first look at a few values saves sorting a column that plainly has ties."""
+    return all((part[1:] != part[:-1]).all() for part in map(np.sort, (values[:4096], values)))
+
+
 def _on_grid(arrays: list[Floats | Ints], size: int) -> tuple[Ints, int] | None:
-    """Sites by arithmetic, if the points are whole numbers on a small grid."""
-    if size == 0 or not all(_is_whole(array[:64]) for array in arrays):
-        return None
+    """Sites by arithmetic, if whole-numbered points lie on a small grid."""
     bounds = [(array.min(), array.max()) for array in arrays]
     widths = [int(most - least) + 1 for least, most in bounds]
     if math.prod(widths) > 4 * size + 1024:
         return None
-    codes = np.zeros(size, dtype=np.int64)
-    for array, (least, _), width in zip(arrays, bounds, widths, strict=True):
-        steps = array.astype(np.int64, copy=False) if abs(least) < 2**62 else None
-        if steps is None or not np.array_equal(steps, array):
-            return None
-        codes *= width
-        codes += steps
-        codes -= int(least)
+    codes = np.empty(size, dtype=np.int64)
+    for start in range(0, size, _CACHED):
+        piece = np.zeros(min(_CACHED, size - start))
+        for array, (least, _), width in zip(arrays, bounds, widths, strict=True):
+            piece *= width
+            piece += array[start : start + _CACHED] - least
+        codes[start : start + _CACHED] = piece
     present, site_of = renumber(codes, math.prod(widths))
     return site_of, len(present)
 
 
-def _is_whole(array: Floats | Ints) -> bool:
-    return bool((array == np.rint(array)).all())
-
-
 def _by_hash(arrays: list[Floats | Ints], size: int) -> tuple[Ints | None, int]:
     """Sites from one sort of integers that hold a hash above a row number."""
-    if size < 2:
-        return None, size
     keys = _hashes(arrays, size)
     row_bits = np.uint64(size.bit_length())
     keys >>= row_bits
