@@ -81,7 +81,7 @@ class Aggregation:
                 )
         is_one_call = draft.formula is not None and draft.formula["class"] == "COLUMN_REF"
         return Output(
-            draft.name,
+            draft.written["alias"] or names.display(self._source.scope.session, draft.written),
             tuple(map(self._reader.call, draft.calls.values())),
             None if is_one_call else formula(self._source, draft, keys),
             draft.interval,

@@ -94,13 +94,13 @@ class CallReader:
         parts = {syntax.identity(node): node for node in (*row_wise, *inner)}
         for node in parts.values():
             self._require_row_wise(node)
+        aggregates = {syntax.identity(call.node): call.node for call in calls}
+        printed = self._session.print_expressions([*parts.values(), *aggregates.values()])
         # Inside `first`, DuckDB itself refuses any aggregate or window that we have not seen.
-        first = self._session.template("SELECT first(1)")["select_list"][0]
-        probes = {key: syntax.with_arguments(first, [node]) for key, node in parts.items()}
-        probes |= {syntax.identity(call.node): syntax.aliased(call.node, "") for call in calls}
-        table = self._session.table(f"{self._source.rows.sql} AS {names.SOURCE}")
-        bound = self._source.scope.relation(syntax.select(list(probes.values()), table))
-        self._types = dict(zip(probes, bound.types, strict=True))
+        items = [f"first({sql})" for sql in printed[: len(parts)]] + printed[len(parts) :]
+        query = f"SELECT {', '.join(items)} FROM {self._source.rows.sql} AS {names.SOURCE}"
+        types = self._source.scope.relation(query).types
+        self._types = dict(zip([*parts, *aggregates], types, strict=True))
 
     def type_of(self, node: Node) -> DuckDBPyType:
         """The type that DuckDB gives an expression that was bound."""
@@ -143,7 +143,7 @@ class CallReader:
             parameters["nulls"] = False
         return Call(
             written.function,
-            names.display(self._session, written.node).replace("count_star()", "count(*)"),
+            names.display(self._session, written.node),
             tuple(self._argument(node, written.function, parameters) for node in written.operands),
             tuple(map(self.condition, written.filters)),
             tuple(sorted(parameters.items())),

@@ -93,6 +93,8 @@ class _Reader:
         self.aliases: dict[str, int] = {}
 
     def read(self, select: Node) -> Clauses:
+        conditions = [select[clause] for clause in ("where_clause", "having", "qualify")]
+        self.functions.look_up([*select["select_list"], *filter(None, conditions)])
         for written in select["select_list"]:
             for item in self._resolved(written):
                 if item["alias"]:

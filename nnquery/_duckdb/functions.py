@@ -1,7 +1,7 @@
 """Finds the aggregates among the functions that a query calls, those inside macros too."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from nnquery._errors import InputError, UnsupportedQueryError
 INTERVAL_FUNCTIONS = {"nnw_se": "se", "nnw_low": "low", "nnw_high": "high"}
 
 _MACRO_DEPTH = 50
+_FILTER = " FILTER (WHERE true)"
 
 
 class _Kind(Enum):
@@ -44,7 +45,13 @@ class Functions:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._kinds: dict[tuple[str, int], _Kind] = {}
+        self._kinds: dict[str, _Kind] = {}
+
+    def look_up(self, nodes: Iterable[Node]) -> None:
+        """Ask about all the functions in some expressions at once, which is faster."""
+        # One with a prefix may yet turn out to be a call on a column.
+        plain = (n for n in syntax.walk(*nodes) if not n.get("schema"))
+        self._session.plans(call + _FILTER for call in map(_blank_call, plain) if call)
 
     def is_aggregate(self, node: Node) -> bool:
         """Whether a node is the call of an aggregate, with no OVER."""
@@ -99,18 +106,16 @@ class Functions:
         return any(part["class"] == "WINDOW" or self.is_aggregate(part) for part in parts)
 
     def _kind(self, node: Node) -> _Kind:
-        name = syntax.function_name(node)
-        if name is None or node["is_operator"] or name in INTERVAL_FUNCTIONS:
+        call = _blank_call(node)
+        if call is None:
             return _Kind.SCALAR
-        key = (".".join(map(identifier, node["qualified_name"]["path"])), len(node["arguments"]))
-        if key not in self._kinds:
-            self._kinds[key] = self._ask_binder(*key)
-        return self._kinds[key]
+        if call not in self._kinds:
+            self._kinds[call] = self._ask_binder(call)
+        return self._kinds[call]
 
-    def _ask_binder(self, function: str, arity: int) -> _Kind:
+    def _ask_binder(self, call: str) -> _Kind:
         """Only an aggregate takes FILTER. An answer that is new to us leads to a refusal."""
-        call = f"SELECT {function}({', '.join(['NULL'] * arity)})"
-        answer = json.loads(self._session.plan(f"{call} FILTER (WHERE true)"))
+        answer = json.loads(self._session.plan(call + _FILTER))
         message = answer.get("error_message", "")
         if answer.get("error_type") == "catalog":
             raise InputError(" ".join(message.splitlines()))
@@ -154,6 +159,15 @@ class Functions:
             f"The macro in `{names.display(self._session, call)}` cannot be weighted: {reason}. "
             "Write out its body in the query."
         )
+
+
+def _blank_call(node: Node) -> str | None:
+    """A query that calls a node's function on nulls; None if it is no function of DuckDB's."""
+    name = syntax.function_name(node)
+    if name is None or node["is_operator"] or name in INTERVAL_FUNCTIONS:
+        return None
+    function = ".".join(map(identifier, node["qualified_name"]["path"]))
+    return f"SELECT {function}({', '.join(['NULL'] * len(node['arguments']))})"
 
 
 def _testing_values(node: Node) -> Node:

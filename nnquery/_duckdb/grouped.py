@@ -24,7 +24,7 @@ class Draft:
     """An output: the aggregates that share a side and their strata, and what combines them."""
 
     number: int
-    name: str
+    written: Node
     calls: dict[str, Written] = field(default_factory=dict)
     formula: Node | None = None
     interval: bool = False
@@ -103,10 +103,9 @@ class Grouped:
         known = self._drafts.get(syntax.identity(node))
         if known is not None:
             return known
-        draft = Draft(len(self._drafts), node["alias"])
+        draft = Draft(len(self._drafts), node)
         if self._has_own_aggregate(node):
             self._drafts[syntax.identity(node)] = draft
-            draft.name = draft.name or self._text(node).replace("count_star()", "count(*)")
             draft.formula = self._moved(node, draft)
         return draft
 

@@ -63,6 +63,7 @@ def display(session: Session, node: Node) -> str:
     if name := source_name(node):
         return name
     text = session.print_expression(node).replace(f"{SOURCE}.", "")
+    text = text.replace("count_star()", "count(*)")
     is_bracketed = node["class"] in ("COMPARISON", "CONJUNCTION", "BETWEEN")
     return text[1:-1] if is_bracketed and text[0] + text[-1] == "()" else text
 

@@ -1,9 +1,8 @@
 """One statement's use of a connection: its parser, its parameters and the caller's variables."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import duckdb
@@ -18,6 +17,10 @@ Params = Sequence[object] | Mapping[str, object] | None
 # DuckDB looks for data frames in the variables of the frame that calls it. Running this code
 # gives it a frame that holds the user's variables and none of ours.
 _RUN = compile("__nnw_sql(__nnw_query, params=__nnw_params)", "<nnquery>", "eval")
+_SETTINGS = (
+    "current_setting('threads')",
+    "current_setting('enable_external_access') AND current_setting('python_enable_replacements')",
+)
 
 
 def run_as_caller(
@@ -52,6 +55,13 @@ def _without_location(node: Node) -> Node:
     return node
 
 
+def _printing(query: Node) -> str:
+    tree = json.dumps({"error": False, "statements": [{"node": query}]})
+    if tree.count("{") + tree.count("[") > syntax.TREE_DEPTH:
+        syntax.check_depth(query)
+    return f"json_deserialize_sql({literal(tree)})"
+
+
 class Session:
     """Parses, prints and binds the queries that one statement needs.
 
@@ -69,7 +79,7 @@ class Session:
         self.variables = dict(namespace)
         self._params = params
         self._held = 0
-        self._printed: dict[str, str] = {}
+        self._values: dict[str, str] = {}
 
     def parse(self, query: str) -> Node | None:
         """The tree of one SELECT statement; None for any other text."""
@@ -97,19 +107,24 @@ class Session:
 
     def print(self, query: Node) -> str:
         """A query's SQL."""
-        tree = json.dumps({"error": False, "statements": [{"node": query}]})
-        if tree not in self._printed:
-            syntax.check_depth(query)
-            self._printed[tree] = self.value(f"json_deserialize_sql({literal(tree)})")
-        return self._printed[tree]
+        return self.value(_printing(query))
+
+    def print_expressions(self, nodes: Iterable[Node]) -> list[str]:
+        """Each expression's SQL, which is also the name that DuckDB gives its column."""
+        queries = (syntax.select([syntax.aliased(node, "")]) for node in nodes)
+        return [sql.removeprefix("SELECT ") for sql in self.values(map(_printing, queries))]
 
     def print_expression(self, node: Node) -> str:
-        """An expression's SQL, which is also the name that DuckDB gives its column."""
-        return self.print(syntax.select([syntax.aliased(node, "")])).removeprefix("SELECT ")
+        """An expression's SQL."""
+        return self.print_expressions([node])[0]
+
+    def plans(self, queries: Iterable[str]) -> list[str]:
+        """Each query's bound plan or its error, as JSON. Data frames are out of its sight."""
+        return self.values(f"json_serialize_plan({literal(q)}, optimize := false)" for q in queries)
 
     def plan(self, query: str) -> str:
-        """A query's bound plan or its error, as JSON. Data frames are out of its sight."""
-        return self.value(f"json_serialize_plan({literal(query)}, optimize := false)")
+        """A query's bound plan or its error."""
+        return self.plans([query])[0]
 
     def relation(self, query: str) -> duckdb.DuckDBPyRelation:
         """A bound query, given those parameters of the statement that it has."""
@@ -121,7 +136,7 @@ class Session:
 
     def hold(self, table: object, name: str | None = None) -> str:
         """The name by which queries read a table in memory. A relation keeps what it reads."""
-        if not self._settings[1]:
+        if self.values(_SETTINGS)[1] != "True":
             raise UnsupportedQueryError(
                 "nnquery hands its results to DuckDB as Arrow tables, which this connection "
                 "forbids. Use one with `enable_external_access` and `python_enable_replacements`."
@@ -135,19 +150,20 @@ class Session:
     @property
     def threads(self) -> int:
         """DuckDB's thread limit."""
-        return self._settings[0]
+        return int(self.values(_SETTINGS)[0])
 
-    @cached_property
-    def _settings(self) -> tuple[int, bool]:
-        threads, reads_arrow = self.connection.execute(
-            "SELECT current_setting('threads'), current_setting('enable_external_access') "
-            "AND current_setting('python_enable_replacements')"
-        ).fetchall()[0]
-        return int(threads), bool(reads_arrow)
+    def values(self, expressions: Iterable[str]) -> list[str]:
+        """Constant expressions' values, as text. Those not yet known cost one query together."""
+        wanted = list(expressions)
+        if new := [sql for sql in dict.fromkeys(wanted) if sql not in self._values]:
+            items = ", ".join(f"{sql} AS value" for sql in new)
+            row = self.connection.execute(f"SELECT {items}").fetchall()[0]
+            self._values.update(zip(new, map(str, row), strict=True))
+        return [self._values[sql] for sql in wanted]
 
     def value(self, expression: str) -> str:
-        """The value of a constant expression, as text."""
-        return str(self.connection.execute(f"SELECT {expression}").fetchall()[0][0])
+        """A constant expression's value, as text."""
+        return self.values([expression])[0]
 
 
 @dataclass(frozen=True)
@@ -194,4 +210,16 @@ class Scope:
 
     def constants(self, nodes: list[Node]) -> tuple[Any, ...]:
         """The values of expressions that read no column."""
+        texts = tuple(map(_text, nodes))
+        if None not in texts:
+            return texts
         return tuple(self.relation(syntax.select(nodes)).fetchall()[0])
+
+
+def _text(node: Node) -> str | list[Any] | None:
+    """A literal string or list of strings, which most arguments are, needs no query."""
+    if syntax.function_name(node) == "list_value":
+        items = list(map(_text, syntax.arguments(node)))
+        return None if None in items else items
+    found = node.get("literal", {})
+    return str(found["text"]) if found.get("kind") == "STRING" else None

@@ -110,6 +110,8 @@ def _run_one(
     rewriter = Rewriter(session, reader_options, is_run=not is_explain)
     rewritten = rewriter.rewrite(tree)
     relation = session.relation(rewritten)
+    if is_explain and not rewriter.plans:
+        return session.relation(f"EXPLAIN {rewritten}")
     if is_explain:
         return _explanation(session, rewriter, rewritten)
     rewriter.findings.warn()

@@ -16,7 +16,7 @@ Node = dict[str, Any]
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _NOT_OPERANDS = ("subquery", "type_expr")
 # `json_deserialize_sql` takes 256 levels, and the statement around a query has three.
-_TREE_DEPTH = 253
+TREE_DEPTH = 253
 
 
 def fold(name: str) -> str:
@@ -85,14 +85,14 @@ def check_depth(tree: Node) -> None:
         inner = (each.values() if isinstance(each, dict) else each for each in level)
         level = [value for values in inner for value in values if isinstance(value, dict | list)]
         depth += 1
-    if depth > _TREE_DEPTH:
+    if depth > TREE_DEPTH:
         raise too_deep()
 
 
 def too_deep() -> LimitError:
     """The error for a tree past that depth."""
     return LimitError(
-        f"The statement has more than about {_TREE_DEPTH // 3 - 4} nested calls or operators, "
+        f"The statement has more than about {TREE_DEPTH // 3 - 4} nested calls or operators, "
         "which DuckDB cannot rewrite. Compute a part of the expression in a view."
     )
 
@@ -124,11 +124,6 @@ def function_name(node: Node) -> str | None:
 def arguments(call: Node) -> list[Node]:
     """A call's arguments."""
     return [argument["expression"] for argument in call["arguments"]]
-
-
-def with_arguments(call: Node, values: list[Node]) -> Node:
-    """A call with other arguments, all positional."""
-    return {**call, "arguments": [{"name": "", "expression": aliased(v, "")} for v in values]}
 
 
 def column(*names: str) -> Node:

@@ -51,9 +51,7 @@ class DuckTable:
         self._tallies: dict[Field, tuple[int, int]] = {}
         # No expression sees a NaN in a missing column: a cast of it would fail.
         floats = [identifier(name) for name in options.columns if types[name].id in values.FLOATS]
-        gaps = ", ".join(
-            f"CASE WHEN NOT isnan({name}) THEN {name} END AS {name}" for name in floats
-        )
+        gaps = ", ".join(f"nullif({name}, 'NaN') AS {name}" for name in floats)
         if gaps:
             source = f"(SELECT * REPLACE ({gaps}) FROM {source})"
         self._from = f"FROM {source} AS {SOURCE}"

@@ -42,10 +42,10 @@ def outbound(sql: str, sql_type: DuckDBPyType, text: str) -> str:
 
     if sql_type.id in _WIDE_INTEGERS:
         narrow = f"TRY_CAST(CAST({sql} AS VARCHAR) AS DECIMAL(38, 0))"
-        too_long = refuse("has more than 38 digits. Cast it to DOUBLE or VARCHAR.")
+        too_long = refuse("has more than 38 digits. Cast it to DOUBLE or VARCHAR in a CTE.")
         return f"CASE WHEN {sql} IS NOT NULL THEN coalesce({narrow}, {too_long}) END"
     if sql_type.id == "interval":
-        months = refuse("has months or years, whose length varies. Use its `epoch(...)`.")
+        months = refuse("has months, whose length varies. Replace it by its `epoch(...)` in a CTE.")
         has_months = f"datepart('year', {sql}) <> 0 OR datepart('month', {sql}) <> 0"
         return f"CASE WHEN {has_months} THEN {months} ELSE epoch_us({sql}) END"
     if sql_type.id == "enum":

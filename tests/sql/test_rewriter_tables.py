@@ -50,7 +50,7 @@ def test_a_table_by_its_name(con, setup, name):
     "query",
     [
         "WITH c AS (FROM t) SELECT avg(y) FROM nnw_missing('c', 'y', ['x'])",
-        "WITH t AS (SELECT x, y / 2 AS y FROM t) SELECT 2 * avg(y) FROM nnw_missing('t', 'y', ['x'])",
+        f"WITH t AS (SELECT x, y / 2 AS y FROM t) SELECT 2 * avg(y) FROM {SOURCE}",
         "WITH c(a, b) AS (FROM t) FROM (SELECT avg(b) FROM nnw_missing('C', 'B', ['A']))",
         "WITH c AS (FROM t JOIN range(1) ON true) SELECT avg(y) FROM nnw_missing('c', 'y', ['x'])",
         "SELECT avg(y) FROM nnw_missing((FROM t), 'y', ['x'])",
