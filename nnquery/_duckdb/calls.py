@@ -179,6 +179,8 @@ class CallReader:
         levels = [
             float(str(level)) for level in (given if isinstance(given, list | tuple) else [given])
         ]
+        if not levels:
+            raise self._no_weighted_form(written.node, "Give at least one level.")
         # DuckDB counts a negative level from the top.
         if written.is_descending or any(level < 0 for level in levels):
             if method != "linear":

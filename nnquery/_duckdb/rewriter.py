@@ -20,6 +20,11 @@ from nnquery._errors import UnsupportedQueryError
 from nnquery._execution.engine import Findings
 from nnquery._planning.plan import Plan
 
+STRAY_INTERVAL = (
+    "nnw_se, nnw_low and nnw_high belong in the SELECT that reads nnw_missing, nnw_all_rows or "
+    "nnw_onto, around its aggregate: nnw_se(avg(y))."
+)
+
 _READING_NODES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 
 
@@ -72,10 +77,7 @@ class Rewriter:
         if any(
             fold(n.get("function_name", "")) in INTERVAL_FUNCTIONS for n in syntax.dicts(statement)
         ):
-            raise UnsupportedQueryError(
-                "nnw_se, nnw_low and nnw_high belong in the SELECT that reads nnw_missing, "
-                "nnw_all_rows or nnw_onto, around its aggregate: nnw_se(avg(y))."
-            )
+            raise UnsupportedQueryError(STRAY_INTERVAL)
         return self._session.print(statement)
 
     def _query(self, node: Node, outer: Scope) -> None:

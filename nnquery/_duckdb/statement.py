@@ -9,7 +9,8 @@ import duckdb
 import pyarrow as pa
 
 from nnquery._duckdb.files import ReaderOptions
-from nnquery._duckdb.rewriter import Rewriter, has_file, has_source
+from nnquery._duckdb.functions import INTERVAL_FUNCTIONS
+from nnquery._duckdb.rewriter import STRAY_INTERVAL, Rewriter, has_file, has_source
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.sources import SOURCES
 from nnquery._duckdb.syntax import fold
@@ -91,6 +92,8 @@ def _run_one(
 ) -> duckdb.DuckDBPyRelation:
     query = statement.query
     called = set(_functions_called(query))
+    if called & INTERVAL_FUNCTIONS.keys() and not called & SOURCES.keys():
+        raise UnsupportedQueryError(STRAY_INTERVAL)
     if called & COMPANIONS.keys():
         define_companions(connection)
     if not called & SOURCES.keys() and reader_options is None:

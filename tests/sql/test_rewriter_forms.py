@@ -156,6 +156,9 @@ FORMS = [
     "WITH c AS (SELECT 4 AS v) SELECT * FROM (WITH c AS (SELECT v + 1 AS v FROM c) SELECT avg(y) FROM SOURCE WHERE y > (FROM c))",
     "WITH RECURSIVE r(n) AS (SELECT min(h) FROM SOURCE UNION ALL SELECT n + 1 FROM r WHERE n < 3) FROM r ORDER BY n",
     "PIVOT (SELECT g, h, avg(y) AS m FROM SOURCE GROUP BY ALL) ON g IN ('a', 'b') USING first(m) ORDER BY h",
+    "SELECT json_object('k', h)->>'k', {'k': g}.k, avg(y) FROM SOURCE GROUP BY ALL ORDER BY ALL",
+    "SELECT [avg(y) + i FOR i IN [1, 2]], avg(list_sum([y * x FOR x IN [1, 2] IF x > 1])) FROM SOURCE",
+    "SELECT avg(y) AS a, alias.a + 1 FROM SOURCE WHERE x > ANY (SELECT 3) ORDER BY alias.a",
     "/* é */ SELECT avg(y) -- nnw_missing(\nFROM SOURCE WHERE g <> 'nnw_missing(';",
 ]  # fmt: skip
 

@@ -80,6 +80,8 @@ UNSUPPORTED = [
     ("SELECT nnw_se(sum(y) / sum(sum(y)) OVER ()) FROM SOURCE GROUP BY x", "no window"),
     ("SELECT nnw_se(max(y::VARCHAR)) FROM SOURCE", "for numbers"),
     ("SELECT nnw_se(m) FROM (SELECT avg(y) AS m FROM SOURCE)", "belong in the SELECT"),
+    ("SELECT nnw_se(avg(y)) FROM t", "belong in the SELECT"),
+    ("SELECT quantile_cont(y, []) FROM SOURCE", "at least one level"),
     ("CREATE VIEW v AS SELECT avg(y) FROM SOURCE", "only in a SELECT"),
     ("INSERT INTO t SELECT 1, avg(y), 1 FROM SOURCE", "insert_into"),
     ("EXPLAIN ANALYZE SELECT avg(y) FROM SOURCE", "plain EXPLAIN"),

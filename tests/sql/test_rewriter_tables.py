@@ -98,6 +98,18 @@ def test_the_readers_options_hold_for_every_file_of_a_statement(con, tmp_path):
     assert result.fetchall() == [(25.0,), (80.0,)]
 
 
+def test_a_null_test_of_the_missing_column_is_about_the_row(con):
+    query = """SELECT count(*) FILTER (y ISNULL), count(*) FILTER (y IS DISTINCT FROM NULL),
+        sum(CASE WHEN y IS NULL THEN 0.9 * y ELSE y END), count(y), wavg(y, 2)
+        FROM nnw_all_rows('t', 'y', ['x'])"""
+    assert rows(query, con) == [pytest.approx((4, 3, 170, 7, 180 / 7))]
+
+
+def test_an_alias_is_a_finished_column_and_an_expression_has_one_side(con):
+    query = f"SELECT sum(y * x) AS a, sum(x) AS b, a / b, sum(y * x) / sum(x) FROM {SOURCE}"
+    assert rows(query, con) == [pytest.approx((290, 6.2, 290 / 6.2, 290 / 7))]
+
+
 def test_a_transaction_sees_its_own_rows_and_stays_open(con):
     con.begin()
     con.execute("INSERT INTO t VALUES (6, NULL)")
