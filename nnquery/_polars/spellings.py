@@ -19,7 +19,7 @@ class Spelling:
 
     Attributes:
         function: its name among the declared aggregates.
-        argument: for a method that sees nulls, what to aggregate in place of its operand.
+        argument: what to aggregate in place of its operand, if not the operand itself.
         sees_nulls: whether rows with a null argument bear on its value.
     """
 
@@ -41,6 +41,10 @@ def is_present(values: pl.Expr) -> pl.Expr:
     return values.ne_missing(None)
 
 
+def _truth(values: pl.Expr) -> pl.Expr:
+    return values.cast(pl.Boolean)
+
+
 _Method = Callable[..., pl.Expr]
 
 _PLAIN: list[tuple[_Method, Spelling]] = [
@@ -53,8 +57,8 @@ _PLAIN: list[tuple[_Method, Spelling]] = [
     (pl.Expr.max, Spelling("max")),
     (pl.Expr.nan_min, Spelling("min", {"nans": "spread"})),
     (pl.Expr.nan_max, Spelling("max", {"nans": "spread"})),
-    (pl.Expr.any, Spelling("max", when_empty=False)),
-    (pl.Expr.all, Spelling("min", when_empty=True)),
+    (pl.Expr.any, Spelling("max", when_empty=False, argument=_truth)),
+    (pl.Expr.all, Spelling("min", when_empty=True, argument=_truth)),
     (pl.Expr.mode, Spelling("mode", {"pick": "all", "nulls": True}, sees_nulls=True)),
     (pl.Expr.n_unique, Spelling("count_distinct", {"nulls": True}, 0, sees_nulls=True)),
     (pl.Expr.null_count, Spelling("null_count", {}, 0, argument=is_absent, sees_nulls=True)),

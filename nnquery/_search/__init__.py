@@ -22,11 +22,11 @@ def build_index(
         threads: the host engine's limit, which the setting `threads` overrides.
     """
     threads = max(1, _settings.current().threads or threads)
-    size, dimensions = points.shape
-    per_stratum = size / (1 if strata is None else int(strata.max()) + 1)
-    job = choice.Job(size, dimensions, expected_queries, per_stratum)
-    build = choice.kernel_for(job).load()
-    return Rescaled(points, lambda rescaled: build(rescaled, strata, threads))
+
+    def build(rescaled: Floats) -> Index:
+        return choice.builder_for(rescaled, strata, expected_queries)(rescaled, strata, threads)
+
+    return Rescaled(points, build)
 
 
 def describe_kernel(dimensions: int, rows: int | None, stratified: bool) -> str:

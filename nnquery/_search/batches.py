@@ -10,21 +10,23 @@ _SECONDS = 0.04
 
 
 def in_batches(
-    work: Callable[[int, int], None], size: int, threads: int, *, first: int, most: int
+    work: Callable[[int, int], int | None], size: int, threads: int, *, first: int, most: int
 ) -> None:
     """Call `work(start, stop)` on ranges that cover `range(size)`, on up to `threads` threads.
 
     The cost of an item is not known ahead, so batches start at `first` items and follow the
-    clock, up to `most`. After an error or an interrupt, only the running batches finish.
+    clock, up to `most`. After an error or an interrupt, only the running calls finish. A call
+    may stop short and return where, and is then called again on the rest.
     """
     lock = threading.Lock()
     taken = 0
+    abandoned = threading.Event()
 
     def drain() -> None:
         nonlocal taken
         length = min(first, most)
         try:
-            while True:
+            while not abandoned.is_set():
                 with lock:
                     # Batches shrink towards the end, so that the threads finish together.
                     share = max(first, (size - taken) // threads)
@@ -33,12 +35,14 @@ def in_batches(
                 if start == stop:
                     return
                 began = time.perf_counter()
-                work(start, stop)
+                reached: int | None = start
+                while reached is not None and reached < stop and not abandoned.is_set():
+                    reached = work(reached, stop)
                 growth = _SECONDS / max(time.perf_counter() - began, _SECONDS / 8)
-                length = max(1, min(most, int(length * growth)))
-        finally:
-            with lock:
-                taken = size
+                length = min(most, max(first, int(length * growth)))
+        except BaseException:
+            abandoned.set()
+            raise
 
     others = min(threads, size // min(first, most)) - 1
     if others < 1:
@@ -48,11 +52,10 @@ def in_batches(
         try:
             running = [pool.submit(drain) for _ in range(others)]
             drain()
+            for future in running:
+                future.result()
         finally:
-            with lock:
-                taken = size
-    for future in running:
-        future.result()
+            abandoned.set()
 
 
 def in_blocks(work: Callable[[int, int], None], size: int, threads: int) -> None:

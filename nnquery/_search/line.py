@@ -102,7 +102,7 @@ def _rough_keys(values: Floats, strata: Ints | None, threads: int) -> Ints:
         np.bitwise_or(bits, np.arange(start, stop), out=keys[start:stop])
 
     in_blocks(encode, len(keys), threads)
-    sort_keys(keys)
+    sort_keys(keys, threads)
     return keys
 
 

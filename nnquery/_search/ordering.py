@@ -10,10 +10,17 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Floats, Ints
-from nnquery._search.batches import in_blocks
+from nnquery._search.batches import for_each, in_blocks
 
 _MOST_AXES = 12
 _MOST_BITS = 12
+_SMALLEST_PART = 50_000
+_LARGEST_PART = 1 << 23
+# NumPy then sorts with instructions that are slow on some processors, such as AMD's Zen 4.
+_HAS_AVX512 = any(
+    name.startswith("AVX512")
+    for name in np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
+)
 
 
 class Curve(NamedTuple):
@@ -51,12 +58,17 @@ def curve_through(points: Floats, groups: Ints | None) -> Curve:
     return Curve(axes, lows[axes], scale, codes, used + bits * len(axes))
 
 
-def sort_keys(keys: Ints) -> None:
-    """Sort in place. NumPy's own sort is three times slower where AVX-512 is slow, as on Zen 4."""
-    if len(keys) < 10_000:
-        keys.sort()
-    else:
+def sort_keys(keys: Ints, threads: int) -> None:
+    """Sort in place, in parts that the threads share and between which Ctrl-C can land."""
+    parts = [keys]
+    if not _HAS_AVX512:
+        while len(parts[0]) > (_SMALLEST_PART if len(parts) < threads else _LARGEST_PART):
+            for_each(lambda i: parts[i].partition(len(parts[i]) // 2), len(parts), threads)
+            parts[:] = [half for part in parts for half in np.split(part, [len(part) // 2])]
+    elif len(keys) > _SMALLEST_PART:
         keys[:] = pl.Series(keys).sort(multithreaded=False).to_numpy()
+        return
+    for_each(lambda i: parts[i].sort(), len(parts), threads)
 
 
 def spatial_order(points: Floats, groups: Ints | None, threads: int) -> Ints:
@@ -77,6 +89,6 @@ def spatial_order(points: Floats, groups: Ints | None, threads: int) -> Ints:
             block |= curve.codes.take(cells.astype(np.int64), mode="clip") << place
 
     in_blocks(encode, len(keys), threads)
-    sort_keys(keys)
+    sort_keys(keys, threads)
     keys &= (1 << row_bits(len(keys))) - 1
     return keys

@@ -40,6 +40,9 @@ class Gaps:
         sample = np.sort(points[sample_of(rows)], axis=0)
         self._axes = np.argsort(sample.var(axis=0))[-_MOST_AXES:]
         self._edges = sample[np.arange(1, _BINS) * len(sample) // _BINS][:, self._axes].T.copy()
+        # A value that is common enough to be several edges gets a bin to itself.
+        repeats = self._edges[:, :-1] == self._edges[:, 1:]
+        self._edges[:, :-1][repeats] = np.nextafter(self._edges[:, :-1][repeats], -np.inf)
         table = np.empty((len(self._axes), _BINS, len(tiles)), dtype=np.float32)
         for axis, edges, squares in zip(self._axes, self._edges, table, strict=True):
             values = points[:, axis][tiles]

@@ -23,7 +23,7 @@ from nnquery._search.candidates import (
 from nnquery._search.interface import Candidates
 from nnquery._search.ordering import sample_of, spatial_order
 
-# Both are far above any distance between coordinates of the size that `build_index` accepts.
+# Both are far above any distance between coordinates of the sizes that `magnitude` lets through.
 _STRATUM_GAP = 1e130
 _FURTHEST = 1e120
 
@@ -80,7 +80,7 @@ class TreeIndex:
                     batch = _coordinates(queries, strata, rows)
                     self._search_from(slab, batch, k, slack[rows], rows, found)
 
-        most = max(1, _BATCH_ENTRIES // (k + 1))
+        most = max(1, _BATCH_ENTRIES // ((k + 1) * max(1, queries.shape[1] - 3)))
         in_batches(work, len(queries), self._threads, first=32, most=most)
         return found.finish()
 

@@ -1,7 +1,8 @@
 """Passes over a tall matrix, in blocks of rows that stay in cache and spread over threads."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ Part = TypeVar("Part")
 _BLOCK_CELLS = 1 << 19
 # Fewer blocks than this do not repay starting a thread.
 _BLOCKS_PER_THREAD = 4
+
+_lock, _limit, _fits = threading.Lock(), ExitStack(), 0
 
 
 def blocks(rows: int, width: int) -> list[slice]:
@@ -41,10 +44,22 @@ def map_blocks(
     return [parts[index] for index in range(len(runs))]
 
 
-def serial_blas() -> AbstractContextManager[Any]:
+@contextmanager
+def serial_blas() -> Iterator[None]:
     """BLAS's own threads spin between products, on the cores that the blocks need."""
-    limit: AbstractContextManager[Any] = _controller().limit(limits=1, user_api="blas")
-    return limit
+    # The limit is the process's, so of overlapping fits the first sets it and the last lifts it.
+    global _fits
+    with _lock:
+        if not _fits:
+            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+        _fits += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _fits -= 1
+            if not _fits:
+                _limit.close()
 
 
 @cache

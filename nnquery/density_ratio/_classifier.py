@@ -36,7 +36,7 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the ratio and its threshold. A missing draw is a row of NaN, with its label."""
-        vars(self).pop("threshold_", None)
+        self.__dict__.pop("threshold_", None)
         values = read_table(self, X, "X", reset=True)
         self.classes_, codes = np.unique(_read_labels(y, values), return_inverse=True)
         if len(self.classes_) != 2:

@@ -50,7 +50,8 @@ class Scaling:
 def _raw_moments(sample: Sample, origin: Floats) -> tuple[Floats, Floats]:
     """Each column's mean, and its mean square, measured from `origin`."""
     mean, square = np.zeros((2, len(origin)))
-    for block in blocks(len(sample), 8 * len(origin)):
+    # Short blocks: their temporaries are reused, where long ones would each be paged in.
+    for block in blocks(len(sample), 16 * len(origin)):
         spread = np.subtract(sample.rows[block], origin, order="F")
         mean += sample.weights[block] @ spread
         square += sample.weights[block] @ np.square(spread, out=spread)

@@ -45,7 +45,7 @@ def read_table(
     with blaming(what):
         _refuse_non_numeric(table)
         if isinstance(table, np.ma.MaskedArray):
-            table = table.astype(np.float64).filled(np.nan)
+            table = np.ma.filled(table.astype(np.float64), np.nan)
         if flat and is_flat(table) and (reset or estimator.n_features_in_ == 1):
             table = _as_column(table, named=not reset and hasattr(estimator, "feature_names_in_"))
         values: Floats = validate_data(
@@ -87,7 +87,7 @@ def check_fraction(value: Any, name: str) -> None:
 
 
 def _as_column(series: Any, *, named: bool) -> Any:
-    """As in scikit-learn, a series' name does not count, unless there is one to check it against."""
+    """As in scikit-learn, a series' name does not count, unless a name was fitted."""
     if named and getattr(series, "name", None):
         return series.to_frame()
     if hasattr(series, "isna"):  # NumPy cannot turn pandas' NA into a float.

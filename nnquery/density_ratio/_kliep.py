@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 import polars as pl
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -14,10 +13,12 @@ from nnquery.density_ratio._features import FeatureMap, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
 from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
 from nnquery.density_ratio._newton import NoMaximumError
-from nnquery.density_ratio._objective import fit_coefficients, is_large, log_mean_exp
+from nnquery.density_ratio._objective import log_mean_exp
 from nnquery.density_ratio._options import candidate_maps, candidate_ridges, check_whole
 from nnquery.density_ratio._ratio import Ratio
 from nnquery.density_ratio._selection import cross_validate
+from nnquery.density_ratio._sketch import is_large
+from nnquery.density_ratio._solver import fit_coefficients
 
 _FEW_ROWS = 10
 
@@ -84,7 +85,7 @@ class KLIEP(Ratio):
             InputError: If rows are missing and there is no function, if a probability is 1 or
                 outside [0, 1], or if the samples are separable and no ridge is fixed.
         """
-        vars(self).pop("coef_", None)
+        self.__dict__.pop("coef_", None)
         above, below = self._read_samples(numerator, denominator, reset=True)
         return self._fit(
             self._sample(above, numerator_missing, "the numerator"),

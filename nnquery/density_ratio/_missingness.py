@@ -70,7 +70,7 @@ def row_weights(values: Floats, missing: Any, what: str, names: Names) -> Floats
             "missingness function. Give one (from value to probability of going missing), or ask "
             "for 'complete_cases', which is biased unless rows go missing completely at random."
         )
-    weights = (~absent).astype(np.float64)
+    weights = np.where(absent, 0.0, 1.0)
     if callable(missing):
         weights[~absent] = 1 / (1 - _probabilities(missing, values[~absent], what, names))
         _check_count(weights, what)
@@ -88,7 +88,7 @@ def by_column(missing: Any, width: int, what: str, names: Names) -> list[Missing
         return list(missing)
     # One function for several columns is refused: written for whole rows, it would still run.
     if missing is None or isinstance(missing, str) or (callable(missing) and width == 1):
-        return [missing] * width  # type: ignore[list-item]
+        return [missing] * width
     raise InputError(
         f"The naive Bayes form needs the missingness of {what} column by column: "
         f"a list of {counted(width, 'function')}, or a dict from column to function."

@@ -47,7 +47,7 @@ class NaiveBayesKLIEP(Ratio):
                 of one column. `"complete_cases"`, for one column or all, ignores missing values.
             denominator_missing: The same for the denominator.
         """
-        vars(self).pop("estimators_", None)
+        self.__dict__.pop("estimators_", None)
         above, below = self._read_samples(numerator, denominator, reset=True)
         options = self.get_params(deep=False)
         centers = None

@@ -43,7 +43,7 @@ def maximise(
         gradient, curvature = function.derivatives(point)
         with np.errstate(over="ignore", invalid="ignore"):
             try:
-                step = np.linalg.solve(curvature, gradient)
+                step = np.asarray(np.linalg.solve(curvature, gradient), dtype=np.float64)
             except np.linalg.LinAlgError:
                 break
             promised = float(gradient @ step)

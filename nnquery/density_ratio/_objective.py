@@ -1,6 +1,5 @@
-"""The self-normalised KLIEP objective, and the coefficients that maximise it."""
+"""The self-normalised KLIEP objective, and its derivatives."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,20 +7,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from nnquery._arrays import Floats
 from nnquery.density_ratio._blocks import blocks, map_blocks
-from nnquery.density_ratio._newton import NoMaximumError, maximise
+from nnquery.density_ratio._newton import NoMaximumError
 
 # A large fit may hold its features in single precision.
 Features = NDArray[np.floating]
 
 # A direction with less variance than this, relative to the features' size, is rounding noise.
 _FLAT = 1e-13
-# Curvature only steers the steps, so on a large matrix it comes from a sketch: a sample of rows.
-_SKETCH_ROWS = 4_096
-_SKETCH_ROWS_PER_FEATURE = 20
-_FEWEST_FEATURES_TO_SKETCH = 32
-_LEAST_RIDGE_TO_SKETCH = 1e-5
-_SKETCHED_STEPS = 15
-_ROUGHLY = 0.03
 
 
 @dataclass(frozen=True)
@@ -73,80 +65,8 @@ def varying_directions(mean: Floats, covariance: Floats, target: Floats) -> Floa
     return basis
 
 
-def fit_coefficients(
-    target: Floats, features: Features, weights: Floats, ridge: float, start: Floats | None = None
-) -> Solution:
-    """Maximise `theta @ target - log(weights @ exp(features @ theta)) - ridge / 2 * |theta|^2`.
-
-    Args:
-        target: The numerator's weighted mean of the features.
-        features: The denominator's features.
-        weights: The denominator's weights, which sum to 1.
-        ridge: The penalty.
-        start: A guess, used when there is a penalty.
-
-    Raises:
-        NoMaximumError: If there is no penalty and `target` is not inside the features' hull.
-    """
-    if ridge == 0:
-        return _fit_unpenalised(target, features, weights)
-    if start is None:
-        start = np.zeros(len(target))
-    if is_large(*features.shape, ridge):
-        # A sketch can miss a rare feature and fail to converge. The exact steps cannot.
-        with suppress(NoMaximumError):
-            return _fit_sketched(target, features, weights, ridge, start)
-    objective = _Objective(target, features, weights, ridge)
-    return objective.solution(maximise(objective, start))
-
-
-def is_large(rows: int, features: int, ridge: float) -> bool:
-    """Whether a fit is worth short cuts, whose error is then far below its sampling error."""
-    return (
-        features >= _FEWEST_FEATURES_TO_SKETCH
-        and rows >= 4 * _sketch_rows(features)
-        and ridge >= _LEAST_RIDGE_TO_SKETCH
-    )
-
-
-def _sketch_rows(features: int) -> int:
-    return max(_SKETCH_ROWS, _SKETCH_ROWS_PER_FEATURE * features)
-
-
-def _fit_sketched(
-    target: Floats, features: Features, weights: Floats, ridge: float, start: Floats
-) -> Solution:
-    size = _sketch_rows(len(target))
-    smaller = _Sketched(target, _draw(features, weights, size), np.full(size, 1 / size), ridge)
-    rough = maximise(smaller, start, tolerance=_ROUGHLY, steps=_SKETCHED_STEPS)
-    objective = _Sketched(target, features, weights, ridge)
-    # The objective is 0 at the origin. Below that, the rough fit has overfitted its rows.
-    start = rough if objective.value(rough) > 0 else start
-    # Sampling error alone moves the objective by 1 / rows for each feature that matters.
-    tolerance = 0.1 / len(weights)
-    return objective.solution(
-        maximise(objective, start, tolerance=tolerance, steps=_SKETCHED_STEPS)
-    )
-
-
-def _draw(features: Features, weights: Floats, size: int) -> Features:
-    """Rows in proportion to their weights, at evenly spaced quantiles."""
-    return features.take(
-        np.searchsorted(np.cumsum(weights), (np.arange(size) + 0.5) / size), axis=0
-    )
-
-
-def _fit_unpenalised(target: Floats, features: Features, weights: Floats) -> Solution:
-    basis = varying_directions(*moments(features, weights), target)
-    objective = _Objective(target @ basis, features @ basis, weights, 0.0)
-    # Inside the hull, theta @ target is at most the largest score, which bounds the objective.
-    ceiling = 1e-9 - np.log(weights.min())
-    found = objective.solution(maximise(objective, np.zeros(basis.shape[1]), ceiling=ceiling))
-    return Solution(basis @ found.theta, found.normaliser, found.tilted)
-
-
-class _Objective:
-    """The function of theta that `fit_coefficients` maximises."""
+class Objective:
+    """The function of theta that `_solver.fit_coefficients` maximises."""
 
     def __init__(self, target: Floats, features: Features, weights: Floats, ridge: float) -> None:
         self._target, self._features, self._weights, self._ridge = target, features, weights, ridge
@@ -196,17 +116,3 @@ class _Objective:
 
     def _covariance(self) -> Floats:
         return _covariance(self._features, self._tilted, self._mean)
-
-
-class _Sketched(_Objective):
-    """The same function in the features' own precision, with the curvature of a sketch."""
-
-    def _precision(self) -> DTypeLike:
-        return self._features.dtype
-
-    def _covariance(self) -> Floats:
-        size = min(_sketch_rows(len(self._target)), len(self._weights) // 2)
-        spread = _draw(self._features, self._tilted, size)
-        spread -= self._mean.astype(spread.dtype)
-        covariance: Floats = (spread.T @ spread).astype(np.float64) / size
-        return covariance

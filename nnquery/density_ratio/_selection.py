@@ -10,7 +10,8 @@ from nnquery._errors import InputError, counted
 from nnquery.density_ratio._features import FeatureMap
 from nnquery.density_ratio._missingness import Sample
 from nnquery.density_ratio._newton import NoMaximumError
-from nnquery.density_ratio._objective import fit_coefficients, log_mean_exp
+from nnquery.density_ratio._objective import log_mean_exp
+from nnquery.density_ratio._solver import fit_coefficients
 
 RIDGES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 # Multiples of the median distance between centres.
@@ -61,8 +62,8 @@ def cross_validate(
 def _ridge_path(
     features: FeatureMap, ridges: Sequence[float], numerator: Sample, denominator: Sample, cv: int
 ) -> list[Trial]:
-    above = Sample(features.matrix(numerator.rows).astype(np.float64), numerator.weights)
-    below = Sample(features.matrix(denominator.rows).astype(np.float64), denominator.weights)
+    above = Sample(features.matrix(numerator.rows).astype(float, copy=False), numerator.weights)
+    below = Sample(features.matrix(denominator.rows).astype(float, copy=False), denominator.weights)
     fold_above: Ints = np.arange(len(above)) % cv
     fold_below: Ints = np.arange(len(below)) % cv
     starts: list[Floats | None] = [None] * cv

@@ -42,6 +42,8 @@ BORROWED = {
     "nan_mean": nan_at_zero.mean(),
     "any": (gappy > 5).any(),
     "all": (gappy > 5).all(),
+    "any_nonzero": y.any(),
+    "all_nonzero": y.all(),
     "kleene_any": (gappy > 5).any(ignore_nulls=False),
     "kleene_all": (gappy > -5).all(ignore_nulls=False),
     "share": (y > 0).mean(),

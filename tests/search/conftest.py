@@ -2,8 +2,6 @@ from importlib.util import find_spec
 
 import pytest
 
-from nnquery._settings import configure
-
 needs_numba = pytest.mark.skipif(find_spec("numba") is None, reason="needs the extra 'fast'")
 
 
@@ -12,11 +10,5 @@ needs_numba = pytest.mark.skipif(find_spec("numba") is None, reason="needs the e
     params=["tree", "sorted", "products", pytest.param("compiled", marks=needs_numba)],
 )
 def kernel(request):
-    """Each kernel in turn, pinned for the tests that ask for it."""
+    """The name of each kernel in turn."""
     return request.param
-
-
-@pytest.fixture(autouse=True)
-def _restore_settings():
-    with configure(kernel="auto", threads=None, progress=True):
-        yield

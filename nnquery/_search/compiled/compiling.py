@@ -2,6 +2,9 @@
 
 They release the GIL, and the threads are ours. They index with unsigned numbers where it matters,
 which spares Numba's test for a negative index.
+
+Numba renews a cached function only when that function's own file changes. After editing code or
+a constant that a loop takes from another file, delete `__pycache__` in this folder.
 """
 
 from collections.abc import Callable
@@ -9,6 +12,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import float64, int64, types, uint32
+
+if numba.version_info.short < (0, 62):
+    raise ImportError(f"nnquery needs Numba 0.62 or later, and this is {numba.__version__}.")
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set, and these kernels run only when compiled.")
 
 INTS, FLOATS, PLACES = int64[::1], float64[::1], uint32[::1]
 

@@ -21,7 +21,7 @@ from nnquery._search.ordering import curve_through, row_bits
 _SPLIT_BUDGET = 1 << 24
 _BATCH_ENTRIES = 1 << 16
 _DIGIT_BITS = 11
-_SPILL = 1 << 15
+_SPILL = 1 << 16
 _LEAF = 2 * RUN
 
 
@@ -81,18 +81,19 @@ class CompiledTreeIndex:
         codes = stratum_codes(strata, len(queries))
         tree = self._columns, self._rows, self._roots, self._children, self._boxes, self._height
 
-        def work(start: int, stop: int) -> None:
+        def work(start: int, stop: int) -> int:
             rows = order[start:stop] & mask
-            room = _SPILL
-            while len(rows):
-                counts, spill = np.empty_like(rows), np.empty(room, dtype=np.int64)
+            counts, done, room = np.empty_like(rows), 0, _SPILL
+            while not done:
+                spill = np.empty(room, dtype=np.int64)
                 done, used = tree_search.search(
                     *tree, queries, codes, slack, rows, k, found.table, counts, spill
                 )
-                if used:
-                    spilt = np.flatnonzero(counts[:done] != found.width)
-                    found.add(rows[spilt], counts[spilt], spill[:used].copy())
-                rows, room = rows[done:], room * (1 if done else 4)
+                room *= 4
+            if used:
+                spilt = np.flatnonzero(counts[:done] != found.width)
+                found.add(rows[spilt], counts[spilt], spill[:used].copy())
+            return start + done
 
         most = max(1, _BATCH_ENTRIES // (queries.shape[1] + 1))
         in_batches(work, len(queries), self._threads, first=64, most=most)

@@ -26,6 +26,8 @@ from nnquery._search.compiled.vectors import (
 )
 
 _UNBOUNDED = 1e300
+# Coordinates that one uninterruptible call may read, in about a tenth of a second.
+_BUDGET = 1 << 28
 
 
 @compile_for(FLOATS, float64)
@@ -65,8 +67,8 @@ def search(
 ) -> tuple[int, int]:
     """Answer the queries `rows`, in `table` where they fit a row of it, and otherwise in `spill`.
 
-    `counts` gets each query's number of candidates. Stops early when `spill` is full, and returns
-    how many queries were answered and how much of `spill` they use.
+    `counts` gets each query's number of candidates. Stops early when `spill` is full or time is
+    up, and returns how many queries were answered and how much of `spill` they use.
     """
     # Fetching the scattered queries in one tight loop lets the cache misses overlap.
     queries = np.empty((len(rows), len(columns)))
@@ -81,8 +83,10 @@ def search(
     # For each level of the descent: its node, and the gap to its nearest unvisited child.
     path, upcoming = np.empty(height, dtype=np.int64), np.empty(height, dtype=np.int64)
     squares, heap, spilt_squares = np.empty(RUN), np.empty(k), np.empty(len(spill))
-    used = 0
+    used, runs_left = 0, _BUDGET // (RUN * len(columns))
     for query in range(len(rows)):
+        if runs_left < 0:
+            return query, used
         root = counts[query]
         start, stop, node = roots[root, START], roots[root, STOP], roots[root, NODE]
         for rank in range(k):
@@ -114,6 +118,7 @@ def search(
                     if k > 1:
                         bound = min(bound, (np.sqrt(heap[0]) * STRETCH + slack[query]) ** 2)
                 start += RUN
+                runs_left -= 1
             while level >= 0 and upcoming[np.uint64(level)] > np.float64(bound).view(np.int64):
                 level -= 1
             if level < 0:

@@ -1,8 +1,6 @@
 """The few vector operations of the search, written in LLVM, which fits them to any processor.
 
 Numba's own vectoriser does not pay on loops this short. None of these checks its bounds.
-
-Numba keys its disk cache on the caller's file: after editing this one, touch `tree_search.py`.
 """
 
 import math

@@ -1,0 +1,124 @@
+"""Which kernel runs, and what it takes to load one."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from nnquery import InputError
+from nnquery._search import choice, describe_kernel
+from nnquery._settings import configure
+from tests.search.conftest import needs_numba
+from tests.search.reference import index_of
+
+
+def chosen(points, strata=None):
+    return choice.builder_for(points, strata, len(points) // 2).__name__
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", "import sys, numpy as np, nnquery\n" + code]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize(
+    ("size", "dimensions", "strata", "plain", "with_numba"),
+    [
+        (700_000, 1, None, "SortedIndex", "CompiledLineIndex"),
+        (700_000, 3, None, "TreeIndex", "CompiledTreeIndex"),
+        (140_000, 8, None, "ProductIndex", "CompiledTreeIndex"),
+        (14_000, 24, None, "ProductIndex", "ProductIndex"),
+        (140_000, 24, 5000, "TreeIndex", "CompiledTreeIndex"),
+    ],
+)
+@pytest.mark.parametrize("setting", ["uncompiled", pytest.param("auto", marks=needs_numba)])
+def test_the_shape_picks_the_kernel(setting, size, dimensions, strata, plain, with_numba):
+    random = np.random.default_rng(0)
+    codes = None if strata is None else random.integers(0, strata, size)
+    with configure(kernel=setting):
+        name = chosen(random.normal(size=(size, dimensions)), codes)
+    assert name == (with_numba if setting == "auto" else plain)
+
+
+def test_many_coordinates_that_vary_together_go_to_a_tree():
+    random = np.random.default_rng(0)
+    with configure(kernel="uncompiled"):
+        assert chosen(random.normal(size=(50_000, 2)) @ random.normal(size=(2, 24))) == "TreeIndex"
+
+
+@pytest.mark.parametrize(
+    ("setting", "name", "description"),
+    [
+        ("tree", "TreeIndex", "SciPy's KD-tree"),
+        ("sorted", "SortedIndex", "sorted search"),
+        ("products", "ProductIndex", "blocked matrix products"),
+        pytest.param(
+            "compiled", "CompiledLineIndex", "compiled sorted search (Numba)", marks=needs_numba
+        ),
+    ],
+)
+def test_a_setting_pins_the_kernel(setting, name, description):
+    with configure(kernel=setting):
+        assert chosen(np.ones((5, 1))) == name
+        assert {describe_kernel(1, rows, True) for rows in (None, 0, 10**9)} == {description}
+
+
+def test_a_description_names_each_kernel_that_may_run():
+    with configure(kernel="uncompiled"):
+        assert describe_kernel(3, None, False) == "SciPy's KD-tree"
+        assert describe_kernel(24, 20_000, False) == (
+            "blocked matrix products or SciPy's KD-tree, by the shape of the data"
+        )
+
+
+def test_the_sorted_search_refuses_two_coordinates():
+    with pytest.raises(InputError, match="one coordinate, and this match has 2"):
+        index_of("sorted", np.ones((5, 2)))
+
+
+def test_without_numba_only_pinning_it_fails(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    points = np.random.default_rng(0).normal(size=(700_000, 3))
+    assert chosen(points) == "TreeIndex"
+    with pytest.raises(ImportError, match=r"\[fast\]"):
+        index_of("compiled", points)
+
+
+def test_small_jobs_and_descriptions_load_no_numba():
+    run_python(
+        "from nnquery._search import build_index, describe_kernel\n"
+        "describe_kernel(3, 10**8, False)\n"
+        "build_index(np.eye(3).repeat(2000, axis=0), None, expected_queries=3000, threads=2)\n"
+        "assert not {'numba', 'llvmlite'} & set(sys.modules)"
+    )
+
+
+@needs_numba
+def test_a_numba_that_cannot_compile_warns_once_and_the_search_goes_on():
+    done = run_python(
+        "import warnings; warnings.simplefilter('always')\n"
+        "from nnquery._search import build_index\n"
+        "for _ in range(2):\n"
+        "    index = build_index(np.eye(2), None, expected_queries=10**7, threads=1)\n"
+        "    print(index.search(np.array([[0.1, 0.8]]), None, 1, np.zeros(1)).points)",
+        NUMBA_DISABLE_JIT="1",
+    )
+    assert done.stdout == "[1]\n[1]\n"
+    assert done.stderr.count("Numba cannot be used") == 1
+
+
+@needs_numba
+def test_a_second_process_compiles_nothing():
+    for dimensions in (1, 2):
+        index_of("compiled", np.ones((3, dimensions)))
+    done = run_python(
+        "from numba.core import event\n"
+        "with event.install_recorder('numba:compile') as compiled:\n"
+        "    from nnquery._search.compiled import line, tree\n"
+        "print(len(compiled.buffer))"
+    )
+    assert done.stdout == "0\n"
