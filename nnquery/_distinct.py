@@ -74,7 +74,7 @@ def _dense_bounds(series: pl.Series) -> tuple[int, int] | None:
 
 def _slots(series: pl.Series, least: int, most: int) -> Ints:
     stored = _integers(series)
-    slots = np.clip(
+    slots: Ints = np.clip(
         stored.fill_null(0).to_numpy().astype(np.int64, copy=False), least - 1, most + 1
     )
     slots -= least - 1

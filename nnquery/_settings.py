@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import numbers
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from nnquery._errors import InputError, suggest
 
@@ -37,7 +37,7 @@ def current() -> Settings:
 class _Change:
     """A change that is already made, and that leaving a `with` block undoes."""
 
-    def __init__(self, previous: dict[str, object]) -> None:
+    def __init__(self, previous: dict[str, Any]) -> None:
         self._previous = previous
 
     def __enter__(self) -> None:
@@ -77,7 +77,7 @@ def configure(
         >>> with nnquery.configure(kernel="tree", threads=1):
         ...     pass  # queries collected here search with SciPy's tree, on one thread
     """
-    changes: dict[str, object] = {}
+    changes: dict[str, Any] = {}
     if kernel is not _Omitted.UNCHANGED:
         if not isinstance(kernel, str) or kernel not in get_args(Kernel):
             hint = suggest(str(kernel), get_args(Kernel))
@@ -100,6 +100,6 @@ def _thread_count(threads: object) -> int:
     return int(threads)
 
 
-def _apply(changes: dict[str, object]) -> None:
+def _apply(changes: dict[str, Any]) -> None:
     global _settings
-    _settings = Settings(**(dataclasses.asdict(_settings) | changes))
+    _settings = dataclasses.replace(_settings, **changes)

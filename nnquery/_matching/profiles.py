@@ -1,5 +1,6 @@
 """What scaling needs to know of a column, gathered batch by batch."""
 
+import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import cast
@@ -148,7 +149,7 @@ def _number_profile(series: pl.Series, weights: Floats | None) -> NumberProfile:
 def _stored(series: pl.Series) -> pl.Series:
     if not series.dtype.is_float():
         return ticks(series)
-    return series.fill_nan(None) if np.isnan(series.sum()) else series
+    return series.fill_nan(None) if math.isnan(series.sum()) else series
 
 
 def _bounds(series: pl.Series) -> NumberProfile:

@@ -4,13 +4,15 @@ Each row gets a 63-bit key: its group, then its cell on a Z-order curve, then th
 Sorting such keys is several times faster than an argsort.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._search.batches import for_each, in_blocks
+
+_Array = TypeVar("_Array", Floats, Ints)
 
 _MOST_AXES = 12
 _MOST_BITS = 12
@@ -33,7 +35,7 @@ class Curve(NamedTuple):
     group_shift: int
 
 
-def sample_of(points: Floats) -> Floats:
+def sample_of(points: _Array) -> _Array:
     """About a thousand of the points, evenly spread over the rows."""
     return points[:: max(1, len(points) // 1024) | 1]
 
@@ -81,7 +83,7 @@ def spatial_order(points: Floats, groups: Ints | None, threads: int) -> Ints:
     def encode(start: int, stop: int) -> None:
         block = keys[start:stop]
         if groups is not None:
-            block |= groups[start:stop].astype(np.int64) << curve.group_shift
+            block |= groups[start:stop] << curve.group_shift
         for place, (axis, low) in enumerate(zip(curve.axes, curve.lows, strict=True)):
             cells = points[start:stop, axis] - low
             cells *= curve.scale

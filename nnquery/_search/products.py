@@ -18,6 +18,7 @@ from nnquery._search.candidates import (
     least_candidates,
     nearest_pairs,
     reach_of,
+    stratum_codes,
     stratum_sizes,
 )
 from nnquery._search.interface import Candidates
@@ -63,9 +64,10 @@ class ProductIndex:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         order = spatial_order(queries, strata, self._threads)
+        codes = stratum_codes(strata, len(queries))
 
         def answer(rows: Ints) -> None:
-            stratum = self._strata[0 if strata is None else int(strata[rows[0]])]
+            stratum = self._strata[int(codes[rows[0]])]
             pairs = _Batch(stratum, queries[rows], k, slack[rows]).candidates()
             if pairs is None:
                 for half in np.array_split(rows, 2):
@@ -75,8 +77,7 @@ class ProductIndex:
 
         def work(start: int, stop: int) -> None:
             rows = order[start:stop]
-            cuts = [] if strata is None else np.flatnonzero(np.diff(strata[rows])) + 1
-            for same in np.split(rows, cuts):
+            for same in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
                 answer(same)
 
         largest = self._strata[int(self._sizes.argmax())]

@@ -15,6 +15,8 @@ _MOST_AXES = 24
 _SAMPLE = 128
 # Covers the rounding of the floors, and of the bounds that they are compared with.
 _SHRINK = 1 - 1e-4
+# A floor may always be lowered, and this keeps sums of squared gaps within float32.
+_WIDEST_GAP = 1e15
 
 
 def cut_into_tiles(points: Floats, rows: Ints, size: int) -> Ints:
@@ -48,7 +50,7 @@ class Gaps:
             values = points[:, axis][tiles]
             below = values.min(axis=1) - np.append(edges, np.inf)[:, None]
             above = np.append(-np.inf, edges)[:, None] - values.max(axis=1)
-            squares[:] = (np.maximum(below, above).clip(0) * scale) ** 2 * _SHRINK
+            squares[:] = (np.maximum(below, above) * scale).clip(0, _WIDEST_GAP) ** 2 * _SHRINK
         self._table = table.reshape(-1, len(tiles))
 
     def floors(self, queries: Floats) -> Singles:

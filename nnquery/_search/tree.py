@@ -89,7 +89,7 @@ class TreeIndex:
         if len(self._cuts) == 0:
             return spatial_order(points, strata, self._threads), np.array([0, len(points)])
         along = points[:, self._axis] if strata is None else strata
-        slabs = np.zeros(len(points), dtype=np.int16)
+        slabs = np.zeros(len(points), dtype=np.int64)
         starts = [0]
         for cut in self._cuts:
             beyond = along >= cut

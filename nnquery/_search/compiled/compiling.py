@@ -15,7 +15,7 @@ from numba import float64, int64, types, uint32
 
 if numba.version_info.short < (0, 62):
     raise ImportError(f"nnquery needs Numba 0.62 or later, and this is {numba.__version__}.")
-if numba.config.DISABLE_JIT:
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise ImportError("NUMBA_DISABLE_JIT is set, and these kernels run only when compiled.")
 
 INTS, FLOATS, PLACES = int64[::1], float64[::1], uint32[::1]
@@ -28,7 +28,11 @@ def compile_for(*arguments: Any) -> Callable[[_Function], _Function]:
 
     def decorate(function: _Function) -> _Function:
         # No NaN can arise, and saying so changes no rounding.
-        options = {"nogil": True, "error_model": "numpy", "fastmath": {"nnan", "nsz"}}
+        options: dict[str, Any] = {
+            "nogil": True,
+            "error_model": "numpy",
+            "fastmath": {"nnan", "nsz"},
+        }
         try:
             compiled = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # There is no folder that Numba may write to.

@@ -79,14 +79,15 @@ class CompiledLineIndex:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         codes = stratum_codes(strata, len(queries))
-        line = self._values, self._rows, self._edges, self._starts
+        line = self._values, self._rows, self._edges, self._starts, *self._grid
 
         def work(start: int, stop: int) -> None:
             asked = queries[start:stop, 0], codes[start:stop], slack[start:stop], k
-            more, firsts, counts = _search(*line, *self._grid, *asked, found.table[start:stop])
+            more, firsts, counts = _search(*line, *asked, found.table[start:stop])
             if len(more):
                 found.check_room(len(more), int(counts.sum()))
-                found.add(start + more, counts, self._rows.take(expand_runs(firsts, counts)[1]))
+                rows = self._rows.take(expand_runs(firsts, counts)[1])
+                found.add(start + more, counts, rows.astype(np.int64))
 
         most = max(1, _BATCH_ENTRIES // k)
         in_batches(work, len(queries), self._threads, first=8192, most=most)

@@ -71,7 +71,7 @@ class _Vectors:
     def sum_of_squares(self, queries: Any, query: Any, difference: Any) -> Any:
         """The sum over the axes of `difference(axis, the query's coordinate)` squared."""
         builder, dimensions = self._builder, self.length(queries, 1)
-        total = cgutils.alloca_once(builder, self.floats)
+        total = cgutils.alloca_once(builder, self.floats)  # type: ignore[no-untyped-call]
         builder.store(self.repeat(_DOUBLE(_ALMOST_ZERO)), total)
         with cgutils.for_range(builder, dimensions) as loop:
             offset = builder.add(builder.mul(query, dimensions), loop.index)
