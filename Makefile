@@ -1,9 +1,11 @@
-# Each target sets up what it needs inside the checkout; the system's Python is left alone.
+# Each target sets up what it needs; the system's Python is left alone.
 PYTHON ?= python3
-UV := $(or $(shell command -v uv),.tools/bin/uv)
+UV := $(or $(shell command -v uv),$(CURDIR)/.tools/bin/uv)
 RUN := $(UV) run --quiet
+EXTRAS := plot shift fast dask
+CHECKS := $(addprefix check-,wheel git types oldest $(EXTRAS))
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test lint docs refresh benchmark study check-install $(CHECKS)
 
 quickstart: $(UV)
 	@$(RUN) --group examples python examples/quickstart.py
@@ -16,5 +18,25 @@ lint: $(UV)
 	$(RUN) --group lint ruff format --check .
 	$(RUN) --all-extras --group lint --group test mypy
 
-.tools/bin/uv:
+docs: $(UV)
+	$(RUN) --group docs mkdocs build --strict
+
+# Rewrites what the tests compare with: the manual's outputs, and the record of public names.
+refresh: $(UV)
+	$(RUN) --all-extras --group test python -m tests.docs.refresh
+	$(RUN) --all-extras --group test python -m tests.package.public_api
+
+benchmark: $(UV)
+	$(RUN) --all-extras --group benchmarks python -m benchmarks.speed
+	$(RUN) python -m benchmarks.import_time
+
+study: $(UV)
+	$(RUN) --all-extras --group benchmarks python -m benchmarks.study
+
+check-install: $(CHECKS)
+
+$(CHECKS): check-%: $(UV)
+	UV="$(UV)" PYTHON="$(PYTHON)" bash .ci/check-install $*
+
+$(CURDIR)/.tools/bin/uv:
 	$(PYTHON) -m pip install --quiet --target .tools uv

@@ -13,6 +13,7 @@ from nnquery._errors import (
 )
 from nnquery._polars import namespace as _namespace  # noqa: F401  (registers `df.nnw`)
 from nnquery._polars.functions import all_rows, missing, onto, weights
+from nnquery._polars.query import GroupedQuery, Query
 from nnquery._settings import configure
 
 # These load DuckDB, NumPy or Altair, so each is imported when it is first used.
@@ -46,10 +47,12 @@ else:
 
 
 __all__ = [
+    "GroupedQuery",
     "InputError",
     "LimitError",
     "MatchWarning",
     "NNQueryError",
+    "Query",
     "ReliabilityWarning",
     "Report",
     "UnsupportedQueryError",

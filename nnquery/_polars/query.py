@@ -5,7 +5,7 @@ The executor and the report load NumPy and SciPy, so they are imported when firs
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
 
 import polars as pl
 
@@ -24,8 +24,17 @@ Expressions = Expression | Iterable[Expression]
 
 
 class _Inspectable:
+    _NEXT_STEPS: ClassVar[str]
+
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
+
+    if not TYPE_CHECKING:  # Type checkers would otherwise accept any misspelt name.
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"A {type(self).__name__} has no {name!r}. {self._NEXT_STEPS}", name=name, obj=self
+            )
 
     def __repr__(self) -> str:
         options = self._steps.source.options
@@ -69,6 +78,11 @@ class Query(_Inspectable, Generic[FrameT]):
     A row's own values decide which group it is in, and what is averaged is its donor's row.
     """
 
+    _NEXT_STEPS = (
+        "Its steps are `filter`, `with_columns` and `with_intervals`. For a frame, end with "
+        "`select(...)` or `group_by(...).agg(...)`."
+    )
+
     def filter(self, *predicates: Expressions, **constraints: object) -> "Query[FrameT]":
         """Keep the rows that meet every condition.
 
@@ -110,7 +124,8 @@ class Query(_Inspectable, Generic[FrameT]):
 
         Args:
             *by: row-wise keys.
-            maintain_order: order the groups by their first row. Otherwise they are sorted by key.
+            maintain_order: order the groups by the first row of their own keys, and then by any
+                borrowed keys. Otherwise they are sorted by key.
             **named_by: more keys, named by their keywords.
         """
         return GroupedQuery(self._steps.group_by(parse(by, named_by), maintain_order))
@@ -141,6 +156,11 @@ class Query(_Inspectable, Generic[FrameT]):
 
 class GroupedQuery(_Inspectable, Generic[FrameT]):
     """A query with group keys."""
+
+    _NEXT_STEPS = (
+        "For a frame, end with `agg`, as in `agg(pl.len())`. `filter`, `with_columns` and "
+        "`with_intervals` go before `group_by`."
+    )
 
     def agg(self, *aggs: Expressions, **named_aggs: Expression) -> FrameT:
         """Aggregate each group.

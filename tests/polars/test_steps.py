@@ -148,3 +148,10 @@ def test_explain_shows_strata_and_sides():
     assert any('col("q")' in line and "a stratum" in line for line in lines)
     assert any("mean()" in line and "borrowed" in line for line in lines)
     assert any("n from len()" in line and "own" in line for line in lines)
+
+
+def test_a_frame_method_that_a_query_lacks_names_the_next_step():
+    with pytest.raises(AttributeError, match=r"no 'collect'.*`select\(...\)`"):
+        QUERY.collect()
+    with pytest.raises(AttributeError, match=r"no 'len'.*`agg\(pl.len\(\)\)`"):
+        QUERY.group_by("x").len()
