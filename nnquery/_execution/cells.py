@@ -43,6 +43,7 @@ class Cells:
 
     def __init__(self, plan: Plan, censuses: Sequence[pl.DataFrame]) -> None:
         self._plan = plan
+        self._passing: dict[Field, Bools] = {}
         census = pl.concat(censuses)
         self._distinct = Distinct(cell_columns(plan, census), census.height)
         codes, self.size = self._distinct.take_codes(), self._distinct.size
@@ -68,7 +69,9 @@ class Cells:
         for call in calls:
             passes = np.ones(self.size, dtype=np.bool_)
             for selector in call.selectors:
-                passes &= is_true(self.column(selector))
+                if selector not in self._passing:
+                    self._passing[selector] = is_true(self.column(selector))
+                passes &= self._passing[selector]
             selected |= passes
         return selected
 

@@ -90,7 +90,7 @@ def _overcorrections(
     wrong, what = summary.is_impossible(), "null, as its variance or total weight is negative"
     if AGGREGATES[call.call.function].result == "count":
         wrong, what = (values < 0).fill_null(False).to_numpy(), "negative"
-    elif call.call.function == "mean" and not call.blends and not wrong.any():
+    elif call.call.function == "mean" and not (call.blends or wrong.any() or table.is_raked(call)):
         argument = int(summary.parameters.get("argument", 0))
         least, most = (
             grouping.gather(table.summarise(_extreme(call, name, argument), {})).value()

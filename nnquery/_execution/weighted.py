@@ -121,6 +121,13 @@ class WeightedTable:
             summary = self._corrected(summary, call, correction, cells, counts, values)
         return summary
 
+    def is_raked(self, call: PlannedCall) -> bool:
+        """Whether an aggregate has the raked weights whole, of which none is negative."""
+        selected = self.cells.selected_by([call])
+        return self.groups.own_size == self.lent.variants == 1 and all(
+            c.converged and selected[c.imbalance.flows.cell].all() for c in self.corrections
+        )
+
     def projection(
         self, correction: Correction, counts: Bools, values: Sequence[Floats], label_of_key: Ints
     ) -> Projection:

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import polars as pl
 
-from nnquery._arrays import Bools, Floats, Ints, offsets_of
-from nnquery._distinct import Distinct
+from nnquery._arrays import Bools, Floats, Ints, offsets_of, renumber
 from nnquery._execution.correction import Correction, Projection
 from nnquery._execution.groups import Grouping
 from nnquery._execution.uncertainty.influence import Influence
@@ -31,9 +29,7 @@ class Linearised:
         cells, lent = table.cells, table.lent
         selected = [cells.selected_by([influence.call]) for influence in influences]
         self.cells = np.logical_or.reduce(selected)
-        columns = [grouping.own_of_cell, cells.pattern, *selected]
-        kinds = Distinct([pl.Series(column) for column in columns], cells.size)
-        self.kind_of_cell, self.kinds = kinds.codes, kinds.size
+        self.kind_of_cell, self.kinds = _classes([grouping.own_of_cell, cells.pattern, *selected])
         self._example = np.zeros(self.kinds, dtype=np.int64)
         self._example[self.kind_of_cell] = np.arange(cells.size)
         self.own = grouping.own_of_cell[self._example]
@@ -107,3 +103,13 @@ class Linearised:
                 projection = self._projections[correction, term]
                 totals[kinds] += self.influences[term].project(projection, labels, rows)
         return totals @ correction.inverse
+
+
+def _classes(columns: Sequence[Ints | Bools]) -> tuple[Ints, int]:
+    """A dense code for each distinct row of some columns, and the number of codes."""
+    codes, size = np.zeros(len(columns[0]), dtype=np.int64), 1
+    for column in columns:
+        values, ranks = np.unique(column, return_inverse=True)
+        present, codes = renumber(codes * len(values) + ranks, size * len(values))
+        size = len(present)
+    return codes, size
