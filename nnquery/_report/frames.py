@@ -1,0 +1,24 @@
+"""Frames that mix the user's columns with the report's own."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+from numpy.typing import ArrayLike
+
+
+def keyed(keys: Iterable[pl.Series], figures: Mapping[str, ArrayLike]) -> pl.DataFrame:
+    """Key columns, then figures. A key whose name is taken gains an underscore."""
+    columns: dict[str, object] = {}
+    for key in keys:
+        name = key.name
+        while name in columns or name in figures:
+            name += "_"
+        columns[name] = key
+    return pl.DataFrame({**columns, **figures})
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Values of any type as labels."""
+    if values.dtype.is_nested() or values.dtype in (pl.Duration, pl.Binary):
+        values = pl.Series(values.name, [v if v is None else str(v) for v in values.to_list()])
+    return values.cast(pl.String).fill_null("null")
