@@ -90,8 +90,7 @@ class Groups:
         if not plan.borrowed_keys and not plan.conditions:
             if not drops or not borrowings:
                 return np.arange(self.own_size)
-            alive = np.logical_or.reduce([b.unmatched < self._cells.rows for b in borrowings])
-            return np.unique(own_of_cell[alive])
+            return np.unique(own_of_cell[self._surviving_cells(borrowings)])
         reached = [
             own_of_cell[cells] * width + (0 if keys is None else keys)
             for borrowing in borrowings
@@ -102,6 +101,16 @@ class Groups:
             return codes
         stranded = own_of_cell[sum(borrowing.unmatched for borrowing in borrowings) > 0]
         return np.union1d(codes, np.setdiff1d(stranded, codes // width) * width + width - 1)
+
+    def _surviving_cells(self, borrowings: list[Borrowing]) -> Bools:
+        """The cells that keep a row in some output when unmatched recipients are dropped."""
+        is_read, is_served = np.zeros((2, self._cells.size), dtype=np.bool_)
+        for borrowing in borrowings:
+            is_served[borrowing.own_cells] = True
+            for block, tally in borrowing.blocks:
+                is_read |= block.cells
+                is_served |= block.cells & (tally.unmatched < self._cells.rows)
+        return is_served | ~is_read
 
     def _grouping(self, positions: tuple[int, ...]) -> Grouping:
         def coarsened(columns: dict[int, pl.Series], size: int) -> Ints:

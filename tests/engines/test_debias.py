@@ -101,23 +101,23 @@ def test_extremes_use_the_uncorrected_weights(engine):
 @ignore_match_warnings
 def test_quantiles_use_the_running_maximum_of_the_corrected_distribution(engine):
     levels = [0.1, 0.3, 0.5, 0.7, 0.9]
-    question = CORRECTED.using(k=2).where(x1 < 0)
+    question = CORRECTED.using(k=2).by(left=x1 < 0)
     question = question.select(**{str(level): y.quantile(level) for level in levels})
     answer = Answer(SMALL, question)
-    assert any(weight < 0 for _, weight in answer.sample(y.median(), "0.5", ()).distribution())
+    assert any(weight < 0 for _, weight in answer.sample(y.median(), "0.5", (True,)).distribution())
     assert_same(engine.groups(SMALL, question), answer.table(engine.host), tolerance=1e-6)
 
 
 def test_where_raking_has_no_solution_regression_takes_over_and_warns(engine):
     question = BY_X.using(debias=True).select(mean=y.mean())
     answer = Answer(BEYOND, question)
-    assert not answer.correction(answer.matches["mean"]).converged
+    assert not answer.correction("mean").converged
     outcome = engine.outcome(BEYOND, question)
     assert_same(outcome.groups, answer.table(engine.host))
     assert outcome.groups[()]["mean"] > BEYOND["y"].max()
     messages = " ".join(str(warning.message) for warning in outcome.warnings).lower()
     assert "raking" in messages
-    assert "mean" in messages
+    assert "outside the range" in messages
 
 
 def test_a_fallback_makes_an_interval_doubtful(engine):

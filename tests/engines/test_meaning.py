@@ -212,3 +212,10 @@ def test_a_what_if_finds_the_shift_at_which_a_conclusion_tips(engine):
     leads = list(engine.row(frame, question).values())
     assert leads == pytest.approx([5 + shift / 4 for shift in shifts])
     assert next(shift for shift, lead in zip(shifts, leads, strict=True) if lead < 1e-9) == -20
+
+
+def test_a_dropped_group_is_not_revived_by_an_output_that_filters_it_out(engine):
+    frame = table([(0, 5), (0, 1)], [0, 0], g=list("aaab"))
+    question = BY_X.using(unmatched="drop").by("g")
+    question = question.select(mean=y.mean(), sum=y.sum().where(g.eq("a")))
+    assert engine.groups(frame, question) == {("a",): {"mean": 3, "sum": 3}}

@@ -21,7 +21,7 @@ from tests.reference.matching import Match
 from tests.reference.raking import Correction
 from tests.reference.rows import read
 
-_NEVER_CORRECTED = ("min", "max", "any", "all")
+_NEVER_CORRECTED = ("min", "max", "any", "all", "mode")
 
 
 class Refused(Exception):
@@ -38,7 +38,7 @@ class Answer:
         self.columns_read = cache(lambda expression: columns_read(expression, self.rows.missing))
         self.is_borrowed = cache(self._is_borrowed)
         self._match = cache(lambda *arguments: Match(self.rows, self.options, *arguments))
-        self.correction = cache(Correction)
+        self.correction = cache(lambda name: Correction(self.matches[name], self._read_by(name)))
         self.matches = {name: self._match_for(output) for name, output in question.outputs.items()}
         self.unmatched = {name: self._unmatched_in(name) for name in question.outputs}
         self.any_unmatched = set().union(*self.unmatched.values())
@@ -82,7 +82,7 @@ class Answer:
         if self.is_corrected(name) and aggregate.function not in _NEVER_CORRECTED:
             pairs = [
                 (i, j, share)
-                for i, shares in self.correction(self.matches[name]).edges.items()
+                for i, shares in self.correction(name).edges.items()
                 for j, share in shares.items()
                 if self.is_in(group, i, j)
             ]
@@ -148,9 +148,11 @@ class Answer:
         return [selector] if unmatched else []
 
     def _unmatched_in(self, name):
-        """The recipients that have no donor, and that some aggregate's own filters keep."""
-        if self.matches[name] is None:
-            return set()
+        match = self.matches[name]
+        return set() if match is None else {i for i in self._read_by(name) if not match.edges[i]}
+
+    def _read_by(self, name):
+        """The recipients that some aggregate's own filters keep."""
         own_filters = [
             [
                 part
@@ -159,11 +161,11 @@ class Answer:
             ]
             for each in aggregates_in(self.question.outputs[name])
         ]
-        return {
+        return [
             i
-            for i, shares in self.matches[name].edges.items()
-            if not shares and any(self.passes(conditions, i, i) for conditions in own_filters)
-        }
+            for i in self.matches[name].recipients
+            if any(self.passes(conditions, i, i) for conditions in own_filters)
+        ]
 
     def _pairs_by_group(self, name):
         if self.matches[name] is None:
@@ -193,7 +195,9 @@ def donor_weights(table, question):
     """Each donor's weight, in input order, and the recipients that have no donor."""
     rows = read(table, question)
     match = Match(rows, question.options, rows.missing, strata=())
-    edges = Correction(match).edges if question.options.get("debias") else match.edges
+    edges = match.edges
+    if question.options.get("debias"):
+        edges = Correction(match, match.recipients).edges
     weights = [
         sum(rows.weights[i] * shares.get(j, 0) for i, shares in edges.items()) for j in match.donors
     ]

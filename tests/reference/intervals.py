@@ -31,7 +31,7 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
     by_row = (a * w * z).sum(axis=1)
     residual, adjustment = z, 0
     if answer.is_corrected(name):
-        correction = answer.correction(match)
+        correction = answer.correction(name)
         coefficients = z @ correction.regression.T
         residual = z - coefficients @ correction.basis.T
         by_row += (a * correction.gaps * coefficients).sum(axis=1)
@@ -40,7 +40,9 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
     d = (residual - residual @ v.T) / np.sqrt(1 + (v**2).sum(axis=1))
     t = a * w * d
     corrected_t = t + a * adjustment * d
-    as_if_real = (by_row**2).sum() - by_row.sum() ** 2 / size
+    # The two tables of `onto` are separate samples, so the number of recipients is not chance.
+    sampled = sum(answer.rows.in_query) if answer.question.source == "onto" else size
+    as_if_real = (by_row**2).sum() - by_row.sum() ** 2 / sampled
     shared_donors = (corrected_t.sum(axis=0) ** 2).sum() - (t**2).sum()
     donors_noise = ((is_recipient * corrected_t).sum(axis=0) ** 2).sum()
     recipients_noise = (is_recipient * a**2 * w * d**2).sum()

@@ -42,9 +42,10 @@ class Match:
         self.edges |= {i: self._donors_of(i) for i in self.recipients}
 
     def neighbours_of_donor(self, j, count):
+        """These estimate noise, of which a heavier donor tells no more: ties share equally."""
         distances = self._distances(j, also_on=[])
         del distances[j]
-        return nearest_shares(distances, count, self.rows.weights)
+        return nearest_shares(distances, count, dict.fromkeys(distances, 1))
 
     def _donors_of(self, i):
         distances = self._distances(i, also_on=self._known(i))

@@ -1,9 +1,10 @@
 """The bias correction, as a dense matrix with one cell for each row and donor.
 
-It covers numeric covariates without gaps. K is the donors' match counts, b the basis, q the
+It covers numeric covariates without gaps, and strata. K is the donors' match counts, b the basis, q the
 regression weights, and G the sum of q b b' over the donors.
 """
 
+from collections import Counter
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import optimize
 
 CLIP = 2.5
 MATCHED_DONORS_PER_COLUMN = 5
+COMMON_DONORS = 20
 
 
 def basis(covariates, weights, second_order=True):
@@ -35,6 +37,13 @@ def raking_exponents(b, counts, target):
     return exponents if solved and exponents.max() <= 10 and np.abs(fit.x).max() <= 1000 else None
 
 
+def common_strata(match):
+    """An indicator for each stratum that enough donors are in, and enough are not."""
+    sizes = Counter(match.stratum[j] for j in match.donors)
+    common = [s for s, size in sizes.items() if min(size, sizes.total() - size) >= COMMON_DONORS]
+    return [[stratum == chosen for stratum in match.stratum] for chosen in common]
+
+
 def share_matrix(match):
     shares = np.zeros((len(match.rows), len(match.rows)))
     for i, donors in match.edges.items():
@@ -44,18 +53,19 @@ def share_matrix(match):
 
 
 class Correction:
-    def __init__(self, match):
+    def __init__(self, match, recipients):
+        """Balance the covariates of some of the match's recipients."""
         rows = match.rows
         a = np.array(rows.weights, dtype=float)
         x = np.array([[row[name] for name in match.options["on"]] for row in rows.values], float)
         shares = share_matrix(match)
-        borrows = np.isin(np.arange(len(rows)), match.recipients) & shares.any(axis=1)
+        borrows = np.isin(np.arange(len(rows)), recipients) & shares.any(axis=1)
         counts = (a * borrows) @ shares
         used = counts > 0
 
-        b = basis(x, a)
+        b = np.column_stack([basis(x, a), *common_strata(match)])
         self.second_order = used.sum() >= MATCHED_DONORS_PER_COLUMN * b.shape[1]
-        b = basis(x, a, self.second_order)
+        b = np.column_stack([basis(x, a, self.second_order), *common_strata(match)])
 
         q = counts.copy()
         u = raking_exponents(b[used], counts[used], target=(a * borrows) @ b)
