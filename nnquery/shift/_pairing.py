@@ -1,0 +1,189 @@
+"""A source table and a target table, as the donors and recipients of `onto`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Literal, TypedDict
+
+import numpy as np
+import polars as pl
+
+from nnquery import _limits
+from nnquery._arrays import Floats
+from nnquery._errors import InputError, listing, suggest
+from nnquery._execution import donor_weights, execute
+from nnquery._execution.engine import Findings
+from nnquery._execution.run import Run
+from nnquery._execution.uncertainty import reliability
+from nnquery._planning.options import Intervals, Scale
+from nnquery._planning.planner import make_plan
+from nnquery._planning.query import Query
+from nnquery._polars.scope import Scope
+from nnquery._polars.sources import marker_name, two_tables
+from nnquery._polars.steps import Steps
+from nnquery.shift._tables import Features
+
+Columns = str | int | Sequence[str | int]
+# Raking leaves weights this far below 0 where it means 0.
+_ROUNDING = 1e-9
+
+
+class MatchOptions(TypedDict, total=False):
+    """The keyword options that every function of `shift` takes."""
+
+    on: Columns | None
+    exact: Columns | None
+    k: int
+    weight: str | int | None
+    scale: Scale
+    max_distance: float | None
+    unmatched: Literal["raise", "drop"]
+    debias: bool
+
+
+OPTIONS = tuple(MatchOptions.__annotations__)
+
+
+def check_options(options: Mapping[str, object]) -> None:
+    """Refuse the options that `onto` takes and `shift` does not. The core checks the rest."""
+    for name in options:
+        if name not in OPTIONS:
+            raise InputError(f"There is no option {name!r}. {suggest(name, OPTIONS)}")
+    if options.get("unmatched", "raise") not in ("raise", "drop"):
+        raise InputError(f'`unmatched` must be "raise" or "drop", not {options["unmatched"]!r}.')
+
+
+class Pairing:
+    """The columns of two tables that are matched, and how.
+
+    Attributes:
+        findings: what the user must be told. Each method adds to it.
+    """
+
+    def __init__(self, source: Features, target: Features, options: Mapping[str, object]) -> None:
+        check_options(options)
+        self.findings = Findings()
+        self._source_name = source.what
+        ours, theirs = self._column_names(source, target)
+        exact, weight = (_named(options.get(name), ours) for name in ("exact", "weight"))
+        on = _named(options.get("on"), ours)
+        if options.get("on") is None:
+            on = [name for name in ours if name not in (*exact, *weight)]
+        _limits.check_limit(len(on), _limits.COVARIATES, "covariates", "Choose some with `on`.")
+        for table, names in ((source, ours), (target, theirs)):
+            if absent := [name for name in (*on, *exact) if name not in names]:
+                raise InputError(
+                    f"{table.what} has no column {listing(map(repr, absent))}, and both tables "
+                    f"need each matched column. Choose those with `on`. {suggest(absent[0], names)}"
+                )
+        used = dict.fromkeys((*on, *exact, *weight))
+        self._donors, self._recipients = _read(source, ours, used), _read(target, theirs, used)
+        self._given = {"unmatched": "raise", **options, "on": on, "exact": exact, "weight": weight}
+        self._tables = two_tables(self._donors, self._recipients, self._given)
+        self.options = self._tables.options
+
+    def counts(self) -> Floats:
+        """How many target rows each source row stands for."""
+        counts, findings = donor_weights(self.options, self._tables.table())
+        self.findings.extend(findings)
+        counts = np.nan_to_num(counts[: self._donors.height])
+        if not counts.sum() > 0:
+            raise InputError(
+                f"No row of X_target has both a match in {self._source_name} and a weight above 0. "
+                "Raise `max_distance`, or match exactly on fewer columns."
+            )
+        counts[(counts < 0) & (counts > -_ROUNDING * counts.mean())] = 0
+        return counts
+
+    def judge_size(self, weights: Floats) -> None:
+        """Add a finding if the weights rest on few rows."""
+        if (size := effective_size(weights)) < reliability.LEAST_EFFECTIVE_DONORS:
+            self.findings.match.append(
+                f"The overlap is poor: the weights rest on {size:.1f} effective rows of "
+                f"{self._source_name}. Use more rows, or a higher `k`."
+            )
+
+    def judge_crowding(self) -> None:
+        """Add a finding if the target crowds where the source is scarce, as intervals judge it."""
+        # The count of pairs needs the sums that a run keeps only for intervals.
+        query = Query(replace(self.options, debias=False), intervals=Intervals(0.95, "table"))
+        (borrowing,) = Run(make_plan(query), self._tables.table()).borrowings.values()
+        ((block, tally),) = borrowing.blocks
+        pairs, expected = (
+            amounts.sum() for amounts in reliability.crowding(block, tally.flows, tally.flows, 1)
+        )
+        limit = reliability.MOST_RENYI_DEBIASED if self.options.debias else reliability.MOST_RENYI
+        if pairs - 2 * np.sqrt(2 * max(pairs, 0)) >= limit * expected > 0:
+            self.findings.match.append(
+                f"The overlap is poor: around a typical row of X_target, its rows are about "
+                f"{pairs / expected:.0f} times as dense as those of {self._source_name}, so few "
+                "of those carry most of the weight. Label more rows like the target's."
+            )
+
+    def interval(self, name: str, losses: Floats, intervals: Intervals) -> list[float]:
+        """The standard error and the bounds of the mean loss over the target. NaN if none."""
+        column = marker_name([*self._donors.columns, *self._recipients.columns]) + "_loss"
+        donors = self._donors.with_columns(pl.Series(column, losses))
+        tables = two_tables(donors, self._recipients, self._given)
+        steps = Steps(tables, Scope(tables.schema), intervals=intervals)
+        steps = steps.aggregate([pl.col(column).mean().alias(name)])
+        result = execute(steps.plan(steps.read_outputs()), tables.table())
+        self.findings.reliability += result.findings.reliability
+        (mean,) = result.outputs
+        return [float(s.to_numpy()[0]) for s in (mean.se, mean.low, mean.high) if s is not None]
+
+    def warn(self) -> None:
+        """Give the findings as warnings, with a key to the core's words."""
+        key = (
+            f"The donors are the rows of {self._source_name}, and the recipients those of X_target."
+        )
+        for findings in (self.findings.match, self.findings.reliability):
+            if any("donor" in finding for finding in findings):
+                findings.append(key)
+        self.findings.warn()
+
+    def _column_names(self, source: Features, target: Features) -> tuple[list[str], list[str]]:
+        """What to call each table's columns. Unless both have names, they pair by position."""
+        if (source.is_named and target.is_named) or source.names == target.names:
+            return source.names, target.names
+        if len(source.names) != len(target.names):
+            raise InputError(
+                f"{source.what} has {len(source.names)} columns and X_target has "
+                f"{len(target.names)}. Give both the same columns, or give both column names."
+            )
+        named, bare = (source, target) if source.is_named else (target, source)
+        if len(named.names) > 1:
+            self.findings.match.append(
+                f"{named.what} has column names and {bare.what} has none, so their columns are "
+                "paired by position. If only one of them was transformed, as by the earlier steps "
+                "of a pipeline, the match is wrong. Give both in the same form."
+            )
+        return named.names, named.names
+
+
+def effective_size(weights: Floats) -> float:
+    """Kish's: the number of equally weighted rows whose mean would be as precise."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def _named(given: object, names: list[str]) -> list[str]:
+    """Names and positions, as names."""
+    if given is None:
+        return []
+    chosen = []
+    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        is_position = isinstance(item, Integral) and not isinstance(item, bool)
+        if is_position and -len(names) <= item < len(names):
+            item = names[item]
+        if not isinstance(item, str):
+            raise InputError(
+                f"A column is given by its name, or by its position from 0 to {len(names) - 1}, "
+                f"not by {item!r}."
+            )
+        chosen.append(str(item))
+    return chosen
+
+
+def _read(table: Features, names: list[str], used: Iterable[str]) -> pl.DataFrame:
+    present = [name for name in used if name in names]
+    return table.read([names.index(name) for name in present], present)

@@ -1,0 +1,106 @@
+"""What scikit-learn takes as `X`, read as Polars columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from nnquery._errors import InputError
+from nnquery._polars.sources import to_frame
+
+
+class Features:
+    """A table whose columns are converted only when they are asked for.
+
+    It has no length, so cross-validation hands it to `fit` whole, where it would cut an array
+    that happens to be as long as `X` into folds.
+
+    Attributes:
+        what: the argument's name, for messages.
+        is_named: whether the table names its columns. As in scikit-learn, only strings count.
+        names: those names, or else the ones that Polars would give.
+    """
+
+    def __init__(self, table: Any, what: str) -> None:
+        self.what = what
+        self._table: Any = table._table if isinstance(table, Features) else _opened(table, what)
+        labels = list(getattr(self._table, "columns", ()))
+        self.is_named = bool(labels) and all(isinstance(label, str) for label in labels)
+        self.rows, width = self._table.shape
+        self.names: list[str] = labels if self.is_named else [f"column_{i}" for i in range(width)]
+        if not self.rows or not width:
+            raise InputError(f"{what} has no {'columns' if self.rows else 'rows'} to match.")
+        if len(set(self.names)) < width:
+            raise InputError(f"{what} has two columns of one name. Rename one.")
+
+    def read(self, positions: Sequence[int], names: Sequence[str]) -> pl.DataFrame:
+        """The columns at some positions, under these names."""
+        return pl.DataFrame(
+            [self._column(p).alias(n) for p, n in zip(positions, names, strict=True)]
+        )
+
+    def _column(self, position: int) -> pl.Series:
+        table = self._table
+        if isinstance(table, pl.DataFrame):
+            return table.to_series(position)
+        if hasattr(table, "iloc"):
+            column = table.iloc[:, [position]].set_axis([self.names[position]], axis=1)
+            return _eager(column).to_series()
+        values = (
+            table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
+        )
+        try:
+            return _series(values)
+        except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            raise InputError(
+                f"Column {position} of {self.what} must hold values of one type: real numbers, "
+                "text, booleans or times. Convert it, or leave it out with `on`."
+            ) from error
+
+
+def _opened(table: Any, what: str) -> Any:
+    """A Polars or pandas frame, or a dense or sparse matrix. A series is one column."""
+    if hasattr(table, "to_frame"):
+        table = table.to_frame(
+            table.name if isinstance(table.name, str) and table.name else "column_0"
+        )
+    if hasattr(table, "iloc"):
+        return table
+    if sparse.issparse(table):
+        return sparse.csc_array(table)
+    if isinstance(table, pl.LazyFrame) or hasattr(table, "__arrow_c_stream__"):
+        return _eager(table)
+    # NumPy would turn the numbers of a list that also holds text into text.
+    array = np.asanyarray(table, dtype=object if isinstance(table, list | tuple) else None)
+    if array.dtype.names:
+        return pl.DataFrame(array)
+    if array.ndim not in (1, 2):
+        raise InputError(
+            f"{what} must be a table or a 2-D array, not this {type(table).__name__}, which has "
+            f"{array.ndim} dimensions."
+        )
+    return (
+        np.asarray(array)
+        if isinstance(array, np.matrix)
+        else array.reshape(len(array), *(array.shape[1:] or [1]))
+    )
+
+
+def _eager(table: Any) -> pl.DataFrame:
+    frame = to_frame(table)
+    return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+
+
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, np.ma.MaskedArray):
+        return _series(values.data).scatter(np.flatnonzero(np.ma.getmaskarray(values)), None)
+    if values.dtype.kind == "c":
+        raise TypeError("complex")
+    if values.dtype != object:
+        return pl.Series(values)
+    import pyarrow as pa
+
+    # Unlike Polars, Arrow reads NaN among strings as a gap, and refuses numbers among them.
+    return pl.Series(pa.array(values, from_pandas=True))
