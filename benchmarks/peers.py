@@ -24,7 +24,9 @@ def napf_nearest(donors, recipients):
     from napf import KDT
 
     threads = THREADS if len(recipients) > FEW else 1
-    return KDT(donors, metric=2, nthread=threads).knn_search(recipients, 1, nthread=threads)[1][:, 0]
+    return KDT(donors, metric=2, nthread=threads).knn_search(recipients, 1, nthread=threads)[1][
+        :, 0
+    ]
 
 
 TREES = {"SciPy": scipy_nearest, "pykdtree": pykdtree_nearest, "napf": napf_nearest}
@@ -32,12 +34,12 @@ TREES = {"SciPy": scipy_nearest, "pykdtree": pykdtree_nearest, "napf": napf_near
 
 def recipe(table, on, exact, nearest, column="y", key="group"):
     """Standardise, search, gather, group."""
-    scaled = table.with_columns((pl.col(on) - pl.col(on).mean()) / pl.col(on).std())
+    scaled = table.with_columns((pl.col(*on) - pl.col(*on).mean()) / pl.col(*on).std())
     donors = scaled.filter(pl.col(column).is_not_null())
     recipients = scaled.filter(pl.col(column).is_null())
     if exact:
         donors, recipients = donors.sort(exact), recipients.sort(exact)
-    points, queries = (part.select(on).to_numpy(order="c") for part in (donors, recipients))
+    points, queries = (part.select(*on).to_numpy(order="c") for part in (donors, recipients))
     if exact:
         found = _in_strata(points, donors[exact[0]], queries, recipients[exact[0]], nearest)
     else:
@@ -53,7 +55,10 @@ def _in_strata(points, point_strata, queries, query_strata, nearest):
         for side in ("left", "right")
     ]
     return np.concatenate(
-        [start + nearest(points[start:end], queries[a:b]) for start, end, a, b in zip(*bounds, strict=True)]
+        [
+            start + nearest(points[start:end], queries[a:b])
+            for start, end, a, b in zip(*bounds, strict=True)
+        ]
     )
 
 

@@ -4,38 +4,56 @@ import sys
 from functools import partial
 
 from peers import TREES, floor, recipe
-from timing import best_time, show, warm_time
-from workloads import WORKLOADS
+from timing import against, in_turns, milliseconds, show, timed
+from workloads import FLIGHTS, INSTALLS, WORKLOADS, check_agreement, load_compiled_kernels
 
 import nnquery
 
+# How many times faster than the SciPy recipe by default, and than the fastest peer with `fast`.
+TARGETS = {
+    "one": (4, 3),
+    "three": (2, 3),
+    "eight": (1.3, 2.5),
+    "wide": (6, 8),
+    "ties": (30, 3),
+    "strata": (2, 3),
+    "flights": (None, None),
+}
+# A peer takes any one of the tied donors, so there its means differ from ours by chance.
+TOLERANCES = {"ties": 0.1, "flights": 3}
 
-def measure(workload):
+
+def measure(name):
+    workload = FLIGHTS if name == "flights" else WORKLOADS[name]
     table = workload.table()
-    peers = {
-        name: best_time(partial(recipe, table, workload.on, workload.exact, nearest), budget=1.5)
-        for name, nearest in TREES.items()
-    }
-    with nnquery.configure(kernel="uncompiled"):
-        default = warm_time(partial(workload.grouped_mean, table), budget=1.5)
-    with nnquery.configure(kernel="compiled"):
-        workload.grouped_mean(table)  # once loaded, the compiled kernels are chosen where they win
-    fast = warm_time(partial(workload.grouped_mean, table), budget=1.5)
+
+    def ours(install):
+        with nnquery.configure(kernel=INSTALLS[install]):
+            return workload.grouped_mean(table)
+
+    (default, answer), (fast, fast_answer), (least, _) = in_turns(
+        partial(ours, "default"), partial(ours, "fast"), partial(floor, table, workload.on)
+    )
+    check_agreement(answer, fast_answer)
+    peers = {}
+    for peer, nearest in TREES.items():
+        peers[peer], theirs = timed(partial(recipe, table, workload.on, workload.exact, nearest))
+        check_agreement(answer, theirs, TOLERANCES.get(name, 1e-9))
     fastest = min(peers, key=peers.get)
     return {
         "workload": workload.title,
-        "rows": f"{workload.rows:,}",
-        "default, ms": round(1e3 * default),
-        "SciPy recipe over default": peers["SciPy"] / default,
-        "fast, ms": round(1e3 * fast),
+        "rows": f"{table.height:,}",
+        "default, ms": milliseconds(default),
+        "faster than SciPy recipe": against(peers["SciPy"] / default, least=TARGETS[name][0]),
+        "`fast`, ms": milliseconds(fast),
         "fastest peer": fastest,
-        "peer over fast": peers[fastest] / fast,
-        "fast over floor": fast / warm_time(partial(floor, table, workload.on), budget=0.3),
+        "faster than it": against(peers[fastest] / fast, least=TARGETS[name][1]),
+        "`fast` over floor": against(fast / least),
     }
 
 
 if __name__ == "__main__":
-    warm_up = WORKLOADS["three"].table(1_000)
+    load_compiled_kernels()
     for nearest in TREES.values():
-        recipe(warm_up, WORKLOADS["three"].on, [], nearest)
-    show([measure(WORKLOADS[name]) for name in sys.argv[1:] or WORKLOADS])
+        recipe(WORKLOADS["three"].table(1_000), WORKLOADS["three"].on, [], nearest)
+    show(map(measure, sys.argv[1:] or TARGETS))
