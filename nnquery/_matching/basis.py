@@ -29,7 +29,11 @@ class Basis:
 
         def common(codes: Ints) -> Ints:
             counts = sum_by(codes, sizes, 1)
-            return np.flatnonzero((counts >= enough) & (donors - counts >= enough))
+            is_common = (counts >= enough) & (donors - counts >= enough)
+            if counts[~is_common].sum() < enough:
+                # Indicators of all the other levels would single out the rare ones after all.
+                is_common[np.argmax(counts)] = False
+            return np.flatnonzero(is_common)
 
         self._curved: list[int] = []
         self._numbers: list[int] = []

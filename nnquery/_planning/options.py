@@ -146,8 +146,8 @@ def _column_names(option: str, given: object, schema: Collection[str]) -> tuple[
     for name in names:
         if not isinstance(name, str):
             raise InputError(
-                f"`{option}` takes column names, not {name!r}. To use an expression, first add "
-                "it to the table as a column."
+                f"`{option}` takes column names, as strings, not {name}. To use an expression, "
+                "first add it to the table as a column."
             )
         if name not in schema:
             raise InputError(f"`{option}`: there is no column {name!r}. {suggest(name, schema)}")

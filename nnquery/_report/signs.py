@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, hstack, vstack
 from nnquery._arrays import Floats, Ints, ratio, sum_by, sum_rows_by
 from nnquery._execution.correction import Correction, Imbalance
 from nnquery._execution.linking import Block, Tally
-from nnquery._execution.uncertainty.reliability import _whitening, crowding
+from nnquery._execution.uncertainty.reliability import crowding, whitening
 
 # A perfect match would otherwise show a bias of rounding errors.
 _DECIMALS = 9
@@ -53,7 +53,7 @@ class CellSigns:
             self._pairs += pairs
             self._expected += expected
             gaps = Imbalance(block, tally, np.ones(cells, dtype=np.bool_)).gaps
-            self._gaps.append(gaps[:, 1:] @ _whitening(block))
+            self._gaps.append(gaps[:, 1:] @ whitening(block))
 
     def overall(self, raw: Floats, corrected: Floats) -> Signs:
         """The signs of all the cells as one group, whose donors have these weights."""

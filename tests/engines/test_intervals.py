@@ -10,7 +10,7 @@ from scipy import stats
 
 import nnquery
 from tests.engines.comparing import ignore_match_warnings, ignore_reliability_warnings
-from tests.engines.tables import BY_X, covariate_names, simulated, table
+from tests.engines.tables import BY_X, covariate_names, public, simulated, table
 from tests.reference.aggregates import discrete_quantile
 from tests.reference.answers import Answer
 from tests.reference.expressions import ROWS, columns, when
@@ -223,6 +223,13 @@ def test_sound_problems_give_no_reliability_warning(engine, covariates, debias):
     question = missing("y", on=covariate_names(covariates), debias=debias)
     frames = [simulated(1_500, covariates, seed, shift=0.5) for seed in range(5)]
     assert [reliability_warnings(engine, frame, question) for frame in frames] == [[]] * 5
+
+
+def test_a_rare_level_raises_no_doubt(engine):
+    """56 of these workers have no education recorded; their imbalance cannot move the mean."""
+    workers = public("stevedata", "gss_wages").rename({"realrinc": "y"})
+    workers = workers.filter(pl.col("wrkstat").is_in(["Full-Time", "Part-Time"]))
+    assert reliability_warnings(engine, workers, missing("y", on=["age", "educcat"])) == []
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -12,7 +12,7 @@ from tests.engines.tables import simulated
 pytestmark = [ignore_match_warnings, ignore_reliability_warnings]
 
 y = pl.col("y")
-TABLE = simulated(6_000, 3, seed=3).with_columns(band=pl.col("x1").qcut(8).to_physical())
+TABLE = simulated(6_000, 3, seed=3).with_columns(band=(2 * pl.col("x1")).round().clip(-3, 3))
 TABLES = {"smooth": TABLE, "tied": TABLE.with_columns(pl.col("x1", "x2", "x3").round(0))}
 
 

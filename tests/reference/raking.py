@@ -1,7 +1,7 @@
 """The bias correction, as a dense matrix with one cell for each row and donor.
 
-It covers numeric covariates without gaps, and strata. K is the donors' match counts, b the basis, q the
-regression weights, and G the sum of q b b' over the donors.
+It covers numeric covariates without gaps, and strata. K is the donors' match counts, b the basis,
+q the regression weights, and G the sum of q b b' over the donors.
 """
 
 from collections import Counter

@@ -74,6 +74,11 @@ def crowding(block: Block, flows: Flows, everyone: Flows, size: int) -> tuple[Fl
     )
 
 
+def crowding_beyond_chance(pairs: Floats, expected: Floats) -> Floats:
+    """The ratio of what `crowding` counts, less what chance could add to a small count."""
+    return ratio(pairs - 2 * np.sqrt(2 * np.maximum(pairs, 0)), expected)
+
+
 def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
     """Amounts for each kind, totalled for each result row with its own keys."""
     own = linearised.grouping.own
@@ -82,13 +87,11 @@ def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
 
 
 def _overlap(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
-    """The Renyi-2 estimate, less what chance could add to a small count of pairs."""
     tallies = dict(linearised.table.borrowing.blocks)
     counts = np.zeros((linearised.kinds, 2))
     for block, flows, _, _ in lenders:
         counts += np.transpose(crowding(block, flows, tallies[block].flows, linearised.kinds))
-    pairs, expected = _by_row(linearised, counts).T
-    return ratio(pairs - 2 * np.sqrt(2 * np.maximum(pairs, 0)), expected)
+    return crowding_beyond_chance(*_by_row(linearised, counts).T)
 
 
 def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
@@ -97,7 +100,7 @@ def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
     terms = linearised.uncertain
     lengths, weights = np.zeros((2, len(terms), linearised.grouping.size))
     for block, flows, _, _ in lenders:
-        gaps = Imbalance(block, tallies[block], linearised.cells).gaps[:, 1:] @ _whitening(block)
+        gaps = Imbalance(block, tallies[block], linearised.cells).gaps[:, 1:] @ whitening(block)
         amounts = np.column_stack(
             [
                 sum_by(flows.cell, flows.weight, linearised.kinds),
@@ -111,7 +114,7 @@ def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
     return np.asarray(ratio(lengths, weights).max(axis=0, initial=0))
 
 
-def _whitening(block: Block) -> Floats:
+def whitening(block: Block) -> Floats:
     """Whitens the basis, less its constant, over the donors."""
     assert block.basis is not None
     sites, sizes = block.matcher.sites, block.matcher.pools.sizes
