@@ -1,12 +1,15 @@
 """A DuckDB table, as the core reads it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
 
 import duckdb
 import polars as pl
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
+from nnquery import _progress
 from nnquery._duckdb import syntax, values
 from nnquery._duckdb.names import SOURCE, null_test
 from nnquery._duckdb.quoting import identifier
@@ -17,9 +20,12 @@ from nnquery._planning.options import Options
 from nnquery._planning.plan import Field, Marker
 from nnquery._planning.query import Term
 
+T = TypeVar("T")
+
 IS_RECIPIENT = "__nnw_is_recipient"
 
 _BATCH_ROWS = 1 << 18
+_PATIENCE = 0.1
 # Each is true only under a collation: of case, accents, Unicode forms, or a language.
 _COLLATION_PROBES = (("a", "= 'A'"), ("e", "= 'é'"), ("\u00e9", "= 'e\u0301'"), ("a", "< 'B'"))
 
@@ -113,14 +119,17 @@ class DuckTable:
 
     def _batches(self, query: str) -> Iterator[pl.DataFrame]:
         try:
-            self._stream = stream = self._scope.relation(query).to_arrow_reader(_BATCH_ROWS)
-            with stream:
-                is_empty = True
-                for batch in stream:
-                    is_empty = False
-                    yield pl.DataFrame(batch)
-                if is_empty:
-                    yield pl.DataFrame(stream.schema.empty_table())
+            relation = self._scope.relation(query)
+            with ThreadPoolExecutor(1, thread_name_prefix="nnquery") as reader:
+                opening = reader.submit(relation.to_arrow_reader, _BATCH_ROWS)
+                self._stream = stream = self._awaited(opening)
+                with stream:
+                    is_empty = True
+                    while (batch := self._awaited(reader.submit(next, stream, None))) is not None:
+                        is_empty = False
+                        yield pl.DataFrame(batch)
+                    if is_empty:
+                        yield pl.DataFrame(stream.schema.empty_table())
         except (duckdb.Error, OSError) as error:
             _, is_ours, reason = str(error).partition(values.REFUSAL)
             if is_ours:
@@ -129,6 +138,18 @@ class DuckTable:
                 # Arrow's stream turns DuckDB's errors into these.
                 raise duckdb.Error(str(error)) from None
             raise
+
+    def _awaited(self, reading: Future[T]) -> T:
+        """A thread that reads Arrow's stream hears no Ctrl-C, so this one waits and passes it on."""
+        try:
+            while not wait([reading], _PATIENCE).done:
+                _progress.pulse()
+        except BaseException:
+            while not reading.done():
+                self._scope.session.connection.interrupt()
+                wait([reading], _PATIENCE)
+            raise
+        return reading.result()
 
     def _types_of(self, fields: Sequence[Field]) -> list[DuckDBPyType]:
         known = {Field(name): sql_type for name, sql_type in self._types.items()}

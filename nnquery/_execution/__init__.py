@@ -6,12 +6,12 @@ computed from the flows, in `weighted`.
 """
 
 from nnquery._execution.outputs import execute
-from nnquery._execution.weights import donor_weights
+from nnquery._execution.weights import donor_weights, weigh_donors
 from nnquery._planning.explain import describe_plan
 from nnquery._planning.plan import Plan
 from nnquery._search import describe_kernel
 
-__all__ = ["donor_weights", "execute", "explain"]
+__all__ = ["donor_weights", "execute", "explain", "weigh_donors"]
 
 
 def explain(plan: Plan, rows: int | None = None) -> str:

@@ -1,14 +1,17 @@
 """The table as batches of bounded size, over which every pass runs."""
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from nnquery import _limits
+from nnquery import _limits, _progress
 from nnquery._arrays import Bools, Floats
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
@@ -130,47 +133,115 @@ def keep_rows(frame: pl.DataFrame, kept: Bools) -> pl.DataFrame:
     return frame if kept.all() else frame.filter(kept)
 
 
-class Batches:
-    """Runs passes over a table. A table that fits in one batch is read only once."""
+def batch_rows(plan: Plan) -> int:
+    """The most rows that a batch has."""
+    return max(BATCH_VALUES // max(len(plan.names), 5), 1)
+
+
+def scanned_fields(plan: Plan) -> dict[str, Field]:
+    """What a table is asked for."""
+    return {name: field for field, name in plan.names.items()}
+
+
+def add_each(ours: Sequence[Any], theirs: Sequence[Any]) -> Any:
+    """The sums of two lists' items."""
+    return [a + b for a, b in zip(ours, theirs, strict=True)]
+
+
+class Batches(ABC):
+    """Runs passes over a table.
+
+    A task may run in another process, so it must give all that it finds as its result. The
+    `label` says on the progress bar what the pass is for.
+    """
+
+    is_single = False
+
+    @abstractmethod
+    def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
+        """The task's result for each batch, in order. There is at least one."""
+
+    def total(
+        self,
+        task: Callable[[Batch], T],
+        add: Callable[[T, T], T] = operator.add,
+        label: str = "summing",
+    ) -> T:
+        """The sum of the task's results. They are added in order, but in any brackets."""
+        parts = self.map(task, label)
+        total = next(parts)
+        for part in parts:
+            total = add(total, part)
+            del part  # `reduce` would hold both its operands through the next batch.
+        return total
+
+
+@runtime_checkable
+class Partitioned(Protocol):
+    """A table that runs passes itself, where its rows are."""
+
+    def batches(self, plan: Plan) -> Batches:
+        """Its batches."""
+        ...
+
+
+def batches_of(plan: Plan, table: Table) -> Batches:
+    """The way to run passes over a table."""
+    return table.batches(plan) if isinstance(table, Partitioned) else ScannedBatches(plan, table)
+
+
+class ScannedBatches(Batches):
+    """Batches in this process. A table that fits in one is read only once.
+
+    Attributes:
+        is_single: whether the first pass found just one batch.
+    """
 
     def __init__(self, plan: Plan, table: Table) -> None:
         self._plan, self._table = plan, table
         self._only: Batch | None = None
         self._rows: int | None = None
 
-    @property
-    def is_single(self) -> bool:
-        """Whether the first pass found just one batch."""
-        return self._only is not None
-
-    def map(self, task: Callable[[Batch], T]) -> Iterator[T]:
-        """The task's result for each batch, in order. There is at least one."""
+    def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
+        _progress.begin(label, self._rows)
         if self._only is not None:
-            yield task(self._only)
+            _progress.take_up(self._only.scanned)
+            results = [task(self._only)]
+            _progress.begin("computing")
+            yield results.pop()
             return
         rows = 0
-        for frame, is_last in self._frames():
-            batch = Batch(self._plan, frame)
-            if is_last and not rows:
-                self._only = batch
-            rows += frame.height
-            result = task(batch)
-            del batch, frame
-            yield result
+        with closing(self._frames()) as frames:
+            for frame, is_last in frames:
+                _progress.take_up(frame.height)
+                batch = Batch(self._plan, frame)
+                if is_last and not rows:
+                    self._only, self.is_single = batch, True
+                rows += frame.height
+                # Neither a batch nor its result may be held here while the next is made.
+                results = [task(batch)]
+                del batch, frame
+                yield results.pop()
         if self._rows not in (None, rows):
             raise InputError(CHANGED)
         self._rows = rows
+        _progress.begin("computing")
 
-    def _frames(self) -> Iterator[tuple[pl.DataFrame, bool]]:
-        fields = {name: field for field, name in self._plan.names.items()}
-        size = max(BATCH_VALUES // max(len(fields), 5), 1)
+    def _frames(self) -> Generator[tuple[pl.DataFrame, bool], None, None]:
+        size = batch_rows(self._plan)
         held: list[pl.DataFrame] = []
         rows = 0
-        for frame in self._table.scan(fields):
+
+        def take() -> pl.DataFrame:
+            joined = pl.concat(held)
+            held[:] = [joined.slice(size)]
+            return joined.head(size).rechunk()
+
+        for frame in self._table.scan(scanned_fields(self._plan)):
+            _progress.pulse()
             held.append(frame)
             rows += frame.height
             while rows > size:
-                joined = pl.concat(held)
-                held, rows = [joined.slice(size)], rows - size
-                yield joined.head(size).rechunk(), False
-        yield pl.concat(held).rechunk(), True
+                rows -= size
+                yield take(), False
+        yield take(), True

@@ -1,6 +1,6 @@
 """The second pass: links every recipient that the query keeps to its donors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,13 +8,22 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Bools, Floats, Ints, sum_by, sum_rows_by, times
-from nnquery._execution.batches import Batch, Batches, Patterns, is_covered, keep_rows, weights_of
+from nnquery._execution.batches import (
+    Batch,
+    Batches,
+    Patterns,
+    add_each,
+    is_covered,
+    keep_rows,
+    weights_of,
+)
 from nnquery._execution.cells import Cells
 from nnquery._execution.flows import Demands, Flows, Route, flows_of
 from nnquery._execution.scaling import Scaling
 from nnquery._execution.survey import Survey, has_own_rows, is_donor
 from nnquery._matching.basis import Basis
 from nnquery._matching.matcher import Matcher
+from nnquery._matching.metric import Metric
 from nnquery._matching.support import Exposure, Support
 from nnquery._planning.plan import Match, Plan
 
@@ -107,18 +116,37 @@ class Borrowing:
     unmatched: Floats
 
 
+Blocks = list[tuple[Match, Block]]
+# Gives the metric for recipients that have some of the missing columns.
+Metrics = Callable[[tuple[str, ...]], Metric]
+
+
 def link(plan: Plan, batches: Batches, found: Survey, threads: int) -> dict[Match, Borrowing]:
     """Carry out all of a plan's matches, in one pass."""
-    scaling = Scaling(plan, batches, found.profiles)
-    blocks = [
+    blocks = blocks_of(plan, found, Scaling(plan, batches, found.profiles).metric, threads)
+    task = partial(tally_batch, blocks, found.cells)
+    tallies = batches.total(task, add_each, "matching") if blocks else []
+    return borrowings_of(plan, found, blocks, tallies)
+
+
+def blocks_of(plan: Plan, found: Survey, metrics: Metrics, threads: int) -> Blocks:
+    """The blocks of every match, with the survey's donors indexed."""
+    return [
         (match, block)
         for match in plan.matches
-        for block in _blocks(plan, match, found, scaling, threads)
+        for block in _blocks(plan, match, found, metrics, threads)
     ]
-    tallies: list[Tally] = []
-    if blocks:
-        for parts in batches.map(partial(_tally_batch, blocks, found.cells)):
-            tallies = [a + b for a, b in zip(tallies, parts, strict=True)] if tallies else parts
+
+
+def tally_batch(blocks: Blocks, cells: Cells, batch: Batch) -> list[Tally]:
+    """Match one batch, in each block."""
+    return [_tally(match, block, cells, batch) for match, block in blocks]
+
+
+def borrowings_of(
+    plan: Plan, found: Survey, blocks: Blocks, tallies: Sequence[Tally]
+) -> dict[Match, Borrowing]:
+    """Each match, with its blocks and their tallies."""
     return {
         match: _borrowing(
             plan,
@@ -147,7 +175,7 @@ def _needed_cells(plan: Plan, match: Match, cells: Cells) -> Bools:
     return cells.selected_by(call for output in outputs for call in output.all_calls())
 
 
-def _blocks(plan: Plan, match: Match, found: Survey, scaling: Scaling, threads: int) -> list[Block]:
+def _blocks(plan: Plan, match: Match, found: Survey, metrics: Metrics, threads: int) -> list[Block]:
     options, patterns, cells = plan.options, Patterns(plan), found.cells
     mask = patterns.mask(match.columns)
     lacked = (cells.pattern & mask) * _needed_cells(plan, match, cells)
@@ -159,7 +187,7 @@ def _blocks(plan: Plan, match: Match, found: Survey, scaling: Scaling, threads: 
     for pattern in map(int, np.unique(lacked[lacked != 0])):
         known = tuple(name for name in match.columns if name not in patterns.lacked(pattern))
         matcher = Matcher(
-            scaling.metric(known),
+            metrics(known),
             donors,
             list(dict.fromkeys(strata)),
             weights_of(plan, donors),
@@ -199,10 +227,6 @@ def _borrowing(
         )
     unmatched = sum((tally.unmatched for _, tally in blocks), np.zeros(found.cells.size))
     return Borrowing(match, blocks, rows, cells, weights, unmatched)
-
-
-def _tally_batch(blocks: list[tuple[Match, Block]], cells: Cells, batch: Batch) -> list[Tally]:
-    return [_tally(match, block, cells, batch) for match, block in blocks]
 
 
 def _tally(match: Match, block: Block, cells: Cells, batch: Batch) -> Tally:

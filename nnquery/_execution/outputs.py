@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from nnquery import _progress
 from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
@@ -22,7 +23,13 @@ from nnquery._planning.query import Call
 
 def execute(plan: Plan, table: Table) -> Result:
     """Run a plan on a table."""
-    run = Run(plan, table)
+    with _progress.watched():
+        return result_of(Run(plan, table))
+
+
+def result_of(run: Run) -> Result:
+    """The outputs of a run's plan."""
+    plan = run.plan
     own_calls = [call for o in plan.outputs if o.match is None for call in o.all_calls()]
     own = run.own_rows.summarise(own_calls, run.batches) if own_calls else {}
     sets = run.groups.sets
@@ -45,9 +52,11 @@ def _estimates(
         for call in dict.fromkeys(output.all_calls()):
             nested = {c: summaries[c].value() for blend in call.blends for c in blend.calls}
             summaries[call] = table.summarise(call, nested)
+            _progress.pulse()
         if not output.output.interval and not all(c.converged for c in table.corrections):
             run.findings.match.append(RAKING_FAILED)
     for grouping in run.groups.sets:
+        _progress.pulse()
         gathered = [grouping.gather(summaries[call]) for call in output.calls]
         values = [summary.value() for summary in gathered]
         if table is not None:

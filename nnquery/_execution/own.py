@@ -1,9 +1,8 @@
 """Own outputs: aggregates of the real rows, batch by batch."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,7 @@ import polars as pl
 from nnquery._aggregates.families import summarise
 from nnquery._aggregates.summary import Sample, Summary
 from nnquery._arrays import Bools, Floats, Ints
-from nnquery._execution.batches import Batch, Batches, keep_rows, weights_of
+from nnquery._execution.batches import Batch, Batches, add_each, keep_rows, weights_of
 from nnquery._execution.cells import Cells
 from nnquery._execution.lending import read_call
 from nnquery._execution.linking import Block, dropped_rows
@@ -71,8 +70,7 @@ class OwnRows:
         while waiting := [call for call in dict.fromkeys(calls) if call not in summaries]:
             ready = [call for call in waiting if all(inner in summaries for inner in _inner(call))]
             nested = {inner: summaries[inner].value() for call in ready for inner in _inner(call)}
-            parts = batches.map(partial(self._summarise_batch, ready, nested))
-            totals = reduce(lambda a, b: list(map(operator.add, a, b)), parts)
+            totals = batches.total(partial(self._summarise_batch, ready, nested), add_each)
             summaries.update(zip(ready, totals, strict=True))
         return summaries
 

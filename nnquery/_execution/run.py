@@ -4,18 +4,18 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from nnquery import _settings
+from nnquery import _progress, _settings
 from nnquery._arrays import Bools
-from nnquery._execution.batches import Batches
+from nnquery._execution.batches import Batches, batches_of
 from nnquery._execution.correction import Correction, Imbalance
 from nnquery._execution.engine import Findings, Table
 from nnquery._execution.findings import match_findings
 from nnquery._execution.groups import Groups
 from nnquery._execution.lending import Lent
-from nnquery._execution.linking import link
+from nnquery._execution.linking import Borrowing, link
 from nnquery._execution.memory import Remembering
 from nnquery._execution.own import OwnRows
-from nnquery._execution.survey import survey
+from nnquery._execution.survey import Survey, survey
 from nnquery._execution.weighted import WeightedTable, reach
 from nnquery._planning.plan import Match, Plan
 
@@ -35,14 +35,19 @@ class Run(Remembering):
 
     def __init__(self, plan: Plan, table: Table) -> None:
         super().__init__()
-        self.plan, self.batches = plan, Batches(plan, table)
-        self.survey = survey(plan, self.batches)
+        self.plan = plan
+        with _progress.watched():
+            self.batches, self.survey, self.borrowings = self._match(table)
         self.cells = self.survey.cells
-        threads = _settings.current().threads or table.threads
-        self.borrowings = link(plan, self.batches, self.survey, threads)
         self.findings = Findings()
         for borrowing in self.borrowings.values():
             self.findings.match += match_findings(plan, self.cells, borrowing)
+
+    def _match(self, table: Table) -> tuple[Batches, Survey, dict[Match, Borrowing]]:
+        batches = batches_of(self.plan, table)
+        found = survey(self.plan, batches)
+        threads = _settings.current().threads or table.threads
+        return batches, found, link(self.plan, batches, found, threads)
 
     @cached_property
     def lent(self) -> Lent:

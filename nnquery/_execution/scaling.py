@@ -1,15 +1,21 @@
 """Builds the metric of a match, with the further passes that medians and covariances need."""
 
-import operator
 from collections.abc import Iterable
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Floats
-from nnquery._execution.batches import Batch, Batches, Patterns, keep_rows, scaling_weights
+from nnquery._execution.batches import (
+    Batch,
+    Batches,
+    Patterns,
+    add_each,
+    keep_rows,
+    scaling_weights,
+)
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
 from nnquery._matching.columns import offsets_from
 from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
@@ -55,7 +61,7 @@ class Scaling:
 
     def _profile(self, name: str) -> Profile:
         if name not in self._profiles:
-            profile = reduce(operator.add, self._batches.map(partial(_profile_batch, name)))
+            profile = self._batches.total(partial(_profile_batch, name), label="scaling")
             if isinstance(profile, NumberProfile):
                 profile.check(name)
             self._profiles[name] = profile
@@ -71,7 +77,9 @@ class Scaling:
         else:
             least, most, is_exact = -np.inf, np.inf, False
             while not is_exact:
-                parts = list(self._batches.map(partial(_sketch, name, profile, least, most)))
+                parts = list(
+                    self._batches.map(partial(_sketch, name, profile, least, most), "scaling")
+                )
                 inside = ranks - sum(part.below for part in parts)
                 least = _at_rank(((part.lows, part.counts) for part in parts), inside[0])
                 most = _at_rank(((part.highs, part.counts) for part in parts), inside[1])
@@ -87,8 +95,8 @@ class Scaling:
             'numbers and levels for scale="mahalanobis"',
             'Move text covariates with many levels to `exact`, or use scale="standard".',
         )
-        parts = self._batches.map(partial(_cross_products, axes, known))
-        rows, products = reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
+        task = partial(_cross_products, axes, known)
+        rows, products = self._batches.total(task, add_each, "scaling")
         moments = products / (products[0, 0] or 1)
         covariance: Floats = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
         # A column that is constant over these rows has only rounding for a variance.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -43,38 +44,67 @@ class Survey:
         return sum(rows for pattern, rows in self.patterns.items() if pattern & mask)
 
 
-@dataclass
-class _Part:
+@dataclass(frozen=True)
+class Part:
+    """The survey of some consecutive batches. Row numbers count from the first of those."""
+
     scanned: int
     patterns: Counter[int]
     profiles: dict[str, Profile]
     texts: dict[str, TextCensus]
     cells: pl.DataFrame
-    donors: pl.DataFrame
+    donors: list[tuple[int, pl.DataFrame]]
 
 
 def survey(plan: Plan, batches: Batches) -> Survey:
     """Read the table once, and refuse it if no answer could be trusted."""
-    parts = batches.map(_survey_batch)
-    total = next(parts)
-    donors = [total.donors]
-    for part in parts:
-        total.patterns += part.patterns
-        total.profiles = {n: p + part.profiles[n] for n, p in total.profiles.items()}  # type: ignore[operator]
-        total.texts = {name: text + part.texts[name] for name, text in total.texts.items()}
-        total.cells = Cells(plan, [total.cells, moved_by(part.cells, total.scanned)]).census()
-        donors.append(part.donors.with_columns(pl.col(ROW) + pl.lit(total.scanned, pl.Int64)))
-        total.scanned += part.scanned
-    for name, text in total.texts.items():
+    return concluded(plan, batches.total(survey_batch, partial(joined, plan), "reading"))
+
+
+def survey_batch(batch: Batch) -> Part:
+    """Survey one batch."""
+    plan, frame = batch.plan, batch.frame
+    weights = scaling_weights(plan, frame)
+    columns = {name: frame[plan.column(name)] for name in (*plan.options.on, *plan.missing_columns)}
+    return Part(
+        batch.scanned,
+        _count_patterns(batch),
+        {name: profile_of(name, columns[name], weights) for name in plan.options.on},
+        {name: TextCensus.of(column) for name, column in columns.items() if is_text(column.dtype)},
+        census_of(batch),
+        [(0, donors_of(batch))],
+    )
+
+
+def joined(plan: Plan, first: Part, second: Part) -> Part:
+    """The survey of two parts, of which the second follows the first."""
+    offset = first.scanned
+    return Part(
+        offset + second.scanned,
+        first.patterns + second.patterns,
+        {name: ours + second.profiles[name] for name, ours in first.profiles.items()},  # type: ignore[operator]
+        {name: ours + second.texts[name] for name, ours in first.texts.items()},
+        Cells(plan, [first.cells, moved_by(second.cells, offset)]).census(),
+        first.donors + [(offset + start, rows) for start, rows in second.donors if rows.height],
+    )
+
+
+def concluded(plan: Plan, whole: Part) -> Survey:
+    """The survey of the whole table, checked."""
+    for name, text in whole.texts.items():
         text.check(name)
     for name in plan.options.on:
-        if isinstance(profile := total.profiles[name], NumberProfile):
+        if isinstance(profile := whole.profiles[name], NumberProfile):
             profile.check(name)
+    donors = [
+        rows.with_columns(pl.col(ROW) + pl.lit(start, pl.Int64)) if start else rows
+        for start, rows in whole.donors
+    ]
     found = Survey(
-        total.scanned,
-        total.patterns,
-        total.profiles,
-        Cells(plan, [total.cells]),
+        whole.scanned,
+        whole.patterns,
+        whole.profiles,
+        Cells(plan, [whole.cells]),
         pl.concat(donors, how="vertical_relaxed", rechunk=True),
     )
     _check_donors(plan, found)
@@ -92,20 +122,6 @@ def has_own_rows(plan: Plan) -> bool:
     return source == "all_rows" or (source != "onto" and len(plan.options.columns) > 1)
 
 
-def _survey_batch(batch: Batch) -> _Part:
-    plan, frame = batch.plan, batch.frame
-    weights = scaling_weights(plan, frame)
-    columns = {name: frame[plan.column(name)] for name in (*plan.options.on, *plan.missing_columns)}
-    return _Part(
-        batch.scanned,
-        _count_patterns(batch),
-        {name: profile_of(name, columns[name], weights) for name in plan.options.on},
-        {name: TextCensus.of(column) for name, column in columns.items() if is_text(column.dtype)},
-        census_of(batch),
-        _donors_of(batch),
-    )
-
-
 def _count_patterns(batch: Batch) -> Counter[int]:
     if batch.pattern.max(initial=0) <= 1:
         lacking = int(np.count_nonzero(batch.pattern))
@@ -113,13 +129,19 @@ def _count_patterns(batch: Batch) -> Counter[int]:
     return Counter(dict(batch.frame[PATTERN].value_counts().iter_rows()))
 
 
-def _donors_of(batch: Batch) -> pl.DataFrame:
-    plan, frame, options = batch.plan, batch.frame, batch.plan.options
-    wanted = np.zeros(frame.height, dtype=np.bool_)
+def is_usable(plan: Plan, frame: pl.DataFrame) -> Bools:
+    """Whether each row is a donor that some match can use."""
+    usable = np.zeros(frame.height, dtype=np.bool_)
     for match in plan.matches:
-        wanted |= is_donor(plan, match, frame)
+        usable |= is_donor(plan, match, frame)
     for condition in plan.donor_filters:
-        wanted &= is_true(frame[plan.names[condition]])
+        usable &= is_true(frame[plan.names[condition]])
+    return usable
+
+
+def donors_of(batch: Batch) -> pl.DataFrame:
+    """A batch's usable donors, with the columns that later steps read from donors."""
+    plan, frame, options = batch.plan, batch.frame, batch.plan.options
     weight = [] if options.weight is None else [options.weight]
     fields = [
         *(stratum for match in plan.matches for stratum in match.strata),
@@ -130,7 +152,7 @@ def _donors_of(batch: Batch) -> pl.DataFrame:
         *map(plan.column, (*plan.missing_columns, *options.on, *options.exact, *weight)),
         *(plan.names[field] for field in fields),
     ]
-    return keep_rows(frame[[ROW, PATTERN, *dict.fromkeys(names)]], wanted)
+    return keep_rows(frame[[ROW, PATTERN, *dict.fromkeys(names)]], is_usable(plan, frame))
 
 
 def _check_donors(plan: Plan, found: Survey) -> None:

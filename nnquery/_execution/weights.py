@@ -1,11 +1,14 @@
 """The donors' weights, as a bare array."""
 
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from nnquery import _progress
 from nnquery._aggregates.summary import snap_to_whole
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, Ints
 from nnquery._execution.batches import ROW, weights_of
 from nnquery._execution.engine import Findings, Table
 from nnquery._execution.run import RAKING_FAILED, Run
@@ -15,8 +18,30 @@ from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query
 
 
+class DonorWeights(NamedTuple):
+    """The donors' row numbers in a table of `scanned` rows, and the weight that each stands for."""
+
+    scanned: int
+    rows: Ints
+    weights: Floats
+    findings: Findings
+
+
 def donor_weights(options: Options, table: Table) -> tuple[Floats, Findings]:
     """For each row of the table, the weight that it stands for; NaN unless it is a donor."""
+    found = weigh_donors(options, table)
+    every_row = np.full(found.scanned, np.nan)
+    every_row[found.rows] = found.weights
+    return every_row, found.findings
+
+
+def weigh_donors(options: Options, table: Table) -> DonorWeights:
+    """The weights of the donors alone, which take no memory for the recipients."""
+    with _progress.watched():
+        return _progress.interruptible(partial(_weigh, options, table))
+
+
+def _weigh(options: Options, table: Table) -> DonorWeights:
     if options.source == "weights":
         options = replace(options, source="missing")
     run = Run(make_plan(Query(options)), table)
@@ -28,11 +53,8 @@ def donor_weights(options: Options, table: Table) -> tuple[Floats, Findings]:
     if options.rows == "all":
         own = weights_of(run.plan, donors)
         weights += 1 if own is None else own
-    every_row = np.full(run.survey.scanned, np.nan)
-    every_row[donors[ROW].to_numpy()] = (
-        snap_to_whole(weights) if options.weight is None else weights
-    )
-    return every_row, run.findings
+    weights = snap_to_whole(weights) if options.weight is None else weights
+    return DonorWeights(run.survey.scanned, donors[ROW].to_numpy(), weights, run.findings)
 
 
 def borrowed_weights(run: Run, match: Match, *, corrected: bool = True) -> Floats:

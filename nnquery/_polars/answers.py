@@ -9,6 +9,7 @@ from nnquery._errors import InputError, NNQueryError
 from nnquery._execution import execute
 from nnquery._execution.engine import Estimate, Result
 from nnquery._planning.plan import Plan
+from nnquery._polars.deferring import deferred
 from nnquery._polars.reader import Reading
 from nnquery._polars.steps import INTERVAL_SUFFIXES, Steps
 
@@ -38,7 +39,7 @@ def answer(steps: Steps) -> pl.DataFrame | pl.LazyFrame:
         return _Job(steps).run()
     if steps.source.is_settled(steps.columns):
         job = _Job(steps)
-        return pl.defer(job.run, schema=job.schema())
+        return deferred(job.run, job.schema())
     return _answer_when_settled(steps)
 
 
@@ -58,7 +59,7 @@ def _answer_when_settled(steps: Steps) -> pl.LazyFrame:
                 dtypes |= {name + suffix: pl.Float64() for suffix in INTERVAL_SUFFIXES}
             return pl.Schema(dtypes)
 
-    return pl.defer(lambda: job().run(), schema=schema)
+    return deferred(lambda: job().run(), schema)
 
 
 def _shape(steps: Steps, readings: Sequence[Reading], plan: Plan, result: Result) -> pl.DataFrame:
