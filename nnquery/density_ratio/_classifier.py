@@ -47,6 +47,7 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         if not (self.ratio is None or isinstance(self.ratio, Ratio)):
             raise InputError(f"ratio must be a KLIEP or a NaiveBayesKLIEP, not {self.ratio!r}.")
         self.ratio_ = KLIEP() if self.ratio is None else clone(self.ratio)
+        read_table(self.ratio_, with_names(values[:1], names_of(self)), "X", reset=True)
         self.threshold_ = self._fit_threshold(values, codes)
         return self
 
@@ -93,9 +94,9 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         """Fit `ratio_`, and return the cut on its log."""
 
     def _fit_ratio(self, values: Floats, codes: Ints) -> None:
-        first, second = (with_names(values[codes == code], names_of(self)) for code in (0, 1))
+        first, second = values[codes == 0], values[codes == 1]
         try:
-            self.ratio_.fit(second, first, self._missingness(1), self._missingness(0))
+            self.ratio_._fit_values(second, first, self._missingness(1), self._missingness(0))
         except InputError as error:
             raise InputError(
                 f"{error} (The numerator is class {self.classes_[1]} and the denominator is class "

@@ -87,6 +87,11 @@ class KLIEP(Ratio):
         """
         self.__dict__.pop("coef_", None)
         above, below = self._read_samples(numerator, denominator, reset=True)
+        return self._fit_values(above, below, numerator_missing, denominator_missing)
+
+    def _fit_values(
+        self, above: Floats, below: Floats, numerator_missing: Any, denominator_missing: Any
+    ) -> Self:
         return self._fit(
             self._sample(above, numerator_missing, "the numerator"),
             self._sample(below, denominator_missing, "the denominator"),
@@ -129,8 +134,8 @@ class KLIEP(Ratio):
             raise InputError(
                 f"The samples are separable{where}: the numerator's mean of the features lies at "
                 "or beyond the edge of the denominator's, so the ratio grows without limit. Use "
-                "fewer features or more rows, or fix ridge at a positive number such as 0.1; the "
-                "ridge then sets the size of the ratio."
+                "fewer features or more rows; make the wider sample the denominator; or fix ridge "
+                "at a positive number such as 0.1, which then sets the size of the ratio."
             ) from None
         self._map, self._theta, self._normaliser = features, found.theta, found.normaliser
         self.coef_, constant = features.in_own_units(found.theta)

@@ -113,7 +113,14 @@ def _probabilities(function: Any, observed: Floats, what: str, names: Names) -> 
             f"The missingness function of {what} was learned on the columns {list(learned_on)}, "
             f"and is given {names}. Use the same columns in the same order."
         )
-    result = function(observed)
+    try:
+        result = function(observed)
+    except Exception as error:
+        error.add_note(
+            f"The missingness function of {what} is given all the observed rows at once, as a "
+            f"NumPy array of shape {observed.shape}. An example: lambda z: 0.8 * (z[:, 0] > 1)."
+        )
+        raise
     with blaming(f"what the missingness function of {what} returned"):
         chance = np.asarray(result, dtype=np.float64)
     if chance.shape not in ((), (len(observed),), (len(observed), 1)):

@@ -49,6 +49,11 @@ class NaiveBayesKLIEP(Ratio):
         """
         self.__dict__.pop("estimators_", None)
         above, below = self._read_samples(numerator, denominator, reset=True)
+        return self._fit_values(above, below, numerator_missing, denominator_missing)
+
+    def _fit_values(
+        self, above: Floats, below: Floats, numerator_missing: Any, denominator_missing: Any
+    ) -> Self:
         options = self.get_params(deep=False)
         centers = None
         if self.features == "rbf" and not np.isscalar(self.centers):

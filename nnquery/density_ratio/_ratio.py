@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +59,12 @@ class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
         return self._log_ratio(values)
 
     @abstractmethod
+    def _fit_values(
+        self, above: Floats, below: Floats, numerator_missing: Any, denominator_missing: Any
+    ) -> Self:
+        """As `fit`, on samples that have been read and whose columns have been recorded."""
+
+    @abstractmethod
     def _log_ratio(self, values: Floats) -> Floats: ...
 
     @abstractmethod
@@ -90,7 +96,10 @@ class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
                 "Only one of the two samples has column names, so their columns cannot be matched. "
                 "Give both in the same form."
             )
-        return values, read_table(self, second, "the denominator", reset=False, flat=True)
+        below = read_table(self, second, "the denominator", reset=False, flat=True)
+        if not is_flat(second):
+            _refuse_column_of_labels(values, below)
+        return values, below
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -112,7 +121,19 @@ def _called_by_pipeline() -> bool:
 
 
 def _has_names(table: Any) -> bool:
-    return all(isinstance(name, str) for name in getattr(table, "columns", [None]))
+    names = getattr(table, "column_names", getattr(table, "columns", [None]))
+    return all(isinstance(name, str) for name in names)
+
+
+def _refuse_column_of_labels(first: Floats, second: Floats) -> None:
+    """`fit(X, y)` with `y` as a table of one column would pass for two samples."""
+    if first.shape == second.shape == (len(first), 1) and np.isin(second, (-1, 0, 1)).all():
+        seen = first[~np.isnan(first)]
+        if len(np.unique(second)) == 2 and not np.array_equal(seen, seen.round()):
+            raise InputError(
+                "The second argument looks like labels, but is a table of one column. Give labels "
+                "as a series or a 1-D array. If it is a sample, give both samples in that form."
+            )
 
 
 def _are_labels(flat: Any, table: Floats) -> bool:
@@ -140,5 +161,6 @@ def _split(values: Floats, labels: Any) -> tuple[Floats, Floats]:
             f"labels of two classes for the first one's {counted(len(values), 'row')}. It has "
             f"{counted(len(labels), 'value')} of {len(classes):,} class(es)."
             + (" Cross-validate with StratifiedKFold." if len(classes) == 1 else "")
+            + (" Give two samples in the same shape." if len(classes) > 2 else "")
         )
     return values[labels == classes[1]], values[labels == classes[0]]

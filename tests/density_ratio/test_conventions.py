@@ -89,6 +89,27 @@ def test_a_pipeline_that_would_transform_one_sample_only_is_refused(labelled):
         pipeline.fit(X, y).score(X[y == 1], X[y == 0])
 
 
+def test_labels_in_a_table_of_one_column_are_not_taken_for_a_sample(labelled):
+    X, y = labelled
+    with pytest.raises(InputError, match="looks like labels"):
+        KLIEP().fit(X[:, :1], y[:, None])
+    binary = KLIEP().fit([[0], [1], [1], [1]], [[0], [0], [1], [1]])
+    assert_allclose(binary.predict([0, 1]), [0.5, 1.5])
+
+
+def test_arrow_tables_are_matched_by_their_names(labelled):
+    X, y = labelled
+    first, second = (pl.DataFrame(X[y == label], ["a", "b"]).to_arrow() for label in (1, 0))
+    assert_allclose(KLIEP().fit(first, second).coef_, KLIEP().fit(X, y).coef_)
+    with pytest.raises(InputError, match="same order"):
+        KLIEP().fit(first, second.select(["b", "a"]))
+
+
+def test_a_function_written_for_one_row_is_told_what_it_gets(labelled):
+    with pytest.raises(ValueError, match="all the observed rows at once"):
+        KLIEP().fit(hidden(*labelled), labelled[1], lambda z: 0.5 if z[0] > 10 else 0)
+
+
 def test_a_classifier_fits_in_a_pipeline(labelled):
     model = BayesClassifier(KLIEP("quadratic"))
     expected = clone(model).fit(*labelled).predict_proba(labelled[0])
