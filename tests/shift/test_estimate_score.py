@@ -49,17 +49,7 @@ def fitted(task):
 
 
 MEANS = [
-    *[
-        ("regression", f"neg_mean_{name}")
-        for name in [
-            "squared_error",
-            "absolute_error",
-            "absolute_percentage_error",
-            "squared_log_error",
-            "poisson_deviance",
-            "gamma_deviance",
-        ]
-    ],
+    *[("regression", n) for n in metrics.get_scorer_names() if n.startswith("neg_mean_")],
     ("regression", loss(metrics.mean_pinball_loss, alpha=0.9)),
     ("regression", loss(metrics.mean_tweedie_deviance, power=1.5)),
     ("regression", loss(cost)),
