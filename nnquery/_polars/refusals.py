@@ -7,12 +7,13 @@ from nnquery._errors import UnsupportedQueryError
 from nnquery._polars.nodes import Node
 
 _BEFOREHAND = (
-    "If it does not read the missing column, add it to the table as a column before the query."
+    "If it does not read the missing column, add it to the table as a column before the query. "
+    "If it does, compute it from the donors and their weights, which `weights` gives."
 )
 # Keyed by a pattern for the method's name, as Polars prints it.
 _REMEDIES = {
     "first.*|last.*|head|tail|slice|get|gather.*|item|arg_.*|(min|max)_by": (
-        "Borrowed rows have no order or position. Use `min`, `max` or `quantile`."
+        "A query's rows have no order or position. Use `min`, `max` or `quantile`."
     ),
     "implode|list|unique.*|value_counts|hist|approx_n_unique": (
         "Borrowed values cannot be listed, since each has a weight. Group by the value and take "

@@ -1,0 +1,71 @@
+"""The README and the manual show what the code does."""
+
+import re
+import runpy
+
+import pytest
+
+from nnquery import _limits
+from nnquery._polars.nodes import EXPRESSION_PARTS
+from tests.docs import aggregate_table
+from tests.docs.pages import MANUAL, PAGES, ROOT, run_examples
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+REFRESH = "If the change is meant, run `make refresh`."
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")],
+    ids=lambda page: page.name,
+)
+def test_examples_print_what_the_page_shows(page):
+    examples = run_examples(page)
+    assert len(examples) == page.read_text(encoding="utf-8").count("```python")
+    for example in examples:
+        if example.shown is not None:
+            assert example.printed == example.shown, f"{page.name}:{example.line}. {REFRESH}"
+
+
+def test_each_output_belongs_to_the_block_before_it(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "```python\nx = 1\n```\nProse.\n```text\nno output\n```\n"
+        "```py\nnot run\n```\n"
+        "- ```\n  ```python\n  print(x + 1)\n  ```\n\n  ```text\n  3\n  ```\n"
+    )
+    assert [(each.printed, each.shown) for each in run_examples(page)] == [
+        ("", None),
+        ("2\n", "3\n"),
+    ]
+
+
+def test_the_readme_shows_what_the_quickstart_prints(capsys):
+    names = runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
+    lacking = names["workers"]["realrinc"].null_count()
+    assert names["estimated"]["not_reported"].sum() == lacking > 0
+    assert f"```text\n{capsys.readouterr().out}```" in README
+
+
+def test_the_table_of_aggregates_is_current():
+    text = aggregate_table.PAGE.read_text(encoding="utf-8")
+    assert text == aggregate_table.with_current_table(text), REFRESH
+
+
+def test_the_table_of_limits_is_current():
+    text = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
+    shown = [int(cell.replace(",", "")) for cell in re.findall(r"\| ([\d,]+) \|", text)]
+    stated = [value for name, value in vars(_limits).items() if name.isupper()]
+    assert sorted(shown) == sorted([*stated, EXPRESSION_PARTS])
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in README] == []
+
+
+# MkDocs checks the links of the manual itself.
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
+def test_links_lead_to_files(name):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / name).read_text(encoding="utf-8"))
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
