@@ -1,0 +1,99 @@
+"""Imports run one way, as docs/architecture.md describes. Those inside functions count too."""
+
+import ast
+import graphlib
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import nnquery
+
+PACKAGE = Path(nnquery.__file__).parent
+BASICS = {"_arrays", "_distinct", "_errors", "_extras", "_limits", "_progress", "_settings"}
+CORE = {"_aggregates", "_planning", "_search", "_matching", "_execution"}
+
+# What each part may import, besides itself and the basics.
+MAY_IMPORT = {
+    **{part: set() for part in BASICS},
+    "_search": set(),
+    "_matching": {"_search"},
+    "_aggregates": set(),
+    "_planning": {"_aggregates"},
+    "_execution": CORE,
+    "_report": CORE,
+    "_cluster": CORE,
+    "_polars": {"_aggregates", "_planning", "_execution", "_report"},
+    "_duckdb": {"_aggregates", "_planning", "_execution", "_report"},
+    "_command_output": {"_duckdb"},
+    "_command": {"_command_output", "_duckdb"},
+    "__main__": {"_command"},
+    "density_ratio": {"_search"},
+    "shift": {*CORE, "_polars", "_report", "density_ratio"},
+    "__init__": {"_polars", "_duckdb", "_report"},
+}
+
+# The single names that a part takes from above it.
+EXCEPTIONS = {
+    "_aggregates": {"nnquery._planning.query.Call"},
+    "_report": {"nnquery._polars.sources.to_frame"},
+}
+
+# The libraries that only some parts may import.
+CONFINED = {
+    "duckdb": {"_duckdb", "_command", "_command_output"},
+    "altair": {"_report"},
+    "sklearn": {"shift", "density_ratio"},
+    "dask": {"_cluster"},
+    "distributed": {"_cluster"},
+    "numba": {"_search"},
+    "llvmlite": {"_search"},
+}
+
+
+def read_imports():
+    """Each part of the package, with the dotted names that its files import."""
+    imported = defaultdict(set)
+    for path in PACKAGE.rglob("*.py"):
+        names = imported[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                names.update(f"{node.module}.{alias.name}" for alias in node.names)
+    return imported
+
+
+IMPORTED = read_imports()
+
+
+def parts_used(part):
+    names = IMPORTED[part] - EXCEPTIONS.get(part, set())
+    return {name.split(".")[1] for name in names if name.startswith("nnquery.")} - {part}
+
+
+def libraries_used(part):
+    return {name.split(".")[0] for name in IMPORTED[part]} - sys.stdlib_module_names - {"nnquery"}
+
+
+def test_every_part_has_a_rule():
+    assert set(IMPORTED) - set(MAY_IMPORT) == set()
+
+
+def test_each_part_imports_only_what_lies_below_it():
+    beyond = {part: parts_used(part) - BASICS - MAY_IMPORT[part] for part in IMPORTED}
+    assert {part: names for part, names in beyond.items() if names} == {}
+
+
+def test_the_parts_form_no_cycle():
+    graph = {part: parts_used(part) for part in IMPORTED}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(IMPORTED)
+
+
+def test_the_planner_imports_no_library():
+    assert libraries_used("_planning") == set()
+
+
+def test_libraries_stay_in_their_parts():
+    for library, allowed in CONFINED.items():
+        assert {part for part in IMPORTED if library in libraries_used(part)} <= allowed, library
