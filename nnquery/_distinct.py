@@ -1,4 +1,7 @@
-"""Distinct values and rows as dense codes in sorted order. Null is a value, and sorts last."""
+"""Distinct values and rows as dense codes in sorted order. Null is a value, and sorts last.
+
+Many methods of a series, `gather` among them, run a whole query. Indexing does not.
+"""
 
 from collections.abc import Sequence
 from typing import cast
@@ -21,7 +24,7 @@ def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
         for rows in (min(_SAMPLE, len(codes)), len(codes)):
             if example.min(initial=0) < 0:
                 example[codes[:rows]] = np.arange(rows)
-        values = series.gather(example)
+        values = series[example]
         if series.dtype != pl.Categorical:
             return values, codes
         ordered = values.sort(nulls_last=True)
@@ -59,6 +62,8 @@ def look_up(series: pl.Series, values: pl.Series) -> Ints:
 
 
 def _integers(series: pl.Series) -> pl.Series:
+    if series.dtype.is_integer():
+        return series
     return series.cast(pl.UInt8) if series.dtype == pl.Boolean else series.to_physical()
 
 
@@ -74,9 +79,8 @@ def _dense_bounds(series: pl.Series) -> tuple[int, int] | None:
 
 def _slots(series: pl.Series, least: int, most: int) -> Ints:
     stored = _integers(series)
-    slots: Ints = np.clip(
-        stored.fill_null(0).to_numpy().astype(np.int64, copy=False), least - 1, most + 1
-    )
+    filled = stored.fill_null(0) if stored.has_nulls() else stored
+    slots: Ints = filled.to_numpy().astype(np.int64, copy=False).clip(least - 1, most + 1)
     slots -= least - 1
     if stored.has_nulls():
         slots[stored.is_null().to_numpy()] = most - least + 3
@@ -119,8 +123,8 @@ class Distinct:
                 present, self.codes = renumber(self.codes * width + codes, self.size * width)
             else:
                 present, self.codes = np.arange(len(values)), codes
-            self.columns = [earlier.gather(present // width) for earlier in self.columns]
-            self.columns.append(values.gather(present % width))
+            self.columns = [earlier[present // width] for earlier in self.columns]
+            self.columns.append(values[present % width])
             self.size = len(present)
             self._steps.append((values, present))
 

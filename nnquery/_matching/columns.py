@@ -51,6 +51,8 @@ def nan_as_null(series: pl.Series) -> pl.Series:
 
 def ticks(series: pl.Series) -> pl.Series:
     """A numeric column that is not of floats, as the integers that it is stored in."""
+    if series.dtype.is_integer():  # Even an idle `to_physical` runs a query.
+        return series
     return series.cast(pl.UInt8) if series.dtype in (pl.Boolean, pl.Null) else series.to_physical()
 
 

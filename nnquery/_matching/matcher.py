@@ -132,6 +132,8 @@ class Matcher:
         self.sites, site_of = find_sites(metric.axes.encode(donors, codes), metric.axes)
         self.pools = Pools(site_of, self.sites.size, weights, k)
         self._has_ties = self.sites.size < 0.95 * donors.height or bool(metric.penalties)
+        # Recipients fall into sites about as donors do, and each site is searched once.
+        expected_queries = expected_queries * self.sites.size // max(donors.height, 1)
         self._search = SiteSearch(metric, self.sites, expected_queries, threads)
         if self.sites.size:
             self._search.prepare()

@@ -5,8 +5,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from nnquery import _progress
+
 # A batch grows until it takes about this long.
 _SECONDS = 0.04
+# Work that ends sooner is a preparation, whose end must not fill the progress bar.
+_SECONDS_TO_COUNT = 0.2
 
 
 def in_batches(
@@ -19,7 +23,7 @@ def in_batches(
     may stop short and return where, and is then called again on the rest.
     """
     lock = threading.Lock()
-    taken = 0
+    taken, entered = 0, time.perf_counter()
     abandoned = threading.Event()
 
     def drain() -> None:
@@ -38,6 +42,8 @@ def in_batches(
                 reached: int | None = start
                 while reached is not None and reached < stop and not abandoned.is_set():
                     reached = work(reached, stop)
+                    counts = time.perf_counter() - entered > _SECONDS_TO_COUNT
+                    _progress.pulse(taken / size if counts else 0)
                 growth = _SECONDS / max(time.perf_counter() - began, _SECONDS / 8)
                 length = min(most, max(first, int(length * growth)))
         except BaseException:

@@ -7,7 +7,6 @@ Sorting such keys is several times faster than an argsort.
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._search.batches import for_each, in_blocks
@@ -18,11 +17,6 @@ _MOST_AXES = 12
 _MOST_BITS = 12
 _SMALLEST_PART = 50_000
 _LARGEST_PART = 1 << 23
-# NumPy then sorts with instructions that are slow on some processors, such as AMD's Zen 4.
-_HAS_AVX512 = any(
-    name.startswith("AVX512")
-    for name in np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
-)
 
 
 class Curve(NamedTuple):
@@ -63,13 +57,9 @@ def curve_through(points: Floats, groups: Ints | None) -> Curve:
 def sort_keys(keys: Ints, threads: int) -> None:
     """Sort in place, in parts that the threads share and between which Ctrl-C can land."""
     parts = [keys]
-    if not _HAS_AVX512:
-        while len(parts[0]) > (_SMALLEST_PART if len(parts) < threads else _LARGEST_PART):
-            for_each(lambda i: parts[i].partition(len(parts[i]) // 2), len(parts), threads)
-            parts[:] = [half for part in parts for half in np.split(part, [len(part) // 2])]
-    elif len(keys) > _SMALLEST_PART:
-        keys[:] = pl.Series(keys).sort(multithreaded=False).to_numpy()
-        return
+    while len(parts[0]) > (_SMALLEST_PART if len(parts) < threads else _LARGEST_PART):
+        for_each(lambda i: parts[i].partition(len(parts[i]) // 2), len(parts), threads)
+        parts[:] = [half for part in parts for half in np.split(part, [len(part) // 2])]
     for_each(lambda i: parts[i].sort(), len(parts), threads)
 
 
