@@ -1,6 +1,9 @@
 """A plan's matches, carried out on a table: the state that every kind of answer starts from."""
 
+import operator
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +21,8 @@ from nnquery._execution.own import OwnRows
 from nnquery._execution.survey import Survey, survey
 from nnquery._execution.weighted import WeightedTable, reach
 from nnquery._planning.plan import Match, Plan
+
+T = TypeVar("T")
 
 RAKING_FAILED = (
     "`debias` could not balance the covariates by raking, since the recipients lie beyond the "
@@ -68,6 +73,14 @@ class Run(Remembering):
         dropping = [block for block, tally in blocks if drops and tally.unmatched.any()]
         group_of_cell = self.groups.find(np.arange(self.cells.size))
         return OwnRows(self.cells, group_of_cell, self.groups.size, dropping)
+
+    def over_donors(self, task: Callable[[], T], add: Callable[[T, T], T] = operator.add) -> T:
+        """Compute a sum over the donors.
+
+        Where a cluster has split them, the task runs on each shard, with that shard's run, blocks,
+        weighted table and linearised values in place of those that it holds.
+        """
+        return task()
 
     def corrections(self, match: Match, cells: Bools) -> list[Correction]:
         """With `debias`, a correction for each block that has matched recipients in some cells."""

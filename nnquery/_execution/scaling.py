@@ -28,22 +28,26 @@ _MATRIX_VALUES = 2_000_000
 
 
 class Scaling:
-    """The metrics of one query: one for each set of missing columns that recipients have."""
+    """The metrics of one query: one for each set of missing columns that recipients have.
+
+    Attributes:
+        metrics: those that have been asked for.
+    """
 
     def __init__(self, plan: Plan, batches: Batches, profiles: dict[str, Profile]) -> None:
         self._plan, self._batches, self._profiles = plan, batches, dict(profiles)
         self._medians: dict[str, float | None] = {}
-        self._metrics: dict[tuple[str, ...], Metric] = {}
+        self.metrics: dict[tuple[str, ...], Metric] = {}
 
     def metric(self, known: tuple[str, ...]) -> Metric:
         """The distance over `on`, and over the missing columns that are `known`."""
-        if known not in self._metrics:
+        if known not in self.metrics:
             axes, scale = self._axes(known), self._plan.options.scale
             if scale == "mahalanobis":
-                self._metrics[known] = MahalanobisMetric(axes, self._covariance(axes, known))
+                self.metrics[known] = MahalanobisMetric(axes, self._covariance(axes, known))
             else:
-                self._metrics[known] = ScaledMetric(axes, standardise=scale == "standard")
-        return self._metrics[known]
+                self.metrics[known] = ScaledMetric(axes, standardise=scale == "standard")
+        return self.metrics[known]
 
     def _axes(self, known: tuple[str, ...]) -> Axes:
         numbers: list[NumberAxis] = []

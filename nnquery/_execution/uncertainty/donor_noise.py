@@ -42,6 +42,9 @@ class Noise:
     load_squares: Floats
     own_loads: Floats
 
+    def __add__(self, other: "Noise") -> "Noise":
+        return Noise(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
 
 class Lender(NamedTuple):
     """One block, with its flows from kinds."""

@@ -1,13 +1,15 @@
 """The signs that an interval covers less often than it claims."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from nnquery._arrays import Bools, Floats, ratio, sum_by, sum_rows_by
+from nnquery._execution.batches import add_each
 from nnquery._execution.correction import Correction, Imbalance
 from nnquery._execution.flows import Flows
-from nnquery._execution.linking import Block
+from nnquery._execution.linking import Block, Tally
 from nnquery._execution.uncertainty.donor_noise import Lender
 from nnquery._execution.uncertainty.linearised import Linearised
 from nnquery._matching.metric import whiten
@@ -21,20 +23,63 @@ _DIMENSIONS, _CELL_FACTORS = (1, 2, 3, 5), (1.5, 1.32, 1.2, 1.15)
 _COVARIANCE_SITES = 1 << 16
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """What the doubts rest on. All of it is a sum over the donors.
+
+    Attributes:
+        corrections: those of the blocks that lend, with `debias`.
+        crowding: for each kind, the two counts of `crowding`.
+        gaps: without `debias`, for each block and kind, its weight and then its imbalance; with
+            the block's `basis_products`.
+    """
+
+    lends: bool
+    corrections: list[Correction]
+    crowding: Floats
+    gaps: list[Floats]
+    products: list[Floats]
+
+    @classmethod
+    def of(cls, linearised: Linearised, lenders: Sequence[Lender]) -> "Evidence":
+        """Gather it from the donors at hand."""
+        tallies = dict(linearised.table.borrowing.blocks)
+        counts = np.zeros((linearised.kinds, 2))
+        for block, flows, _, _ in lenders:
+            counts += np.transpose(crowding(block, flows, tallies[block].flows, linearised.kinds))
+        unbalanced = {} if linearised.table.corrections else tallies
+        return cls(
+            bool(lenders),
+            [lender.correction for lender in lenders if lender.correction is not None],
+            counts,
+            [_gaps(linearised, block, tally) for block, tally in unbalanced.items()],
+            [basis_products(block) for block in unbalanced],
+        )
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(
+            self.lends or other.lends,
+            self.corrections + other.corrections,
+            self.crowding + other.crowding,
+            add_each(self.gaps, other.gaps),
+            add_each(self.products, other.products),
+        )
+
+
 def doubts(
-    linearised: Linearised, lenders: Sequence[Lender], effective: Floats, table_se: Floats
+    linearised: Linearised, evidence: Evidence, effective: Floats, table_se: Floats
 ) -> Iterator[tuple[Bools, str]]:
     """Result rows on which the matching casts doubt, each time with the cause and a remedy."""
-    corrections = [lender.correction for lender in lenders if lender.correction is not None]
+    corrections = evidence.corrections
     limit = MOST_RENYI_DEBIASED if corrections else MOST_RENYI
     yield (
-        _overlap(linearised, lenders) >= limit,
+        crowding_beyond_chance(*_by_row(linearised, evidence.crowding).T) >= limit,
         "the recipients crowd where donors are scarce. Look at `diagnose()`, and filter to where "
         "both are found",
     )
     if not corrections:
         yield (
-            np.sqrt(effective) * _imbalance(linearised, lenders) >= MOST_BIAS,
+            np.sqrt(effective) * _imbalance(linearised, evidence) >= MOST_BIAS,
             "the donors' covariates differ from the recipients' by enough to bias the estimate. "
             "Use `debias`, or match on fewer covariates",
         )
@@ -86,27 +131,22 @@ def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
     return sum_rows_by(linearised.own, amounts, int(size))[own]
 
 
-def _overlap(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
-    tallies = dict(linearised.table.borrowing.blocks)
-    counts = np.zeros((linearised.kinds, 2))
-    for block, flows, _, _ in lenders:
-        counts += np.transpose(crowding(block, flows, tallies[block].flows, linearised.kinds))
-    return crowding_beyond_chance(*_by_row(linearised, counts).T)
+def _gaps(linearised: Linearised, block: Block, tally: Tally) -> Floats:
+    """Each kind's weight, and its recipients' total of the covariates less its donors'."""
+    imbalance = Imbalance(block, tally, linearised.cells)
+    weights = sum_by(imbalance.flows.cell, imbalance.flows.weight, len(linearised.cells))
+    amounts = np.column_stack([weights, imbalance.gaps[:, 1:]])
+    return sum_rows_by(linearised.kind_of_cell, amounts, linearised.kinds)
 
 
-def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
+def _imbalance(linearised: Linearised, evidence: Evidence) -> Floats:
     """The Mahalanobis distance from the recipients' mean covariates to their donors'."""
-    tallies = dict(linearised.table.borrowing.blocks)
     terms = linearised.uncertain
     lengths, weights = np.zeros((2, len(terms), linearised.grouping.size))
-    for block, flows, _, _ in lenders:
-        gaps = Imbalance(block, tallies[block], linearised.cells).gaps[:, 1:] @ whitening(block)
-        amounts = np.column_stack(
-            [
-                sum_by(flows.cell, flows.weight, linearised.kinds),
-                sum_rows_by(linearised.kind_of_cell, gaps, linearised.kinds),
-            ]
-        )
+    for gaps, products in zip(evidence.gaps, evidence.products, strict=True):
+        if not gaps[:, 0].any():
+            continue
+        amounts = np.column_stack([gaps[:, 0], gaps[:, 1:] @ _whitening(products)])
         for position, term in enumerate(terms):
             totals = _by_row(linearised, amounts * linearised.selected[term][:, None])
             weights[position] += totals[:, 0]
@@ -114,8 +154,8 @@ def _imbalance(linearised: Linearised, lenders: Sequence[Lender]) -> Floats:
     return np.asarray(ratio(lengths, weights).max(axis=0, initial=0))
 
 
-def whitening(block: Block) -> Floats:
-    """Whitens the basis, less its constant, over the donors."""
+def basis_products(block: Block) -> Floats:
+    """The products of the basis' columns, summed over the donors."""
     assert block.basis is not None
     sites, sizes = block.matcher.sites, block.matcher.pools.sizes
     products = np.zeros((block.basis.width, block.basis.width))
@@ -123,8 +163,17 @@ def whitening(block: Block) -> Floats:
         piece = np.arange(start, min(start + _COVARIANCE_SITES, sites.size))
         basis = block.basis.of(sites.take(piece))
         products += (basis.T * sizes[piece]) @ basis
-    products /= products[0, 0]
-    return whiten(products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]))
+    return products
+
+
+def whitening(block: Block) -> Floats:
+    """Whitens the basis, less its constant, over the donors."""
+    return _whitening(basis_products(block))
+
+
+def _whitening(products: Floats) -> Floats:
+    means = products / products[0, 0]
+    return whiten(means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:]))
 
 
 def _shift(linearised: Linearised, corrections: Sequence[Correction]) -> Floats:

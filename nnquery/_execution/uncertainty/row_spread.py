@@ -8,11 +8,10 @@ import numpy as np
 
 from nnquery._arrays import Floats, Ints, renumber, sum_by, times
 from nnquery._execution.batches import Batch, Batches
-from nnquery._execution.correction import Correction
 from nnquery._execution.groups import Grouping
-from nnquery._execution.linking import Block
 from nnquery._execution.own import OwnRows
-from nnquery._execution.uncertainty.donor_noise import Lender, paired_dots
+from nnquery._execution.run import Run
+from nnquery._execution.uncertainty.donor_noise import paired_dots
 from nnquery._execution.uncertainty.influence import Influence
 from nnquery._execution.uncertainty.linearised import Linearised
 
@@ -32,6 +31,9 @@ class Spread:
     totals: Floats
     loads: Floats
 
+    def __add__(self, other: "Spread") -> "Spread":
+        return Spread(self.totals + other.totals, self.loads + other.loads)
+
     def variance(self, rows: int) -> Floats:
         """The variance of the total, for a table of so many independent rows."""
         return np.asarray(self.totals[1] - self.totals[0] ** 2 / max(rows, 1))
@@ -41,15 +43,18 @@ def own_spread(
     own: OwnRows, batches: Batches, grouping: Grouping, influences: Sequence[Influence]
 ) -> Spread:
     """The spread of an own output, in one pass."""
-    totals, loads = np.zeros((2, grouping.size)), np.zeros((len(influences), 2, grouping.size))
-    for part in batches.map(partial(_own_batch, own, grouping, influences)):
-        totals += part.totals
-        loads += part.loads
-    return Spread(totals, loads)
+    return batches.total(partial(_own_batch, own, grouping, influences))
 
 
-def borrowed_spread(linearised: Linearised, lenders: Sequence[Lender], batches: Batches) -> Spread:
-    """The spread of a borrowed output. The recipients' part takes one pass."""
+def borrowed_spread(run: Run, linearised: Linearised, *, lends: bool) -> Spread:
+    """The spread of a borrowed output. The recipients' part, if any donor lends, takes one pass."""
+    own = run.over_donors(partial(_own_donors, linearised))
+    if not lends:
+        return own
+    return Spread(own.totals + run.batches.total(partial(_recipients_batch, linearised)), own.loads)
+
+
+def _own_donors(linearised: Linearised) -> Spread:
     borrowing, rows = linearised.table.borrowing, linearised.grouping.size
     totals, loads = np.zeros((2, rows)), np.zeros((len(linearised.influences), 2, rows))
     own_kinds = linearised.kind_of_cell[borrowing.own_cells]
@@ -64,9 +69,6 @@ def borrowed_spread(linearised: Linearised, lenders: Sequence[Lender], batches: 
                 times(linearised.counts(term, layer, kind, donor).astype(np.float64), weights),
                 rows,
             )
-    if lenders:
-        blocks = [(lender.block, lender.correction) for lender in lenders]
-        totals += sum(batches.map(partial(_recipients_batch, linearised, blocks)))
     return Spread(totals, loads)
 
 
@@ -88,12 +90,14 @@ def _own_batch(
     return Spread(_sums(row, times(values, weights), grouping.size), np.array(loads))
 
 
-def _recipients_batch(
-    linearised: Linearised, blocks: Sequence[tuple[Block, Correction | None]], batch: Batch
-) -> Floats:
+def _recipients_batch(linearised: Linearised, batch: Batch) -> Floats:
     rows = linearised.grouping.size
     totals = np.zeros((2, rows))
-    for block, correction in blocks:
+    corrections = {correction.block: correction for correction in linearised.table.corrections}
+    for block, tally in linearised.table.borrowing.blocks:
+        if not linearised.cells[tally.flows.cell].any():
+            continue
+        correction = corrections.get(block)
         route, pools = block.route(linearised.table.cells, batch), block.matcher.pools
         demands = route.demands()
         kind = linearised.kind_of_cell[demands.cell]

@@ -8,14 +8,14 @@ import numpy as np
 from scipy.special import stdtrit
 
 from nnquery._arrays import Bools, Floats, ratio
-from nnquery._execution.batches import Patterns
+from nnquery._execution.batches import Patterns, add_each
 from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
-from nnquery._execution.uncertainty.donor_noise import Lender, donor_noise
+from nnquery._execution.uncertainty.donor_noise import Lender, Noise, donor_noise
 from nnquery._execution.uncertainty.influence import Influence
 from nnquery._execution.uncertainty.linearised import Linearised
 from nnquery._execution.uncertainty.neighbours import Neighbourhood
-from nnquery._execution.uncertainty.reliability import LEAST_EFFECTIVE_DONORS, doubts
+from nnquery._execution.uncertainty.reliability import LEAST_EFFECTIVE_DONORS, Evidence, doubts
 from nnquery._execution.uncertainty.row_spread import borrowed_spread, own_spread
 from nnquery._execution.weighted import WeightedTable
 
@@ -63,8 +63,8 @@ def variance_of(
 def _borrowed(run: Run, linearised: Linearised) -> Variance:
     assert run.plan.query.intervals is not None
     for_population = run.plan.query.intervals.target == "population"
-    lenders = _lenders(run, linearised)
-    noise = donor_noise(linearised, lenders, with_own_rows=for_population)
+    sums = partial(_donor_sums, run, linearised, with_own_rows=for_population)
+    noise, evidence = run.over_donors(sums, add_each)
     table_se = np.sqrt(noise.donors + noise.recipients)
     se, effective = table_se, _effective(noise.loads, noise.load_squares)
     lent, borrows = (
@@ -72,7 +72,7 @@ def _borrowed(run: Run, linearised: Linearised) -> Variance:
         borrowing_rows(linearised.table, linearised.grouping, _uncertain_cells(linearised)),
     )
     if for_population:
-        spread = borrowed_spread(linearised, lenders, run.batches)
+        spread = borrowed_spread(run, linearised, lends=evidence.lends)
         shared = noise.donors - noise.repeats + noise.own_rows
         se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)) + shared, 0))
         squares = noise.load_squares + 2 * noise.own_loads + spread.loads[:, 1]
@@ -85,11 +85,18 @@ def _borrowed(run: Run, linearised: Linearised) -> Variance:
     ]
     few = f"it rests on fewer than {LEAST_EFFECTIVE_DONORS} effective donors"
     found = [(effective < LEAST_EFFECTIVE_DONORS, f"{few}. Use larger groups, or a higher `k`")]
-    if lenders:
-        found += doubts(linearised, lenders, lent, table_se)
+    if evidence.lends:
+        found += doubts(linearised, evidence, lent, table_se)
     return Variance(
         se, effective, borrows, absences, [(rows & borrows, why) for rows, why in found]
     )
+
+
+def _donor_sums(run: Run, linearised: Linearised, *, with_own_rows: bool) -> tuple[Noise, Evidence]:
+    """All that is read from the donors, which a cluster may hold in shards."""
+    lenders = _lenders(run, linearised)
+    noise = donor_noise(linearised, lenders, with_own_rows=with_own_rows)
+    return noise, Evidence.of(linearised, lenders)
 
 
 def borrowing_rows(table: WeightedTable, grouping: Grouping, cells: Bools) -> Bools:
