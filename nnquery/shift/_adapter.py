@@ -56,6 +56,7 @@ class ShiftAdapter(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         [0.9]
     """
 
+    estimator_: Any
     # With metadata routing on, searches and pipelines pass the target here without being asked.
     __metadata_request__fit: ClassVar = {"X_target": True}
 

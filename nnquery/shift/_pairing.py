@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import polars as pl
@@ -109,14 +109,12 @@ class Pairing:
         query = Query(replace(self.options, debias=False), intervals=Intervals(0.95, "table"))
         (borrowing,) = Run(make_plan(query), self._tables.table()).borrowings.values()
         ((block, tally),) = borrowing.blocks
-        pairs, expected = (
-            amounts.sum() for amounts in reliability.crowding(block, tally.flows, tally.flows, 1)
-        )
+        pairs, expected = reliability.crowding(block, tally.flows, tally.flows, 1)
         limit = reliability.MOST_RENYI_DEBIASED if self.options.debias else reliability.MOST_RENYI
-        if pairs - 2 * np.sqrt(2 * max(pairs, 0)) >= limit * expected > 0:
+        if reliability.crowding_beyond_chance(pairs, expected)[0] >= limit:
             self.findings.match.append(
                 f"The overlap is poor: around a typical row of X_target, its rows are about "
-                f"{pairs / expected:.0f} times as dense as those of {self._source_name}, so few "
+                f"{pairs[0] / expected[0]:.0f} times as dense as those of {self._source_name}, so few "
                 "of those carry most of the weight. Label more rows like the target's."
             )
 
@@ -166,15 +164,15 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
-def _named(given: object, names: list[str]) -> list[str]:
+def _named(given: Any, names: list[str]) -> list[str]:
     """Names and positions, as names."""
     if given is None:
         return []
     chosen = []
     for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
         is_position = isinstance(item, Integral) and not isinstance(item, bool)
-        if is_position and -len(names) <= item < len(names):
-            item = names[item]
+        if is_position and int(item) in range(-len(names), len(names)):
+            item = names[int(item)]
         if not isinstance(item, str):
             raise InputError(
                 f"A column is given by its name, or by its position from 0 to {len(names) - 1}, "

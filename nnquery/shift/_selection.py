@@ -1,5 +1,6 @@
 """Choosing between models by their estimated scores on the target."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -9,7 +10,7 @@ from nnquery._arrays import Floats
 from nnquery._errors import InputError
 from nnquery.shift._adapter import ShiftAdapter
 from nnquery.shift._estimate import Validation
-from nnquery.shift._pairing import MatchOptions, check_options
+from nnquery.shift._pairing import MatchOptions, Pairing, check_options
 from nnquery.shift._scoring import Scorer, Scoring, SeveralScorings, is_several, read_scorers
 from nnquery.shift._tables import Features
 
@@ -21,12 +22,23 @@ class _TargetScorer:
         check_options(options)
         self._scorers = read_scorers(scoring)
         self._target, self._scoring, self._options = target, scoring, options
+        self._said: set[str] = set()
 
     def __call__(self, model: Any, X: Any, y: Any = None) -> Any:
         validation = Validation(X, y, self._target, self._options)
         scores = {name: validation.value(model, name, s) for name, s in self._scorers.items()}
-        validation.pairing.warn()
+        self._warn_once(validation.pairing)
         return scores if is_several(self._scoring) else next(iter(scores.values()))
+
+    def _warn_once(self, pairing: Pairing) -> None:
+        """A search would repeat each finding for every fold and candidate, with other figures."""
+        kinds = set()
+        for findings in (pairing.findings.match, pairing.findings.reliability):
+            by_kind = {re.sub(r"\b\d[\d,.]*", "", finding): finding for finding in findings}
+            findings[:] = [finding for kind, finding in by_kind.items() if kind not in self._said]
+            kinds.update(by_kind)
+        pairing.warn()
+        self._said |= kinds
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -40,7 +52,8 @@ def make_scorer(
 ) -> Scorer:
     """A scorer for `GridSearchCV` and its like, which estimates the score on the target.
 
-    Each call matches the target afresh to the rows that it scores.
+    Each call matches the target afresh to the rows that it scores. A scorer gives each kind of
+    warning once.
 
     Args:
         X_target: the unlabelled rows. The scorer keeps them, and so does a pickle of the search.

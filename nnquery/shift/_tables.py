@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from nnquery._errors import InputError
 from nnquery._polars.sources import to_frame
@@ -48,9 +47,8 @@ class Features:
         if hasattr(table, "iloc"):
             column = table.iloc[:, [position]].set_axis([self.names[position]], axis=1)
             return _eager(column).to_series()
-        values = (
-            table[:, [position]].toarray()[:, 0] if sparse.issparse(table) else table[:, position]
-        )
+        is_sparse = hasattr(table, "tocsc")
+        values = table[:, [position]].toarray()[:, 0] if is_sparse else table[:, position]
         try:
             return _series(values)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -63,13 +61,12 @@ class Features:
 def _opened(table: Any, what: str) -> Any:
     """A Polars or pandas frame, or a dense or sparse matrix. A series is one column."""
     if hasattr(table, "to_frame"):
-        table = table.to_frame(
-            table.name if isinstance(table.name, str) and table.name else "column_0"
-        )
+        is_named = isinstance(table.name, str) and table.name
+        table = table.to_frame(table.name if is_named else "column_0")
     if hasattr(table, "iloc"):
         return table
-    if sparse.issparse(table):
-        return sparse.csc_array(table)
+    if hasattr(table, "tocsc"):
+        return table.tocsc() if table.ndim == 2 else table.toarray()[:, None]
     if isinstance(table, pl.LazyFrame) or hasattr(table, "__arrow_c_stream__"):
         return _eager(table)
     # NumPy would turn the numbers of a list that also holds text into text.
@@ -81,11 +78,9 @@ def _opened(table: Any, what: str) -> Any:
             f"{what} must be a table or a 2-D array, not this {type(table).__name__}, which has "
             f"{array.ndim} dimensions."
         )
-    return (
-        np.asarray(array)
-        if isinstance(array, np.matrix)
-        else array.reshape(len(array), *(array.shape[1:] or [1]))
-    )
+    if isinstance(array, np.matrix):
+        return np.asarray(array)
+    return array if array.ndim == 2 else array[:, None]
 
 
 def _eager(table: Any) -> pl.DataFrame:
@@ -97,7 +92,7 @@ def _series(values: Any) -> pl.Series:
     if isinstance(values, np.ma.MaskedArray):
         return _series(values.data).scatter(np.flatnonzero(np.ma.getmaskarray(values)), None)
     if values.dtype.kind == "c":
-        raise TypeError("complex")
+        raise TypeError("Complex numbers have no order.")
     if values.dtype != object:
         return pl.Series(values)
     import pyarrow as pa

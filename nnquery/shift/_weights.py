@@ -43,4 +43,4 @@ def weights(X_source: Any, X_target: Any, **options: Unpack[MatchOptions]) -> Fl
     pairing = Pairing(Features(X_source, "X_source"), Features(X_target, "X_target"), options)
     counts = pairing.counts()
     pairing.warn()
-    return counts / counts.mean()
+    return counts / float(counts.mean())

@@ -11,7 +11,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
-from nnquery import InputError, shift
+from nnquery import InputError, MatchWarning, shift
 from tests.shift.tables import brute_weights, curved, nearest, shifted
 
 X, _ = shifted(600)
@@ -79,3 +79,9 @@ def test_mistakes_are_errors_and_not_nan_scores():
         shift.cross_val_score(LinearRegression(), X, Y, TARGET[:, :1])
     with pytest.raises(InputError, match="takes one score"):
         shift.cross_val_score(LinearRegression(), X, Y, TARGET, scoring=["r2", MSE])
+
+
+def test_folds_with_the_same_fault_warn_once():
+    with pytest.warns(MatchWarning, match="overlap is poor") as caught:
+        shift.cross_val_score(LinearRegression(), X, Y, TARGET / 100, scoring=MSE)
+    assert len(caught) == 1
