@@ -37,6 +37,20 @@ class Flows:
         squares = tuple(amounts[kept] for amounts in self.squares)
         return Flows(self.cell[kept], self.pool[kept], weight, count, squares)
 
+    def __add__(self, other: "Flows") -> "Flows":
+        """Merging takes a sort, which can wait while there are no more flows than pools."""
+        if len(self.pool) + len(other.pool) > other.pool.max(initial=0):
+            return self.merged(other)
+        weight = np.append(self.weight, other.weight)
+        same = self.headcount is self.weight and other.headcount is other.weight
+        return Flows(
+            np.append(self.cell, other.cell),
+            np.append(self.pool, other.pool),
+            weight,
+            weight if same else np.append(self.headcount, other.headcount),
+            tuple(map(np.append, self.squares, other.squares)),
+        )
+
     def merged(self, *others: "Flows") -> "Flows":
         """These and more, each pair once and in order."""
         parts = (self, *others)

@@ -89,7 +89,7 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
-            self.flows.merged(other.flows),
+            self.flows + other.flows,
             self.unmatched + other.unmatched,
             _merge_strata(self.stranded, other.stranded),
             _merge_strata(self.thin, other.thin),
