@@ -1,7 +1,10 @@
 """Diagnoses a match: what `query.diagnose()` and `nnw_diagnose` return."""
 
+from functools import partial
+
 import polars as pl
 
+from nnquery import _progress
 from nnquery._execution.engine import Table
 from nnquery._planning.plan import Plan
 from nnquery._report.diagnosis import diagnoses
@@ -12,7 +15,8 @@ __all__ = ["Report", "diagnose", "summary_table"]
 
 def diagnose(plan: Plan, table: Table) -> Report:
     """Carry out a plan's matches and examine them. What a query would warn of is in the verdict."""
-    return Report(diagnoses(plan, table))
+    with _progress.watched():
+        return Report(_progress.interruptible(partial(diagnoses, plan, table)))
 
 
 def summary_table(plan: Plan, table: Table) -> pl.DataFrame:

@@ -9,7 +9,8 @@ import polars as pl
 
 from nnquery._arrays import Floats, sum_by
 from nnquery._distinct import Distinct
-from nnquery._execution.batches import ROW, keep_rows, weights_of
+from nnquery._errors import InputError
+from nnquery._execution.batches import CHANGED, ROW, Patterns, keep_rows, weights_of
 from nnquery._execution.engine import Table
 from nnquery._execution.run import Run
 from nnquery._execution.survey import is_donor
@@ -168,6 +169,35 @@ class Diagnosis:
         }
         frame = keyed((self.donors[plan.column(n)].gather(order).alias(n) for n in names), figures)
         return frame[[*figures, *frame.columns[: len(names)]]]
+
+    @property
+    def borrowed_columns(self) -> list[str]:
+        """The missing columns that some matched recipient lacks."""
+        return [name for name in self.match.columns if self.weights_for(name).any()]
+
+    def weights_for(self, column: str) -> Floats:
+        """The weights that come from the recipients that lack one of the missing columns."""
+        patterns, weights = Patterns(self.plan), np.zeros(self.donors.height)
+        for block, amounts in zip(self.blocks, self.block_weights, strict=True):
+            if column in patterns.lacked(int(self.run.cells.pattern[block.cells][0])):
+                weights += amounts
+        return weights
+
+    def donor_column(self, name: str) -> pl.Series:
+        """The donors' values of a column. One that the match did not keep is read now."""
+        if (scanned := self.plan.names.get(Field(name))) in self.donors.columns:
+            return self.donors[scanned].alias(name)
+        rows, start, parts = self.donors[ROW].cast(pl.Int64).to_numpy(), 0, []
+        try:
+            for batch in self.table.scan({"values": Field(name)}):
+                first, last = np.searchsorted(rows, [start, start + batch.height])
+                parts.append(batch["values"].gather(rows[first:last] - start))
+                start += batch.height
+        except pl.exceptions.ColumnNotFoundError:
+            raise InputError(f"The table has no column {name!r}. Check its spelling.") from None
+        if start != self.run.survey.scanned:
+            raise InputError(CHANGED)
+        return pl.concat(parts).alias(name)
 
     def _corrected(self, raw: list[Floats]) -> list[Floats]:
         weights = dict(zip(self.blocks, raw, strict=True))

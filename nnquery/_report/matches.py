@@ -34,7 +34,9 @@ def list_matches(diagnosis: Diagnosis) -> pl.DataFrame:
     """The pairs, by their rows' numbers."""
     run = diagnosis.run
     offset, parts = -_rows_before_recipients(diagnosis), [pl.DataFrame(schema=_SCHEMA)]
-    for scanned, pairs in run.batches.map(partial(_list_batch, diagnosis.blocks, run.cells)):
+    for scanned, pairs in run.batches.map(
+        partial(_list_batch, diagnosis.blocks, run.cells), "listing"
+    ):
         parts += [part.with_columns(pl.col("recipient") + offset) for part in pairs]
         offset += scanned
     listed = pl.concat(parts)

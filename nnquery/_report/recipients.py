@@ -1,16 +1,15 @@
 """The report's own pass over the table, for what linking does not keep of the recipients."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from nnquery._arrays import Floats, sum_by
 from nnquery._distinct import Distinct
-from nnquery._execution.batches import Batch, keep_rows
+from nnquery._execution.batches import Batch, add_each, keep_rows
 from nnquery._execution.cells import Cells
 from nnquery._execution.linking import Block
 from nnquery._execution.run import Run
@@ -38,7 +37,7 @@ class Recipients:
         keys = joined.columns[:-2]
         return Recipients(
             joined.group_by(keys).sum() if keys else joined.sum(),
-            list(map(operator.add, self.sums, other.sums)),
+            add_each(self.sums, other.sums),
             self.distances + other.distances,
             self.pairs + other.pairs,
         )
@@ -50,8 +49,7 @@ def describe_recipients(
     """Describe the recipients of each block."""
     if not blocks:
         return []
-    parts = run.batches.map(partial(_describe_batch, blocks, run.cells))
-    return reduce(lambda totals, more: list(map(operator.add, totals, more)), parts)
+    return run.batches.total(partial(_describe_batch, blocks, run.cells), add_each, "diagnosing")
 
 
 def _describe_batch(

@@ -1,14 +1,19 @@
 """The report that `diagnose()` returns."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from nnquery import _progress
 from nnquery._report.diagnosis import Diagnosis
 from nnquery._report.layout import as_html, as_plain_text
 from nnquery._report.matches import check_pairs, list_matches
 from nnquery._report.summary import summary_of
 from nnquery._report.verdict import concerns_of
+
+if TYPE_CHECKING:
+    from nnquery._report.plots import ReportPlots
 
 
 class Report:
@@ -80,6 +85,13 @@ class Report:
         """Quantiles of a recipient's mean distance to its donors, to three significant digits."""
         return self._stacked(lambda diagnosis: diagnosis.distances.table())
 
+    @property
+    def plot(self) -> "ReportPlots":
+        """`balance()`, `distances()`, `outcome()` and `weights(x, y)`. Needs the extra `plot`."""
+        from nnquery._report.plots import ReportPlots
+
+        return ReportPlots(self._diagnoses)
+
     def matches(self) -> pl.DataFrame:
         """Each `recipient` and `donor` by row number, with the donor's `share` and `distance`.
 
@@ -90,7 +102,8 @@ class Report:
             LimitError: there are over 20 million pairs, as there can be when many donors tie.
         """
         check_pairs(self._diagnoses)
-        return self._stacked(list_matches)
+        with _progress.watched():
+            return self._stacked(list_matches)
 
     def _named(self, diagnosis: Diagnosis, text: str) -> str:
         return f"For {diagnosis.label}: {text}" if len(self._diagnoses) > 1 else text

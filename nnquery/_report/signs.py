@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, hstack, vstack
 from nnquery._arrays import Floats, Ints, ratio, sum_by, sum_rows_by
 from nnquery._execution.correction import Correction, Imbalance
 from nnquery._execution.linking import Block, Tally
-from nnquery._execution.uncertainty.reliability import crowding, whitening
+from nnquery._execution.uncertainty.reliability import crowding, crowding_beyond_chance, whitening
 
 # A perfect match would otherwise show a bias of rounding errors.
 _DECIMALS = 9
@@ -78,7 +78,7 @@ class CellSigns:
             ratio(weights**2, corrected_squares),
             ratio(lengths, np.sqrt(squares)).round(_DECIMALS),
             ratio(pairs, expected),
-            ratio(pairs - 2 * np.sqrt(2 * pairs), expected),
+            crowding_beyond_chance(pairs, expected),
         )
         return Signs(*(np.where(weights > 0, figure, np.nan) for figure in figures))
 
@@ -98,7 +98,7 @@ class CellSigns:
             pool, donor, part = pools.expand(np.arange(pools.count))
             parts.append(csr_array((part, (pool, donor))))
         load, members = hstack(loads, format="csr"), vstack(parts, format="csr")
-        squares = np.asarray((load @ (members @ members.T)).multiply(load).sum(axis=1)).ravel()
+        squares: Floats = (load @ (members @ members.T)).multiply(load) @ np.ones(load.shape[1])
         # A group gains the weights `spread @ basis @ coefficients` from each correction.
         tilts = [
             (
@@ -110,7 +110,7 @@ class CellSigns:
         ]
         corrected = squares.copy()
         for spread, basis, coefficients in tilts:
-            factors = 2 * (load @ (members @ spread)) @ basis
+            factors: Floats = 2 * (load @ (members @ spread)) @ basis
             for other_spread, other_basis, others in tilts:
                 factors += others @ (other_basis.T @ ((other_spread.T @ spread) @ basis))
             corrected += (factors * coefficients).sum(axis=1)
