@@ -201,9 +201,8 @@ def chart(results):
         )
         zero = alt.Chart().mark_rule().encode(x=alt.datum(0))
         facets = alt.layer(dots, zero, data=shares).properties(width=240)
-        return facets.facet(column=alt.Column("table:N", title=None), title=title).resolve_scale(
-            x="independent"
-        )
+        facets = facets.facet(column=alt.Column("table:N", title=None), title=title)
+        return facets.resolve_scale(x="independent")
 
     return alt.vconcat(
         panels("estimate", "Error of the estimated loss (0 is best)"),

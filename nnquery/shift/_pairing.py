@@ -113,9 +113,9 @@ class Pairing:
         limit = reliability.MOST_RENYI_DEBIASED if self.options.debias else reliability.MOST_RENYI
         if reliability.crowding_beyond_chance(pairs, expected)[0] >= limit:
             self.findings.match.append(
-                f"The overlap is poor: around a typical row of X_target, its rows are about "
-                f"{pairs[0] / expected[0]:.0f} times as dense as those of {self._source_name}, so few "
-                "of those carry most of the weight. Label more rows like the target's."
+                "The overlap is poor: around a typical row of X_target, its rows are about "
+                f"{pairs[0] / expected[0]:.0f} times as dense as those of {self._source_name}, so "
+                "few of those carry most of the weight. Label more rows like the target's."
             )
 
     def interval(self, name: str, losses: Floats, intervals: Intervals) -> list[float]:
