@@ -126,7 +126,7 @@ def pulse(share: float = 0) -> None:
 def interruptible(work: Callable[[], T]) -> T:
     """Call `work` so that Ctrl-C stops it at a `pulse`, also on another thread than the main one.
 
-    Python tells only the main thread, but Polars tells any thread that is inside one of its queries.
+    Python tells only the main thread, but Polars tells any thread inside one of its queries.
     """
     if threading.current_thread() is threading.main_thread():
         return work()

@@ -140,7 +140,7 @@ class DuckTable:
             raise
 
     def _awaited(self, reading: Future[T]) -> T:
-        """A thread that reads Arrow's stream hears no Ctrl-C, so this one waits and passes it on."""
+        """A thread that reads Arrow's stream hears no Ctrl-C, so this one passes it on."""
         try:
             while not wait([reading], _PATIENCE).done:
                 _progress.pulse()

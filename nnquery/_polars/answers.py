@@ -23,7 +23,7 @@ class _Job:
         self._plan = self._steps.plan(self._readings)
 
     def run(self) -> pl.DataFrame:
-        result = execute(self._plan, self._steps.source.table())
+        result = self._steps.source.execute(self._plan)
         frame = _shape(self._steps, self._readings, self._plan, result)
         result.findings.warn()
         return frame

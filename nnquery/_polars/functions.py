@@ -1,6 +1,6 @@
 """The typed functions that start a query."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import polars as pl
@@ -9,7 +9,7 @@ from nnquery._planning import options as planning
 from nnquery._planning.options import Scale, read_options
 from nnquery._polars.query import Query
 from nnquery._polars.scope import Scope
-from nnquery._polars.sources import Frame, Source, to_frame, two_tables
+from nnquery._polars.sources import Frame, Source, opened, two_tables
 from nnquery._polars.steps import Steps
 
 Names = str | Sequence[str]
@@ -22,6 +22,7 @@ class _MatchOptions(TypedDict, total=False):
     scale: Scale
     max_distance: float | None
     debias: bool
+    client: Any
 
 
 class QueryOptions(_MatchOptions, total=False):
@@ -56,7 +57,8 @@ def missing(
     does not depend on the value.
 
     Args:
-        table: a Polars, pandas or Arrow table. A LazyFrame gives lazy results.
+        table: a Polars, pandas or Arrow table; or Parquet files, as a path, a directory, a glob or
+            a list of those. A LazyFrame gives lazy results.
         column: the column with missing values, or several. Null and NaN are both missing.
         on: the columns that distance is measured on. `on` or `exact` is required.
         **options: any of those below.
@@ -73,6 +75,8 @@ def missing(
         unmatched (str): what a recipient with no donor does. `"null"` (the default) makes its
             group's borrowed results null, `"drop"` leaves it out, and `"raise"` is an error.
         debias (bool): correct for the differences that remain between recipients and donors.
+        client (dask.distributed.Client): run on this cluster, whose workers read the files. It
+            needs the extra `dask`.
 
     Raises:
         InputError: if the table or an option cannot be used.
@@ -147,7 +151,10 @@ def onto(
         >>> onto(known, others, on="age").select(pl.col("pay").mean()).item()
         30.0
     """
-    return _query(two_tables(to_frame(donors), to_frame(recipients), {"on": on, **options}))
+    given: dict[str, object] = {"on": on, **options}
+    client = given.pop("client", None)
+    (first, second), origins = zip(opened(donors), opened(recipients), strict=True)
+    return _query(two_tables(first, second, given).placed(origins, client))
 
 
 @overload
@@ -166,7 +173,7 @@ def weights(
     The new column, `nnw_weight`, is 0 for a row that is nobody's donor.
 
     Args:
-        table: a Polars, pandas or Arrow table. A LazyFrame gives a LazyFrame.
+        table: a table or Parquet files, as for `missing`. A LazyFrame gives a LazyFrame.
         column: the column with missing values. With several, donors have them all.
         on: the columns that distance is measured on.
         **options: those of `missing`, without `keys` and `auto_exact`, and with those below.
@@ -187,11 +194,13 @@ def weights(
 
 
 def _source(
-    kind: planning.Source, table: object, column: Names, given: Mapping[str, object]
+    kind: planning.Source, table: object, column: Names, given: dict[str, object]
 ) -> Source:
-    frame = to_frame(table)
+    client = given.pop("client", None)
+    frame, origin = opened(table)
     schema = frame.collect_schema()
-    return Source(frame, schema, read_options(kind, column, given, schema))
+    options = read_options(kind, column, given, schema)
+    return Source(frame, schema, options).placed((origin,), client)
 
 
 def _query(source: Source) -> Query[Any]:

@@ -1,21 +1,24 @@
 """The tables that a query reads, with its options."""
 
 import sys
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import polars as pl
 
 from nnquery._errors import InputError
 from nnquery._planning.options import Options, read_onto_options
+from nnquery._planning.plan import Field, Plan
+from nnquery._polars.files import Files, as_files
 from nnquery._polars.table import FrameTable
 from nnquery._polars.terms import column, is_missing
 
 if TYPE_CHECKING:
-    from nnquery._execution.engine import Table
+    from nnquery._execution.engine import Result, Table
 
 Frame = pl.DataFrame | pl.LazyFrame
+Origin = Frame | Files
 
 
 def to_frame(table: object) -> Frame:
@@ -39,18 +42,46 @@ def to_frame(table: object) -> Frame:
     )
 
 
+def opened(table: object) -> tuple[Frame, Origin]:
+    """A table or some Parquet files as a frame, and what that is read from."""
+    if (files := as_files(table)) is not None:
+        return files.scan(), files
+    frame = to_frame(table)
+    return frame, frame
+
+
 @dataclass(frozen=True)
 class Source:
-    """One table."""
+    """One table.
+
+    Attributes:
+        origins: what the user gave for each table.
+        client: the Dask client that runs the query, if any.
+    """
 
     frame: Frame
     schema: pl.Schema
     options: Options
+    origins: tuple[Origin, ...] = field(default=(), kw_only=True)
+    client: object = field(default=None, kw_only=True)
+
+    def placed(self, origins: tuple[Origin, ...], client: object) -> Self:
+        """This source, knowing where its rows come from and where it runs."""
+        if client is not None:
+            from nnquery._cluster import check_client
+
+            check_client(client)
+            if any(isinstance(origin, pl.LazyFrame) for origin in origins):
+                raise InputError(
+                    "A LazyFrame cannot be divided among workers. With `client`, give the paths of "
+                    "Parquet files, which `sink_parquet` can write, or a DataFrame."
+                )
+        return replace(self, origins=origins, client=client)
 
     @property
     def is_lazy(self) -> bool:
         """Whether results are LazyFrames."""
-        return isinstance(self.frame, pl.LazyFrame)
+        return any(isinstance(origin, pl.LazyFrame) for origin in self.origins)
 
     @property
     def rows(self) -> int | None:
@@ -67,15 +98,52 @@ class Source:
 
     def table(self) -> "Table":
         """The table that the executor scans. Every query and `weights` get theirs here."""
-        return self._table(self.frame)
+        whole = self._table(self.frame, streams=self.rows is None)
+        if self.client is None:
+            return whole
+        from nnquery._cluster import ClusterTable
+
+        return ClusterTable(self.client, whole, self._partitions)
+
+    def execute(self, plan: Plan) -> "Result":
+        """Run a plan on the table."""
+        from nnquery._execution import execute
+
+        if self.client is None:
+            return execute(plan, self.table())
+        from nnquery import _cluster
+
+        return _cluster.execute(plan, cast(_cluster.ClusterTable, self.table()))
+
+    def explain(self, plan: Plan) -> str:
+        """A plan as text, with where it would run."""
+        from nnquery._execution import explain
+
+        if self.client is None:
+            return explain(plan, self.rows)
+        from nnquery._cluster import describe
+
+        return f"{explain(plan, self.rows)}\n{'cluster':<10} {describe(plan)}"
 
     def empty_table(self) -> "Table":
         """The same with no rows, which gives the types of a result."""
         return self._table(pl.DataFrame(schema=self.frame.collect_schema()))
 
-    def _table(self, frame: Frame) -> FrameTable:
+    def _table(self, frame: Frame, *, streams: bool = False) -> FrameTable:
         missing = frozenset(self.options.columns)
-        return FrameTable(frame, missing, marker_name(self.schema), streams=self.is_lazy)
+        return FrameTable(frame, missing, marker_name(self.schema), streams)
+
+    def _partitions(self, fields: Collection[Field], most: int) -> list[tuple["Table", int]]:
+        read = self._table(self.frame).columns_for(fields)
+        return [
+            (self._table(self._as_whole(position, piece)), rows)
+            for position, origin in enumerate(self.origins)
+            for piece, rows in _pieces(origin, read, most)
+        ] or [(self.empty_table(), 0)]
+
+    def _as_whole(self, position: int, piece: Frame) -> Frame:
+        """A piece of one of the origins, laid out as `frame` is."""
+        return piece
 
 
 @dataclass(frozen=True)
@@ -91,10 +159,6 @@ class TwoTables(Source):
     donors: Frame
     recipients: Frame
     unsettled: frozenset[str]
-
-    @property
-    def is_lazy(self) -> bool:
-        return self.rows is None
 
     @property
     def rows(self) -> int | None:
@@ -113,6 +177,9 @@ class TwoTables(Source):
         options = self.options.with_empty_columns(empty)
         frame = _stack(self.donors, self.recipients, self.schema, options)
         return replace(self, frame=frame, options=options, unsettled=self.unsettled - {*names})
+
+    def _as_whole(self, position: int, piece: Frame) -> Frame:
+        return _conformed(piece, self.schema, self.options, is_recipient=position == 1)
 
 
 def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) -> TwoTables:
@@ -134,7 +201,9 @@ def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) ->
             dtypes[name] = _common_type(first[name], second[name]) or first[name]
     schema = pl.Schema(dtypes)
     frame = _stack(donors, recipients, schema, options)
-    return TwoTables(frame, schema, options, donors, recipients, frozenset(unsettled) - {*empty})
+    still_open = frozenset(unsettled) - {*empty}
+    tables = (donors, recipients)
+    return TwoTables(frame, schema, options, *tables, still_open, origins=tables)
 
 
 def marker_name(schema: Collection[str]) -> str:
@@ -145,23 +214,36 @@ def marker_name(schema: Collection[str]) -> str:
     return name
 
 
+def _pieces(origin: Origin, read: Collection[str], most: int) -> Iterator[tuple[Frame, int]]:
+    """Consecutive frames of at most so many rows, with at least the columns that are read."""
+    if isinstance(origin, Files):
+        return origin.partitions(most)
+    assert isinstance(origin, pl.DataFrame)
+    narrow = origin[[name for name in origin.columns if name in read]]
+    return ((piece, piece.height) for piece in narrow.iter_slices(most))
+
+
 def _stack(donors: Frame, recipients: Frame, schema: pl.Schema, options: Options) -> pl.LazyFrame:
-    def conformed(frame: Frame, is_recipient: bool) -> pl.LazyFrame:
-        own = frame.collect_schema()
+    first = _conformed(donors, schema, options, is_recipient=False)
+    return pl.concat([first, _conformed(recipients, schema, options, is_recipient=True)])
 
-        def values(name: str, dtype: pl.DataType) -> pl.Expr:
-            is_used = name in own and not (is_recipient and name in options.columns)
-            # A column whose types clash is an error if it is read, and until then is left out.
-            if is_used and _common_type(dtype, own[name]) is not None:
-                return column(name, own).cast(dtype)
-            return pl.lit(1 if name == options.weight else None).cast(dtype).alias(name)
 
-        marker = pl.lit(is_recipient).alias(marker_name(schema))
-        added = frame.lazy().with_columns(*(values(*item) for item in schema.items()), marker)
-        names = added.collect_schema()
-        return added.select(column(name, names) for name in (*schema, marker_name(schema)))
+def _conformed(
+    frame: Frame, schema: pl.Schema, options: Options, *, is_recipient: bool
+) -> pl.LazyFrame:
+    own = frame.collect_schema()
 
-    return pl.concat([conformed(donors, False), conformed(recipients, True)])
+    def values(name: str, dtype: pl.DataType) -> pl.Expr:
+        is_used = name in own and not (is_recipient and name in options.columns)
+        # A column whose types clash is an error if it is read, and until then is left out.
+        if is_used and _common_type(dtype, own[name]) is not None:
+            return column(name, own).cast(dtype)
+        return pl.lit(1 if name == options.weight else None).cast(dtype).alias(name)
+
+    marker = pl.lit(is_recipient).alias(marker_name(schema))
+    added = frame.lazy().with_columns(*(values(*item) for item in schema.items()), marker)
+    names = added.collect_schema()
+    return added.select(column(name, names) for name in (*schema, marker_name(schema)))
 
 
 def _empty_columns(frame: Frame, names: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """A Polars frame as the executor reads it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -32,10 +32,14 @@ class FrameTable:
     def scan(self, fields: Mapping[str, Field]) -> Iterator[pl.DataFrame]:
         """The fields of every row, in the table's order. No other column is read."""
         schema = self.frame.collect_schema()
-        read = {name for field in fields.values() for name in self._columns(field)}
+        read = self.columns_for(fields.values())
         needed = self.frame.select(column(name, schema) for name in schema if name in read)
         for batch in self._batches(needed):
             yield self.evaluate(batch, fields)
+
+    def columns_for(self, fields: Iterable[Field]) -> set[str]:
+        """The table's columns that some fields are computed from."""
+        return {name for field in fields for name in self._columns(field)}
 
     def evaluate(self, batch: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
         """The fields of one batch of the table's rows."""

@@ -1,0 +1,1 @@
+"""Tables larger than memory, clusters, progress and interruption."""
