@@ -13,12 +13,14 @@ from typing import NoReturn
 
 import duckdb
 
-from nnquery._command_output import FORMATS, write_result
-from nnquery._duckdb.file_tables import with_file_readers
-from nnquery._duckdb.files import ReaderOptions
+from nnquery._command_output import FORMATS, chosen_format, write_result
+from nnquery._duckdb.files import ReaderOptions, is_file
 from nnquery._duckdb.statement import run_statement
+from nnquery._duckdb.tokens import split_statements
 from nnquery._errors import InputError, NNQueryError
 
+_THOUSANDS = (",", ".", " ", "'")
+_ENCODINGS = ("utf-8", "utf-16", "latin-1")
 _EXAMPLE = """example:
   nnquery "SELECT region, avg(income) FROM nnw_missing('people.csv', 'income', ['age']) GROUP BY 1"
 """
@@ -47,18 +49,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace) -> None:
     options = _reader_options(arguments)
+    format = chosen_format(arguments.format, arguments.output)
     query = _read_query(arguments.query, arguments.file)
     with _connect(arguments.database, arguments.output) as connection:
-        statements = connection.extract_statements(query)
+        statements = split_statements(query, connection)
         if not statements:
             raise InputError("The query is empty.")
         for statement in statements:
-            text = with_file_readers(statement.query, connection, options)
+            text = statement.query
             is_last = statement is statements[-1]
             if is_last and arguments.explain and statement.type != duckdb.StatementType.EXPLAIN:
                 text = f"EXPLAIN {text}"
             result = run_statement(text, connection, None, namespace={}, reader_options=options)
-        write_result(result, arguments.format, arguments.output)
+        write_result(result, format, arguments.output)
 
 
 def _read_query(argument: str | None, file: Path | None) -> str:
@@ -75,6 +78,10 @@ def _read_query(argument: str | None, file: Path | None) -> str:
 def _connect(database: Path | None, output: Path | None) -> duckdb.DuckDBPyConnection:
     if database is None:
         connection = duckdb.connect()
+    elif is_file(database.name):
+        raise InputError(
+            f"--database takes a DuckDB database. Name {str(database)!r} in the query."
+        )
     elif output is not None and output.exists() and output.samefile(database):
         raise InputError(f"--output would overwrite the database {str(database)!r}.")
     else:
@@ -90,6 +97,10 @@ def _reader_options(arguments: argparse.Namespace) -> ReaderOptions:
         for field in dataclasses.fields(ReaderOptions)
         if (value := getattr(arguments, field.name)) is not None
     }
+    if given.get("thousands") == ".":
+        given.setdefault("decimal", ",")
+    if given.get("thousands") == given.get("decimal", "."):
+        raise InputError("--decimal and --thousands cannot be the same mark.")
     return ReaderOptions(**given)  # type: ignore[arg-type]
 
 
@@ -99,7 +110,10 @@ def _describe(error: Exception) -> str:
     if isinstance(error, duckdb.Error):
         # Our own errors pass through DuckDB when a UDF or a column of a file raises them.
         ours = re.search(r"executing the UDF: \w+: (.*?)(?:\n\nAt:|\Z)", str(error), re.DOTALL)
-        return ours[1] if ours else str(error).removeprefix("Invalid Input Error: ")
+        message = ours[1] if ours else str(error).removeprefix("Invalid Input Error: ")
+        # An excerpt of the rewritten query is no help in finding the fault.
+        cause, _, excerpt = message.partition("\n\nLINE ")
+        return cause if "__nnw_" in excerpt else message
     if isinstance(error, UnicodeError):
         return "The query is not UTF-8 text. Save it as UTF-8."
     if isinstance(error, OSError) and error.filename:
@@ -151,10 +165,10 @@ def _parser() -> argparse.ArgumentParser:
     ).add_argument
     add("--separator", "--sep", metavar="MARK", help=r"between fields, such as ';' or '\t'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
-    add("--thousands", metavar="MARK", help="the thousands mark, such as ',' or '.' or ' '")
+    add("--thousands", choices=_THOUSANDS, metavar="MARK", help="',' or '.' or ' ' or \"'\"")
     add("--missing", action="append", metavar="MARK", help="missing in every column; repeatable")
     add("--skip", type=_count, metavar="N", help="the number of lines above the header")
-    add("--encoding", metavar="NAME", help="utf-8 (the default), utf-16 or latin-1")
+    add("--encoding", type=str.lower, choices=_ENCODINGS, help="default: utf-8")
     add("--date-format", metavar="FORMAT", help="such as '%%d/%%m/%%Y'")
     add("--text", action="append", metavar="COLUMN", help="read this column as text; repeatable")
     add("--first-row", type=_row, metavar="N", help="the first row of data; 1 follows the header")

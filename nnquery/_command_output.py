@@ -17,10 +17,19 @@ _NUMERIC = re.compile(r"(int|integer|float|double|decimal)$")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def write_result(result: duckdb.DuckDBPyRelation, format: str | None, output: Path | None) -> None:
-    """Run the query into a scratch file, and only then print that or move it into place."""
+def chosen_format(format: str | None, output: Path | None) -> str:
+    """The format that was asked for, or else that of the output's extension."""
     extension = "" if output is None else output.suffix.lower().removeprefix(".")
-    write = _WRITERS.get(format or extension, _write_table)
+    if format is None and extension not in ("", "txt", *FORMATS):
+        raise InputError(
+            f"--output: the extension .{extension} names no format. Use .csv, .json, .parquet or "
+            ".txt, or give --format."
+        )
+    return format or (extension if extension in FORMATS else "table")
+
+
+def write_result(result: duckdb.DuckDBPyRelation, format: str, output: Path | None) -> None:
+    """Run the query into a scratch file, and only then print that or move it into place."""
     # A device or a pipe must be written to, not replaced.
     is_stream = output is not None and output.exists() and not output.is_file()
     target = None if output is None or is_stream else output.resolve()
@@ -28,7 +37,7 @@ def write_result(result: duckdb.DuckDBPyRelation, format: str | None, output: Pa
         raise InputError(f"--output: there is no directory {str(target.parent)!r}.")
     with tempfile.TemporaryDirectory(prefix=".nnquery", dir=target and target.parent) as folder:
         scratch = Path(folder, "result")
-        write(result, scratch)
+        _WRITERS[format](result, scratch)
         if target is not None:
             if target.exists():
                 shutil.copymode(target, scratch)

@@ -9,7 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from nnquery._aggregates import AGGREGATES
 from nnquery._duckdb import names, syntax, values
-from nnquery._duckdb.functions import INTERVAL_FUNCTIONS, Functions
+from nnquery._duckdb.functions import INTERVAL_FUNCTIONS, VOLATILE, Functions
 from nnquery._duckdb.sources import Source
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
@@ -27,6 +27,7 @@ _INSTEAD = {
     "product": "Use exp(sum(ln(...))).",
     "histogram": "Group by the value, and count.",
     "histogram_exact": "Group by the value, and count.",
+    "any_value": "Add the column to GROUP BY, or use min.",
     "approx_top_k": "Group by the value, count, and sort.",
     "approx_count_distinct": "Use count(DISTINCT ...) on a column that is not missing.",
 }
@@ -34,8 +35,6 @@ _IN_GENERAL = (
     "Counts, sums, means, moments, regressions, quantiles, mode, min and max are weighted. For "
     "anything else, compute it from the table nnw_weights(...) and its column nnw_weight."
 )
-# A large table is read more than once, and these would differ each time.
-_VOLATILE = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"})
 
 
 @dataclass(frozen=True)
@@ -196,7 +195,7 @@ class CallReader:
                 problem = "is a window over the source's rows"
             elif self._functions.is_aggregate(part) or name in INTERVAL_FUNCTIONS:
                 problem = "is an aggregate inside an aggregate, a filter or a key"
-            elif name in _VOLATILE:
+            elif name in VOLATILE:
                 problem = "would change between two readings of the table"
             elif name == "unnest":
                 problem = "changes the number of the source's rows"

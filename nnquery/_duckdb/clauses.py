@@ -118,6 +118,9 @@ class _Reader:
             written = [item for item in inlined if self._groups_by_all(item)]
         else:
             written = [self._key(node) for node in select["group_expressions"]]
+        for part in filter(self.functions.is_aggregate, syntax.walk(*written)):
+            text = names.display(self.source.scope.session, part)
+            raise InputError(f"GROUP BY cannot hold the aggregate `{text}`. Group by a column.")
         keys = {syntax.identity(node): syntax.aliased(node, "") for node in written}
         positions = [list(keys).index(syntax.identity(node)) for node in written]
         sets = select["group_sets"] or [range(len(written))]
@@ -171,8 +174,13 @@ class _Reader:
         parts = node["column_names"]
         if len(parts) == 1 and fold(parts[0]) in _BARE_FUNCTIONS:
             return node
-        raise InputError(
-            f"{self.source.alias} has no column {'.'.join(parts)!r}. "
-            f"{suggest(parts[-1], self.source.columns)} A SELECT over a source cannot read the "
-            "columns of a query around it: group it by them, and join to its result."
-        )
+        hint = suggest(parts[-1], self.source.columns)
+        if fold(parts[-1]) == "nnw_weight":
+            hint = "Only nnw_weights(...) has it. Here, plain aggregates such as avg are weighted."
+        elif len(parts) > 1:
+            hint += (
+                f" To call the source {parts[0]!r}, give it that alias. A SELECT over a source "
+                "cannot read the columns of a query around it: group it by them, and join to its "
+                "result."
+            )
+        raise InputError(f"{self.source.alias} has no column {'.'.join(parts)!r}. {hint}")

@@ -7,7 +7,6 @@ import duckdb
 from nnquery._duckdb.csv_columns import CsvColumns
 from nnquery._duckdb.csv_options import ReaderOptions
 from nnquery._duckdb.csv_rows import chosen_rows
-from nnquery._duckdb.quoting import identifier
 from nnquery._errors import InputError
 
 _UNEVEN = "Its lines differ in their number of fields, their quotes or their line ends."
@@ -15,17 +14,17 @@ _UNEVEN = "Its lines differ in their number of fields, their quotes or their lin
 
 def csv_source(connection: duckdb.DuckDBPyConnection, path: str, options: ReaderOptions) -> str:
     """A subquery that reads the file."""
-    marks = ["", *options.missing]
     try:
         # The default sample would take a column for whole numbers, and round a later 1.5.
-        sniffed = options.call(path, nullstr=marks, sample_size=-1, files_to_sniff=-1)
+        sniffed = options.call(path, nullstr=options.marks, sample_size=-1, files_to_sniff=-1)
         described = connection.execute(f"DESCRIBE FROM {sniffed}").fetchall()
         types = {name: type_name for name, type_name, *_ in described}
         # When no separator fits every line, the reader makes one column of them.
         if len(types) == 1 and options.separator is None and re.search("[,;\t`]", *types):
-            raise _unreadable(path, _faulty_line(path, options))
-        rows = chosen_rows(connection, path, options, list(types))
-        columns = CsvColumns(connection, path, options).read(types, rows)
+            raise _unreadable(path, _UNEVEN)
+        reader = options.call(path, all_varchar=True)
+        rows = f"{reader} {chosen_rows(connection, path, options, list(types))}"
+        return f"(SELECT {CsvColumns(connection, path, options).read(types, rows)} FROM {rows})"
     except duckdb.InvalidInputException as error:
         report = str(error)
         if "Invalid unicode" in report or "encoding" in report.splitlines()[0]:
@@ -33,31 +32,7 @@ def csv_source(connection: duckdb.DuckDBPyConnection, path: str, options: Reader
                 f"{path!r} is not in the encoding that it was read with. Save it as UTF-8, or "
                 "name its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
             ) from error
-        cause = _faulty_line(path, options) if "when sniffing" in report else _cause(error)
-        raise _unreadable(path, cause) from error
-    reader = options.call(path, nullstr=marks, types={c.name: c.read_as for c in columns})
-    selected = ", ".join(f"{column.value} AS {identifier(column.name)}" for column in columns)
-    return f"(SELECT {selected} FROM {reader} {rows})"
-
-
-def _faulty_line(path: str, options: ReaderOptions) -> str:
-    """The reader's report of the first line that does not fit the others, if it can give one."""
-    # The failure may have aborted a transaction on the user's connection.
-    with duckdb.connect() as connection:
-        try:
-            sniff = options.call(path, "sniff_csv", ignore_errors=True)
-            [(separator, skip, names)] = connection.execute(
-                f"SELECT Delimiter, SkipRows, [c.name FOR c IN Columns] FROM {sniff}"
-            ).fetchall()
-            columns = dict.fromkeys(names, "VARCHAR")
-            reader = options.call(
-                path, auto_detect=False, sep=separator, skip=skip, columns=columns
-            )
-            connection.execute(f"SELECT count(COLUMNS(*)) FROM {reader}").fetchall()
-        except duckdb.Error as error:
-            if "Error on Line" in str(error):
-                return _cause(error)
-    return _UNEVEN
+        raise _unreadable(path, _UNEVEN if "when sniffing" in report else _cause(error)) from error
 
 
 def _cause(error: duckdb.Error) -> str:

@@ -10,9 +10,12 @@ from nnquery._duckdb import names, syntax
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.session import Session
 from nnquery._duckdb.syntax import Node, fold
+from nnquery._duckdb.udf_macros import COMPANIONS
 from nnquery._errors import InputError, UnsupportedQueryError
 
 INTERVAL_FUNCTIONS = {"nnw_se": "se", "nnw_low": "low", "nnw_high": "high"}
+# A table is read more than once, and these would differ each time.
+VOLATILE = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"})
 
 _MACRO_DEPTH = 50
 _FILTER = " FILTER (WHERE true)"
@@ -21,7 +24,7 @@ _FILTER = " FILTER (WHERE true)"
 class _Kind(Enum):
     SCALAR = auto()
     AGGREGATE = auto()
-    # A macro that may hold an aggregate or a window.
+    # A macro that may hold an aggregate, a window or a volatile function.
     SUSPECT = auto()
 
 
@@ -62,6 +65,11 @@ class Functions:
         node = syntax.mapped(node, lambda operand: self.expand_macros(operand, missing, depth))
         if self._kind(node) is not _Kind.SUSPECT:
             return node
+        if syntax.function_name(node) in COMPANIONS:
+            raise UnsupportedQueryError(
+                f"`{names.display(self._session, node)}` is for the table nnw_weights(...). Here, "
+                "plain aggregates such as avg are weighted; survey weights go in `weight :=`."
+            )
         macro = self._macro(node)
         if depth > _MACRO_DEPTH:
             raise self._refusal(node, "it calls itself")
@@ -94,7 +102,7 @@ class Functions:
         return syntax.aliased(body, node["alias"])
 
     def _aggregates(self, macro: _Macro, depth: int) -> bool:
-        """Whether the macro's own body, apart from any argument, holds an aggregate or window."""
+        """Whether the macro's own body, apart from any argument, holds what made it suspect."""
         body = self._session.template(f"SELECT {macro.body}")["select_list"][0]
         parameters = set(map(fold, macro.parameters))
         body = names.resolve(
@@ -103,7 +111,12 @@ class Functions:
             unknown=lambda name: name,
         )
         parts = syntax.walk(self.expand_macros(body, (), depth + 1))
-        return any(part["class"] == "WINDOW" or self.is_aggregate(part) for part in parts)
+        return any(
+            part["class"] == "WINDOW"
+            or self.is_aggregate(part)
+            or syntax.function_name(part) in VOLATILE
+            for part in parts
+        )
 
     def _kind(self, node: Node) -> _Kind:
         call = _blank_call(node)
@@ -124,9 +137,8 @@ class Functions:
         if "is a Macro Function" not in message:
             return _Kind.AGGREGATE
         plan = self._session.plan(call)
-        is_plain = not json.loads(plan)["error"] and not (
-            "BOUND_AGGREGATE" in plan or "BOUND_WINDOW" in plan
-        )
+        signs = ("BOUND_AGGREGATE", "BOUND_WINDOW", *(f'"{name}"' for name in VOLATILE))
+        is_plain = not json.loads(plan)["error"] and not any(sign in plan for sign in signs)
         return _Kind.SCALAR if is_plain else _Kind.SUSPECT
 
     def _macro(self, call: Node) -> _Macro:

@@ -166,7 +166,8 @@ class Grouped:
             raise UnsupportedQueryError(
                 f"`{self._text(node)}`: an interval is for an expression of one group's "
                 "aggregates, with no window, subquery or interval in it, such as "
-                f"{name}(sum(y) / count(*)). To compare groups, use aggregates with FILTER."
+                f"{name}(sum(y) / count(*)). An alias stands for one only if no column has its "
+                "name. To compare groups, use aggregates with FILTER."
             )
         draft = self._draft(estimate)
         draft.interval = True

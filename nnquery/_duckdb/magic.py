@@ -1,12 +1,15 @@
 """The `%%nnsql` cell magic."""
 
 import argparse
+import keyword
 from typing import Any, NoReturn
 
 import duckdb
 import polars as pl
 
+from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.statement import run_statement
+from nnquery._duckdb.tokens import split_statements
 from nnquery._errors import InputError
 
 
@@ -24,7 +27,9 @@ def load_ipython_extension(ipython: Any) -> None:
 
             %%nnsql [RESULT] [--connection CONNECTION] [--params PARAMETERS]
         """
-        return _run_cell(cell, ipython.user_ns, **vars(_FirstLine().parse_args(line.split())))
+        return _run_cell(
+            cell, ipython.user_ns, **vars(_FirstLine().parse_args(line.partition("#")[0].split()))
+        )
 
     ipython.register_magic_function(nnsql, "cell")
 
@@ -50,7 +55,7 @@ def _run_cell(
     connection: str | None,
     params: str | None,
 ) -> pl.DataFrame:
-    if variable is not None and not variable.isidentifier():
+    if variable is not None and (not variable.isidentifier() or keyword.iskeyword(variable)):
         raise InputError(f"{variable!r} cannot name a variable. Choose another for the result.")
     for name in (connection, params):
         if name is not None and name not in namespace:
@@ -59,7 +64,22 @@ def _run_cell(
     if not isinstance(con, duckdb.DuckDBPyConnection):
         raise InputError(f"{connection!r} is not a DuckDB connection, as --connection needs.")
     values = None if params is None else namespace[params]
-    result: pl.DataFrame = run_statement(cell, con, values, namespace=namespace).pl()
+    if not split_statements(cell, con):
+        raise InputError("The cell holds no query. Write it on the lines after %%nnsql.")
+    result = _frame(run_statement(cell, con, values, namespace=namespace))
     if variable is not None:
         namespace[variable] = result
     return result
+
+
+def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
+    """Polars cannot import an INTERVAL. It becomes a duration, with DuckDB's 30 days a month."""
+    spans = [i for i, kind in enumerate(relation.types) if kind.id == "interval"]
+    if not spans:
+        return relation.pl()
+    items = (
+        (f"epoch_us(#{i + 1})" if i in spans else f"#{i + 1}") + f" AS {identifier(name)}"
+        for i, name in enumerate(relation.columns)
+    )
+    frame = relation.project(", ".join(items)).pl()
+    return frame.with_columns(pl.nth(spans).cast(pl.Duration("us")))

@@ -34,7 +34,10 @@ def run_as_caller(
 
 def parameter_values(statement: duckdb.Statement, params: Params) -> dict[str, object]:
     """The value of each parameter, by its folded name. That of a `?` is its number."""
-    given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
+    if isinstance(params, str | bytes) or not isinstance(params, Iterable | None):
+        raise InputError(f"`params` is a list for `?` or a dict for `$name`, not {params!r}.")
+    listed = () if params is None else params
+    given = listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1)
     values = {syntax.fold(str(name)): value for name, value in given}
     wanted = set(map(syntax.fold, statement.named_parameters))
     if wanted != set(values):

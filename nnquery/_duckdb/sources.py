@@ -11,7 +11,7 @@ from nnquery._duckdb import syntax, values
 from nnquery._duckdb.files import ReaderOptions, file_source, is_file
 from nnquery._duckdb.names import spelling
 from nnquery._duckdb.quoting import identifier
-from nnquery._duckdb.session import Scope
+from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._duckdb.table import IS_RECIPIENT, DuckTable
 from nnquery._errors import InputError, UnsupportedQueryError, suggest
@@ -178,7 +178,7 @@ class SourceReader:
         if labels[:3] != [""] * 3 or "" in labels[3:] or "on" in labels:
             first = "'donors', 'recipients'" if name == "nnw_onto" else "'table', 'column'"
             raise InputError(
-                f"`{name}` takes three arguments by position, and the rest by name: "
+                f"`{name}` takes three arguments by position, and the rest by name, with `:=`: "
                 f"{name}({first}, ['x', 'z'], k := 3). With nothing in the list, give `exact`."
             )
         for label in labels[3:]:
@@ -192,7 +192,9 @@ class SourceReader:
         }
         constants = scope.constants(
             [
-                syntax.constant(0) if position in subqueries else _names_as_text(node)
+                syntax.constant(0)
+                if position in subqueries
+                else _names_as_text(node, scope.session)
                 for position, node in enumerate(nodes)
             ]
         )
@@ -245,11 +247,26 @@ class SourceReader:
         return not (answer.get("error_type") == "catalog" and path[-1] in answer["error_message"])
 
 
-def _names_as_text(node: Node) -> Node:
-    """As in DuckDB's own table functions, a bare name is a string."""
+def _names_as_text(node: Node, session: Session) -> Node:
+    """As in DuckDB's own table functions, a bare name is a string, alone or in a list."""
     if node["class"] == "COLUMN_REF":
         return syntax.constant(".".join(node["column_names"]))
-    return syntax.mapped(node, _names_as_text)
+    function = syntax.function_name(node) or ""
+    if function in ("list_value", "row") or node["type"] == "ARRAY_CONSTRUCTOR":
+        return syntax.mapped(node, lambda item: _names_as_text(item, session))
+    if function.startswith("read_"):
+        raise InputError(
+            f"Give a source a table function as a subquery: (FROM {function}(...)), in brackets."
+        )
+    # Otherwise lower(name) would come out as 'name', and match on the column as it is.
+    parts = list(syntax.walk(node))
+    has_lambda = any(part["class"] == "LAMBDA" for part in parts)
+    if not has_lambda and any(part["class"] in ("COLUMN_REF", "STAR") for part in parts):
+        raise InputError(
+            f"A source takes the names of columns, not `{session.print_expression(node)}`. "
+            "Compute an expression in a CTE first, and give its name."
+        )
+    return node
 
 
 def _spelt(given: object, columns: list[str]) -> object:

@@ -1,8 +1,7 @@
 """Runs SQL that may hold sources of ours."""
 
-import itertools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import duckdb
@@ -13,9 +12,9 @@ from nnquery._duckdb.functions import INTERVAL_FUNCTIONS
 from nnquery._duckdb.rewriter import STRAY_INTERVAL, Rewriter, has_file, has_source
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.sources import SOURCES
-from nnquery._duckdb.syntax import fold
+from nnquery._duckdb.tokens import functions_called, names_a_file, split_head, split_statements
 from nnquery._duckdb.udf_macros import COMPANIONS, define_companions
-from nnquery._errors import InputError, UnsupportedQueryError
+from nnquery._errors import InputError, UnsupportedQueryError, warn
 from nnquery._execution import explain
 
 
@@ -73,8 +72,8 @@ def run_statement(
             f"`connection` must come from duckdb.connect(), not be {type(connection).__name__}. "
             "Values for the query go in `params`."
         )
-    is_ours = reader_options is not None or any(_functions_called(query))
-    statements = connection.extract_statements(query) if is_ours else []
+    is_ours = reader_options is not None or functions_called(query)
+    statements = split_statements(query, connection) if is_ours else []
     if not statements:
         return run_as_caller(connection, query, params, namespace)
     *earlier, last = statements
@@ -91,7 +90,7 @@ def _run_one(
     reader_options: ReaderOptions | None,
 ) -> duckdb.DuckDBPyRelation:
     query = statement.query
-    called = set(_functions_called(query))
+    called = functions_called(query)
     if called & INTERVAL_FUNCTIONS.keys() and not called & SOURCES.keys():
         raise UnsupportedQueryError(STRAY_INTERVAL)
     if called & COMPANIONS.keys():
@@ -100,19 +99,26 @@ def _run_one(
         return run_as_caller(connection, query, params, namespace)
     session = Session(connection, parameter_values(statement, params), namespace)
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
-    tree = session.parse(_after_first_word(query) if is_explain else query)
+    head, select = split_head(statement)
+    tree = session.parse(select)
     # The UDF layer has a macro `nnw_weights`, which works in any statement.
     if tree is None and (called & SOURCES.keys()) - {"nnw_weights"}:
         raise UnsupportedQueryError(
-            "A source can stand only in a SELECT, or after a plain EXPLAIN. To save the result, "
-            "call `create`, `insert_into` or `write_parquet` on the relation. To PIVOT it, list "
-            "the values with IN."
+            "A source can stand only in a SELECT, alone or after a plain EXPLAIN or CREATE TABLE "
+            "name AS. Save the result in a table that way, and use the table; in Python, the "
+            "relation also has `insert_into` and `write_parquet`. To PIVOT, list the values with IN."
         )
+    if tree is None and reader_options not in (None, ReaderOptions()) and names_a_file(query):
+        message = (
+            "The flags for CSV files hold only in a SELECT or CREATE TABLE name AS, so a file in "
+            "another statement was read without them. Load it into a table first."
+        )
+        warn([message], UserWarning)
     if tree is None or not (has_source(tree) or (reader_options is not None and has_file(tree))):
         return run_as_caller(connection, query, params, namespace)
     rewriter = Rewriter(session, reader_options, is_run=not is_explain)
     rewritten = rewriter.rewrite(tree)
-    relation = session.relation(rewritten)
+    relation = session.relation(rewritten if is_explain else head + rewritten)
     if is_explain and not rewriter.plans:
         return session.relation(f"EXPLAIN {rewritten}")
     if is_explain:
@@ -126,27 +132,3 @@ def _explanation(session: Session, rewriter: Rewriter, rewritten: str) -> duckdb
     texts = [*map(explain, rewriter.plans), rewritten]
     table = session.hold(pa.table({"explain_key": keys, "explain_value": texts}))
     return session.relation(f"FROM {table}")
-
-
-def _tokens(query: str) -> Iterator[tuple[int, bytes]]:
-    """Each token but comments, with its place in bytes. It includes the space after it."""
-    encoded = query.encode()
-    tokens = [*duckdb.tokenize(query), (len(encoded), duckdb.token_type.comment)]
-    for (start, kind), (end, _) in itertools.pairwise(tokens):
-        if kind != duckdb.token_type.comment:
-            yield start, encoded[start:end]
-
-
-def _functions_called(query: str) -> Iterator[str]:
-    """Our names that stand before a bracket. This only says which statements to parse."""
-    if "nnw_" in fold(query):
-        for (_, word), (_, following) in itertools.pairwise(_tokens(query)):
-            if following.startswith(b"("):
-                name = fold(word.decode().strip().strip('"'))
-                if name.startswith("nnw_"):
-                    yield name
-
-
-def _after_first_word(query: str) -> str:
-    _, (start, _), *_ = _tokens(query)
-    return query.encode()[start:].decode()

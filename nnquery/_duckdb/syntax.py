@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nnquery._errors import LimitError
+from nnquery._limits import EXPRESSION_DEPTH
 
 Node = dict[str, Any]
 
@@ -92,8 +93,9 @@ def check_depth(tree: Node) -> None:
 def too_deep() -> LimitError:
     """The error for a tree past that depth."""
     return LimitError(
-        f"The statement has more than about {TREE_DEPTH // 3 - 4} nested calls or operators, "
-        "which DuckDB cannot rewrite. Compute a part of the expression in a view."
+        f"The statement nests too many calls or operators. The limit is {EXPRESSION_DEPTH} in "
+        f"Polars, but about {TREE_DEPTH // 3 - 4} in SQL, where DuckDB cannot print a deeper "
+        "tree. Compute a part of the expression in a view."
     )
 
 

@@ -197,3 +197,41 @@ def test_a_file_as_r_wrote_it_needs_no_flag(run, shared_file):
     [(mean,)] = frame.nnw.missing("Ozone", on=["Temp", "Wind"]).select(pl.mean("Ozone")).rows()
     assert status == 0
     assert json.loads(out) == [{"avg(Ozone)": pytest.approx(mean), "count_star()": 37}]
+
+
+def test_the_reader_flags_hold_in_create_table_or_else_warn(run):
+    total = "SELECT sum(y::INT) AS total FROM u"
+    flags = ("--missing", "50", "--format", "csv")
+    assert run(f"CREATE TABLE u AS FROM 't.csv'; {total}", *flags) == (0, "total\n30\n", "")
+    status, _, messages = run("CREATE VIEW u AS FROM 't.csv'; SELECT 1", *flags)
+    assert status == 0
+    assert "was read without them" in messages
+
+
+def test_a_point_for_thousands_implies_a_decimal_comma(run):
+    Path("u.csv").write_text("a;b\n1;1.200\n2;0,5\n")
+    query = "SELECT sum(b) AS b FROM 'u.csv'"
+    assert run(query, "--thousands", ".", "--format", "csv") == (0, "b\n1200.5\n", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-o", "result.xlsx"], "names no format"),
+        (["-d", "t.csv"], "takes a DuckDB database"),
+        (["--encoding", "cp1252"], "latin-1"),
+        (["--decimal", ",", "--thousands", ","], "same mark"),
+    ],
+)
+def test_a_flag_that_cannot_be_meant_is_named(run, flags, message):
+    status, out, messages = run(QUERY, *flags)
+    assert status != 0
+    assert not out
+    assert message in messages
+
+
+def test_an_error_shows_none_of_the_rewritten_query(run):
+    status, _, messages = run(QUERY.replace("avg(y)", "avg((y * 100)::TINYINT)"))
+    assert status == 1
+    assert "Conversion Error" in messages
+    assert "__nnw" not in messages

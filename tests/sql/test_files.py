@@ -114,6 +114,17 @@ def test_dates_are_not_guessed(read, cell, layout, last):
     assert read(content, "day", date_format=layout) == [(date(2024, 2, 1),), (None,)]
 
 
+def test_a_year_of_two_digits_is_not_guessed(read):
+    content = "a,day,iso\n1,13-02-24,2024-02-13\n"
+    with pytest.raises(duckdb.Error, match="--date-format"):
+        read(content)
+    assert read(content, date_format="%d-%m-%y") == [(1, date(2024, 2, 13), date(2024, 2, 13))]
+
+
+def test_a_mark_among_yes_and_no_is_missing(read):
+    assert read("a,b\n1,yes\n2,NA\n3,no\n", "b") == [(True,), (None,), (False,)]
+
+
 def test_other_types_keep_their_type_beside_a_mark(read):
     content = "a,b,c,d,e,f\nTRUE,2024-02-01,09:30,01234,05,NA\nNA,NA,NA,NA,NA,NA\n"
     assert read(content) == [(True, date(2024, 2, 1), time(9, 30), "01234", 5, None), (None,) * 6]
@@ -139,11 +150,11 @@ def test_an_empty_row_among_the_data_is_kept_with_a_warning(read):
     assert read(content, skip_empty_rows=True) == ROWS
 
 
-def test_a_line_with_too_few_fields_is_named(read):
+def test_a_line_with_too_few_fields_is_refused(read):
     content = CLEAN.replace("NA,45,", "NA")
-    with pytest.raises(InputError, match=r"Line: 3.*--separator"):
+    with pytest.raises(InputError, match=r"number of fields.*--separator"):
         read(content)
-    with pytest.raises(InputError, match="Line: 3"):
+    with pytest.raises(InputError, match="number of fields"):
         read(content, separator=",")
 
 

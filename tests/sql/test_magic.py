@@ -1,5 +1,7 @@
 """The %%nnsql cell magic, in a real IPython shell."""
 
+from datetime import timedelta
+
 import duckdb
 import polars as pl
 import pytest
@@ -57,3 +59,14 @@ def test_braces_and_dollars_in_a_cell_stay_text(shell):
 def test_a_bad_first_line_is_named(shell, line, message):
     with pytest.raises(nnquery.InputError, match=message):
         shell.run_cell_magic("nnsql", line, QUERY)
+
+
+def test_a_cell_with_no_query_is_refused(shell):
+    with pytest.raises(nnquery.InputError, match="no query"):
+        shell.run_cell_magic("nnsql", "", "-- later")
+
+
+def test_an_interval_becomes_a_duration(shell):
+    query = QUERY.replace("AS mean", "AS mean, max(to_minutes(y)) AS longest")
+    result = shell.run_cell_magic("nnsql", "answer  # a comment", query)
+    assert result.to_dicts() == [{"mean": 25, "longest": timedelta(minutes=50)}]

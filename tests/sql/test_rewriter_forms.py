@@ -194,6 +194,18 @@ def test_the_arguments_of_a_source_can_be_parameters(con):
     assert same(ours, con.sql("SELECT avg(y) FROM filled_missing").fetchall())
 
 
+@pytest.mark.parametrize(
+    "head",
+    ["CREATE TEMP TABLE saved AS", 'create or replace temp table "saved"(a, "as") /* é AS */ as\n'],
+)
+def test_a_result_can_be_saved_in_a_table(con, head):
+    query = "WITH c AS (SELECT 1) SELECT g, avg(y) AS m FROM {} WHERE x > ? GROUP BY g"
+    with con.cursor() as cursor:
+        nnquery.sql(f"{head} {query.format(MISSING)};", cursor, [2])
+        saved = cursor.sql("FROM saved ORDER BY 1").fetchall()
+    assert same(saved, sorted(con.execute(query.format("filled_missing"), [2]).fetchall()))
+
+
 def test_a_scalar_subquery_is_named_as_it_was_written(con):
     query = f"SELECT (SELECT avg(y) FROM {MISSING}) - (SELECT avg(y) FROM {ALL_ROWS})"
     result = nnquery.sql(query, con)

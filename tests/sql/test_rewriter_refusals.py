@@ -23,6 +23,7 @@ def con():
             CREATE MACRO inner_mean(v) AS (SELECT avg(v));
             CREATE MACRO scaled_mean(v, factor := 1) AS factor * avg(v);
             CREATE MACRO typed_mean(v BIGINT) AS avg(v);
+            CREATE MACRO noise() AS random();
             CREATE MACRO gaps(v) AS count(*) FILTER (v IS NULL);
         """)
         yield connection
@@ -58,6 +59,8 @@ UNSUPPORTED = [
     ("SELECT avg(y) FROM SOURCE TABLESAMPLE 50%", "sample"),
     ("SELECT avg(b) FROM SOURCE s(a, b)", "renamed"),
     ("SELECT avg(y) FROM SOURCE WHERE random() < 0.5", "would change between two readings"),
+    ("SELECT avg(y) FROM SOURCE WHERE noise() < 0.5", "would change between two readings"),
+    ("SELECT nnw_avg(y, q) FROM SOURCE", "is for the table nnw_weights"),
     ("SELECT avg(y - avg(y)) FROM SOURCE", "aggregate inside an aggregate"),
     ("SELECT avg(y) FROM SOURCE WHERE y > avg(y)", "aggregate inside"),
     ("SELECT count(*) FROM SOURCE GROUP BY unnest([x, 1])", "changes the number"),
@@ -95,6 +98,15 @@ BAD_INPUT = [
     ("SELECT avg(yy) FROM SOURCE", "no column 'yy'. Did you mean 'y'"),
     ("SELECT avgg(y) FROM SOURCE", 'Did you mean "avg"'),
     ("SELECT (SELECT avg(y) FROM SOURCE WHERE x > o.x) FROM t o", "a query around it"),
+    ("SELECT sum(y * nnw_weight) FROM SOURCE", "Only nnw_weights"),
+    ("SELECT avg(t.y) FROM SOURCE", "give it that alias"),
+    ("SELECT avg(y) FROM SOURCE GROUP BY 1", "cannot hold the aggregate"),
+    ("SELECT avg(y) FROM nnw_missing(t, y, [lower(x)])", r"not `lower\(x\)`.*CTE"),
+    ("SELECT avg(y) FROM nnw_missing(t, y, [x], exact := coalesce(q, '0'))", "names of columns"),
+    ("SELECT avg(y) FROM nnw_missing(t, y, [x, *])", "names of columns"),
+    ("SELECT avg(y) FROM nnw_missing(read_csv('t.csv'), y, [x])", "as a subquery"),
+    ("SELECT avg(y) FROM nnw_missing('t', 'y', on := ['x'])", "give it by position"),
+    ("SELECT avg(y) FROM nnw_missing('t', 'y', on=['x'])", "give it by position"),
     ("SELECT avg(y) FROM SOURCE GROUP BY 4", "position from 1 to 1"),
     ("SELECT grouping(q), avg(y) FROM SOURCE GROUP BY x", "only keys"),
     ("SELECT nnw_low(avg(y), 0.9) FROM SOURCE", "go on the source"),
@@ -154,7 +166,7 @@ def test_duckdb_reports_its_own_errors(con):
 def test_a_deep_expression_is_answered_and_a_deeper_one_refused(con):
     deep = f"SELECT avg(y{' + 1' * 75}) FROM {SOURCE}"
     assert nnquery.sql(deep, con).fetchall() == [(100.0,)]
-    with pytest.raises(LimitError, match="nested"):
+    with pytest.raises(LimitError, match="about 80 in SQL"):
         nnquery.sql(f"SELECT avg(y{' + 1' * 400}) FROM {SOURCE}", con)
 
 
@@ -163,6 +175,9 @@ def test_arguments_in_the_wrong_place(con):
         nnquery.sql(con, "SELECT 1")
     with pytest.raises(InputError, match="go in `params`"):
         nnquery.sql("SELECT ?", [1])
+    for bare in (3, "ab"):
+        with pytest.raises(InputError, match="is a list"):
+            nnquery.sql(f"SELECT avg(y), ? FROM {SOURCE}", con, bare)
 
 
 def test_a_connection_that_forbids_arrow_tables():
