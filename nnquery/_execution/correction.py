@@ -23,6 +23,15 @@ def product(rows: Ints, columns: Ints, amounts: Floats, size: int, matrix: Float
     return np.asarray(sparse @ matrix).reshape(size, matrix.shape[1])
 
 
+def paired_dots(left: Floats, left_rows: Ints, right: Floats, right_rows: Ints) -> Floats:
+    """The dot products of pairs of rows, within a bounded working memory."""
+    dots, step = np.empty(len(left_rows)), 1 << 14
+    for start in range(0, len(dots), step):
+        piece = slice(start, start + step)
+        dots[piece] = np.einsum("ij,ij->i", left[left_rows[piece]], right[right_rows[piece]])
+    return dots
+
+
 class Imbalance:
     """How far some cells' recipients are from their donors, on a block's basis.
 

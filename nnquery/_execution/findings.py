@@ -10,6 +10,7 @@ from nnquery._errors import InputError, counted, listing
 from nnquery._execution.cells import Cells
 from nnquery._execution.linking import FEW_DONORS, RECIPIENTS, Borrowing
 from nnquery._planning.plan import Field, Plan
+from nnquery._planning.query import Term
 
 _SHOWN = 5
 
@@ -38,6 +39,27 @@ def match_findings(plan: Plan, cells: Cells, borrowing: Borrowing) -> Iterator[s
                     f"so {counted(int(counts[bare].sum()), 'recipient')} must borrow from other "
                     f"groups. Move {axis.name!r} to `exact` to leave such groups null."
                 )
+
+
+def unborrowed_findings(plan: Plan) -> Iterator[str]:
+    """Where `onto` borrows nothing, since the second table has the column that was meant."""
+    options = plan.options
+    if options.source != "onto" or any(output.match is not None for output in plan.outputs):
+        return
+    read = {
+        name
+        for output in plan.outputs
+        for call in output.all_calls()
+        for argument in call.call.arguments
+        if isinstance(argument, Term)
+        for name in argument.reads
+    }
+    if shared := read - {*options.on, *options.exact, options.weight} - options.recipient_only:
+        yield (
+            f"Nothing is borrowed: the second table has values of "
+            f"{listing(map(repr, sorted(shared)))}, so the result describes only those. To "
+            "estimate a column from the first table, drop it from the second."
+        )
 
 
 def name_groups(plan: Plan, keys: Sequence[pl.Series], rows: Bools) -> str:

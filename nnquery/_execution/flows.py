@@ -30,7 +30,11 @@ class Flows:
 
     def within(self, cells: Bools) -> "Flows":
         """The flows of some of the cells."""
-        if cells.all() or (kept := cells[self.cell]).all():
+        return self if cells.all() else self.where(cells[self.cell])
+
+    def where(self, kept: Bools) -> "Flows":
+        """Some of the flows."""
+        if kept.all():
             return self
         weight = self.weight[kept]
         count = weight if self.headcount is self.weight else self.headcount[kept]

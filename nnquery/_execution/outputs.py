@@ -12,7 +12,7 @@ from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
 from nnquery._arrays import Bools
 from nnquery._execution.engine import Estimate, Result, Table
-from nnquery._execution.findings import name_groups
+from nnquery._execution.findings import name_groups, unborrowed_findings
 from nnquery._execution.groups import Grouping
 from nnquery._execution.run import RAKING_FAILED, Run
 from nnquery._execution.uncertainty.intervals import with_interval
@@ -36,6 +36,7 @@ def result_of(run: Run) -> Result:
     estimates = [_stacked(list(_estimates(run, output, own))) for output in plan.outputs]
     numbers = np.repeat(np.arange(len(sets)), [grouping.size for grouping in sets])
     keys = [pl.concat(parts) for parts in zip(*(grouping.keys for grouping in sets), strict=True)]
+    run.findings.match += unborrowed_findings(run.plan)
     return Result(pl.Series(numbers), keys, estimates, run.findings)
 
 

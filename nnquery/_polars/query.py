@@ -53,10 +53,8 @@ class _Inspectable:
             *aggs: aggregates to plan as well.
             **named_aggs: the same, named by their keywords.
         """
-        from nnquery._execution import explain
-
         steps = self._steps.aggregate(parse(aggs, named_aggs)).settled()
-        return explain(steps.plan(steps.read_outputs()), steps.source.rows)
+        return steps.source.explain(steps.plan(steps.read_outputs()))
 
     def diagnose(self, *aggs: Expressions, **named_aggs: Expression) -> "Report":
         """Match now, also on a LazyFrame, and report how far the match can be trusted.

@@ -14,7 +14,7 @@ from tests.engines.tables import BY_X, covariate_names, public, simulated, table
 from tests.reference.aggregates import discrete_quantile
 from tests.reference.answers import Answer
 from tests.reference.expressions import ROWS, columns, when
-from tests.reference.intervals import effective_sample_size, variances
+from tests.reference.intervals import degrees_of_freedom, variances
 from tests.reference.questions import all_rows, missing, onto
 
 pytestmark = [ignore_match_warnings, ignore_reliability_warnings]
@@ -115,11 +115,16 @@ def test_standard_errors_follow_the_reference(engine, design, target):
 
 
 @pytest.mark.parametrize("level", [0.5, 0.95])
-def test_the_critical_value_is_students_on_the_effective_number_of_donors(engine, level):
+@pytest.mark.parametrize(
+    "frame",
+    [SMOOTH.head(12), SMOOTH, LARGER.with_columns(pl.col("y").exp())],
+    ids=["few donors", "even noise", "skewed"],
+)
+def test_the_critical_value_is_students(engine, frame, level):
     question = missing("y", on=PLANE).select(mean=y.mean())
-    donors = effective_sample_size(Answer(SMOOTH, question), "mean")
-    critical = stats.t.ppf((1 + level) / 2, donors - 1)
-    mean, error, low, high = interval(engine, SMOOTH, question, y.mean(), level=level)
+    freedom = degrees_of_freedom(Answer(frame, question), "mean", "table")
+    critical = stats.t.ppf((1 + level) / 2, freedom)
+    mean, error, low, high = interval(engine, frame, question, y.mean(), level=level)
     assert (low, high) == pytest.approx((mean - critical * error, mean + critical * error))
 
 
@@ -129,7 +134,7 @@ def test_a_quantiles_interval_inverts_that_of_its_rank(engine, target, level):
     quantile = y.discrete_quantile(level)
     question = missing("y", on=PLANE).select(it=quantile)
     answer = Answer(LARGER, question)
-    critical = stats.t.ppf(0.975, effective_sample_size(answer, "it") - 1)
+    critical = stats.t.ppf(0.975, degrees_of_freedom(answer, "it", target))
     reach = critical * math.sqrt(variances(answer, "it")[target])
     sample = answer.sample(quantile, "it", ())
     expected = [float(discrete_quantile(sample, level + side * reach)) for side in (-1, 1)]
@@ -207,6 +212,13 @@ def test_a_biased_match_warns_and_points_to_debias(engine):
     (message,) = reliability_warnings(engine, frame, question)
     assert "debias" in message
     assert not engine.outcome(frame, question.select(mean=y.mean())).warnings
+
+
+def test_a_correction_of_many_standard_errors_warns(engine):
+    frame = simulated(2_000, 10, seed=0, curved=False)
+    question = missing("y", on=covariate_names(10), debias=True)
+    (message,) = reliability_warnings(engine, frame, question)
+    assert "several standard errors" in message
 
 
 def test_the_warning_names_the_doubtful_group_alone(engine):

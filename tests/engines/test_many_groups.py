@@ -1,11 +1,15 @@
 """Past a size, `debias` stops writing out each group's weight on every donor. It must agree."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
+from polars.testing import assert_frame_equal
 
 from nnquery._execution import weighted
-from nnquery._execution.uncertainty import donor_noise
+from nnquery._execution.uncertainty import crowds, donor_noise
 from tests.engines.comparing import ignore_match_warnings, ignore_reliability_warnings
 from tests.engines.tables import simulated
 
@@ -40,3 +44,43 @@ def test_pairs_in_pieces_give_the_same_errors(monkeypatch):
     monkeypatch.setattr(donor_noise, "_PAIRS_AT_ONCE", 500)
     pieces = answer(TABLE, "population")
     assert pieces["mean_se"].to_list() == pytest.approx(whole["mean_se"].to_list(), rel=1e-9)
+
+
+x1, x2 = pl.col("x1"), pl.col("x2")
+CROWDED = TABLES["tied"].with_columns(y=y + 1e6)
+MOMENTS = {
+    "mean": y.mean(),
+    "sum": y.sum(),
+    "var": y.var(),
+    "skew": y.skew(),
+    "corr": pl.corr(y, x2),
+    "count": y.filter(y > 1e6 + 1).count(),
+    "difference": y.filter(x2 > 0).mean() - y.filter(x2 <= 0).mean(),
+    "what_if": pl.when(y.is_null()).then(2 * y - 1e6).otherwise(y).mean(),
+}
+
+
+@pytest.mark.parametrize("target", ["table", "population"])
+@pytest.mark.parametrize(
+    "options", [{}, {"weight": "w", "k": 30}, {"weight": "w", "debias": True}], ids=str
+)
+def test_crowded_sites_give_the_errors_of_their_donors_one_by_one(monkeypatch, options, target):
+    def moments():
+        query = CROWDED.nnw.all_rows("y", on=["x1", "x2", "x3"], auto_exact=False, **options)
+        grouped = query.with_intervals(target=target).group_by("band", "g")
+        return grouped.agg(**MOMENTS).sort("band", "g")
+
+    monkeypatch.setattr(donor_noise, "EXPLICIT_PAIRS", 0)
+    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", np.inf)
+    one_by_one = moments()
+    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", 0)
+    monkeypatch.setattr(donor_noise, "Crowds", spy := Mock(wraps=crowds.Crowds))
+    by_site = moments()
+    assert spy.call_count == len(MOMENTS)
+    assert_frame_equal(
+        by_site.select(cs.ends_with("_se")), one_by_one.select(cs.ends_with("_se")), rel_tol=1e-6
+    )
+    # The degrees of freedom take a site's unevenness from one feature, so they are only near.
+    for name in ("mean", "sum", "var"):
+        widths = [(r[f"{name}_high"] - r[f"{name}_low"]).to_list() for r in (by_site, one_by_one)]
+        assert widths[0] == pytest.approx(widths[1], rel=0.05)

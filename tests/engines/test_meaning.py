@@ -219,3 +219,12 @@ def test_a_dropped_group_is_not_revived_by_an_output_that_filters_it_out(engine)
     question = BY_X.using(unmatched="drop").by("g")
     question = question.select(mean=y.mean(), sum=y.sum().where(g.eq("a")))
     assert engine.groups(frame, question) == {("a",): {"mean": 3, "sum": 3}}
+
+
+def test_onto_warns_when_the_second_table_has_the_column_that_is_averaged(engine):
+    second = table([(0, 7), (1, 9)], [4])
+    outcome = engine.outcome((T.drop_nulls(), second), onto(on=["x"]).select(mean=y.mean()))
+    assert outcome.groups[()]["mean"] == 8
+    (message,) = outcome.messages(nnquery.MatchWarning)
+    assert "Nothing is borrowed" in message
+    assert "'y'" in message

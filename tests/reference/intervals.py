@@ -16,7 +16,10 @@ VARIANCE_NEIGHBOURS = 2
 
 
 def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
-    """The variance of a borrowed output for each target. For a quantile, that of its rank."""
+    """The variance of a borrowed output for each target. For a quantile, that of its rank.
+
+    `fourths` is the sum of the fourth powers of the donors' terms.
+    """
     match = answer.matches[name]
     size = len(answer.rows)
     a = np.array(answer.rows.weights, dtype=float)[:, None]
@@ -49,14 +52,18 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
     return {
         "population": max(as_if_real + shared_donors, 0),
         "table": donors_noise + recipients_noise,
+        "fourths": ((is_recipient * corrected_t).sum(axis=0) ** 4).sum(),
     }
 
 
-def effective_sample_size(answer, name, group=()):
+def degrees_of_freedom(answer, name, target, group=()):
+    """Of a mean or a quantile: the effective donors, or the few that carry the noise."""
     by_donor = np.zeros(len(answer.rows))
     for i, j, share in answer.pairs[name][group]:
         by_donor[j] += answer.rows.weights[i] * share
-    return by_donor.sum() ** 2 / (by_donor**2).sum()
+    sums = variances(answer, name, group)
+    effective = by_donor.sum() ** 2 / (by_donor**2).sum()
+    return min(effective - 1, max(sums[target] ** 2 / sums["fourths"], 4))
 
 
 def _linearised(expression, answer, name, group):

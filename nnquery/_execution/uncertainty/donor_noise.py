@@ -1,58 +1,20 @@
 """The variance that comes from donors' noise, which recipients that share a donor share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
 
 from nnquery import _limits
-from nnquery._arrays import Floats, Ints, positions_in, ratio, renumber, sum_by, sum_rows_by
-from nnquery._execution.correction import Correction
-from nnquery._execution.flows import Flows
-from nnquery._execution.linking import Block
+from nnquery._arrays import Floats, Ints, positions_in, ratio, renumber, sum_by
+from nnquery._execution.correction import Correction, paired_dots
+from nnquery._execution.uncertainty.crowds import Crowds, crowded_sites
 from nnquery._execution.uncertainty.linearised import Linearised
-from nnquery._execution.uncertainty.neighbours import Neighbourhood
+from nnquery._execution.uncertainty.noise import Lender, Noise, Reach
 
 _PAIRS_AT_ONCE = 2_000_000
 # Up to this many pairs of a kind and a donor, a correction's reach into other groups is exact.
 EXPLICIT_PAIRS = 500_000
-
-
-@dataclass
-class Noise:
-    """Sums for each result row. A *term* is a link's weight times its donor's contrast.
-
-    Attributes:
-        donors: of the square of each donor's total of terms.
-        recipients: of the recipients' own unseen noise.
-        repeats: of the terms' squares.
-        own_rows: of twice each donor's total times the term of its own row.
-        lonely: of the weight on donors that have no neighbour.
-        loads: in a row for each influence, of the recipients' weight on the donors that it counts;
-            with `load_squares`, donor by donor, and `own_loads`, times each donor's own weight.
-    """
-
-    donors: Floats
-    recipients: Floats
-    repeats: Floats
-    own_rows: Floats
-    lonely: Floats
-    loads: Floats
-    load_squares: Floats
-    own_loads: Floats
-
-    def __add__(self, other: "Noise") -> "Noise":
-        return Noise(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
-
-
-class Lender(NamedTuple):
-    """One block, with its flows from kinds."""
-
-    block: Block
-    flows: Flows
-    neighbourhood: Neighbourhood
-    correction: Correction | None
 
 
 class _Pairs(NamedTuple):
@@ -71,8 +33,11 @@ class _Pairs(NamedTuple):
 
 def donor_noise(linearised: Linearised, lenders: Sequence[Lender], *, with_own_rows: bool) -> Noise:
     """Add up the noise of one output, a bounded number of pairs at a time."""
-    rows, terms = linearised.grouping.size, len(linearised.influences)
-    noise = Noise(*np.zeros((5, rows)), *np.zeros((len(fields(Noise)) - 5, terms, rows)))
+    noise, reach = Noise.zeros(linearised.grouping.size, len(linearised.influences)), None
+    if (crowded := crowded_sites(linearised, lenders)) is not None:
+        reach = Crowds(linearised, lenders[0], crowded).add_to(noise, with_own_rows=with_own_rows)
+        flows = lenders[0].flows
+        lenders = [lenders[0]._replace(flows=flows.where(~crowded[flows.pool % len(crowded)]))]
     work = np.zeros(linearised.own.max(initial=0) + 1)
     for block, flows, _, _ in lenders:
         pools = block.matcher.pools
@@ -86,7 +51,8 @@ def donor_noise(linearised: Linearised, lenders: Sequence[Lender], *, with_own_r
     pieces = (np.cumsum(work) // _PAIRS_AT_ONCE).astype(np.int64)[linearised.own]
     for layer in linearised.layers(pieces) if lenders else ():
         parts = [
-            _Layer(linearised, layer, lender).add_to(noise, with_own_rows) for lender in lenders
+            _Layer(linearised, layer, lender, reach).add_to(noise, with_own_rows)
+            for lender in lenders
         ]
         _add_squares(noise, linearised, layer, parts)
     return noise
@@ -104,28 +70,31 @@ def _add_squares(
         width = linearised.table.lent.donors
         codes, merged = renumber(row * width + donor, rows * width)
         row, totals = codes // width, [sum_by(merged, amounts, len(codes)) for amounts in totals]
-    noise.donors += sum_by(row, totals[0] ** 2, rows)
+    squares = totals[0] ** 2
+    noise.donors += sum_by(row, squares, rows)
+    with np.errstate(over="ignore"):
+        noise.fourths += sum_by(row, squares**2, rows)
     for term, loads in enumerate(totals[1:]):
         noise.loads[term] += sum_by(row, loads, rows)
         noise.load_squares[term] += sum_by(row, loads**2, rows)
 
 
 class _Layer:
-    """One block's part in one layer."""
+    """One block's part in one layer. `reach` is that of the sites that `Crowds` has taken."""
 
-    def __init__(self, linearised: Linearised, layer: Ints, lender: Lender) -> None:
-        self._linearised, self._layer = linearised, layer
+    def __init__(
+        self, linearised: Linearised, layer: Ints, lender: Lender, reach: Reach | None
+    ) -> None:
+        self._linearised, self._layer, self._reach = linearised, layer, reach
         self._block, flows, self._neighbourhood, self._correction = lender
         self._pools = self._block.matcher.pools
         self._flows = flows.within(layer >= 0)
         self._is_explicit = False
         if (correction := self._correction) is not None:
             self._slopes = linearised.slopes(layer, correction)
-            self._coefficients = sum_rows_by(
-                linearised.kind_of_cell, correction.coefficients, linearised.kinds
-            )
-            borrowing = int(np.count_nonzero(np.bincount(flows.cell)))
-            self._is_explicit = borrowing * len(correction.donors) <= EXPLICIT_PAIRS
+            self._coefficients = linearised.by_kind(correction.coefficients)
+            pairs = np.count_nonzero(np.bincount(flows.cell)) * len(correction.donors)
+            self._is_explicit = reach is None and bool(pairs <= EXPLICIT_PAIRS)
 
     def add_to(self, noise: Noise, with_own_rows: bool) -> tuple[Ints, Ints, list[Floats]]:
         """Add the plain sums. Give the rows, donors and totals that are still to be squared."""
@@ -203,11 +172,11 @@ class _Layer:
             squares = sum_by(correction.slots, correction.weights**2, len(correction.sites))
             products = (correction.basis.T * squares) @ correction.basis
             everywhere = ((self._coefficients @ products) * self._coefficients).sum(axis=1)
-            elsewhere = np.maximum(everywhere - sum_by(pairs.kind, added**2, kinds), 0)
-            level = ratio(
-                sum_by(pairs.kind, pairs.weight * contrast**2, kinds),
-                sum_by(pairs.kind, pairs.weight, kinds),
-            )
+            amounts = pairs.weight, pairs.weight * contrast**2, added**2
+            sums = np.array([sum_by(pairs.kind, amount, kinds) for amount in amounts])
+            reach = Reach(*(sums if self._reach is None else sums + self._reach))
+            elsewhere = np.maximum(everywhere - reach.added, 0)
+            level = ratio(reach.noise, reach.weight)
             noise.donors += sum_by(
                 self._layer[chosen], (elsewhere * level)[chosen], len(noise.donors)
             )
@@ -235,12 +204,3 @@ class _Layer:
         for term, load in enumerate(loads):
             counts = linearised.counts(term, layer, kind, self._block.rows_of(donor))
             noise.own_loads[term] += sum_by(layer[kind], load[pair] * weight * counts, rows)
-
-
-def paired_dots(left: Floats, left_rows: Ints, right: Floats, right_rows: Ints) -> Floats:
-    """The dot products of pairs of rows, within a bounded working memory."""
-    dots, step = np.empty(len(left_rows)), 1 << 14
-    for start in range(0, len(dots), step):
-        piece = slice(start, start + step)
-        dots[piece] = np.einsum("ij,ij->i", left[left_rows[piece]], right[right_rows[piece]])
-    return dots

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from math import comb
 from typing import Self
 
 import numpy as np
@@ -51,6 +53,18 @@ class Polynomial:
         for power, coefficients in self.coefficients.items():
             total += coefficients[rows] * monomial(values, power)
         return total
+
+    def about(self, rows: Ints, origins: Sequence[Floats]) -> dict[Power, Floats]:
+        """The coefficients for result rows, were the powers taken about other origins."""
+        steps = list(origins)
+        if self.centres:
+            steps = [o - centre[rows] for o, centre in zip(origins, self.centres, strict=True)]
+        moved = {power: np.zeros(len(rows)) for power in self.coefficients}
+        for (i, j), coefficients in self.coefficients.items():
+            for a, b in product(range(i + 1), range(j + 1)):
+                ways = comb(i, a) * comb(j, b)
+                moved[a, b] += ways * coefficients[rows] * monomial(steps, (i - a, j - b))
+        return moved
 
     def project(self, projection: Projection, labels: Ints, rows: Ints) -> Floats:
         """For each result row, the total of its influence times a correction's weighted basis."""

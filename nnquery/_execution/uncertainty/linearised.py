@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, Ints, offsets_of, renumber
+from nnquery._arrays import Bools, Floats, Ints, offsets_of, renumber, sum_rows_by
 from nnquery._execution.correction import Correction, Projection
 from nnquery._execution.groups import Grouping
 from nnquery._execution.uncertainty.influence import Influence
@@ -19,6 +19,8 @@ class Linearised:
 
     Attributes:
         selected: for each influence, the kinds that pass its own filters.
+        variant: the copy of the donors' rows that each kind borrows from.
+        is_split: whether a borrowed key splits a kind among result rows.
         uncertain: the influences that depend on which donor a recipient has.
     """
 
@@ -33,12 +35,13 @@ class Linearised:
         self._example = np.zeros(self.kinds, dtype=np.int64)
         self._example[self.kind_of_cell] = np.arange(cells.size)
         self.own = grouping.own_of_cell[self._example]
+        self.variant = lent.variant_of_cell[self._example]
         self.selected = [passes[self._example] for passes in selected]
-        self._is_split = lent.key_of is not None and bool(grouping.borrowed_of_key.any())
+        self.is_split = lent.key_of is not None and bool(grouping.borrowed_of_key.any())
         readings = [lent.read(influence.call) for influence in influences]
         self._counts = [counts for counts, _ in readings]
         self._values = [i.read(values) for i, (_, values) in zip(influences, readings, strict=True)]
-        is_filtered = self._is_split or table.lent.is_filtered
+        is_filtered = self.is_split or table.lent.is_filtered
         self.uncertain = [
             n for n, i in enumerate(influences) if is_filtered or not i.is_plain_count
         ]
@@ -63,12 +66,21 @@ class Linearised:
             else:
                 yield from (np.where(pieces == p, layer, -1) for p in np.unique(pieces[has_row]))
 
+    def by_kind(self, amounts: Floats) -> Floats:
+        """The totals of a row of amounts for each cell."""
+        return sum_rows_by(self.kind_of_cell, amounts, self.kinds)
+
+    def read(self, term: int, variant: int, donors: Ints) -> tuple[Bools, list[Floats]]:
+        """Which of some donors pass an influence's borrowed filters, and their values."""
+        rows = variant * self.table.lent.donors + donors
+        return self._counts[term][rows], [values[rows] for values in self._values[term]]
+
     def counts(self, term: int, layer: Ints, kinds: Ints, donors: Ints) -> Bools:
         """Whether an influence's aggregate counts each of the survey's donors for each kind."""
         lent = self.table.lent
         rows = lent.rows(self._example[kinds], donors) if lent.variants > 1 else donors
         counts = self.selected[term][kinds] & self._counts[term][rows]
-        if self._is_split and lent.key_of is not None:
+        if self.is_split and lent.key_of is not None:
             keys = self.grouping.borrowed_of_key[lent.key_of[rows]]
             counts &= keys == self.grouping.borrowed[layer[kinds]]
         return counts
@@ -89,7 +101,7 @@ class Linearised:
 
     def slopes(self, layer: Ints, correction: Correction) -> Floats:
         """For each kind, the regression of its linearised value on a correction's basis."""
-        lent, label_of_key = self.table.lent, self.grouping.borrowed_of_key
+        label_of_key = self.grouping.borrowed_of_key
         totals = np.zeros((self.kinds, correction.width))
         for term in self.uncertain:
             if (correction, term) not in self._projections:
@@ -97,7 +109,7 @@ class Linearised:
                     correction, self._counts[term], self._values[term], label_of_key
                 )
             kinds = np.flatnonzero((layer >= 0) & self.selected[term])
-            variants, rows = lent.variant_of_cell[self._example[kinds]], layer[kinds]
+            variants, rows = self.variant[kinds], layer[kinds]
             labels = variants * len(label_of_key) + self.grouping.borrowed[rows]
             with np.errstate(all="ignore"):
                 projection = self._projections[correction, term]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, expand_runs, offsets_of, renumber, sum_by
+from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
 from nnquery._execution.correction import product
 from nnquery._execution.linking import Block, Tally
 
@@ -37,6 +37,12 @@ class Neighbourhood:
         self._scale = ~self.is_lonely / np.sqrt(
             1 + sum_by(self._slot, self._each * self._share, slots)
         )
+
+    def closed_sites(self) -> Bools:
+        """Whether each site is in use, and its donors have only each other for neighbours."""
+        closed = np.zeros(self._pools.sites, dtype=np.bool_)
+        closed[self._sites] = (self._lengths == 1) & (self._each_at_home > 0)
+        return closed
 
     def contrast(self, value: Callable[[Ints, Ints], Floats], kinds: Ints, donors: Ints) -> Floats:
         """A donor's value less its neighbours', scaled so that its square estimates a variance.

@@ -10,12 +10,14 @@ from nnquery._execution.batches import add_each
 from nnquery._execution.correction import Correction, Imbalance
 from nnquery._execution.flows import Flows
 from nnquery._execution.linking import Block, Tally
-from nnquery._execution.uncertainty.donor_noise import Lender
 from nnquery._execution.uncertainty.linearised import Linearised
+from nnquery._execution.uncertainty.noise import Lender
 from nnquery._matching.metric import whiten
 
 LEAST_EFFECTIVE_DONORS = 30
-MOST_BIAS, MOST_SHIFT = 0.5, 1.0
+MOST_BIAS = 0.5
+# In standard errors: how far the correction's form may move an estimate, and the correction itself.
+MOST_SHIFT, MOST_CORRECTION = 1.0, 2.75
 MOST_RENYI, MOST_RENYI_DEBIASED = 3.0, 5.0
 # Voronoi cells differ in size, so even with no shift more recipients share a donor than equal
 # cells would give: by these factors, in so many dimensions.
@@ -89,8 +91,14 @@ def doubts(
         "raking could not balance the covariates, so the correction extrapolates. Match on fewer "
         "covariates, or filter to where there are donors",
     )
+    moved = _moved(linearised, corrections)
     yield (
-        np.abs(_shift(linearised, corrections)) >= MOST_SHIFT * table_se,
+        np.abs(moved) > MOST_CORRECTION * table_se,
+        "the correction moves the estimate by several standard errors, so it rests on the "
+        "regression more than on the match. Match on fewer covariates, or use a lower `k`",
+    )
+    yield (
+        np.abs(moved - _moved(linearised, [c.linear for c in corrections])) > MOST_SHIFT * table_se,
         "the estimate moves by a standard error or more with the form of the correction. Transform "
         "skewed covariates, or match on fewer",
     )
@@ -136,7 +144,7 @@ def _gaps(linearised: Linearised, block: Block, tally: Tally) -> Floats:
     imbalance = Imbalance(block, tally, linearised.cells)
     weights = sum_by(imbalance.flows.cell, imbalance.flows.weight, len(linearised.cells))
     amounts = np.column_stack([weights, imbalance.gaps[:, 1:]])
-    return sum_rows_by(linearised.kind_of_cell, amounts, linearised.kinds)
+    return linearised.by_kind(amounts)
 
 
 def _imbalance(linearised: Linearised, evidence: Evidence) -> Floats:
@@ -176,15 +184,12 @@ def _whitening(products: Floats) -> Floats:
     return whiten(means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:]))
 
 
-def _shift(linearised: Linearised, corrections: Sequence[Correction]) -> Floats:
-    """The estimate less the one that a linear basis gives."""
-    shift = np.zeros(linearised.grouping.size)
+def _moved(linearised: Linearised, corrections: Sequence[Correction]) -> Floats:
+    """How far some corrections move the estimate."""
+    total = np.zeros(linearised.grouping.size)
     for correction in corrections:
-        if correction.linear.width == correction.width:
-            continue
-        for sign, form in ((1, correction), (-1, correction.linear)):
-            gaps = sum_rows_by(linearised.kind_of_cell, form.gaps, linearised.kinds)
-            for layer in linearised.layers():
-                moved = (gaps * linearised.slopes(layer, form)).sum(axis=1)
-                shift += sign * sum_by(layer[layer >= 0], moved[layer >= 0], len(shift))
-    return shift
+        gaps = linearised.by_kind(correction.gaps)
+        for layer in linearised.layers():
+            moved = (gaps * linearised.slopes(layer, correction)).sum(axis=1)
+            total += sum_by(layer[layer >= 0], moved[layer >= 0], len(total))
+    return total

@@ -8,10 +8,10 @@ import numpy as np
 
 from nnquery._arrays import Floats, Ints, renumber, sum_by, times
 from nnquery._execution.batches import Batch, Batches
+from nnquery._execution.correction import paired_dots
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows
 from nnquery._execution.run import Run
-from nnquery._execution.uncertainty.donor_noise import paired_dots
 from nnquery._execution.uncertainty.influence import Influence
 from nnquery._execution.uncertainty.linearised import Linearised
 

@@ -7,19 +7,23 @@ from functools import partial
 import numpy as np
 from scipy.special import stdtrit
 
+from nnquery._aggregates import AGGREGATES
 from nnquery._arrays import Bools, Floats, ratio
 from nnquery._execution.batches import Patterns, add_each
 from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
-from nnquery._execution.uncertainty.donor_noise import Lender, Noise, donor_noise
+from nnquery._execution.uncertainty.donor_noise import donor_noise
 from nnquery._execution.uncertainty.influence import Influence
 from nnquery._execution.uncertainty.linearised import Linearised
 from nnquery._execution.uncertainty.neighbours import Neighbourhood
+from nnquery._execution.uncertainty.noise import Lender, Noise
 from nnquery._execution.uncertainty.reliability import LEAST_EFFECTIVE_DONORS, Evidence, doubts
 from nnquery._execution.uncertainty.row_spread import borrowed_spread, own_spread
 from nnquery._execution.weighted import WeightedTable
 
 Remark = tuple[Bools, str]
+# One outlier would otherwise make an interval several times wider than it needs to be.
+_LEAST_STEADINESS = 4
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,21 @@ class Variance:
     """The uncertainty of a sum of influences, in each result row.
 
     Attributes:
-        effective: the effective number of independent values behind it.
+        freedom: its degrees of freedom.
         borrows: whether it depends on any recipient's donor.
         absences: where there is no interval, and why.
         doubts: where it is doubtful, and why.
     """
 
     se: Floats
-    effective: Floats
+    freedom: Floats
     borrows: Bools
     absences: list[Remark]
     doubts: list[Remark]
 
     def critical_value(self, level: float) -> Floats:
-        """Student's t, which widens the intervals of small groups."""
-        return np.asarray(stdtrit(np.maximum(self.effective - 1, 1), (1 + level) / 2), np.float64)
+        """Student's t, which widens an interval whose standard error is itself uncertain."""
+        return np.asarray(stdtrit(np.maximum(self.freedom, 1), (1 + level) / 2), np.float64)
 
 
 def variance_of(
@@ -57,7 +61,7 @@ def variance_of(
         i.call.call.function not in ("count", "sum") for i in influences
     )
     absences = [(alone, "one row shows no spread. Use larger groups")]
-    return Variance(se, effective, np.zeros(grouping.size, dtype=np.bool_), absences, [])
+    return Variance(se, effective - 1, np.zeros(grouping.size, dtype=np.bool_), absences, [])
 
 
 def _borrowed(run: Run, linearised: Linearised) -> Variance:
@@ -87,9 +91,19 @@ def _borrowed(run: Run, linearised: Linearised) -> Variance:
     found = [(effective < LEAST_EFFECTIVE_DONORS, f"{few}. Use larger groups, or a higher `k`")]
     if evidence.lends:
         found += doubts(linearised, evidence, lent, table_se)
-    return Variance(
-        se, effective, borrows, absences, [(rows & borrows, why) for rows, why in found]
-    )
+    freedom = np.fmin(effective - 1, _steadiness(se, noise.fourths, linearised.influences))
+    return Variance(se, freedom, borrows, absences, [(rows & borrows, why) for rows, why in found])
+
+
+def _steadiness(se: Floats, fourths: Floats, influences: Sequence[Influence]) -> Floats:
+    """Satterthwaite's count of the donors that carry a variance, as degrees of freedom.
+
+    A few extreme donors carry it when the outcome is skewed, the more so the higher the moment.
+    """
+    order = max(max(AGGREGATES[i.call.call.function].order for i in influences), 1)
+    with np.errstate(all="ignore"):
+        carriers = np.where(np.isfinite(fourths), se**4 / fourths, np.nan)
+    return np.maximum(carriers / order, _LEAST_STEADINESS)
 
 
 def _donor_sums(run: Run, linearised: Linearised, *, with_own_rows: bool) -> tuple[Noise, Evidence]:
