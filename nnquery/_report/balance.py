@@ -11,7 +11,7 @@ from nnquery._distinct import factorize, look_up
 from nnquery._matching.axes import Axes, NumberAxis
 from nnquery._matching.columns import nan_as_null, offsets_from, tick_size
 from nnquery._planning.plan import Plan
-from nnquery._report.frames import as_text
+from nnquery._report.frames import RANKED_DIGITS, as_text
 
 # Differences below this share of a covariate's size are rounding.
 _NOTHING = 1e-12
@@ -146,5 +146,5 @@ def balance_labels(balance: pl.DataFrame) -> pl.Series:
 
 def least_balanced(balance: pl.DataFrame, count: int) -> pl.DataFrame:
     """The rows that differ most before or after matching, in their order."""
-    worst = pl.max_horizontal(pl.col("^smd_.*$").abs()).fill_null(0)
+    worst = pl.max_horizontal(pl.col("^smd_.*$").abs()).fill_null(0).round_sig_figs(RANKED_DIGITS)
     return balance.filter(worst.rank("ordinal", descending=True) <= count)

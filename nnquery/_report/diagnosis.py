@@ -20,7 +20,7 @@ from nnquery._planning.plan import Field, Match, Plan
 from nnquery._planning.planner import make_plan
 from nnquery._report.balance import Covariate, balance_table, covariates_of, sums_of
 from nnquery._report.distances import Distances
-from nnquery._report.frames import keyed
+from nnquery._report.frames import RANKED_DIGITS, keyed
 from nnquery._report.recipients import describe_recipients
 from nnquery._report.signs import CellSigns, Signs, effective_sizes
 
@@ -157,7 +157,8 @@ class Diagnosis:
         """The donors that have weight, heaviest first, with their missing and matched columns."""
         plan, options = self.plan, self.plan.options
         used = np.flatnonzero(self.weights)
-        ranked = pl.DataFrame({"position": used, "weight": self.weights[used]})
+        rounded = pl.Series(self.weights[used]).round_sig_figs(RANKED_DIGITS)
+        ranked = pl.DataFrame({"position": used, "weight": rounded})
         if most is not None:
             ranked = ranked.top_k(most, by=["weight", "position"], reverse=[False, True])
         order = ranked.sort("weight", "position", descending=[True, False])["position"].to_numpy()

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 import polars as pl
 from numpy.typing import ArrayLike
 
+# Figures are ranked to so many digits, or rounding errors would decide the order of equal ones.
+RANKED_DIGITS = 10
+
 
 def keyed(keys: Iterable[pl.Series], figures: Mapping[str, ArrayLike]) -> pl.DataFrame:
     """Key columns, then figures. A key whose name is taken gains an underscore."""

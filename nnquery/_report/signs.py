@@ -98,7 +98,8 @@ class CellSigns:
             pool, donor, part = pools.expand(np.arange(pools.count))
             parts.append(csr_array((part, (pool, donor))))
         load, members = hstack(loads, format="csr"), vstack(parts, format="csr")
-        squares: Floats = (load @ (members @ members.T)).multiply(load) @ np.ones(load.shape[1])
+        products = (load @ (members @ members.T)).multiply(load)
+        squares = np.asarray(products @ np.ones(load.shape[1]))
         # A group gains the weights `spread @ basis @ coefficients` from each correction.
         tilts = [
             (
@@ -110,8 +111,8 @@ class CellSigns:
         ]
         corrected = squares.copy()
         for spread, basis, coefficients in tilts:
-            factors: Floats = 2 * (load @ (members @ spread)) @ basis
+            factors = np.asarray(2 * (load @ (members @ spread)) @ basis)
             for other_spread, other_basis, others in tilts:
-                factors += others @ (other_basis.T @ ((other_spread.T @ spread) @ basis))
+                factors += others @ (other_basis.T @ np.asarray((other_spread.T @ spread) @ basis))
             corrected += (factors * coefficients).sum(axis=1)
         return squares, corrected

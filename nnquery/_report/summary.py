@@ -7,6 +7,7 @@ import polars as pl
 from nnquery._execution.uncertainty import reliability
 from nnquery._report.balance import balance_labels
 from nnquery._report.diagnosis import Diagnosis
+from nnquery._report.frames import RANKED_DIGITS
 from nnquery._report.verdict import caveats, concerns_of, headline, renyi_limit
 
 Figure = tuple[str, float | None, str]
@@ -53,7 +54,7 @@ def _likeness(diagnosis: Diagnosis) -> list[Figure]:
     for name in balance.columns:
         if name.startswith("smd_"):
             sizes, note = balance[name].abs(), "largest standardised mean difference"
-            worst = sizes.arg_max()
+            worst = sizes.round_sig_figs(RANKED_DIGITS).arg_max()
             if worst is not None and sizes[worst]:
                 note += f": {balance_labels(balance.slice(worst, 1)).item()}"
             figures.append((name, None if worst is None else sizes[worst], note))

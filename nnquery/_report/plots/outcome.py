@@ -12,7 +12,7 @@ from nnquery._report.plots.style import BLUE, GREY, HEIGHT, WIDTH, Chart
 
 _BINS, _FEW_VALUES, _LEVELS = 40, 12, 25
 # A few extreme values would squeeze all the rest into one bin.
-_TAIL, _LONG_TAIL = 0.01, 0.5
+_TAIL, _LONG_TAIL = 0.01, 1.0
 _COLOURS = {"observed": GREY, "borrowed": BLUE}
 
 

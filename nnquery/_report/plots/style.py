@@ -32,12 +32,12 @@ def coloured(field: str, colours: dict[str, str]) -> alt.Color:
     return alt.Color(f"{field}:N", scale=scale, legend=LEGEND)
 
 
-def stacked(charts: Sequence[Any]) -> Chart:
+def stacked(charts: Sequence[Chart]) -> Chart:
     """One chart, or several one under another."""
     if len(charts) == 1:
-        chart: Chart = charts[0]
-        return chart
-    return alt.vconcat(*charts).resolve_scale(color="independent", size="independent")
+        return charts[0]
+    scales = alt.ScaleResolveMap(color="independent", size="independent")
+    return alt.VConcatChart(vconcat=list(charts), resolve=alt.Resolve(scale=scales))
 
 
 def plottable(values: pl.Series) -> tuple[pl.Series, Kind]:
