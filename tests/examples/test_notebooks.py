@@ -1,0 +1,41 @@
+"""Every notebook runs from top to bottom, and is stored without outputs."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).resolve().parents[2] / "examples").glob("*.ipynb"))
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def test_the_notebooks_are_found():
+    assert "wages" in [path.stem for path in NOTEBOOKS]
+
+
+@each_notebook
+def test_a_notebook_is_stored_without_outputs(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
+
+
+@each_notebook
+def test_a_notebook_runs_and_draws_a_plot(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}})
+    client.create_kernel_manager().ip = "127.0.0.1"
+    client.execute()
+
+    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    assert any("vega" in str(output.get("data")) for output in outputs)
+    # nnquery's own warnings can be part of the story. A deprecation is not.
+    errors = "".join(output.text for output in outputs if output.get("name") == "stderr")
+    assert "DeprecationWarning" not in errors
+    assert "FutureWarning" not in errors
