@@ -13,6 +13,8 @@ nav:
       - matching.md
       - expressions.md
       - covariates.md
+  - Trusting an answer:
+      - diagnostics.md
   - SQL:
       - sql.md
       - sql-functions.md

@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "_execution": CORE,
     "_report": CORE,
     "_cluster": CORE,
-    "_polars": {"_aggregates", "_planning", "_execution", "_report"},
+    "_polars": {"_aggregates", "_planning", "_execution", "_report", "_cluster"},
     "_duckdb": {"_aggregates", "_planning", "_execution", "_report"},
     "_command_output": {"_duckdb"},
     "_command": {"_command_output", "_duckdb"},
