@@ -1,6 +1,6 @@
 """Peak memory of queries over Parquet files, as the recipients grow in number.
 
-    python benchmarks/streaming.py DIRECTORY [--millions 8 32 100] [--queries mean] [--engines polars]
+    python benchmarks/streaming.py DIRECTORY [--millions 8 32] [--queries mean] [--engines polars]
 
 Each query runs in a process of its own, on two threads. The files take 25 MB for each million rows.
 """

@@ -52,7 +52,7 @@ class Cluster:
 
         packed = self.start("task", bytes, self.packer.pack(task, refer))
         for matcher in matchers.keys() - self._matchers.keys():
-            self._matchers[matcher] = self._submit("donors", pickle.loads, pickle.dumps(matcher))
+            self._matchers[matcher] = self._submit("index", pickle.loads, pickle.dumps(matcher))
         shared = [self._matchers[matcher] for matcher in matchers]
         return lambda *arguments: self.start(name, _call, packed, shared, *arguments)
 

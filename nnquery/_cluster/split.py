@@ -60,7 +60,7 @@ class SplitRun(Run):
         self._rows = deal(plan, partitions, strata, cluster)
 
         extract = cluster.job("donors", partial(on_worker.donors_in, plan))
-        index = cluster.job("indexing", partial(on_worker.indexed, plan, found, scaling.metrics))
+        index = cluster.job("preparing", partial(on_worker.indexed, plan, found, scaling.metrics))
         indexed = [index(*(extract(rows) for rows, _ in own)) for own in self._rows]
         hollow = self._described(hollow, indexed)
         tallies = self._tallies(hollow, indexed)

@@ -30,9 +30,10 @@ class Files:
         try:
             frame.collect_schema()
         except (OSError, pl.exceptions.PolarsError) as error:
+            reason = str(error).partition("\n")[0]
             raise InputError(
-                f"No Parquet file can be read at {self.sources[0]!r}: {str(error).splitlines()[0]}. "
-                "Check the path; or, for another format, pass a frame such as `pl.scan_csv(path)`."
+                f"No Parquet file can be read at {self.sources[0]!r}: {reason}. Check the path; "
+                "or, for another format, pass a frame such as `pl.scan_csv(path)`."
             ) from error
         return frame
 
@@ -62,8 +63,8 @@ class Files:
             pl.scan_parquet(source, include_file_paths=name).select(pl.col(name).rle())
             for source in self.sources
         ]
-        runs = pl.concat(pl.collect_all(scans)).unnest(name)
-        return list(zip(runs["value"], runs["len"], strict=True))
+        runs = (run for frame in pl.collect_all(scans) for run in frame[name])
+        return [(run["value"], run["len"]) for run in runs]
 
 
 def as_files(table: object) -> Files | None:

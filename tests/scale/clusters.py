@@ -1,13 +1,16 @@
 """A cluster for tests, and the comparison of its answers with those of one process."""
 
 import logging
+import os
+import time
 import warnings
 from contextlib import contextmanager
 
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, WorkerPlugin
 from polars.testing import assert_frame_equal
 
 import nnquery
+from nnquery._execution import streamed_quantiles
 
 
 @contextmanager
@@ -27,6 +30,81 @@ def local_client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+class KillOnce(WorkerPlugin):
+    """Ends the first worker that has finished two tasks of some kind. Its nanny starts another."""
+
+    def __init__(self, kind, marker):
+        self.prefix, self.marker, self.finished = f"nnquery-{kind}", marker, 0
+
+    def transition(self, key, start, finish, **_):
+        if (start, finish) == ("executing", "memory") and key.startswith(self.prefix):
+            self.finished += 1
+            if self.finished == 2 and not self.marker.exists():
+                self.marker.touch()
+                os._exit(1)
+
+
+class Arrivals(WorkerPlugin):
+    """Notes each donor index that a worker comes to hold."""
+
+    name = "arrivals"
+
+    def __init__(self):
+        self.seen = []
+
+    def transition(self, key, start, finish, **_):
+        if finish == "memory" and key.startswith("nnquery-index"):
+            self.seen.append(key)
+
+
+class ShardSizes(Arrivals):
+    """Notes the number of donors in each shard that a worker indexes."""
+
+    def setup(self, worker):
+        self.worker = worker
+
+    def transition(self, key, start, finish, **_):
+        if (start, finish) == ("executing", "memory") and key.startswith("nnquery-preparing"):
+            self.seen.append(self.worker.data[key].survey.donors.height)
+
+
+def arrivals(dask_worker):
+    return dask_worker.plugins[Arrivals.name].seen
+
+
+@contextmanager
+def plugged_in(client, plugin):
+    client.register_plugin(plugin, name=Arrivals.name)
+    try:
+        yield
+    finally:
+        client.wait_for_workers(2, timeout=60)
+        client.unregister_worker_plugin(Arrivals.name)
+
+
+def _hold(values):
+    previous, streamed_quantiles.HELD_VALUES = streamed_quantiles.HELD_VALUES, values
+    return previous
+
+
+@contextmanager
+def holding_few_values(client):
+    """Have the workers give up an own quantile's values, as they would in a large table."""
+    previous = max(client.run(_hold, 40).values())
+    try:
+        yield
+    finally:
+        client.run(_hold, previous)
+
+
+def becomes_idle(client):
+    """Whether the scheduler soon has no task left."""
+    deadline = time.monotonic() + 20
+    while client.cluster.scheduler.tasks and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not client.cluster.scheduler.tasks
 
 
 def outcome(compute):

@@ -4,8 +4,10 @@ import datetime
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
+import pytest
 
-y, z = pl.col("y"), pl.col("z")
+x, y, z = pl.col("x"), pl.col("y"), pl.col("z")
 
 
 def people(rows=1_200, seed=0):
@@ -34,6 +36,18 @@ def people(rows=1_200, seed=0):
             "w": rng.choice([0, 0.5, 1, 3], size=rows),
         }
     )
+
+
+def with_unreadable_column(frame, name, path):
+    """Write a Parquet file in which one column's bytes are spoilt."""
+    frame.write_parquet(path, row_group_size=frame.height)
+    chunk = pq.read_metadata(path).row_group(0).column(frame.columns.index(name))
+    with open(path, "r+b") as file:
+        file.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
+        file.write(b"\xff" * chunk.total_compressed_size)
+    with pytest.raises(pl.exceptions.PolarsError):
+        pl.read_parquet(path)
+    return path
 
 
 AGGREGATES = [
