@@ -3,8 +3,10 @@
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import duckdb
@@ -235,3 +237,14 @@ def test_an_error_shows_none_of_the_rewritten_query(run):
     assert status == 1
     assert "Conversion Error" in messages
     assert "__nnw" not in messages
+
+
+def test_ctrl_c_stops_a_query_that_duckdb_is_running(run, monkeypatch):
+    write = nnquery._command.write_result
+
+    def interrupted(*arguments):
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        write(*arguments)
+
+    monkeypatch.setattr(nnquery._command, "write_result", interrupted)
+    assert run("SELECT sum(hash(i)) FROM range(100_000_000_000) t(i)") == (130, "", "")
