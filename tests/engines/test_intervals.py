@@ -215,7 +215,7 @@ def test_a_biased_match_warns_and_points_to_debias(engine):
 
 
 def test_a_correction_of_many_standard_errors_warns(engine):
-    frame = simulated(2_000, 10, seed=0, curved=False)
+    frame = simulated(4_000, 10, seed=0)
     question = missing("y", on=covariate_names(10), debias=True)
     (message,) = reliability_warnings(engine, frame, question)
     assert "several standard errors" in message

@@ -63,7 +63,7 @@ def degrees_of_freedom(answer, name, target, group=()):
         by_donor[j] += answer.rows.weights[i] * share
     sums = variances(answer, name, group)
     effective = by_donor.sum() ** 2 / (by_donor**2).sum()
-    return min(effective - 1, max(sums[target] ** 2 / sums["fourths"], 4))
+    return min(max(effective - 1, 1), max(sums[target] ** 2 / sums["fourths"], 4))
 
 
 def _linearised(expression, answer, name, group):

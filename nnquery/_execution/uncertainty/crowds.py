@@ -5,8 +5,7 @@ of a few *features* of the donor, so a sum of its squares needs only the site's 
 features, which all groups share.
 """
 
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from nnquery._aggregates.moments import monomial
 from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
 from nnquery._execution.correction import paired_dots
+from nnquery._execution.linking import Block
 from nnquery._execution.uncertainty.influence import Polynomial
 from nnquery._execution.uncertainty.linearised import Linearised
 from nnquery._execution.uncertainty.noise import Lender, Noise, Reach
@@ -22,10 +22,68 @@ from nnquery._execution.uncertainty.noise import Lender, Noise, Reach
 LEAST_PAIRS_PER_DONOR, LEAST_DONORS = 4, 4
 
 
+def _has_features(linearised: Linearised) -> bool:
+    is_moment = all(isinstance(influence, Polynomial) for influence in linearised.influences)
+    return is_moment and not linearised.is_split
+
+
+def _features(
+    linearised: Linearised,
+    term: int,
+    layer: Ints,
+    donors: Ints,
+    home: Ints,
+    places: Sequence[tuple[Ints, Ints]],
+) -> Iterator[tuple[Floats, list[Floats]]]:
+    """An influence's features of some donors, each with its factors for pairs of kinds and sites.
+
+    `home` is each donor's site. Powers are taken about its mean: raw ones cancel far from zero.
+    """
+    influence = linearised.influences[term]
+    assert isinstance(influence, Polynomial)
+    for variant in range(linearised.table.lent.variants):
+        reads = linearised.selected[term] & (linearised.variant == variant)
+        counts, values = linearised.read(term, variant, donors)
+        values = [np.where(counts, v, 0) for v in values]
+        origins = [ratio(sum_by(home, v, 0), sum_by(home, counts * 1.0, 0)) for v in values]
+        values = [v - origin[home] for v, origin in zip(values, origins, strict=True)]
+        by_place = [
+            (reads[kinds], influence.about(layer[kinds], [origin[sites] for origin in origins]))
+            for kinds, sites in places
+        ]
+        for power in influence.coefficients:
+            factors = [np.where(is_read, by_power[power], 0) for is_read, by_power in by_place]
+            yield counts * monomial(values, power), factors
+
+
+def pool_means(
+    linearised: Linearised, block: Block, layer: Ints, kinds: Ints, chosen: Ints
+) -> Floats:
+    """The mean linearised value over the donors of some pools, each for one kind."""
+    pools = block.matcher.pools
+    way, sites = np.divmod(chosen, max(pools.sites, 1))
+    home = pools.site_of
+    if home is None or not (
+        _has_features(linearised) and pools.sizes[sites].sum() > LEAST_PAIRS_PER_DONOR * len(home)
+    ):
+        position, donors, part = pools.expand(chosen)
+        values = linearised.at(layer, kinds[position], block.rows_of(donors))
+        return sum_by(position, part * values, len(chosen))
+    donors, means = np.arange(len(home)), np.zeros(len(chosen))
+    parts = [pools.part_of(donors, each) for each in range(pools.kinds)]
+    with np.errstate(all="ignore"):
+        for term in range(len(linearised.influences)):
+            for feature, (factors,) in _features(
+                linearised, term, layer, block.rows_of(donors), home, [(kinds, sites)]
+            ):
+                by_pool = np.array([sum_by(home, part * feature, pools.sites) for part in parts])
+                means += _times(factors, by_pool[way, sites])
+    return means
+
+
 def crowded_sites(linearised: Linearised, lenders: Sequence[Lender]) -> Bools | None:
     """The sites that `Crowds` should take, if it suits the output and saves work."""
-    is_moment = all(isinstance(influence, Polynomial) for influence in linearised.influences)
-    if len(lenders) != 1 or not is_moment or linearised.is_split:
+    if len(lenders) != 1 or not _has_features(linearised):
         return None
     block, flows, neighbourhood, _ = lenders[0]
     pools = block.matcher.pools
@@ -142,27 +200,16 @@ class Crowds:
     def _contrast(self) -> _Combination:
         linearised, found = self._linearised, _Combination([], [], [])
         scale = np.sqrt(self._sizes / (self._sizes - 1))[self._home]
-        for term, variant in product(linearised.uncertain, range(linearised.table.lent.variants)):
-            influence = linearised.influences[term]
-            assert isinstance(influence, Polynomial)
-            reads = linearised.selected[term] & (linearised.variant == variant)
-            counts, values = linearised.read(term, variant, self._donors)
-            values = [np.where(counts, v, 0) for v in values]
-            # Powers are taken about each site's mean, since raw ones cancel far from zero.
-            origins = [ratio(self._by_site(v), self._by_site(counts * 1.0)) for v in values]
-            values = [v - origin[self._home] for v, origin in zip(values, origins, strict=True)]
-            places = (self._kind, self._site), (self._own_kind, self._home[self._own])
-            factors = [
-                influence.about(self._row_of[kind], [origin[site] for origin in origins])
-                for kind, site in places
-            ]
-            for power in influence.coefficients:
-                feature = counts * monomial(values, power)
+        places = (self._kind, self._site), (self._own_kind, self._home[self._own])
+        for term in linearised.uncertain:
+            for feature, factors in _features(
+                linearised, term, self._row_of, self._donors, self._home, places
+            ):
                 feature = feature - (self._by_site(feature) / self._sizes)[self._home]
                 if feature.any():
                     found.features.append(feature * scale)
-                    for (kind, _), by_power, kept in zip(places, factors, found[1:], strict=True):
-                        kept.append(np.where(reads[kind], by_power[power], 0))
+                    found.factors.append(factors[0])
+                    found.own_factors.append(factors[1])
         return found
 
     def _donor_totals(self, value: _Combination) -> tuple[Floats, Floats, Floats]:

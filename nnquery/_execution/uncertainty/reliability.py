@@ -17,7 +17,7 @@ from nnquery._matching.metric import whiten
 LEAST_EFFECTIVE_DONORS = 30
 MOST_BIAS = 0.5
 # In standard errors: how far the correction's form may move an estimate, and the correction itself.
-MOST_SHIFT, MOST_CORRECTION = 1.0, 2.75
+MOST_SHIFT, MOST_CORRECTION = 1.0, 3.0
 MOST_RENYI, MOST_RENYI_DEBIASED = 3.0, 5.0
 # Voronoi cells differ in size, so even with no shift more recipients share a donor than equal
 # cells would give: by these factors, in so many dimensions.

@@ -12,6 +12,7 @@ from nnquery._execution.correction import paired_dots
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows
 from nnquery._execution.run import Run
+from nnquery._execution.uncertainty.crowds import pool_means
 from nnquery._execution.uncertainty.influence import Influence
 from nnquery._execution.uncertainty.linearised import Linearised
 
@@ -108,9 +109,7 @@ def _recipients_batch(linearised: Linearised, batch: Batch) -> Floats:
                 kind[demand] * pools.count + demands.pool[link], linearised.kinds * pools.count
             )
             pair_kind, pool = np.divmod(codes, pools.count)
-            position, donor, part = pools.expand(pool)
-            values = linearised.at(layer, pair_kind[position], block.rows_of(donor))
-            means = sum_by(position, part * values, len(codes))
+            means = pool_means(linearised, block, layer, pair_kind, pool)
             chosen = np.flatnonzero((layer[kind] >= 0) & route.is_served[demands.query])
             if correction is not None:
                 slopes = linearised.slopes(layer, correction)
