@@ -45,7 +45,8 @@ def _features(
         reads = linearised.selected[term] & (linearised.variant == variant)
         counts, values = linearised.read(term, variant, donors)
         values = [np.where(counts, v, 0) for v in values]
-        origins = [ratio(sum_by(home, v, 0), sum_by(home, counts * 1.0, 0)) for v in values]
+        counted = sum_by(home, counts.astype(np.float64), 0)
+        origins = [ratio(sum_by(home, v, 0), counted) for v in values]
         values = [v - origin[home] for v, origin in zip(values, origins, strict=True)]
         by_place = [
             (reads[kinds], influence.about(layer[kinds], [origin[sites] for origin in origins]))
