@@ -27,8 +27,8 @@ refresh: $(UV)
 	$(RUN) --all-extras --group test python -m tests.package.public_api
 
 benchmark: $(UV)
-	$(RUN) --all-extras --group benchmarks python -m benchmarks.speed
-	$(RUN) python -m benchmarks.import_time
+	$(RUN) --all-extras --group benchmarks python benchmarks/all_speed.py
+	$(RUN) python benchmarks/import_time.py
 
 study: $(UV)
 	$(RUN) --all-extras --group benchmarks python -m benchmarks.study

@@ -1,13 +1,13 @@
 """How long `import nnquery` takes once Polars is loaded. The target is under 150 ms.
 
-Usage: python -m benchmarks.import_time
+Usage: python benchmarks/import_time.py
 """
 
 import statistics
 import subprocess
 import sys
 
-from benchmarks.timing import show
+from timing import show
 
 TARGET_MS = 150
 RUNS = 9

@@ -14,8 +14,9 @@ from nnquery._command import _parser
 from nnquery._duckdb.functions import INTERVAL_FUNCTIONS
 from nnquery._duckdb.sources import SOURCES
 from nnquery._duckdb.udf_macros import COMPANIONS
-from nnquery._planning.options import QUERY_OPTIONS, WEIGHTS_OPTIONS
+from nnquery._polars.functions import QueryOptions, WeightsOptions
 from nnquery._polars.namespace import Namespace
+from nnquery._report.plots import ReportPlots
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
@@ -28,9 +29,9 @@ def describe():
     for module in modules:
         for name in sorted(module.__all__):
             lines += _describe(f"{module.__name__}.{name}", getattr(module, name))
-    lines += _members("df.nnw", Namespace)
-    lines += [f"query option {name}" for name in sorted(QUERY_OPTIONS)]
-    lines += [f"weights option {name}" for name in sorted(WEIGHTS_OPTIONS)]
+    lines += [*_members("df.nnw", Namespace), *_members("report.plot", ReportPlots)]
+    lines += [f"query option {name}" for name in sorted(QueryOptions.__annotations__)]
+    lines += [f"weights option {name}" for name in sorted(WeightsOptions.__annotations__)]
     lines += [f"SQL {name}" for name in sorted({*SOURCES, *INTERVAL_FUNCTIONS, *COMPANIONS})]
     flags = [flag for action in _parser()._actions for flag in action.option_strings]
     return lines + [f"command {flag}" for flag in sorted(flags)]
