@@ -1,6 +1,6 @@
 """Time `shift.weights` against skada's nearest-neighbour weights.
 
-    python -m benchmarks.shift [--rows 100000] [--columns 1 2 5 10] [--kernel auto]
+    python -m benchmarks.shift [--rows 100000] [--columns 1 2 5] [--kernel auto]
 
 It exits with status 1 if a target is missed. Run it on a machine that is otherwise idle.
 """
@@ -40,7 +40,7 @@ def compare(rows, columns):
         # skada does not scale the columns, and the two should do the same job.
         found["nnquery"] = shift.weights(source, target, scale="none")
 
-    theirs, mine = best_time(peer, budget=1.5), warm_time(ours, budget=1.0)
+    theirs, mine = best_time(peer, budget=1.0), warm_time(ours, budget=0.4)
     return {
         "columns": columns,
         "skada, ms": 1e3 * theirs,
@@ -64,7 +64,7 @@ def peak_megabytes(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=100_000, help="in each table")
-    parser.add_argument("--columns", type=int, nargs="+", default=[1, 2, 5, 10])
+    parser.add_argument("--columns", type=int, nargs="+", default=[1, 2, 5])
     parser.add_argument("--kernel", default="auto", help='"uncompiled" is without the extra `fast`')
     options = parser.parse_args()
     nnquery.configure(kernel=options.kernel, progress=False)

@@ -32,7 +32,7 @@ class _TargetScorer:
 
     def _warn_once(self, pairing: Pairing) -> None:
         """A search would repeat each finding for every fold and candidate, with other figures."""
-        kinds = set()
+        kinds: set[str] = set()
         for findings in (pairing.findings.match, pairing.findings.reliability):
             by_kind = {re.sub(r"\b\d[\d,.]*", "", finding): finding for finding in findings}
             findings[:] = [finding for kind, finding in by_kind.items() if kind not in self._said]
