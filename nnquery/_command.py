@@ -4,9 +4,11 @@ import argparse
 import dataclasses
 import os
 import re
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -51,7 +53,7 @@ def _run(arguments: argparse.Namespace) -> None:
     options = _reader_options(arguments)
     format = chosen_format(arguments.format, arguments.output)
     query = _read_query(arguments.query, arguments.file)
-    with _connect(arguments.database, arguments.output) as connection:
+    with _connect(arguments.database, arguments.output) as connection, _stoppable(connection):
         statements = split_statements(query, connection)
         if not statements:
             raise InputError("The query is empty.")
@@ -62,6 +64,28 @@ def _run(arguments: argparse.Namespace) -> None:
                 text = f"EXPLAIN {text}"
             result = run_statement(text, connection, None, namespace={}, reader_options=options)
         write_result(result, format, arguments.output)
+
+
+@contextmanager
+def _stoppable(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """On Ctrl-C, DuckDB raises errors of its own, and its threads would finish the query."""
+    was_pressed = False
+
+    def stop(*_: object) -> NoReturn:
+        nonlocal was_pressed
+        was_pressed = True
+        connection.interrupt()
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    except Exception:
+        if was_pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def _read_query(argument: str | None, file: Path | None) -> str:

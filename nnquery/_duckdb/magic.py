@@ -27,9 +27,8 @@ def load_ipython_extension(ipython: Any) -> None:
 
             %%nnsql [RESULT] [--connection CONNECTION] [--params PARAMETERS]
         """
-        return _run_cell(
-            cell, ipython.user_ns, **vars(_FirstLine().parse_args(line.partition("#")[0].split()))
-        )
+        words = line.partition("#")[0].split()
+        return _run_cell(cell, ipython.user_ns, **vars(_FirstLine().parse_args(words)))
 
     ipython.register_magic_function(nnsql, "cell")
 

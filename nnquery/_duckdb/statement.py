@@ -106,7 +106,8 @@ def _run_one(
         raise UnsupportedQueryError(
             "A source can stand only in a SELECT, alone or after a plain EXPLAIN or CREATE TABLE "
             "name AS. Save the result in a table that way, and use the table; in Python, the "
-            "relation also has `insert_into` and `write_parquet`. To PIVOT, list the values with IN."
+            "relation also has `insert_into` and `write_parquet`. To PIVOT, list the values "
+            "with IN."
         )
     if tree is None and reader_options not in (None, ReaderOptions()) and names_a_file(query):
         message = (

@@ -247,4 +247,4 @@ def test_ctrl_c_stops_a_query_that_duckdb_is_running(run, monkeypatch):
         write(*arguments)
 
     monkeypatch.setattr(nnquery._command, "write_result", interrupted)
-    assert run("SELECT sum(hash(i)) FROM range(100_000_000_000) t(i)") == (130, "", "")
+    assert run("SELECT sum(hash(i)) FROM range(2_000_000_000) t(i)") == (130, "", "")
