@@ -20,6 +20,7 @@ nav:
       - sql-functions.md
       - command.md
   - Machine learning:
+      - shift.md
       - density-ratios.md
   - Reference:
       - limits.md
