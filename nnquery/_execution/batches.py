@@ -228,7 +228,10 @@ class ScannedBatches(Batches):
         _progress.begin("computing")
 
     def _frames(self) -> Generator[tuple[pl.DataFrame, bool], None, None]:
-        size = batch_rows(self._plan)
+        most = batch_rows(self._plan)
+        # A stream's buffers and the running totals need room too, so its batches are smaller.
+        streamed = -(-most // 2)
+        size = most if self._rows is None else streamed
         held: list[pl.DataFrame] = []
         rows = 0
 
@@ -242,6 +245,7 @@ class ScannedBatches(Batches):
             held.append(frame)
             rows += frame.height
             while rows > size:
+                size = streamed
                 rows -= size
                 yield take(), False
         yield take(), True
