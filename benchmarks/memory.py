@@ -1,6 +1,6 @@
 """Peak memory beyond the imports, the table included. Linux only. Name workloads to run only those.
 
-Each reading takes a process of its own, which first loads its kernels on a few rows.
+Each reading takes a process of its own, in which the imports include a run on 1,000 rows.
 """
 
 import multiprocessing
@@ -28,7 +28,9 @@ def peak_of(name, install, path):
     if install == "fast":
         load_compiled_kernels()
     nnquery.configure(kernel=INSTALLS[install])
-    workload.grouped_mean(replace(workload, strata=min(workload.strata, 10)).table(1_000))
+    few = path.with_name("few.arrow")
+    replace(workload, strata=min(workload.strata, 10)).table(1_000).write_ipc(few)
+    workload.grouped_mean(pl.read_ipc(few))
     imports = resident_bytes("VmRSS")
     workload.grouped_mean(pl.read_ipc(path))
     return resident_bytes("VmHWM") - imports

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 import duckdb
-from timing import against, in_turns, milliseconds, show
+from timing import against, best_time, in_turns, milliseconds, show
 from workloads import INSTALLS, WORKLOADS, check_agreement, load_compiled_kernels
 
 import nnquery
@@ -35,6 +35,8 @@ def measure(name):
     row = {"workload": workload.title}
     with connection_holding(table) as connection:
         nnquery.register(connection)
+        export = best_time(lambda: connection.table("people").to_arrow_table(), budget=0.3)
+        row["export to Arrow, ms"] = milliseconds(export)
         for install, kernel in INSTALLS.items():
             with nnquery.configure(kernel=kernel):
                 (polars, expected), (sql, answer), (udf, mean) = in_turns(

@@ -29,10 +29,10 @@ from nnquery._search.tiles import Gaps, Singles, cut_into_tiles
 _PRODUCT_WORK = 1 << 18
 _TILE = 256
 _GROUP = 32
-_SCORES_AT_ONCE = 1 << 19
+_SCORES_AT_ONCE = 1 << 17
 _MEASURED_AT_ONCE = 1 << 16
 # A batch of queries stays within these numbers of floors, multiplications and tied pairs.
-_BATCH_QUERIES = 2048
+_BATCH_QUERIES = 1024
 _BATCH_FLOORS = 1 << 21
 _BATCH_WORK = 1 << 33
 _BATCH_PAIRS = 1 << 20

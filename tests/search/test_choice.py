@@ -122,3 +122,13 @@ def test_a_second_process_compiles_nothing():
         "print(len(compiled.buffer))"
     )
     assert done.stdout == "0\n"
+
+
+def test_many_rows_on_few_sites_load_no_numba():
+    run_python(
+        "import polars as pl\n"
+        "row = pl.int_range(400_000)\n"
+        "table = pl.select(a=row % 7, b=row % 11, y=pl.when(row % 3 > 0).then(1.0))\n"
+        "assert table.nnw.missing('y', on=['a', 'b']).select(pl.col('y').mean()).item() == 1\n"
+        "assert 'numba' not in sys.modules"
+    )

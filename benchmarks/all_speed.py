@@ -1,0 +1,22 @@
+"""Prints every table of docs/speed.md. Each benchmark gets a new process."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPTS = [
+    "speed",
+    "imputer",
+    "first_call",
+    "growth",
+    "memory",
+    "sql_speed",
+    "nearest_join",
+    "rewriting",
+    "uncertainty",
+]
+
+if __name__ == "__main__":
+    for name in SCRIPTS:
+        print(f"benchmarks/{name}.py\n", flush=True)
+        subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
