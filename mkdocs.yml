@@ -52,6 +52,7 @@ plugins:
             heading_level: 3
             members_order: source
             merge_init_into_class: true
+            separate_signature: true
             show_bases: false
             show_root_heading: true
             show_source: false
