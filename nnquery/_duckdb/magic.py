@@ -2,6 +2,7 @@
 
 import argparse
 import keyword
+import warnings
 from typing import Any, NoReturn
 
 import duckdb
@@ -65,7 +66,11 @@ def _run_cell(
     values = None if params is None else namespace[params]
     if not split_statements(cell, con):
         raise InputError("The cell holds no query. Write it on the lines after %%nnsql.")
-    result = _frame(run_statement(cell, con, values, namespace=namespace))
+    with warnings.catch_warnings(record=True) as caught:
+        result = _frame(run_statement(cell, con, values, namespace=namespace))
+    # Blamed on a line of IPython's, a warning would be shown once and never on a second run.
+    for warning in caught:
+        warnings.warn_explicit(warning.message, warning.category, "%%nnsql", 1)
     if variable is not None:
         namespace[variable] = result
     return result

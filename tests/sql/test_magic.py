@@ -1,5 +1,6 @@
 """The %%nnsql cell magic, in a real IPython shell."""
 
+import warnings
 from datetime import timedelta
 
 import duckdb
@@ -70,3 +71,12 @@ def test_an_interval_becomes_a_duration(shell):
     query = QUERY.replace("AS mean", "AS mean, max(to_minutes(y)) AS longest")
     result = shell.run_cell_magic("nnsql", "answer  # a comment", query)
     assert result.to_dicts() == [{"mean": 25, "longest": timedelta(minutes=50)}]
+
+
+def test_a_warning_is_given_each_time_that_a_cell_runs(shell):
+    query = QUERY.replace("['x']", "['x'], max_distance := 0.001")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(2):
+            shell.run_cell_magic("nnsql", "", query)
+    assert [(w.category, w.filename) for w in caught] == [(nnquery.MatchWarning, "%%nnsql")] * 2
