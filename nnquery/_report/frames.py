@@ -22,6 +22,7 @@ def keyed(keys: Iterable[pl.Series], figures: Mapping[str, ArrayLike]) -> pl.Dat
 
 def as_text(values: pl.Series) -> pl.Series:
     """Values of any type as labels."""
+    values = values.alias("text")  # Polars would read a name like `^a$` as a pattern.
     if values.dtype.is_nested() or values.dtype in (pl.Duration, pl.Binary):
-        values = pl.Series(values.name, [v if v is None else str(v) for v in values.to_list()])
+        values = pl.Series([v if v is None else str(v) for v in values.to_list()])
     return values.cast(pl.String).fill_null("null")

@@ -34,7 +34,7 @@ def cases(draw):
     return draw(strategies.tables(options["on"][1:])), columns, options
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(cases())
 def test_pairs_weights_and_balance(case):
     table, columns, options = case

@@ -123,7 +123,7 @@ def test_weights_can_be_drawn_against_any_column(lazy):
     ],
 )
 def test_outcomes_of_any_type_under_awkward_names(convert):
-    x, name = "a.b[0]:Q", "it's <y>"
+    x, name = "a.b[0]:Q", "^it's <y>$"
     table = pl.DataFrame({x: [*range(40), 3, 9], name: [*map(convert, range(40)), None, None]})
     report = table.nnw.missing(name, on=x).diagnose()
     assert name in str(report)

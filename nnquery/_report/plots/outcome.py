@@ -34,7 +34,7 @@ def outcome_chart(diagnosis: Diagnosis, name: str, notes: list[str]) -> Chart:
 
 def _bars(column: pl.Series, shares: dict[str, Floats]) -> tuple[Chart, list[str]]:
     totals = pl.DataFrame({"value": column, **shares}).group_by("value").sum().sort("value")
-    totals, notes = totals.with_columns(as_text(totals["value"])), []
+    totals, notes = totals.with_columns(value=as_text(totals["value"])), []
     if totals.height > _LEVELS:
         notes = [f"The {_LEVELS} commonest of {totals.height:,} values"]
         totals = totals.sort(pl.max_horizontal(*shares), descending=True, maintain_order=True)

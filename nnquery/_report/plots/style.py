@@ -42,7 +42,7 @@ def stacked(charts: Sequence[Chart]) -> Chart:
 
 def plottable(values: pl.Series) -> tuple[pl.Series, Kind]:
     """A column in a type that Vega-Lite draws. A value that has no position is null."""
-    dtype = values.dtype
+    values, dtype = values.alias("values"), values.dtype  # a name like `^a$` would be a pattern
     if dtype in (pl.Date, pl.Datetime):
         # As milliseconds, drawn in UTC, so that the reader's time zone cannot move them.
         local = values.dt.replace_time_zone(None) if dtype == pl.Datetime else values
