@@ -35,7 +35,7 @@ _MEASURED_AT_ONCE = 1 << 16
 _BATCH_QUERIES = 1024
 _BATCH_FLOORS = 1 << 21
 _BATCH_WORK = 1 << 33
-_BATCH_PAIRS = 1 << 20
+_BATCH_PAIRS = 1 << 19
 # Near tiles go first, up to each of these shares of the squared reach, which shrinks meanwhile.
 _ROUNDS = (0.2, 1.0)
 
