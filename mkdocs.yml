@@ -14,6 +14,7 @@ nav:
       - expressions.md
       - covariates.md
   - Trusting an answer:
+      - uncertainty.md
       - diagnostics.md
   - SQL:
       - sql.md
@@ -22,6 +23,8 @@ nav:
   - Machine learning:
       - shift.md
       - density-ratios.md
+  - Large tables:
+      - scale.md
   - Reference:
       - limits.md
       - migrating.md
