@@ -38,9 +38,18 @@ def fast():
 
 
 def dask():
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    # Even with no dashboard, the scheduler serves HTTP on every interface unless told otherwise.
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+    with cluster, Client(cluster) as client:
         assert np.isclose(table.nnw.missing("y", on="x", client=client).select(mean).item(), TRUTH)
 
 
