@@ -4,6 +4,8 @@ There are two ways. Either this process gathers the donors and sends their index
 (`table`), or the donors are split by stratum, and never meet (`split`).
 """
 
+from contextlib import closing
+
 from nnquery import _progress
 from nnquery._cluster import dealing
 from nnquery._cluster.jobs import check_client
@@ -20,12 +22,8 @@ __all__ = ["ClusterTable", "check_client", "describe", "execute"]
 
 def execute(plan: Plan, table: ClusterTable) -> Result:
     """Run a plan on the table's cluster."""
-    with _progress.watched():
-        if _obstacle(plan) is not None:
-            return result_of(Run(plan, table))
-        cluster = table.cluster()
-        with cluster.cancelling():
-            return result_of(SplitRun(plan, table, cluster))
+    with _progress.watched(), closing(table.cluster):
+        return result_of(Run(plan, table) if _obstacle(plan) else SplitRun(plan, table))
 
 
 def describe(plan: Plan) -> str:

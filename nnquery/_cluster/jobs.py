@@ -94,9 +94,16 @@ class Cluster:
         try:
             yield
         except BaseException:
-            if self._client.status == "running":
-                self._client.cancel(list(self._tasks))
+            self._cancel(self._tasks)
             raise
+
+    def close(self) -> None:
+        """Take all that the run has put on the workers off them now."""
+        self._cancel([*self._tasks, *self._matchers.values()])
+
+    def _cancel(self, futures: Iterable[Future]) -> None:
+        if self._client.status == "running":
+            self._client.cancel(list(futures))
 
     def _submit(self, name: str, function: Callable[..., object], *arguments: object) -> Future:
         import dask

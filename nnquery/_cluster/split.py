@@ -46,14 +46,14 @@ T = TypeVar("T")
 class SplitRun(Run):
     """The hollow run."""
 
-    def __init__(self, plan: Plan, table: ClusterTable, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, plan: Plan, table: ClusterTable) -> None:
+        self._cluster = table.cluster
         self._keys: Distinct | None = None
         super().__init__(plan, table)
 
     def _match(self, table: Table) -> tuple[Batches, Survey, dict[Match, Borrowing]]:
         plan, cluster = self.plan, self._cluster
-        partitions = cast(ClusterTable, table).batches(plan, cluster)
+        partitions = cast(ClusterTable, table).batches(plan)
         found, strata = survey_strata(plan, partitions)
         scaling = Scaling(plan, partitions, found.profiles)
         hollow = blocks_of(plan, found, scaling.metric, table.threads)

@@ -5,7 +5,7 @@ import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar, cast
 
 import polars as pl
@@ -41,16 +41,17 @@ class ClusterTable:
         """Read the table here."""
         return self.whole.scan(fields)
 
+    @cached_property
     def cluster(self) -> Cluster:
-        """A new use of the client."""
+        """This table's use of the client."""
         if self.client.status != "running":
             raise InputError(f"`client` is {self.client.status}. Connect a new one.")
         return Cluster(self.client)
 
-    def batches(self, plan: Plan, cluster: Cluster | None = None) -> "PartitionBatches":
+    def batches(self, plan: Plan) -> "PartitionBatches":
         """A batch for each partition. They do not depend on the cluster, so nor does any sum."""
         partitions = self.partitions(plan.names, batch_rows(plan))
-        return PartitionBatches(plan, partitions, cluster or self.cluster())
+        return PartitionBatches(plan, partitions, self.cluster)
 
 
 class RemoteBatches(Batches):

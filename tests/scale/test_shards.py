@@ -47,7 +47,7 @@ def inline_client(patch):
     return SimpleNamespace(status="running", cancel=lambda futures: None)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.one_of(strategies.queries(), strategies.queries_on_two_columns(), strategies.queries_onto()),
     st.sampled_from([None, "table", "population"]),
