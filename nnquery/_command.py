@@ -198,5 +198,5 @@ def _parser() -> argparse.ArgumentParser:
     add("--first-row", type=_row, metavar="N", help="the first row of data; 1 follows the header")
     add("--last-row", type=_row, metavar="N", help="the last row of data")
     add("--skip-empty-rows", action="store_true", help="leave out rows whose cells are all empty")
-    add("--lenient", action="store_true", help="accept mixed line ends and stray quotes")
+    add("--lenient", action="store_true", help="accept short lines, mixed line ends, stray quotes")
     return parser

@@ -9,7 +9,10 @@ from nnquery._duckdb.csv_options import ReaderOptions
 from nnquery._duckdb.csv_rows import chosen_rows
 from nnquery._errors import InputError
 
-_UNEVEN = "Its lines differ in their number of fields, their quotes or their line ends."
+_UNEVEN = (
+    "Its lines differ in their number of fields (a line of spaces has one), their quotes or their "
+    "line ends."
+)
 
 
 def csv_source(connection: duckdb.DuckDBPyConnection, path: str, options: ReaderOptions) -> str:
@@ -45,5 +48,6 @@ def _cause(error: duckdb.Error) -> str:
 def _unreadable(path: str, cause: str) -> InputError:
     return InputError(
         f"{path!r} cannot be read as a table. {cause} Correct the file, or use the flag "
-        "--separator, --skip (for lines above the header) or --lenient (for mixed line ends)."
+        "--separator, --skip (for lines above the header) or --lenient (for short lines and mixed "
+        "line ends)."
     )

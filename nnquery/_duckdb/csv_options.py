@@ -6,6 +6,8 @@ from nnquery._duckdb.quoting import literal
 
 # These mean missing everywhere but in a column of text, where NA may be Namibia.
 NUMBER_MARKS = ("NA", "N/A", "NaN", "NULL", ".")
+# In parallel, the reader cannot both pad lines and allow a line end inside quotes.
+_LENIENT = {"strict_mode": False, "null_padding": True, "parallel": False}
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class ReaderOptions:
             "skip": self.skip,
             "encoding": self.encoding,
             "dateformat": self.date_format,
-            "strict_mode": False if self.lenient else None,
+            **(_LENIENT if self.lenient else {}),
             **more,
         }
         given = (

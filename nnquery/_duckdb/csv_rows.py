@@ -16,7 +16,7 @@ def chosen_rows(
 ) -> str:
     """The clause, possibly empty, that keeps the rows of data when it follows the reader."""
     text = options.call(path, all_varchar=True)
-    cells = ", ".join(map(identifier, names))
+    cells = ", ".join(f"nullif(trim({identifier(name)}), '')" for name in names)
     unnamed = [i for i, name in enumerate(names) if i and re.fullmatch(rf"column0*{i}", name)]
     [(count, last, empty, totals, in_unnamed)] = connection.execute(f"""
         SELECT count(*), coalesce(max(row) FILTER (filled), 0),

@@ -79,11 +79,9 @@ def _run_cell(
 def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     """Polars cannot import an INTERVAL. It becomes a duration, with DuckDB's 30 days a month."""
     spans = [i for i, kind in enumerate(relation.types) if kind.id == "interval"]
-    if not spans:
-        return relation.pl()
     items = (
         (f"epoch_us(#{i + 1})" if i in spans else f"#{i + 1}") + f" AS {identifier(name)}"
         for i, name in enumerate(relation.columns)
     )
-    frame = relation.project(", ".join(items)).pl()
-    return frame.with_columns(pl.nth(spans).cast(pl.Duration("us")))
+    frame: pl.DataFrame = (relation.project(", ".join(items)) if spans else relation).pl()
+    return frame.with_columns(frame[:, i].cast(pl.Duration("us")) for i in spans)

@@ -101,8 +101,7 @@ def _run_one(
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
     head, select = split_head(statement)
     tree = session.parse(select)
-    # The UDF layer has a macro `nnw_weights`, which works in any statement.
-    if tree is None and (called & SOURCES.keys()) - {"nnw_weights"}:
+    if tree is None and _needs_rewriting(called & SOURCES.keys(), session):
         raise UnsupportedQueryError(
             "A source can stand only in a SELECT, alone or after a plain EXPLAIN or CREATE TABLE "
             "name AS. Save the result in a table that way, and use the table; in Python, the "
@@ -126,6 +125,13 @@ def _run_one(
         return _explanation(session, rewriter, rewritten)
     rewriter.findings.warn()
     return relation
+
+
+def _needs_rewriting(sources: set[str], session: Session) -> bool:
+    """After `register`, `nnw_weights` is a macro too, which works in any statement."""
+    if sources == {"nnw_weights"}:
+        return "does not exist" in session.plan("FROM nnw_weights()")
+    return bool(sources)
 
 
 def _explanation(session: Session, rewriter: Rewriter, rewritten: str) -> duckdb.DuckDBPyRelation:

@@ -158,6 +158,16 @@ def test_a_line_with_too_few_fields_is_refused(read):
         read(content, separator=",")
 
 
+def test_a_line_of_spaces(read):
+    content = CLEAN.replace("NA,45", "  \nNA,45")
+    with pytest.raises(InputError, match=r"line of spaces.*--lenient"):
+        read(content)
+    with pytest.warns(UserWarning, match="--skip-empty-rows"):
+        read(content, lenient=True)
+    assert read(content, lenient=True, skip_empty_rows=True) == ROWS
+    assert read(CLEAN + "  \n", lenient=True) == ROWS
+
+
 def test_compressed_files_and_globs(read, tmp_path):
     assert read(gzip.compress(CLEAN.encode()), name="a.csv.gz") == ROWS
     (tmp_path / "1.csv").write_text("a,b\n1,1\n")

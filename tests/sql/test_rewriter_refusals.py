@@ -87,6 +87,7 @@ UNSUPPORTED = [
     ("SELECT quantile_cont(y, []) FROM SOURCE", "at least one level"),
     ("CREATE VIEW v AS SELECT avg(y) FROM SOURCE", "only in a SELECT"),
     ("INSERT INTO t SELECT 1, avg(y), 1 FROM SOURCE", "insert_into"),
+    ("CREATE VIEW v AS FROM nnw_weights('t', 'y', ['x'])", "only in a SELECT"),
     ("EXPLAIN ANALYZE SELECT avg(y) FROM SOURCE", "plain EXPLAIN"),
     ("WITH d AS (DELETE FROM t RETURNING *) SELECT avg(y) FROM SOURCE", "change data"),
     (

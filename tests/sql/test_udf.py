@@ -250,3 +250,13 @@ def test_weights_stay_with_their_rows_in_a_parallel_scan(con):
     nearest = np.searchsorted((donors[1:] + donors[:-1]) / 2, x[np.isnan(y)])
     got = con.sql("SELECT nnw_weight FROM nnw_weights('halves', 'y', ['x']) ORDER BY x").pl()
     np.testing.assert_array_equal(got["nnw_weight"], np.bincount(nearest, minlength=len(donors)))
+
+
+def test_a_view_made_through_the_rewriter_uses_the_registered_table():
+    with duckdb.connect() as connection:
+        nnquery.register(connection)
+        script = """
+            CREATE TABLE t AS FROM (VALUES (0, 10), (1, NULL)) v(x, y);
+            CREATE VIEW donors AS FROM nnw_weights('t', 'y', ['x']);
+            FROM donors"""
+        assert nnquery.sql(script, connection).fetchall() == [(0, 10, 1.0)]
