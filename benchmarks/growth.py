@@ -1,5 +1,6 @@
 """Time at ten times the rows. Name workloads to run only those."""
 
+import os
 import sys
 from functools import partial
 
@@ -16,9 +17,13 @@ def measure(name):
     for install, kernel in INSTALLS.items():
         with nnquery.configure(kernel=kernel):
             before = best_time(partial(workload.grouped_mean, small))
-            after = best_time(partial(workload.grouped_mean, large), budget=4, most=3)
+            start = os.times()
+            after = best_time(partial(workload.grouped_mean, large), budget=12, most=3)
+            end = os.times()
+        user, system = end.user - start.user, end.system - start.system
         row[f"{install}: 10M rows, ms"] = milliseconds(after)
         row[f"{install}: growth"] = against(after / before, most=14)
+        row[f"{install}: system time"] = f"{system / (user + system):.0%}"
     return row
 
 
