@@ -10,6 +10,7 @@ from nnquery._execution.correction import product
 from nnquery._execution.linking import Block, Tally
 
 NEIGHBOURS = 2
+_SLOTS_AT_ONCE = 1 << 16
 
 
 class Neighbourhood:
@@ -68,12 +69,17 @@ class Neighbourhood:
         """The contrast of each column of the basis, at each slot."""
         basis, points = self._block.basis, self._block.matcher.sites
         assert basis is not None
-        near, column = renumber(self._site, self._pools.sites)
-        around = product(
-            self._slot, column, self._share, len(self._sites), basis.of(points.take(near))
-        )
-        contrasts = (basis.of(points.take(self._sites)) - around) * self._scale[:, None]
-        return np.ascontiguousarray(contrasts)
+        contrasts = np.empty((len(self._sites), basis.width))
+        for start in range(0, len(contrasts), _SLOTS_AT_ONCE):
+            slots = slice(start, min(start + _SLOTS_AT_ONCE, len(contrasts)))
+            links = slice(self._starts[slots.start], self._starts[slots.stop])
+            near, column = renumber(self._site[links], self._pools.sites)
+            own, others = (basis.of(points.take(sites)) for sites in (self._sites[slots], near))
+            around = product(
+                self._slot[links] - start, column, self._share[links], len(own), others
+            )
+            contrasts[slots] = (own - around) * self._scale[slots, None]
+        return contrasts
 
     def _distinct(self, kinds: Ints, sites: Ints) -> tuple[Ints, Ints, Ints | slice]:
         """Pairs of a kind and a site, each once if sites hold many donors; and where each went."""
