@@ -64,35 +64,29 @@ def skewed(generator, rows):
     )
 
 
-def counts(generator, rows):
+def incomplete(generator, rows):
+    """A tenth of the rows lack x2, and a fifth lack z, a second column that the queries list.
+
+    Whether the outcome is missing rests on what is seen.
+    """
     table = smooth(generator, rows)
-    rate = np.exp(1 + 0.3 * (table["x1"] + table["x2"]).to_numpy())
-    return table.with_columns(truth=generator.poisson(rate).astype(float))
-
-
-def with_gaps(generator, rows):
-    """A tenth of the rows lack x2, and whether the outcome is missing rests on what is seen."""
-    table = smooth(generator, rows).with_columns(
-        pl.when(pl.Series(generator.uniform(size=rows) > 0.1)).then("x2")
-    )
+    kept = [pl.Series(generator.uniform(size=rows) > share) for share in (0.1, 0.2)]
+    z = table["truth"] + generator.normal(size=rows)
+    table = table.with_columns(x2=pl.when(kept[0]).then("x2"), z=pl.when(kept[1]).then(z))
     seen = (table["x1"] + table["x2"].fill_null(0)).to_numpy() / np.sqrt(2)
     return table.with_columns(lacks=generator.uniform(size=rows) < expit(-0.5 + 0.8 * seen))
 
 
-def two_columns(generator, rows):
-    """A second column, z, is missing from a fifth of the rows. The queries list it too."""
-    table = smooth(generator, rows)
-    z = table["truth"] + generator.normal(size=rows)
-    return table.with_columns(z=pl.when(pl.Series(generator.uniform(size=rows) > 0.2)).then(z))
-
-
-def stratified(generator, rows):
-    """Five strata, which differ in both the outcome and the share that is missing."""
+def stratified_counts(generator, rows):
+    """A count in five strata, which differ in both its mean and the share that is missing."""
     table = smooth(generator, rows)
     stratum = generator.integers(0, 5, size=rows)
     score = (table["x1"] + table["x2"]).to_numpy() / np.sqrt(2)
-    lacks = generator.uniform(size=rows) < expit(-1.1 + 0.3 * stratum + 0.8 * score)
-    return table.with_columns(stratum=stratum, truth=pl.col("truth") + stratum / 2, lacks=lacks)
+    return table.with_columns(
+        stratum=stratum,
+        truth=generator.poisson(np.exp(0.6 + 0.2 * stratum + 0.4 * score)).astype(float),
+        lacks=generator.uniform(size=rows) < expit(-1.1 + 0.3 * stratum + 0.8 * score),
+    )
 
 
 def kang_schafer(generator, rows):
@@ -171,14 +165,9 @@ DESIGNS = {
     ),
     "small": Design("small group", smooth, PLANE, group=pl.col("x1").abs() < 0.05),
     "skewed": Design("skewed outcome", skewed, PLANE),
-    "tails": Design("heavy-tailed noise", partial(smooth, noise=student), PLANE),
-    "counts": Design("counts", counts, PLANE),
-    "gaps": Design("covariate with gaps", with_gaps, PLANE),
-    "columns": Design("two missing columns", two_columns, PLANE, columns=("y", "z")),
-    "strata": Design("exact strata", stratified, PLANE, {"exact": ["stratum"]}),
-    "large": Design(
-        "3 covariates, 10,000 rows", partial(smooth, covariates=3), names(3), rows=10_000
-    ),
+    "tails": Design("heavy tails, 10,000 rows", partial(smooth, noise=student), PLANE, rows=10_000),
+    "counts": Design("counts in strata", stratified_counts, PLANE, {"exact": ["stratum"]}),
+    "gaps": Design("gaps, two missing columns", incomplete, PLANE, columns=("y", "z")),
     "kang_schafer": Design("Kang-Schafer", kang_schafer, names(4), rows=1_000),
     "wages": real("GSS wages", wages, ["age", "prestg10", "educcat", "wrkstat"]),
     "diamonds": real("diamond prices", diamonds, ["carat", "depth", "cut"]),

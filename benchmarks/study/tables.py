@@ -22,14 +22,13 @@ def by_design(cells, across):
 
 
 def coverage_table(intervals):
-    """Coverage for the table / the population, and the share of runs that warned."""
+    """Coverage for each target, and the share of runs that warned."""
 
-    def covered(target):
-        return (100 * pl.col("covers").filter(target=target).mean()).round(1)
-
-    text = pl.format(
-        "{} / {} ({})", covered("table"), covered("population"), WARNED.round().cast(pl.Int64)
-    )
+    covered = [
+        (100 * pl.col("covers").filter(target=target).mean()).round(1).cast(pl.String)
+        for target in intervals["target"].unique(maintain_order=True)
+    ]
+    text = pl.format("{} ({})", pl.concat_str(covered, separator=" / "), WARNED.round().cast(int))
     cells = intervals.group_by("design", "statistic", maintain_order=True).agg(text=text)
     return by_design(cells, "statistic")
 

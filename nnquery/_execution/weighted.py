@@ -158,7 +158,7 @@ class WeightedTable:
     ) -> Summary:
         counted = entries if counts.all() else entries.where(counts[entries.row])
         group, (_, rows, weight, count) = self._located(counted, self.lent.key_of)
-        sample = Sample(group, [series.gather(rows) for series in values], weight, count)
+        sample = Sample(group, [series[rows] for series in values], weight, count)
         return summarise(call.call, sample, self.groups.size)
 
     def _pooled(self, call: PlannedCall, parcels: Parcels, values: list[pl.Series]) -> Summary:
