@@ -94,16 +94,12 @@ class Cluster:
         try:
             yield
         except BaseException:
-            self._cancel(self._tasks)
+            _release(self._tasks)
             raise
 
     def close(self) -> None:
         """Take all that the run has put on the workers off them now."""
-        self._cancel([*self._tasks, *self._matchers.values()])
-
-    def _cancel(self, futures: Iterable[Future]) -> None:
-        if self._client.status == "running":
-            self._client.cancel(list(futures))
+        _release([*self._tasks, *self._matchers.values()])
 
     def _submit(self, name: str, function: Callable[..., object], *arguments: object) -> Future:
         import dask
@@ -136,6 +132,12 @@ class Sum:
         while self._partial:
             total = self._add(self._partial.pop()[1], total)
         return total
+
+
+def _release(futures: Iterable[Future]) -> None:
+    """Dask stops what nobody wants. `Client.cancel` breaks on the sums that nobody holds."""
+    for future in list(futures):
+        future.release()
 
 
 def _call(packed: bytes, matchers: Sequence[Matcher], *arguments: object) -> object:

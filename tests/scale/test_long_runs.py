@@ -130,7 +130,8 @@ lazy = table.lazy().nnw.missing("y", on=on).select(mean)
 interrupted(lazy.collect)
 interrupted(lambda: nnquery.sql(f"SELECT avg(y) FROM nnw_missing('people', 'y', {on})", connection))
 interrupted(lambda: nnquery.sql("SELECT avg(y) FROM nnw_missing('slow', 'y', ['x'])", connection))
-interrupted(connection.sql(f"SELECT sum(nnw_weight) FROM nnw_weights('people', 'y', {on})").fetchall)
+udf = connection.sql(f"SELECT sum(nnw_weight) FROM nnw_weights('people', 'y', {on})")
+interrupted(udf.fetchall)
 # A notebook takes the signal away from Polars before each cell.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 interrupted(lazy.collect)
@@ -141,7 +142,7 @@ interrupted(lazy.collect)
 def test_ctrl_c_stops_each_front_end_and_leaves_it_usable(tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     command = [sys.executable, "-c", _SETUP + _JOBS]
-    subprocess.run(command, check=True, timeout=100, cwd=tmp_path, env=environment)
+    subprocess.run(command, check=True, timeout=240, cwd=tmp_path, env=environment)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -26,6 +26,7 @@ class InlineCluster(Cluster):
     def _submit(self, name, function, *arguments):
         future = Future()
         future.set_result(pickle.loads(pickle.dumps(function(*map(_value, arguments)))))
+        future.release = lambda: None
         return future
 
     def follow(self, label, tasks):
@@ -44,7 +45,7 @@ def _value(argument):
 def inline_client(patch):
     patch.setattr("nnquery._cluster.table.Cluster", InlineCluster)
     patch.setattr("nnquery._cluster.check_client", lambda client: None)
-    return SimpleNamespace(status="running", cancel=lambda futures: None)
+    return SimpleNamespace(status="running")
 
 
 @settings(max_examples=40)
