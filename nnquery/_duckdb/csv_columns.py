@@ -9,6 +9,7 @@ column that cannot be read for certain raises an error, but only in a query that
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import duckdb
@@ -41,7 +42,9 @@ class CsvColumns:
     def read(self, types: dict[str, str], rows: str) -> str:
         """The select list over `rows`, a table of text, from the sniffed types."""
         questions = ", ".join(self._questions(*column) for column in types.items())
-        [facts] = self.connection.execute(f"SELECT {questions} FROM (FROM {rows})").fetchall()
+        cells = ", ".join(f"{self._cell(name)} AS {identifier(name)}" for name in types)
+        query = f"SELECT {questions} FROM (SELECT {cells} FROM {rows})"
+        [facts] = self.connection.execute(query).fetchall()
         return ", ".join(
             f"{self._value(name, type_name, answers)} AS {identifier(name)}"
             for (name, type_name), answers in zip(types.items(), facts, strict=True)
@@ -49,7 +52,7 @@ class CsvColumns:
 
     def _questions(self, name: str, type_name: str) -> str:
         """The aggregates over a column's text that could show its type to be wrong."""
-        cell = self._cell(name)
+        cell = identifier(name)
         number = self._plain_number(cell)
 
         def matches(pattern: str) -> str:
@@ -58,8 +61,8 @@ class CsvColumns:
         def first_failure(text: str, target: str) -> str:
             return f"min({cell}) FILTER (TRY_CAST({text} AS {target}) IS NULL)"
 
-        asked = {"filled": f"count({cell})"}
-        if type_name in ("DOUBLE", "VARCHAR"):
+        asked = {"rows": "count(*)"}
+        if type_name in ("DOUBLE", "VARCHAR") and self._point_is_in_doubt:
             asked["three_decimals"] = f"bool_and({matches(_DECIMALS_OR_THOUSANDS)})"
             asked["with_point"] = f"min({cell}) FILTER (contains({cell}, '.'))"
         if type_name.startswith((*_DATES, "VARCHAR")):
@@ -68,6 +71,7 @@ class CsvColumns:
             asked["with_time"] = f"bool_or(contains({cell}, ':') OR {time} > '00:00')"
             asked["with_zone"] = f"bool_or({matches(_ZONE)})"
         if type_name == "VARCHAR":
+            asked["filled"] = f"count({cell})"
             asked["not_number"] = first_failure(number, "DOUBLE")
             asked["whole"] = f"bool_and(regexp_full_match({number}, '[-+]?[0-9]+'))"
             asked["codes"] = f"bool_or({matches(_CODE)})"
@@ -109,13 +113,14 @@ class CsvColumns:
                 "--missing (if it means missing), --first-row 2 (for a row of units) or --text "
                 "(if the column is text)."
             )
-        if facts.get("three_decimals") and facts["with_point"] and self._point_is_in_doubt():
+        if facts.get("three_decimals") and facts["with_point"]:
             return (
                 f"has numbers such as {facts['with_point']!r}, whose point may mark decimals or "
                 "thousands. Say which with the flag --decimal '.' or --thousands '.'."
             )
         return None
 
+    @cached_property
     def _point_is_in_doubt(self) -> bool:
         """Spreadsheets that write semicolons mean 1234 by 1.234."""
         if self.options.decimal is not None or self.options.thousands is not None:
