@@ -15,6 +15,7 @@ nav:
       - covariates.md
   - Trusting an answer:
       - uncertainty.md
+      - coverage.md
       - diagnostics.md
   - SQL:
       - sql.md
@@ -23,7 +24,9 @@ nav:
   - Machine learning:
       - shift.md
       - density-ratios.md
-  - Large tables:
+  - Speed and scale:
+      - speed.md
+      - speed.md
       - scale.md
   - Reference:
       - limits.md
