@@ -66,7 +66,8 @@ class Cluster:
         """Wait for tasks, each over so many rows, and let go of each as it ends."""
         from distributed import as_completed
 
-        rows, finishing = {}, as_completed(loop=self._client.loop)
+        rows = {}
+        finishing: Any = as_completed(loop=self._client.loop)  # type: ignore[no-untyped-call]
         for future, count in tasks:
             rows[future.key] = count
             finishing.add(future)

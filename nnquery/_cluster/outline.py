@@ -52,7 +52,7 @@ def merged(outlines: Sequence[Outline]) -> Outline:
 def _at_ends(values: Floats, middle: float) -> Floats:
     """Each value moved to an end of the range, on its own side of `middle`. Both ends stay."""
     least, most = values.argmin(), values.argmax()
-    moved = np.where(values > middle, values[most], values[least])
+    moved: Floats = np.where(values > middle, values[most], values[least])
     moved[[least, most]] = values[[least, most]]
     return moved
 

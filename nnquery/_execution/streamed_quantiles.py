@@ -86,8 +86,8 @@ class StreamedDistribution(Distribution):
             if np.take_along_axis(rows, bucket[..., None], 2).sum() <= HELD_VALUES + 8 * self.size:
                 break
         least, most = starts[0], starts[1] + np.uint64((1 << bits) - 1)
-        task = partial(_window, self.call, self.size, sampler, least, most)
-        return self.batches.total(task, label="ranking")
+        window = partial(_window, self.call, self.size, sampler, least, most)
+        return self.batches.total(window, label="ranking")
 
 
 def _regrouped(sampler: Sampler, group_of: Ints, batch: Batch) -> Sample:

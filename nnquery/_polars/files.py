@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 import polars as pl
 
@@ -69,12 +69,12 @@ class Files:
 
 def as_files(table: object) -> Files | None:
     """The files that a path, a glob or a list of them names; None for anything else."""
-    listed = table if isinstance(table, list | tuple) else [table]
+    listed: Sequence[Any] = table if isinstance(table, list | tuple) else [table]
     if not all(isinstance(item, str | os.PathLike) for item in listed):
         return None
     if not listed:
         raise InputError("The list of files is empty. Check the pattern that made it.")
-    sources = tuple(_located(cast(str, os.fspath(item))) for item in listed)
+    sources = tuple(_located(os.fspath(item)) for item in listed)
     for source in sources:
         if reader := _OTHER_FORMATS.get(os.path.splitext(source)[1].lower()):
             raise InputError(

@@ -153,8 +153,8 @@ def onto(
     """
     given: dict[str, object] = {"on": on, **options}
     client = given.pop("client", None)
-    (first, second), origins = zip(opened(donors), opened(recipients), strict=True)
-    return _query(two_tables(first, second, given).placed(origins, client))
+    (first, first_origin), (second, second_origin) = opened(donors), opened(recipients)
+    return _query(two_tables(first, second, given).placed((first_origin, second_origin), client))
 
 
 @overload
