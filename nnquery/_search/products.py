@@ -191,11 +191,18 @@ class _Batch:
         owners = np.repeat(np.arange(len(factors)), groups)
         step = max(1, _SCORES_AT_ONCE // (group * max(tile, factors.shape[1])))
         room = np.empty((min(step, len(owners)), group, tile), dtype=np.float32)
-        for start in range(0, len(owners), step):
-            own, asking = owners[start : start + step], members[start * group :][: step * group]
+        start, ends = 0, groups.cumsum()
+        while start < len(owners):
+            # A tile with many groups gets blocks of its own, which spares copying it for each.
+            same = min(step, int(ends[owners[start]]) - start)
+            is_shared = 2 * same >= step
+            own = owners[start : start + (same if is_shared else step)]
+            asking = members[start * group :][: len(own) * group]
             left = self._factors.take(asking, axis=0).reshape(len(own), group, -1)
-            scores = np.matmul(left, factors.take(own, axis=0), out=room[: len(own)])
+            right = factors[own[0]] if is_shared else factors.take(own, axis=0)
+            scores = np.matmul(left, right, out=room[: len(own)])
             yield asking, own.repeat(group), scores.reshape(-1, tile)
+            start += len(own)
 
     def _hits(self, queries: Ints, tiles: Ints, scores: Singles) -> tuple[Ints, Ints]:
         """The queries and places that a block of scores does not rule out."""
