@@ -26,7 +26,7 @@ from nnquery._planning.query import Call
 Power = tuple[int, int]
 _WEIGHT: Power = (0, 0)
 _FIRST: tuple[Power, Power] = ((1, 0), (0, 1))
-_STEP = 1e-60
+_STEP = 1e-20
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Moments(Summary):
     """Weighted sums of powers of up to two arguments.
 
     Raw squares cancel far from zero, so from order 2 the powers are taken about a centre near each
-    group's mean. The centres average by count, since corrected weights can be negative.
+    group's mean. The centres average by the size of the weights, as corrected ones can be negative.
     """
 
     counts: Floats
@@ -48,7 +48,8 @@ class Moments(Summary):
         centres = []
         with np.errstate(all="ignore"):
             if AGGREGATES[call.function].order > 1:
-                centres = [_mean_by(sample.group, v, sample.headcount, counts) for v in values]
+                sizes = None if sample.weight is None else np.abs(sample.weight)
+                centres = _means_by(sample.group, values, sizes, size)
                 values = [
                     v - centre[sample.group] for v, centre in zip(values, centres, strict=True)
                 ]
@@ -63,10 +64,12 @@ class Moments(Summary):
 
     def regroup(self, moves: Moves, size: int) -> Self:
         source, target = moves.source, moves.target
-        moved = times(self.counts[source], moves.headcount)
-        counts = sum_by(target, moved, size)
+        counts = sum_by(target, times(self.counts[source], moves.headcount), size)
+        centres = []
         with np.errstate(all="ignore"):
-            centres = [_mean_by(target, centre[source], moved, counts) for centre in self.centres]
+            if self.centres:
+                sizes = np.abs(times(self.weight[source], moves.weight))
+                centres = _means_by(target, [c[source] for c in self.centres], sizes, size)
             steps = [
                 old[source] - new[target] for old, new in zip(self.centres, centres, strict=True)
             ]
@@ -142,11 +145,17 @@ class Moments(Summary):
 
     def gradient(self) -> dict[Power, Floats]:
         """The aggregate's derivative by each sum. An imaginary step gives it with no rounding."""
-        return {
-            power: replace(self, sums=self.sums | {power: sums + _STEP * 1j})._formula().imag
-            / _STEP
-            for power, sums in self.sums.items()
-        }
+        squares = ((2, 0), (0, 2))[: len(self.centres)]
+        gradient = {}
+        with np.errstate(all="ignore"):
+            units = [np.abs(self.sums[power] / self.weight) ** 0.5 for power in squares]
+            for power, sums in self.sums.items():
+                # The step must be small beside the sum, whatever the units of weights and values.
+                size = np.abs(self.weight) * monomial(units, power)
+                step = _STEP * np.where(size > 0, size, 1)
+                moved = replace(self, sums=self.sums | {power: sums + step * 1j})
+                gradient[power] = moved._formula().imag / step
+        return gradient
 
     def _formula(self) -> Any:
         assert self.declaration.formula is not None
@@ -198,5 +207,8 @@ def shift(sums: dict[Power, Any], steps: Sequence[Floats]) -> dict[Power, Any]:
     }
 
 
-def _mean_by(group: Ints, values: Floats, counts: Floats | None, totals: Floats) -> Floats:
-    return ratio(sum_by(group, times(values, counts), len(totals)), totals)
+def _means_by(
+    group: Ints, columns: Sequence[Floats], weights: Floats | None, size: int
+) -> list[Floats]:
+    totals = sum_by(group, weights, size)
+    return [ratio(sum_by(group, times(values, weights), size), totals) for values in columns]

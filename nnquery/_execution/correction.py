@@ -113,6 +113,7 @@ class Projection:
         self._slots, self._weights = correction.slots[donors], correction.weights[donors]
         self._sums: dict[Power, Floats] = {}
 
+    @np.errstate(all="ignore")  # An infinite value gives NaN, as it does in any other total.
     def powers(
         self, labels: Ints, powers: Sequence[Power], centres: Sequence[Floats]
     ) -> dict[Power, Floats]:
