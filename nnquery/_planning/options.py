@@ -1,7 +1,7 @@
 """The options of a source, checked once for both engines."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, cast
@@ -142,12 +142,17 @@ def _read(
 def _column_names(option: str, given: object, schema: Collection[str]) -> tuple[str, ...]:
     if given is None:
         return ()
+    if isinstance(given, Mapping):
+        raise InputError(
+            f"`{option}` takes a list of column names, not a dictionary. To make a covariate count "
+            'for more, scale the columns yourself, and give scale="none".'
+        )
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for name in names:
         if not isinstance(name, str):
             raise InputError(
-                f"`{option}` takes column names, as strings, not {name}. To use an expression, "
-                "first add it to the table as a column."
+                f"`{option}` takes column names, as strings, not {name}. To use an expression or "
+                "an array, first add it to the table as a column."
             )
         if name not in schema:
             raise InputError(f"`{option}`: there is no column {name!r}. {suggest(name, schema)}")
@@ -161,7 +166,8 @@ def _choice(option: str, given: object, choices: tuple[str, ...]) -> Any:
 
 
 def _flag(option: str, given: object) -> bool:
-    if given not in (True, False):
+    # An expression or an array cannot be compared, and is not hashable.
+    if not isinstance(given, Hashable) or given not in (True, False):
         raise InputError(f"`{option}` must be true or false, not {given!r}.")
     return bool(given)
 

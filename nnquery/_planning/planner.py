@@ -44,10 +44,13 @@ class _Scope:
     shared: list[Term] = field(default_factory=list)  # own filters that hold for the donor too
     borrowed: list[Term] = field(default_factory=list)
     strata: list[Field] = field(default_factory=list)
+    # Filters that some aggregate of the output lacks. They cannot guard a stratum, which must also
+    # divide the rows that they reject.
+    partial: frozenset[Term] = frozenset()
 
     def for_call(self) -> "_Scope":
         """A copy for one aggregate's filters. Strata are not copied: an output shares them."""
-        return _Scope(self.own[:], self.shared[:], self.borrowed[:], self.strata)
+        return replace(self, own=self.own[:], shared=self.shared[:], borrowed=self.borrowed[:])
 
 
 class _Planner:
@@ -111,7 +114,8 @@ class _Planner:
         unmatched = term.reads - self.matched - only_recipients
         if unmatched and self.options.auto_exact:
             if not term.tests and not only_recipients:
-                scope.strata.append(_field(term, scope.shared))
+                guards = [guard for guard in scope.shared if guard not in scope.partial]
+                scope.strata.append(_field(term, guards))
                 return scope.strata[-1]
             # No donor can give the recipient's value of this expression, so match its columns.
             scope.strata.extend(Field(name) for name in sorted(unmatched))
@@ -142,7 +146,8 @@ class _Planner:
         borrowed = bool(shared) or any(map(self._is_borrowed, terms))
         if self.options.keys == "donor" and not terms:
             borrowed = True
-        scope = replace(query_scope, strata=query_scope.strata[:])
+        partial = _partial_filters(output).difference(query_scope.own)
+        scope = replace(query_scope, strata=query_scope.strata[:], partial=partial)
         calls = tuple(self._call(call, scope, borrowed) for call in output.calls)
         match = self._match([*shared, *terms], scope.strata) if borrowed else None
         return PlannedOutput(output, calls, match)
@@ -181,6 +186,16 @@ class _Planner:
         )
         # Sorted, so that outputs with the same strata in another order share their search.
         return Match(columns, tuple(sorted(dict.fromkeys(strata), key=lambda field: field.text)))
+
+
+def _partial_filters(output: Output) -> frozenset[Term]:
+    """The filters that some of an output's aggregates have, and others lack."""
+    filters = [
+        frozenset(part for part in call.filters if isinstance(part, Term))
+        for outer in output.calls
+        for call in outer.with_nested()
+    ]
+    return frozenset(term for own in filters for term in own if any(term not in f for f in filters))
 
 
 def _field(term: Term, guards: Sequence[Term]) -> Field:

@@ -63,6 +63,13 @@ class Call:
     parameters: tuple[tuple[str, Hashable], ...] = ()
     when_empty: bool | int | None = None
 
+    def with_nested(self) -> Iterator["Call"]:
+        """This call, and every call inside it."""
+        yield self
+        for part in (*self.arguments, *self.filters):
+            for call in part.calls if isinstance(part, Blend) else ():
+                yield from call.with_nested()
+
     def terms(self) -> Iterator[Term]:
         """Every row-wise expression under this call, at any depth."""
         for part in (*self.arguments, *self.filters):
