@@ -1,7 +1,8 @@
 """Flows: the weight that each cell's recipients hand to each pool of donors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -58,10 +59,13 @@ class Flows:
     def merged(self, *others: "Flows") -> "Flows":
         """These and more, each pair once and in order."""
         parts = (self, *others)
+        pools = max(int(part.pool.max(initial=0)) for part in parts) + 1
+        size = (max(int(part.cell.max(initial=0)) for part in parts) + 1) * pools
+        if size <= min(sum(len(part.pool) for part in parts), _limits.WEIGHTED_ROWS):
+            return _merged_in_table(parts, pools, size)
         cell = np.concatenate([part.cell for part in parts])
         pool = np.concatenate([part.pool for part in parts])
-        pools = int(pool.max(initial=0)) + 1
-        pairs, pair = renumber(cell * pools + pool, (int(cell.max(initial=0)) + 1) * pools)
+        pairs, pair = renumber(cell * pools + pool, size)
         del cell, pool
         _limits.check_limit(
             len(pairs),
@@ -78,6 +82,23 @@ class Flows:
         count = weight if same else total(*(part.headcount for part in parts))
         squares = tuple(map(total, *(part.squares for part in parts)))
         return Flows(pairs // pools, pairs % pools, weight, count, squares)
+
+
+def _merged_in_table(parts: Sequence[Flows], pools: int, size: int) -> Flows:
+    """Where there are more flows than possible pairs, sum them in a slot for each pair."""
+    slots = [part.cell * pools + part.pool for part in parts]
+
+    def total(*amounts: Floats) -> Floats:
+        return reduce(np.add, map(partial(sum_by, size=size), slots, amounts))
+
+    count = total(*(part.headcount for part in parts))
+    pairs = np.flatnonzero(count)  # No share is 0.
+    weight = count = count[pairs]
+    if any(part.headcount is not part.weight for part in parts):
+        weight = total(*(part.weight for part in parts))[pairs]
+    squares = tuple(sums[pairs] for sums in map(total, *(part.squares for part in parts)))
+    cell = pairs // pools
+    return Flows(cell, pairs - cell * pools, weight, count, squares)
 
 
 class Demands(NamedTuple):

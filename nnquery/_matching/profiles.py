@@ -165,6 +165,7 @@ def _bounds(series: pl.Series) -> NumberProfile:
         return profile
     if profile.magnitude > _LARGEST:
         return replace(profile, infinite=int(stored.is_infinite().sum()))
-    whole = all((part == part.floor()).all() for part in (stored.head(64), stored))
+    looks_whole = all(value is None or value.is_integer() for value in stored.head(64).to_list())
+    whole = looks_whole and (stored == stored.floor()).all()
     exact_up_to = WHOLE_FLOATS if series.dtype == pl.Float64 else 2**24
     return replace(profile, whole=whole and profile.magnitude < exact_up_to)

@@ -38,6 +38,8 @@ _BATCH_WORK = 1 << 33
 _BATCH_PAIRS = 1 << 19
 # Near tiles go first, up to each of these shares of the squared reach, which shrinks meanwhile.
 _ROUNDS = (0.2, 1.0)
+# With this share of the tiles in reach, few would drop out, and one round is quicker.
+_NEARLY_ALL = 0.9
 
 # Scaled points are at most 1. A query beyond this is measured against them all.
 _LARGEST_QUERY = 1e15
@@ -142,7 +144,8 @@ class _Batch:
         """Pairs of query and place, or None if the batch has too many ties to hold at once."""
         floors = self._stratum.gaps.floors(self._queries)
         self._narrow(self._first_reach(floors.argmin(axis=1)))
-        for share in _ROUNDS:
+        in_reach = np.count_nonzero(floors <= self._squared_reach[:, None]) / floors.size
+        for share in _ROUNDS if in_reach < _NEARLY_ALL else _ROUNDS[-1:]:
             due = np.flatnonzero(floors <= (self._squared_reach * share)[:, None])
             floors.reshape(-1)[due] = np.inf
             hits, waiting = [], 0

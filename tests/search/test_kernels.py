@@ -136,3 +136,14 @@ def test_one_index_serves_several_threads_at_once(kernel):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(search, batches)) == [search(queries) for queries in batches]
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_products_agree_with_the_tree_where_every_query_reaches_every_tile(k):
+    random = np.random.default_rng(0)
+    points, queries = random.normal(size=(2000, 24)), random.normal(0.5, size=(900, 24))
+    found, expected = (
+        index_of(kernel, points).search(queries, None, k, np.zeros(len(queries)))
+        for kernel in ("products", "tree")
+    )
+    np.testing.assert_array_equal(canonical(found), canonical(expected))
