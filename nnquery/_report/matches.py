@@ -6,24 +6,23 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from nnquery import _limits
 from nnquery._arrays import expand_runs, offsets_of
 from nnquery._execution.batches import ROW, Batch
 from nnquery._execution.cells import Cells
 from nnquery._execution.linking import Block
-from nnquery._limits import check_limit
 from nnquery._planning.plan import Field, Marker
 from nnquery._report.diagnosis import Diagnosis
 from nnquery._report.distances import link_distances
 
-MOST_PAIRS = 20_000_000
 _SCHEMA = {"recipient": pl.Int64, "donor": pl.Int64, "share": pl.Float64, "distance": pl.Float64}
 
 
 def check_pairs(diagnoses: Sequence[Diagnosis]) -> None:
     """Refuse a list that is too long. The pairs were counted site by site."""
-    check_limit(
+    _limits.check_limit(
         sum(diagnosis.pairs for diagnosis in diagnoses),
-        MOST_PAIRS,
+        _limits.LISTED_PAIRS,
         "pairs of a recipient and a donor",
         "Each recipient is listed with every donor that ties for it. Filter the query to the "
         "recipients that you want to see, or read `report.donors`.",

@@ -52,7 +52,7 @@ def caveats(diagnosis: Diagnosis) -> list[str]:
     if any(call.selectors or call.conditions for call in calls):
         unjudged.append("each filtered aggregate on its own")
     if plan.options.debias:
-        unjudged.append("whether an estimate moves with the form of the correction")
+        unjudged.append("how far the correction, and its form, move an estimate")
     left_out = f"Not judged here, but by an interval's warning: {'; '.join(unjudged)}."
     return [*[left_out] * bool(unjudged), ASSUMPTION]
 
