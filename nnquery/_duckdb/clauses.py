@@ -175,7 +175,7 @@ class _Reader:
         if len(parts) == 1 and fold(parts[0]) in _BARE_FUNCTIONS:
             return node
         hint = suggest(parts[-1], self.source.columns)
-        if fold(parts[-1]) == "nnw_weight":
+        if fold(parts[-1]) == names.WEIGHT:
             hint = "Only nnw_weights(...) has it. Here, plain aggregates such as avg are weighted."
         elif len(parts) > 1:
             hint += (

@@ -49,7 +49,5 @@ class ReaderOptions:
             **(_LENIENT if self.lenient else {}),
             **more,
         }
-        given = (
-            f"{key} := {literal(v)}" for key, v in arguments.items() if v not in (None, [], {})
-        )
+        given = (f"{key} := {literal(v)}" for key, v in arguments.items() if v is not None)
         return f"{function}({literal(path)}, {', '.join(given)})"

@@ -6,9 +6,12 @@ from typing import NamedTuple
 from nnquery._duckdb import syntax
 from nnquery._duckdb.session import Session
 from nnquery._duckdb.syntax import Node, fold
+from nnquery._errors import InputError
 
 # Once resolved, every column of the source is qualified by this, so no other name can capture it.
 SOURCE = "__nnw_source"
+# The columns that we add to a table: the rows' numbers, and the donors' weights.
+ROW, WEIGHT = "__nnw_row", "nnw_weight"
 # Set on a null test that the user did not write, and which is therefore about the value.
 TESTS_VALUE = "tests_value"
 
@@ -71,6 +74,15 @@ def display(session: Session, node: Node) -> str:
 def spelling(name: str, known: Iterable[str]) -> str:
     """A name in the case in which it is known; as given, if it is not."""
     return next((option for option in known if fold(option) == fold(name)), name)
+
+
+def require_no_weight(columns: Iterable[str]) -> None:
+    """Refuse a table in which the column that `nnw_weights` adds would be hidden."""
+    if WEIGHT in map(fold, columns):
+        raise InputError(
+            f"The table already has a column {WEIGHT!r}, which would hide the new weights. "
+            "Rename it or leave it out, in a CTE or a view."
+        )
 
 
 def resolve(node: Node, lookup: Lookup, unknown: Callable[[Node], Node]) -> Node:

@@ -11,6 +11,7 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._duckdb import values
 from nnquery._duckdb.functions import INTERVAL_FUNCTIONS
 from nnquery._duckdb.grouped import GROUPING_SET, Draft
+from nnquery._duckdb.names import ROW
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.sources import Source
 from nnquery._execution.engine import Result
@@ -18,7 +19,6 @@ from nnquery._planning.query import Call
 
 # Where these are undefined, as for a constant, DuckDB gives NULL and not NaN.
 _NULL_IF_UNDEFINED = ("intercept", "r2", "skewness", "kurtosis")
-_ROW = "__nnw_row"
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def formula(
     """The expression around an output's aggregates, as a function that DuckDB evaluates."""
     session = source.scope.session
     calls = [Column(draft.column(position), DOUBLE) for position in range(len(draft.calls))]
-    columns = [*keys, *calls, Column(_ROW, BIGINT)]
+    columns = [*keys, *calls, Column(ROW, BIGINT)]
     expression = draft.formula
     name = draft.column("formula")
 
@@ -99,7 +99,7 @@ def formula(
         rows = pl.int_range(len(series[0]), eager=True)
         session.hold(_arrow(columns, [*series, rows]), name)
         value = f"CAST({session.print_expression(expression)} AS DOUBLE)"
-        query = f"SELECT {value} FROM {_typed(columns, name, source.alias)} ORDER BY {_ROW} ASC"
+        query = f"SELECT {value} FROM {_typed(columns, name, source.alias)} ORDER BY {ROW} ASC"
         return pl.Series(session.relation(query).to_arrow_table().column(0))
 
     return evaluate

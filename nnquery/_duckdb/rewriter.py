@@ -12,7 +12,8 @@ from nnquery._duckdb.aggregation import Aggregation
 from nnquery._duckdb.files import ReaderOptions, is_file
 from nnquery._duckdb.functions import INTERVAL_FUNCTIONS, Functions
 from nnquery._duckdb.session import Scope, Session
-from nnquery._duckdb.sources import PLANNER_SOURCES, SourceReader, source_called
+from nnquery._duckdb.source_reader import SourceReader
+from nnquery._duckdb.sources import PLANNER_SOURCES, source_called
 from nnquery._duckdb.stars import has_star
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._duckdb.table_sources import diagnosis_table, match_plan, weights_table

@@ -42,6 +42,7 @@ def sql(
     Raises:
         UnsupportedQueryError: an aggregate could not be weighted.
         InputError: a table, column or option cannot be used.
+        LimitError: the job is past one of the stated limits.
 
     Examples:
         >>> import polars as pl

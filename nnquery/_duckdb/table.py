@@ -15,7 +15,7 @@ from nnquery._duckdb.names import SOURCE, null_test
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.session import Scope
 from nnquery._duckdb.syntax import Node
-from nnquery._errors import InputError, UnsupportedQueryError, counted
+from nnquery._errors import InputError, UnsupportedQueryError
 from nnquery._planning.options import Options
 from nnquery._planning.plan import Field, Marker
 from nnquery._planning.query import Term
@@ -92,6 +92,11 @@ class DuckTable:
             f"{values.outbound(self._sql(field), types[name], field.text)} AS {identifier(name)}"
             for name, field in fields.items()
         )
+        instants = {
+            name
+            for name, field in fields.items()
+            if types[name].id in values.INSTANTS and field.source in self._options.on
+        }
         rows, marked = 0, dict.fromkeys(fields, 0)
         for batch in self._batches(f"SELECT {items} {self._from}{self._order}"):
             frame = pl.DataFrame([values.arrived(part, types[part.name]) for part in batch])
@@ -100,8 +105,8 @@ class DuckTable:
                 marked[part.name] += part.null_count()
                 if part.dtype == pl.Boolean:
                     marked[part.name] += int(part.sum())
-                elif types[part.name].id in values.INSTANTS:
-                    self._require_finite(part, fields[part.name])
+                elif part.name in instants:
+                    values.require_finite(fields[part.name].text, part.to_physical())
             yield frame
         for name, field in fields.items():
             if self._tallies.setdefault(field, (rows, marked[name])) != (rows, marked[name]):
@@ -171,17 +176,6 @@ class DuckTable:
         )
         answers = self._scope.relation(f"SELECT {probes} {self._from} WHERE false").fetchall()[0]
         return [field for field, is_collated in zip(texts, answers, strict=True) if is_collated]
-
-    def _require_finite(self, instants: pl.Series, field: Field) -> None:
-        """DuckDB holds an infinite date as the largest number, which would pass for a real one."""
-        if field.source not in self._options.on:
-            return
-        bits = 31 if instants.dtype == pl.Date else 63
-        if infinite := int((instants.to_physical().abs() == 2**bits - 1).sum()):
-            raise InputError(
-                f"{field.text!r} is infinite in at least {counted(infinite, 'row')}, so no "
-                "distance can be measured. Set those values to NULL, or leave the rows out."
-            )
 
     def _sql(self, field: Field) -> str:
         if isinstance(field.source, Term):

@@ -6,18 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from nnquery._duckdb.names import ROW, WEIGHT, require_no_weight
 from nnquery._duckdb.sources import Source
-from nnquery._duckdb.syntax import fold
 from nnquery._duckdb.table import DuckTable
-from nnquery._errors import InputError
 from nnquery._execution import donor_weights
 from nnquery._execution.engine import Findings
 from nnquery._planning.plan import Plan
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query
-
-WEIGHT = "nnw_weight"
-_ROW = "__nnw_row"
 
 
 def match_plan(source: Source) -> Plan:
@@ -31,23 +27,19 @@ def match_plan(source: Source) -> Plan:
 
 def weights_table(source: Source, *, is_run: bool) -> tuple[str, Findings]:
     """`nnw_weights`: the donors, in input order, with their weights."""
-    if WEIGHT in map(fold, source.columns):
-        raise InputError(
-            f"The table already has a column {WEIGHT!r}, which nnw_weights would add. Rename it "
-            "in a CTE first."
-        )
+    require_no_weight(source.columns)
     if not is_run:
         return f"(SELECT *, CAST(NULL AS DOUBLE) AS {WEIGHT} FROM {source.rows.sql})", Findings()
     scope, session = source.scope, source.scope.session
     # Read once and numbered, since a view need not give its rows in the same order twice.
-    numbered = f"SELECT *, row_number() OVER () - 1 AS {_ROW} FROM {source.rows.sql}"
+    numbered = f"SELECT *, row_number() OVER () - 1 AS {ROW} FROM {source.rows.sql}"
     rows = session.hold(scope.relation(numbered).materialize())
-    with closing(DuckTable(scope, rows, source.rows.types, source.options, _ROW)) as table:
+    with closing(DuckTable(scope, rows, source.rows.types, source.options, ROW)) as table:
         weights, findings = donor_weights(source.options, table)
     kept = np.flatnonzero(~np.isnan(weights))
-    donors = session.hold(pa.table({_ROW: kept, WEIGHT: weights[kept]}))
-    joined = f"SELECT * EXCLUDE ({_ROW}) FROM {rows} JOIN {donors} USING ({_ROW})"
-    return f"({joined} ORDER BY {_ROW} ASC)", findings
+    donors = session.hold(pa.table({ROW: kept, WEIGHT: weights[kept]}))
+    joined = f"SELECT * EXCLUDE ({ROW}) FROM {rows} JOIN {donors} USING ({ROW})"
+    return f"({joined} ORDER BY {ROW} ASC)", findings
 
 
 def diagnosis_table(source: Source, plan: Plan) -> str:

@@ -3,13 +3,12 @@
 import duckdb
 
 from nnquery._duckdb.quoting import identifier, literal
+from nnquery._duckdb.sources import SOURCES
 from nnquery._duckdb.udf_functions import define_functions
 from nnquery._duckdb.udf_macros import define_companions
 from nnquery._duckdb.udf_weights import WEIGHTS_FUNCTIONS, WEIGHTS_MACRO
 from nnquery._errors import InputError
 from nnquery._planning.options import QUERY_OPTIONS
-
-_PLANNER_SOURCES = ("nnw_missing", "nnw_all_rows", "nnw_onto", "nnw_diagnose")
 
 
 def register(con: duckdb.DuckDBPyConnection) -> None:
@@ -42,11 +41,12 @@ def register(con: duckdb.DuckDBPyConnection) -> None:
         )
     define_functions(con, WEIGHTS_FUNCTIONS)
     define_companions(con)
-    con.execute(";".join([WEIGHTS_MACRO, *map(_signpost, _PLANNER_SOURCES)]))
+    signposts = (_signpost(source) for source in SOURCES if source != "nnw_weights")
+    con.execute(";".join([WEIGHTS_MACRO, *signposts]))
 
 
 def _signpost(source: str) -> str:
-    """A macro that takes a planner source's arguments, and fails as soon as it is bound."""
+    """A macro that takes a source's arguments, and fails as soon as it is bound."""
     message = (
         f"{source} needs its query to be rewritten, which plain DuckDB cannot do. Run it with "
         "nnquery.sql(query, connection=con), or use nnw_weights and aggregates such as nnw_avg."

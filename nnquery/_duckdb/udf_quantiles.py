@@ -1,12 +1,14 @@
-"""The function behind `nnw_median` and `nnw_quantile`."""
+"""The function behind `nnw_median` and `nnw_quantile`.
+
+Its rule is the `linear` one of `_aggregates/distribution.py`, whose summaries can be merged and
+regrouped, and so take several times as long.
+"""
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
+from nnquery._arrays import Floats
 from nnquery._errors import InputError
-
-Floats = npt.NDArray[np.float64]
 
 # Shares such as 1/3 do not add up exactly, and must not let a sliver of the next value in.
 _SLIVER = 1e-9

@@ -16,16 +16,15 @@ import polars as pl
 import pyarrow as pa
 
 from nnquery._duckdb.files import file_source, is_file
-from nnquery._duckdb.names import spelling
+from nnquery._duckdb.names import ROW, WEIGHT, require_no_weight, spelling
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._duckdb.udf_functions import Functions
-from nnquery._errors import InputError, counted
+from nnquery._duckdb.values import MICROSECONDS_A_DAY, require_finite
+from nnquery._errors import InputError
 from nnquery._execution import donor_weights
 from nnquery._planning.options import WEIGHTS_OPTIONS, read_options
 from nnquery._planning.plan import Field
 
-_WEIGHT = "nnw_weight"
-_ROW = "__nnw_row"
 _NAMING_OPTIONS = ("column", "on", "exact", "weight")
 # An option that is left out stays null, and takes its default from `read_options`.
 _OPTIONAL = [name for name in WEIGHTS_OPTIONS if name != "on"]
@@ -48,13 +47,13 @@ def weights_sql(calls: pa.ChunkedArray, may_read_files: pa.ChunkedArray) -> pa.A
 
 def _expand(call: str, may_read_files: bool) -> str:
     arguments = json.loads(call)
-    names = [_ROW, _WEIGHT]
+    names = [ROW, WEIGHT]
     for option in _NAMING_OPTIONS:
         names += (name for name in _listed(arguments[option]) if isinstance(name, str))
     is_read = f"lower(name) IN ({', '.join(f'lower({literal(name)})' for name in names)})"
     return f"""
         WITH __nnw_rows AS MATERIALIZED (
-            SELECT row_number() OVER () AS {_ROW}, *
+            SELECT row_number() OVER () AS {ROW}, *
             FROM {_source(arguments["table"], may_read_files)}
         ), __nnw_donors AS (
             SELECT unnest(__nnw_search(
@@ -65,8 +64,8 @@ def _expand(call: str, may_read_files: bool) -> str:
             ), recursive := true)
             FROM __nnw_rows
         )
-        SELECT __nnw_rows.* EXCLUDE ({_ROW}), __nnw_donors.weight AS {_WEIGHT}
-        FROM __nnw_rows JOIN __nnw_donors ON __nnw_rows.{_ROW} = __nnw_donors.row"""
+        SELECT __nnw_rows.* EXCLUDE ({ROW}), __nnw_donors.weight AS {WEIGHT}
+        FROM __nnw_rows JOIN __nnw_donors ON __nnw_rows.{ROW} = __nnw_donors.row"""
 
 
 def _source(table: object, may_read_files: bool) -> str:
@@ -91,12 +90,8 @@ def search(
 ) -> pa.Array:
     """For a table, given as one list of rows, the list of its donors' numbers and weights."""
     [schema], [call], [thread_limit] = schemas.to_pylist(), calls.to_pylist(), threads.to_pylist()
-    schema.remove(_ROW)
-    if any(name.lower() == _WEIGHT for name in schema):
-        raise InputError(
-            f"The table already has a column {_WEIGHT!r}, which would hide the new weights. "
-            "Rename it or leave it out, in a CTE or a view."
-        )
+    schema.remove(ROW)
+    require_no_weight(schema)
     given = {name: value for name, value in json.loads(call).items() if value is not None}
     del given["table"]
     for option in given.keys() & _NAMING_OPTIONS:
@@ -117,7 +112,7 @@ def search(
     findings.warn()
     kept = np.flatnonzero(~np.isnan(weights))
     donors = pa.StructArray.from_arrays(
-        [rows[_ROW].to_numpy()[kept], weights[kept]], ["row", "weight"]
+        [rows[ROW].to_numpy()[kept], weights[kept]], ["row", "weight"]
     )
     return pa.ListArray.from_arrays([0, len(donors)], donors)
 
@@ -140,18 +135,15 @@ def _series(name: str, values: pa.Array, *, is_distance: bool) -> pl.Series:
             raise InputError(
                 f"{name!r} has months or years, whose length varies. Use its `epoch(...)`."
             )
-        lengths = [span and span.days * 86_400_000_000 + span.nanoseconds // 1000 for span in spans]
+        lengths = [
+            span and span.days * MICROSECONDS_A_DAY + span.nanoseconds // 1000 for span in spans
+        ]
         return pl.Series(name, lengths, pl.Duration("us"))
-    series = pl.Series(name, values)
-    if is_distance and series.dtype in (pl.Date, pl.Datetime):
-        # DuckDB holds an infinite date as the largest number, which would pass for a real one.
-        largest = 2 ** (values.type.bit_width - 1) - 1
-        if infinite := int((series.to_physical().abs() == largest).sum()):
-            raise InputError(
-                f"{name!r} is infinite in {counted(infinite, 'row')}, so no distance can be "
-                "measured. Set those values to NULL, or leave the rows out."
-            )
-    return series
+    if is_distance and (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
+        # Before Polars has it, whose conversion of seconds would overflow.
+        ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        require_finite(name, pl.Series(ticks))
+    return pl.Series(name, values)
 
 
 def _listed(given: object) -> list[Any]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from nnquery._duckdb.quoting import literal
+from nnquery._errors import InputError, counted
 
 # Starts the message of an error that a scan raises about a value.
 REFUSAL = "nnquery refuses a value: "
@@ -26,7 +27,7 @@ TEXTS = frozenset({"varchar", "enum", "uuid"})
 # The types whose equality and order survive the journey.
 CARRIED = NUMBERS | TIMES | TEXTS | {"boolean", "blob", "null"}
 
-_MICROSECONDS_A_DAY = 86_400_000_000
+MICROSECONDS_A_DAY = 86_400_000_000
 
 
 def children(sql_type: DuckDBPyType) -> dict[str, Any]:
@@ -77,6 +78,16 @@ def arrived(values: pl.Series, sql_type: DuckDBPyType) -> pl.Series:
     return values
 
 
+def require_finite(name: str, ticks: pl.Series) -> None:
+    """DuckDB holds an infinite date as the largest integer, which would pass for a real one."""
+    bits = 31 if ticks.dtype == pl.Int32 else 63
+    if infinite := int((ticks.abs() == 2**bits - 1).sum()):
+        raise InputError(
+            f"{name!r} is infinite in at least {counted(infinite, 'row')}, so no distance can be "
+            "measured. Set those values to NULL, or leave the rows out."
+        )
+
+
 def to_arrow(values: pl.Series) -> pa.ChunkedArray:
     """A result of the core, in a form that `inbound` can cast."""
     if values.dtype in (pl.Int128, pl.UInt128):
@@ -93,7 +104,7 @@ def inbound(sql: str, sql_type: DuckDBPyType, *, interpolated: bool = False) -> 
         return "NULL"
     if sql_type.id == "interval":
         length = f"epoch_us(CAST({sql} AS INTERVAL))"
-        day = _MICROSECONDS_A_DAY
+        day = MICROSECONDS_A_DAY
         return f"to_days(CAST({length} // {day} AS INTEGER)) + to_microseconds({length} % {day})"
     if sql_type.id == "bignum":
         sql = f"CAST({sql} AS VARCHAR)"

@@ -90,7 +90,12 @@ def test_types_of_covariate(con, covariate):
 
 @pytest.mark.parametrize(
     ("covariate", "message"),
-    [("to_months(x::INT)", "months or years"), ("DATE 'infinity'", "infinite in 7 rows")],
+    [
+        ("to_months(x::INT)", "months or years"),
+        ("DATE 'infinity'", "infinite in at least 7 rows"),
+        ("'infinity'::TIMESTAMP_S", "infinite in at least 7 rows"),
+        ("'-infinity'::TIMESTAMP_NS", "infinite in at least 7 rows"),
+    ],
 )
 def test_a_time_with_no_distance_is_refused(con, covariate, message):
     con.execute(f"CREATE VIEW v AS SELECT {covariate} AS x, y FROM t")
