@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import polars as pl
+from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,7 +14,6 @@ from nnquery.density_ratio._features import FeatureMap, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
 from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
 from nnquery.density_ratio._newton import NoMaximumError
-from nnquery.density_ratio._objective import log_mean_exp
 from nnquery.density_ratio._options import candidate_maps, candidate_ridges, check_whole
 from nnquery.density_ratio._ratio import Ratio
 from nnquery.density_ratio._selection import cross_validate
@@ -171,7 +171,7 @@ class KLIEP(Ratio):
 
     def _score(self, numerator: Sample, denominator: Sample) -> float:
         gain = float(numerator.weights @ self._log_ratio(numerator.rows))
-        return gain - log_mean_exp(self._log_ratio(denominator.rows), denominator.weights)
+        return gain - float(logsumexp(self._log_ratio(denominator.rows), b=denominator.weights))
 
     def _log_ratio(self, values: Floats) -> Floats:
         with serial_blas():

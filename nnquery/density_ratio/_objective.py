@@ -25,12 +25,6 @@ class Solution:
     tilted: Floats
 
 
-def log_mean_exp(scores: Floats, weights: Floats) -> float:
-    """The log of the weighted mean of `exp(scores)`, without overflow."""
-    top = scores.max()
-    return float(top + np.log(weights @ np.exp(scores - top)))
-
-
 def moments(features: Features, weights: Floats) -> tuple[Floats, Floats]:
     """The weighted mean and covariance."""
     runs = blocks(*features.shape)

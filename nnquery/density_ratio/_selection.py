@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logsumexp
 
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, counted
 from nnquery.density_ratio._features import FeatureMap
 from nnquery.density_ratio._missingness import Sample
 from nnquery.density_ratio._newton import NoMaximumError
-from nnquery.density_ratio._objective import log_mean_exp
 from nnquery.density_ratio._solver import fit_coefficients
 
 RIDGES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
@@ -82,7 +82,7 @@ def _ridge_path(
             starts[fold] = found.theta
             log_above[held_above] = above.rows[held_above] @ found.theta - found.normaliser
             log_below[held_below] = below.rows[held_below] @ found.theta - found.normaliser
-        gain, loss = float(above.weights @ log_above), log_mean_exp(log_below, below.weights)
+        gain, loss = float(above.weights @ log_above), float(logsumexp(log_below, b=below.weights))
         objective = gain - loss
         error = np.hypot(
             np.linalg.norm(above.weights * (log_above - gain)),
