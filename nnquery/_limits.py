@@ -16,9 +16,6 @@ LINKS = 100_000_000
 INTERVAL_PAIRS = 1_000_000_000
 LISTED_PAIRS = 20_000_000
 WEIGHTED_ROWS = 100_000_000
-# For a density ratio, each Newton step solves a system in the features, and reads all their values.
-FEATURES = 2_000
-FEATURE_VALUES = 500_000_000
 
 
 def check_limit(size: int, limit: int, what: str, remedy: str) -> None:

@@ -8,12 +8,16 @@ from scipy.spatial.distance import pdist
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, suggest
-from nnquery._limits import FEATURE_VALUES, FEATURES, check_limit
+from nnquery._limits import check_limit
 from nnquery.density_ratio._features import Custom, FeatureMap, Linear, Quadratic, Radial, Scaling
 from nnquery.density_ratio._input import read_table, require_complete
 from nnquery.density_ratio._missingness import Sample
 from nnquery.density_ratio._ratio import Ratio
 from nnquery.density_ratio._selection import RIDGES, WIDTHS
+
+# Each Newton step solves a system in the features, and reads all of the denominator's.
+_MOST_FEATURES = 2_000
+_MOST_CELLS = 500_000_000
 
 
 def check_whole(value: Any, name: str, least: int) -> int:
@@ -57,8 +61,8 @@ def candidate_maps(
 
 def _check_size(features: int, rows: int) -> None:
     remedy = "Use fewer columns or centers"
-    check_limit(features, FEATURES, "features", f"{remedy}.")
-    check_limit(features * rows, FEATURE_VALUES, "feature values", f"{remedy}, or sample the rows.")
+    check_limit(features, _MOST_FEATURES, "features", f"{remedy}.")
+    check_limit(features * rows, _MOST_CELLS, "feature values", f"{remedy}, or sample the rows.")
 
 
 def _centers(
