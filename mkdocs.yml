@@ -26,7 +26,6 @@ nav:
       - density-ratios.md
   - Speed and scale:
       - speed.md
-      - speed.md
       - scale.md
   - Reference:
       - limits.md
