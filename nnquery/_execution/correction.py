@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from nnquery._aggregates.moments import Power, monomial, shift
-from nnquery._arrays import Bools, Floats, Ints, positions_in, sum_by
+from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, sum_by
 from nnquery._execution.linking import Block, Tally
 from nnquery._matching.raking import rake
 
@@ -118,16 +118,16 @@ class Projection:
         self, labels: Ints, powers: Sequence[Power], centres: Sequence[Floats]
     ) -> dict[Power, Floats]:
         """For each of some labels, the totals of powers about its centres, if it has any."""
-        origins = [float(v.mean()) if len(v) and centres else 0.0 for v in self._values]
         for power in powers:
             if power not in self._sums:
-                values = [v - origin for v, origin in zip(self._values, origins, strict=True)]
+                values = self._values
+                if centres:
+                    pairs = zip(values, self._origins, strict=True)
+                    values = [v - origin[self._labels] for v, origin in pairs]
                 amounts = self._weights * monomial(values, power)
                 basis = self._correction.basis
                 self._sums[power] = product(self._labels, self._slots, amounts, self._size, basis)
-        steps = [
-            (origin - centre)[:, None] for origin, centre in zip(origins, centres, strict=False)
-        ]
+        steps = [(self._origins[n][labels] - centre)[:, None] for n, centre in enumerate(centres)]
         return shift({power: self._sums[power][labels] for power in powers}, steps)
 
     def up_to(self, labels: Ints, limits: Floats) -> Floats:
@@ -135,6 +135,13 @@ class Projection:
         keys, running = self._running
         ends = np.searchsorted(keys, _keys(labels, limits), side="right")
         return running[ends] - running[np.searchsorted(keys.real, labels)]
+
+    @cached_property
+    def _origins(self) -> list[Floats]:
+        """Each label's mean. About a common one, a label far from the rest would swamp them."""
+        labels, size = self._labels, self._size
+        totals = sum_by(labels, self._weights, size)
+        return [ratio(sum_by(labels, v * self._weights, size), totals) for v in self._values]
 
     @cached_property
     def _running(self) -> tuple[np.ndarray, Floats]:

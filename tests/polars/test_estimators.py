@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import nnquery
 from tests.polars.tables import SMALL, x, y
 
 
@@ -67,3 +68,15 @@ def test_local_linear_fit(curve):
     )
     expected = np.polyfit(xs - 1.0, ys, 1, w=np.sqrt(weights * kernel(xs, 1.0)))
     assert fit.row(0) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("mean", [0, 0.22, 0.25], ids=["at zero", "on a step", "on a jump"])
+def test_a_rounded_result_has_no_interval(mean):
+    frame = pl.DataFrame({"x": range(200)}).with_columns(
+        y=pl.when(pl.col("x") % 3 > 0).then(pl.col("x").sin())
+    )
+    y = pl.col("y")
+    shift = mean - frame.nnw.missing("y", on="x").select(y.mean()).item()
+    query = frame.with_columns(y + shift).nnw.missing("y", on="x").with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning, match="only in jumps"):
+        assert query.select((y.mean() + 5).round(1))["y_se"].item() is None

@@ -133,12 +133,12 @@ class _Builder:
         influences = list(map(self._influence, output.calls, summaries, numbers))
         if formula is None:
             return self._symmetric(influences, estimate, first.declaration.interval_scale)
-        slopes, jumps = gradient(formula, self._grouping.keys, numbers)
+        slopes, jumps = gradient(
+            formula, self._grouping.keys, numbers, lambda n: self._variance([influences[n]]).se
+        )
         broken = ~np.isfinite(slopes).all(axis=0)
-        influences = [
-            i.scaled(np.where(broken, 0, s)) for i, s in zip(influences, slopes, strict=True)
-        ]
-        interval = self._symmetric(influences, estimate, "linear")
+        scaled = [i.scaled(np.where(broken, 0, s)) for i, s in zip(influences, slopes, strict=True)]
+        interval = self._symmetric(scaled, estimate, "linear")
         interval.se[broken] = np.nan
         interval.absences.append(
             (jumps, "it moves only in jumps. Round or compare after taking the interval")
@@ -187,7 +187,7 @@ class _Builder:
         )
         low, high = np.minimum(low, estimate), np.maximum(high, estimate)
         with np.errstate(invalid="ignore"):
-            se = (high - low) / (2 * critical)
+            se = np.where(np.isfinite(variance.se), (high - low) / (2 * critical), np.nan)
         is_cut = variance.borrows & ((levels[0] < 0) | (levels[1] > 1))
         cut_short = (
             is_cut,

@@ -24,6 +24,8 @@ from nnquery._execution.weighted import WeightedTable
 Remark = tuple[Bools, str]
 # One outlier would otherwise make an interval several times wider than it needs to be.
 _LEAST_STEADINESS = 4
+# The degrees of freedom take fourth powers, which leave a float's range not far beyond this.
+_EXTREME = 1e60
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,14 @@ def variance_of(
 ) -> Variance:
     """The variance of an own output, which has no weighted table, or of a borrowed one."""
     if table is not None:
-        return _borrowed(run, Linearised(table, grouping, influences))
+        found = _borrowed(run, Linearised(table, grouping, influences))
+        extreme = np.isfinite(found.se) & (found.se > 0)
+        extreme &= (found.se > _EXTREME) | (found.se < 1 / _EXTREME)
+        if not extreme.any():
+            return found
+        unit = np.where(extreme, found.se, 1)
+        scaled = [influence.scaled(1 / unit) for influence in influences]
+        return replace(_borrowed(run, Linearised(table, grouping, scaled)), se=found.se)
     spread = own_spread(run.own_rows, run.batches, grouping, influences)
     se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)), 0))
     effective = _effective(spread.loads[:, 0], spread.loads[:, 1])
