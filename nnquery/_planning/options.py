@@ -1,7 +1,7 @@
 """The options of a source, checked once for both engines."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, Literal, cast
@@ -16,6 +16,7 @@ Target = Literal["table", "population"]
 _MATCH_OPTIONS = ("on", "exact", "k", "weight", "scale", "max_distance", "unmatched", "debias")
 QUERY_OPTIONS = (*_MATCH_OPTIONS, "keys", "auto_exact")
 WEIGHTS_OPTIONS = (*_MATCH_OPTIONS, "rows")
+_DESIGN_OPTIONS = ("cluster", "clusters", "psu", "strata", "fpc")
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,12 @@ def _read(
     is_table = source == "weights"
     allowed = WEIGHTS_OPTIONS if is_table else QUERY_OPTIONS
     for name in given:
+        if name in _DESIGN_OPTIONS:
+            raise InputError(
+                f"`{source}` has no option {name!r}. Of a survey's design it uses only `weight`: "
+                "intervals take rows as independent, so for a clustered sample they are too "
+                "narrow. To keep donors within a stratum, name its column in `exact`."
+            )
         if name not in allowed:
             raise InputError(f"`{source}` has no option {name!r}. {suggest(name, allowed)}")
     on = _column_names("on", given.get("on"), schema)
@@ -150,8 +157,9 @@ def _column_names(option: str, given: object, schema: Collection[str]) -> tuple[
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for name in names:
         if not isinstance(name, str):
+            shown = "an array of values" if getattr(given, "shape", ()) else name
             raise InputError(
-                f"`{option}` takes column names, as strings, not {name}. To use an expression or "
+                f"`{option}` takes column names, as strings, not {shown}. To use an expression or "
                 "an array, first add it to the table as a column."
             )
         if name not in schema:
@@ -166,8 +174,9 @@ def _choice(option: str, given: object, choices: tuple[str, ...]) -> Any:
 
 
 def _flag(option: str, given: object) -> bool:
-    # An expression or an array cannot be compared, and is not hashable.
-    if not isinstance(given, Hashable) or given not in (True, False):
+    # An expression or an array cannot be compared. NumPy's booleans have an empty shape.
+    is_scalar = isinstance(given, Real) or getattr(given, "shape", None) == ()
+    if not is_scalar or given not in (True, False):
         raise InputError(f"`{option}` must be true or false, not {given!r}.")
     return bool(given)
 

@@ -131,6 +131,12 @@ class _Planner:
                 "add it to the donors' table and to `on` or `exact`."
             )
         unmatched = term.reads - self.missing - self.matched
+        if self.options.weight in unmatched and self.options.keys != "donor":
+            raise UnsupportedQueryError(
+                f"`{where}` reads the survey weight {self.options.weight!r}, which every aggregate "
+                "uses already. Leave it out: a plain sum is the weighted total, and a plain mean "
+                "the weighted mean. To study the weight itself, add it to `on`."
+            )
         if unmatched and self.options.keys != "donor":
             raise UnsupportedQueryError(
                 f"`{where}` is computed on the donor's row, but reads "
@@ -146,7 +152,8 @@ class _Planner:
         borrowed = bool(shared) or any(map(self._is_borrowed, terms))
         if self.options.keys == "donor" and not terms:
             borrowed = True
-        partial = _partial_filters(output).difference(query_scope.own)
+        # An own output has no match, and so no strata to spoil.
+        partial = _partial_filters(output).difference(query_scope.own) if borrowed else frozenset()
         scope = replace(query_scope, strata=query_scope.strata[:], partial=partial)
         calls = tuple(self._call(call, scope, borrowed) for call in output.calls)
         match = self._match([*shared, *terms], scope.strata) if borrowed else None

@@ -59,6 +59,41 @@ def test_a_survey_weight_that_is_not_a_weight(engine, bad, output):
     error.match("2 rows")
 
 
+def test_weighting_by_hand_is_told_that_it_is_done_already(engine):
+    income, survey = columns("income survey")
+    question = missing("income", on=["height"], weight="survey")
+    with pytest.raises(nnquery.UnsupportedQueryError, match="uses already"):
+        engine.value(PEOPLE, question, (income * survey).sum() / survey.sum())
+
+
+@pytest.mark.parametrize("option", ["cluster", "strata"])
+def test_a_surveys_design_is_told_that_it_is_not_used(engine, option):
+    with pytest.raises(nnquery.InputError, match="too narrow"):
+        engine.value(T, BY_X.using(**{option: "x"}), y.mean())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"on": {"x": 2}}, "not a dictionary"),
+        ({"on": pl.col("x")}, "add it to the table"),
+        ({"weight": T["x"]}, "not an array of values"),
+        ({"weight": T["x"].to_numpy()}, "not an array of values"),
+        ({"debias": pl.col("x") > 0}, "true or false"),
+        ({"auto_exact": T["x"] > 0}, "true or false"),
+    ],
+    ids=["dictionary", "expression", "series", "array", "flag expression", "flag series"],
+)
+def test_an_option_of_the_wrong_kind(options, message):
+    with pytest.raises(nnquery.InputError, match=message):
+        T.nnw.missing("y", **{"on": "x"} | options)
+
+
+def test_a_flag_may_be_numpys():
+    flag = (T["x"].to_numpy() >= 0).all()
+    assert T.nnw.missing("y", on="x", auto_exact=flag).select(pl.col("y").mean()).item() == 25
+
+
 def test_a_survey_weight_of_text(engine):
     with pytest.raises(nnquery.InputError, match="region"):
         engine.weights(PEOPLE, missing("income", on=["height"], weight="region"))

@@ -228,3 +228,25 @@ def test_onto_warns_when_the_second_table_has_the_column_that_is_averaged(engine
     (message,) = outcome.messages(nnquery.MatchWarning)
     assert "Nothing is borrowed" in message
     assert "'y'" in message
+
+
+def test_a_filter_on_one_aggregate_does_not_blur_the_strata_of_another(engine):
+    """Each recipient is nearest to the donor with the other `u`, and must pass it over."""
+    frame = table(
+        [(0, 1), (9, 2), (0, 10), (9, 20)], [8, 1, 1], g=list("aabbabb"), u=[1, 0, 1, 0, 1, 0, 0]
+    )
+    share = y.sum().where(g.eq("a") & (u > 0)) / y.sum()
+    assert engine.value(frame, BY_X, share) == pytest.approx(1 / (1 + 20 + 20))
+
+
+def test_a_filter_guards_the_next_in_an_own_output(engine):
+    frame = table([(0, 1)], [1, 2, 5], code=["1", "n/a", "1", "7"])
+    if engine.host == "polars":
+        code, own = pl.col("code"), pl.col("x")
+        share = own.filter(code != "n/a", code.cast(pl.Int8) > 1).sum() / own.sum()
+        result = frame.nnw.missing("y", on="x").select(share)
+    else:
+        result = engine.sql(f"""
+            SELECT sum(x) FILTER (code <> 'n/a' AND code::INT > 1) / sum(x)
+            FROM nnw_missing('{engine.load(frame, "t")}', 'y', ['x'])""")
+    assert result.item() == 5 / 8
