@@ -56,7 +56,7 @@ def gradient(
             errors = np.nan_to_num(np.abs(np.diff(quotients, axis=0)) + rounding, nan=np.inf)
             # Right on a jump, the change does not shrink with the step.
             rises = np.abs(results[up] - results[down])
-            jumps |= (rises[-1] > rises[1] / 2) & (rises[-1] > _FAINT * np.abs(results[-1]))
+            jumps |= (rises[-1] > rises[-2] / 2) & (rises[-1] > _FAINT * np.abs(results[-1]))
         slope = quotients[errors.argmin(axis=0) + 1, np.arange(size)]
         is_level = (quotients[-3] == 0) & (slope == 0) | (quotients[2] == 0) & (quotients[0] != 0)
         changes = (results[-3:-1] != results[-1]) & ~np.isnan(results[-3:-1])
