@@ -15,7 +15,7 @@ from nnquery._execution import donor_weights, execute
 from nnquery._execution.engine import Findings
 from nnquery._execution.run import Run
 from nnquery._execution.uncertainty import reliability
-from nnquery._planning.options import Intervals, Scale
+from nnquery._planning.options import Intervals, Scale, read_onto_options
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query
 from nnquery._polars.scope import Scope
@@ -26,6 +26,7 @@ from nnquery.shift._tables import Features
 Columns = str | int | Sequence[str | int]
 # Raking leaves weights this far below 0 where it means 0.
 _ROUNDING = 1e-9
+_COLUMN_OPTIONS = ("on", "exact", "weight")
 
 
 class MatchOptions(TypedDict, total=False):
@@ -45,12 +46,14 @@ OPTIONS = tuple(MatchOptions.__annotations__)
 
 
 def check_options(options: Mapping[str, object]) -> None:
-    """Refuse the options that `onto` takes and `shift` does not. The core checks the rest."""
+    """Refuse what is wrong whatever the tables, before a search turns it into NaN scores."""
     for name in options:
         if name not in OPTIONS:
             raise InputError(f"There is no option {name!r}. {suggest(name, OPTIONS)}")
     if options.get("unmatched", "raise") not in ("raise", "drop"):
         raise InputError(f'`unmatched` must be "raise" or "drop", not {options["unmatched"]!r}.')
+    others = {name: value for name, value in options.items() if name not in _COLUMN_OPTIONS}
+    read_onto_options({**others, "on": "any"}, ["any"], ["any"])
 
 
 class Pairing:
@@ -65,8 +68,7 @@ class Pairing:
         self.findings = Findings()
         self._source_name = source.what
         ours, theirs = self._column_names(source, target)
-        exact, weight = (_named(options.get(name), ours) for name in ("exact", "weight"))
-        on = _named(options.get("on"), ours)
+        on, exact, weight = (_named(name, options, ours, source) for name in _COLUMN_OPTIONS)
         if options.get("on") is None:
             on = [name for name in ours if name not in (*exact, *weight)]
         _limits.check_limit(len(on), _limits.COVARIATES, "covariates", "Choose some with `on`.")
@@ -142,7 +144,10 @@ class Pairing:
 
     def _column_names(self, source: Features, target: Features) -> tuple[list[str], list[str]]:
         """What to call each table's columns. Unless both have names, they pair by position."""
-        if (source.is_named and target.is_named) or source.names == target.names:
+        if source.is_named and target.is_named:
+            return source.names, target.names
+        _check_order(source, target)
+        if source.names == target.names:
             return source.names, target.names
         if len(source.names) != len(target.names):
             raise InputError(
@@ -164,13 +169,36 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
-def _named(given: Any, names: list[str]) -> list[str]:
-    """Names and positions, as names."""
-    if given is None:
+def _check_order(source: Features, target: Features) -> None:
+    """Refuse to pair by position where the labels show that the columns have been reordered."""
+    if source.labels != target.labels and set(source.labels) == set(target.labels):
+        raise InputError(
+            f"{source.what} and X_target have the same columns in different orders, and labels that "
+            "are not all strings are paired by position. Give both one order, or string names."
+        )
+
+
+def _named(
+    option: str, options: Mapping[str, Any], names: list[str], source: Features
+) -> list[str]:
+    """An option's names and positions, as names."""
+    if (given := options.get(option)) is None:
         return []
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    # Codes or whole weights, one for each row, would pass for positions.
+    if len(items) == source.rows > len(names):
+        raise InputError(
+            f"`{option}` takes columns, not a value for each row. Add the values to the table as a "
+            "column, and give its name or position."
+        )
     chosen = []
-    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+    for item in items:
         is_position = isinstance(item, Integral) and not isinstance(item, bool)
+        if is_position and item in source.labels and source.labels.index(item) != item:
+            raise InputError(
+                f"In `{option}`, {item} could be a position, or the label of another column of "
+                f"{source.what}. Give the columns string names."
+            )
         if is_position and int(item) in range(-len(names), len(names)):
             item = names[int(item)]
         if not isinstance(item, str):

@@ -3,7 +3,9 @@
 from typing import Any
 
 from sklearn import ensemble
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -33,6 +35,10 @@ def weight_argument(model: Any) -> str:
         return _shared_argument(model, [model.estimator])
     if isinstance(model, _COMMITTEES):
         return _shared_argument(model, [each for _, each in model.estimators if each != "drop"])
+    # Around a model that takes no weights, this one would weight the calibration alone.
+    if isinstance(model, CalibratedClassifierCV) and model.estimator is not None:
+        is_fitted = isinstance(model.estimator, FrozenEstimator)
+        return _shared_argument(model, [] if is_fitted else [model.estimator])
     if not has_fit_parameter(model, WEIGHT):
         raise InputError(
             f"{type(model).__name__} takes no `sample_weight` in `fit`, so it cannot be adapted. "
@@ -46,6 +52,6 @@ def _shared_argument(wrapper: Any, members: list[Any]) -> str:
     if any(weight_argument(member) != WEIGHT for member in members):
         raise InputError(
             f"{type(wrapper).__name__} cannot use `sample_weight` throughout when it holds a "
-            "pipeline. Make it the pipeline's last step, or put the adapter inside a search."
+            "pipeline. Make it the pipeline's last step, or put the adapter inside it."
         )
     return WEIGHT

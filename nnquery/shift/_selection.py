@@ -30,6 +30,10 @@ class _TargetScorer:
         self._warn_once(validation.pairing)
         return scores if is_several(self._scoring) else next(iter(scores.values()))
 
+    def _accept_sample_weight(self) -> bool:
+        """A search that is fitted with weights asks this of each scorer in a dict."""
+        return False
+
     def _warn_once(self, pairing: Pairing) -> None:
         """A search would repeat each finding for every fold and candidate, with other figures."""
         kinds: set[str] = set()

@@ -18,6 +18,7 @@ class Features:
 
     Attributes:
         what: the argument's name, for messages.
+        labels: the table's own labels for its columns, of any type, if it has them.
         is_named: whether the table names its columns. As in scikit-learn, only strings count.
         names: those names, or else the ones that Polars would give.
     """
@@ -25,7 +26,7 @@ class Features:
     def __init__(self, table: Any, what: str) -> None:
         self.what = what
         self._table: Any = table._table if isinstance(table, Features) else _opened(table, what)
-        labels = list(getattr(self._table, "columns", ()))
+        self.labels = labels = list(getattr(self._table, "columns", ()))
         self.is_named = bool(labels) and all(isinstance(label, str) for label in labels)
         self.rows, width = self._table.shape
         self.names: list[str] = labels if self.is_named else [f"column_{i}" for i in range(width)]
@@ -36,17 +37,16 @@ class Features:
 
     def read(self, positions: Sequence[int], names: Sequence[str]) -> pl.DataFrame:
         """The columns at some positions, under these names."""
-        return pl.DataFrame(
-            [self._column(p).alias(n) for p, n in zip(positions, names, strict=True)]
-        )
+        return pl.DataFrame({n: self._column(p) for p, n in zip(positions, names, strict=True)})
 
     def _column(self, position: int) -> pl.Series:
         table = self._table
         if isinstance(table, pl.DataFrame):
             return table.to_series(position)
         if hasattr(table, "iloc"):
-            column = table.iloc[:, [position]].set_axis([self.names[position]], axis=1)
-            return _eager(column).to_series()
+            return _eager(
+                _plain(table.iloc[:, position]).to_frame(self.names[position])
+            ).to_series()
         is_sparse = hasattr(table, "tocsc")
         values = table[:, [position]].toarray()[:, 0] if is_sparse else table[:, position]
         try:
@@ -88,11 +88,29 @@ def _eager(table: Any) -> pl.DataFrame:
     return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
 
 
+def _plain(column: Any) -> Any:
+    """A pandas column, in a form whose meaning Polars keeps."""
+    if hasattr(column, "sparse"):
+        return column.sparse.to_dense()
+    if not hasattr(column, "cat"):
+        return column
+    # Polars would read categories that are numbers as numbers, and put distances between them.
+    levels = [_level(category) for category in column.cat.categories]
+    return column.cat.rename_categories(levels) if len(set(levels)) == len(levels) else column
+
+
+def _level(category: object) -> str:
+    """Its text. A gap turns pandas' whole numbers into floats, perhaps in only one table."""
+    return str(int(category) if isinstance(category, float) and category.is_integer() else category)
+
+
 def _series(values: Any) -> pl.Series:
     if isinstance(values, np.ma.MaskedArray):
         return _series(values.data).scatter(np.flatnonzero(np.ma.getmaskarray(values)), None)
     if values.dtype.kind == "c":
         raise TypeError("Complex numbers have no order.")
+    if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] in ("s", "m", "h"):
+        values = values.astype(f"{values.dtype.kind}8[ms]")  # Polars has no coarser unit of time.
     if values.dtype != object:
         return pl.Series(values)
     import pyarrow as pa

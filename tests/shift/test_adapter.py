@@ -5,11 +5,13 @@ import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import VotingRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -91,6 +93,17 @@ def test_few_effective_rows_warn_unless_blended():
     ShiftAdapter(LinearRegression(), blend=0.9).fit(X, Y, X_target=TARGET / 100)
 
 
+@pytest.mark.filterwarnings("ignore:Since FrozenEstimator does not")
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_calibrated_model_gets_the_weights(is_frozen):
+    labels = classes_of(X, [0, 1])
+    inner = LogisticRegression().fit(X, labels)
+    model = CalibratedClassifierCV(FrozenEstimator(inner) if is_frozen else inner, cv=2)
+    actual = ShiftAdapter(model).fit(X, labels, X_target=TARGET).predict_proba(X)
+    expected = model.fit(X, labels, sample_weight=brute_weights(X, TARGET)).predict_proba(X)
+    assert_allclose(actual, expected, rtol=1e-6)
+
+
 class Swallowing(LinearRegression):
     def fit(self, X, y, **ignored):
         return super().fit(X, y)
@@ -102,6 +115,8 @@ class Swallowing(LinearRegression):
         (ShiftAdapter(KNeighborsRegressor()), {}, "KNeighborsRegressor takes no"),
         (ShiftAdapter(scaled(KNeighborsRegressor())), {}, "KNeighborsRegressor takes no"),
         (ShiftAdapter(GridSearchCV(KNeighborsRegressor(), {})), {}, "KNeighborsRegressor takes no"),
+        (ShiftAdapter(CalibratedClassifierCV(KNeighborsClassifier())), {}, "Classifier takes no"),
+        (ShiftAdapter(CalibratedClassifierCV(scaled(LogisticRegression()))), {}, "a pipeline"),
         (ShiftAdapter(Swallowing()), {}, "Swallowing takes no"),
         (ShiftAdapter(GridSearchCV(scaled(LinearRegression()), {})), {}, "holds a pipeline"),
         (ShiftAdapter(LinearRegression(), blend=1.5), {}, "from 0 to 1"),

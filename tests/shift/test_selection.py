@@ -70,9 +70,20 @@ def test_a_search_chooses_for_the_target_and_pickles():
     assert restored.scorer_(restored, X, X[:, 0])["fit"] == expected
 
 
+def test_a_search_fitted_with_weights_takes_the_scorer_among_others():
+    scoring = {"target": shift.make_scorer(TARGET, scoring=MSE), "source": MSE}
+    search = GridSearchCV(LinearRegression(), {}, scoring=scoring, refit="target", cv=2)
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        search.fit(X, Y, sample_weight=np.ones(len(X)))
+    expected = shift.cross_val_score(LinearRegression(), X, Y, TARGET, cv=2, scoring=MSE)
+    assert_allclose(search.best_score_, expected.mean())
+
+
 def test_mistakes_are_errors_and_not_nan_scores():
     with pytest.raises(InputError, match="no option 'kk'"):
         shift.make_scorer(TARGET, kk=1)
+    with pytest.raises(InputError, match="whole number"):
+        shift.make_scorer(TARGET, k=0)
     with pytest.raises(InputError, match="takes no `sample_weight`"):
         shift.make_scorer(TARGET, scoring="neg_max_error")
     with pytest.raises(InputError, match="2 columns and X_target has 1"):

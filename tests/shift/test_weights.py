@@ -150,7 +150,34 @@ def test_extrapolation_warns_at_the_callers_line():
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.parametrize(
+    "levels",
+    [lambda codes: codes.astype("category"), lambda codes: pd.cut(codes, [0, 1, 2, 3, 10])],
+    ids=["codes", "bins"],
+)
+def test_pandas_categories_are_levels_whatever_their_type(levels):
+    source, target = pd.Series([1, 2, 10]), pd.Series([3, 1, 10, 10], dtype=float)
+    # No source row has the level 3, so all are equally far from it.
+    assert_allclose(shift.weights(levels(source), levels(target)), [1, 0.25, 1.75])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda values: pd.Series(values, dtype="Sparse[int]"),
+        lambda values: pl.DataFrame({"": values}),
+        lambda values: np.array(values, "datetime64[s]"),
+        lambda values: np.array(values, "timedelta64[h]"),
+    ],
+    ids=["sparse", "empty name", "seconds", "hours"],
+)
+def test_rarer_columns(form):
+    assert_allclose(shift.weights(form([0, 10, 20]), form([9, 12, 19])), [0, 2, 1])
+
+
 FRAME = pl.DataFrame({"age": [1, 2], "pay": [3, 4]})
+NUMBERED = pd.DataFrame([[1, 2], [3, 4], [5, 6]], columns=[1, 2])
+PARTLY_NAMED = NUMBERED.rename(columns={1: "age"})
 
 
 @pytest.mark.parametrize(
@@ -169,6 +196,11 @@ FRAME = pl.DataFrame({"age": [1, 2], "pay": [3, 4]})
         (FRAME, FRAME.cast(pl.String), {}, "Cast it"),
         (FRAME, None, {}, "X_target must be a table"),
         (FRAME, pd.DataFrame([[1, 2]], columns=["age", "age"]), {}, "two columns of one name"),
+        (NUMBERED, NUMBERED[[2, 1]], {}, "different orders"),
+        (PARTLY_NAMED, PARTLY_NAMED[[2, "age"]], {}, "different orders"),
+        (NUMBERED, NUMBERED, {"on": 1}, "a position, or the label"),
+        (NUMBERED.values, NUMBERED.values, {"weight": [1, 1, 1]}, "not a value for each row"),
+        (NUMBERED.values, NUMBERED.values, {"exact": [0, 1, 0]}, "not a value for each row"),
         ([[1, 2]], [[1]], {}, "2 columns and X_target has 1"),
         ([], [[1]], {}, "X_source has no rows"),
         ([[1], ["a"]], [[1]], {}, "one type"),
