@@ -1,24 +1,21 @@
 """Computes a plan's outputs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from nnquery import _progress
-from nnquery._aggregates import AGGREGATES
-from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
 from nnquery._arrays import Bools
 from nnquery._execution.engine import Estimate, Result, Table
-from nnquery._execution.findings import name_groups, unborrowed_findings
+from nnquery._execution.findings import unborrowed_findings
 from nnquery._execution.groups import Grouping
+from nnquery._execution.overcorrection import overcorrections
 from nnquery._execution.run import RAKING_FAILED, Run
 from nnquery._execution.uncertainty.intervals import with_interval
 from nnquery._execution.weighted import WeightedTable
 from nnquery._planning.plan import Plan, PlannedCall, PlannedOutput
-from nnquery._planning.query import Call
 
 
 def execute(plan: Plan, table: Table) -> Result:
@@ -65,7 +62,7 @@ def _estimates(
             values = list(map(_nulled, values, unknown))
             if table.corrections:
                 for found in zip(output.calls, gathered, values, strict=True):
-                    run.findings.match += _overcorrections(run, table, grouping, *found)
+                    run.findings.match += overcorrections(run.plan, table, grouping, *found)
         estimate = Estimate(values)
         if output.output.interval:
             estimate = with_interval(run, output, table, grouping, gathered, values)
@@ -84,46 +81,6 @@ def _nulled(values: pl.Series, null: Bools) -> pl.Series:
         if null.any()
         else values
     )
-
-
-def _overcorrections(
-    run: Run,
-    table: WeightedTable,
-    grouping: Grouping,
-    call: PlannedCall,
-    summary: Summary,
-    values: pl.Series,
-) -> Iterator[str]:
-    """Where a correction has led to a value that the donors' values could not give."""
-    if not isinstance(summary, Moments):
-        return
-    wrong, what = summary.is_impossible(), "null, as its variance or total weight is negative"
-    if AGGREGATES[call.call.function].result == "count":
-        wrong, what = (values < 0).fill_null(False).to_numpy(), "negative"
-    elif call.call.function == "mean" and not (call.blends or wrong.any() or table.is_raked(call)):
-        argument = int(summary.parameters.get("argument", 0))
-        least, most = (
-            grouping.gather(table.summarise(_extreme(call, name, argument), {})).value()
-            for name in ("min", "max")
-        )
-        low, high = (s.to_physical().cast(pl.Float64).to_numpy() for s in (least, most))
-        with np.errstate(all="ignore"):
-            mean, margin = summary.mean(argument), 1e-9 * (np.abs(low) + np.abs(high) + 1e-3)
-            wrong = (
-                (mean < low - margin) | (mean > high + margin)
-            ) & values.is_not_null().to_numpy()
-        what = "outside the range of its donors' values"
-    if wrong.any():
-        groups = name_groups(run.plan, grouping.keys, wrong)
-        yield (
-            f"With `debias`, `{call.call.text}` is {what}{groups}. The correction extrapolates "
-            "there: compare with `debias` off, or use larger groups."
-        )
-
-
-def _extreme(call: PlannedCall, function: str, argument: int) -> PlannedCall:
-    arguments = (call.arguments[argument], *call.arguments)
-    return replace(call, call=Call(function, call.call.text), arguments=arguments)
 
 
 def _stacked(parts: Sequence[Estimate]) -> Estimate:

@@ -141,3 +141,19 @@ def test_rare_gaps_and_levels_do_not_stop_raking(engine):
     outcome = engine.outcome(workers, question.using(debias=True))
     assert not outcome.warnings
     assert_same(outcome.groups, engine.groups(workers, question), tolerance=0.05)
+
+
+@pytest.mark.parametrize("output", [y.mean(), y.sum(), y.std()], ids=["mean", "sum", "std"])
+def test_a_group_that_the_others_swamp_is_named(engine, output):
+    even = simulated(600, 2, seed=4, shift=0.3)
+    uneven = even.with_columns(pl.col("y") * pl.when(g="b").then(1000).otherwise(1))
+    question = CORRECTED.by(g=Column("g")).select(value=output)
+    assert engine.outcome(even, question).warnings == []
+    outcome = engine.outcome(uneven, question)
+    assert outcome.groups["a",]["value"] != pytest.approx(
+        engine.groups(even, question)["a",]["value"], rel=0.5
+    )
+    (message,) = outcome.messages(nnquery.MatchWarning)
+    assert "'a'" in message
+    assert "'b'" not in message
+    assert engine.outcome(uneven, question.where(Column("g").eq("a"))).warnings == []
