@@ -187,3 +187,10 @@ def test_a_result_of_billions_of_rows_is_refused_before_it_is_built(engine):
     question = BY_X.using(auto_exact=False).by("id", "y").select(share=ROWS)
     with pytest.raises(nnquery.LimitError):
         engine.frame(frame, question)
+
+
+def test_onto_does_not_guess_the_zone_of_a_time(engine):
+    local = T.with_columns(pl.col("x").cast(pl.Int64).cast(pl.Datetime("us")))
+    zoned = local.select(pl.col("x").dt.replace_time_zone("Asia/Tokyo"))
+    with pytest.raises(nnquery.InputError, match="in the donors' table"):
+        engine.value((local, zoned), onto(on=["x"]), y.mean())
