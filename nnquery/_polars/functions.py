@@ -5,12 +5,14 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import polars as pl
 
+from nnquery._frames import Frame
 from nnquery._planning import options as planning
 from nnquery._planning.options import Scale, read_options
 from nnquery._polars.query import Query
 from nnquery._polars.scope import Scope
-from nnquery._polars.sources import Frame, Source, opened, two_tables
+from nnquery._polars.sources import Source, opened
 from nnquery._polars.steps import Steps
+from nnquery._polars.two_tables import two_tables
 
 Names = str | Sequence[str]
 

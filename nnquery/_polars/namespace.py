@@ -4,10 +4,10 @@ from typing import Any, Unpack
 
 import polars as pl
 
+from nnquery._frames import Frame
 from nnquery._polars import functions
 from nnquery._polars.functions import Names, QueryOptions, WeightsOptions
 from nnquery._polars.query import Query
-from nnquery._polars.sources import Frame
 
 
 class Namespace:

@@ -19,8 +19,9 @@ from nnquery._planning.options import Intervals, Scale, read_onto_options
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query
 from nnquery._polars.scope import Scope
-from nnquery._polars.sources import marker_name, two_tables
+from nnquery._polars.sources import marker_name
 from nnquery._polars.steps import Steps
+from nnquery._polars.two_tables import two_tables
 from nnquery.shift._tables import Features
 
 Columns = str | int | Sequence[str | int]
@@ -173,8 +174,8 @@ def _check_order(source: Features, target: Features) -> None:
     """Refuse to pair by position where the labels show that the columns have been reordered."""
     if source.labels != target.labels and set(source.labels) == set(target.labels):
         raise InputError(
-            f"{source.what} and X_target have the same columns in different orders, and labels that "
-            "are not all strings are paired by position. Give both one order, or string names."
+            f"{source.what} and X_target have the same columns in different orders, and labels "
+            "that are not all strings are paired by position. Give both one order, or string names."
         )
 
 

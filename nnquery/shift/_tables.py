@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from nnquery._errors import InputError
-from nnquery._polars.sources import to_frame
+from nnquery._frames import to_frame
 
 
 class Features:

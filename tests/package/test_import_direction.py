@@ -9,7 +9,16 @@ from pathlib import Path
 import nnquery
 
 PACKAGE = Path(nnquery.__file__).parent
-BASICS = {"_arrays", "_distinct", "_errors", "_extras", "_limits", "_progress", "_settings"}
+BASICS = {
+    "_arrays",
+    "_distinct",
+    "_errors",
+    "_extras",
+    "_frames",
+    "_limits",
+    "_progress",
+    "_settings",
+}
 CORE = {"_aggregates", "_planning", "_search", "_matching", "_execution"}
 
 # What each part may import, besides itself and the basics.
@@ -35,7 +44,6 @@ MAY_IMPORT = {
 # The single names that a part takes from above it.
 EXCEPTIONS = {
     "_aggregates": {"nnquery._planning.query.Call"},
-    "_report": {"nnquery._polars.sources.to_frame"},
 }
 
 # The libraries that only some parts may import.

@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from nnquery._errors import InputError, listing, suggest
-from nnquery._polars.sources import to_frame
+from nnquery._frames import to_frame
 from nnquery._report.frames import as_text
 from nnquery._report.plots import style
 from nnquery._report.plots.style import BLUE, HEIGHT, PALETTE, WIDTH, Chart
