@@ -22,7 +22,7 @@ __all__ = ["ClusterTable", "check_client", "describe", "execute"]
 
 def execute(plan: Plan, table: ClusterTable) -> Result:
     """Run a plan on the table's cluster."""
-    with _progress.watched(), closing(table.cluster):
+    with _progress.watched(), closing(table.cluster), table.cluster.cancelling():
         return result_of(Run(plan, table) if _obstacle(plan) else SplitRun(plan, table))
 
 

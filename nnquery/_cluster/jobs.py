@@ -1,6 +1,7 @@
 """The few ways in which a run uses a Dask client."""
 
 import pickle
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -94,8 +95,11 @@ class Cluster:
         """Cancel the tasks after an error or a Ctrl-C, whose traceback would keep them going."""
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             _release(self._tasks)
+            # A Ctrl-C inside `submit` leaves a future that only the traceback's frames hold.
+            if isinstance(error, KeyboardInterrupt):
+                traceback.clear_frames(error.__traceback__)
             raise
 
     def close(self) -> None:

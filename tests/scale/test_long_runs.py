@@ -194,3 +194,23 @@ def test_ctrl_c_cancels_the_tasks_on_a_cluster(exact, client, monkeypatch, tmp_p
     assert clusters.becomes_idle(client), kept
     assert len(calls.read_text()) < 60  # Of 120 partitions.
     assert query.filter(x > 100).select(pl.len()).item() == 0
+
+
+@pytest.mark.parametrize(
+    ("exact", "kind"), [(None, "adding"), (None, "index"), ("shop", "piece"), ("shop", "shard")]
+)
+def test_ctrl_c_inside_dask_leaves_no_task(exact, kind, client, small_batches, monkeypatch):
+    """The scheduler has the task, but its future never reaches us."""
+    submit = client.submit
+
+    def interrupted(*arguments, key, **options):
+        future = submit(*arguments, key=key, **options)
+        if key.startswith(f"nnquery-{kind}"):
+            future.exception()  # Waits for the task.
+            raise KeyboardInterrupt
+        return future
+
+    monkeypatch.setattr(client, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        PEOPLE.nnw.missing("y", on="x", exact=exact, client=client).select(y.mean())
+    assert clusters.becomes_idle(client), kept
