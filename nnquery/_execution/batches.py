@@ -201,6 +201,7 @@ class ScannedBatches(Batches):
         self._plan, self._table = plan, table
         self._only: Batch | None = None
         self._rows: int | None = None
+        self._rows_with_gaps = 0
 
     def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
         _progress.begin(label, self._rows)
@@ -210,7 +211,7 @@ class ScannedBatches(Batches):
             _progress.begin("computing")
             yield results.pop()
             return
-        rows = 0
+        rows = rows_with_gaps = 0
         with closing(self._frames()) as frames:
             for frame, is_last in frames:
                 _progress.take_up(frame.height)
@@ -218,13 +219,15 @@ class ScannedBatches(Batches):
                 if is_last and not rows:
                     self._only, self.is_single = batch, True
                 rows += frame.height
+                rows_with_gaps += int(np.count_nonzero(batch.pattern))
                 # Neither a batch nor its result may be held here while the next is made.
                 results = [task(batch)]
                 del batch, frame
                 yield results.pop()
-        if self._rows not in (None, rows):
+        # A sample of a fixed size keeps its number of rows, but seldom its number of gaps.
+        if self._rows is not None and (rows, rows_with_gaps) != (self._rows, self._rows_with_gaps):
             raise InputError(CHANGED)
-        self._rows = rows
+        self._rows, self._rows_with_gaps = rows, rows_with_gaps
         _progress.begin("computing")
 
     def _frames(self) -> Generator[tuple[pl.DataFrame, bool], None, None]:

@@ -10,7 +10,7 @@ import polars as pl
 from nnquery._arrays import Floats, sum_by
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
-from nnquery._execution.batches import CHANGED, ROW, Patterns, keep_rows, weights_of
+from nnquery._execution.batches import ROW, Patterns, keep_rows, weights_of
 from nnquery._execution.engine import Table
 from nnquery._execution.run import Run
 from nnquery._execution.survey import is_donor
@@ -188,17 +188,25 @@ class Diagnosis:
         """The donors' values of a column. One that the match did not keep is read now."""
         if (scanned := self.plan.names.get(Field(name))) in self.donors.columns:
             return self.donors[scanned].alias(name)
+        kept = {n: field for field, n in self.plan.names.items() if n in self.donors.columns}
         rows, start, parts = self.donors[ROW].cast(pl.Int64).to_numpy(), 0, []
         try:
-            for batch in self.table.scan({"values": Field(name)}):
+            for batch in self.table.scan({"values": Field(name), **kept}):
                 first, last = np.searchsorted(rows, [start, start + batch.height])
-                parts.append(batch["values"].gather(rows[first:last] - start))
+                parts.append(batch[rows[first:last] - start])
                 start += batch.height
         except pl.exceptions.ColumnNotFoundError:
             raise InputError(f"The table has no column {name!r}. Check its spelling.") from None
-        if start != self.run.survey.scanned:
-            raise InputError(CHANGED)
-        return pl.concat(parts).alias(name)
+        again = pl.concat(parts)
+        # Rows are found by number, so the kept columns show whether their order has held.
+        if start != self.run.survey.scanned or not all(
+            again[n].equals(self.donors[n]) for n in kept
+        ):
+            raise InputError(
+                f"{name!r} had to be read again, and the table then gave other rows, or another "
+                "order. Collect or store the table first."
+            )
+        return again["values"].alias(name)
 
     def _corrected(self, raw: list[Floats]) -> list[Floats]:
         weights = dict(zip(self.blocks, raw, strict=True))

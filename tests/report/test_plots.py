@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 import vl_convert
+from polars.io.plugins import register_io_source
 
 import nnquery
 from nnquery import _extras
@@ -216,3 +217,16 @@ def test_many_groups_are_thinned_and_the_chart_says_so():
 def test_a_result_that_cannot_be_drawn(table, options, message):
     with pytest.raises(nnquery.InputError, match=message):
         nnquery.plot_intervals(table, **options)
+
+
+def test_a_column_is_not_read_again_from_rows_in_another_order():
+    table = pl.DataFrame({"x": [1, 2, 3, 2], "z": [7, 8, 9, 0], "y": [10, 20, 30, None]})
+    draws = [table]
+    lazy = register_io_source(
+        lambda columns, *_: iter([draws[-1].select(columns or pl.all())]), schema=table.schema
+    )
+    report = nnquery.missing(lazy, "y", on="x").diagnose()
+    assert report.plot.weights("x", "z").to_dict()
+    draws.append(table.reverse())
+    with pytest.raises(nnquery.InputError, match="another order"):
+        report.plot.weights("x", "z")

@@ -6,6 +6,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import nnquery
@@ -129,3 +130,12 @@ def test_own_quantiles_in_grouping_sets(few_values_held):
         FROM {} GROUP BY ROLLUP ("group") ORDER BY 1"""
     actual = nnquery.sql(query.format("nnw_all_rows('frame', 'y', ['x'])"), connection)
     assert_frame_equal(actual.pl(), connection.sql(query.format("frame")).pl(), rel_tol=1e-14)
+
+
+def test_a_table_that_keeps_its_size_but_not_its_rows_is_refused(small_batches):
+    draws = iter([PEOPLE, PEOPLE.with_columns(y.fill_null(strategy="forward", limit=1))] * 9)
+    lazy = register_io_source(
+        lambda columns, *_: iter([next(draws).select(columns or pl.all())]), schema=PEOPLE.schema
+    )
+    with pytest.raises(nnquery.InputError, match="different rows"):
+        lazy.nnw.missing("y", on="x").select(y.mean()).collect()
