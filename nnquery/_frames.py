@@ -17,7 +17,7 @@ def to_frame(table: object) -> Frame:
     pandas = sys.modules.get("pandas")
     try:
         if pandas is not None and isinstance(table, pandas.DataFrame):
-            return pl.from_pandas(table)
+            return pl.from_pandas(_plain(table))
         if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pl.Series):
             return pl.DataFrame(cast(Any, table))
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -29,3 +29,22 @@ def to_frame(table: object) -> Frame:
         f"Expected a Polars, pandas or Arrow table, not {type(table).__name__}. For a file, use "
         "`pl.scan_parquet` or `pl.scan_csv`."
     )
+
+
+def _plain(table: Any) -> Any:
+    """A pandas frame, in a form whose meaning Polars keeps."""
+    plain = table.copy(deep=False)
+    for position, (_, column) in enumerate(table.items()):
+        if hasattr(column, "sparse"):
+            plain.isetitem(position, column.sparse.to_dense())
+        elif hasattr(column, "cat"):
+            # Polars would read categories that are numbers as numbers, with distances between them.
+            levels = [_level(category) for category in column.cat.categories]
+            if len(set(levels)) == len(levels):
+                plain.isetitem(position, column.cat.rename_categories(levels))
+    return plain
+
+
+def _level(category: object) -> str:
+    """Its text. A gap turns pandas' whole numbers into floats, perhaps in only one table."""
+    return str(int(category) if isinstance(category, float) and category.is_integer() else category)

@@ -44,9 +44,7 @@ class Features:
         if isinstance(table, pl.DataFrame):
             return table.to_series(position)
         if hasattr(table, "iloc"):
-            return _eager(
-                _plain(table.iloc[:, position]).to_frame(self.names[position])
-            ).to_series()
+            return _eager(table.iloc[:, position].to_frame(self.names[position])).to_series()
         is_sparse = hasattr(table, "tocsc")
         values = table[:, [position]].toarray()[:, 0] if is_sparse else table[:, position]
         try:
@@ -86,22 +84,6 @@ def _opened(table: Any, what: str) -> Any:
 def _eager(table: Any) -> pl.DataFrame:
     frame = to_frame(table)
     return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
-
-
-def _plain(column: Any) -> Any:
-    """A pandas column, in a form whose meaning Polars keeps."""
-    if hasattr(column, "sparse"):
-        return column.sparse.to_dense()
-    if not hasattr(column, "cat"):
-        return column
-    # Polars would read categories that are numbers as numbers, and put distances between them.
-    levels = [_level(category) for category in column.cat.categories]
-    return column.cat.rename_categories(levels) if len(set(levels)) == len(levels) else column
-
-
-def _level(category: object) -> str:
-    """Its text. A gap turns pandas' whole numbers into floats, perhaps in only one table."""
-    return str(int(category) if isinstance(category, float) and category.is_integer() else category)
 
 
 def _series(values: Any) -> pl.Series:

@@ -157,3 +157,9 @@ def test_lazy_weights_stay_with_their_rows_if_each_read_has_another_order():
     result = watched(table, reads, reorder=True).nnw.weights("y", on="x")
     assert not reads
     assert result.collect().select("y", "nnw_weight").rows() == [(10, 3), (20, 2), (50, 1)]
+
+
+def test_pandas_categories_that_are_numbers_are_levels():
+    table = pd.DataFrame({"c": pd.Categorical([1, 2, 10, 3]), "y": [0, 30, 90, None]})
+    assert nnquery.missing(table, "y", on="c").select(pl.col("y").mean()).item() == 40
+    assert table["c"].cat.categories.tolist() == [1, 2, 3, 10]
