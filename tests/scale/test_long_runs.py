@@ -94,7 +94,7 @@ def test_the_bar_can_be_turned_off(every_run_is_long):
 
 # Each job takes many minutes, so a test ends only if the interrupt stops it.
 _SETUP = """
-import os, signal, threading
+import os, signal, sys, threading, time, traceback
 import duckdb, numpy as np, polars as pl, nnquery
 
 nnquery.configure(kernel="tree")
@@ -108,8 +108,17 @@ connection.execute('''CREATE VIEW slow AS SELECT i AS x, nullif(i % 2, 0) AS y
 nnquery.register(connection)
 mean = pl.col("y").mean()
 
-def interrupted(job):
-    threading.Timer(1.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+def is_searching():
+    stacks = map(traceback.extract_stack, sys._current_frames().values())
+    return any("_search" in frame.filename for stack in stacks for frame in stack)
+
+def interrupt(is_ready):
+    while not is_ready():
+        time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+def interrupted(job, is_ready=lambda: True):
+    threading.Timer(1.5, interrupt, [is_ready]).start()
     try:
         try:
             job()
@@ -131,7 +140,7 @@ interrupted(lazy.collect)
 interrupted(lambda: nnquery.sql(f"SELECT avg(y) FROM nnw_missing('people', 'y', {on})", connection))
 interrupted(lambda: nnquery.sql("SELECT avg(y) FROM nnw_missing('slow', 'y', ['x'])", connection))
 udf = connection.sql(f"SELECT sum(nnw_weight) FROM nnw_weights('people', 'y', {on})")
-interrupted(udf.fetchall)
+interrupted(udf.fetchall, is_searching)
 # A notebook takes the signal away from Polars before each cell.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 interrupted(lazy.collect)
