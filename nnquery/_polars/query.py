@@ -91,7 +91,7 @@ class Query(_Inspectable, Generic[FrameT]):
             *predicates: row-wise conditions.
             **constraints: `name=value` means `pl.col(name) == value`.
         """
-        equalities = [pl.col(name).eq(value) for name, value in constraints.items()]
+        equalities: list[pl.Expr] = [pl.col(name).eq(value) for name, value in constraints.items()]
         return Query(self._steps.filter([*parse(predicates, {}), *equalities]))
 
     def with_columns(self, *exprs: Expressions, **named_exprs: object) -> "Query[FrameT]":

@@ -197,11 +197,10 @@ class Diagnosis:
                 start += batch.height
         except pl.exceptions.ColumnNotFoundError:
             raise InputError(f"The table has no column {name!r}. Check its spelling.") from None
-        again = pl.concat(parts)
+        again: pl.DataFrame = pl.concat(parts)
         # Rows are found by number, so the kept columns show whether their order has held.
-        if start != self.run.survey.scanned or not all(
-            again[n].equals(self.donors[n]) for n in kept
-        ):
+        is_same = all(again[column].equals(self.donors[column]) for column in kept)
+        if start != self.run.survey.scanned or not is_same:
             raise InputError(
                 f"{name!r} had to be read again, and the table then gave other rows, or another "
                 "order. Collect or store the table first."
