@@ -55,9 +55,8 @@ def test_r_matching_on_air_quality(shared_file):
 )
 def test_variance_vectors(neighbours, population, table):
     answer = Answer(VECTORS, all_rows("y", on=["x"]).select(mean=y.mean()))
-    assert variances(answer, "mean", neighbours=neighbours) == pytest.approx(
-        {"population": population, "table": table}, abs=1e-6
-    )
+    found = variances(answer, "mean", neighbours=neighbours)
+    assert (found["population"], found["table"]) == pytest.approx((population, table), abs=1e-6)
 
 
 def test_variances_when_every_row_ties():
@@ -65,9 +64,9 @@ def test_variances_when_every_row_ties():
     table = pl.DataFrame({"x": [3] * 8, "y": observed + [None] * 3})
     answer = Answer(table, all_rows("y", on=["x"]).select(mean=y.mean()))
     of_mean = np.var(observed, ddof=1) / 5
-    assert variances(answer, "mean") == pytest.approx(
-        {"population": of_mean * (1 - 1 / 8), "table": of_mean * (1 - 5 / 8)}
-    )
+    found = variances(answer, "mean")
+    assert found["population"] == pytest.approx(of_mean * (1 - 1 / 8))
+    assert found["table"] == pytest.approx(of_mean * (1 - 5 / 8))
 
 
 def test_raking_is_positive_and_exact_for_an_outcome_in_the_basis():

@@ -191,9 +191,11 @@ def test_ctrl_c_cancels_the_tasks_on_a_cluster(exact, client, monkeypatch, tmp_p
         return values
 
     def interrupt():
-        while not calls.exists():
+        # Python drops an interrupt that lands in a destructor, so this one waits for a quiet spell.
+        thread = threading.main_thread().ident
+        while not (calls.exists() and sys._current_frames()[thread].f_code.co_name == "wait"):
             time.sleep(0.05)
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.pthread_kill(thread, signal.SIGINT)
 
     slow = x.map_batches(slowly, return_dtype=pl.Float64, is_elementwise=True)
     query = PEOPLE.nnw.missing("y", on="x", exact=exact, client=client)
