@@ -26,6 +26,7 @@ from nnquery._planning.query import Call
 Power = tuple[int, int]
 _WEIGHT: Power = (0, 0)
 _FIRST: tuple[Power, Power] = ((1, 0), (0, 1))
+SQUARES: tuple[Power, Power] = ((2, 0), (0, 2))
 _STEP = 1e-20
 
 
@@ -49,7 +50,7 @@ class Moments(Summary):
         with np.errstate(all="ignore"):
             if AGGREGATES[call.function].order > 1:
                 sizes = None if sample.weight is None else np.abs(sample.weight)
-                centres = _means_by(sample.group, values, sizes, size)
+                centres = means_by(sample.group, values, sizes, size)
                 values = [
                     v - centre[sample.group] for v, centre in zip(values, centres, strict=True)
                 ]
@@ -69,7 +70,7 @@ class Moments(Summary):
         with np.errstate(all="ignore"):
             if self.centres:
                 sizes = np.abs(times(self.weight[source], moves.weight))
-                centres = _means_by(target, [c[source] for c in self.centres], sizes, size)
+                centres = means_by(target, [c[source] for c in self.centres], sizes, size)
             steps = [
                 old[source] - new[target] for old, new in zip(self.centres, centres, strict=True)
             ]
@@ -139,13 +140,13 @@ class Moments(Summary):
         if self.call.function not in ("count", "sum"):
             impossible |= (self.weight <= 0) & (self.rows > 0)
         with np.errstate(all="ignore"):
-            for squares in ((2, 0), (0, 2))[: len(self.centres)]:
+            for squares in SQUARES[: len(self.centres)]:
                 impossible |= self.central(*squares) < 0
         return impossible
 
     def gradient(self) -> dict[Power, Floats]:
         """The aggregate's derivative by each sum. An imaginary step gives it with no rounding."""
-        squares = ((2, 0), (0, 2))[: len(self.centres)]
+        squares = SQUARES[: len(self.centres)]
         gradient = {}
         with np.errstate(all="ignore"):
             units = [np.abs(self.sums[power] / self.weight) ** 0.5 for power in squares]
@@ -171,7 +172,7 @@ class Moments(Summary):
 
     def _is_constant(self, argument: int) -> Any:
         """Whether the spread is no more than the rounding of the centre."""
-        variance = (self._central_sums[(0, 2) if argument else (2, 0)] / self.weight).real
+        variance = (self._central_sums[SQUARES[argument]] / self.weight).real
         rounding = 1e-9 * self._drift(argument).real ** 2 + (1e-16 * self.centres[argument]) ** 2
         return np.abs(variance) <= rounding
 
@@ -207,8 +208,9 @@ def shift(sums: dict[Power, Any], steps: Sequence[Floats]) -> dict[Power, Any]:
     }
 
 
-def _means_by(
+def means_by(
     group: Ints, columns: Sequence[Floats], weights: Floats | None, size: int
 ) -> list[Floats]:
+    """Each column's weighted mean in each group."""
     totals = sum_by(group, weights, size)
     return [ratio(sum_by(group, times(values, weights), size), totals) for values in columns]

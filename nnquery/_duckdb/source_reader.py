@@ -13,8 +13,6 @@ from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, UnsupportedQueryError, suggest
 from nnquery._planning import options as planning
 
-_COLUMN_OPTIONS = ("on", "exact", "weight")
-
 
 class SourceReader:
     """Opens the sources of one statement."""
@@ -40,7 +38,7 @@ class SourceReader:
             types = {spelling(column, rows.types): found for column, found in second.types.items()}
             recipients = Rows(second.sql, types)
         columns = [*rows.types, *(recipients.types if recipients else ())]
-        for option in _COLUMN_OPTIONS:
+        for option in planning.COLUMN_OPTIONS:
             given[option] = _spelt(given.get(option), columns)
         if recipients is None:
             options = planning.read_options(kind, _spelt(positional[1], columns), given, columns)

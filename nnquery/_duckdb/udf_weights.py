@@ -22,10 +22,10 @@ from nnquery._duckdb.udf_functions import Functions
 from nnquery._duckdb.values import MICROSECONDS_A_DAY, require_finite
 from nnquery._errors import InputError
 from nnquery._execution import donor_weights
-from nnquery._planning.options import WEIGHTS_OPTIONS, read_options
+from nnquery._planning.options import COLUMN_OPTIONS, WEIGHTS_OPTIONS, read_options
 from nnquery._planning.plan import Field
 
-_NAMING_OPTIONS = ("column", "on", "exact", "weight")
+_NAMING_OPTIONS = ("column", *COLUMN_OPTIONS)
 # An option that is left out stays null, and takes its default from `read_options`.
 _OPTIONAL = [name for name in WEIGHTS_OPTIONS if name != "on"]
 _ARGUMENTS = ["table", "column", "on", *_OPTIONAL]

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import coo_array
 
-from nnquery._aggregates.moments import Power, monomial, shift
-from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, sum_by
+from nnquery._aggregates.moments import Power, means_by, monomial, shift
+from nnquery._arrays import Bools, Floats, Ints, positions_in, sum_by
 from nnquery._execution.linking import Block, Tally
 from nnquery._matching.raking import rake
 
@@ -139,9 +139,7 @@ class Projection:
     @cached_property
     def _origins(self) -> list[Floats]:
         """Each label's mean. About a common one, a label far from the rest would swamp them."""
-        labels, size = self._labels, self._size
-        totals = sum_by(labels, self._weights, size)
-        return [ratio(sum_by(labels, v * self._weights, size), totals) for v in self._values]
+        return means_by(self._labels, self._values, self._weights, self._size)
 
     @cached_property
     def _running(self) -> tuple[np.ndarray, Floats]:

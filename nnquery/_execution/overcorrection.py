@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from nnquery._aggregates import AGGREGATES
-from nnquery._aggregates.moments import Moments
+from nnquery._aggregates.moments import SQUARES, Moments
 from nnquery._aggregates.summary import Moves, Summary
 from nnquery._arrays import Bools
 from nnquery._execution.findings import name_groups
@@ -83,7 +83,7 @@ def _is_swamped(
     plain = grouping.gather(uncorrected.summarise(squares, {}))
     assert isinstance(plain, Moments)
     whole = plain.regroup(Moves(np.arange(plain.size), np.zeros(plain.size, dtype=np.int64)), 1)
-    for argument, square in enumerate(((2, 0), (0, 2))[: len(call.arguments)]):
+    for argument, square in enumerate(SQUARES[: len(call.arguments)]):
         mean, variance = plain.mean(argument), plain.central(*square)
         moved = np.abs(corrected.mean(argument) - mean) - 1e-9 * np.abs(mean)
         errors = moved / np.sqrt(variance / plain.rows)

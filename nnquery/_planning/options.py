@@ -16,6 +16,7 @@ Target = Literal["table", "population"]
 _MATCH_OPTIONS = ("on", "exact", "k", "weight", "scale", "max_distance", "unmatched", "debias")
 QUERY_OPTIONS = (*_MATCH_OPTIONS, "keys", "auto_exact")
 WEIGHTS_OPTIONS = (*_MATCH_OPTIONS, "rows")
+COLUMN_OPTIONS = ("on", "exact", "weight")
 _DESIGN_OPTIONS = ("cluster", "clusters", "psu", "strata", "fpc")
 
 

@@ -15,7 +15,7 @@ from nnquery._execution import donor_weights, execute
 from nnquery._execution.engine import Findings
 from nnquery._execution.run import Run
 from nnquery._execution.uncertainty import reliability
-from nnquery._planning.options import Intervals, Scale, read_onto_options
+from nnquery._planning.options import COLUMN_OPTIONS, Intervals, Scale, read_onto_options
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query
 from nnquery._polars.scope import Scope
@@ -27,7 +27,6 @@ from nnquery.shift._tables import Features
 Columns = str | int | Sequence[str | int]
 # Raking leaves weights this far below 0 where it means 0.
 _ROUNDING = 1e-9
-_COLUMN_OPTIONS = ("on", "exact", "weight")
 
 
 class MatchOptions(TypedDict, total=False):
@@ -53,7 +52,7 @@ def check_options(options: Mapping[str, object]) -> None:
             raise InputError(f"There is no option {name!r}. {suggest(name, OPTIONS)}")
     if options.get("unmatched", "raise") not in ("raise", "drop"):
         raise InputError(f'`unmatched` must be "raise" or "drop", not {options["unmatched"]!r}.')
-    others = {name: value for name, value in options.items() if name not in _COLUMN_OPTIONS}
+    others = {name: value for name, value in options.items() if name not in COLUMN_OPTIONS}
     read_onto_options({**others, "on": "any"}, ["any"], ["any"])
 
 
@@ -69,7 +68,7 @@ class Pairing:
         self.findings = Findings()
         self._source_name = source.what
         ours, theirs = self._column_names(source, target)
-        on, exact, weight = (_named(name, options, ours, source) for name in _COLUMN_OPTIONS)
+        on, exact, weight = (_named(name, options, ours, source) for name in COLUMN_OPTIONS)
         if options.get("on") is None:
             on = [name for name in ours if name not in (*exact, *weight)]
         _limits.check_limit(len(on), _limits.COVARIATES, "covariates", "Choose some with `on`.")
