@@ -15,7 +15,7 @@ from large_files import COVARIATES, large_files
 from timing import show
 
 import nnquery
-from nnquery._cluster import dealing
+from nnquery._distributed import dealing
 
 DONORS = 1_000_000
 WORKERS = 2

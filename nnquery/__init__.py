@@ -18,19 +18,19 @@ from nnquery._settings import configure
 
 # These load DuckDB, NumPy or Altair, so each is imported when it is first used.
 _LAZY_EXPORTS = {
-    "Report": "nnquery._report",
-    "load_ipython_extension": "nnquery._duckdb.magic",
-    "plot_intervals": "nnquery._report.plots",
-    "register": "nnquery._duckdb.udf",
-    "sql": "nnquery._duckdb.statement",
+    "Report": "nnquery._diagnostics",
+    "load_ipython_extension": "nnquery._duckdb.rewrite.magic",
+    "plot_intervals": "nnquery._diagnostics.plots",
+    "register": "nnquery._duckdb.udf.register",
+    "sql": "nnquery._duckdb.rewrite.statement",
 }
 
 if TYPE_CHECKING:
-    from nnquery._duckdb.magic import load_ipython_extension
-    from nnquery._duckdb.statement import sql
-    from nnquery._duckdb.udf import register
-    from nnquery._report import Report
-    from nnquery._report.plots import plot_intervals
+    from nnquery._diagnostics import Report
+    from nnquery._diagnostics.plots import plot_intervals
+    from nnquery._duckdb.rewrite.magic import load_ipython_extension
+    from nnquery._duckdb.rewrite.statement import sql
+    from nnquery._duckdb.udf.register import register
 
     __version__: str
 else:

@@ -2,7 +2,7 @@
 
 import sys
 
-from nnquery._command import main
+from nnquery._cli.command import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -4,14 +4,29 @@ To add one, add an entry to `AGGREGATES`. A function of moments needs only its f
 linearised value, which intervals use, is that formula's derivative.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sized
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     from nnquery._aggregates.moments import Moments
 
 Parameters = Mapping[str, Hashable]
+
+
+class Call(Protocol):
+    """One use of an aggregate, as far as its value depends on it. The planner's calls are these."""
+
+    @property
+    def function(self) -> str: ...
+    @property
+    def text(self) -> str: ...
+    @property
+    def arguments(self) -> Sized: ...
+    @property
+    def parameters(self) -> tuple[tuple[str, Hashable], ...]: ...
+    @property
+    def when_empty(self) -> bool | int | None: ...
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
+from nnquery._aggregates import Call
 from nnquery._aggregates.summary import (
     Moves,
     Sample,
@@ -19,7 +20,6 @@ from nnquery._aggregates.summary import (
     with_nulls,
 )
 from nnquery._arrays import Floats, Ints, Members, expand_runs, offsets_of, ratio, sum_by, times
-from nnquery._planning.query import Call
 
 _TOLERANCE = 1e-9
 

@@ -2,12 +2,11 @@
 
 import polars as pl
 
-from nnquery._aggregates import AGGREGATES
+from nnquery._aggregates import AGGREGATES, Call
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.reductions import Reduction
 from nnquery._aggregates.summary import Sample, Summary
-from nnquery._planning.query import Call
 
 _FAMILIES: dict[str, type[Summary]] = {
     "moments": Moments,

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from nnquery._aggregates import AGGREGATES
+from nnquery._aggregates import AGGREGATES, Call
 from nnquery._aggregates.summary import (
     Moves,
     Sample,
@@ -21,7 +21,6 @@ from nnquery._aggregates.summary import (
     with_nulls,
 )
 from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by, times
-from nnquery._planning.query import Call
 
 Power = tuple[int, int]
 _WEIGHT: Power = (0, 0)

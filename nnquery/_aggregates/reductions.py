@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from nnquery._aggregates import Call
 from nnquery._aggregates.summary import Moves, Sample, Summary, by_group
-from nnquery._planning.query import Call
 
 
 @dataclass(frozen=True)

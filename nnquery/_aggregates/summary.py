@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from nnquery._aggregates import AGGREGATES, Aggregate
+from nnquery._aggregates import AGGREGATES, Aggregate, Call
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._errors import UnsupportedQueryError
-from nnquery._planning.query import Call
 
 
 class Sample(NamedTuple):

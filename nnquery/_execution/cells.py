@@ -8,9 +8,9 @@ import polars as pl
 from nnquery._arrays import Bools, Ints, sum_by
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
-from nnquery._execution.batches import CHANGED, ROW, Batch, cell_columns
-from nnquery._matching.columns import is_true
 from nnquery._planning.plan import Field, Plan, PlannedCall
+from nnquery._table.batches import CHANGED, ROW, Batch, cell_columns
+from nnquery._table.columns import is_true
 
 _ROWS, _FIRST = "rows", "first"
 

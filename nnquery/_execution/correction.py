@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 
 from nnquery._aggregates.moments import Power, means_by, monomial, shift
 from nnquery._arrays import Bools, Floats, Ints, positions_in, sum_by
+from nnquery._correction.raking import rake
 from nnquery._execution.linking import Block, Tally
-from nnquery._matching.raking import rake
 
 _DONORS_PER_COLUMN = 5
 

@@ -7,10 +7,10 @@ import polars as pl
 
 from nnquery._arrays import Bools, Ints
 from nnquery._distinct import Distinct
-from nnquery._execution.batches import Patterns
 from nnquery._execution.cells import Cells
-from nnquery._matching.columns import is_true
 from nnquery._planning.plan import Field, Operand, Plan, PlannedCall
+from nnquery._table.batches import Patterns
+from nnquery._table.columns import is_true
 
 
 def read_call(

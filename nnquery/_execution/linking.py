@@ -8,7 +8,16 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Bools, Floats, Ints, sum_by, sum_rows_by, times
-from nnquery._execution.batches import (
+from nnquery._correction.basis import Basis
+from nnquery._execution.cells import Cells
+from nnquery._execution.flows import Demands, Flows, Route, flows_of
+from nnquery._execution.scaling import Scaling
+from nnquery._execution.survey import Survey, has_own_rows, is_donor
+from nnquery._matching.matcher import Matcher
+from nnquery._matching.metric import Metric
+from nnquery._matching.support import Exposure, Support
+from nnquery._planning.plan import Match, Plan
+from nnquery._table.batches import (
     Batch,
     Batches,
     Patterns,
@@ -17,15 +26,6 @@ from nnquery._execution.batches import (
     keep_rows,
     weights_of,
 )
-from nnquery._execution.cells import Cells
-from nnquery._execution.flows import Demands, Flows, Route, flows_of
-from nnquery._execution.scaling import Scaling
-from nnquery._execution.survey import Survey, has_own_rows, is_donor
-from nnquery._matching.basis import Basis
-from nnquery._matching.matcher import Matcher
-from nnquery._matching.metric import Metric
-from nnquery._matching.support import Exposure, Support
-from nnquery._planning.plan import Match, Plan
 
 FEW_DONORS = 5
 RECIPIENTS = "recipients"

@@ -10,12 +10,12 @@ import polars as pl
 from nnquery._aggregates.families import summarise
 from nnquery._aggregates.summary import Sample, Summary
 from nnquery._arrays import Bools, Floats, Ints
-from nnquery._execution.batches import Batch, Batches, keep_rows, weights_of
 from nnquery._execution.cells import Cells
 from nnquery._execution.lending import read_call
 from nnquery._execution.linking import Block, dropped_rows
 from nnquery._execution.streamed_quantiles import StreamedDistribution, is_too_long
 from nnquery._planning.plan import PlannedCall
+from nnquery._table.batches import Batch, Batches, keep_rows, weights_of
 
 
 @dataclass(frozen=True)

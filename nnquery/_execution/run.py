@@ -9,18 +9,19 @@ import numpy as np
 
 from nnquery import _progress, _settings
 from nnquery._arrays import Bools
-from nnquery._execution.batches import Batches, batches_of
 from nnquery._execution.correction import Correction, Imbalance
-from nnquery._execution.engine import Findings, Table
 from nnquery._execution.findings import match_findings
 from nnquery._execution.groups import Groups
 from nnquery._execution.lending import Lent
 from nnquery._execution.linking import Borrowing, link
-from nnquery._execution.memory import Remembering
 from nnquery._execution.own import OwnRows
 from nnquery._execution.survey import Survey, survey
 from nnquery._execution.weighted import WeightedTable, reach
+from nnquery._findings import Findings
 from nnquery._planning.plan import Match, Plan
+from nnquery._remembering import Remembering
+from nnquery._table.batches import Batches, batches_of
+from nnquery._table.interface import Table
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class Run(Remembering):
         with _progress.watched():
             self.batches, self.survey, self.borrowings = self._match(table)
         self.cells = self.survey.cells
-        self.findings = Findings()
+        self.findings = Findings(list(map(str, self.survey.findings)))
         for borrowing in self.borrowings.values():
             self.findings.match += match_findings(plan, self.cells, borrowing)
 

@@ -8,7 +8,12 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Floats
-from nnquery._execution.batches import (
+from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
+from nnquery._matching.columns import offsets_from
+from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
+from nnquery._matching.profiles import LevelProfile, NumberProfile, Profile, profile_of
+from nnquery._planning.plan import Plan
+from nnquery._table.batches import (
     Batch,
     Batches,
     Patterns,
@@ -16,11 +21,6 @@ from nnquery._execution.batches import (
     keep_rows,
     scaling_weights,
 )
-from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
-from nnquery._matching.columns import offsets_from
-from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
-from nnquery._matching.profiles import LevelProfile, NumberProfile, Profile, profile_of
-from nnquery._planning.plan import Plan
 
 # What one batch may report of a column while its median is sought.
 _BUCKETS = 2048

@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nnquery._aggregates import Call
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
 from nnquery._arrays import Floats, Ints, sum_by
-from nnquery._execution.batches import Batch, Batches, add_each
-from nnquery._planning.query import Call
+from nnquery._table.batches import Batch, Batches, add_each
 
 # The most pairs of a group and a value that are held, and about the most buckets in a pass.
 HELD_VALUES = 500_000

@@ -9,7 +9,11 @@ import polars as pl
 
 from nnquery._arrays import Bools
 from nnquery._errors import InputError, counted, listing
-from nnquery._execution.batches import (
+from nnquery._execution.cells import Cells, census_of, moved_by
+from nnquery._findings import Finding
+from nnquery._matching.profiles import NumberProfile, Profile, profile_of
+from nnquery._planning.plan import Match, Plan
+from nnquery._table.batches import (
     PATTERN,
     ROW,
     Batch,
@@ -18,10 +22,8 @@ from nnquery._execution.batches import (
     keep_rows,
     scaling_weights,
 )
-from nnquery._execution.cells import Cells, census_of, moved_by
-from nnquery._matching.columns import TextCensus, is_text, is_true
-from nnquery._matching.profiles import NumberProfile, Profile, profile_of
-from nnquery._planning.plan import Match, Plan
+from nnquery._table.columns import is_true
+from nnquery._table.contents import Contents, Role
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Survey:
     profiles: dict[str, Profile]
     cells: Cells
     donors: pl.DataFrame
+    findings: list[Finding]
 
     def rows_lacking(self, mask: int) -> int:
         """The number of rows whose pattern has any of these bits."""
@@ -51,7 +54,7 @@ class Part:
     scanned: int
     patterns: Counter[int]
     profiles: dict[str, Profile]
-    texts: dict[str, TextCensus]
+    contents: dict[str, Contents]
     cells: pl.DataFrame
     donors: list[tuple[int, pl.DataFrame]]
 
@@ -66,11 +69,17 @@ def survey_batch(batch: Batch) -> Part:
     plan, frame = batch.plan, batch.frame
     weights = scaling_weights(plan, frame)
     columns = {name: frame[plan.column(name)] for name in (*plan.options.on, *plan.missing_columns)}
+
+    def role(name: str) -> Role:
+        if name in plan.missing_columns:
+            return "missing"
+        return "unscaled" if plan.options.scale == "none" else "scaled"
+
     return Part(
         batch.scanned,
         _count_patterns(batch),
         {name: profile_of(name, columns[name], weights) for name in plan.options.on},
-        {name: TextCensus.of(column) for name, column in columns.items() if is_text(column.dtype)},
+        {name: Contents.of(column, role(name)) for name, column in columns.items()},
         census_of(batch),
         [(0, donors_of(batch))],
     )
@@ -83,7 +92,7 @@ def joined(plan: Plan, first: Part, second: Part) -> Part:
         offset + second.scanned,
         first.patterns + second.patterns,
         {name: ours + second.profiles[name] for name, ours in first.profiles.items()},  # type: ignore[operator]
-        {name: ours + second.texts[name] for name, ours in first.texts.items()},
+        {name: ours + second.contents[name] for name, ours in first.contents.items()},
         Cells(plan, [first.cells, moved_by(second.cells, offset)]).census(),
         first.donors + [(offset + start, rows) for start, rows in second.donors if rows.height],
     )
@@ -91,8 +100,7 @@ def joined(plan: Plan, first: Part, second: Part) -> Part:
 
 def concluded(plan: Plan, whole: Part) -> Survey:
     """The survey of the whole table, checked."""
-    for name, text in whole.texts.items():
-        text.check(name)
+    findings = [found for name, held in whole.contents.items() for found in held.findings(name)]
     for name in plan.options.on:
         if isinstance(profile := whole.profiles[name], NumberProfile):
             profile.check(name)
@@ -106,6 +114,7 @@ def concluded(plan: Plan, whole: Part) -> Survey:
         whole.profiles,
         Cells(plan, [whole.cells]),
         pl.concat(donors, how="vertical_relaxed", rechunk=True),
+        findings,
     )
     _check_donors(plan, found)
     return found

@@ -9,8 +9,9 @@ import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._distinct import look_up
-from nnquery._matching.columns import is_absent, offsets_from
+from nnquery._matching.columns import offsets_from
 from nnquery._matching.profiles import LevelProfile, NumberProfile
+from nnquery._table.columns import is_absent
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from nnquery import _limits
 from nnquery._arrays import Floats, Ints, Members, sum_by
 from nnquery._distinct import Distinct
 from nnquery._matching.axes import Points
-from nnquery._matching.columns import nan_as_null
 from nnquery._matching.metric import Metric
 from nnquery._matching.search import SiteSearch
 from nnquery._matching.shares import Pairs, Shares, divide
 from nnquery._matching.sites import find_sites
+from nnquery._table.columns import nan_as_null
 
 
 class Pools:

@@ -5,9 +5,12 @@ Expressions stay in the host engine's own form. The planner sees only which colu
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnquery._planning.options import Intervals, Options
+
+if TYPE_CHECKING:
+    from nnquery._planning.algebra import Algebra
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ class Query:
         grouping_sets: positions in `keys`. None means one set that holds them all.
         intervals: required if any output wants one.
         keep_order: order groups by their first row, not by their keys.
+        algebra: takes the terms apart. A query of bare columns needs none.
     """
 
     options: Options
@@ -115,3 +119,4 @@ class Query:
     grouping_sets: tuple[tuple[int, ...], ...] | None = None
     intervals: Intervals | None = None
     keep_order: bool = False
+    algebra: "Algebra | None" = field(default=None, compare=False)

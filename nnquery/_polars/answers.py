@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from nnquery._answers import execute
 from nnquery._errors import InputError, NNQueryError
-from nnquery._execution import execute
-from nnquery._execution.engine import Estimate, Result
+from nnquery._execution.result import Estimate, Result
 from nnquery._planning.plan import Plan
 from nnquery._polars.deferring import deferred
 from nnquery._polars.reader import Reading

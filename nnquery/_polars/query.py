@@ -15,7 +15,7 @@ from nnquery._polars.scope import parse
 from nnquery._polars.steps import Steps
 
 if TYPE_CHECKING:
-    from nnquery._report import Report
+    from nnquery._diagnostics import Report
 
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
 # As in Polars, a string is a column's name.
@@ -64,7 +64,7 @@ class _Inspectable:
                 only some of several missing columns.
             **named_aggs: the same, named by their keywords.
         """
-        from nnquery._report import diagnose
+        from nnquery._diagnostics import diagnose
 
         steps = self._steps.aggregate(parse(aggs, named_aggs)).settled()
         return diagnose(steps.plan(steps.read_outputs()), steps.source.table())

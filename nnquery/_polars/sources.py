@@ -14,7 +14,8 @@ from nnquery._polars.files import Files, as_files
 from nnquery._polars.table import FrameTable
 
 if TYPE_CHECKING:
-    from nnquery._execution.engine import Result, Table
+    from nnquery._execution.result import Result
+    from nnquery._table.interface import Table
 
 Origin = Frame | Files
 
@@ -45,7 +46,7 @@ class Source:
     def placed(self, origins: tuple[Origin, ...], client: object) -> Self:
         """This source, knowing where its rows come from and where it runs."""
         if client is not None:
-            from nnquery._cluster import check_client
+            from nnquery._distributed import check_client
 
             check_client(client)
             if any(isinstance(origin, pl.LazyFrame) for origin in origins):
@@ -78,27 +79,27 @@ class Source:
         whole = self._table(self.frame, streams=self.rows is None)
         if self.client is None:
             return whole
-        from nnquery._cluster import ClusterTable
+        from nnquery._distributed import ClusterTable
 
         return ClusterTable(self.client, whole, self._partitions)
 
     def execute(self, plan: Plan) -> "Result":
         """Run a plan on the table."""
-        from nnquery._execution import execute
+        from nnquery._answers import execute
 
         if self.client is None:
             return execute(plan, self.table())
-        from nnquery import _cluster
+        from nnquery import _distributed
 
-        return _cluster.execute(plan, cast(_cluster.ClusterTable, self.table()))
+        return _distributed.execute(plan, cast(_distributed.ClusterTable, self.table()))
 
     def explain(self, plan: Plan) -> str:
         """A plan as text, with where it would run."""
-        from nnquery._execution import explain
+        from nnquery._answers import explain
 
         if self.client is None:
             return explain(plan, self.rows)
-        from nnquery._cluster import describe
+        from nnquery._distributed import describe
 
         return f"{explain(plan, self.rows)}\n{'cluster':<10} {describe(plan)}"
 

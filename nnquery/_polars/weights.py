@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from nnquery._answers.weights import DonorWeights, weigh_donors
 from nnquery._errors import InputError
-from nnquery._execution.batches import CHANGED
-from nnquery._execution.weights import DonorWeights, weigh_donors
 from nnquery._frames import Frame
 from nnquery._polars.deferring import deferred
 from nnquery._polars.sources import Source
 from nnquery._polars.terms import column, is_missing
+from nnquery._table.batches import CHANGED
 
 WEIGHT = "nnw_weight"
 

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
+from nnquery._answers import donor_weights, execute
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, listing, suggest
-from nnquery._execution import donor_weights, execute
-from nnquery._execution.engine import Findings
 from nnquery._execution.run import Run
-from nnquery._execution.uncertainty import reliability
+from nnquery._findings import Findings
+from nnquery._inference import reliability
 from nnquery._planning.options import COLUMN_OPTIONS, Intervals, Scale, read_onto_options
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query

@@ -57,7 +57,7 @@ def test_row_order(engine, name):
 @each_question
 def test_batch_size(engine, name, monkeypatch):
     expected = baseline(engine, name)
-    monkeypatch.setattr("nnquery._execution.batches.BATCH_VALUES", 500)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 500)
     in_chunks = pl.concat(FRAME.iter_slices(170), rechunk=False)
     assert_same(engine.groups(in_chunks, QUESTIONS[name]), expected)
 

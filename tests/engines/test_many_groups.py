@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from nnquery._execution import weighted
-from nnquery._execution.uncertainty import crowds, donor_noise
+from nnquery._inference import crowds, donor_noise
 from tests.engines.comparing import ignore_match_warnings, ignore_reliability_warnings
 from tests.engines.tables import simulated
 

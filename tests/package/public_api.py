@@ -10,13 +10,13 @@ import pkgutil
 from pathlib import Path
 
 import nnquery
-from nnquery._command import _parser
-from nnquery._duckdb.functions import INTERVAL_FUNCTIONS
-from nnquery._duckdb.sources import SOURCES
-from nnquery._duckdb.udf_macros import COMPANIONS
+from nnquery._cli.command import _parser
+from nnquery._diagnostics.plots import ReportPlots
+from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
+from nnquery._duckdb.rewrite.sources import SOURCES
+from nnquery._duckdb.udf.macros import COMPANIONS
 from nnquery._polars.functions import QueryOptions, WeightsOptions
 from nnquery._polars.namespace import Namespace
-from nnquery._report.plots import ReportPlots
 
 RECORD = Path(__file__).with_name("public_api.txt")
 

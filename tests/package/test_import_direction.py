@@ -14,45 +14,48 @@ BASICS = {
     "_distinct",
     "_errors",
     "_extras",
+    "_findings",
     "_frames",
     "_limits",
     "_progress",
+    "_remembering",
     "_settings",
 }
-CORE = {"_aggregates", "_planning", "_search", "_matching", "_execution"}
+TABLE = {"_aggregates", "_planning", "_table"}
+MATCH = {*TABLE, "_search", "_matching"}
+EXECUTION = {*MATCH, "_correction", "_execution"}
+CORE = {*EXECUTION, "_inference", "_answers"}
 
 # What each part may import, besides itself and the basics.
 MAY_IMPORT = {
     **{part: set() for part in BASICS},
     "_search": set(),
-    "_matching": {"_search"},
     "_aggregates": set(),
     "_planning": {"_aggregates"},
-    "_execution": CORE,
-    "_report": CORE,
-    "_cluster": CORE,
-    "_polars": {"_aggregates", "_planning", "_execution", "_report", "_cluster"},
-    "_duckdb": {"_aggregates", "_planning", "_execution", "_report"},
-    "_command_output": {"_duckdb"},
-    "_command": {"_command_output", "_duckdb"},
-    "__main__": {"_command"},
+    "_table": TABLE,
+    "_matching": MATCH,
+    "_correction": MATCH,
+    "_execution": EXECUTION,
+    "_inference": EXECUTION,
+    "_answers": CORE,
+    "_diagnostics": CORE,
+    "_distributed": CORE,
+    "_polars": {*TABLE, "_execution", "_answers", "_diagnostics", "_distributed"},
+    "_duckdb": {*TABLE, "_execution", "_answers", "_diagnostics"},
+    "_cli": {"_duckdb", "_table"},
+    "__main__": {"_cli"},
     "density_ratio": {"_search"},
-    "shift": {*CORE, "_polars", "_report", "density_ratio"},
-    "__init__": {"_polars", "_duckdb", "_report"},
-}
-
-# The single names that a part takes from above it.
-EXCEPTIONS = {
-    "_aggregates": {"nnquery._planning.query.Call"},
+    "shift": {*CORE, "_polars", "_diagnostics", "density_ratio"},
+    "__init__": {"_polars", "_duckdb", "_diagnostics"},
 }
 
 # The libraries that only some parts may import.
 CONFINED = {
-    "duckdb": {"_duckdb", "_command", "_command_output"},
-    "altair": {"_report"},
+    "duckdb": {"_duckdb", "_cli"},
+    "altair": {"_diagnostics"},
     "sklearn": {"shift", "density_ratio"},
-    "dask": {"_cluster"},
-    "distributed": {"_cluster"},
+    "dask": {"_distributed"},
+    "distributed": {"_distributed"},
     "numba": {"_search"},
     "llvmlite": {"_search"},
 }
@@ -76,7 +79,7 @@ IMPORTED = read_imports()
 
 
 def parts_used(part):
-    names = IMPORTED[part] - EXCEPTIONS.get(part, set())
+    names = IMPORTED[part]
     return {name.split(".")[1] for name in names if name.startswith("nnquery.")} - {part}
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import nnquery
-from nnquery._execution import batches
+from nnquery._table import batches
 from tests.engines import strategies
 from tests.reference.distances import squared_distance
 from tests.reference.matching import Match

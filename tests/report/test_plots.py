@@ -156,7 +156,7 @@ def test_there_is_nothing_to_plot_without_a_match():
 
 def test_plots_name_their_extra(monkeypatch):
 
-    monkeypatch.delitem(sys.modules, "nnquery._report.plots", raising=False)
+    monkeypatch.delitem(sys.modules, "nnquery._diagnostics.plots", raising=False)
     monkeypatch.setattr(_extras, "find_spec", lambda name: None)
     report = T.nnw.missing("y", on="x").diagnose()
     with pytest.raises(ImportError, match=r"\[plot\]"):

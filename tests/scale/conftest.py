@@ -12,5 +12,5 @@ def client():
 @pytest.fixture
 def small_batches(monkeypatch):
     """Batches of at most 300 rows, and shards of about 150 donors."""
-    monkeypatch.setattr("nnquery._execution.batches.BATCH_VALUES", 1_500)
-    monkeypatch.setattr("nnquery._cluster.dealing.SHARD_DONORS", 150)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 1_500)
+    monkeypatch.setattr("nnquery._distributed.dealing.SHARD_DONORS", 150)

@@ -180,7 +180,7 @@ def test_ctrl_c_stops_the_command(tmp_path):
 @needs_signals
 @pytest.mark.parametrize("exact", [None, "shop"])
 def test_ctrl_c_cancels_the_tasks_on_a_cluster(exact, client, monkeypatch, tmp_path):
-    monkeypatch.setattr("nnquery._execution.batches.BATCH_VALUES", 50)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 50)
     main, calls = os.getpid(), tmp_path / "calls"
 
     def slowly(values):

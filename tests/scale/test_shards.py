@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnquery
-from nnquery._cluster.jobs import Cluster
+from nnquery._distributed.jobs import Cluster
 from tests.engines import strategies
 from tests.engines.adapters import PolarsEngine
 from tests.scale.clusters import assert_same_outcome, outcome
@@ -43,8 +43,8 @@ def _value(argument):
 
 
 def inline_client(patch):
-    patch.setattr("nnquery._cluster.table.Cluster", InlineCluster)
-    patch.setattr("nnquery._cluster.check_client", lambda client: None)
+    patch.setattr("nnquery._distributed.table.Cluster", InlineCluster)
+    patch.setattr("nnquery._distributed.check_client", lambda client: None)
     return SimpleNamespace(status="running")
 
 
@@ -66,8 +66,8 @@ def test_messy_queries_with_a_shard_for_each_stratum(case, target):
     except nnquery.UnsupportedQueryError:
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nnquery._execution.batches.BATCH_VALUES", 80)
-        patch.setattr("nnquery._cluster.dealing.SHARD_DONORS", 1)
+        patch.setattr("nnquery._table.batches.BATCH_VALUES", 80)
+        patch.setattr("nnquery._distributed.dealing.SHARD_DONORS", 1)
         assert_same_outcome(ask(client=inline_client(patch)), expected)
 
 
@@ -83,7 +83,7 @@ def test_large_shards_are_judged_together(monkeypatch):
         query = frame.nnw.missing("y", on=["a", "b", "patchy", "part_time"], exact="half", **where)
         return outcome(lambda: query.with_intervals().select(y.mean()))
 
-    monkeypatch.setattr("nnquery._cluster.dealing.SHARD_DONORS", 1_000)
+    monkeypatch.setattr("nnquery._distributed.dealing.SHARD_DONORS", 1_000)
     expected = ask()
     assert "range of 'a'" in expected[1][0]
     assert "range of 'b'" not in expected[1][0]

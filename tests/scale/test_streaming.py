@@ -57,7 +57,7 @@ def as_weights(frame):
 @ignore_reliability_warnings
 @pytest.mark.parametrize("ask", [in_polars, in_duckdb, as_weights])
 def test_arrays_do_not_grow_with_the_recipients(ask, monkeypatch):
-    monkeypatch.setattr("nnquery._execution.batches.BATCH_VALUES", 50_000)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 50_000)
     monkeypatch.setattr("nnquery._execution.streamed_quantiles.HELD_VALUES", 2_000)
 
     def peak(rows):

@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import nnquery
-from nnquery._command import main
+from nnquery._cli.command import main
 
 TABLE = "x,y\n0,10\n1,20\n5,50\n0.1,NA\n0.9,NA\n1.2,NA\n4,NA\n"
 QUERY = "SELECT avg(y) AS mean, count(*) AS n FROM nnw_missing('t.csv', 'y', ['x'])"
@@ -240,11 +240,11 @@ def test_an_error_shows_none_of_the_rewritten_query(run):
 
 
 def test_ctrl_c_stops_a_query_that_duckdb_is_running(run, monkeypatch):
-    write = nnquery._command.write_result
+    write = nnquery._cli.command.write_result
 
     def interrupted(*arguments):
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         write(*arguments)
 
-    monkeypatch.setattr(nnquery._command, "write_result", interrupted)
+    monkeypatch.setattr(nnquery._cli.command, "write_result", interrupted)
     assert run("SELECT sum(hash(i)) FROM range(2_000_000_000) t(i)") == (130, "", "")

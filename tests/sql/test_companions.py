@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from nnquery._duckdb.udf_macros import COMPANIONS, define_companions
+from nnquery._duckdb.udf.macros import COMPANIONS, define_companions
 
 NATIVE = {
     "nnw_count(w)": "count(*)",

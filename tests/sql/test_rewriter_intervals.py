@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import nnquery
-from nnquery._execution import batches
+from nnquery._table import batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 

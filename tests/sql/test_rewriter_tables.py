@@ -9,8 +9,8 @@ import pytest
 
 import nnquery
 from nnquery._duckdb.files import ReaderOptions
-from nnquery._duckdb.statement import run_statement
-from nnquery._execution import batches
+from nnquery._duckdb.rewrite.statement import run_statement
+from nnquery._table import batches
 
 # The three donors have weights 1, 2 and 1.
 T = pl.DataFrame({"x": [0.0, 1, 5, 0.1, 0.9, 1.2, 4], "y": [10.0, 20, 50, None, None, None, None]})

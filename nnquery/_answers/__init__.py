@@ -1,0 +1,17 @@
+"""What the front ends ask of the core: a plan's result, its weights, and the plan as text."""
+
+from nnquery._answers.outputs import execute
+from nnquery._answers.weights import donor_weights, weigh_donors
+from nnquery._planning.explain import describe_plan
+from nnquery._planning.plan import Plan
+from nnquery._search import describe_kernel
+
+__all__ = ["donor_weights", "execute", "explain", "weigh_donors"]
+
+
+def explain(plan: Plan, rows: int | None = None) -> str:
+    """A plan as text. `rows` is the table's height, if it is known without reading it."""
+    options = plan.options
+    stratified = bool(options.exact) or any(match.strata for match in plan.matches)
+    kernel = describe_kernel(len(options.on), rows, stratified) if options.on else "none is needed"
+    return describe_plan(plan, kernel)

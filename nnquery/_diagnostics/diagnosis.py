@@ -1,0 +1,233 @@
+"""One match, examined."""
+
+import operator
+from dataclasses import replace
+from functools import cached_property, reduce
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Floats, sum_by
+from nnquery._diagnostics.balance import Covariate, balance_table, covariates_of, sums_of
+from nnquery._diagnostics.distances import Distances
+from nnquery._diagnostics.frames import RANKED_DIGITS, keyed
+from nnquery._diagnostics.recipients import describe_recipients
+from nnquery._diagnostics.signs import CellSigns, Signs, effective_sizes
+from nnquery._distinct import Distinct
+from nnquery._errors import InputError
+from nnquery._execution.run import Run
+from nnquery._execution.survey import is_donor
+from nnquery._planning.options import read_intervals
+from nnquery._planning.plan import Field, Match, Plan
+from nnquery._planning.planner import make_plan
+from nnquery._table.batches import ROW, Patterns, keep_rows, weights_of
+from nnquery._table.columns import nan_as_null
+from nnquery._table.interface import Table
+
+
+def diagnoses(plan: Plan, table: Table) -> list["Diagnosis"]:
+    """Examine each of a plan's matches."""
+    if not any(output.match for output in plan.outputs):
+        plan = make_plan(replace(plan.query, outputs=()))
+        if len(plan.options.columns) == 1:
+            # `onto` reads no missing column unless asked, but any borrowed output reads this one.
+            plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
+    options = plan.options
+    # Unmatched recipients are what a report is for, so they must not stop it.
+    lenient = replace(options, unmatched="null") if options.unmatched == "raise" else options
+    # With intervals, linking keeps the sums that the signs of trouble need.
+    query = replace(plan.query, options=lenient, intervals=read_intervals(options))
+    run = Run(replace(plan, query=query), table)
+    return [Diagnosis(plan, run, match, table) for match in plan.matches]
+
+
+class Diagnosis:
+    """The figures of one match.
+
+    Attributes:
+        donors: the rows that it can use. Each array of weights has an entry for each.
+        own_weights: their survey weights, or ones.
+        block_weights: what each block's recipients hand to them, with `debias` corrected.
+        raw_weights: what all the recipients hand to them; `weights` is the same, corrected.
+        pairs: the number of pairs of a recipient and one of its donors.
+    """
+
+    def __init__(self, plan: Plan, run: Run, match: Match, table: Table) -> None:
+        self.plan, self.run, self.match, self.table = plan, run, match, table
+        self.borrowing = run.borrowings[match]
+        self.blocks = [block for block, _ in self.borrowing.blocks]
+        self.donors = keep_rows(run.survey.donors, is_donor(plan, match, run.survey.donors))
+        own = weights_of(plan, self.donors)
+        self.own_weights = np.ones(self.donors.height) if own is None else own
+        self.corrections = run.corrections(match, np.ones(run.cells.size, dtype=np.bool_))
+        raw = [
+            block.matcher.pools.spread(tally.flows.pool, tally.flows.weight)
+            for block, tally in self.borrowing.blocks
+        ]
+        self.block_weights = self._corrected(raw)
+        self.raw_weights = sum(raw, np.zeros(self.donors.height))
+        self.weights = sum(self.block_weights, np.zeros(self.donors.height))
+
+        covariates = [covariates_of(plan, b.matcher.metric.axes, self.donors) for b in self.blocks]
+        self._recipients = describe_recipients(run, list(zip(self.blocks, covariates, strict=True)))
+        self.pairs = sum(part.pairs for part in self._recipients)
+        self.distances = reduce(
+            operator.add,
+            (part.distances for part in self._recipients),
+            Distances(np.zeros(0), np.zeros(0)),
+        )
+        self.balance = self._balance(covariates, raw)
+        self._signs = CellSigns(self.borrowing.blocks, self.corrections, run.cells.size)
+        self.signs = self._signs.overall(self.raw_weights, self.weights)
+
+    @property
+    def label(self) -> str:
+        """Tells it from the query's other matches."""
+        within = ", ".join(field.text for field in self.match.strata)
+        return ", ".join(self.match.columns) + (f" within {within}" if within else "")
+
+    @cached_property
+    def strata(self) -> pl.DataFrame:
+        """The donors and recipients in each stratum."""
+        plan = self.plan
+        exact = [Field(name) for name in plan.options.exact]
+        # A filter's stratum is the same for every row here.
+        added = [field for field in self.match.strata if field not in plan.donor_filters]
+        fields = list(dict.fromkeys([*exact, *added]))
+        counts = [part.strata for part in self._recipients]
+        frames, ends = [self.donors, *counts], self.donors.height
+        strata = Distinct(
+            [
+                pl.concat([nan_as_null(frame[plan.names[field]]) for frame in frames])
+                for field in fields
+            ],
+            sum(frame.height for frame in frames),
+        )
+        of_donor, size = strata.codes[:ends], strata.size if fields else 1
+
+        def recipients(name: str) -> Floats:
+            amounts = np.concatenate([np.zeros(0), *(part[name].to_numpy() for part in counts)])
+            return sum_by(strata.codes[ends:], amounts, size)
+
+        numbers = {
+            "donors": sum_by(of_donor, None, size),
+            "recipients": recipients("recipients"),
+            "unmatched": recipients("unmatched"),
+            "donors_used": sum_by(of_donor[self.raw_weights > 0], None, size),
+        }
+        return keyed(
+            (key.alias(field.text) for key, field in zip(strata.columns, fields, strict=True)),
+            {name: values.astype(np.int64) for name, values in numbers.items()}
+            | {"effective_donors": effective_sizes(of_donor, self.weights, size)},
+        )
+
+    @cached_property
+    def own_keys(self) -> list[Field]:
+        """The group keys that use the recipients' own values."""
+        return [key for i, key in enumerate(self.plan.keys) if i not in self.plan.borrowed_keys]
+
+    @cached_property
+    def own_groups(self) -> Distinct:
+        """The cells, by their own keys."""
+        cells = self.run.cells
+        return Distinct([cells.column(key).alias(key.text) for key in self.own_keys], cells.size)
+
+    @cached_property
+    def group_signs(self) -> Signs:
+        """The signs of each of `own_groups`."""
+        if not self.own_keys:
+            return self.signs
+        return self._signs.grouped(self.own_groups.codes, self.own_groups.size)
+
+    @cached_property
+    def groups(self) -> pl.DataFrame:
+        """The recipients and the signs of each group."""
+        groups, signs, cells = self.own_groups, self.group_signs, self.run.cells
+        recipients = sum((cells.rows * block.cells for block in self.blocks), np.zeros(cells.size))
+        counts = {"recipients": recipients, "unmatched": self.borrowing.unmatched}
+        size = len(signs.effective)
+        figures = {"effective_donors": signs.effective, "bias": signs.bias, "renyi2": signs.renyi}
+        return keyed(
+            groups.columns,
+            {name: sum_by(groups.codes, n, size).astype(np.int64) for name, n in counts.items()}
+            | {name: pl.Series(values).fill_nan(None) for name, values in figures.items()},
+        )
+
+    def used_donors(self, most: int | None = None) -> pl.DataFrame:
+        """The donors that have weight, heaviest first, with their missing and matched columns."""
+        plan, options = self.plan, self.plan.options
+        used = np.flatnonzero(self.weights)
+        rounded = pl.Series(self.weights[used]).round_sig_figs(RANKED_DIGITS)
+        ranked = pl.DataFrame({"position": used, "weight": rounded})
+        if most is not None:
+            ranked = ranked.top_k(most, by=["weight", "position"], reverse=[False, True])
+        order = ranked.sort("weight", "position", descending=[True, False])["position"].to_numpy()
+        names = dict.fromkeys((*plan.missing_columns, *options.on, *options.exact))
+        figures = {
+            "row": self.donors[ROW].gather(order).cast(pl.Int64),
+            "weight": self.weights[order],
+            "share": self.weights[order] / (self.weights.sum() or 1),
+        }
+        frame = keyed((self.donors[plan.column(n)].gather(order).alias(n) for n in names), figures)
+        return frame[[*figures, *frame.columns[: len(names)]]]
+
+    @property
+    def borrowed_columns(self) -> list[str]:
+        """The missing columns that some matched recipient lacks."""
+        return [name for name in self.match.columns if self.weights_for(name).any()]
+
+    def weights_for(self, column: str) -> Floats:
+        """The weights that come from the recipients that lack one of the missing columns."""
+        patterns, weights = Patterns(self.plan), np.zeros(self.donors.height)
+        for block, amounts in zip(self.blocks, self.block_weights, strict=True):
+            if column in patterns.lacked(int(self.run.cells.pattern[block.cells][0])):
+                weights += amounts
+        return weights
+
+    def donor_column(self, name: str) -> pl.Series:
+        """The donors' values of a column. One that the match did not keep is read now."""
+        if (scanned := self.plan.names.get(Field(name))) in self.donors.columns:
+            return self.donors[scanned].alias(name)
+        kept = {n: field for field, n in self.plan.names.items() if n in self.donors.columns}
+        rows, start, parts = self.donors[ROW].cast(pl.Int64).to_numpy(), 0, []
+        try:
+            for batch in self.table.scan({"values": Field(name), **kept}):
+                first, last = np.searchsorted(rows, [start, start + batch.height])
+                parts.append(batch[rows[first:last] - start])
+                start += batch.height
+        except pl.exceptions.ColumnNotFoundError:
+            raise InputError(f"The table has no column {name!r}. Check its spelling.") from None
+        again: pl.DataFrame = pl.concat(parts)
+        # Rows are found by number, so the kept columns show whether their order has held.
+        is_same = all(again[column].equals(self.donors[column]) for column in kept)
+        if start != self.run.survey.scanned or not is_same:
+            raise InputError(
+                f"{name!r} had to be read again, and the table then gave other rows, or another "
+                "order. Collect or store the table first."
+            )
+        return again["values"].alias(name)
+
+    def _corrected(self, raw: list[Floats]) -> list[Floats]:
+        weights = dict(zip(self.blocks, raw, strict=True))
+        for correction in self.corrections:
+            added = correction.additions(correction.coefficients.sum(axis=0, keepdims=True))[0]
+            block = correction.block
+            weights[block] = weights[block] + sum_by(correction.donors, added, self.donors.height)
+        return list(weights.values())
+
+    def _balance(self, covariates: list[list[Covariate]], raw: list[Floats]) -> pl.DataFrame:
+        """A missing column counts only for the blocks that have it, and are matched on it."""
+        options = self.plan.options
+        totals: dict[tuple[str, bool], tuple[Covariate, Floats]] = {}
+        for block, described in enumerate(self._recipients):
+            weightings = [
+                self.own_weights,
+                raw[block],
+                *[self.block_weights[block]] * options.debias,
+            ]
+            for covariate, own in zip(covariates[block], described.sums, strict=True):
+                sums = np.concatenate([own, sums_of(covariate, self.donors, weightings)])
+                _, earlier = totals.get(covariate.key, (covariate, 0))
+                totals[covariate.key] = covariate, sums + earlier
+        order = (*options.on, *options.exact, *self.match.columns)
+        return balance_table(list(totals.values()), order, debias=options.debias)

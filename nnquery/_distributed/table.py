@@ -1,0 +1,107 @@
+"""A table in partitions, which the workers read for themselves."""
+
+import operator
+import pickle
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar, cast
+
+import polars as pl
+
+from nnquery import _progress
+from nnquery._distributed.jobs import Client, Cluster, Future
+from nnquery._errors import InputError
+from nnquery._planning.plan import Field, Plan
+from nnquery._table.batches import CHANGED, Batch, Batches, batch_rows, scanned_fields
+from nnquery._table.interface import Table
+
+T = TypeVar("T")
+Partition = tuple[Table, int]
+
+
+@dataclass(frozen=True)
+class ClusterTable:
+    """A `Table` whose passes run on a cluster.
+
+    Attributes:
+        whole: the table as this process would read it.
+        partitions: for some fields, cuts it into at least one table of at most so many rows. Gives
+            each, which can be pickled, with its number of rows.
+    """
+
+    client: Client
+    whole: Table
+    partitions: Callable[[Collection[Field], int], Sequence[Partition]]
+    # Dask runs a task on each of a worker's threads.
+    threads = 1
+
+    def scan(self, fields: Mapping[str, Field]) -> Iterable[pl.DataFrame]:
+        """Read the table here."""
+        return self.whole.scan(fields)
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        """This table's use of the client."""
+        if self.client.status != "running":
+            raise InputError(f"`client` is {self.client.status}. Connect a new one.")
+        return Cluster(self.client)
+
+    def batches(self, plan: Plan) -> "PartitionBatches":
+        """A batch for each partition. They do not depend on the cluster, so nor does any sum."""
+        partitions = self.partitions(plan.names, batch_rows(plan))
+        return PartitionBatches(plan, partitions, self.cluster)
+
+
+class RemoteBatches(Batches):
+    """Batches that are on the workers."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    @abstractmethod
+    def started(self, task: Callable[[Batch], object], name: str) -> Iterator[tuple[Future, int]]:
+        """Start a task on each batch in turn. Gives its future, and the batch's rows."""
+
+    def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
+        with self._cluster.cancelling():
+            waiting = list(self.started(task, label))[::-1]
+            _progress.begin(label, sum(rows for _, rows in waiting))
+            while waiting:
+                future, rows = waiting.pop()
+                yield future.result()
+                _progress.advance(rows)
+            _progress.begin("computing")
+
+    def total(
+        self,
+        task: Callable[[Batch], T],
+        add: Callable[[T, T], T] = operator.add,
+        label: str = "summing",
+    ) -> T:
+        cluster = self._cluster
+        with cluster.cancelling():
+            adding = cluster.job("adding", add)
+            return cast(T, cluster.total(label, self.started(task, label), adding))
+
+
+class PartitionBatches(RemoteBatches):
+    """Batches that are read from the files in each pass."""
+
+    def __init__(self, plan: Plan, partitions: Sequence[Partition], cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._plan = plan
+        self._partitions = [(pickle.dumps(part), part[1]) for part in partitions]
+
+    def started(self, task: Callable[[Batch], object], name: str) -> Iterator[tuple[Future, int]]:
+        job = self._cluster.job(name, partial(_on_partition, self._plan, task))
+        return ((job(packed), rows) for packed, rows in self._partitions)
+
+
+def _on_partition(plan: Plan, task: Callable[[Batch], T], packed: bytes) -> T:
+    table, rows = pickle.loads(packed)
+    frame = pl.concat(table.scan(scanned_fields(plan))).rechunk()
+    if frame.height != rows:
+        raise InputError(CHANGED)
+    return task(Batch(plan, frame))

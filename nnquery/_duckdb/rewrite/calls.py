@@ -1,0 +1,225 @@
+"""Turns resolved expressions into the planner's terms, and aggregates into its calls."""
+
+import json
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from nnquery._aggregates import AGGREGATES
+from nnquery._duckdb import names, syntax, values
+from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, VOLATILE, Functions
+from nnquery._duckdb.rewrite.sources import Source
+from nnquery._duckdb.syntax import Node
+from nnquery._errors import UnsupportedQueryError
+from nnquery._planning.query import Call, Term
+
+_SPELLINGS = {
+    spelling: (name, parameters)
+    for name, aggregate in AGGREGATES.items()
+    for spelling, parameters in aggregate.sql.items()
+}
+_INSTEAD = {
+    "approx_quantile": "Use quantile_cont, which is exact.",
+    "reservoir_quantile": "Use quantile_cont, which is exact.",
+    "sem": "Use nnw_se(avg(...)), which allows for the reuse of donors.",
+    "product": "Use exp(sum(ln(...))).",
+    "histogram": "Group by the value, and count.",
+    "histogram_exact": "Group by the value, and count.",
+    "any_value": "Add the column to GROUP BY, or use min.",
+    "approx_top_k": "Group by the value, count, and sort.",
+    "approx_count_distinct": "Use count(DISTINCT ...) on a column that is not missing.",
+}
+_IN_GENERAL = (
+    "Counts, sums, means, moments, regressions, quantiles, mode, min and max are weighted. For "
+    "anything else, compute it from the table nnw_weights(...) and its column nnw_weight."
+)
+
+
+@dataclass(frozen=True)
+class Written:
+    """An aggregate as it was written, with its parts sorted out."""
+
+    node: Node
+    function: str
+    operands: list[Node]
+    filters: list[Node]
+    parameters: dict[str, Hashable]
+    level: Node | None = None
+    is_descending: bool = False
+
+
+class CallReader:
+    """Reads the row-wise expressions and the aggregates of one SELECT."""
+
+    def __init__(self, source: Source, functions: Functions) -> None:
+        self._source = source
+        self._functions = functions
+        self._session = source.scope.session
+        self._types: dict[str, DuckDBPyType] = {}
+
+    def sort_out(self, node: Node) -> Written:
+        """An aggregate's parts, if it has a weighted form."""
+        spelling = syntax.function_name(node) or ""
+        if spelling not in _SPELLINGS or node["export_state"]:
+            raise self._no_weighted_form(node, _INSTEAD.get(spelling, _IN_GENERAL))
+        function, parameters = _SPELLINGS[spelling]
+        operands, orders = syntax.arguments(node), node["order_bys"]["orders"]
+        family = AGGREGATES[function].family
+        takes_level = function == "quantile" and "quantile" not in parameters
+        is_descending = False
+        if any(argument["name"] for argument in node["arguments"]):
+            raise self._no_weighted_form(node, "Give its arguments by position.")
+        if orders and family == "distribution":
+            if len(orders) != 1 or len(operands) != takes_level:
+                raise self._no_weighted_form(node, "Leave out its ORDER BY.")
+            # WITHIN GROUP (ORDER BY value)
+            operands = [orders[0]["expression"], *operands]
+            is_descending = self._is_descending(orders[0])
+        level = operands.pop() if takes_level and len(operands) == 2 else None
+        if family != "moments" and len(operands) != 1:
+            raise self._no_weighted_form(node, "Give it one value to aggregate.")
+        if node["distinct"] and spelling == "count":
+            function = "count_distinct"
+        elif node["distinct"] and family != "extreme":
+            raise self._no_weighted_form(node, "Group by the value, and aggregate that result.")
+        filters = syntax.conjuncts(node["filter"])
+        return Written(node, function, operands, filters, dict(parameters), level, is_descending)
+
+    def bind(self, row_wise: Sequence[Node], calls: Sequence[Written]) -> None:
+        """Check and type the expressions, all in one query."""
+        inner = [part for call in calls for part in (*call.operands, *call.filters)]
+        parts = {syntax.identity(node): node for node in (*row_wise, *inner)}
+        for node in parts.values():
+            self._require_row_wise(node)
+        aggregates = {syntax.identity(call.node): call.node for call in calls}
+        printed = self._session.print_expressions([*parts.values(), *aggregates.values()])
+        # Inside `first`, DuckDB itself refuses any aggregate or window that we have not seen.
+        items = [f"first({sql})" for sql in printed[: len(parts)]] + printed[len(parts) :]
+        query = f"SELECT {', '.join(items)} FROM {self._source.rows.sql} AS {names.SOURCE}"
+        types = self._source.scope.relation(query).types
+        self._types = dict(zip([*parts, *aggregates], types, strict=True))
+
+    def type_of(self, node: Node) -> DuckDBPyType:
+        """The type that DuckDB gives an expression that was bound."""
+        return self._types[syntax.identity(node)]
+
+    def term(self, node: Node, shown: Node | None = None) -> Term:
+        """The term of a row-wise expression."""
+        node = syntax.aliased(node, "")
+        missing = self._source.options.columns
+        tests: set[str] = set()
+
+        def reads(part: Node) -> Iterator[str]:
+            test = names.null_test(part)
+            if test is not None and test.column in missing:
+                tests.add(test.column)
+            elif (name := names.source_name(part)) is not None:
+                yield name
+            else:
+                for operand in syntax.operands(part):
+                    yield from reads(operand)
+
+        read = frozenset(reads(node))
+        text = names.display(self._session, shown or node)
+        column = names.source_name(node)
+        return Term(syntax.identity(node), text, read, frozenset(tests), node, column)
+
+    def condition(self, node: Node) -> Term:
+        """The term of a filter, which SQL lets be a number."""
+        is_boolean = self.type_of(node).id == "boolean"
+        return self.term(node if is_boolean else syntax.cast(node, "BOOLEAN"), node)
+
+    def call(self, written: Written) -> Call:
+        """The call of an aggregate that was bound."""
+        parameters = dict(written.parameters)
+        if written.function == "quantile":
+            parameters |= self._quantile_parameters(written)
+        elif written.is_descending:
+            parameters["pick"] = "greatest"
+        if written.function in ("mode", "count_distinct"):
+            parameters["nulls"] = False
+        return Call(
+            written.function,
+            names.display(self._session, written.node),
+            tuple(self._argument(node, written.function, parameters) for node in written.operands),
+            tuple(map(self.condition, written.filters)),
+            tuple(sorted(parameters.items())),
+        )
+
+    def _is_descending(self, order: Node) -> bool:
+        if order["type"] != "ORDER_DEFAULT":
+            return bool(order["type"] == "DESCENDING")
+        return self._session.value("current_setting('default_order')").upper().startswith("DESC")
+
+    def _argument(self, node: Node, function: str, parameters: dict[str, Hashable]) -> Term:
+        kind = self.type_of(node).id
+        if function == "count" and kind not in values.NUMBERS:
+            # Only the gaps matter, so any type will do.
+            case = self._session.template("SELECT CASE WHEN NULL IS NOT NULL THEN 1 END")
+            present = case["select_list"][0]
+            present["case_checks"][0]["when_expr"] |= {"children": [node], names.TESTS_VALUE: True}
+            return self.term(present, node)
+        if kind == "boolean" and AGGREGATES[function].family == "moments":
+            return self.term(syntax.cast(node, "INTEGER"), node)
+        if kind == "date" and (function == "mean" or parameters.get("method") == "linear"):
+            return self.term(syntax.cast(node, "TIMESTAMP"), node)
+        return self.term(node)
+
+    def _quantile_parameters(self, written: Written) -> dict[str, Hashable]:
+        method = written.parameters["method"]
+        if self.type_of(written.operands[0]).id not in values.NUMBERS | values.TIMES:
+            method = "cumulative"
+        given = written.parameters.get("quantile", 0.5)
+        if written.level is not None:
+            (given,) = self._source.scope.constants([written.level])
+        is_list = isinstance(given, list | tuple)
+        levels = [
+            float(str(level)) for level in (given if isinstance(given, list | tuple) else [given])
+        ]
+        if not levels:
+            raise self._no_weighted_form(written.node, "Give at least one level.")
+        # DuckDB counts a negative level from the top.
+        if written.is_descending or any(level < 0 for level in levels):
+            if method != "linear":
+                raise self._no_weighted_form(written.node, "Count its level from the bottom.")
+            is_reversed = written.is_descending != any(level < 0 for level in levels)
+            levels = [1 - abs(level) if is_reversed else abs(level) for level in levels]
+        return {"method": method, "quantile": tuple(levels) if is_list else levels[0]}
+
+    def _require_row_wise(self, node: Node) -> None:
+        for part in syntax.walk(node):
+            name = syntax.function_name(part)
+            if part["class"] == "WINDOW":
+                problem = "is a window over the source's rows"
+            elif self._functions.is_aggregate(part) or name in INTERVAL_FUNCTIONS:
+                problem = "is an aggregate inside an aggregate, a filter or a key"
+            elif name in VOLATILE:
+                problem = "would change between two readings of the table"
+            elif name == "unnest":
+                problem = "changes the number of the source's rows"
+            elif part["class"] == "SUBQUERY" and self._is_correlated(part):
+                problem = "reads the source's row from a subquery, which is a join"
+            else:
+                continue
+            raise UnsupportedQueryError(
+                f"`{names.display(self._session, part)}` {problem}. Compute it first, in a CTE or "
+                "a table, and give that to the source."
+            )
+
+    def _is_correlated(self, subquery: Node) -> bool:
+        query = self._source.scope.standalone(subquery["subquery"]["node"])
+        if "Referenced" in json.loads(self._session.plan(query)).get("error_message", ""):
+            return True
+        try:
+            self._session.relation(query)
+        except duckdb.BinderException as error:
+            if "Referenced" in str(error):
+                return True
+            raise
+        return False
+
+    def _no_weighted_form(self, node: Node, remedy: str) -> UnsupportedQueryError:
+        text = names.display(self._session, node)
+        return UnsupportedQueryError(f"`{text}` has no weighted form. {remedy}")

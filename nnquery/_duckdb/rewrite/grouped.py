@@ -1,0 +1,205 @@
+"""Moves the expressions that come after grouping onto the table of results.
+
+That table has a row for each group. Each key and each aggregate is one of its columns.
+"""
+
+from dataclasses import dataclass, field
+
+from nnquery._duckdb import names, syntax
+from nnquery._duckdb.rewrite.calls import CallReader, Written
+from nnquery._duckdb.rewrite.clauses import ITEM, Clauses, inline, with_sort_keys
+from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
+from nnquery._duckdb.rewrite.sources import Source
+from nnquery._duckdb.syntax import Node, fold
+from nnquery._errors import InputError, UnsupportedQueryError
+
+GROUPING_SET = "__nnw_grouping_set"
+
+_COMPARISONS = ("CONJUNCTION", "COMPARISON", "BETWEEN")
+_TESTS = ("OPERATOR_NOT", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "COMPARE_IN")
+
+
+@dataclass
+class Draft:
+    """An output: the aggregates that share a side and their strata, and what combines them."""
+
+    number: int
+    written: Node
+    calls: dict[str, Written] = field(default_factory=dict)
+    formula: Node | None = None
+    interval: bool = False
+
+    def column(self, part: int | str) -> str:
+        """The name, in the results, of one of its calls or one part of its interval."""
+        return f"__nnw_output_{self.number}_{part}"
+
+
+class Grouped:
+    """Rewrites a SELECT's later clauses, and collects the outputs that they need."""
+
+    def __init__(
+        self, clauses: Clauses, source: Source, functions: Functions, reader: CallReader
+    ) -> None:
+        self._clauses = clauses
+        self._source = source
+        self._functions = functions
+        self._reader = reader
+        self._keys = [syntax.identity(key) for key in clauses.keys]
+        self._drafts: dict[str, Draft] = {}
+        # A plain column keeps its name, for ORDER BY and for subqueries that read it.
+        self.key_columns = [
+            names.source_name(key) or f"__nnw_key_{position}"
+            for position, key in enumerate(clauses.keys)
+        ]
+
+    @property
+    def drafts(self) -> list[Draft]:
+        """The outputs found so far."""
+        return list(self._drafts.values())
+
+    def rewrite(self, select: Node) -> Node:
+        """The SELECT with no grouping left. Its FROM is still to be set."""
+        clauses = self._clauses
+        items = [self._key(item) or self._output(item) for item in clauses.items]
+        having = qualify = None
+        if clauses.having is not None:
+            having = inline(self._condition(self._preferring_aliases(clauses.having)), items)
+        if clauses.qualify is not None:
+            qualify = self._condition(clauses.qualify)
+        modifiers = [with_sort_keys(m, lambda key: [self._output(key)]) for m in clauses.modifiers]
+        if not self._drafts:
+            raise UnsupportedQueryError(
+                f"A SELECT from {self._source.alias} needs an aggregate, in a subquery too: its "
+                "rows carry weights, which would be lost. Put the aggregate in this SELECT, or "
+                "read the donors and their weights from nnw_weights(...)."
+            )
+        return syntax.select(items) | {
+            "cte_map": select["cte_map"],
+            "where_clause": having,
+            "qualify": qualify,
+            "modifiers": modifiers,
+        }
+
+    def _preferring_aliases(self, node: Node) -> Node:
+        """In HAVING, an alias hides a column that is neither grouped nor inside an aggregate."""
+        if self._functions.is_aggregate(node) or self._key(node):
+            return node
+        name = names.source_name(node)
+        for position, item in reversed(list(enumerate(self._clauses.items))):
+            if name is not None and fold(item["alias"]) == fold(name):
+                return {**syntax.column(name), ITEM: position}
+        return syntax.mapped(node, self._preferring_aliases)
+
+    def _condition(self, node: Node) -> Node:
+        """Each side of a comparison is an output of its own, so it equals the one selected."""
+        if node["class"] in _COMPARISONS or node["type"] in _TESTS:
+            return self._key(node) or syntax.mapped(node, self._condition)
+        return self._output(node)
+
+    def _output(self, node: Node) -> Node:
+        return syntax.aliased(self._moved(node, self._draft(node)), node["alias"])
+
+    def _draft(self, node: Node) -> Draft:
+        known = self._drafts.get(syntax.identity(node))
+        if known is not None:
+            return known
+        draft = Draft(len(self._drafts), node)
+        if self._has_own_aggregate(node):
+            self._drafts[syntax.identity(node)] = draft
+            draft.formula = self._moved(node, draft)
+        return draft
+
+    def _has_own_aggregate(self, node: Node) -> bool:
+        if syntax.function_name(node) in INTERVAL_FUNCTIONS:
+            return False
+        is_aggregate = self._functions.is_aggregate(node)
+        return is_aggregate or any(map(self._has_own_aggregate, syntax.operands(node)))
+
+    def _moved(self, node: Node, draft: Draft, window: Node | None = None) -> Node:
+        if syntax.function_name(node) in INTERVAL_FUNCTIONS:
+            return self._interval(node)
+        if self._functions.is_aggregate(node):
+            call = inline(node, self._clauses.items)
+            key = syntax.identity(call)
+            if key not in draft.calls:
+                draft.calls[key] = self._reader.sort_out(call)
+            return self._column(draft.column(list(draft.calls).index(key)))
+        if node["type"] == "GROUPING_FUNCTION":
+            return self._grouping(node)
+        # A constant that is also a key stays a constant inside an expression.
+        if node["class"] != "CONSTANT" and (column := self._key(node)):
+            return column
+        if (name := names.source_name(node)) is not None:
+            raise self._not_grouped(name, window)
+        window = node if node["class"] == "WINDOW" else window
+        return syntax.mapped(node, lambda operand: self._moved(operand, draft, window))
+
+    def _key_position(self, node: Node) -> int | None:
+        key = syntax.identity(inline(node, self._clauses.items)) if self._keys else None
+        return self._keys.index(key) if key in self._keys else None
+
+    def _key(self, node: Node) -> Node | None:
+        position = self._key_position(node)
+        if position is None:
+            return None
+        return syntax.aliased(self._column(self.key_columns[position]), node["alias"])
+
+    def _column(self, name: str) -> Node:
+        return syntax.column(self._source.alias, name)
+
+    def _interval(self, node: Node) -> Node:
+        name = syntax.function_name(node) or ""
+        is_plain = not (node["filter"] or node["distinct"] or node["order_bys"]["orders"])
+        if len(node["arguments"]) != 1 or not is_plain:
+            raise InputError(
+                f"`{self._text(node)}`: {name} takes one expression and nothing else, as in "
+                f"{name}(avg(y) FILTER (x > 0)). `level :=` and `target :=` go on the source."
+            )
+        estimate = inline(syntax.arguments(node)[0], self._clauses.items)
+        is_one_group = not any(
+            part["class"] in ("WINDOW", "SUBQUERY")
+            or part["type"] == "GROUPING_FUNCTION"
+            or syntax.function_name(part) in (*INTERVAL_FUNCTIONS, "unnest")
+            for part in syntax.walk(estimate)
+        )
+        if not is_one_group or not self._has_own_aggregate(estimate):
+            raise UnsupportedQueryError(
+                f"`{self._text(node)}`: an interval is for an expression of one group's "
+                "aggregates, with no window, subquery or interval in it, such as "
+                f"{name}(sum(y) / count(*)). An alias stands for one only if no column has its "
+                "name. To compare groups, use aggregates with FILTER."
+            )
+        draft = self._draft(estimate)
+        draft.interval = True
+        return self._column(draft.column(INTERVAL_FUNCTIONS[name]))
+
+    def _grouping(self, node: Node) -> Node:
+        """GROUPING(...), looked up by the row's grouping set."""
+        positions = [self._key_position(child) for child in node["children"]]
+        if None in positions or not self._keys:
+            raise InputError(f"`{self._text(node)}` takes only keys of the GROUP BY.")
+        wanted = positions or range(len(self._keys))
+        masks = [
+            int("".join("0" if position in grouped else "1" for position in wanted), 2)
+            for grouped in self._clauses.grouping_sets
+        ]
+        query = f"SELECT CAST({masks}[{GROUPING_SET} + 1] AS BIGINT)"
+        lookup: Node = self._source.scope.session.template(query)["select_list"][0]
+        return lookup
+
+    def _not_grouped(self, name: str, window: Node | None) -> UnsupportedQueryError:
+        if window is not None:
+            return UnsupportedQueryError(
+                f"`{self._text(window)}` is a window over the source's rows, which would ignore "
+                "their weights. Use GROUP BY, and put the window over its aggregates, as in "
+                "sum(sum(y)) OVER (); or compute it in a CTE first, and give that to the source."
+            )
+        return UnsupportedQueryError(
+            f"{name!r} is neither inside an aggregate nor in GROUP BY. A SELECT from "
+            f"{self._source.alias} needs an aggregate, in a subquery too, and gives no single "
+            "rows: they carry weights, which would be lost. Aggregate or group the column here, "
+            "or read the donors and their weights from nnw_weights(...)."
+        )
+
+    def _text(self, node: Node) -> str:
+        return names.display(self._source.scope.session, node)

@@ -1,0 +1,147 @@
+"""Runs SQL that may hold sources of ours."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from nnquery._answers import explain
+from nnquery._duckdb.files import ReaderOptions
+from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
+from nnquery._duckdb.rewrite.rewriter import STRAY_INTERVAL, Rewriter, has_file, has_source
+from nnquery._duckdb.rewrite.sources import SOURCES
+from nnquery._duckdb.rewrite.tokens import (
+    functions_called,
+    names_a_file,
+    split_head,
+    split_statements,
+)
+from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
+from nnquery._duckdb.udf.macros import COMPANIONS, define_companions
+from nnquery._errors import InputError, UnsupportedQueryError, warn
+
+
+def sql(
+    query: str, connection: duckdb.DuckDBPyConnection | None = None, params: Params = None
+) -> duckdb.DuckDBPyRelation:
+    """Run DuckDB SQL that aggregates over rows whose value is missing.
+
+    The sources `nnw_missing(table, column, on)`, `nnw_all_rows(table, column, on)` and
+    `nnw_onto(donors, recipients, on)` stand in FROM, and every aggregate over them is weighted.
+    `nnw_weights` and `nnw_diagnose` are ordinary tables. Options follow as `name := value`. A
+    statement with none of these goes to DuckDB unchanged.
+
+    The data is read and matched during this call, which also gives any warning. The relation
+    holds the results, so fetching it again matches nothing again.
+
+    Args:
+        query: the SQL. Of several statements, the last gives the result.
+        connection: where to run it; by default, DuckDB's own default connection.
+        params: a list for `?` or a dict for `$name`, for the last statement.
+
+    Returns:
+        A relation on that connection, with the column names that DuckDB would give.
+
+    Raises:
+        UnsupportedQueryError: an aggregate could not be weighted.
+        InputError: a table, column or option cannot be used.
+        LimitError: the job is past one of the stated limits.
+
+    Examples:
+        >>> import polars as pl
+        >>> people = pl.DataFrame({"age": [20, 60, 25], "income": [10.0, 30.0, None]})
+        >>> sql("SELECT avg(income) FROM nnw_missing('people', 'income', ['age'])").fetchall()
+        [(10.0,)]
+    """
+    caller = sys._getframe(1)
+    namespace = {**caller.f_globals, **caller.f_locals}
+    if connection is None:
+        connection = duckdb.default_connection()
+    return run_statement(query, connection, params, namespace=namespace)
+
+
+def run_statement(
+    query: str,
+    connection: duckdb.DuckDBPyConnection,
+    params: Params,
+    *,
+    namespace: Mapping[str, Any],
+    reader_options: ReaderOptions | None = None,
+) -> duckdb.DuckDBPyRelation:
+    """`sql`, given the caller's variables, among which are its data frames, and how to read CSV."""
+    if not isinstance(query, str):
+        raise InputError(f"The query must be SQL text, not {type(query).__name__}.")
+    if not isinstance(connection, duckdb.DuckDBPyConnection):
+        raise InputError(
+            f"`connection` must come from duckdb.connect(), not be {type(connection).__name__}. "
+            "Values for the query go in `params`."
+        )
+    is_ours = reader_options is not None or functions_called(query)
+    statements = split_statements(query, connection) if is_ours else []
+    if not statements:
+        return run_as_caller(connection, query, params, namespace)
+    *earlier, last = statements
+    for statement in earlier:
+        _run_one(statement, connection, None, namespace, reader_options)
+    return _run_one(last, connection, params, namespace, reader_options)
+
+
+def _run_one(
+    statement: duckdb.Statement,
+    connection: duckdb.DuckDBPyConnection,
+    params: Params,
+    namespace: Mapping[str, Any],
+    reader_options: ReaderOptions | None,
+) -> duckdb.DuckDBPyRelation:
+    query = statement.query
+    called = functions_called(query)
+    if called & INTERVAL_FUNCTIONS.keys() and not called & SOURCES.keys():
+        raise UnsupportedQueryError(STRAY_INTERVAL)
+    if called & COMPANIONS.keys():
+        define_companions(connection)
+    if not called & SOURCES.keys() and reader_options is None:
+        return run_as_caller(connection, query, params, namespace)
+    session = Session(connection, parameter_values(statement, params), namespace)
+    is_explain = statement.type == duckdb.StatementType.EXPLAIN
+    head, select = split_head(statement)
+    tree = session.parse(select)
+    if tree is None and _needs_rewriting(called & SOURCES.keys(), session):
+        raise UnsupportedQueryError(
+            "A source can stand only in a SELECT, alone or after a plain EXPLAIN or CREATE TABLE "
+            "name AS. Save the result in a table that way, and use the table; in Python, the "
+            "relation also has `insert_into` and `write_parquet`. To PIVOT, list the values "
+            "with IN."
+        )
+    if tree is None and reader_options not in (None, ReaderOptions()) and names_a_file(query):
+        message = (
+            "The flags for CSV files hold only in a SELECT or CREATE TABLE name AS, so a file in "
+            "another statement was read without them. Load it into a table first."
+        )
+        warn([message], UserWarning)
+    if tree is None or not (has_source(tree) or (reader_options is not None and has_file(tree))):
+        return run_as_caller(connection, query, params, namespace)
+    rewriter = Rewriter(session, reader_options, is_run=not is_explain)
+    rewritten = rewriter.rewrite(tree)
+    relation = session.relation(rewritten if is_explain else head + rewritten)
+    if is_explain and not rewriter.plans:
+        return session.relation(f"EXPLAIN {rewritten}")
+    if is_explain:
+        return _explanation(session, rewriter, rewritten)
+    rewriter.findings.warn()
+    return relation
+
+
+def _needs_rewriting(sources: set[str], session: Session) -> bool:
+    """After `register`, `nnw_weights` is a macro too, which works in any statement."""
+    if sources == {"nnw_weights"}:
+        return "does not exist" in session.plan("FROM nnw_weights()")
+    return bool(sources)
+
+
+def _explanation(session: Session, rewriter: Rewriter, rewritten: str) -> duckdb.DuckDBPyRelation:
+    keys = ["nnquery_plan"] * len(rewriter.plans) + ["rewritten_sql"]
+    texts = [*map(explain, rewriter.plans), rewritten]
+    table = session.hold(pa.table({"explain_key": keys, "explain_value": texts}))
+    return session.relation(f"FROM {table}")

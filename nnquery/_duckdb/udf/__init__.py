@@ -1,0 +1,1 @@
+"""`nnquery.register`: macros and functions for plain DuckDB SQL, with no rewriting."""

@@ -1,0 +1,71 @@
+"""The weighted companions: aggregates whose last argument is a frequency weight."""
+
+import duckdb
+
+from nnquery._duckdb.udf.functions import define_functions
+from nnquery._duckdb.udf.quantiles import group_quantiles
+
+
+def _weight(*values: str) -> str:
+    """The weight, or null in a row that takes no part. So 0 times infinity never arises."""
+    present = " AND ".join([*(f"{value} IS NOT NULL" for value in values), "weight <> 0"])
+    return f"(CASE WHEN {present} THEN weight::DOUBLE END)"
+
+
+def _centred_sum(a: str, b: str, w: str) -> str:
+    """The sum of w (a - mean a) (b - mean b), in one pass.
+
+    Raw sums of squares cancel when the values lie far from 0. DuckDB's covariance does not.
+    """
+    a, b = f"{a}::DOUBLE", f"{b}::DOUBLE"
+    return f"""(count({w}) * (
+        covar_pop({w} * {a}, {b})
+        - avg({a} + 0 * {w}) * covar_pop({w}, {b})
+        - covar_pop({w}, {a}) * covar_pop({w}, {b}) / avg({w})))"""
+
+
+def _squares(a: str, w: str) -> str:
+    """Rounding can leave a sum of squares just below 0. Negative weights can make it truly so."""
+    squares = _centred_sum(a, a, w)
+    return f"(CASE WHEN {squares} >= 0 THEN {squares} WHEN min({w}) > 0 THEN 0 END)"
+
+
+def _per_degree_of_freedom(total: str, w: str) -> str:
+    # Shares that add up to one row can round to just over 1.
+    return f"CASE WHEN fsum({w}) > 1 + 1e-9 THEN {total} / (fsum({w}) - 1) END"
+
+
+def _quantiles(levels: str) -> str:
+    rows = f"list({{'x': x::DOUBLE, 'weight': weight::DOUBLE}}) FILTER ({_W_X} IS NOT NULL)"
+    return f"__nnw_quantiles({rows}, {levels}::DOUBLE[])"
+
+
+_W_X, _W_XY = _weight("x"), _weight("x", "y")
+_VARIANCE = _per_degree_of_freedom(_squares("x", _W_X), _W_X)
+_COVARIANCE = _per_degree_of_freedom(_centred_sum("x", "y", _W_XY), _W_XY)
+_CORRELATION = (
+    f"{_centred_sum('x', 'y', _W_XY)} / sqrt({_squares('x', _W_XY)}) / sqrt({_squares('y', _W_XY)})"
+)
+
+# Each name, and its parameters and body as CREATE MACRO takes them.
+COMPANIONS = {
+    "nnw_count": f"""(weight) AS coalesce(fsum({_weight()}), 0),
+        (x, weight) AS coalesce(fsum({_W_X}), 0)""",
+    "nnw_sum": f"(x, weight) AS sum(x::DOUBLE * {_W_X})",
+    "nnw_avg": f"(x, weight) AS sum(x::DOUBLE * {_W_X}) / nullif(sum({_W_X}), 0)",
+    "nnw_var": f"(x, weight) AS {_VARIANCE}",
+    "nnw_stddev": f"(x, weight) AS sqrt({_VARIANCE})",
+    "nnw_covar": f"(x, y, weight) AS {_COVARIANCE}",
+    "nnw_corr": f"(x, y, weight) AS CASE WHEN fsum({_W_XY}) > 1 + 1e-9 THEN {_CORRELATION} END",
+    "nnw_median": f"(x, weight) AS {_quantiles('[0.5]')}[1]",
+    "nnw_quantile": f"""(x, level DOUBLE, weight) AS {_quantiles("[level]")}[1],
+        (x, level DOUBLE[], weight) AS {_quantiles("level")}""",
+}
+
+
+def define_companions(connection: duckdb.DuckDBPyConnection) -> None:
+    """Define the companions for this connection alone. Doing so again is harmless."""
+    define_functions(connection, {"__nnw_quantiles": (group_quantiles, "DOUBLE[]")})
+    connection.execute(
+        ";".join(f"CREATE OR REPLACE TEMP MACRO {name}{body}" for name, body in COMPANIONS.items())
+    )

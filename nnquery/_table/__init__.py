@@ -1,0 +1,1 @@
+"""Reading a table: naming its files, scanning it in batches, and checking what it holds."""

@@ -1,0 +1,41 @@
+"""Columns as the core reads them: gaps, conditions and weights."""
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats
+from nnquery._errors import InputError, counted
+
+
+def is_text(dtype: pl.DataType) -> bool:
+    """Whether a column's values are levels."""
+    return dtype in (pl.String, pl.Categorical, pl.Enum)
+
+
+def is_absent(series: pl.Series) -> Bools:
+    """Where a value is null or NaN."""
+    absent = series.is_nan().fill_null(True) if series.dtype.is_float() else series.is_null()
+    return absent.to_numpy()
+
+
+def is_true(series: pl.Series) -> Bools:
+    """Where a condition holds. Null does not."""
+    return series.cast(pl.Boolean).fill_null(False).to_numpy()
+
+
+def nan_as_null(series: pl.Series) -> pl.Series:
+    """The column with one spelling of a missing value."""
+    return series.fill_nan(None) if series.dtype.is_float() else series
+
+
+def checked_weights(name: str, series: pl.Series) -> Floats:
+    """Survey weights as floats, or an error."""
+    if not (series.dtype.is_numeric() or series.dtype == pl.Boolean or series.is_empty()):
+        raise InputError(f"The weight {name!r} has type {series.dtype}. Cast it to a number.")
+    weights = series.cast(pl.Float64).to_numpy()
+    if bad := len(weights) - int(np.count_nonzero((weights >= 0) & (weights < np.inf))):
+        raise InputError(
+            f"The weight {name!r} is null, negative or infinite in {counted(bad, 'row')}. Mend "
+            "those weights, or set them to 0 to leave the rows out."
+        )
+    return weights
