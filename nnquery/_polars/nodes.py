@@ -6,6 +6,7 @@ node new operands goes through its serialised form.
 """
 
 import io
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -135,7 +136,9 @@ class Node:
         if all(old.expr is new for old, new in pairs):
             return self.expr
         pairs += [(body, body.expr) for body in self.operands[len(pairs) :]]
-        swaps = {self._serialise(old.expr): self._serialise(new) for old, new in pairs}
+        swaps: dict[bytes, list[bytes]] = {}
+        for old, new in pairs:
+            swaps.setdefault(self._serialise(old.expr), []).append(self._serialise(new))
         # Longest first, since one operand may also occur inside another.
         longest_first = sorted(swaps.items(), key=lambda swap: -len(swap[0]))
         spliced = _splice(self._serialise(self.expr), longest_first)
@@ -162,14 +165,18 @@ def check_size(parts: int) -> None:
     _limits.check_limit(parts, EXPRESSION_PARTS, "or more parts in one expression", _PRECOMPUTE)
 
 
-def _splice(raw: bytes, swaps: Sequence[tuple[bytes, bytes]]) -> bytes:
-    """Make each swap in turn, but never inside what an earlier one put in."""
+def _splice(raw: bytes, swaps: Sequence[tuple[bytes, Sequence[bytes]]]) -> bytes:
+    """Make each swap in turn, but never inside what an earlier one put in.
+
+    An operand that occurs several times has a replacement for each time.
+    """
     pieces = [(raw, False)]
-    for old, new in swaps:
+    for old, replacements in swaps:
+        new = itertools.cycle(replacements)
         searched, pieces = pieces, []
         for piece, is_final in searched:
             first, *rest = [piece] if is_final else piece.split(old)
             pieces.append((first, is_final))
             for after in rest:
-                pieces += [(new, True), (after, False)]
+                pieces += [(next(new), True), (after, False)]
     return b"".join(piece for piece, _ in pieces)

@@ -10,6 +10,7 @@ from nnquery._planning.options import Intervals
 from nnquery._planning.plan import Plan
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Output, Query
+from nnquery._polars.algebra import ExprAlgebra
 from nnquery._polars.nodes import Node
 from nnquery._polars.reader import Reader, Reading
 from nnquery._polars.scope import Scope
@@ -107,5 +108,6 @@ class Steps:
                 outputs=tuple(outputs),
                 intervals=self.intervals,
                 keep_order=self.keep_order,
+                algebra=ExprAlgebra(Scope(self.source.schema), options.columns),
             )
         )

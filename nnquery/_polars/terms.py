@@ -23,7 +23,7 @@ def resolve_tests(term: Term, schema: pl.Schema, absent: frozenset[str] | None) 
         return node.expr
 
     def answer(part: Node) -> pl.Expr | None:
-        if (test := _recipient_test(part, term.tests)) is None:
+        if (test := recipient_test(part, term.tests)) is None:
             return None
         name, wants_null = test
         lacks = is_missing(name, schema) if absent is None else pl.lit(name in absent)
@@ -47,14 +47,14 @@ def _uses(node: Node, missing: Collection[str]) -> Iterator[tuple[str, bool]]:
     """Each use of a column, and whether it is a recipient test."""
     if node.columns.isdisjoint(missing) or node.column is not None:
         yield from ((name, False) for name in node.columns)
-    elif test := _recipient_test(node, missing):
+    elif test := recipient_test(node, missing):
         yield test[0], True
     else:
         for child in node.children:
             yield from _uses(child, missing)
 
 
-def _recipient_test(node: Node, missing: Collection[str]) -> tuple[str, bool] | None:
+def recipient_test(node: Node, missing: Collection[str]) -> tuple[str, bool] | None:
     """The missing column that a node tests, and whether it is true of the rows that lack it."""
     for method, wants_null in ((pl.Expr.is_null, True), (pl.Expr.is_not_null, False)):
         if operand := node.operand_of(method):
