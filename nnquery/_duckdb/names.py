@@ -52,7 +52,7 @@ def null_test(node: Node) -> NullTest | None:
         sides = node["children"]
     elif kind in ("COMPARE_NOT_DISTINCT_FROM", "COMPARE_DISTINCT_FROM") and "left" in node:
         both = (node["left"], node["right"])
-        sides = [side for side in both if side.get("literal", {}).get("kind") != "NULL_LITERAL"]
+        sides = [side for side in both if not syntax.is_null(side)]
     else:
         return None
     name = source_name(sides[0]) if len(sides) == 1 else None

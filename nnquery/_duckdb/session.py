@@ -103,6 +103,16 @@ class Session:
             raise UnsupportedQueryError(f"DuckDB cannot parse this part of the rewrite: {query}")
         return node
 
+    def expression(self, sql: str, /, **parts: Node) -> Node:
+        """The tree of an expression that we wrote, with `parts` in place of those columns."""
+
+        def filled(node: Node) -> Node:
+            if node["class"] == "COLUMN_REF":
+                return syntax.aliased(parts.get(".".join(node["column_names"]), node), "")
+            return syntax.mapped(node, filled)
+
+        return filled(self.template(f"SELECT {sql}")["select_list"][0])
+
     def table(self, source: str) -> Node:
         """The tree of what follows FROM."""
         node: Node = self.template(f"FROM {source}")["from_table"]

@@ -123,6 +123,11 @@ def function_name(node: Node) -> str | None:
     return fold(node["function_name"]) if node["class"] == "FUNCTION" else None
 
 
+def is_null(node: Node) -> bool:
+    """Whether a node is the literal NULL."""
+    return bool(node.get("literal", {}).get("kind") == "NULL_LITERAL")
+
+
 def arguments(call: Node) -> list[Node]:
     """A call's arguments."""
     return [argument["expression"] for argument in call["arguments"]]

@@ -19,9 +19,8 @@ _INTEGERS = {
     sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
 }
 NUMBERS = FLOATS | _WIDE_INTEGERS | _INTEGERS | {"decimal"}
-INSTANTS = frozenset(
-    {"date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns", "timestamp with time zone"}
-)
+LOCAL_INSTANTS = frozenset({"date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"})
+INSTANTS = LOCAL_INSTANTS | {"timestamp with time zone"}
 TIMES = INSTANTS | {"time", "time_ns", "interval"}
 TEXTS = frozenset({"varchar", "enum", "uuid"})
 # The types whose equality and order survive the journey.

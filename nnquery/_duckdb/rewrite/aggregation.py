@@ -7,6 +7,7 @@ import duckdb
 from nnquery._answers import execute
 from nnquery._duckdb import names, syntax, values
 from nnquery._duckdb.quoting import identifier
+from nnquery._duckdb.rewrite.algebra import DuckAlgebra
 from nnquery._duckdb.rewrite.calls import CallReader
 from nnquery._duckdb.rewrite.clauses import read_clauses
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
@@ -14,6 +15,7 @@ from nnquery._duckdb.rewrite.grouped import GROUPING_SET, Draft, Grouped
 from nnquery._duckdb.rewrite.results import Column, ResultTable, call_column, formula
 from nnquery._duckdb.rewrite.sources import Source
 from nnquery._duckdb.rewrite.stars import expand_stars, has_star
+from nnquery._duckdb.rewrite.terms import Terms
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
 from nnquery._findings import Findings
@@ -34,7 +36,8 @@ class Aggregation:
         _require_whole_rows(select)
         clauses = read_clauses(select, source, functions)
         self._source = source = source.stacked(clauses.columns_read())
-        self._reader = reader = CallReader(source, functions)
+        self._terms = terms = Terms(source)
+        self._reader = reader = CallReader(source, functions, terms)
         grouped = Grouped(clauses, source, functions, reader)
         rewritten = grouped.rewrite(select)
         drafts = grouped.drafts
@@ -43,14 +46,15 @@ class Aggregation:
         )
         column_names = self._native_names(select, len(clauses.items))
 
-        keys = list(map(Column, grouped.key_columns, map(reader.type_of, clauses.keys)))
+        keys = list(map(Column, grouped.key_columns, map(terms.type_of, clauses.keys)))
         query = Query(
             source.options,
-            tuple(map(reader.condition, clauses.filters)),
-            tuple(map(reader.term, clauses.keys)),
+            tuple(map(terms.condition, clauses.filters)),
+            tuple(map(terms.term, clauses.keys)),
             tuple(self._output(draft, keys) for draft in drafts),
             clauses.grouping_sets,
             source.intervals if any(draft.interval for draft in drafts) else None,
+            algebra=DuckAlgebra(terms),
         )
         self.plan = make_plan(query)
         self._table = source.table()
@@ -72,7 +76,7 @@ class Aggregation:
 
     def _output(self, draft: Draft, keys: list[Column]) -> Output:
         for written in draft.calls.values() if draft.interval else ():
-            sql_type = self._reader.type_of(written.node)
+            sql_type = self._terms.type_of(written.node)
             if sql_type.id not in values.NUMBERS:
                 text = names.display(self._source.scope.session, written.node)
                 raise UnsupportedQueryError(
@@ -92,7 +96,7 @@ class Aggregation:
         calls = zip(self.plan.query.outputs[draft.number].calls, draft.calls.values(), strict=True)
         return [
             call_column(
-                draft.column(i), call, self._reader.type_of(written.node), is_weighted=is_weighted
+                draft.column(i), call, self._terms.type_of(written.node), is_weighted=is_weighted
             )
             for i, (call, written) in enumerate(calls)
         ]

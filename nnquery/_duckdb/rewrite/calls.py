@@ -1,16 +1,16 @@
 """Turns resolved expressions into the planner's terms, and aggregates into its calls."""
 
 import json
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import duckdb
-from duckdb.sqltypes import DuckDBPyType
 
 from nnquery._aggregates import AGGREGATES
 from nnquery._duckdb import names, syntax, values
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, VOLATILE, Functions
 from nnquery._duckdb.rewrite.sources import Source
+from nnquery._duckdb.rewrite.terms import Terms
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
 from nnquery._planning.query import Call, Term
@@ -53,11 +53,11 @@ class Written:
 class CallReader:
     """Reads the row-wise expressions and the aggregates of one SELECT."""
 
-    def __init__(self, source: Source, functions: Functions) -> None:
+    def __init__(self, source: Source, functions: Functions, terms: Terms) -> None:
         self._source = source
         self._functions = functions
         self._session = source.scope.session
-        self._types: dict[str, DuckDBPyType] = {}
+        self._terms = terms
 
     def sort_out(self, node: Node) -> Written:
         """An aggregate's parts, if it has a weighted form."""
@@ -94,42 +94,7 @@ class CallReader:
         for node in parts.values():
             self._require_row_wise(node)
         aggregates = {syntax.identity(call.node): call.node for call in calls}
-        printed = self._session.print_expressions([*parts.values(), *aggregates.values()])
-        # Inside `first`, DuckDB itself refuses any aggregate or window that we have not seen.
-        items = [f"first({sql})" for sql in printed[: len(parts)]] + printed[len(parts) :]
-        query = f"SELECT {', '.join(items)} FROM {self._source.rows.sql} AS {names.SOURCE}"
-        types = self._source.scope.relation(query).types
-        self._types = dict(zip([*parts, *aggregates], types, strict=True))
-
-    def type_of(self, node: Node) -> DuckDBPyType:
-        """The type that DuckDB gives an expression that was bound."""
-        return self._types[syntax.identity(node)]
-
-    def term(self, node: Node, shown: Node | None = None) -> Term:
-        """The term of a row-wise expression."""
-        node = syntax.aliased(node, "")
-        missing = self._source.options.columns
-        tests: set[str] = set()
-
-        def reads(part: Node) -> Iterator[str]:
-            test = names.null_test(part)
-            if test is not None and test.column in missing:
-                tests.add(test.column)
-            elif (name := names.source_name(part)) is not None:
-                yield name
-            else:
-                for operand in syntax.operands(part):
-                    yield from reads(operand)
-
-        read = frozenset(reads(node))
-        text = names.display(self._session, shown or node)
-        column = names.source_name(node)
-        return Term(syntax.identity(node), text, read, frozenset(tests), node, column)
-
-    def condition(self, node: Node) -> Term:
-        """The term of a filter, which SQL lets be a number."""
-        is_boolean = self.type_of(node).id == "boolean"
-        return self.term(node if is_boolean else syntax.cast(node, "BOOLEAN"), node)
+        self._terms.bind(list(parts.values()), list(aggregates.values()))
 
     def call(self, written: Written) -> Call:
         """The call of an aggregate that was bound."""
@@ -144,7 +109,7 @@ class CallReader:
             written.function,
             names.display(self._session, written.node),
             tuple(self._argument(node, written.function, parameters) for node in written.operands),
-            tuple(map(self.condition, written.filters)),
+            tuple(map(self._terms.condition, written.filters)),
             tuple(sorted(parameters.items())),
         )
 
@@ -154,22 +119,22 @@ class CallReader:
         return self._session.value("current_setting('default_order')").upper().startswith("DESC")
 
     def _argument(self, node: Node, function: str, parameters: dict[str, Hashable]) -> Term:
-        kind = self.type_of(node).id
+        kind = self._terms.type_of(node).id
         if function == "count" and kind not in values.NUMBERS:
             # Only the gaps matter, so any type will do.
             case = self._session.template("SELECT CASE WHEN NULL IS NOT NULL THEN 1 END")
             present = case["select_list"][0]
             present["case_checks"][0]["when_expr"] |= {"children": [node], names.TESTS_VALUE: True}
-            return self.term(present, node)
+            return self._terms.term(present, node)
         if kind == "boolean" and AGGREGATES[function].family == "moments":
-            return self.term(syntax.cast(node, "INTEGER"), node)
+            return self._terms.term(syntax.cast(node, "INTEGER"), node)
         if kind == "date" and (function == "mean" or parameters.get("method") == "linear"):
-            return self.term(syntax.cast(node, "TIMESTAMP"), node)
-        return self.term(node)
+            return self._terms.term(syntax.cast(node, "TIMESTAMP"), node)
+        return self._terms.term(node)
 
     def _quantile_parameters(self, written: Written) -> dict[str, Hashable]:
         method = written.parameters["method"]
-        if self.type_of(written.operands[0]).id not in values.NUMBERS | values.TIMES:
+        if self._terms.type_of(written.operands[0]).id not in values.NUMBERS | values.TIMES:
             method = "cumulative"
         given = written.parameters.get("quantile", 0.5)
         if written.level is not None:

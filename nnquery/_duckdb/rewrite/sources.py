@@ -126,6 +126,5 @@ class Source:
 def _kind(sql_type: DuckDBPyType) -> Collection[str]:
     """The types with which one can be stacked, with no change of meaning."""
     # A time with no zone would be read in the connection's, which may not be its own.
-    local_times = values.INSTANTS - {"timestamp with time zone"}
-    kinds = (values.NUMBERS | {"boolean"}, local_times, values.TEXTS)
+    kinds = (values.NUMBERS | {"boolean"}, values.LOCAL_INSTANTS, values.TEXTS)
     return next((kind for kind in kinds if sql_type.id in kind), {sql_type.id})
