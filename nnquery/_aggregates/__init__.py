@@ -41,7 +41,7 @@ class Aggregate:
         order: the highest power that the formula uses.
         rows_above: from the parameters, the number of rows at or below which the value is null.
         result: `count`; `total` and `location`, which are in the argument's units; `value`,
-            which is one of the argument's values; or a plain `number`.
+            which holds values of the argument; or a plain `number`.
         interval_scale: the scale on which its interval is symmetric.
         sql: DuckDB's names for it, each with the parameters that the name implies.
         polars: Polars' names for it.
@@ -218,6 +218,13 @@ AGGREGATES: dict[str, Aggregate] = {
         result="value",
         sql=_names("mode", pick="least"),
         polars=("mode",),
+    ),
+    # A list of structs of a `value` and its `count`, by value; null for a group with no rows.
+    # Parameter: `nulls`, whether null is a value.
+    "histogram": Aggregate(
+        meaning="the weight of each value",
+        family="distribution",
+        result="value",
     ),
     # Parameter: `nans`, which are skipped unless they are the `greatest` value or `spread`.
     "min": Aggregate(

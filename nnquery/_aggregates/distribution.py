@@ -1,4 +1,4 @@
-"""Aggregates that need the weight of every value: quantiles, the mode and distinct counts."""
+"""Aggregates that need the weight of every value: quantiles, modes, histograms and such."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -68,6 +68,8 @@ class Distribution(Summary):
             return pl.Series(np.bincount(self.steps["group"].to_numpy(), minlength=self.size))
         if self.call.function == "mode":
             return self._mode()
+        if self.call.function == "histogram":
+            return self._histogram()
         levels = self.parameters["quantile"]
         if not isinstance(levels, tuple):
             return self.quantile(levels)
@@ -180,6 +182,11 @@ class Distribution(Summary):
 
     def _typed(self, numbers: Floats) -> pl.Series:
         return in_units_of(self.dtype, with_nulls(numbers, self.rows <= 0))
+
+    def _histogram(self) -> pl.Series:
+        counts = pl.Series("count", snap_to_whole(self.steps["weight"].to_numpy()))
+        bars = self.steps.with_columns(counts).filter(pl.col("count") != 0)
+        return by_group(bars.group_by("group").agg(pl.struct("value", "count")), self.size)
 
     def _mode(self) -> pl.Series:
         weight, value = pl.col("weight"), pl.col("value")

@@ -26,4 +26,5 @@ def summarise(call: Call, sample: Sample, size: int, *, exact: bool = False) -> 
 
 def is_correctable(call: Call) -> bool:
     """Whether `debias` changes an aggregate. The others depend on which weights are positive."""
-    return AGGREGATES[call.function].family == "moments" or call.function == "quantile"
+    is_moments = AGGREGATES[call.function].family == "moments"
+    return is_moments or call.function in ("quantile", "histogram")
