@@ -1,27 +1,20 @@
 """Real tables, against values that were computed elsewhere."""
 
-import json
-
 import polars as pl
 import pytest
 
 from tests.engines.comparing import assert_agrees_with_reference, ignore_match_warnings
 from tests.engines.tables import public, shuffled
+from tests.fixtures import MATCHING_CASES, matching_problem
 from tests.reference.expressions import ROWS, Column, columns
 from tests.reference.questions import all_rows, missing
 
 pytestmark = ignore_match_warnings
 
 
-@pytest.mark.parametrize("number", range(8))
-def test_the_mean_agrees_with_r_matching(engine, shared_file, number):
-    case = json.loads(shared_file("r_matching.json").read_text())[number]
-    table = pl.read_csv(shared_file(case["file"]), null_values="NA", infer_schema_length=None)
-    if flag := case["recipient_flag"]:
-        table = table.with_columns(pl.when(pl.col(flag) == 0).then(case["column"]))
-    question = missing(case["column"], on=case["on"], exact=case["exact"], scale=case["scale"])
-    mean = engine.value(table, question, Column(case["column"]).mean())
-    assert mean == pytest.approx(case["mean_over_missing"], rel=1e-9)
+@pytest.mark.parametrize("case", MATCHING_CASES)
+def test_the_mean_agrees_with_r_matching(engine, case):
+    assert engine.row(*matching_problem(case))["mean"] == pytest.approx(case["mean"], rel=1e-9)
 
 
 def test_the_voyages_total_in_any_row_order(engine, shared_file):

@@ -1,14 +1,14 @@
 """The reference itself, against values that were worked by hand or computed elsewhere."""
 
-import json
 from fractions import Fraction
 
 import numpy as np
 import polars as pl
 import pytest
 
+from tests.fixtures import MATCHING_CASES, matching_problem
 from tests.reference.answers import Answer, donor_weights
-from tests.reference.expressions import ROWS, Column, columns
+from tests.reference.expressions import ROWS, columns
 from tests.reference.intervals import variances
 from tests.reference.questions import all_rows, missing
 
@@ -39,15 +39,10 @@ def test_a_known_column_picks_the_donor():
     assert only_row(table, question) == [10, 810]
 
 
-def test_r_matching_on_air_quality(shared_file):
-    table = pl.read_csv(shared_file("airquality.csv"), null_values="NA")
-    cases = json.loads(shared_file("r_matching.json").read_text())
-    cases = [case for case in cases if case["file"] == "airquality.csv"]
-    assert len(cases) == 4
-    for case in cases:
-        question = missing("Ozone", on=case["on"], exact=case["exact"], scale=case["scale"])
-        (mean,) = only_row(table, question.select(mean=Column("Ozone").mean()))
-        assert float(mean) == pytest.approx(case["mean_over_missing"], rel=1e-12)
+@pytest.mark.parametrize("case", [case for case in MATCHING_CASES if case["column"] == "Ozone"])
+def test_r_matching_on_air_quality(case):
+    (mean,) = only_row(*matching_problem(case))
+    assert float(mean) == pytest.approx(case["mean"], rel=1e-12)
 
 
 @pytest.mark.parametrize(
