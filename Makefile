@@ -2,16 +2,22 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),$(CURDIR)/.tools/bin/uv)
 RUN := $(UV) run --quiet
+PYTEST := $(RUN) --all-extras --group test pytest -q -n auto
 EXTRAS := plot shift fast dask
 CHECKS := $(addprefix check-,wheel git types oldest $(EXTRAS))
 
-.PHONY: quickstart test lint docs refresh benchmark study check-install $(CHECKS)
+.PHONY: quickstart test test-slow test-all lint docs refresh benchmark study check-install $(CHECKS)
 
 quickstart: $(UV)
 	@$(RUN) --group examples python examples/quickstart.py
 
 test: $(UV)
-	$(RUN) --all-extras --group test pytest -q -n auto
+	$(PYTEST) -m "not slow"
+
+test-slow: $(UV)
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: $(UV)
 	$(RUN) --group lint ruff check .
