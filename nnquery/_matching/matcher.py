@@ -170,7 +170,7 @@ class Matcher:
             None if masses is None else masses[pairs.site],
             self.k,
             self._max_distance,
-            lambda query, site: self.metric.measure(queries, query, self.sites, site),
+            self.metric.between(queries, self.sites),
         )
         pool = shares.site
         if self.pools.kinds == 2:
@@ -193,7 +193,7 @@ class Matcher:
             None,
             count,
             None,
-            lambda query, site: self.metric.measure(queries, query, self.sites, site),
+            self.metric.between(queries, self.sites),
         )
         own = (full, sites[full], np.ones(len(full)), np.ones(len(full), dtype=np.bool_))
         merged: Iterable[Any] = map(

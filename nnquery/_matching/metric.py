@@ -1,6 +1,12 @@
-"""Distances: rounded coordinates for the kernels, and a careful measure for deciding ties."""
+"""Distances: rounded coordinates for the kernels, and careful measures for deciding ties.
+
+A squared distance is a sum, in which one large part hides all the small ones. So it only rules
+pairs out. Those that it leaves in doubt are compared with each other, coordinate by coordinate.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +16,20 @@ from nnquery._matching.axes import Axes, Points
 from nnquery._matching.columns import tick_size
 
 _EPSILON = float(np.finfo(np.float64).eps)
-# Each covariate searched by agreement doubles the searches, so only the widest are.
-_FEW_LEVELS, _MANY_LEVELS, _CHEAP_AGREEMENTS = 4, 32, 4
+# Differences that cancel to within this share of their size are a tie: scales are rounded, and
+# so are values whose unit has been changed. Whitening rounds more.
+_TIE, _WHITENED_TIE = 1e-12, 1e-10
 # Directions with less than this share of the largest variance are collinearity, not spread.
 _RANK_CUTOFF = 1e-10
+# Each covariate searched by agreement doubles the searches, so only the widest are.
+_FEW_LEVELS, _MANY_LEVELS, _CHEAP_AGREEMENTS = 4, 32, 4
+
+
+class Between(NamedTuple):
+    """A metric's `measure` and `compare`, as functions of the rows of some queries and sites."""
+
+    measure: Callable[[Ints, Ints], tuple[Floats, Floats]]
+    compare: Callable[[Ints, Ints, Ints], tuple[Floats, Floats]]
 
 
 class Metric(ABC):
@@ -21,14 +37,12 @@ class Metric(ABC):
 
     Attributes:
         factors: the most that one tick of each numeric axis adds to a distance.
-        tolerance: squared distances that differ by this share or less are tied.
         penalties: for each level axis that has no coordinates, by its position, the squared
             distance between two of its levels.
     """
 
     axes: Axes
     factors: list[float]
-    tolerance: float
     penalties: dict[int, float]
     dimensions: int
 
@@ -40,7 +54,24 @@ class Metric(ABC):
     def measure(
         self, left: Points, left_rows: Ints, right: Points, right_rows: Ints
     ) -> tuple[Floats, Floats]:
-        """Squared distances between pairs, and by how much two of them may differ and be tied."""
+        """Squared distances between pairs, and by how much two may differ and still be in doubt."""
+
+    @abstractmethod
+    def compare(self, queries: Points, sites: Points, rivals: Points) -> tuple[Floats, Floats]:
+        """Row by row: the site's squared distance less its rival's, and the most that is a tie."""
+
+    def floor(self, queries: Points, nearest: Points, low: Points, high: Points) -> Floats | float:
+        """The least squared distance to a box, less that to the query clipped to it, `nearest`."""
+        return 0.0
+
+    def between(self, queries: Points, sites: Points) -> Between:
+        """Distances from these queries to these sites."""
+        return Between(
+            lambda query, site: self.measure(queries, query, sites, site),
+            lambda query, site, rival: self.compare(
+                queries.take(query), sites.take(site), sites.take(rival)
+            ),
+        )
 
     def slack(self, points: Points) -> Floats:
         """How far rounding may have moved each point's coordinates, or a tie with it."""
@@ -49,18 +80,20 @@ class Metric(ABC):
             slack += np.multiply(np.abs(values, out=part), 16 * _EPSILON * factor, out=part)
         return slack
 
-    def _difference(
-        self, axis: int, left: Points, left_rows: Ints, right: Points, right_rows: Ints
-    ) -> tuple[Floats, Floats | float]:
-        """A difference in the column's own units, and a bound on the rounding of its inputs."""
-        ours, theirs = left.numbers[axis][left_rows], right.numbers[axis][right_rows]
-        difference = ours - theirs
-        our_residues, their_residues = left.residues[axis], right.residues[axis]
-        if our_residues is not None and their_residues is not None:
-            difference += our_residues[left_rows] - their_residues[right_rows]
-        if self.axes.numbers[axis].is_exact:
-            return difference, 0.0
-        return difference, _EPSILON * (np.abs(ours) + np.abs(theirs)) * (difference != 0)
+
+def difference(
+    axis: int,
+    left: Points,
+    right: Points,
+    left_rows: Ints | slice = slice(None),
+    right_rows: Ints | slice = slice(None),
+) -> Floats:
+    """Left less right on one numeric axis, in the column's own units."""
+    gap = left.numbers[axis][left_rows] - right.numbers[axis][right_rows]
+    ours, theirs = left.residues[axis], right.residues[axis]
+    if ours is not None and theirs is not None:
+        gap += ours[left_rows] - theirs[right_rows]
+    return gap
 
 
 class ScaledMetric(Metric):
@@ -90,9 +123,6 @@ class ScaledMetric(Metric):
             if position not in self.penalties
         }
         self.dimensions = len(axes.numbers) + sum(c.shape[1] for c in self._corners.values())
-        alone = len(axes.numbers) == 1 and axes.numbers[0].is_exact and not axes.levels
-        # Across axes, a tie also rests on their scales, which are rounded.
-        self.tolerance = 4 * _EPSILON if alone else 1e-12
 
     def coordinates(self, points: Points) -> Floats:
         matrix = np.empty((points.size, self.dimensions), order="F")
@@ -109,13 +139,41 @@ class ScaledMetric(Metric):
     ) -> tuple[Floats, Floats]:
         squared, doubt = np.zeros(len(left_rows)), np.zeros(len(left_rows))
         for axis, factor in enumerate(self.factors):
-            difference, rounding = self._difference(axis, left, left_rows, right, right_rows)
-            difference *= factor
-            squared += difference**2
-            doubt += np.abs(difference) * rounding * (4 * factor)
+            gap = difference(axis, left, right, left_rows, right_rows)
+            if not self.axes.numbers[axis].is_exact:
+                size = 2 * np.abs(left.numbers[axis][left_rows]) + np.abs(gap)
+                doubt += np.abs(gap * factor) * size * (4 * _EPSILON * factor)
+            gap *= factor
+            squared += gap * gap
         for ours, theirs, step in zip(left.levels, right.levels, self._steps, strict=True):
             squared += (ours[left_rows] != theirs[right_rows]) * step
-        return squared, doubt + self.tolerance * squared
+        return squared, doubt + _TIE * squared
+
+    def compare(self, queries: Points, sites: Points, rivals: Points) -> tuple[Floats, Floats]:
+        excess, doubt = np.zeros(queries.size), np.zeros(queries.size)
+        for axis, factor in enumerate(self.factors):
+            # a^2 - b^2 = (a - b)(a + b), and a - b does not depend on how far off the query is.
+            apart = difference(axis, sites, rivals) * factor
+            a, b = difference(axis, sites, queries), difference(axis, rivals, queries)
+            part, span = apart * ((a + b) * factor), (np.abs(a) + np.abs(b)) * factor
+            if not self.axes.numbers[axis].is_exact:
+                size = (np.abs(sites.numbers[axis]) + np.abs(rivals.numbers[axis])) * factor
+                error = span * (_TIE * np.minimum(size, span) + _EPSILON * size)
+                error += np.abs(apart) * np.abs(queries.numbers[axis] * (2 * _EPSILON * factor))
+            elif queries.residues[axis] is not None:
+                error = np.abs(apart) * span * _EPSILON
+            else:
+                error = np.zeros(queries.size)
+            # A coordinate that ties takes no part, so its doubt cannot hide what the others say.
+            decides = np.abs(part) > error
+            excess += part * decides
+            doubt += (error + _TIE * np.abs(part)) * decides
+        levels = zip(queries.levels, sites.levels, rivals.levels, self._steps, strict=True)
+        for wanted, ours, theirs, step in levels:
+            part = (ours != wanted) * step - (theirs != wanted) * step
+            excess += part
+            doubt += _TIE * np.abs(part)
+        return excess, doubt
 
 
 class MahalanobisMetric(Metric):
@@ -124,13 +182,13 @@ class MahalanobisMetric(Metric):
     def __init__(self, axes: Axes, covariance: Floats) -> None:
         self.axes = axes
         self.penalties = {}
-        self.tolerance = 1e-10
         whitening = whiten(covariance)
         self.dimensions = whitening.shape[1]
         self._directions = [whitening[i] / axis.deviation for i, axis in enumerate(axes.numbers)]
         self.factors = [float(np.linalg.norm(direction)) for direction in self._directions]
         ends = np.cumsum([len(axes.numbers), *(len(axis.values) for axis in axes.levels)])
         self._corners = np.split(whitening, ends)[1:-1]
+        self._widths = [2 * float(np.linalg.norm(c, axis=1).max()) for c in self._corners]
 
     def coordinates(self, points: Points) -> Floats:
         matrix = np.zeros((self.dimensions, points.size))
@@ -141,23 +199,43 @@ class MahalanobisMetric(Metric):
         return matrix.T
 
     def slack(self, points: Points) -> Floats:
-        corners = sum(float(np.abs(corners).sum(axis=1).max()) for corners in self._corners)
-        return np.asarray(
-            (super().slack(points) + 16 * _EPSILON * corners) * max(self.dimensions, 1) ** 0.5
-        )
+        slack = super().slack(points) + 16 * _EPSILON * sum(self._widths)
+        return np.asarray(slack * max(self.dimensions, 1) ** 0.5)
 
     def measure(
         self, left: Points, left_rows: Ints, right: Points, right_rows: Ints
     ) -> tuple[Floats, Floats]:
-        moved, doubt = np.zeros((len(left_rows), self.dimensions)), np.zeros(len(left_rows))
+        _, length, rounding = self._moved(left.take(left_rows), right.take(right_rows))
+        return length**2, 4 * length * rounding + _WHITENED_TIE * length**2
+
+    def compare(self, queries: Points, sites: Points, rivals: Points) -> tuple[Floats, Floats]:
+        apart, length, rounding = self._moved(sites, rivals)
+        a, a_length, a_rounding = self._moved(sites, queries)
+        b, b_length, b_rounding = self._moved(rivals, queries)
+        doubt = (a_length + b_length) * (_WHITENED_TIE * length + 2 * rounding)
+        return np.einsum("ij,ij->i", apart, a + b), doubt + length * (a_rounding + b_rounding)
+
+    def floor(self, queries: Points, nearest: Points, low: Points, high: Points) -> Floats:
+        # Whitening skews the box, so any of its points may be the nearest.
+        width = np.zeros(queries.size)
+        for axis, factor in enumerate(self.factors):
+            width += difference(axis, high, low) * factor
+        for least, most, level_width in zip(low.levels, high.levels, self._widths, strict=True):
+            width += (least != most) * level_width
+        return -2 * (1 + _WHITENED_TIE) * self._moved(nearest, queries)[1] * width
+
+    def _moved(self, left: Points, right: Points) -> tuple[Floats, Floats, Floats]:
+        """Left less right after whitening, its length, and a bound on its inputs' rounding."""
+        moved, rounding = np.zeros((left.size, self.dimensions)), np.zeros(left.size)
         for axis, direction in enumerate(self._directions):
-            difference, rounding = self._difference(axis, left, left_rows, right, right_rows)
-            moved += np.outer(difference, direction)
-            doubt += rounding * self.factors[axis]
-        for ours, theirs, corners in zip(left.levels, right.levels, self._corners, strict=True):
-            moved += corners[ours[left_rows]] - corners[theirs[right_rows]]
-        squared = np.einsum("ij,ij->i", moved, moved)
-        return squared, 4 * np.sqrt(squared) * doubt + self.tolerance * squared
+            moved += np.outer(difference(axis, left, right), direction)
+            if not self.axes.numbers[axis].is_exact:
+                ours, theirs = left.numbers[axis], right.numbers[axis]
+                size = (np.abs(ours) + np.abs(theirs)) * (ours != theirs)
+                rounding += size * (_EPSILON * self.factors[axis])
+        for own, other, corners in zip(left.levels, right.levels, self._corners, strict=True):
+            moved += corners[own] - corners[other]
+        return moved, np.sqrt(np.einsum("ij,ij->i", moved, moved)), rounding
 
 
 def whiten(covariance: Floats) -> Floats:

@@ -1,15 +1,17 @@
 """The rule by which a recipient's weight is divided among nearby sites."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by
+from nnquery._arrays import Bools, Floats, Ints, ratio, sort_with_order, sum_by
+from nnquery._matching.metric import Between
 
-Measure = Callable[[Ints, Ints], tuple[Floats, Floats]]
 # Pairs are measured in pieces, since a measure may need a row of coordinates for each.
-_PIECE = 1 << 16
+_PIECE = 1 << 15
+# Each comparison tells apart what is 16 digits finer than the last, and a float spans 620.
+_COMPARISONS = 40
 
 
 class Pairs(NamedTuple):
@@ -17,6 +19,33 @@ class Pairs(NamedTuple):
 
     query: Ints
     site: Ints
+
+    def where(self, kept: Bools | Ints) -> "Pairs":
+        """Some of the pairs."""
+        return Pairs(self.query[kept], self.site[kept])
+
+
+def union(parts: Sequence[Pairs], sites: int) -> Pairs:
+    """Each pair once and in order, from parts in any order."""
+    keys = np.concatenate([part.query * sites + part.site for part in parts])
+    keys.sort()
+    return Pairs(*np.divmod(keys[np.diff(keys, prepend=-1) > 0], sites))
+
+
+class Ranking(NamedTuple):
+    """Pairs against the k-th nearest donor of their query.
+
+    Attributes:
+        run: for each pair, the position of its query among those that have any.
+        beyond: for each pair, negative if it is closer than the k-th, and 0 if it ties with it.
+        wanted: for each run, its number of donors, up to k.
+        edge: for each run, the pair that holds the k-th.
+    """
+
+    run: Ints
+    beyond: Floats
+    wanted: Floats
+    edge: Ints
 
 
 class Shares(NamedTuple):
@@ -39,7 +68,7 @@ def divide(
     masses: Floats | None,
     k: int,
     max_distance: float | None,
-    measure: Measure,
+    between: Between,
 ) -> Shares:
     """Give 1/k to each donor closer than the k-th, and the rest to those at its distance.
 
@@ -57,54 +86,78 @@ def divide(
     # Where every candidate is needed, distances decide nothing.
     contested = (offered > 1) & ((donors > k) | (masses is not None)) | (max_distance is not None)
     chosen = np.flatnonzero(contested[query])
-    squared, doubt = measure_in_pieces(measure, query[chosen], site[chosen])
+    squared, doubt = measure_in_pieces(between.measure, *pairs.where(chosen))
     if max_distance is not None:
-        within = squared <= max_distance**2 * (1 + 1e-12) + doubt
+        within = squared <= max_distance**2 + 2 * doubt
         share[chosen[~within]] = 0
         chosen, squared, doubt = chosen[within], squared[within], doubt[within]
     if len(chosen):
-        mass = (sizes if masses is None else masses)[chosen]
-        share[chosen], at_edge[chosen] = _contest(
-            query[chosen], squared, doubt, sizes[chosen], mass, k
+        run, beyond, wanted, _ = rank(
+            pairs.where(chosen), squared, doubt, sizes[chosen], k, between
         )
+        at_edge[chosen] = beyond == 0
+        closer = sizes[chosen] * (beyond < 0)
+        mass = (sizes if masses is None else masses)[chosen] * (beyond == 0)
+        per_mass = ratio(wanted - sum_by(run, closer, 0), sum_by(run, mass, 0))
+        share[chosen] = (closer + mass * per_mass[run]) / wanted[run]
     kept = share > 0
     if kept.all():
         return Shares(query, site, share, at_edge)
     return Shares(query[kept], site[kept], share[kept], at_edge[kept])
 
 
-def measure_in_pieces(measure: Measure, query: Ints, site: Ints) -> tuple[Floats, Floats]:
-    """Squared distances and their doubts, within a bounded working memory."""
-    squared, doubt = np.empty(len(query)), np.empty(len(query))
-    for start in range(0, len(query), _PIECE):
+def measure_in_pieces(
+    measure: Callable[..., tuple[Floats, Floats]], *rows: Ints
+) -> tuple[Floats, Floats]:
+    """One of a `Between`'s functions, within a bounded working memory."""
+    amounts, doubt = np.empty(len(rows[0])), np.empty(len(rows[0]))
+    for start in range(0, len(doubt), _PIECE):
         piece = slice(start, start + _PIECE)
-        squared[piece], doubt[piece] = measure(query[piece], site[piece])
-    return squared, doubt
+        amounts[piece], doubt[piece] = measure(*(part[piece] for part in rows))
+    return amounts, doubt
 
 
-def kth_distance(
-    query: Ints, squared: Floats, sizes: Floats, k: int
-) -> tuple[Ints, Floats, Floats]:
-    """Each pair's run of equal queries; each run's donors up to k, and the last one's distance."""
+def rank(
+    pairs: Pairs, squared: Floats, doubt: Floats, sizes: Floats, k: int, between: Between
+) -> Ranking:
+    """Rank at least one pair, given what `between.measure` says of them, and their donors."""
+    run, beyond, wanted, edge = _by_amount(pairs.query, squared, sizes, k)
+    unsure = np.flatnonzero(np.abs(beyond) <= doubt)
+    np.copysign(np.inf, beyond, out=beyond)
+    for _ in range(_COMPARISONS):
+        beyond[unsure] = 0
+        asked = unsure[unsure != edge[run[unsure]]]
+        rivals = pairs.site[edge[run[asked]]]
+        excess, tie = measure_in_pieces(between.compare, *pairs.where(asked), rivals)
+        differs = np.abs(excess) > tie
+        if not differs.any():
+            break
+        beyond[asked[differs]] = excess[differs]
+        # If the rival was not the k-th after all, take the pair that now seems to be.
+        closer, reached = (sum_by(run, sizes * side, 0) for side in (beyond < 0, beyond <= 0))
+        is_wrong = (closer >= wanted) | (reached < wanted)
+        if not is_wrong.any():
+            break
+        again = np.flatnonzero(is_wrong[run])
+        better = _by_amount(run[again], beyond[again], sizes[again], k)
+        beyond[again], edge[is_wrong] = better.beyond, again[better.edge]
+        unsure = unsure[is_wrong[run[unsure]]]
+    return Ranking(run, beyond, wanted, edge)
+
+
+def _by_amount(query: Ints, amounts: Floats, sizes: Floats, k: int) -> Ranking:
+    """The ranking that these amounts would give if they were exact."""
     is_first = np.append(True, query[1:] != query[:-1])
     starts, run = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     wanted = np.minimum(np.add.reduceat(sizes, starts), k)
     if k == 1:
-        return run, wanted, np.minimum.reduceat(squared, starts)
-    order = np.lexsort((squared, run))
-    reached = np.cumsum(sizes[order])
-    before = reached[starts] - sizes[order[starts]]
-    return run, wanted, squared[order[np.searchsorted(reached, before + wanted)]]
-
-
-def _contest(
-    query: Ints, squared: Floats, doubt: Floats, sizes: Floats, masses: Floats, k: int
-) -> tuple[Floats, Bools]:
-    run, wanted, edge = kth_distance(query, squared, sizes, k)
-    beyond = squared - edge[run]
-    at_edge = np.abs(beyond) <= doubt
-    closer = sizes * ((beyond < 0) & ~at_edge)
-    left = wanted - sum_by(run, closer, len(wanted))
-    edge_mass = masses * at_edge
-    per_mass = ratio(left, sum_by(run, edge_mass, len(wanted)))
-    return (closer + edge_mass * per_mass[run]) / wanted[run], at_edge
+        least = np.flatnonzero(amounts == np.minimum.reduceat(amounts, starts)[run])
+        edge = np.empty(len(starts), dtype=np.int64)
+        edge[run[least]] = least
+    else:
+        order = np.argsort(amounts)
+        order = order[sort_with_order(run[order], len(starts))[1]]
+        reached = np.cumsum(sizes[order])
+        before = reached[starts] - sizes[order[starts]]
+        edge = order[np.searchsorted(reached, before + wanted)]
+    return Ranking(run, amounts - amounts[edge][run], wanted, edge)

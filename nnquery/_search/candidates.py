@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnquery import _limits
-from nnquery._arrays import Floats, Ints, offsets_of
+from nnquery._arrays import Bools, Floats, Ints, offsets_of
 from nnquery._errors import LimitError
 from nnquery._search.interface import RELATIVE_SLACK, Candidates
 
@@ -27,6 +27,11 @@ class Pairs(NamedTuple):
     queries: Ints
     points: Ints
     distances: Floats
+
+    def without(self, queries: Bools) -> "Pairs":
+        """The pairs of all the other queries."""
+        kept = ~queries[self.queries]
+        return Pairs(self.queries[kept], self.points[kept], self.distances[kept])
 
 
 def nearest_pairs(parts: list[Pairs], k: int, slack: Floats) -> tuple[Pairs, Floats]:
@@ -74,7 +79,7 @@ class Collector:
 
     def add(self, queries: Ints, counts: Ints, points: Ints) -> None:
         """Record a run of `points` for each query, in place of its row of the table."""
-        if len(points) == len(queries) * self.width:
+        if (counts == self.width).all():
             self.table[queries] = points.reshape(-1, self.width)
             return
         with self._lock:

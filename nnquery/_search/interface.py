@@ -6,6 +6,7 @@ from nnquery._arrays import Floats, Ints
 
 # Wider than the matcher's tie tolerance, so that a kernel's rounding can hide no tie.
 RELATIVE_SLACK = 1e-10
+ALL = 2**62
 
 
 class Candidates(NamedTuple):
@@ -18,7 +19,9 @@ class Candidates(NamedTuple):
 class Index(Protocol):
     """Points that can be searched, many times, from several threads, and after pickling."""
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """Find each query's k nearest points in its own stratum, and all that may tie with them.
 
         With `d` the Euclidean distance to the k-th nearest point (or to the furthest, in a
@@ -32,6 +35,9 @@ class Index(Protocol):
                 was built without strata.
             k: at least 1.
             slack: each query's allowance for the rounding of its coordinates.
+            most: the kernel may give up on a query, and give it no candidate, once it has met
+                more than so many, which is at least k. So a query that is far from every
+                point, and to which they all look alike, stays cheap.
 
         Raises:
             LimitError: before storing more than `_limits.LINKS` candidates.

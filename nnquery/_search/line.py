@@ -7,7 +7,7 @@ import numpy as np
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of
 from nnquery._search.batches import in_batches, in_blocks
 from nnquery._search.candidates import Collector, least_candidates, reach_of, stratum_sizes
-from nnquery._search.interface import Candidates
+from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import row_bits, sort_keys
 
 _BATCH_ENTRIES = 1 << 15
@@ -22,7 +22,9 @@ class SortedIndex:
         self._starts = offsets_of(self._sizes)
         self._rows, self._values = _sort(points[:, 0], strata, threads)
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         order = _rough_keys(queries[:, 0], strata, self._threads)
@@ -36,11 +38,11 @@ class SortedIndex:
                 found.table[:, 0][rows] = self._rows.take(firsts)
                 tied = np.flatnonzero(counts > 1)
                 rows, firsts, counts = rows[tied], firsts[tied], counts[tied]
+            counts[counts > most] = 0
             found.check_room(len(rows), int(counts.sum()))
             found.add(rows, counts, self._rows.take(expand_runs(firsts, counts)[1]))
 
-        most = max(1, _BATCH_ENTRIES // k)
-        in_batches(work, len(order), self._threads, first=4096, most=most)
+        in_batches(work, len(order), self._threads, first=4096, most=max(1, _BATCH_ENTRIES // k))
         return found.finish()
 
     def _runs(self, at: Floats, strata: Ints | None, k: int, slack: Floats) -> tuple[Ints, Ints]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnquery._arrays import Floats, Ints
-from nnquery._search.interface import Candidates, Index
+from nnquery._search.interface import ALL, Candidates, Index
 
 _LARGEST_POINT = 1e100
 _SMALLEST_EXTENT = 1e-50
@@ -26,13 +26,15 @@ class Rescaled:
             self._exponent = math.frexp(_LARGEST_POINT)[1] - math.frexp(largest)[1] - 1
         self._kernel = build(self._rescale(points, _LARGEST_POINT, largest))
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """See `Index.search`."""
         if len(queries) == 0:
             return Candidates(np.zeros(1, dtype=np.int64), np.empty(0, dtype=np.int64))
         queries = self._rescale(queries, _LARGEST_QUERY, _largest(queries))
         slack = self._rescale(slack, _LARGEST_SLACK, float(slack.max()))
-        return self._kernel.search(queries, strata, k, slack)
+        return self._kernel.search(queries, strata, k, slack, most)
 
     def _rescale(self, values: Floats, limit: float, largest: float) -> Floats:
         if self._exponent == 0 and largest <= limit:

@@ -21,7 +21,7 @@ from nnquery._search.candidates import (
     stratum_codes,
     stratum_sizes,
 )
-from nnquery._search.interface import Candidates
+from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import sample_of, spatial_order
 from nnquery._search.tiles import Gaps, Singles, cut_into_tiles
 
@@ -62,7 +62,9 @@ class ProductIndex:
             if len(own)
         }
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         order = spatial_order(queries, strata, self._threads)
@@ -70,12 +72,13 @@ class ProductIndex:
 
         def answer(rows: Ints) -> None:
             stratum = self._strata[int(codes[rows[0]])]
-            pairs = _Batch(stratum, queries[rows], k, slack[rows]).candidates()
+            pairs = _Batch(stratum, queries[rows], k, slack[rows], most).candidates()
             if pairs is None:
                 for half in np.array_split(rows, 2):
                     answer(half)
             else:
-                found.add(rows, np.bincount(pairs.queries), stratum.rows.take(pairs.points))
+                counts = np.bincount(pairs.queries, minlength=len(rows))
+                found.add(rows, counts, stratum.rows.take(pairs.points))
 
         def work(start: int, stop: int) -> None:
             rows = order[start:stop]
@@ -83,13 +86,13 @@ class ProductIndex:
                 answer(same)
 
         largest = self._strata[int(self._sizes.argmax())]
-        most = min(
+        longest = min(
             _BATCH_QUERIES,
             _BATCH_FLOORS // len(largest.rows),
             _BATCH_WORK // largest.factors.size,
             _BATCH_PAIRS // (16 * k),
         )
-        batches = self._threads * -(-len(queries) // (self._threads * max(1, most)))
+        batches = self._threads * -(-len(queries) // (self._threads * max(1, longest)))
         length = -(-len(queries) // batches)
         in_batches(work, len(queries), self._threads, first=length, most=length)
         return found.finish()
@@ -124,8 +127,11 @@ class _Stratum:
 class _Batch:
     """The search for a few queries in one stratum."""
 
-    def __init__(self, stratum: _Stratum, queries: Floats, k: int, slack: Floats) -> None:
+    def __init__(
+        self, stratum: _Stratum, queries: Floats, k: int, slack: Floats, most: int
+    ) -> None:
         self._stratum, self._queries, self._k, self._slack = stratum, queries, k, slack
+        self._most = most
         scaled = (queries - stratum.centre) * stratum.scale
         distant = np.abs(scaled).max(axis=1) > _LARGEST_QUERY
         scaled[distant] = 0
@@ -223,6 +229,10 @@ class _Batch:
             queries, places = (np.concatenate(arrays) for arrays in zip(*hits, strict=True))
             fresh = Pairs(queries, places, self._measure(queries, places))
             self._pairs, reach = nearest_pairs([self._pairs, fresh], self._k, self._slack)
+            too_many = np.bincount(self._pairs.queries, minlength=len(reach)) > self._most
+            if too_many.any():
+                self._offsets[too_many], reach[too_many] = np.inf, 0  # No score is then a hit.
+                self._pairs = self._pairs.without(too_many)
             self._narrow(reach)
 
     def _narrow(self, reach: Floats) -> None:

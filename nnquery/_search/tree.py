@@ -20,7 +20,7 @@ from nnquery._search.candidates import (
     reach_of,
     stratum_sizes,
 )
-from nnquery._search.interface import Candidates
+from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import sample_of, spatial_order
 
 # Both are far above any distance between coordinates of the sizes that `magnitude` lets through.
@@ -67,7 +67,9 @@ class TreeIndex:
         for_each(build, len(self._cuts) + 1, threads)
         self._trees = [trees[slab] for slab in range(len(trees))]
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         k = min(k, int(self._sizes.max()))
@@ -78,10 +80,10 @@ class TreeIndex:
                 rows = order[max(start, starts[slab]) : min(stop, starts[slab + 1])]
                 if len(rows):
                     batch = _coordinates(queries, strata, rows)
-                    self._search_from(slab, batch, k, slack[rows], rows, found)
+                    self._search_from(slab, batch, k, slack[rows], most, rows, found)
 
-        most = max(1, _BATCH_ENTRIES // ((k + 1) * max(1, queries.shape[1] - 3)))
-        in_batches(work, len(queries), self._threads, first=32, most=most)
+        longest = max(1, _BATCH_ENTRIES // ((k + 1) * max(1, queries.shape[1] - 3)))
+        in_batches(work, len(queries), self._threads, first=32, most=longest)
         return found.finish()
 
     def _arrange(self, points: Floats, strata: Ints | None) -> tuple[Ints, Ints]:
@@ -99,7 +101,14 @@ class TreeIndex:
         return order, np.array([*starts, len(points)])
 
     def _search_from(
-        self, home: int, queries: Floats, k: int, slack: Floats, rows: Ints, found: Collector
+        self,
+        home: int,
+        queries: Floats,
+        k: int,
+        slack: Floats,
+        most: int,
+        rows: Ints,
+        found: Collector,
     ) -> None:
         """Answer queries that lie in one slab."""
         distances, points = self._nearest(home, queries, k + 1)
@@ -125,44 +134,34 @@ class TreeIndex:
         tied = (distances[:, k] <= reach) & (distances[:, k] < np.inf)
         kept = np.flatnonzero(~settled & ~tied)
         parts = [_pairs_within(kept, points[kept], distances[kept], reach[kept])]
-        parts += self._widen(home, queries, np.flatnonzero(tied), k, 3 * k + 5, slack, reach, found)
+        given_up = np.zeros(len(rows), dtype=np.bool_)
+
+        def widen(slab: int, pending: Ints, width: int) -> None:
+            """Ask a slab for ever more neighbours, until each query's last is out of reach."""
+            asked, candidates = len(pending), 0
+            while len(pending):
+                width = min(width, self._trees[slab].n + k, most + 1)
+                unfinished = []
+                for batch in np.array_split(pending, -(-len(pending) * width // _BATCH_ENTRIES)):
+                    lengths, near = self._nearest(slab, queries[batch], width)
+                    limit = np.minimum(reach[batch], reach_of(lengths[:, k - 1], slack[batch]))
+                    done = (lengths[:, -1] > limit) | (lengths[:, -1] == np.inf)
+                    parts.append(_pairs_within(batch[done], near[done], lengths[done], limit[done]))
+                    unfinished.append(batch[~done])
+                    candidates += len(parts[-1].points)
+                    found.check_room(asked, candidates)
+                pending = np.concatenate(unfinished)
+                if width > most:
+                    given_up[pending] = True
+                    return
+                width *= 4
+
+        widen(home, np.flatnonzero(tied), 3 * k + 5)
         for slab, crosses in crossings:
-            parts += self._widen(
-                slab, queries, np.flatnonzero(crosses), k, k + 1, slack, reach, found
-            )
-        pairs, _ = nearest_pairs(parts, k, slack)
+            widen(slab, np.flatnonzero(crosses & ~given_up), k + 1)
+        pairs = nearest_pairs(parts, k, slack)[0].without(given_up)
         counts = np.bincount(pairs.queries, minlength=len(rows))
         found.add(rows[~settled], counts[~settled], pairs.points)
-
-    def _widen(
-        self,
-        slab: int,
-        queries: Floats,
-        pending: Ints,
-        k: int,
-        width: int,
-        slack: Floats,
-        known_reach: Floats,
-        found: Collector,
-    ) -> list[Pairs]:
-        """Ask a slab for ever more neighbours, until each query's last is out of reach."""
-        parts = []
-        asked, candidates = len(pending), 0
-        while len(pending):
-            width = min(width, self._trees[slab].n + k)
-            unfinished = []
-            for batch in np.array_split(pending, -(-len(pending) * width // _BATCH_ENTRIES)):
-                distances, points = self._nearest(slab, queries[batch], width)
-                reach = np.minimum(known_reach[batch], reach_of(distances[:, k - 1], slack[batch]))
-                more = (distances[:, -1] <= reach) & (distances[:, -1] < np.inf)
-                done = ~more
-                parts.append(_pairs_within(batch[done], points[done], distances[done], reach[done]))
-                unfinished.append(batch[more])
-                candidates += len(parts[-1].points)
-                found.check_room(asked, candidates)
-            pending = np.concatenate(unfinished)
-            width *= 4
-        return parts
 
     def _nearest(self, slab: int, queries: Floats, width: int) -> tuple[Floats, Ints]:
         """The nearest points of a slab, in order. An infinite distance marks that there is none."""

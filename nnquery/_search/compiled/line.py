@@ -22,7 +22,7 @@ from nnquery._search.candidates import (
 )
 from nnquery._search.compiled.compiling import FLOATS, INTS, PLACES, compile_for, given
 from nnquery._search.compiled.dealing import count_and_place
-from nnquery._search.interface import Candidates
+from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import sample_of
 
 Places = NDArray[np.uint32]
@@ -75,27 +75,30 @@ class CompiledLineIndex:
             order = np.argsort(self._values[run])
             self._values[run], self._rows[run] = self._values[run][order], self._rows[run][order]
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         codes = stratum_codes(strata, len(queries))
         line = self._values, self._rows, self._edges, self._starts, *self._grid
 
         def work(start: int, stop: int) -> None:
-            asked = queries[start:stop, 0], codes[start:stop], slack[start:stop], k
+            asked = queries[start:stop, 0], codes[start:stop], slack[start:stop], k, most
             more, firsts, counts = _search(*line, *asked, found.table[start:stop])
             if len(more):
+                counts[counts > most] = 0
                 found.check_room(len(more), int(counts.sum()))
                 rows = self._rows.take(expand_runs(firsts, counts)[1])
                 found.add(start + more, counts, rows.astype(np.int64))
 
-        most = max(1, _BATCH_ENTRIES // k)
-        in_batches(work, len(queries), self._threads, first=8192, most=most)
+        in_batches(work, len(queries), self._threads, first=8192, most=max(1, _BATCH_ENTRIES // k))
         return found.finish()
 
 
 _GRID = INTS, float64, float64
 _LINE = FLOATS, PLACES, PLACES, INTS
+_QUERIES = given(float64), given(int64), given(float64)
 
 
 @compile_for(float64, float64, float64, int64)
@@ -197,7 +200,7 @@ def _sort_buckets(
     return crowded[:count]
 
 
-@compile_for(*_LINE, *_GRID, given(float64), given(int64), given(float64), int64, int64[:, ::1])
+@compile_for(*_LINE, *_GRID, *_QUERIES, int64, int64, int64[:, ::1])
 def _search(
     values: Floats,
     rows: Places,
@@ -210,6 +213,7 @@ def _search(
     strata: Ints,
     slack: Floats,
     k: int,
+    most: int,
     table: Ints,
 ) -> tuple[Ints, Ints, Ints]:
     """Fill `table`. Return the queries that it cannot hold, and their runs of the sorted points."""
@@ -247,6 +251,7 @@ def _search(
                 left -= before <= after
                 right += before > after
             reach = distance * STRETCH + (slack[np.uint64(block + i)] + UNDERFLOW)
+            start, end = max(start, left - most), min(end, right + most)
             while left > start and at[i] - values[np.uint64(left - 1)] <= reach:
                 left -= 1
             while right < end and values[np.uint64(right)] - at[i] <= reach:

@@ -14,7 +14,7 @@ from nnquery._search.candidates import Collector, least_candidates, stratum_code
 from nnquery._search.compiled import tree_build, tree_search
 from nnquery._search.compiled.dealing import count_and_place
 from nnquery._search.compiled.vectors import FAN, RUN
-from nnquery._search.interface import Candidates
+from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import curve_through, row_bits
 
 # Coordinates that one uninterruptible call may split.
@@ -70,7 +70,9 @@ class CompiledTreeIndex:
             )
         return roots, children[:nodes]
 
-    def search(self, queries: Floats, strata: Ints | None, k: int, slack: Floats) -> Candidates:
+    def search(
+        self, queries: Floats, strata: Ints | None, k: int, slack: Floats, most: int = ALL
+    ) -> Candidates:
         """See `Index.search`."""
         found = Collector(len(queries), least_candidates(self._sizes, strata, k))
         if len(queries) == 0:
@@ -87,16 +89,15 @@ class CompiledTreeIndex:
             while not done:
                 spill = np.empty(room, dtype=np.int64)
                 done, used = tree_search.search(
-                    *tree, queries, codes, slack, rows, k, found.table, counts, spill
+                    *tree, queries, codes, slack, rows, k, most, found.table, counts, spill
                 )
                 room *= 4
-            if used:
-                spilt = np.flatnonzero(counts[:done] != found.width)
+            if len(spilt := np.flatnonzero(counts[:done] != found.width)):
                 found.add(rows[spilt], counts[spilt], spill[:used].copy())
             return start + done
 
-        most = max(1, _BATCH_ENTRIES // (queries.shape[1] + 1))
-        in_batches(work, len(queries), self._threads, first=64, most=most)
+        batch = max(1, _BATCH_ENTRIES // (queries.shape[1] + 1))
+        in_batches(work, len(queries), self._threads, first=64, most=batch)
         return found.finish()
 
 

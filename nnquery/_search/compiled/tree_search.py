@@ -46,7 +46,7 @@ def _replace_largest(heap: Floats, value: float) -> None:
 
 @compile_for(
     *(COLUMNS, INTS, BRANCHES, CHILDREN, BOXES, int64),
-    *(given(float64, 2), given(int64), given(float64), INTS, int64),
+    *(given(float64, 2), given(int64), given(float64), INTS, int64, int64),
     *(int64[:, ::1], INTS, INTS),
 )
 def search(
@@ -61,6 +61,7 @@ def search(
     all_slack: Floats,
     rows: Ints,
     k: int,
+    most: int,
     table: Ints,
     counts: Ints,
     spill: Ints,
@@ -117,6 +118,8 @@ def search(
                             _replace_largest(heap, square)
                     if k > 1:
                         bound = min(bound, (np.sqrt(heap[0]) * STRETCH + slack[query]) ** 2)
+                    if end - used > most:
+                        bound, end = -1.0, used
                 start += RUN
                 runs_left -= 1
             while level >= 0 and upcoming[np.uint64(level)] > np.float64(bound).view(np.int64):
