@@ -1,48 +1,115 @@
-"""Raking: tilts the donors' weights until they have the recipients' covariate moments."""
+"""Raking: tilts the donors' weights until they have the recipients' covariate moments.
 
+Where no tilt does, a ridge penalty on its coefficients trades balance for even weights. A plain
+regression would balance them, by extrapolation: on real tables its error was up to 40 times that
+of no correction.
+"""
+
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._matching.metric import whiten
+from nnquery._newton import NoMaximumError, maximise
 
-_STEPS, _LARGEST_TILT, _LARGEST_COEFFICIENT = 30, 10, 1000
-_CONVERGED = 1e-10
+# Raking has failed if it needs more steps than these, a larger log tilt, or a larger coefficient.
+_STEPS, _LARGEST_TILT, _LARGEST_COEFFICIENT = 40, 10, 1000
+# The penalty is then the least of these under which the tilt's factors have at most this variance.
+# So a mean moves by at most one standard deviation of the borrowed values.
+_PENALTIES = 0.03 * 3.0 ** np.arange(20)
+_LARGEST_VARIANCE = 1.0
 
 
 class Raking(NamedTuple):
     """A regression on the basis whose correction of the weights equals the tilt.
 
     Attributes:
-        weights: the regression's weights. If raking failed, they are the match weights.
-        inverse: the pseudo-inverse of the basis' products under them.
+        weights: the regression's weights.
+        inverse: the pseudo-inverse of the basis' products under them, plus any penalty.
+        converged: whether the totals are met. If not, the tilt is the penalised one.
+        remaining: the share of the imbalance that is left, by its length in the basis.
     """
 
     weights: Floats
     inverse: Floats
     converged: bool
+    remaining: float
 
 
 def rake(basis: Floats, weights: Floats, target: Floats) -> Raking:
-    """Find weights `weights * exp(basis @ coefficients)` under which the basis totals `target`."""
+    """Find weights `weights * exp(basis @ coefficients)` under which the basis totals `target`.
+
+    The basis' first column is the constant, and the others are of about unit scale.
+    """
     total = weights.sum()
     shares, wanted = weights / total, target / total
     products = _products(basis, shares)
     transform = _whitening(products)
-    whitened = (transform.T @ basis.T).T
     # What the donors do not vary in, no tilt can change.
-    reachable = np.allclose(products @ transform @ (transform.T @ wanted), wanted, atol=1e-7)
-    tilt = _solve(whitened, shares, transform.T @ wanted) if reachable else None
-    if tilt is None:
-        return Raking(weights, transform @ transform.T / total, False)
-    factors = np.divide(np.expm1(tilt), tilt, out=np.ones(len(tilt)), where=tilt != 0)
-    inverse = np.linalg.pinv(_products(whitened, shares * factors), hermitian=True)
-    return Raking(weights * factors, transform @ inverse @ transform.T / total, True)
+    if np.allclose(products @ transform @ (transform.T @ wanted), wanted, atol=1e-7):
+        whitened = (transform.T @ basis.T).T
+        with suppress(NoMaximumError):
+            dual = _Dual(whitened, shares, transform.T @ wanted, 0)
+            start = np.zeros(whitened.shape[1])
+            factors = _secants(dual.tilt(maximise(dual, start, steps=_STEPS)))
+            inverse = np.linalg.pinv(_products(whitened, shares * factors), hermitian=True)
+            return Raking(weights * factors, transform @ inverse @ transform.T / total, True, 0)
+    tilt, penalty = _penalised(basis, shares, wanted)
+    factors = _secants(tilt)
+    inverse = np.linalg.inv(_products(basis, shares * factors) + penalty)
+    before, after = (np.linalg.norm(wanted - s @ basis) for s in (shares, shares * np.exp(tilt)))
+    return Raking(weights * factors, inverse / total, False, float(after / (before or 1)))
+
+
+def _penalised(basis: Floats, shares: Floats, target: Floats) -> tuple[Floats, Floats]:
+    """Each row's log tilt, and the matrix of the penalty that gave it."""
+    for penalty in _PENALTIES:
+        dual = _Dual(basis, shares, target, penalty)
+        with suppress(NoMaximumError):
+            tilt = dual.tilt(maximise(dual, np.zeros(len(target)), steps=_STEPS))
+            if shares @ np.expm1(tilt) ** 2 <= _LARGEST_VARIANCE:
+                return tilt, dual.penalty
+    return np.zeros(len(shares)), dual.penalty
+
+
+class _Dual:
+    """The concave function of the coefficients that raking maximises."""
+
+    def __init__(self, basis: Floats, shares: Floats, target: Floats, penalty: float) -> None:
+        self._basis, self._shares, self._target = basis, shares, target
+        # The constant goes free, so that counts stay exact.
+        self.penalty = np.diag(penalty * (np.arange(len(target)) > 0.0))
+
+    def tilt(self, point: Floats) -> Floats:
+        """Each row's log tilt. One that runs away ends the search."""
+        tilt = self._basis @ point
+        if tilt.max() > _LARGEST_TILT or np.abs(point).max() > _LARGEST_COEFFICIENT:
+            raise NoMaximumError
+        return tilt
+
+    def value(self, point: Floats) -> float:
+        gain = point @ (self._target - self.penalty @ point / 2)
+        return float(gain - self._shares @ np.exp(self._basis @ point))
+
+    def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
+        tilted = self._shares * np.exp(self.tilt(point))
+        gradient = self._target - tilted @ self._basis - self.penalty @ point
+        return gradient, _products(self._basis, tilted) + self.penalty
+
+    def is_escaping(self, point: Floats, step: Floats) -> bool:
+        return False  # Some weights are then on their way to 0, which is a solution.
+
+
+def _secants(tilt: Floats) -> Floats:
+    """The factors `q` for which `exp(tilt) = 1 + q * tilt`."""
+    return np.asarray(np.divide(np.expm1(tilt), tilt, out=np.ones(len(tilt)), where=tilt != 0))
 
 
 def _products(matrix: Floats, weights: Floats) -> Floats:
-    return (matrix.T * weights) @ matrix
+    scaled = matrix * np.sqrt(weights)[:, None]
+    return scaled.T @ scaled
 
 
 def _whitening(products: Floats) -> Floats:
@@ -55,26 +122,3 @@ def _whitening(products: Floats) -> Floats:
     transform[0] = 1, *(-means @ directions)
     transform[1:, 1:] = directions
     return transform
-
-
-def _solve(basis: Floats, shares: Floats, target: Floats) -> Floats | None:
-    """Damped Newton steps on the convex dual. Gives each row's log tilt, or None if it fails."""
-    coefficients, tilt, tilted = np.zeros(basis.shape[1]), np.zeros(len(basis)), shares
-    for _ in range(_STEPS):
-        gradient = tilted @ basis - target
-        if np.abs(gradient).max() < _CONVERGED:
-            return tilt
-        step = np.linalg.lstsq(_products(basis, tilted), -gradient)[0]
-        change, length = basis @ step, 1.0
-        while True:
-            with np.errstate(over="ignore"):
-                growth = tilted * np.expm1(length * change)
-            # Near the solution the gain is below rounding, and the full step is right.
-            if growth.sum() - length * (step @ target) <= 1e-14 or length < 1e-8:
-                break
-            length /= 2
-        coefficients += length * step
-        tilt, tilted = tilt + length * change, tilted + growth
-        if tilt.max() > _LARGEST_TILT or np.abs(coefficients).max() > _LARGEST_COEFFICIENT:
-            return None
-    return None

@@ -9,11 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, ReliabilityWarning, warn
+from nnquery._newton import NoMaximumError
 from nnquery.density_ratio._blocks import serial_blas
 from nnquery.density_ratio._features import FeatureMap, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
 from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
-from nnquery.density_ratio._newton import NoMaximumError
 from nnquery.density_ratio._options import candidate_maps, candidate_ridges, check_whole
 from nnquery.density_ratio._ratio import Ratio
 from nnquery.density_ratio._selection import cross_validate

@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, counted
+from nnquery._newton import NoMaximumError, maximise
 from nnquery.density_ratio._features import Linear, Scaling
 from nnquery.density_ratio._input import names_of, read_table, require_complete, with_names
 from nnquery.density_ratio._missingness import Sample, missing_rows, position_of
-from nnquery.density_ratio._newton import NoMaximumError, maximise
 from nnquery.density_ratio._objective import moments, varying_directions
 
 

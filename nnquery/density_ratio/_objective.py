@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from nnquery._arrays import Floats
+from nnquery._newton import NoMaximumError
 from nnquery.density_ratio._blocks import blocks, map_blocks
-from nnquery.density_ratio._newton import NoMaximumError
 
 # A large fit may hold its features in single precision.
 Features = NDArray[np.floating]

@@ -8,9 +8,9 @@ from scipy.special import logsumexp
 
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, counted
+from nnquery._newton import NoMaximumError
 from nnquery.density_ratio._features import FeatureMap
 from nnquery.density_ratio._missingness import Sample
-from nnquery.density_ratio._newton import NoMaximumError
 from nnquery.density_ratio._solver import fit_coefficients
 
 RIDGES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)

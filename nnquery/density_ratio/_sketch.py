@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnquery._arrays import Floats
-from nnquery.density_ratio._newton import maximise
+from nnquery._newton import maximise
 from nnquery.density_ratio._objective import Features, Objective, Solution
 
 _SKETCH_ROWS = 4_096

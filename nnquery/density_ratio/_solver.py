@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from nnquery._arrays import Floats
-from nnquery.density_ratio._newton import NoMaximumError, maximise
+from nnquery._newton import NoMaximumError, maximise
 from nnquery.density_ratio._objective import (
     Features,
     Objective,

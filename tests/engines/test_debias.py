@@ -108,16 +108,16 @@ def test_quantiles_use_the_running_maximum_of_the_corrected_distribution(engine)
     assert_same(engine.groups(SMALL, question), answer.table(engine.host), tolerance=1e-6)
 
 
-def test_where_raking_has_no_solution_regression_takes_over_and_warns(engine):
+def test_where_raking_has_no_solution_a_bounded_tilt_takes_over_and_warns(engine):
     question = BY_X.using(debias=True).select(mean=y.mean())
     answer = Answer(BEYOND, question)
     assert not answer.correction("mean").converged
     outcome = engine.outcome(BEYOND, question)
     assert_same(outcome.groups, answer.table(engine.host))
-    assert outcome.groups[()]["mean"] > BEYOND["y"].max()
+    uncorrected = (7 + 8 + 4 * 11) / 6
+    assert uncorrected < outcome.groups[()]["mean"] <= BEYOND["y"].max()
     messages = " ".join(str(warning.message) for warning in outcome.warnings).lower()
     assert "raking" in messages
-    assert "outside the range" in messages
 
 
 def test_a_fallback_makes_an_interval_doubtful(engine):

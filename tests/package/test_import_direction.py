@@ -17,6 +17,7 @@ BASICS = {
     "_findings",
     "_frames",
     "_limits",
+    "_newton",
     "_progress",
     "_remembering",
     "_settings",

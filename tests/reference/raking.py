@@ -24,12 +24,12 @@ def basis(covariates, weights, second_order=True):
     return np.column_stack([np.ones(len(weights)), standard, *(a * b for a, b in pairs)])
 
 
-def raking_exponents(b, counts, target):
-    """The u for which the weights K exp(u) give the target's totals, or None if there is none."""
+def raking_exponents(b, counts, target, ridge):
+    """The u for which K exp(u) gives the target's totals less the ridge's part, or None."""
 
     def shortfall(coefficients):
         weights = counts * np.exp(np.minimum(b @ coefficients, 50))
-        return b.T @ weights - target, (b.T * weights) @ b
+        return b.T @ weights + ridge @ coefficients - target, (b.T * weights) @ b + ridge
 
     fit = optimize.root(shortfall, np.zeros(b.shape[1]), jac=True, method="lm", tol=1e-14)
     exponents = b @ fit.x
@@ -68,15 +68,20 @@ class Correction:
         b = np.column_stack([basis(x, a, self.second_order), *common_strata(match)])
 
         q = counts.copy()
-        u = raking_exponents(b[used], counts[used], target=(a * borrows) @ b)
-        self.converged = u is not None
-        if self.converged:
-            q[used] *= np.divide(np.expm1(u), u, out=np.ones_like(u), where=u != 0)
+        for penalty in [0, *(0.03 * 3**step for step in range(20))]:
+            ridge = np.diag([0] + [penalty * counts.sum()] * (b.shape[1] - 1))
+            u = raking_exponents(b[used], counts[used], (a * borrows) @ b, ridge)
+            if u is not None and (
+                not penalty or np.average(np.expm1(u) ** 2, weights=counts[used]) <= 1
+            ):
+                break
+        self.converged = not penalty
+        q[used] *= np.divide(np.expm1(u), u, out=np.ones_like(u), where=u != 0)
 
         self.basis = b
         self.gaps = borrows[:, None] * (b - shares @ b)
         # Times any function of the donors, this gives the coefficients of its regression on b.
-        self.regression = np.linalg.pinv((b.T * q) @ b, hermitian=True) @ (b.T * q)
+        self.regression = np.linalg.pinv((b.T * q) @ b + ridge, hermitian=True) @ (b.T * q)
         self.adjustment = self.gaps @ self.regression
         corrected = shares + self.adjustment
         self.edges = {

@@ -230,3 +230,25 @@ def test_a_column_is_not_read_again_from_rows_in_another_order():
     draws.append(table.reverse())
     with pytest.raises(nnquery.InputError, match="another order"):
         report.plot.weights("x", "z")
+
+
+def test_names_and_values_cannot_end_the_script_of_a_saved_chart():
+    odd = "</SCRIPT><!--<script>"
+    y_name, x_name, g_name = (letter + odd for letter in "yxg")
+    table = mixed().select(
+        pl.col("x").alias(x_name),
+        (pl.col("kind") + odd).alias(g_name),
+        pl.when(y.is_not_nan()).then(pl.col("kind") + odd).alias(y_name),
+    )
+    plot = table.nnw.missing(y_name, on=[x_name, g_name]).diagnose().plot
+    result = RESULT.with_columns(pl.col("g") + odd, h=pl.lit(odd)).rename(lambda n: odd + n)
+    intervals = nnquery.plot_intervals(result)
+    charts = [plot.balance(), plot.outcome(), plot.weights(x_name, g_name), intervals]
+    plain = nnquery.plot_intervals(RESULT).to_html().lower()
+    for chart in [*charts, charts[0] | intervals]:
+        page = chart.to_html().lower()
+        for mark in ("</script", "<script", "<!--"):
+            assert page.count(mark) == plain.count(mark)
+    assert "a&lt;/SCRIPT&gt;" in vl_convert.vegalite_to_svg(intervals.to_dict()).replace(
+        "\u2060", ""
+    )

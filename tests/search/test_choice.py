@@ -132,3 +132,27 @@ def test_many_rows_on_few_sites_load_no_numba():
         "assert table.nnw.missing('y', on=['a', 'b']).select(pl.col('y').mean()).item() == 1\n"
         "assert 'numba' not in sys.modules"
     )
+
+
+@needs_numba
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_full_disk_or_a_damaged_cache_only_costs_time(tmp_path):
+    (tmp_path / "loop.py").write_text(
+        "from nnquery._search.compiled.compiling import compile_for, int64\n"
+        "@compile_for(int64)\n"
+        "def double(n): return 2 * n\n"
+    )
+    done = run_python(
+        "import importlib, pathlib, resource\n"
+        f"sys.path.append({str(tmp_path)!r}); sys.dont_write_bytecode = True\n"
+        "limits = resource.getrlimit(resource.RLIMIT_FSIZE)\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))\n"
+        "import loop; print(loop.double(1))\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, limits)\n"
+        "print(importlib.reload(loop).double(2))\n"
+        f"(index,) = pathlib.Path({str(tmp_path)!r}).rglob('*.nbi'); index.write_bytes(b'')\n"
+        "print(importlib.reload(loop).double(3))",
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )
+    assert done.stdout == "2\n4\n6\n"

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import altair as alt
 import polars as pl
 
-from nnquery._diagnostics.frames import as_text
 from nnquery._diagnostics.plots import style
 from nnquery._diagnostics.plots.style import BLUE, HEIGHT, PALETTE, WIDTH, Chart
 from nnquery._errors import InputError, listing, suggest
@@ -83,12 +82,14 @@ def _panel(frame: pl.DataFrame, name: str, keys: list[str], color: str | None) -
     data = pl.DataFrame({"estimate": estimate, **bounds})
     colour: alt.Color | alt.ColorValue = alt.ColorValue(BLUE)
     if color is not None:
-        data = data.with_columns(series=as_text(frame[color]))
-        levels = as_text(frame[color].unique().sort(nulls_last=True)).to_list()
+        data = data.with_columns(series=style.labels(frame[color]))
+        levels = style.labels(frame[color].unique().sort(nulls_last=True)).to_list()
         scale = alt.Scale(domain=levels, range=PALETTE)
         if len(levels) > len(PALETTE):
             scale = alt.Scale(domain=levels, scheme="tableau20")
-        legend = alt.Legend(title=color, orient="top", titleOrient="left", symbolOpacity=1)
+        legend = alt.Legend(
+            title=style.inert(color), orient="top", titleOrient="left", symbolOpacity=1
+        )
         colour = alt.Color("series:N", scale=scale, legend=legend)
     measure = style.position(frame[name])
     if len(keys) == 1:
@@ -96,11 +97,16 @@ def _panel(frame: pl.DataFrame, name: str, keys: list[str], color: str | None) -
         if key_kind != "nominal" and not key.has_nulls() and key.n_unique() >= _LINE_FROM:
             x = alt.X("key", **style.position(frame[keys[0]]))
             return _lines(data.with_columns(key=key), x, alt.Y("estimate", **measure), colour)
-    labels = pl.DataFrame([as_text(frame[key]).alias(str(i)) for i, key in enumerate(keys)])
+    labels = pl.DataFrame([style.labels(frame[key]).alias(str(i)) for i, key in enumerate(keys)])
     label = (
         labels.select(pl.concat_str(pl.all(), separator=", ")).to_series() if keys else pl.lit("")
     )
-    y = alt.Y("key:N", sort=None, title=", ".join(keys) or None, axis=alt.Axis(labelLimit=260))
+    y = alt.Y(
+        "key:N",
+        sort=None,
+        title=style.inert(", ".join(keys)) or None,
+        axis=alt.Axis(labelLimit=260),
+    )
     return _dots(data.with_columns(key=label), alt.X("estimate", **measure), y, colour)
 
 

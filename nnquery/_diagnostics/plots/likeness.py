@@ -14,6 +14,7 @@ from nnquery._diagnostics.plots.style import (
     WIDTH,
     Chart,
     coloured,
+    labels,
     title,
 )
 
@@ -32,7 +33,7 @@ def balance_chart(diagnosis: Diagnosis, notes: list[str]) -> Chart:
         notes = [*notes, f"The {balance.height} of {diagnosis.balance.height:,} that differ most"]
     stages = {name: stage for name, stage in _STAGES.items() if name in balance.columns}
     data = (
-        balance.with_columns(covariate=balance_labels(balance))
+        balance.with_columns(covariate=labels(balance_labels(balance)))
         .sort(pl.col("smd_before").abs(), descending=True, nulls_last=True, maintain_order=True)
         .unpivot(list(stages), index="covariate", variable_name="stage", value_name="difference")
         .with_columns(pl.col("stage").replace({name: text for name, (text, _) in stages.items()}))

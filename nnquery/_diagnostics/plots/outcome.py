@@ -6,7 +6,6 @@ import polars as pl
 
 from nnquery._arrays import Floats, sum_by
 from nnquery._diagnostics.diagnosis import Diagnosis
-from nnquery._diagnostics.frames import as_text
 from nnquery._diagnostics.plots import style
 from nnquery._diagnostics.plots.style import BLUE, GREY, HEIGHT, WIDTH, Chart
 
@@ -34,7 +33,7 @@ def outcome_chart(diagnosis: Diagnosis, name: str, notes: list[str]) -> Chart:
 
 def _bars(column: pl.Series, shares: dict[str, Floats]) -> tuple[Chart, list[str]]:
     totals = pl.DataFrame({"value": column, **shares}).group_by("value").sum().sort("value")
-    totals, notes = totals.with_columns(value=as_text(totals["value"])), []
+    totals, notes = totals.with_columns(value=style.labels(totals["value"])), []
     if totals.height > _LEVELS:
         notes = [f"The {_LEVELS} commonest of {totals.height:,} values"]
         totals = totals.sort(pl.max_horizontal(*shares), descending=True, maintain_order=True)
@@ -42,7 +41,7 @@ def _bars(column: pl.Series, shares: dict[str, Floats]) -> tuple[Chart, list[str
     chart = alt.Chart(data, height=alt.Step(12)).mark_bar()
     return chart.encode(
         alt.X("share:Q", axis=alt.Axis(format="%")),
-        alt.Y("value:N", sort=None, title=column.name),
+        alt.Y("value:N", sort=None, title=style.inert(column.name)),
         alt.YOffset("rows:N", sort=list(_COLOURS)),
         style.coloured("rows", _COLOURS),
         tooltip=["value:N", "rows:N", alt.Tooltip("share:Q", format=".1%")],

@@ -1,5 +1,6 @@
 """What the charts share: colours, sizes, and how a column becomes an axis."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -19,11 +20,28 @@ WIDTH, HEIGHT = 480, 260
 GREY, BLUE, ORANGE = "#999999", "#0072B2", "#D55E00"
 PALETTE = [BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 LEGEND = alt.Legend(title=None, orient="bottom", symbolOpacity=1)
+_MARKUP = re.compile("<(?=/|!|script)", re.IGNORECASE)
+
+
+def inert(text: str) -> str:
+    """Users' text, with an invisible word joiner wherever it could end or open a script.
+
+    Altair writes a chart into a page's script as it is, whether it is saved, shown or combined.
+    """
+    return _MARKUP.sub("<\u2060", text)
+
+
+def labels(values: pl.Series) -> pl.Series:
+    """A column as `inert` text."""
+    texts = as_text(values)
+    marked = texts.filter(texts.str.contains("<", literal=True)).unique()
+    return texts.replace({text: inert(text) for text in marked}) if len(marked) else texts
 
 
 def title(text: str, notes: Iterable[str] = ()) -> alt.TitleParams:
     """A title, with a line under it for each note."""
-    return alt.TitleParams(text, subtitle=list(notes), anchor="start", subtitleColor="#555555")
+    lines = list(map(inert, notes))
+    return alt.TitleParams(inert(text), subtitle=lines, anchor="start", subtitleColor="#555555")
 
 
 def coloured(field: str, colours: dict[str, str]) -> alt.Color:
@@ -50,7 +68,7 @@ def plottable(values: pl.Series) -> tuple[pl.Series, Kind]:
     if dtype.is_temporal():
         return values.to_physical().cast(pl.Float64) * tick_size(dtype), "quantitative"
     if not dtype.is_numeric():
-        return as_text(values), "nominal"
+        return labels(values), "nominal"
     numbers = values.cast(pl.Float64)
     return numbers.set(numbers.is_finite().fill_null(True).not_(), None), "quantitative"
 
@@ -59,7 +77,7 @@ def position(column: pl.Series, *, nice: bool = True) -> dict[str, Any]:
     """The options of an `x` or `y` channel that shows a column's `plottable` values."""
     values, kind = plottable(column)
     unit = " (seconds)" * (column.dtype in (pl.Duration, pl.Time))
-    options: dict[str, Any] = {"type": kind, "title": column.name + unit}
+    options: dict[str, Any] = {"type": kind, "title": inert(column.name) + unit}
     if kind == "temporal":
         options["scale"] = alt.Scale(type="utc", nice=nice)
     elif kind == "quantitative":

@@ -8,6 +8,8 @@ a constant that a loop takes from another file, delete `__pycache__` in this fol
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
@@ -33,11 +35,14 @@ def compile_for(*arguments: Any) -> Callable[[_Function], _Function]:
             "error_model": "numpy",
             "fastmath": {"nnan", "nsz"},
         }
-        try:
-            compiled = numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # There is no folder that Numba may write to.
+        compiled = numba.njit(**options)(function)
+        # The cache may have no folder, a full disk or a damaged file. A query needs none of it.
+        with suppress(RuntimeError, OSError, EOFError, UnpicklingError):
+            compiled.enable_caching()
+            compiled.compile(arguments)
+        if not compiled.signatures:
             compiled = numba.njit(**options)(function)
-        compiled.compile(arguments)
+            compiled.compile(arguments)
         compiled.disable_compile()
         return cast(_Function, compiled)
 
