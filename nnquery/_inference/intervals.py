@@ -101,7 +101,7 @@ def _obstacle(output: PlannedOutput, values: Sequence[pl.Series], result: pl.Ser
     for call in output.calls:
         level = dict(call.call.parameters).get("quantile")
         if call.blends:
-            return f"`{call.call.text}` holds an aggregate. Replace that by its value"
+            return f"`{call.call.text}` holds an aggregate, whose own error cannot be allowed for"
         if isinstance(level, tuple):
             return "it is a list. Ask for each quantile separately"
         if level in (0, 1) or (

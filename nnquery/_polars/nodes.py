@@ -2,18 +2,18 @@
 
 Polars gives a node's operands but not its kind, so a node is identified by building the same one
 again and comparing. That serialises nothing, and so works on any Python function. Only giving a
-node new operands goes through its serialised form.
+node new operands goes through its serialised form, in `compat`.
 """
 
-import io
-import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import polars as pl
 
 from nnquery import _limits
-from nnquery._errors import LimitError, UnsupportedQueryError
+from nnquery._errors import LimitError
+from nnquery._polars import compat
 
 # Each `with_columns` step can double an expression without making it much deeper.
 EXPRESSION_PARTS = 20_000
@@ -23,6 +23,9 @@ _PRECOMPUTE = (
     "`pl.sum_horizontal` or `replace_strict`."
 )
 _LEN = pl.len()
+_LOOKUP = re.compile(
+    r"\.replace_strict\(\[Series\.implode\(\), Series\[(.*?)\]\.implode\(\), null\]\)"
+)
 # The second operand of these runs on the elements of a list, not on the rows of the table.
 _ELEMENT_SCOPES: tuple[Callable[[pl.Expr, pl.Expr], pl.Expr], ...] = (
     lambda values, body: values.list.eval(body),
@@ -34,7 +37,11 @@ _ELEMENT_SCOPES: tuple[Callable[[pl.Expr, pl.Expr], pl.Expr], ...] = (
 
 
 class Node:
-    """An expression and its operands. Nodes are equal if their expressions are."""
+    """An expression and its operands. Nodes are equal if their expressions are.
+
+    Attributes:
+        is_tried: whether it has been seen to give the same values twice.
+    """
 
     def __init__(self, expr: pl.Expr, level: int = 1) -> None:
         if level > _limits.EXPRESSION_DEPTH:
@@ -43,9 +50,10 @@ class Node:
                 f"is the limit. {_PRECOMPUTE}"
             )
         self.expr = expr
+        self.is_tried = False
         self.operands: list[Node] = []
         self.size: int = 1
-        for operand in reversed(expr.meta.pop()):
+        for operand in compat.operands(expr):
             self.operands.append(Node(operand, level + 1))
             self.size += self.operands[-1].size
             check_size(self.size)
@@ -64,7 +72,9 @@ class Node:
     def text(self) -> str:
         """How messages show it."""
         text = str(self.expr.meta.undo_aliases())
-        return text.replace("dyn int: ", "").replace("dyn float: ", "")
+        text = _LOOKUP.sub(r".lookup(\1)", text)
+        # A Python function that has been copied has lost its name.
+        return re.sub("dyn (int|float): ", "", text).replace(").()", ").python_udf()")
 
     @property
     def name(self) -> str:
@@ -74,7 +84,8 @@ class Node:
     @cached_property
     def column(self) -> str | None:
         """The column's name, if this is nothing but a column."""
-        return self.name if self.expr.meta.is_column() else None
+        is_column = not self.operands and self.columns and self.matches(compat.column(self.name))
+        return self.name if is_column else None
 
     @cached_property
     def columns(self) -> frozenset[str]:
@@ -89,7 +100,7 @@ class Node:
     @cached_property
     def is_constant(self) -> bool:
         """Whether its value does not depend on the table."""
-        return not self.columns and not any(node.is_len for node in self._walk())
+        return not self.columns and not any(node.is_len for node in self.walk())
 
     @cached_property
     def children(self) -> list["Node"]:
@@ -132,51 +143,18 @@ class Node:
 
     def with_children(self, children: Sequence[pl.Expr]) -> pl.Expr:
         """The same operation on other operands."""
-        pairs = list(zip(self.children, children, strict=True))
-        if all(old.expr is new for old, new in pairs):
+        if all(old.expr is new for old, new in zip(self.children, children, strict=True)):
             return self.expr
-        pairs += [(body, body.expr) for body in self.operands[len(pairs) :]]
-        swaps: dict[bytes, list[bytes]] = {}
-        for old, new in pairs:
-            swaps.setdefault(self._serialise(old.expr), []).append(self._serialise(new))
-        # Longest first, since one operand may also occur inside another.
-        longest_first = sorted(swaps.items(), key=lambda swap: -len(swap[0]))
-        spliced = _splice(self._serialise(self.expr), longest_first)
-        return pl.Expr.deserialize(io.BytesIO(spliced))
+        bodies = [body.expr for body in self.operands[len(children) :]]
+        return compat.with_operands(self.expr, [*children, *bodies])
 
-    def _serialise(self, expr: pl.Expr) -> bytes:
-        try:
-            return expr.meta.serialize()
-        except pl.exceptions.ComputeError as error:
-            raise UnsupportedQueryError(
-                f"`{self.text}` has to be rewritten, and Polars cannot copy a Python function in "
-                f"it ({error}). Install `cloudpickle` if it is absent; or apply the function to "
-                "the table before the query, or to the result after it."
-            ) from error
-
-    def _walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["Node"]:
+        """This node, and every one under it that is computed from the table's rows."""
         yield self
         for child in self.children:
-            yield from child._walk()
+            yield from child.walk()
 
 
 def check_size(parts: int) -> None:
     """Refuse an expression of too many nodes."""
     _limits.check_limit(parts, EXPRESSION_PARTS, "or more parts in one expression", _PRECOMPUTE)
-
-
-def _splice(raw: bytes, swaps: Sequence[tuple[bytes, Sequence[bytes]]]) -> bytes:
-    """Make each swap in turn, but never inside what an earlier one put in.
-
-    An operand that occurs several times has a replacement for each time.
-    """
-    pieces = [(raw, False)]
-    for old, replacements in swaps:
-        new = itertools.cycle(replacements)
-        searched, pieces = pieces, []
-        for piece, is_final in searched:
-            first, *rest = [piece] if is_final else piece.split(old)
-            pieces.append((first, is_final))
-            for after in rest:
-                pieces += [(next(new), True), (after, False)]
-    return b"".join(piece for piece, _ in pieces)

@@ -97,7 +97,11 @@ class Reader:
         if equivalent := spellings.in_declared_terms(node):
             return self._take_parts(equivalent, terms, calls).alias(node.name)
         if (call := self._call(node)) and call.function != "mode":
-            return calls.take(call, self._scope.dtype(node.expr), node)
+            dtype = self._scope.dtype(node.expr)
+            # Before Polars 2, the schema leaves out that several quantiles are a list.
+            if isinstance(dict(call.parameters).get("quantile"), tuple) and dtype != pl.List:
+                dtype = pl.List(dtype)
+            return calls.take(call, dtype, node)
         if self._scope.works_across_rows(node):
             raise refusals.no_weighted_form(node)
         return node.with_children([self._take_parts(c, terms, calls) for c in node.children])

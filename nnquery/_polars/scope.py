@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from nnquery._errors import InputError, suggest
+from nnquery._polars import compat
+from nnquery._polars.lookups import literal
 from nnquery._polars.nodes import Node, check_size
 from nnquery._polars.refusals import not_row_wise
+from nnquery._polars.self_check import self_check
 
 
 def parse(positional: Iterable[object], named: Mapping[str, object]) -> list[pl.Expr]:
@@ -57,21 +60,19 @@ class Scope:
         self, exprs: Sequence[pl.Expr], keys: Sequence[pl.Expr] = ()
     ) -> list[tuple[str, Node]]:
         """Each output's name and expression, with selectors expanded. These skip the `keys`."""
-        expanded: list[pl.Expr] = []
+        self_check()
+        empty = pl.LazyFrame(schema=self.schema)
 
-        def note(expr: pl.Expr, _: pl.DataType) -> pl.Expr:
-            expanded.append(expr)
-            return expr
+        def names(*given: pl.Expr) -> list[str]:
+            result = empty.group_by(keys).agg(given) if keys else empty.select(given)
+            return result.collect_schema().names()[len(keys) :]
 
         for expr in exprs:
             Node(expr)  # Checks the limits before Polars walks it.
-        noted = [expr.pipe_with_dtype(note) for expr in exprs]
-        empty = pl.LazyFrame(schema=self.schema)
-        with self._explained():
-            result = empty.group_by(keys).agg(noted) if keys else empty.select(noted)
-            names = result.collect_schema().names()
-        names = names[len(names) - len(expanded) :]
-        return [(name, Node(expr).unnamed) for name, expr in zip(names, expanded, strict=True)]
+        with self.explained():
+            named = names(*exprs)
+            expanded = [each for expr in exprs for each in compat.expand(expr, names)]
+        return [(name, self._plain(expr)) for name, expr in zip(named, expanded, strict=True)]
 
     def expand_row_wise(self, exprs: Sequence[pl.Expr], step: str) -> list[tuple[str, Node]]:
         """`expand`, for a step that takes one value from each row."""
@@ -109,7 +110,7 @@ class Scope:
 
     def dtype(self, expr: pl.Expr) -> pl.DataType:
         """The type that Polars gives an expression."""
-        with self._explained():
+        with self.explained():
             return (
                 pl.LazyFrame(schema=self._read_by(expr)).select(expr).collect_schema().dtypes()[0]
             )
@@ -118,16 +119,13 @@ class Scope:
         """Whether a row's value depends on that row alone."""
         if self.is_scalar(expr):
             return not expr.meta.root_names() and Node(expr).is_constant
-        schema = self._read_by(expr)
-        with self._explained():
-            # `filter` and `drop_nulls` are separable too, but change the length.
-            separable = expr.meta.is_row_separable(schema=schema)
-            return separable and expr.meta.is_length_preserving(schema=schema)
+        with self.explained():
+            return compat.is_row_wise(expr, self._read_by(expr))
 
     def is_scalar(self, expr: pl.Expr) -> bool:
         """Whether it has one value for all the rows."""
-        with self._explained():
-            return expr.meta.is_scalar(schema=self._read_by(expr))
+        with self.explained():
+            return compat.is_scalar(expr, self._read_by(expr))
 
     def check_condition(self, node: Node) -> None:
         """Refuse a filter that is not true or false."""
@@ -163,14 +161,28 @@ class Scope:
         varying = (child for child in node.children if not child.is_constant)
         return self._culprit(next(c for c in varying if not self.is_row_wise(c.expr)))
 
+    def _plain(self, expr: pl.Expr) -> Node:
+        """An expression with its `dtype_of` answered, and its computed constants as literals."""
+        node = Node(compat.with_fixed_types(expr, self.dtype)).unnamed
+
+        def folded(part: Node) -> pl.Expr | None:
+            if not part.is_constant:
+                return None
+            if not re.search("Series|_range|sample|shuffle", part.text):
+                return part.expr
+            with self.explained():
+                value = pl.select(part.expr).to_series()
+            # A Series that holds one list, or a constant such as `pl.lit(series).max()`.
+            is_one = len(value) == 1 and (value.dtype == pl.List or self.is_scalar(part.expr))
+            return literal(value).alias(part.name) if is_one else part.expr
+
+        return node if node.is_constant else Node(node.replace(folded))
+
     def _read_by(self, expr: pl.Expr) -> dict[str, pl.DataType]:
-        # `pl.dtype_of` can name a column that is not among the roots.
-        if "dtype_of" in str(expr):
-            return self.schema
         return {name: self.schema[name] for name in expr.meta.root_names()}
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         """Give Polars' complaints about an expression as our errors."""
         try:
             yield

@@ -8,6 +8,7 @@ import polars as pl
 from nnquery._planning.plan import Field, Marker
 from nnquery._planning.query import Term
 from nnquery._polars.terms import column, is_missing, resolve_tests
+from nnquery._polars.volatile import check_repeatable
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class FrameTable:
     def _columns(self, field: Field) -> Iterator[str]:
         for part in (field.source, *field.guards):
             if isinstance(part, Term):
-                yield from part.reads | part.tests
+                yield from part.native.columns
             else:
                 yield self._name(part)
 
@@ -87,7 +88,8 @@ class FrameTable:
         schema = rows.frame.schema
         if lent := term.reads & self.missing:
             lacks = pl.any_horizontal(is_missing(name, schema) for name in lent)
-            rows.keep(rows.frame.select(~lacks).to_series())
+            rows.keep(rows.frame.select(has=~lacks).to_series())
+        check_repeatable(term.native, rows.frame)
         expr = resolve_tests(term, schema, absent)
         # Unlike `select`, this repeats a constant for every row.
         return rows.frame.with_columns(expr.alias("value")).get_column("value")

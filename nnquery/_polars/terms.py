@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 import polars as pl
 
 from nnquery._planning.query import Term
+from nnquery._polars import compat
 from nnquery._polars.nodes import Node
 
 
@@ -40,7 +41,7 @@ def is_missing(name: str, schema: pl.Schema) -> pl.Expr:
 
 def column(name: str, schema: pl.Schema) -> pl.Expr:
     """A column by its exact name, which `pl.col` would take for a pattern if it were `^a$`."""
-    return pl.nth(schema.names().index(name))
+    return compat.column(name)
 
 
 def _uses(node: Node, missing: Collection[str]) -> Iterator[tuple[str, bool]]:

@@ -24,7 +24,11 @@ QUERY = SMALL.lazy().nnw.missing("y", on="x")
         (y.implode(), ".implode()", "Group by the value"),
         (y.unique().len(), ".unique()", "Group by the value"),
         (y.product(), ".product()", ".log().sum().exp()"),
-        (y.approx_quantile(0.5), "approx_quantile", "Use `quantile`"),
+        *(
+            [(y.approx_quantile(0.5), "approx_quantile", "Use `quantile`")]
+            if hasattr(y, "approx_quantile")
+            else []
+        ),
         (y.n_unique(), ".n_unique()", "Group by the value"),
         (y.null_count(), ".null_count()", "is_null()"),
         (y.has_nulls(), ".null_count()", "is_null()"),
@@ -109,7 +113,7 @@ def test_a_misspelling_suggests_the_nearest_name(mistake, meant):
         (lambda: QUERY.select(len), "Expected an expression"),
         (lambda: QUERY.filter("x"), "true or false"),
         (lambda: QUERY.group_by(), "at least one key"),
-        (lambda: INCOMES.select(pl.col("region").mean()), "not supported for dtype"),
+        (lambda: INCOMES.select(pl.col("region") - pl.col("age").sum()), "Polars cannot run"),
         (lambda: nnquery.missing("people.csv", "y", on="x"), "scan_csv"),
         (lambda: nnquery.missing(SMALL, "y", on=x), "column names"),
         (lambda: SMALL.with_columns(nnw_weight=1).nnw.weights("y", on="x"), "already has"),

@@ -5,6 +5,7 @@ import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
+import nnquery  # noqa: F401  It registers `nnw`.
 from tests.polars.tables import SMALL, x, y
 
 QUERY = SMALL.nnw.missing("y", on="x")
