@@ -52,11 +52,34 @@ def test_the_table_of_aggregates_is_current():
     assert text == aggregate_table.with_current_table(text), REFRESH
 
 
-def test_the_table_of_limits_is_current():
+# Words from each limit's row in the table of limits.
+LIMIT_ROWS = {
+    "COVARIATES": "columns in `on`",
+    "K": "`k`",
+    "MISSING_COLUMNS": "missing columns in one query",
+    "TESTED_COLUMNS": "tested for null",
+    "MANY_LEVEL_COVARIATES": "text covariates",
+    "MAHALANOBIS_COORDINATES": "mahalanobis",
+    "EXPRESSION_DEPTH": "levels of nesting",
+    "EXPRESSION_PARTS": "parts of a Polars expression",
+    "GROUPING_SETS": "grouping sets",
+    "LINKS": "links from recipients",
+    "WEIGHTED_ROWS": "rows in the weighted table",
+    "INTERVAL_PAIRS": "for intervals",
+    "LISTED_PAIRS": "a recipient and a donor",
+}
+
+
+def test_each_limit_stands_in_its_own_row_of_the_table():
     text = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
-    shown = [int(cell.replace(",", "")) for cell in re.findall(r"\| ([\d,]+) \|", text)]
-    stated = [value for name, value in vars(_limits).items() if name.isupper()]
-    assert sorted(shown) == sorted([*stated, EXPRESSION_PARTS])
+    rows = re.findall(r"^\| (.+?) \| ([\d,]+) \|", text, re.MULTILINE)
+    stated = {name: value for name, value in vars(_limits).items() if name.isupper()}
+    stated["EXPRESSION_PARTS"] = EXPRESSION_PARTS
+    shown = {
+        name: [cell for what, cell in rows if words in what] for name, words in LIMIT_ROWS.items()
+    }
+    assert shown == {name: [f"{value:,}"] for name, value in stated.items()}
+    assert len(rows) == len(stated)
 
 
 def test_the_readme_lists_every_page():

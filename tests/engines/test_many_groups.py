@@ -12,6 +12,10 @@ from nnquery._execution import weighted
 from nnquery._inference import crowds, donor_noise
 from tests.engines.comparing import ignore_match_warnings, ignore_reliability_warnings
 from tests.engines.tables import simulated
+from tests.reference.answers import Answer
+from tests.reference.expressions import columns
+from tests.reference.intervals import variances
+from tests.reference.questions import all_rows
 
 pytestmark = [ignore_match_warnings, ignore_reliability_warnings]
 
@@ -72,11 +76,14 @@ def test_crowded_sites_give_the_errors_of_their_donors_one_by_one(monkeypatch, o
 
     monkeypatch.setattr(donor_noise, "EXPLICIT_PAIRS", 0)
     monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", np.inf)
-    one_by_one = moments()
-    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", 0)
     monkeypatch.setattr(donor_noise, "Crowds", spy := Mock(wraps=crowds.Crowds))
+    one_by_one = moments()
+    spy.assert_not_called()
+    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", 0)
     by_site = moments()
-    assert spy.call_count == len(MOMENTS)
+    spy.assert_called()
+    # Nulls or zeros on both sides would agree too.
+    assert all((by_site[f"{name}_se"] > 0).sum() >= 8 for name in MOMENTS)
     assert_frame_equal(
         by_site.select(cs.ends_with("_se")), one_by_one.select(cs.ends_with("_se")), rel_tol=1e-6
     )
@@ -84,3 +91,19 @@ def test_crowded_sites_give_the_errors_of_their_donors_one_by_one(monkeypatch, o
     for name in ("mean", "sum", "var"):
         widths = [(r[f"{name}_high"] - r[f"{name}_low"]).to_list() for r in (by_site, one_by_one)]
         assert widths[0] == pytest.approx(widths[1], rel=0.05)
+
+
+@pytest.mark.parametrize("target", ["table", "population"])
+def test_sums_by_site_give_the_errors_of_the_reference(monkeypatch, engine, target):
+    outcome, covariate = columns("y x2")
+    frame = TABLES["tied"].head(60)
+    question = all_rows("y", on=["x2"], weight="w", auto_exact=False).by("g")
+    question = question.select(mean=outcome.mean(), corr=outcome.corr(covariate))
+    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", 0)
+    monkeypatch.setattr(donor_noise, "Crowds", spy := Mock(wraps=crowds.Crowds))
+    groups = engine.groups(frame, question.with_intervals(target=target))
+    spy.assert_called()
+    reference = Answer(frame, question)
+    for group, name in [(("a",), "mean"), (("b",), "corr")]:
+        expected = variances(reference, name, group)[target]
+        assert groups[group][f"{name}_se"] ** 2 == pytest.approx(expected, rel=1e-6)

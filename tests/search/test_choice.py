@@ -11,7 +11,7 @@ from nnquery import InputError
 from nnquery._search import choice, describe_kernel
 from nnquery._settings import configure
 from tests.search.conftest import needs_numba
-from tests.search.reference import index_of
+from tests.search.reference import check, index_of
 
 
 def chosen(points, strata=None):
@@ -39,9 +39,15 @@ def run_python(code, **environment):
 def test_the_shape_picks_the_kernel(setting, size, dimensions, strata, plain, with_numba):
     random = np.random.default_rng(0)
     codes = None if strata is None else random.integers(0, strata, size)
+    points = random.normal(size=(size, dimensions))
     with configure(kernel=setting):
-        name = chosen(random.normal(size=(size, dimensions)), codes)
-    assert name == (with_numba if setting == "auto" else plain)
+        build = choice.builder_for(points, codes, size // 2)
+    assert build.__name__ == (with_numba if setting == "auto" else plain)
+    # The kernel must be able to search points of that shape. Rounding gives them ties.
+    points, codes = points[:3_000].round(1), None if codes is None else codes[:3_000] % 7
+    queries, asked, slack = points[:9] + 0.05, None if codes is None else codes[9:18], np.zeros(9)
+    found = build(points, codes, 1).search(queries, asked, 2, slack)
+    check(found, points, codes, queries, asked, 2, slack)
 
 
 def test_many_coordinates_that_vary_together_go_to_a_tree():

@@ -27,6 +27,7 @@ def test_in_the_picture_local_means_follow_the_ratio_and_single_weights_do_not()
     assert means.select(error).item() < 0.2 < 0.35 < single.select(error).item()
 
 
+@pytest.mark.slow
 def test_weights_remove_most_of_the_error_on_real_tables():
     peers = {name: weigh for name, weigh in real.PEERS.items() if "skada" not in name}
     results = real.measure(12_000, repetitions=2, peers=peers)
@@ -34,8 +35,27 @@ def test_weights_remove_most_of_the_error_on_real_tables():
     assert summary.filter(method="nnquery, debias")["removed"].min() >= real.AIM
     diamonds = summary.filter(table="diamond prices", method="nnquery").row(0, named=True)
     assert diamonds["adapted_loss"] < 0.95 * diamonds["true_loss"]
-    assert len(list(real.verdicts(summary))) == 9
     real.chart(results).to_dict(validate=True)
+
+
+def test_the_verdicts_name_a_missed_aim_and_each_better_peer():
+    peer = "skada neighbours"
+    results = pl.DataFrame(
+        {
+            "table": ["won"] * 3 + ["lost"] * 3,
+            "method": [real.UNWEIGHTED, "nnquery", peer] * 2,
+            "estimate": [20, 9, 12, 20, 15, 6],
+            "adapted_loss": [9, 3, 2, 9, 2, 3],
+        }
+    ).with_columns(true_loss=10, covers=True, warns=False)
+    assert list(real.verdicts(real.summarise(results))) == [
+        "won: 90% of the error removed; the aim of two thirds is met",
+        "  on error, loses to: none",
+        f"  on adapted_loss, loses to: {peer}",
+        "lost: 50% of the error removed; the aim of two thirds is MISSED",
+        f"  on error, loses to: {peer}",
+        "  on adapted_loss, loses to: none",
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
