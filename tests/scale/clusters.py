@@ -4,19 +4,29 @@ import logging
 import os
 import time
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import dask
 from distributed import Client, LocalCluster, WorkerPlugin
 from polars.testing import assert_frame_equal
 
 import nnquery
 from nnquery._execution import streamed_quantiles
 
+# On a busy machine a new worker can take over Dask's 30 seconds to answer, and is then given up.
+# With no worker left a task must fail, or it would wait for ever.
+_PATIENCE = {
+    "distributed.comm.timeouts.connect": "300s",
+    "distributed.comm.timeouts.tcp": "300s",
+    "distributed.scheduler.no-workers-timeout": "300s",
+}
+
 
 @contextmanager
 def local_client():
     """Two worker processes. Dask's defaults would listen on every interface."""
     with (
+        dask.config.set(_PATIENCE),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -41,9 +51,10 @@ class KillOnce(WorkerPlugin):
     def transition(self, key, start, finish, **_):
         if (start, finish) == ("executing", "memory") and key.startswith(self.prefix):
             self.finished += 1
-            if self.finished == 2 and not self.marker.exists():
-                self.marker.touch()
-                os._exit(1)
+            if self.finished == 2:
+                with suppress(FileExistsError):  # The other worker came first.
+                    self.marker.touch(exist_ok=False)
+                    os._exit(1)
 
 
 class Arrivals(WorkerPlugin):
@@ -80,7 +91,7 @@ def plugged_in(client, plugin):
     try:
         yield
     finally:
-        client.wait_for_workers(2, timeout=60)
+        client.wait_for_workers(2, timeout=300)
         client.unregister_worker_plugin(Arrivals.name)
 
 
