@@ -2,7 +2,8 @@
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),$(CURDIR)/.tools/bin/uv)
 RUN := $(UV) run --quiet
-PYTEST := $(RUN) --all-extras --group test pytest -q -n auto
+# Without cached bytecode, each process that a test starts spends ten seconds on its imports.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(RUN) --all-extras --group test pytest -q -n auto --dist worksteal
 EXTRAS := plot shift fast dask
 CHECKS := $(addprefix check-,wheel git types oldest $(EXTRAS))
 

@@ -1,11 +1,17 @@
 """Settings and fixtures for every test."""
 
+import gc
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Idle threads of BLAS and OpenMP would spin, on cores that other test processes need.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # Every run draws the same examples. `--hypothesis-profile=deep` draws many new ones instead.
 settings.register_profile(
@@ -21,6 +27,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.engines.comparing")
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection a walk through all the libraries that the tests import."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

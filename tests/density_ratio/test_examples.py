@@ -28,6 +28,7 @@ def test_the_drawn_boundary_follows_the_bayes_rule():
     assert np.abs(ends["Complete-case KLIEP"] - ends["Bayes rule"]).min() > 1
 
 
+@pytest.mark.slow
 def test_thinning_keeps_the_guarantee_that_complete_cases_break():
     repetitions, delta = 300, neyman_pearson.DELTA
     runs = neyman_pearson.simulate(1_000, repetitions)

@@ -3,7 +3,7 @@
 import warnings
 
 import pytest
-from hypothesis import given, note
+from hypothesis import given, note, settings
 
 import nnquery
 from tests.engines import strategies
@@ -27,6 +27,7 @@ def assert_all_agree(table, question):
         assert_agrees_with_reference(engine, table, question, answer)
 
 
+@pytest.mark.slow
 @given(strategies.matches())
 def test_donor_weights(case):
     expected, unmatched = donor_weights(*case)
@@ -38,16 +39,25 @@ def test_donor_weights(case):
         assert caught or not unmatched
 
 
+@pytest.mark.slow
 @given(strategies.queries())
 def test_queries_with_one_missing_column(case):
     assert_all_agree(*case)
 
 
+@pytest.mark.slow
 @given(strategies.queries_on_two_columns())
 def test_queries_with_two_missing_columns(case):
     assert_all_agree(*case)
 
 
+@pytest.mark.slow
 @given(strategies.queries_onto())
 def test_queries_onto_another_table(case):
+    assert_all_agree(*case)
+
+
+@settings(max_examples=30)
+@given(strategies.queries() | strategies.queries_on_two_columns() | strategies.queries_onto())
+def test_a_few_queries_of_each_sort(case):
     assert_all_agree(*case)

@@ -25,6 +25,7 @@ def test_a_notebook_is_stored_without_outputs(path):
     assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
 
 
+@pytest.mark.slow
 @each_notebook
 def test_a_notebook_runs_and_draws_a_plot(path, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))

@@ -144,6 +144,7 @@ def plus_one(expr, times):
     return expr
 
 
+@pytest.mark.slow
 def test_nesting_up_to_the_limit():
     inside, outside = plus_one(y, 195).mean(), plus_one(y.mean(), 195)
     assert QUERY.select(a=inside, b=outside).collect().row(0) == (220, 220)

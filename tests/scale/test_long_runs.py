@@ -147,6 +147,7 @@ interrupted(lazy.collect)
 """
 
 
+@pytest.mark.slow
 @needs_signals
 def test_ctrl_c_stops_each_front_end_and_leaves_it_usable(tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
@@ -155,6 +156,7 @@ def test_ctrl_c_stops_each_front_end_and_leaves_it_usable(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 @needs_signals
 def test_ctrl_c_stops_the_command(tmp_path):
     columns = [f"x{i}" for i in range(20)]

@@ -96,6 +96,7 @@ def canonical(found):
     return np.sort(queries << 32 | found.points)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dimensions", "strata", "k", "decimals"),
     [

@@ -112,6 +112,7 @@ def test_the_interval_is_that_of_a_query(options, target):
     assert_allclose([found.value, found.se, found.low, found.high], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 def test_intervals_cover_the_targets_true_score():
     model, _ = fitted("regression")
