@@ -1,98 +1,183 @@
-"""The guard on what a column holds, for every engine and reader."""
+"""The guard on what a column holds, for every engine and reader.
 
+It guesses, so it warns. It refuses only numbers that a reader took for text over a decimal comma or
+a mark such as NA.
+"""
+
+import math
+import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, cast
 
 import polars as pl
 
+from nnquery._arrays import Floats
 from nnquery._errors import InputError, counted
 from nnquery._findings import Finding
+from nnquery._findings.contents import (
+    BlankAnswers,
+    DatesAsText,
+    FarValues,
+    MissingCodes,
+    NumbersAsText,
+)
 from nnquery._table.columns import is_text
+from nnquery._table.extremes import Extremes
+from nnquery._table.placeholders import count_near_codes, far_values, heaped_codes
+from nnquery._table.text import DATES, KEPT, NUMBERS, PLAIN_NUMBERS, TextForms
 
 # A column of `on`, whose spread sets its scale or not; or a missing column.
 Role = Literal["scaled", "unscaled", "missing"]
 
-_MISSING_MARKS = ["", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"]
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
-_COMMA_NUMBER = r"^[+-]?[\d.]*(,\d+)+(\.\d+)?(e[+-]?\d+)?$"
-
-
-@dataclass(frozen=True)
-class TextCensus:
-    """What a text column holds, to catch numbers that a file reader took for text."""
-
-    has_words: bool = False
-    numbers: int = 0
-    marks: int = 0
-    commas: int = 0
-    example: str | None = None
-
-    @classmethod
-    def of(cls, series: pl.Series) -> "TextCensus":
-        """Count one batch. Most columns show a word in their first rows."""
-        for part in (series.head(64), series):
-            counts = part.drop_nulls().cast(pl.String).rename("text").value_counts()
-            text = counts["text"].str.strip_chars().str.to_lowercase()
-            kinds = [
-                text.str.contains(_NUMBER),
-                text.is_in(_MISSING_MARKS),
-                text.str.contains(_COMMA_NUMBER),
-            ]
-            if not (kinds[0] | kinds[1] | kinds[2]).all():
-                return cls(has_words=True)
-        numbers, marks, commas = (int(counts["count"].filter(kind).sum()) for kind in kinds)
-        odd = counts["text"].filter(kinds[2] if commas else kinds[1]).sort()
-        return cls(False, numbers, marks, commas, odd[0] if len(odd) else None)
-
-    def __add__(self, other: "TextCensus") -> "TextCensus":
-        oddest = max(self, other, key=lambda census: (census.commas > 0, census.marks > 0))
-        return TextCensus(
-            self.has_words or other.has_words,
-            self.numbers + other.numbers,
-            self.marks + other.marks,
-            self.commas + other.commas,
-            oddest.example,
-        )
-
-    def check(self, name: str) -> None:
-        """Refuse a column of numbers that was read as text."""
-        if self.has_words:
-            return
-        if self.commas:
-            raise InputError(
-                f"{name!r} is text, but its values are numbers, with a comma in "
-                f"{counted(self.commas, 'row')}, such as {self.example!r}. If that is a decimal "
-                "comma, read the file with `decimal_comma=True` in Polars, `decimal_separator = "
-                "','` in DuckDB, or `--decimal ,` in the command. If it marks thousands, remove it "
-                "and cast the column."
-            )
-        if self.marks and self.numbers:
-            raise InputError(
-                f"{name!r} is text, but its values are numbers apart from {self.example!r} or the "
-                f"like in {counted(self.marks, 'row')}. Tell the reader that this means missing: "
-                f"`null_values={self.example!r}` in Polars, `nullstr = {self.example!r}` in "
-                "DuckDB, or `--missing` in the command."
-            )
+# Text with no more levels than this, each in several rows, matches well enough as levels.
+_FEW_LEVELS, _SEVERAL_ROWS = 15, 4
+# Marks that are also real answers.
+_ANSWERS = ("none", "-")
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What one column holds, counted batch by batch."""
+    """What one column holds, counted batch by batch. No finding depends on the batches."""
 
     role: Role
-    text: TextCensus | None
+    dtype: pl.DataType
+    has_gaps: bool
+    text: TextForms = field(default_factory=TextForms)
+    numbers: Extremes = field(default_factory=Extremes)
+    near_codes: Counter[float] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, series: pl.Series, role: Role) -> "Contents":
-        """Count one batch."""
-        return cls(role, TextCensus.of(series) if is_text(series.dtype) else None)
+    def of(
+        cls, series: pl.Series, role: Role, levels: tuple[pl.Series, Floats] | None = None
+    ) -> "Contents":
+        """Count one batch. `levels` are its different texts and their rows, if already counted."""
+        dtype = series.dtype
+        if is_text(dtype):
+            text = TextForms.of(series) if levels is None else TextForms.of_levels(*levels)
+            return cls(role, dtype, series.has_nulls(), text)
+        is_measured = dtype.is_numeric() or (role == "scaled" and dtype in (pl.Date, pl.Datetime))
+        if role == "unscaled" or not is_measured:
+            return cls(role, dtype, series.has_nulls())
+        numbers = _numbers(series)
+        found = cls(role, dtype, len(numbers) < len(series), numbers=Extremes.of(numbers))
+        if role == "missing" and not found.has_gaps:
+            return replace(found, near_codes=count_near_codes(numbers))
+        return found
 
     def __add__(self, other: "Contents") -> "Contents":
-        return Contents(self.role, self.text and other.text and self.text + other.text)
+        return replace(
+            self,
+            has_gaps=self.has_gaps or other.has_gaps,
+            text=self.text + other.text,
+            numbers=self.numbers + other.numbers,
+            near_codes=self.near_codes + other.near_codes,
+        )
 
     def findings(self, name: str) -> Iterator[Finding]:
         """What is suspect in the whole column. What is certainly wrong is an error."""
-        if self.text is not None:
-            self.text.check(name)
-        yield from ()
+        if self.text.rows():
+            _refuse_misread_numbers(name, self.text)
+            yield from self._not_levels(name)
+            if self.role == "missing":
+                yield from self._text_for_missing(name)
+        elif self.role == "missing":
+            yield from self._numbers_for_missing(name)
+        elif far := far_values(self.numbers, only_codes=False):
+            least, most, *values = self._as_typed([far.least, far.most, *far.values])
+            yield FarValues(name, tuple(values), far.rows, least, most)
+
+    def _not_levels(self, name: str) -> Iterator[Finding]:
+        """Numbers and dates that are held as text."""
+        text, is_covariate = self.text, self.role != "missing"
+        levels = len(text.values())
+        # Whoever made a short list of categories meant them as such.
+        if self.dtype != pl.String and levels < KEPT:
+            return
+        filled = text.rows() - text.rows("blank", "mark")
+        has_few_levels = levels <= _FEW_LEVELS and filled >= _SEVERAL_ROWS * levels
+        times = DATES if has_few_levels else (*DATES, "period")
+        if 2 * text.rows(*times) > filled:
+            example = text.values(*times)[0]
+            # Dates that start with the year sort rightly.
+            if is_covariate or not example[:4].isdecimal():
+                yield DatesAsText(name, is_covariate, example)
+        elif _are_quantities(text, filled, has_few_levels):
+            odd = text.values("annotated", "word", "mark", "comma", "formatted")[:3]
+            yield NumbersAsText(name, is_covariate, text.values(*NUMBERS)[0], tuple(odd))
+
+    def _text_for_missing(self, name: str) -> Iterator[Finding]:
+        text = self.text
+        marks = text.values("mark")
+        if blanks := text.rows("blank"):
+            yield BlankAnswers(name, blanks)
+        elif marks and not self.has_gaps and not any(m.lower() in _ANSWERS for m in marks):
+            yield MissingCodes(name, tuple(marks), text.rows("mark"), has_gaps=False)
+
+    def _numbers_for_missing(self, name: str) -> Iterator[Finding]:
+        far = far_values(self.numbers, only_codes=True)
+        codes = {value: self.numbers.ends[value] for value in (far.values if far else ())}
+        if not self.has_gaps:
+            codes |= heaped_codes(self.numbers, self.near_codes)
+        if codes:
+            yield MissingCodes(name, tuple(sorted(codes)), sum(codes.values()), self.has_gaps)
+
+    def _as_typed(self, values: list[float]) -> list[float] | list[str]:
+        if not self.dtype.is_temporal():
+            return values
+        return pl.Series(values).cast(self.dtype).cast(pl.String).to_list()
+
+
+def _numbers(series: pl.Series) -> pl.Series:
+    """The finite values, in a type that NumPy has."""
+    numbers = series.drop_nulls()
+    if numbers.dtype.is_temporal():
+        return numbers.to_physical()
+    if numbers.dtype in (pl.Decimal, pl.Int128, pl.UInt128, pl.Float16):
+        numbers = numbers.cast(pl.Float64)
+    if numbers.dtype.is_float() and not math.isfinite(cast(float, numbers.sum())):
+        return numbers.filter(numbers.is_finite())
+    return numbers
+
+
+def _are_quantities(text: TextForms, filled: int, has_few_levels: bool) -> bool:
+    """Whether a column is one of numbers that measure something, and not of codes or names."""
+    numbers = text.rows(*NUMBERS)
+    has_few_words = len(text.values("word")) <= 5
+    if numbers <= filled * (0.5 if has_few_words else 0.9):
+        return False
+    if any(re.match(r"0\d", value) for value in text.values("whole", "decimal")):
+        return False
+    digits = text.rows("code", "whole")
+    if numbers - digits > 0.1 * numbers:
+        has_fractions = text.rows("three decimals", "decimal", "bare decimal") > 0
+        return has_fractions or not has_few_levels
+    # Digits alone are how a postcode or an identifier is rightly held.
+    shortest, longest = text.lengths("whole")
+    is_years = longest == 4 and "1800" <= text.values("whole")[0] <= "2100"
+    is_fixed = shortest == longest >= 4 and not is_years
+    has_codes = text.rows("code") or any(re.search(r"\d", word) for word in text.values("word"))
+    return digits < text.rows() and not (has_few_levels or is_fixed or has_codes)
+
+
+def _refuse_misread_numbers(name: str, text: TextForms) -> None:
+    plain, commas, marks = text.rows(*PLAIN_NUMBERS), text.rows("comma"), text.rows("blank", "mark")
+    if plain + commas + marks < text.rows():
+        return
+    if commas:
+        raise InputError(
+            f"{name!r} is text, but its values are numbers, with a comma in "
+            f"{counted(commas, 'row')}, such as {text.values('comma')[0]!r}. If that is a decimal "
+            "comma, read the file with `decimal_comma=True` in Polars, `decimal_separator = "
+            "','` in DuckDB, or `--decimal ,` in the command. If it marks thousands, remove it "
+            "and cast the column."
+        )
+    if marks and plain:
+        mark = text.values("blank", "mark")[0]
+        raise InputError(
+            f"{name!r} is text, but its values are numbers apart from {mark!r} or the "
+            f"like in {counted(marks, 'row')}. Tell the reader that this means missing: "
+            f"`null_values={mark!r}` in Polars, `nullstr = {mark!r}` in "
+            "DuckDB, or `--missing` in the command."
+        )

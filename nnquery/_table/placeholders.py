@@ -1,0 +1,137 @@
+"""Numbers that stand for "unknown", such as -999 or 99.
+
+Real columns have long tails, top codes and heaps at round numbers. So a value is suspect only if it
+stands apart, and one that is not written like a code must stand much further.
+`benchmarks/messy_data.py` counts the false alarms and the misses of these thresholds.
+"""
+
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import polars as pl
+
+from nnquery._table.extremes import KEPT, Extremes
+
+_LONG_CODE = re.compile(
+    r"-?(?:9+[6-9]|9{2,}[0-5]|9+\.9+|7{2,}|8{2,}|3276[78]|65535|214748364[78])|-1{3,}|-6{2,}"
+)
+# These may lie among real values. A heap at one is measured against the numbers around it.
+_INNER_CODES = (99, 999, 9999, -99, -999, -9999)
+_AROUND = (-3, -2, 2, 3)
+# A heap has at least this many rows, and this many times those of any neighbour.
+_HEAP = 5
+
+
+@dataclass(frozen=True)
+class _Bar:
+    """What far values must reach before they are told."""
+
+    gap: float  # the empty stretch beside them, over the range of the other values
+    swelling: float  # the standard deviation with them, over that without
+    share: float  # of the rows, at most
+    others: int  # the other rows
+
+
+_FOR_LONG_CODES = _Bar(gap=0.5, swelling=1.5, share=0.6, others=2)
+_FOR_SHORT_CODES = _Bar(gap=1.5, swelling=1.5, share=0.3, others=20)
+_FOR_ANY = _Bar(gap=5, swelling=5, share=0.1, others=20)
+
+
+@dataclass(frozen=True)
+class Far:
+    """Some values at the ends of a column, their rows, and the range of the others."""
+
+    values: tuple[float, ...]
+    rows: int
+    least: float
+    most: float
+
+
+def far_values(column: Extremes, *, only_codes: bool) -> Far | None:
+    """The values that lie far from all others, and swell the standard deviation."""
+    values = list(column.ends)
+    found = []
+    for low, high in itertools.product(_cuts(values), _cuts(values[::-1])):
+        far, others = values[:low] + values[len(values) - high :], values[low : len(values) - high]
+        if not far or len(others) < 2:
+            continue
+        gap = min(abs(value - end) for value in far for end in (others[0], others[-1]))
+        # The year 99 is no code beside 92 and 95.
+        if all(map(_is_long_code, far)) and 10 * gap > min(map(abs, far)):
+            bar = _FOR_LONG_CODES
+        elif _are_short_codes(far):
+            bar = _FOR_SHORT_CODES
+        elif only_codes:
+            continue
+        else:
+            bar = _FOR_ANY
+        rows = sum(column.ends[value] for value in far)
+        rest = column.rows - rows
+        if (
+            gap >= bar.gap * (others[-1] - others[0])
+            and rows <= bar.share * column.rows
+            and rest >= bar.others
+            and column.squares / column.rows >= bar.swelling**2 * column.squares_without(far) / rest
+        ):
+            found.append(Far(tuple(far), rows, others[0], others[-1]))
+    return max(found, key=lambda far: far.rows, default=None)
+
+
+def _cuts(values: list[float]) -> list[int]:
+    """How many of the first values could be far: none, or those that come before a long step."""
+    return [0] + [
+        cut
+        for cut in range(1, min(KEPT, len(values) - 1))
+        if 2 * abs(values[cut] - values[cut - 1]) >= abs(values[len(values) // 2] - values[cut])
+    ]
+
+
+def count_near_codes(numbers: pl.Series) -> Counter[float]:
+    """The rows of one batch at each code that may lie among real values, and around it."""
+    wanted = [float(code + step) for code in _INNER_CODES for step in (0, *_AROUND)]
+    floats = numbers.cast(pl.Float64).rename("value")
+    return Counter(dict(floats.filter(floats.is_in(wanted)).value_counts().iter_rows()))
+
+
+def heaped_codes(column: Extremes, near_codes: Counter[float]) -> dict[float, int]:
+    """The rows at each code that is too frequent, or too far from the next value, to be real."""
+    heaps: dict[float, int] = {}
+    for values in (list(column.ends), list(column.ends)[::-1]):
+        for count in range(1, min(KEPT, len(values)) - 1):
+            if _stand_apart(column, values[:count], values[count : count + 3]):
+                heaps |= {code: column.ends[code] for code in values[:count]}
+    for code in _INNER_CODES:
+        beside = max(near_codes[code + step] for step in _AROUND)
+        is_notable = 50 * near_codes[code] >= column.rows and len(column.ends) == 2 * KEPT
+        if is_notable and near_codes[code] >= _HEAP * max(beside, 2):
+            heaps[code] = near_codes[code]
+    return dict(sorted(heaps.items()))
+
+
+def _stand_apart(column: Extremes, codes: list[float], nearest: list[float]) -> bool:
+    are_long = all(map(_is_long_code, codes))
+    if not are_long and not _are_short_codes(codes):
+        return False
+    rows, beside = column.ends[codes[-1]], max(column.ends[value] for value in nearest)
+    gap, spacing = abs(codes[-1] - nearest[0]), abs(nearest[-1] - nearest[0]) / (len(nearest) - 1)
+    is_repeated = sum(column.ends[code] for code in codes) >= _HEAP
+    are_only_negatives = codes[-1] < 0 <= nearest[0]
+    if are_long:
+        return are_only_negatives or rows >= _HEAP * beside or (is_repeated and gap >= 5 * spacing)
+    is_short_scale = len(column.ends) - len(codes) <= 7
+    if are_only_negatives:
+        is_lone_heap = len(codes) == 1 and rows >= beside and not is_short_scale
+        return is_repeated and (gap >= 2 * spacing or is_lone_heap)
+    return is_repeated and is_short_scale and gap >= 2 * spacing
+
+
+def _is_long_code(value: float) -> bool:
+    return _LONG_CODE.fullmatch(repr(value).removesuffix(".0")) is not None
+
+
+def _are_short_codes(values: list[float]) -> bool:
+    """Questionnaires use -1 to -9, and 9, which 7 and 8 may join."""
+    short = {value for value in values if not _is_long_code(value)}
+    return bool(short) and (short <= {*range(-9, 0)} or (9 in short and short <= {7, 8, 9}))
