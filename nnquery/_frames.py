@@ -6,6 +6,7 @@ from typing import Any, cast
 import polars as pl
 
 from nnquery._errors import InputError
+from nnquery._orders import Orders, arrow_orders, ordered_columns
 
 Frame = pl.DataFrame | pl.LazyFrame
 
@@ -17,7 +18,10 @@ def to_frame(table: object) -> Frame:
     pandas = sys.modules.get("pandas")
     try:
         if pandas is not None and isinstance(table, pandas.DataFrame):
-            return pl.from_pandas(_plain(table))
+            return _from_pandas(table)
+        if is_ordered_arrow(table):
+            arrow = sys.modules["pyarrow"].table(table)
+            return _with_enums(pl.DataFrame(arrow), arrow_orders(arrow.to_batches()))
         if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pl.Series):
             return pl.DataFrame(cast(Any, table))
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -31,10 +35,26 @@ def to_frame(table: object) -> Frame:
     )
 
 
-def _plain(table: Any) -> Any:
-    """A pandas frame, in a form whose meaning Polars keeps."""
+def is_ordered_arrow(table: object) -> bool:
+    """Whether this is a table or a stream of PyArrow's that has an ordered categorical."""
+    arrow = sys.modules.get("pyarrow")
+    return (
+        arrow is not None
+        and isinstance(table, arrow.Table | arrow.RecordBatch | arrow.RecordBatchReader)
+        and bool(ordered_columns(table.schema))
+    )
+
+
+def _with_enums(frame: pl.DataFrame, orders: Orders) -> pl.DataFrame:
+    columns = (frame[name].cast(pl.String).cast(pl.Enum(order)) for name, order in orders.items())
+    return frame.with_columns(columns) if orders else frame
+
+
+def _from_pandas(table: Any) -> pl.DataFrame:
+    """A pandas frame, with the meaning of its categories kept."""
     plain = table.copy(deep=False)
-    for position, (_, column) in enumerate(table.items()):
+    orders = {}
+    for position, (name, column) in enumerate(table.items()):
         if hasattr(column, "sparse"):
             plain.isetitem(position, column.sparse.to_dense())
         elif hasattr(column, "cat"):
@@ -42,7 +62,11 @@ def _plain(table: Any) -> Any:
             levels = [_level(category) for category in column.cat.categories]
             if len(set(levels)) == len(levels):
                 plain.isetitem(position, column.cat.rename_categories(levels))
-    return plain
+                orders |= {str(name): levels} if column.cat.ordered else {}
+        elif getattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered", False):
+            arrow = sys.modules["pyarrow"].table({str(name): column})
+            orders |= arrow_orders(arrow.to_batches())
+    return _with_enums(pl.from_pandas(plain), orders)
 
 
 def _level(category: object) -> str:

@@ -1,39 +1,38 @@
-"""The `nnquery` command: its flags, and how it reports faults."""
+"""The `nnquery` command: what it runs, and how it reports faults."""
 
 import argparse
 import dataclasses
+import functools
 import os
 import re
+import shutil
 import signal
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.metadata import version
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 import duckdb
 
-from nnquery._cli.output import FORMATS, chosen_format, write_result
-from nnquery._duckdb.files import ReaderOptions, is_file
+from nnquery._cli.flags import make_parser, reader_options
+from nnquery._cli.output import chosen_format, write_result
 from nnquery._duckdb.rewrite.statement import run_statement
 from nnquery._duckdb.rewrite.tokens import split_statements
-from nnquery._errors import InputError, NNQueryError
+from nnquery._errors import InputError, NNQueryError, suggest
+from nnquery._table.paths import format_of
 
-_THOUSANDS = (",", ".", " ", "'")
-_ENCODINGS = ("utf-8", "utf-16", "latin-1")
-_EXAMPLE = """example:
-  nnquery "SELECT region, avg(income) FROM nnw_missing('people.csv', 'income', ['age']) GROUP BY 1"
-"""
+_SHELL_QUOTES = "Between a shell's double quotes, write the dollar sign as \\$."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    arguments = _parser().parse_args(argv)
+    arguments = make_parser().parse_args(argv)
     try:
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("error" if arguments.strict else "always", UserWarning)
             _run(arguments)
     except KeyboardInterrupt:
         return 130
@@ -41,6 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python's flush at exit must not complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except UserWarning as warning:
+        print(f"nnquery: warning: {warning}", file=sys.stderr)
+        print("nnquery: error: --strict stopped the query at that warning.", file=sys.stderr)
+        return 1
     except Exception as error:
         print(f"nnquery: error: {_describe(error)}", file=sys.stderr)
         return 1
@@ -50,20 +53,59 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    options = _reader_options(arguments)
+    options = reader_options(arguments)
     format = chosen_format(arguments.format, arguments.output)
     query = _read_query(arguments.query, arguments.file)
-    with _connect(arguments.database, arguments.output) as connection, _stoppable(connection):
+    with ExitStack() as stack:
+        save_table = functools.cache(lambda: _saved_input(arguments, stack))
+        options = dataclasses.replace(options, standard_input=save_table)
+        connection = stack.enter_context(_connect(arguments.database, arguments.output))
+        stack.enter_context(_stoppable(connection))
         statements = split_statements(query, connection)
         if not statements:
             raise InputError("The query is empty.")
-        for statement in statements:
+        for statement, params in zip(statements, _params(statements, arguments.param), strict=True):
             text = statement.query
             is_last = statement is statements[-1]
             if is_last and arguments.explain and statement.type != duckdb.StatementType.EXPLAIN:
                 text = f"EXPLAIN {text}"
-            result = run_statement(text, connection, None, namespace={}, reader_options=options)
+            result = run_statement(text, connection, params, namespace={}, reader_options=options)
         write_result(result, format, arguments.output)
+
+
+def _params(
+    statements: list[duckdb.Statement], given: list[tuple[str, object]]
+) -> list[dict[str, object] | None]:
+    """The values of each statement's parameters, checked before any statement runs."""
+    values = dict(given)
+    if len(values) < len(given):
+        raise InputError("--param gives one name twice. Keep one.")
+    wanted = {name.lower() for statement in statements for name in statement.named_parameters}
+    for name in sorted(values.keys() - wanted):
+        hint = suggest(name, sorted(wanted)) if wanted else "Use it there, or leave out the flag."
+        raise InputError(f"--param: the query has no ${name}. {hint} {_SHELL_QUOTES}")
+    for name in sorted(wanted - values.keys()):
+        raise InputError(f"The query has ${name}. Give its value with --param {name}=VALUE.")
+    return [
+        {name: values[name.lower()] for name in statement.named_parameters} or None
+        for statement in statements
+    ]
+
+
+def _saved_input(arguments: argparse.Namespace, stack: ExitStack) -> str:
+    """Standard input as a file, since a table is read more than once."""
+    if arguments.file is None and arguments.query in (None, "-"):
+        raise InputError(
+            "Standard input cannot give both the query and the table '-'. Give the query as an "
+            "argument, or with --file."
+        )
+    if sys.stdin.isatty():
+        raise InputError("The table '-' is standard input. Pipe a file to the command.")
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="nnquery"))
+    path = Path(folder, f"stdin.{arguments.stdin_format}")
+    with path.open("wb") as file:
+        shutil.copyfileobj(sys.stdin.buffer, file)
+    return str(path)
 
 
 @contextmanager
@@ -102,7 +144,7 @@ def _read_query(argument: str | None, file: Path | None) -> str:
 def _connect(database: Path | None, output: Path | None) -> duckdb.DuckDBPyConnection:
     if database is None:
         connection = duckdb.connect()
-    elif is_file(database.name):
+    elif format_of(database.name):
         raise InputError(
             f"--database takes a DuckDB database. Name {str(database)!r} in the query."
         )
@@ -113,19 +155,6 @@ def _connect(database: Path | None, output: Path | None) -> duckdb.DuckDBPyConne
     # DuckDB would draw it on standard output, among the results.
     connection.execute("SET enable_progress_bar = false")
     return connection
-
-
-def _reader_options(arguments: argparse.Namespace) -> ReaderOptions:
-    given = {
-        field.name: tuple(value) if isinstance(value, list) else value
-        for field in dataclasses.fields(ReaderOptions)
-        if (value := getattr(arguments, field.name)) is not None
-    }
-    if given.get("thousands") == ".":
-        given.setdefault("decimal", ",")
-    if given.get("thousands") == given.get("decimal", "."):
-        raise InputError("--decimal and --thousands cannot be the same mark.")
-    return ReaderOptions(**given)  # type: ignore[arg-type]
 
 
 def _describe(error: Exception) -> str:
@@ -143,60 +172,3 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     return f"{type(error).__name__}: {error}"
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"nnquery: error: {message}. See nnquery --help.\n")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
-    return int(text)
-
-
-def _row(text: str) -> int:
-    if _count(text) == 0:
-        raise argparse.ArgumentTypeError("rows are numbered from 1")
-    return int(text)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="nnquery",
-        description="Run DuckDB SQL over rows whose value is missing, by nearest-neighbour\n"
-        "weights. Sources: nnw_missing, nnw_all_rows, nnw_onto, nnw_weights, nnw_diagnose.",
-        epilog=_EXAMPLE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    source = parser.add_mutually_exclusive_group().add_argument
-    source("query", nargs="?", help="the SQL, or a .sql file (default: standard input)")
-    source("-f", "--file", type=Path, help="read the SQL from this file")
-
-    add = parser.add_argument
-    add("-d", "--database", type=Path, metavar="FILE", help="a DuckDB database, opened read-only")
-    add("--format", choices=FORMATS, help="default: by the extension of --output, or else table")
-    add("-o", "--output", type=Path, metavar="FILE", help="replaced only if the query succeeds")
-    add("--explain", action="store_true", help="show the plan in place of the result")
-    add("--version", action="version", version=f"nnquery {version('nnquery')}")
-
-    add = parser.add_argument_group(
-        "reading CSV files",
-        "NA, N/A, NaN, NULL and . mean missing, except in a column of text.\n"
-        "An empty cell means missing in every column.",
-    ).add_argument
-    add("--separator", "--sep", metavar="MARK", help=r"between fields, such as ';' or '\t'")
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: '.' or ','")
-    add("--thousands", choices=_THOUSANDS, metavar="MARK", help="',' or '.' or ' ' or \"'\"")
-    add("--missing", action="append", metavar="MARK", help="missing in every column; repeatable")
-    add("--skip", type=_count, metavar="N", help="the number of lines above the header")
-    add("--encoding", type=str.lower, choices=_ENCODINGS, help="default: utf-8")
-    add("--date-format", metavar="FORMAT", help="such as '%%d/%%m/%%Y'")
-    add("--text", action="append", metavar="COLUMN", help="read this column as text; repeatable")
-    add("--first-row", type=_row, metavar="N", help="the first row of data; 1 follows the header")
-    add("--last-row", type=_row, metavar="N", help="the last row of data")
-    add("--skip-empty-rows", action="store_true", help="leave out rows whose cells are all empty")
-    add("--lenient", action="store_true", help="accept short lines, mixed line ends, stray quotes")
-    return parser

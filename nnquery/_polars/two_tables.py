@@ -9,6 +9,7 @@ from nnquery._errors import InputError
 from nnquery._frames import Frame
 from nnquery._planning.options import Options, read_onto_options
 from nnquery._polars.sources import Source, marker_name
+from nnquery._polars.stacking import common_type, widened
 from nnquery._polars.terms import column, is_missing
 
 
@@ -64,7 +65,7 @@ def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) ->
     dtypes = {**first, **{name: second[name] for name in second if name not in first}}
     for name in shared:
         if name not in empty:
-            dtypes[name] = _common_type(first[name], second[name]) or first[name]
+            dtypes[name] = common_type(first[name], second[name]) or first[name]
     schema = pl.Schema(dtypes)
     frame = _stack(donors, recipients, schema, options)
     still_open = frozenset(unsettled) - {*empty}
@@ -85,8 +86,8 @@ def _conformed(
     def values(name: str, dtype: pl.DataType) -> pl.Expr:
         is_used = name in own and not (is_recipient and name in options.columns)
         # A column whose types clash is an error if it is read, and until then is left out.
-        if is_used and _common_type(dtype, own[name]) is not None:
-            return column(name, own).cast(dtype)
+        if is_used and common_type(dtype, own[name]) is not None:
+            return widened(column(name, own), own[name], dtype)
         return pl.lit(1 if name == options.weight else None).cast(dtype).alias(name)
 
     marker = pl.lit(is_recipient).alias(marker_name(schema))
@@ -104,36 +105,8 @@ def _empty_columns(frame: Frame, names: list[str]) -> list[str]:
 
 def _check_types(name: str, donors: Frame, recipients: Frame) -> None:
     first, second = donors.collect_schema()[name], recipients.collect_schema()[name]
-    if _common_type(first, second) is None:
+    if common_type(first, second) is None:
         raise InputError(
             f"{name!r} is {first} in the donors' table and {second} in the recipients'. Cast it "
             "to one type in both."
         )
-
-
-def _common_type(first: pl.DataType, second: pl.DataType) -> pl.DataType | None:
-    """The type that holds the values of both with their meaning kept, if there is one."""
-    if first == second or second == pl.Null:
-        return first
-    if first == pl.Null:
-        return second
-    kinds = {_kind(first), _kind(second)}
-    if len(kinds) > 1:
-        return None
-    if kinds == {"text"}:
-        return pl.String()
-    both = [pl.LazyFrame(schema={"value": dtype}) for dtype in (first, second)]
-    try:
-        return pl.concat(both, how="vertical_relaxed").collect_schema()["value"]
-    except pl.exceptions.PolarsError:
-        return None
-
-
-def _kind(dtype: pl.DataType) -> object:
-    if dtype.is_numeric() or dtype == pl.Boolean:
-        return "number"
-    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
-        return "text"
-    if isinstance(dtype, pl.Date | pl.Datetime):
-        return ("instant", getattr(dtype, "time_zone", None))
-    return dtype.base_type()

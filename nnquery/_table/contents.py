@@ -158,7 +158,8 @@ def _are_quantities(text: TextForms, filled: int, has_few_levels: bool) -> bool:
     is_years = longest == 4 and "1800" <= text.values("whole")[0] <= "2100"
     is_fixed = shortest == longest >= 4 and not is_years
     has_codes = text.rows("code") or any(re.search(r"\d", word) for word in text.values("word"))
-    return digits < text.rows() and not (has_few_levels or is_fixed or has_codes)
+    is_short = has_few_levels or len(text.values("whole")) < 4
+    return digits < text.rows() and not (is_short or is_fixed or has_codes)
 
 
 def _refuse_misread_numbers(name: str, text: TextForms) -> None:

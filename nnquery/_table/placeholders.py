@@ -34,7 +34,7 @@ class _Bar:
     others: int  # the other rows
 
 
-_FOR_LONG_CODES = _Bar(gap=0.5, swelling=1.5, share=0.6, others=2)
+_FOR_LONG_CODES = _Bar(gap=0.5, swelling=1.5, share=0.6, others=6)
 _FOR_SHORT_CODES = _Bar(gap=1.5, swelling=1.5, share=0.3, others=20)
 _FOR_ANY = _Bar(gap=5, swelling=5, share=0.1, others=20)
 

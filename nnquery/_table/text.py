@@ -116,6 +116,28 @@ class TextForms:
         seen = sum(self._of(forms), _Seen())
         return seen.shortest, seen.longest
 
+    @property
+    def are_plain_numbers(self) -> bool:
+        """Whether every value can be cast to a number as it is."""
+        return self.rows(*PLAIN_NUMBERS) == self.rows()
+
+    @property
+    def may_mark_thousands(self) -> bool:
+        """Whether every point stands where a mark of thousands would, as in 950 and 1.200."""
+        points, short = self.rows("three decimals"), self.rows("whole", "signed")
+        return points > 0 and points + short == self.rows() and self.lengths("whole")[1] <= 3
+
+    def sql_type(self, *, are_dates: bool) -> str:
+        """The type that most values are written as. `are_dates` says that a reader thinks so."""
+        if are_dates or 2 * self.rows(*DATES) > self.rows():
+            with_time = "TIMESTAMP" if self.rows("time") else "DATE"
+            return "TIMESTAMPTZ" if self.rows("zoned time") else with_time
+        # A reader refuses the other cells of such a column, so the less usual forms do not count.
+        usual = self.rows(*NUMBERS) - self.rows("bare decimal", "annotated")
+        if self.rows("code") or not (self.are_plain_numbers or 2 * usual > self.rows()):
+            return "VARCHAR"
+        return "BIGINT" if 0 < self.rows() == self.rows("whole", "signed") else "DOUBLE"
+
     def _of(self, forms: tuple[str, ...]) -> Iterator[_Seen]:
         return (self._seen[form] for form in forms or sorted(self._seen) if form in self._seen)
 

@@ -18,6 +18,7 @@ BASICS = {
     "_frames",
     "_limits",
     "_newton",
+    "_orders",
     "_progress",
     "_remembering",
     "_settings",

@@ -1,37 +1,48 @@
-"""Files as tables: which names are files, and the SQL that reads one."""
+"""Files as tables: which names are files, and the SQL that reads them."""
 
-import re
+import os
 
 import duckdb
 
-from nnquery._duckdb.files.csv_file import csv_source
-from nnquery._duckdb.files.csv_options import ReaderOptions
-from nnquery._duckdb.quoting import literal
+from nnquery._duckdb.files.csv_file import csv_table
+from nnquery._duckdb.files.reading import Reader, ReaderOptions
+from nnquery._duckdb.files.typed_files import json_table, parquet_table
+from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
+from nnquery._table.paths import find_files, format_of, is_url
 
 __all__ = ["ReaderOptions", "file_source", "is_file"]
 
-_FILE_NAME = re.compile(
-    r"\.(?:(?P<csv>csv|tsv|txt)|(?P<json>json|jsonl|ndjson)|(?P<parquet>parquet))(?:\.gz|\.zst)?\Z",
-    re.IGNORECASE,
-)
+_TABLES = {"csv": csv_table, "json": json_table, "parquet": parquet_table}
 
 
 def is_file(name: str) -> bool:
-    """Whether a table's name ends as that of a file which we read. The file need not exist."""
-    return _FILE_NAME.search(name) is not None
+    """Whether a table's name means a file, which need not exist, a folder or standard input."""
+    is_folder = name.endswith("/") or ("/" in name and os.path.isdir(os.path.expanduser(name)))
+    return format_of(name) is not None or is_folder or name == "-"
 
 
 def file_source(
-    connection: duckdb.DuckDBPyConnection, path: str, reader_options: ReaderOptions | None = None
+    connection: duckdb.DuckDBPyConnection, name: str, reader_options: ReaderOptions | None = None
 ) -> str:
-    """The SQL to put after FROM, to read a file or a glob. An alias may follow it.
+    """The SQL to put after FROM, to read a file, a folder or a glob. An alias may follow it.
 
-    A CSV file is read through once here to be checked, so keep the text for the whole statement.
+    A CSV file is read through here to be checked, so keep the text for the whole statement.
     """
-    if not connection.execute("FROM glob(?) LIMIT 1", [path]).fetchall():
-        raise InputError(f"There is no file {path!r}. Check its name and the working directory.")
-    match = _FILE_NAME.search(path)
-    if match is None or match.lastgroup == "csv":
-        return csv_source(connection, path, reader_options or ReaderOptions())
-    return f"read_{match.lastgroup}({literal(path)})"
+    options = reader_options or ReaderOptions()
+    path = options.standard_input() if name == "-" else name
+    # Always asked, since DuckDB knows whether this connection may read files at all.
+    pattern = f"{path}**" if is_url(path) and path.endswith("/") else path
+    listed = connection.execute("FROM glob(?)", [pattern]).fetchall()
+    files = find_files([path], lambda _: [file for (file,) in listed])
+    reader = Reader(connection, name, files.paths, options)
+    columns, rows = _TABLES[format_of(files.paths[0]) or "parquet"](reader)
+    own = set(map(str.lower, columns))
+    for key in (key for key in files.keys if key.name.lower() not in own):
+        if "file_index" in own:
+            raise InputError(f"Under key=value folders, {name!r} cannot have a column file_index.")
+        values = ", ".join("NULL" if value is None else literal(value) for value in key.cast(str))
+        [sql_type] = connection.from_arrow(key.to_frame().to_arrow()).types
+        columns[key.name] = f"CAST([{values}] AS {sql_type}[])[CAST(file_index AS BIGINT) + 1]"
+    items = ", ".join(f"{value} AS {identifier(column)}" for column, value in columns.items())
+    return f"(SELECT {items} FROM {rows})"

@@ -1,53 +1,64 @@
 """The SQL that reads a CSV file: one call to DuckDB's reader, and each column tidied."""
 
+import contextlib
 import re
 
 import duckdb
 
-from nnquery._duckdb.files.csv_columns import CsvColumns
-from nnquery._duckdb.files.csv_options import ReaderOptions
-from nnquery._duckdb.files.csv_rows import chosen_rows
+from nnquery._duckdb.files.csv_columns import csv_columns
+from nnquery._duckdb.files.csv_rows import UNEVEN, chosen_rows, unreadable
+from nnquery._duckdb.files.reading import Reader, Table
 from nnquery._errors import InputError
 
-_UNEVEN = (
-    "Its lines differ in their number of fields (a line of spaces has one), their quotes or their "
-    "line ends."
-)
+# In parallel, the reader cannot both pad lines and allow a line end inside quotes.
+_PADDED = {"null_padding": True, "parallel": False}
 
 
-def csv_source(connection: duckdb.DuckDBPyConnection, path: str, options: ReaderOptions) -> str:
-    """A subquery that reads the file."""
+def csv_table(reader: Reader) -> Table:
+    """The rows of data, with their types."""
     try:
-        # The default sample would take a column for whole numbers, and round a later 1.5.
-        sniffed = options.call(path, nullstr=options.marks, sample_size=-1, files_to_sniff=-1)
-        described = connection.execute(f"DESCRIBE FROM {sniffed}").fetchall()
-        types = {name: type_name for name, type_name, *_ in described}
-        # When no separator fits every line, the reader makes one column of them.
-        if len(types) == 1 and options.separator is None and re.search("[,;\t`]", *types):
-            raise _unreadable(path, _UNEVEN)
-        reader = options.call(path, all_varchar=True)
-        rows = f"{reader} {chosen_rows(connection, path, options, list(types))}"
-        return f"(SELECT {CsvColumns(connection, path, options).read(types, rows)} FROM {rows})"
+        if reader.options.last_row is not None:
+            # Notes below need not have the table's fields. But padding hides a title above it.
+            with contextlib.suppress(InputError, duckdb.InvalidInputException):
+                return _table(reader, has_notes=True)
+        return _table(reader, has_notes=False)
     except duckdb.InvalidInputException as error:
-        report = str(error)
+        report = str(error).removeprefix("Invalid Input Error: ")
         if "Invalid unicode" in report or "encoding" in report.splitlines()[0]:
             raise InputError(
-                f"{path!r} is not in the encoding that it was read with. Save it as UTF-8, or "
-                "name its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
+                f"{reader.name!r} is not in the encoding that it was read with. Save it as UTF-8, "
+                "or name its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
             ) from error
-        raise _unreadable(path, _UNEVEN if "when sniffing" in report else _cause(error)) from error
+        # DuckDB's advice names its options, and not our flags.
+        lines = re.split(r"\n\n|Possible (?:fixes|Solution)", report)[0].strip().splitlines()
+        cause = "; ".join(line[:200].rstrip(".") for line in lines) + "."
+        raise unreadable(reader.name, UNEVEN if "when sniffing" in report else cause) from error
 
 
-def _cause(error: duckdb.Error) -> str:
-    """DuckDB's report without its advice, which names its options and not our flags."""
-    report = str(error).removeprefix("Invalid Input Error: ")
-    lines = re.split(r"\n\n|Possible (?:fixes|Solution)", report)[0].strip().splitlines()
-    return "; ".join(line[:200].rstrip(".") for line in lines) + "."
-
-
-def _unreadable(path: str, cause: str) -> InputError:
-    return InputError(
-        f"{path!r} cannot be read as a table. {cause} Correct the file, or use the flag "
-        "--separator, --skip (for lines above the header) or --lenient (for short lines and mixed "
-        "line ends)."
+def _table(reader: Reader, *, has_notes: bool) -> Table:
+    options = reader.options
+    # Left to guess these, the reader may take the header for data or a row for a comment, or miss
+    # quotes that first appear after its sample.
+    given: dict[str, object] = {"header": True, "comment": "", "quote": '"'}
+    given |= {"sep": options.separator, "skip": options.skip, "encoding": options.encoding}
+    padding = _PADDED if has_notes or options.lenient else {}
+    given |= {"strict_mode": False} if options.lenient else {}
+    # Padded lines would let a note's commas or semicolons choose the separator.
+    tolerance = {"ignore_errors": True} if has_notes else padding
+    sniff = reader.first().call("sniff_csv", force_match=False, **given, **tolerance)
+    [(separator,)] = reader.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
+    given |= padding | ({"sep": separator} if has_notes else {})
+    marks = {"decimal_separator": options.decimal, "thousands": options.thousands}
+    marks |= {"dateformat": options.date_format, "nullstr": options.marks}
+    # The default sample would take a column for whole numbers, and round a later 1.5.
+    types = reader.types(
+        reader.call("read_csv", **given, **marks, sample_size=-1, files_to_sniff=-1)
     )
+    # When no separator fits every line, the reader makes one column of them.
+    if len(types) == 1 and options.separator is None and re.search("[,;\t`]", *types):
+        raise unreadable(reader.name, UNEVEN)
+    # An empty cell stays empty text, so that only padding is null.
+    text = reader.call("read_csv", **given, all_varchar=True, nullstr="\n")
+    names, clause = chosen_rows(reader, text, list(types))
+    rows = f"{text} {clause}"
+    return csv_columns(reader, {name: types[name] for name in names}, rows, separator), rows

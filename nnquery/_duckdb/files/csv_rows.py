@@ -2,67 +2,77 @@
 
 import re
 
-import duckdb
-
-from nnquery._duckdb.files.csv_options import ReaderOptions
+from nnquery._duckdb.files.reading import Reader
 from nnquery._duckdb.quoting import identifier, literal
-from nnquery._errors import InputError, counted, warn
+from nnquery._errors import InputError
+from nnquery._findings import report
+from nnquery._findings.files import EmptyRows, NotesAsRows
 
-_TOTAL = r"(?i)\s*(grand |sub)?totals?:?\s*"
+UNEVEN = (
+    "Its lines differ in their number of fields (a line of spaces has one), their quotes or their "
+    "line ends."
+)
+_TOTAL = r"(?i)(grand |sub)?totals?:?"
 
 
-def chosen_rows(
-    connection: duckdb.DuckDBPyConnection, path: str, options: ReaderOptions, names: list[str]
-) -> str:
-    """The clause, possibly empty, that keeps the rows of data when it follows the reader."""
-    text = options.call(path, all_varchar=True)
-    cells = ", ".join(f"nullif(trim({identifier(name)}), '')" for name in names)
+def unreadable(name: str, cause: str) -> InputError:
+    """The error for a file that is no table."""
+    return InputError(
+        f"{name!r} cannot be read as a table. {cause} Correct the file, or use the flag "
+        "--separator, --skip (for lines above the header), --last-row (for notes below the table) "
+        "or --lenient (for short lines and mixed line ends)."
+    )
+
+
+def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str], str]:
+    """The columns of data, and the clause that keeps its rows when it follows the call `text`."""
+    file, options = reader.name, reader.options
+    cells = [f"nullif(trim({identifier(name)}), '')" for name in names]
     unnamed = [i for i, name in enumerate(names) if i and re.fullmatch(rf"column0*{i}", name)]
-    [(count, last, empty, totals, in_unnamed)] = connection.execute(f"""
-        SELECT count(*), coalesce(max(row) FILTER (filled), 0),
-            coalesce(list(row ORDER BY row) FILTER (NOT filled), []),
-            coalesce(list(row) FILTER (total), []), bool_or(in_unnamed)
+    limit = "" if options.last_row is None else f"LIMIT {options.last_row}"
+    [(count, last, last_full, label, empty, totals, in_unnamed, widths)] = (
+        reader.connection.execute(f"""
+        SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
+            max(row) FILTER (is_full), arg_max(label, row),
+            coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
+            list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})),
+            count(unnamed), list(DISTINCT width)
         FROM (
-            SELECT row_number() OVER () AS row, coalesce({cells}) IS NOT NULL AS filled,
-                regexp_full_match(coalesce({cells}), {literal(_TOTAL)}) AS total,
-                coalesce({"".join(f"{identifier(names[i])}, " for i in unnamed)} NULL) IS NOT NULL
-                    AS in_unnamed
-            FROM {text})""").fetchall()
-    _check_header(path, options, names, count, unnamed[0] if in_unnamed else None)
-    if options.last_row is not None:
-        last = options.last_row
-    elif totals == [last]:
+            SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
+                coalesce({", ".join([*cells[1:], "NULL"])}) IS NOT NULL AS is_full,
+                coalesce({", ".join([*(cells[i] for i in unnamed), "NULL"])}) AS unnamed,
+                list_count([{", ".join(map(identifier, names))}]) AS width
+            FROM {text} {limit})""").fetchall()
+    )
+    if names == ["column0"] and not count:
+        raise InputError(f"{file!r} is empty: it has no header and no rows.")
+    if in_unnamed and options.skip is None:
         raise InputError(
-            f"The last row of {path!r} is labelled as a total, and would be counted as data. "
-            f"Delete it, or use the flag --last-row {last - 1} (or --last-row {last} to keep it)."
-        )
-    empty = [row for row in empty if options.first_row <= row <= last]
-    if empty and not options.skip_empty_rows:
-        message = (
-            f"{path!r} has {counted(len(empty), 'row')} with every cell empty, first at row "
-            f"{empty[0]:,}. Such a row counts as one whose values are all missing. To leave it "
-            "out, delete it or use the flag --skip-empty-rows."
-        )
-        warn([message], UserWarning)
-    elif empty:
-        row = "row_number() OVER ()"
-        return (
-            f"QUALIFY {row} BETWEEN {options.first_row} AND {last} "
-            f"AND {row} NOT IN (SELECT unnest({literal(empty)}))"
-        )
-    if options.first_row == 1 and last >= count:
-        return ""
-    return f"LIMIT {max(last - options.first_row + 1, 0)} OFFSET {options.first_row - 1}"
-
-
-def _check_header(
-    path: str, options: ReaderOptions, names: list[str], rows: int, unnamed: int | None
-) -> None:
-    if names == ["column0"] and not rows:
-        raise InputError(f"{path!r} is empty: it has no header and no rows.")
-    if unnamed is not None and options.skip is None:
-        raise InputError(
-            f"Column {unnamed + 1} of {path!r} has values but no name, so the line that starts "
+            f"Column {unnamed[0] + 1} of {file!r} has values but no name, so the line that starts "
             f"with {names[0][:60]!r} may be a title and not the header. Give the number of lines "
             "above the header with the flag --skip (0 if there are none), or delete them."
         )
+    if limit and count and not options.lenient:
+        # Only notes may be short or long, and the columns that a long one adds are not the table's.
+        if len(widths) > 1 or not set(range(widths[0], len(names))) <= set(unnamed):
+            raise unreadable(file, UNEVEN)
+        names = names[: widths[0]]
+    if limit:
+        last = count
+    elif totals == [last]:
+        raise InputError(
+            f"The last row of {file!r} is labelled as a total, and would be counted as data. "
+            f"Delete it, or use the flag --last-row {last - 1} (or --last-row {last} to keep it)."
+        )
+    elif last_full and last_full < last and len(names) > 2 and re.search(r": |\w \S+ \w", label):
+        report(NotesAsRows(file, label, last_full))
+    empty = [row for row in empty if options.first_row <= row <= last]
+    if empty and options.skip_empty_rows:
+        row = "row_number() OVER ()"
+        kept = f"{row} BETWEEN {options.first_row} AND {last}"
+        return names, f"QUALIFY {kept} AND {row} NOT IN (SELECT unnest({literal(empty)}))"
+    if empty:
+        report(EmptyRows(file, len(empty), empty[0]))
+    if options.first_row == 1 and last == count and not limit:
+        return names, ""
+    return names, f"LIMIT {max(last - options.first_row + 1, 0)} OFFSET {options.first_row - 1}"

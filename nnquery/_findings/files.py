@@ -1,0 +1,76 @@
+"""What may have been misread in a file."""
+
+from dataclasses import dataclass
+
+from nnquery._errors import counted
+from nnquery._findings import Finding
+
+# Errors that SQL raises at a cell, with printf, given the column and the cell.
+NOT_A_DATE = (
+    "%s looks like dates, but '%s' cannot be read for certain. Correct it, or use the flag "
+    "--date-format (such as '%%d/%%m/%%Y' or '%%d %%b %%Y'), --missing (if it means missing) or "
+    "--text (if the column is text)."
+)
+NOT_A_NUMBER = (
+    "%s looks like numbers, but '%s' cannot be read as one. Correct it, or use the flag --decimal "
+    "or --thousands (for their marks), --missing (if it means missing), --first-row 2 (for a row "
+    "of units), --last-row (for notes) or --text (if the column is text)."
+)
+POINT_IN_DOUBT = (
+    "%s has numbers such as '%s', whose point may mark decimals or thousands. Say which with the "
+    "flag --decimal '.' or --thousands '.'."
+)
+
+
+@dataclass(frozen=True)
+class EmptyRows(Finding):
+    """A CSV file has rows of bare separators among its data."""
+
+    kind = "empty_rows"
+    _category = UserWarning
+
+    file: str
+    rows: int
+    first: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.file!r} has {counted(self.rows, 'row')} with every cell empty, first at row "
+            f"{self.first:,}. Such a row counts as one whose values are all missing. To leave it "
+            "out, delete it or use the flag --skip-empty-rows."
+        )
+
+
+@dataclass(frozen=True)
+class NotesAsRows(Finding):
+    """A CSV file ends with lines that look like notes."""
+
+    kind = "notes_as_rows"
+    _category = UserWarning
+
+    file: str
+    note: str
+    last_row: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.file!r} ends with {self.note[:60]!r} and no other cell, which counts as a row "
+            "whose values are missing. If it is a note, delete it or use the flag --last-row "
+            f"{self.last_row}."
+        )
+
+
+@dataclass(frozen=True)
+class OrderLost(Finding):
+    """The parts of an ordered categorical do not settle one order of its levels."""
+
+    kind = "order_lost"
+    _category = UserWarning
+
+    column: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.column!r} is ordered, but the parts of the table do not agree on one order of "
+            "its levels, so they are compared as text. Give every part the same list of categories."
+        )
