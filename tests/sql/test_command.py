@@ -248,3 +248,79 @@ def test_ctrl_c_stops_a_query_that_duckdb_is_running(run, monkeypatch):
 
     monkeypatch.setattr(nnquery._cli.command, "write_result", interrupted)
     assert run("SELECT sum(hash(i)) FROM range(2_000_000_000) t(i)") == (130, "", "")
+
+
+def test_a_dash_is_the_table_on_standard_input(run):
+    query = QUERY.replace("t.csv", "-")
+    assert run(query, "--format", "csv", stdin=TABLE.encode()) == (0, ANSWER, "")
+    twice = f"CREATE TABLE t AS FROM '-'; {query} WHERE x IN (SELECT x FROM t)"
+    coded = TABLE.replace("NA", "-9.0").encode()
+    assert run(twice, "--format", "csv", "--missing=-9", stdin=coded) == (0, ANSWER, "")
+
+
+@pytest.mark.parametrize("format", ["json", "parquet"])
+def test_standard_input_in_another_format(run, format):
+    run("FROM 't.csv'", "-o", f"t.{format}")
+    flags = ("--stdin-format", format, "--format", "csv")
+    table = Path(f"t.{format}").read_bytes()
+    assert run(QUERY.replace("t.csv", "-"), *flags, stdin=table) == (0, ANSWER, "")
+
+
+def test_standard_input_that_is_empty_or_gives_the_query(run):
+    assert "'-' is empty" in run("FROM '-'")[2]
+    assert "both the query and the table" in run(stdin=b"FROM '-'")[2]
+
+
+@pytest.mark.parametrize(
+    ("given", "value"),
+    [
+        ("3", 3),
+        ("-1.5", -1.5),
+        ("true", True),
+        ('["a", "b"]', ["a", "b"]),
+        ('"3"', "3"),
+        ("01234", "01234"),
+        ("NaN", "NaN"),
+        ("", ""),
+        ("a='; DROP TABLE t; --", "a='; DROP TABLE t; --"),
+    ],
+)
+def test_a_parameter_is_json_or_else_text(run, given, value):
+    _, out, _ = run("SELECT $Value AS v", "--param", f"value={given}", "--format", "json")
+    assert json.loads(out) == [{"v": value}]
+
+
+def test_each_statement_gets_its_own_parameters(run):
+    script = (
+        "CREATE TABLE limits AS SELECT $most AS most; SELECT 1; SELECT avg(y) AS mean "
+        "FROM nnw_missing($file, 'y', $on, k := $k) WHERE x < (SELECT most FROM limits)"
+    )
+    values = ["most=0.5", "file=t.csv", 'on=["x"]', "k=2"]
+    flags = [f"--param={value}" for value in values]
+    assert run(script, *flags, "--format", "csv") == (0, "mean\n15.0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--param age=VALUE"),
+        (["--param", "aeg=1"], "Did you mean 'age'"),
+        (["--param", "age=1", "--param", "AGE=2"], "twice"),
+        (["--param", "age"], "NAME=VALUE"),
+    ],
+)
+def test_parameters_that_do_not_fit_stop_the_script_at_once(run, flags, message):
+    status, _, messages = run("COPY (SELECT 1) TO 'first.csv'; SELECT $age", *flags)
+    assert status != 0
+    assert message in messages
+    assert os.listdir() == ["t.csv"]
+
+
+def test_strict_stops_at_a_warning_and_writes_nothing(run):
+    assert run(QUERY, "--strict", "--format", "csv") == (0, ANSWER, "")
+    Path("t.csv").write_text(TABLE.replace("NA", "-999"))
+    Path("out.csv").write_text("precious")
+    status, out, messages = run(QUERY, "--strict", "-o", "out.csv")
+    assert (status, out, Path("out.csv").read_text()) == (1, "", "precious")
+    assert "--missing=-999" in messages
+    assert run(QUERY)[0] == 0

@@ -182,3 +182,62 @@ def test_an_empty_or_absent_file_is_named(read):
         read("")
     with duckdb.connect() as con, pytest.raises(InputError, match=r"no file 'absent\.csv'"):
         file_source(con, "absent.csv")
+
+
+@pytest.mark.parametrize("cell", ["-999", "-999.0", "-999.00", "-9.99e2", " -0999", '"-999."'])
+@pytest.mark.parametrize("code", ["-999", "-999.0"])
+def test_a_numeric_code_is_matched_by_value(read, cell, code):
+    assert read(CLEAN.replace("45,", f"45,{cell}"), missing=(code,)) == ROWS
+
+
+@pytest.mark.parametrize("code", ["-99,9", "-99.9"])
+def test_a_numeric_code_with_a_decimal_comma(read, code):
+    content = SEMICOLONS.replace("45;", "45;-99.90").replace(".", ",")
+    assert read(content, missing=(code,), decimal=",") == ROWS
+
+
+def test_a_numeric_code_is_not_matched_by_value_in_a_postcode(read):
+    assert read("a,b\n00099,99.0\n01234,1\n", missing=("99",)) == [("00099", None), ("01234", 1)]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Source: our survey\n",
+        "\nSource: our survey, 2020\nSee also; the annex\n",
+        'Source: the "office", 2020, p. 3, table 4, note 5\n"Provisional, so far"\n',
+        "a; b; c; d; e\n",
+        "Total,160,7200.75\n\n* provisional\n",
+    ],
+)
+@pytest.mark.parametrize("lenient", [False, True])
+def test_the_rows_above_some_notes_are_read(read, separator, notes, lenient):
+    assert read(CLEAN.replace(",", separator) + notes, last_row=4, lenient=lenient) == ROWS
+
+
+def test_the_last_row_excuses_no_short_line_above_it_and_needs_no_skip(read):
+    with pytest.raises(InputError, match="number of fields"):
+        read(CLEAN.replace("NA,45,", "NA,45") + "Source: ours\n", last_row=4)
+    assert read(f"Exported today\n{CLEAN}Total,160,7200.75\n", last_row=4) == ROWS
+
+
+def test_notes_that_pass_for_rows_are_told(read):
+    with pytest.raises(InputError, match="--last-row"):
+        read(CLEAN + "Source: ours\n")
+    with pytest.warns(UserWarning, match="'Source: ours'.*--last-row 4"):
+        read(CLEAN + "Source: ours\n", lenient=True)
+    with pytest.warns(UserWarning, match="--last-row 4"):
+        read(CLEAN + "Figures for 2020 are provisional,,\n")
+    assert len(read(CLEAN + "New Zealand,,\n")) == 5
+
+
+@pytest.mark.parametrize("early", ["1", "null"])
+def test_json_takes_its_types_from_every_record(read, early):
+    content = f'{{"y": {early}}}\n' * 25_000 + '{"y": 0.4}\n'
+    assert read(content, "min(y)", name="a.jsonl") == [(0.4,)]
+
+
+def test_a_named_mark_is_missing_in_json_too(read):
+    content = '[{"a": -9.0, "b": "x"}, {"a": 1.5, "b": "-9"}]'
+    assert read(content, name="a.json", missing=("-9",)) == [(None, "x"), (1.5, None)]

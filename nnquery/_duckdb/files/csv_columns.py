@@ -25,10 +25,10 @@ def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str
     in_doubt = ("VARCHAR", *_DATES, *["DOUBLE"] * doubts_points)
     forms = _forms(reader, {n: t for n, t in types.items() if t.startswith(in_doubt)}, rows)
 
-    def value(name: str, sql_type: str) -> str:
-        text, cell = forms.get(name, TextForms()), _cell(options, name)
-        if sql_type.startswith(("VARCHAR", *_DATES)):
-            sql_type = text.sql_type(are_dates=sql_type != "VARCHAR")
+    def value(name: str, sniffed: str) -> str:
+        text, cell, sql_type = forms.get(name, TextForms()), _cell(options, name), sniffed
+        if sniffed.startswith(("VARCHAR", *_DATES)):
+            sql_type = text.sql_type(are_dates=sniffed != "VARCHAR")
         if sql_type == "VARCHAR" or name.lower() in map(str.lower, options.text):
             are_codes = sql_type == "VARCHAR" and text.are_plain_numbers
             # An accent can be stored in two ways, which would otherwise be two levels.
@@ -46,6 +46,8 @@ def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str
         subject = literal(f"Column {name!r} of {reader.name!r}")
         error = f"error(printf({literal(fault)}, {subject}, left({cell}, 60)))"
         cast = f"coalesce(TRY_CAST({plain} AS {sql_type}), if({cell} IS NULL, NULL, {error}))"
+        if sniffed != "VARCHAR" and fault == NOT_A_NUMBER:
+            cast = f"CAST({plain} AS {sql_type})"
         return f"nullif({cast}, 'NaN')" if sql_type == "DOUBLE" else cast
 
     return {name: value(name, sql_type) for name, sql_type in types.items()}

@@ -67,12 +67,11 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
     elif last_full and last_full < last and len(names) > 2 and re.search(r": |\w \S+ \w", label):
         report(NotesAsRows(file, label, last_full))
     empty = [row for row in empty if options.first_row <= row <= last]
-    if empty and options.skip_empty_rows:
-        row = "row_number() OVER ()"
-        kept = f"{row} BETWEEN {options.first_row} AND {last}"
-        return names, f"QUALIFY {kept} AND {row} NOT IN (SELECT unnest({literal(empty)}))"
-    if empty:
+    if empty and not options.skip_empty_rows:
         report(EmptyRows(file, len(empty), empty[0]))
-    if options.first_row == 1 and last == count and not limit:
-        return names, ""
-    return names, f"LIMIT {max(last - options.first_row + 1, 0)} OFFSET {options.first_row - 1}"
+    # With LIMIT, DuckDB would cast the cells of the rows that are left out.
+    row = "row_number() OVER ()"
+    clause = f"QUALIFY {row} BETWEEN {options.first_row} AND {last}"
+    if empty and options.skip_empty_rows:
+        return names, f"{clause} AND {row} NOT IN (SELECT unnest({literal(empty)}))"
+    return names, clause if limit or options.first_row > 1 or last < count else ""
