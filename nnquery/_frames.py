@@ -36,13 +36,19 @@ def to_frame(table: object) -> Frame:
 
 
 def is_ordered_arrow(table: object) -> bool:
-    """Whether this is a table or a stream of PyArrow's that has an ordered categorical."""
-    arrow = sys.modules.get("pyarrow")
+    """Whether PyArrow holds an ordered categorical of this table, stream or pandas frame."""
+    arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
+    if pandas is not None and isinstance(table, pandas.DataFrame):
+        return any(map(_is_ordered_in_arrow, table.dtypes))
     return (
         arrow is not None
         and isinstance(table, arrow.Table | arrow.RecordBatch | arrow.RecordBatchReader)
         and bool(ordered_columns(table.schema))
     )
+
+
+def _is_ordered_in_arrow(pandas_type: object) -> bool:
+    return getattr(getattr(pandas_type, "pyarrow_dtype", None), "ordered", False)
 
 
 def _with_enums(frame: pl.DataFrame, orders: Orders) -> pl.DataFrame:
@@ -63,7 +69,7 @@ def _from_pandas(table: Any) -> pl.DataFrame:
             if len(set(levels)) == len(levels):
                 plain.isetitem(position, column.cat.rename_categories(levels))
                 orders |= {str(name): levels} if column.cat.ordered else {}
-        elif getattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered", False):
+        elif _is_ordered_in_arrow(column.dtype):
             arrow = sys.modules["pyarrow"].table({str(name): column})
             orders |= arrow_orders(arrow.to_batches())
     return _with_enums(pl.from_pandas(plain), orders)

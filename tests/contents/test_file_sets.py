@@ -99,6 +99,12 @@ def test_folders_above_a_named_folder_give_no_column(read):
     assert table.to_dict(as_series=False) == {"x": [1, 1], "y": [1, 1], "part": [7, None]}
 
 
+@pytest.mark.parametrize("read", [in_polars, in_sql])
+def test_a_source_takes_a_folders_bare_name(read):
+    write("t/k=1/a.parquet")
+    assert read("t").rows() == [(1, 1, 1)]
+
+
 def test_a_files_own_column_holds(read):
     write("year=2020/a.parquet", year=[1999])
     assert read("year=2020/a.parquet").rows() == [(1, 1, 1999)]

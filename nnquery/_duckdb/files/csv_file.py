@@ -16,12 +16,16 @@ _PADDED = {"null_padding": True, "parallel": False}
 
 def csv_table(reader: Reader) -> Table:
     """The rows of data, with their types."""
-    try:
-        if reader.options.last_row is not None:
-            # Notes below need not have the table's fields. But padding hides a title above it.
+    options = reader.options
+    # Notes below the last row need not have its fields, and their commas would mislead the sniffer.
+    for separator in [options.separator] if options.separator else ",;\t|":
+        if options.last_row is not None:
             with contextlib.suppress(InputError, duckdb.InvalidInputException):
-                return _table(reader, has_notes=True)
-        return _table(reader, has_notes=False)
+                columns, rows = _table(reader, separator, is_padded=True)
+                if len(columns) > 1:
+                    return columns, rows
+    try:
+        return _table(reader, options.separator, is_padded=options.lenient)
     except duckdb.InvalidInputException as error:
         report = str(error).removeprefix("Invalid Input Error: ")
         if "Invalid unicode" in report or "encoding" in report.splitlines()[0]:
@@ -35,30 +39,24 @@ def csv_table(reader: Reader) -> Table:
         raise unreadable(reader.name, UNEVEN if "when sniffing" in report else cause) from error
 
 
-def _table(reader: Reader, *, has_notes: bool) -> Table:
+def _table(reader: Reader, separator: str | None, *, is_padded: bool) -> Table:
     options = reader.options
     # Left to guess these, the reader may take the header for data or a row for a comment, or miss
     # quotes that first appear after its sample.
     given: dict[str, object] = {"header": True, "comment": "", "quote": '"'}
-    given |= {"sep": options.separator, "skip": options.skip, "encoding": options.encoding}
-    padding = _PADDED if has_notes or options.lenient else {}
+    given |= {"sep": separator, "skip": options.skip, "encoding": options.encoding}
+    given |= _PADDED if is_padded else {}
     given |= {"strict_mode": False} if options.lenient else {}
-    # Padded lines would let a note's commas or semicolons choose the separator.
-    tolerance = {"ignore_errors": True} if has_notes else padding
-    sniff = reader.first().call("sniff_csv", force_match=False, **given, **tolerance)
-    [(separator,)] = reader.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
-    given |= padding | ({"sep": separator} if has_notes else {})
+    sniff = reader.first().call("sniff_csv", force_match=False, **given)
+    [(found,)] = reader.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
     marks = {"decimal_separator": options.decimal, "thousands": options.thousands}
     marks |= {"dateformat": options.date_format, "nullstr": options.marks}
     # The default sample would take a column for whole numbers, and round a later 1.5.
     types = reader.types(
         reader.call("read_csv", **given, **marks, sample_size=-1, files_to_sniff=-1)
     )
-    # When no separator fits every line, the reader makes one column of them.
-    if len(types) == 1 and options.separator is None and re.search("[,;\t`]", *types):
-        raise unreadable(reader.name, UNEVEN)
     # An empty cell stays empty text, so that only padding is null.
     text = reader.call("read_csv", **given, all_varchar=True, nullstr="\n")
     names, clause = chosen_rows(reader, text, list(types))
     rows = f"{text} {clause}"
-    return csv_columns(reader, {name: types[name] for name in names}, rows, separator), rows
+    return csv_columns(reader, {name: types[name] for name in names}, rows, found), rows

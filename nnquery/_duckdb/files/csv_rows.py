@@ -52,11 +52,14 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
             f"with {names[0][:60]!r} may be a title and not the header. Give the number of lines "
             "above the header with the flag --skip (0 if there are none), or delete them."
         )
-    if limit and count and not options.lenient:
-        # Only notes may be short or long, and the columns that a long one adds are not the table's.
-        if len(widths) > 1 or not set(range(widths[0], len(names))) <= set(unnamed):
-            raise unreadable(file, UNEVEN)
-        names = names[: widths[0]]
+    named = [i for i in range(len(names)) if i not in unnamed]
+    # When no separator fits every line, the reader makes one column of them.
+    is_unsplit = len(named) == 1 and not options.separator and re.search("[,;\t|`]", names[0])
+    is_uneven = len(widths) > 1 or any(width <= named[-1] for width in widths)
+    if is_unsplit or (is_uneven and not options.lenient):
+        raise unreadable(file, UNEVEN)
+    # A long note adds columns that are not the table's.
+    names = names[: max([named[-1] + 1, *widths])]
     if limit:
         last = count
     elif totals == [last]:

@@ -22,20 +22,15 @@ def with_enums(
 ) -> dict[str, Any]:
     """The caller's variables, with a relation for each ordered frame that a query may name."""
     variables = dict(namespace)
-    words = set(re.findall(r"\w+", query))
-    for name in words.intersection(namespace):
+    for name in set(re.findall(r"\w+", query)).intersection(namespace):
         table = namespace[name]
         if isinstance(table, Frame) or is_ordered_arrow(table):
-            frame = to_frame(table)
-            enums = ", ".join(
+            variables[name] = frame = to_frame(table)
+            if enums := ", ".join(
                 f"{as_enum(identifier(column), dtype.categories.to_list())} AS {identifier(column)}"
                 for column, dtype in frame.collect_schema().items()
                 if isinstance(dtype, pl.Enum) and len(dtype.categories)
-            )
-            call = {"frame": frame}
-            variables[name] = (
-                run_as_caller(connection, f"SELECT * REPLACE ({enums}) FROM frame", None, call)
-                if enums
-                else frame
-            )
+            ):
+                cast = f"SELECT * REPLACE ({enums}) FROM __nnw_frame"
+                variables[name] = run_as_caller(connection, cast, None, {"__nnw_frame": frame})
     return variables

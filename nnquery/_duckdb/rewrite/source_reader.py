@@ -1,6 +1,7 @@
 """Reads the call of a source: its tables, its columns and its options."""
 
 import json
+import os
 from decimal import Decimal
 
 from nnquery._duckdb import syntax
@@ -110,6 +111,8 @@ class SourceReader:
             sql = ".".join(map(identifier, path))
             if query == session.parse(f"FROM {sql}") and self._is_known(path, scope):
                 return sql
+        if os.path.isdir(name):
+            return self.file(name, scope)
         tables = session.connection.execute("SELECT name FROM (SHOW ALL TABLES)").fetchall()
         known = [row[0] for row in tables] + [cte["key"] for level in scope.levels for cte in level]
         hint = suggest(name, known) if known else "Check that the connection is the right one."

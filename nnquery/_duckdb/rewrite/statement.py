@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from nnquery._answers import explain
 from nnquery._duckdb.files import ReaderOptions
+from nnquery._duckdb.files.frames import with_enums
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
 from nnquery._duckdb.rewrite.rewriter import STRAY_INTERVAL, Rewriter, has_file, has_source
 from nnquery._duckdb.rewrite.sources import SOURCES
@@ -103,6 +104,7 @@ def _run_one(
         define_companions(connection)
     if not called & SOURCES.keys() and reader_options is None:
         return run_as_caller(connection, query, params, namespace)
+    namespace = with_enums(connection, namespace, query)
     session = Session(connection, parameter_values(statement, params), namespace)
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
     head, select = split_head(statement)
