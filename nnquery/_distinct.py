@@ -13,6 +13,7 @@ from nnquery._arrays import Ints, positions_in, renumber
 
 _SAMPLE = 10_000
 _DENSE_RANGE = 1 << 16
+_ENUM_LEVELS = 1 << 14
 
 
 def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
@@ -46,14 +47,16 @@ def look_up(series: pl.Series, values: pl.Series) -> Ints:
     """Each row's position in the distinct `values`, or -1."""
     if series.is_empty() or values.is_empty():
         return np.full(len(series), -1)
+    if len(series) == len(values) and series.equals(values):
+        return np.arange(len(values))
     if series.dtype == values.dtype and (bounds := _dense_bounds(values)) is not None:
         least, most = bounds
         # Slots for all that is too low, for each value, for all that is too high, and for null.
         table = np.full(most - least + 4, -1)
         table[_slots(values, least, most)] = np.arange(len(values))
         return table[_slots(series, least, most)]
-    if len(series) == len(values) and series.equals(values):
-        return np.arange(len(values))
+    if series.dtype == values.dtype == pl.String and len(values) <= _ENUM_LEVELS:
+        return _look_up_text(series, values)
     numbered = values.to_frame("value").with_row_index("code")
     found = series.to_frame("value").join(
         numbered, on="value", how="left", nulls_equal=True, maintain_order="left"
@@ -61,8 +64,20 @@ def look_up(series: pl.Series, values: pl.Series) -> Ints:
     return found["code"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
 
 
+def _look_up_text(series: pl.Series, values: pl.Series) -> Ints:
+    """A cast to an Enum takes under half the time of a join."""
+    texts = values.drop_nulls() if values.has_nulls() else values
+    found = series.cast(pl.Enum(texts), strict=False).to_physical().cast(pl.Int64)
+    codes = (found.fill_null(-1) if found.has_nulls() else found).to_numpy(writable=True)
+    if values.has_nulls():
+        place = int(values.is_null().to_numpy().argmax())
+        codes += codes >= place
+        codes[series.is_null().to_numpy()] = place
+    return codes
+
+
 def _integers(series: pl.Series) -> pl.Series:
-    if series.dtype.is_integer():
+    if series.dtype.is_integer() or series.dtype.is_float() or series.dtype == pl.String:
         return series
     return series.cast(pl.UInt8) if series.dtype == pl.Boolean else series.to_physical()
 

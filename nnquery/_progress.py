@@ -79,14 +79,15 @@ def _has_audience() -> bool:
     return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
 
 
-def _current() -> _Watch | None:
+def current() -> _Watch | None:
+    """The run that this thread is in, if any."""
     return getattr(_thread, "watch", None)
 
 
 @contextmanager
 def watched() -> Iterator[None]:
     """Follow a run on this thread, unless one is being followed. Its bar is cleared at the end."""
-    if _current() is not None:
+    if current() is not None:
         yield
         return
     _thread.watch = watch = _Watch()
@@ -99,27 +100,27 @@ def watched() -> Iterator[None]:
 
 def begin(label: str, rows: int | None = None) -> None:
     """Start a step, over so many rows if that is known."""
-    if watch := _current():
+    if watch := current():
         watch.begin(label, rows)
 
 
 def take_up(rows: int) -> None:
     """Start on so many rows. Those taken up before are done."""
-    if watch := _current():
+    if watch := current():
         watch.done, watch.in_hand = watch.done + watch.in_hand, rows
         watch.pulse(0)
 
 
 def advance(rows: int) -> None:
     """Count so many rows as done."""
-    if watch := _current():
+    if watch := current():
         watch.done += rows
         watch.pulse(0)
 
 
 def pulse(share: float = 0) -> None:
     """Redraw, with this share of the rows in hand done, and stop here after a Ctrl-C."""
-    if watch := _current():
+    if watch := current():
         watch.pulse(share)
 
 

@@ -53,10 +53,12 @@ class SiteSearch:
             return self._index(()).search(queries, k)
         return self._listed(*self._in_reach(queries, k))
 
-    def _index(self, agreed: tuple[int, ...]) -> "_Index":
+    def _index(self, agreed: tuple[int, ...], share: float = 1) -> "_Index":
+        """The index for some agreements, which about this share of the queries will ask."""
         if agreed not in self._indexes:
+            queries = int(share * self._expected_queries)
             self._indexes[agreed] = _Index(
-                self._metric, self._sites, agreed, self._expected_queries, self._threads
+                self._metric, self._sites, agreed, queries, self._threads
             )
         return self._indexes[agreed]
 
@@ -74,7 +76,7 @@ class SiteSearch:
             rows = np.flatnonzero(reach >= penalty)
             if not len(rows):
                 break
-            index = self._index(agreed)
+            index = self._index(agreed, len(rows) / queries.size)
             asking = _blind_to(index.ignored, queries.take(rows))
             found = index.search(asking, k)
             if index.members is not None:

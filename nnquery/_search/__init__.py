@@ -24,7 +24,8 @@ def build_index(
     threads = max(1, _settings.current().threads or threads)
 
     def build(rescaled: Floats) -> Index:
-        return choice.builder_for(rescaled, strata, expected_queries)(rescaled, strata, threads)
+        builder = choice.builder_for(rescaled, strata, expected_queries, threads)
+        return builder(rescaled, strata, threads)
 
     return Rescaled(points, build)
 

@@ -1,8 +1,6 @@
 """The choice of a kernel, by the setting and the shape of the job. Only speed rests on it."""
 
 import math
-import sys
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -11,7 +9,7 @@ from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, warn
 from nnquery._extras import require
 from nnquery._search.candidates import stratum_sizes
-from nnquery._search.crowding import crowding
+from nnquery._search.doubling import doubling
 from nnquery._search.kernels import (
     COMPILED_SORTED,
     COMPILED_TREE,
@@ -22,26 +20,32 @@ from nnquery._search.kernels import (
     Job,
     Kernel,
 )
+from nnquery._search.loading import Loading
 
-# Loading Numba takes about half a second, once in a process. A job that saves this much repays it
-# within a few dozen queries.
-_SAVING_WORTH_LOADING = 0.02
-# A job that matrix products would finish sooner than this is not worth a closer look.
+# A job that would finish sooner than this is not worth a closer look at its points.
 _SECONDS_WORTH_PROBING = 0.02
+_LOADING = {
+    COMPILED_TREE: Loading(COMPILED_TREE.module, "tree_search.search"),
+    COMPILED_SORTED: Loading(COMPILED_SORTED.module, "line._search"),
+}
 
 _numba_failed = False
 
 
-def builder_for(points: Floats, strata: Ints | None, queries: int) -> Builder:
+def builder_for(points: Floats, strata: Ints | None, queries: int, threads: int) -> Builder:
     """The class of index for these points and about so many queries."""
     global _numba_failed
     sizes = stratum_sizes(strata, len(points))
     typical = float(np.square(sizes).sum() / len(points))
     job = Job(len(points), points.shape[1], queries, int(np.count_nonzero(sizes)), typical)
+    job = job._replace(threads=threads)
     if _worth_probing(job):
-        job = job._replace(crowding=crowding(points, min(max(queries, 2_000), 50_000)))
-    kernel = _choose(job)
-    if _settings.current().kernel == "auto" and kernel is _compiled(job):
+        job = job._replace(doubling=doubling(points, min(max(queries, 2_000), 50_000)))
+    kernel, compiled = _choose(job), _compiled(job)
+    if _settings.current().kernel == "auto":
+        if kernel is not compiled:
+            _LOADING[compiled].forgo(_saving(job))
+            return kernel.load()
         try:
             return kernel.load()
         except ImportError as error:  # Often a Numba that another package left, or an older one.
@@ -59,18 +63,18 @@ def describe(dimensions: int, rows: int | None, stratified: bool) -> str:
         points = 0.7 * size
         for strata in [1, math.ceil(points / 30)] if stratified else [1]:
             job = Job(points, dimensions, size - points, strata, points / strata)
-            jobs += [job, job._replace(crowding=1)] if _worth_probing(job) else [job]
+            jobs += [job, job._replace(doubling=1)] if _worth_probing(job) else [job]
     names = list(dict.fromkeys(_choose(job).description for job in jobs))
     return names[0] if len(names) == 1 else f"{' or '.join(names)}, by the shape of the data"
 
 
 def _worth_probing(job: Job) -> bool:
-    """Whether products suit the job's shape, though easy points would suit a tree far better."""
-    return (
-        _settings.current().kernel in ("auto", "uncompiled")
-        and _uncompiled(job) is PRODUCTS
-        and PRODUCTS.seconds(job) > _SECONDS_WORTH_PROBING
-    )
+    """Whether the choice would be a costly mistake if the points turned out to be easy."""
+    if job.dimensions == 1 or _settings.current().kernel not in ("auto", "uncompiled"):
+        return False
+    if _uncompiled(job) is PRODUCTS:
+        return PRODUCTS.seconds(job) > _SECONDS_WORTH_PROBING
+    return _choose(job) is COMPILED_TREE and _choose(job._replace(doubling=1)) is TREE
 
 
 def _choose(job: Job) -> Kernel:
@@ -86,9 +90,11 @@ def _choose(job: Job) -> Kernel:
     if setting != "auto":
         pinned = {"tree": TREE, "sorted": SORTED, "products": PRODUCTS, "compiled": compiled}
         return pinned.get(setting, plain)
-    needed = 0 if compiled.module in sys.modules else _SAVING_WORTH_LOADING
-    repays = plain.seconds(job) - compiled.seconds(job) > needed
-    return compiled if repays and not _numba_failed and find_spec("numba") else plain
+    return compiled if not _numba_failed and _LOADING[compiled].repays(_saving(job)) else plain
+
+
+def _saving(job: Job) -> float:
+    return _uncompiled(job).seconds(job) - _compiled(job).seconds(job)
 
 
 def _uncompiled(job: Job) -> Kernel:

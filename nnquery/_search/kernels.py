@@ -19,13 +19,14 @@ class Job(NamedTuple):
     strata: float
     # The size of the stratum that a typical point is in.
     stratum_size: float
-    # See `crowding`. None stands for that of independent normal coordinates, the usual worst case.
-    crowding: float | None = None
+    # See `doubling`. None stands for that of independent normal coordinates, the usual worst case.
+    doubling: float | None = None
+    threads: int = 2
 
     def visited(self, per_neighbour: float) -> float:
         """How many points a kernel measures for one query."""
-        crowding = self.crowding or 1.9 ** min(self.dimensions, 40)
-        return min(self.stratum_size, per_neighbour * crowding)
+        doubling = self.doubling or 1.9 ** min(self.dimensions, 40)
+        return min(self.stratum_size, per_neighbour * doubling)
 
 
 class Kernel(NamedTuple):
@@ -37,8 +38,8 @@ class Kernel(NamedTuple):
     nanoseconds: Callable[[Job], float]
 
     def seconds(self, job: Job) -> float:
-        """A rough time, fitted on two cores. Only comparisons between kernels matter."""
-        return 1e-9 * self.nanoseconds(job)
+        """A rough time, fitted on two cores."""
+        return 2e-9 * self.nanoseconds(job) / job.threads
 
     def load(self) -> Builder:
         """The class of its indexes, which takes the points, their strata, and the threads."""

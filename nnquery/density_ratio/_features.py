@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
-from nnquery.density_ratio._blocks import Part, blocks, map_blocks
+from nnquery.density_ratio._blocks import Part, map_blocks
 from nnquery.density_ratio._input import blaming
 from nnquery.density_ratio._missingness import Sample
 from nnquery.density_ratio._objective import Features
@@ -18,6 +18,8 @@ from nnquery.density_ratio._objective import Features
 _REMOTE = 12.0
 # In widths from the middle. Further out, too many digits of a single-precision exponent cancel.
 _SINGLE_PRECISION_REACH = 10.0
+# Kernels are taken as powers of 2, which NumPy finds twice as fast, so many at a time.
+_LOG2_E, _CACHED_KERNELS = float(np.log2(np.e)), 1 << 17
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,17 @@ class Scaling:
 
 def _raw_moments(sample: Sample, origin: Floats) -> tuple[Floats, Floats]:
     """Each column's mean, and its mean square, measured from `origin`."""
-    mean, square = np.zeros((2, len(origin)))
+
+    def moments(block: slice) -> tuple[Floats, Floats]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            spread, weights = (
+                np.subtract(sample.rows[block], origin, order="F"),
+                sample.weights[block],
+            )
+            return weights @ spread, weights @ np.square(spread, out=spread)
+
     # Short blocks: their temporaries are reused, where long ones would each be paged in.
-    for block in blocks(len(sample), 16 * len(origin)):
-        spread = np.subtract(sample.rows[block], origin, order="F")
-        mean += sample.weights[block] @ spread
-        square += sample.weights[block] @ np.square(spread, out=spread)
+    mean, square = np.sum(map_blocks(moments, len(sample), 8 * len(origin)), axis=0)
     return mean, square
 
 
@@ -79,13 +86,12 @@ class FeatureMap(ABC):
     def matrix(self, rows: Floats) -> Features:
         """All the features, with no temporary of their size."""
         features = np.empty((len(rows), self.size), self.dtype)
-
         self._by_block(lambda block: self._write(rows[block], features[block]), len(rows))
         return features
 
     def mean(self, sample: Sample) -> Floats:
         rows, weights = sample.rows, sample.weights.astype(self.dtype, copy=False)
-        sums = self._by_block(lambda block: np.dot(weights[block], self(rows[block])), len(rows))
+        sums = self._by_block(lambda block: self._total(rows[block], weights[block]), len(rows))
         total: Floats = np.sum(sums, axis=0, dtype=np.float64)
         return total
 
@@ -95,6 +101,9 @@ class FeatureMap(ABC):
 
     def _write(self, rows: Floats, out: Features) -> None:
         out[:] = self(rows)
+
+    def _total(self, rows: Floats, weights: Features) -> Floats:
+        return np.asarray(np.dot(weights, self(rows)))
 
     def _by_block(self, work: Callable[[slice], Part], rows: int) -> list[Part]:
         return map_blocks(work, rows, self.size, threaded=self.thread_safe)
@@ -148,7 +157,8 @@ class Radial(FeatureMap):
         half_norms = (points**2).sum(axis=0) / 2
         self._reach = float(np.sqrt(2 * half_norms.max()))
         # With two more coordinates on each side, one product gives the whole exponent.
-        self._factors = np.vstack([points, np.ones(self.size), -half_norms]).astype(dtype)
+        factors = np.vstack([points, np.ones(self.size), -half_norms]) * _LOG2_E
+        self._factors = factors.astype(dtype)
 
     def __call__(self, rows: Floats) -> Features:
         kernels = np.empty((len(rows), self.size), self.dtype)
@@ -156,16 +166,41 @@ class Radial(FeatureMap):
         return kernels
 
     def _write(self, rows: Floats, out: Features) -> None:
-        points = self.scaling(rows).T
-        points /= self.width
+        extended, is_remote = self._extended(rows)
+        for piece in self._pieces(len(rows)):
+            self._kernels(extended[piece], is_remote, out[piece])
+
+    def _total(self, rows: Floats, weights: Features) -> Floats:
+        extended, is_remote = self._extended(rows)
+        pieces, total = self._pieces(len(rows)), np.zeros(self.size)
+        room = np.empty((pieces[0].stop, self.size), self.dtype)
+        for piece in pieces:
+            own = weights[piece]
+            total += np.dot(own, self._kernels(extended[piece], is_remote, room[: len(own)]))
+        return total
+
+    def _pieces(self, rows: int) -> list[slice]:
+        step = max(_CACHED_KERNELS // self.size, 1)
+        return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+    def _extended(self, rows: Floats) -> tuple[Features, bool]:
+        """The rows' side of the product, and whether some row may be remote from some centre."""
+        extended = np.empty((rows.shape[1] + 2, len(rows)), self.dtype)
+        points, limit = extended[:-2], self._reach + _REMOTE
+        centred = np.subtract(rows.T, self.scaling.center[:, None], order="C")
+        with np.errstate(over="ignore"):
+            np.multiply(centred, 1 / (self.scaling.scale * self.width)[:, None], out=points)
         # Moving a remote row closer changes no kernel, and keeps its square finite.
-        np.clip(points, -self._reach - _REMOTE, self._reach + _REMOTE, out=points)
-        half_norms = np.einsum("ij,ij->j", points, points) / 2
-        extended = np.vstack([points, -half_norms, np.ones(len(rows))], dtype=self.dtype)
-        np.dot(extended.T, self._factors, out=out)
-        if np.sqrt(2 * half_norms.max()) + self._reach > _REMOTE:
-            np.clip(out, -(_REMOTE**2) / 2, 0, out=out)
-        np.exp(out, out=out)
+        np.clip(points, -limit, limit, out=points)
+        squares = np.einsum("ij,ij->j", points, points)
+        extended[-2], extended[-1] = squares / -2, 1
+        return extended.T, bool(np.sqrt(squares.max()) + self._reach > _REMOTE)
+
+    def _kernels(self, extended: Features, is_remote: bool, out: Features) -> Features:
+        np.matmul(extended, self._factors, out=out)
+        if is_remote:
+            np.clip(out, -(_REMOTE**2) / 2 * _LOG2_E, 0, out=out)
+        return np.exp2(out, out=out)
 
     def quicker(self) -> "Radial":
         if self._reach > _SINGLE_PRECISION_REACH:

@@ -87,21 +87,24 @@ class Objective:
         """Tilt the weights and average the features under them, reading each row once."""
         if self._point is not None and np.array_equal(self._point, point):
             return
+        everyone = np.empty(len(self._weights))
 
-        def tilt_block(block: slice) -> tuple[float, Floats, Floats]:
+        def tilt_block(block: slice) -> tuple[float, slice, Floats]:
             # A trial step may overflow. The line search then sees NaN, and shortens it.
             with np.errstate(over="ignore", invalid="ignore"):
                 features = self._features[block].astype(self._precision(), copy=False)
                 scores = np.dot(features, point.astype(features.dtype))
                 top = scores.max()
-                tilted = self._weights[block] * np.exp(scores - top)
-                return float(top), tilted, np.dot(tilted.astype(features.dtype), features)
+                scores -= top
+                tilted = np.multiply(np.exp(scores), self._weights[block], out=everyone[block])
+                return float(top), block, np.dot(tilted.astype(features.dtype), features)
 
         tops, parts, sums = zip(*map_blocks(tilt_block, *self._features.shape), strict=True)
         factors = np.exp(np.array(tops) - max(tops))
-        tilted = np.concatenate([f * part for f, part in zip(factors, parts, strict=True)])
-        total = tilted.sum()
-        self._point, self._tilted = point, tilted / total
+        total = factors @ [everyone[block].sum() for block in parts]
+        for factor, block in zip(factors / total, parts, strict=True):
+            everyone[block] *= factor
+        self._point, self._tilted = point, everyone
         self._mean: Floats = factors @ np.array(sums) / total
         self._normaliser = float(max(tops) + np.log(total))
 

@@ -15,6 +15,8 @@ _LEAST_RIDGE_TO_SKETCH = 1e-5
 _SKETCHED_STEPS = 15
 # The tolerance of the first fit, which sees the sketch alone.
 _ROUGHLY = 0.03
+# A step that moves the scores by less than this variance leaves the curvature much as it was.
+_SHORT_STEP = 1e-3
 
 
 def is_large(rows: int, features: int, ridge: float) -> bool:
@@ -57,12 +59,25 @@ def _draw(features: Features, weights: Floats, size: int) -> Features:
 class _Sketched(Objective):
     """The same function in the features' own precision, with the curvature of a sketch."""
 
+    _curvature: tuple[Floats, Floats] | None = None
+
+    def solution(self, point: Floats) -> Solution:
+        """The last step is so short that the slope gives its normaliser, with no further pass."""
+        assert self._point is not None
+        rise = float((point - self._point) @ self._mean)
+        return Solution(point, self._normaliser + rise, self._tilted)
+
     def _precision(self) -> DTypeLike:
         return self._features.dtype
 
     def _covariance(self) -> Floats:
+        assert self._point is not None
+        if self._curvature is not None:
+            step, covariance = self._point - self._curvature[0], self._curvature[1]
+            if step @ covariance @ step < _SHORT_STEP:
+                return covariance
         size = min(_sketch_rows(len(self._target)), len(self._weights) // 2)
         spread = _draw(self._features, self._tilted, size)
         spread -= self._mean.astype(spread.dtype)
-        covariance: Floats = (spread.T @ spread).astype(np.float64) / size
-        return covariance
+        self._curvature = self._point, (spread.T @ spread).astype(np.float64) / size
+        return self._curvature[1]

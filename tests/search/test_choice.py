@@ -7,15 +7,16 @@ import sys
 import numpy as np
 import pytest
 
-from nnquery import InputError
-from nnquery._search import choice, describe_kernel
+from nnquery import InputError, _progress
+from nnquery._search import choice, describe_kernel, loading
+from nnquery._search.kernels import COMPILED_TREE
 from nnquery._settings import configure
 from tests.search.conftest import needs_numba
 from tests.search.reference import check, index_of
 
 
 def chosen(points, strata=None):
-    return choice.builder_for(points, strata, len(points) // 2).__name__
+    return choice.builder_for(points, strata, len(points) // 2, 2).__name__
 
 
 def run_python(code, **environment):
@@ -40,8 +41,10 @@ def test_the_shape_picks_the_kernel(setting, size, dimensions, strata, plain, wi
     random = np.random.default_rng(0)
     codes = None if strata is None else random.integers(0, strata, size)
     points = random.normal(size=(size, dimensions))
+    if setting == "auto":
+        index_of("compiled", np.ones((3, min(dimensions, 2))))
     with configure(kernel=setting):
-        build = choice.builder_for(points, codes, size // 2)
+        build = choice.builder_for(points, codes, size // 2, 2)
     assert build.__name__ == (with_numba if setting == "auto" else plain)
     # The kernel must be able to search points of that shape. Rounding gives them ties.
     points, codes = points[:3_000].round(1), None if codes is None else codes[:3_000] % 7
@@ -88,19 +91,50 @@ def test_the_sorted_search_refuses_two_coordinates():
 
 def test_without_numba_only_pinning_it_fails(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.delitem(sys.modules, COMPILED_TREE.module, raising=False)
+    monkeypatch.setattr(loading, "_SECONDS_TO_LOAD", 0)
     points = np.random.default_rng(0).normal(size=(700_000, 3))
     assert chosen(points) == "TreeIndex"
     with pytest.raises(ImportError, match=r"\[fast\]"):
         index_of("compiled", points)
 
 
-def test_small_jobs_and_descriptions_load_no_numba():
+def test_one_job_of_a_million_rows_and_descriptions_load_no_numba():
     run_python(
         "from nnquery._search import build_index, describe_kernel\n"
         "describe_kernel(3, 10**8, False)\n"
-        "build_index(np.eye(3).repeat(2000, axis=0), None, expected_queries=3000, threads=2)\n"
+        "points = np.random.default_rng(0).normal(size=(700_000, 3))\n"
+        "build_index(points, None, expected_queries=300_000, threads=2)\n"
         "assert not {'numba', 'llvmlite'} & set(sys.modules)"
     )
+
+
+@needs_numba
+@pytest.mark.parametrize(("is_cached", "queries"), [(True, 4), (False, 34)])
+def test_compiled_code_waits_until_the_work_would_have_repaid_it(
+    monkeypatch, tmp_path, is_cached, queries
+):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    if is_cached:
+        (tmp_path / "compiled_0").mkdir()
+        (tmp_path / f"compiled_0/line._search-1.py3{sys.version_info.minor}.nbi").touch()
+    module, answers = loading.Loading("not loaded", "line._search"), []
+    assert module.repays(2) == is_cached
+    assert module.repays(20)
+    for _ in range(queries):
+        with _progress.watched():
+            answers.append(module.repays(0.3))
+            module.forgo(0.3)
+    assert answers == [False] * (queries - 1) + [True]
+
+
+def test_the_many_searches_of_one_query_do_not_soon_load_it(monkeypatch):
+    monkeypatch.setattr(loading, "_SECONDS_TO_COMPILE", loading._SECONDS_TO_LOAD)
+    module = loading.Loading("not loaded", "line._search")
+    with _progress.watched():
+        for _ in range(10):
+            assert not module.repays(0.3)
+            module.forgo(0.3)
 
 
 @needs_numba
@@ -109,7 +143,7 @@ def test_a_numba_that_cannot_compile_warns_once_and_the_search_goes_on():
         "import warnings; warnings.simplefilter('always')\n"
         "from nnquery._search import build_index\n"
         "for _ in range(2):\n"
-        "    index = build_index(np.eye(2), None, expected_queries=10**7, threads=1)\n"
+        "    index = build_index(np.eye(2), None, expected_queries=10**9, threads=1)\n"
         "    print(index.search(np.array([[0.1, 0.8]]), None, 1, np.zeros(1)).points)",
         NUMBA_DISABLE_JIT="1",
     )

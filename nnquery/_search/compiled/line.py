@@ -21,7 +21,7 @@ from nnquery._search.candidates import (
     stratum_sizes,
 )
 from nnquery._search.compiled.compiling import FLOATS, INTS, PLACES, compile_for, given
-from nnquery._search.compiled.dealing import count_and_place
+from nnquery._search.compiled.counting_sort import count_and_place
 from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import sample_of
 
@@ -29,7 +29,7 @@ Places = NDArray[np.uint32]
 
 _BUCKET_POINTS = 4096
 # A cell with more points than this is too slow to sort by insertion.
-_CROWDED = 64
+_LARGEST_INSERTION = 64
 # A cell of up to so many points is searched without a branch.
 _PEEK = 4
 # Queries that take each step together, so that their cache misses overlap.
@@ -59,13 +59,13 @@ class CompiledLineIndex:
         def count(part: slice, counts: Ints) -> None:
             _count(source[part], codes[part], *self._grid, counts)
 
-        def deal(task: int) -> None:
+        def scatter(task: int) -> None:
             part, targets = parts[task], (places[task], self._values, self._rows)
-            _deal(source[part], codes[part], *self._grid, part.start, *targets)
+            _scatter(source[part], codes[part], *self._grid, part.start, *targets)
 
         parts, places = count_and_place(count, size, int(buckets[-1]), threads)
         self._starts = np.append(places[0], size)
-        for_each(deal, len(parts), threads)
+        for_each(scatter, len(parts), threads)
         in_batches(self._sort, int(buckets[-1]), threads, first=8, most=1 << 12)
 
     def _sort(self, first: int, last: int) -> None:
@@ -122,7 +122,7 @@ def _count(
 
 
 @compile_for(given(float64), given(int64), *_GRID, int64, INTS, FLOATS, PLACES)
-def _deal(
+def _scatter(
     source: Floats,
     strata: Ints,
     buckets: Ints,
@@ -164,12 +164,12 @@ def _sort_buckets(
     first: int,
     last: int,
 ) -> Ints:
-    """Set the edges of these buckets' cells. Sort those with no crowded cell; return the rest."""
+    """Set the edges of these buckets' cells. Sort those with no overfull cell; return the rest."""
     largest = 0
     for bucket in range(first, last):
         largest = max(largest, starts[bucket + 1] - starts[bucket])
     cells, old_rows = np.empty(largest, dtype=np.uint32), np.empty(largest, dtype=np.uint32)
-    old_values, crowded = np.empty(largest), np.empty(last - first, dtype=np.int64)
+    old_values, unsorted = np.empty(largest), np.empty(last - first, dtype=np.int64)
     stratum, count = np.searchsorted(buckets, first, side="right") - 1, 0
     for bucket in range(first, last):
         while buckets[stratum + 1] <= bucket:
@@ -187,17 +187,17 @@ def _sort_buckets(
             fullest = max(fullest, own_edges[cell])
             end += own_edges[cell]
             own_edges[cell] = end
-        # Dealing moves each cell's edge back from its end to its start.
+        # Scattering moves each cell's edge back from its end to its start.
         for item in range(size):
             place = np.uint32(own_edges[cells[item]] - 1)
             own_edges[cells[item]] = place
             values[place], rows[place] = old_values[item], old_rows[item]
-        if fullest > _CROWDED:
-            crowded[count] = bucket
+        if fullest > _LARGEST_INSERTION:
+            unsorted[count] = bucket
             count += 1
         else:
             _sort_by_insertion(own_values, own_rows)
-    return crowded[:count]
+    return unsorted[:count]
 
 
 @compile_for(*_LINE, *_GRID, *_QUERIES, int64, int64, int64[:, ::1])

@@ -12,7 +12,7 @@ from nnquery._arrays import Floats, Ints, offsets_of
 from nnquery._search.batches import for_each, in_batches, in_blocks
 from nnquery._search.candidates import Collector, least_candidates, stratum_codes, stratum_sizes
 from nnquery._search.compiled import tree_build, tree_search
-from nnquery._search.compiled.dealing import count_and_place
+from nnquery._search.compiled.counting_sort import count_and_place
 from nnquery._search.compiled.vectors import FAN, RUN
 from nnquery._search.interface import ALL, Candidates
 from nnquery._search.ordering import curve_through, row_bits
@@ -124,14 +124,14 @@ def _sorted_keys(points: Floats, strata: Ints | None, cells: int, threads: int) 
     return keys, lowest
 
 
-def _sort_by_digit(keys: Ints, dealt: Ints, shift: int, bits: int, threads: int) -> None:
+def _sort_by_digit(keys: Ints, moved: Ints, shift: int, bits: int, threads: int) -> None:
     """One stable pass of a radix sort."""
 
     def count(part: slice, counts: Ints) -> None:
         tree_build.count_digits(keys[part], shift, counts)
 
-    def deal(task: int) -> None:
-        tree_build.deal_by_digit(keys[parts[task]], shift, places[task], dealt)
+    def scatter(task: int) -> None:
+        tree_build.scatter_by_digit(keys[parts[task]], shift, places[task], moved)
 
     parts, places = count_and_place(count, len(keys), 1 << bits, threads)
-    for_each(deal, len(parts), threads)
+    for_each(scatter, len(parts), threads)

@@ -51,13 +51,13 @@ def count_digits(keys: Ints, shift: int, counts: Ints) -> None:
 
 
 @compile_for(INTS, int64, INTS, INTS)
-def deal_by_digit(keys: Ints, shift: int, places: Ints, dealt: Ints) -> None:
+def scatter_by_digit(keys: Ints, shift: int, places: Ints, moved: Ints) -> None:
     """Move each key to the next of the places for its digit."""
     for place in range(len(keys)):
         key = keys[place]
         digit = np.uint64(key >> shift & (len(places) - 1))
         target = places[digit]
-        dealt[np.uint64(target)], places[digit] = key, target + 1
+        moved[np.uint64(target)], places[digit] = key, target + 1
 
 
 @compile_for(given(float64, 2), INTS, int64, COLUMNS, int64, int64)

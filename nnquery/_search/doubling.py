@@ -4,7 +4,6 @@ Twenty indicators or correlated columns may be as easy as three independent ones
 """
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from nnquery._arrays import Floats
 
@@ -13,8 +12,10 @@ _NEIGHBOURS = 4
 _MOST_COORDINATES = 1 << 19
 
 
-def crowding(points: Floats, sample_size: int) -> float:
+def doubling(points: Floats, sample_size: int) -> float:
     """How many times more points lie near a point, when the reach of its neighbours is doubled."""
+    from scipy.spatial.distance import cdist
+
     sample_size = min(sample_size, _MOST_COORDINATES // points.shape[1])
     sample = points[:: -(-len(points) // sample_size)]
     counts = []
