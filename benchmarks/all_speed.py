@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 SCRIPTS = [
+    "real_tables",
     "speed",
     "imputer",
     "first_call",

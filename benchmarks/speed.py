@@ -5,7 +5,7 @@ from functools import partial
 
 from peers import TREES, floor, recipe
 from timing import against, in_turns, milliseconds, show, timed
-from workloads import FLIGHTS, INSTALLS, WORKLOADS, check_agreement, load_compiled_kernels
+from workloads import INSTALLS, WORKLOADS, check_agreement, load_compiled_kernels
 
 import nnquery
 
@@ -13,18 +13,17 @@ import nnquery
 TARGETS = {
     "one": (4, 3),
     "three": (2, 3),
-    "eight": (1.3, 2.5),
+    "eight": (1.3, 3),
     "wide": (6, 8),
     "ties": (30, 3),
     "strata": (2, 3),
-    "flights": (None, None),
 }
 # A peer takes any one of the tied donors, so there its means differ from ours by chance.
-TOLERANCES = {"ties": 0.1, "flights": 3}
+TOLERANCES = {"ties": 0.1}
 
 
 def measure(name):
-    workload = FLIGHTS if name == "flights" else WORKLOADS[name]
+    workload = WORKLOADS[name]
     table = workload.table()
 
     def ours(install):
