@@ -2,6 +2,7 @@
 
 import gc
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.engines.comparing")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as slow what starts a Dask cluster, and most cases of a sweep."""
+    seen = set()
+    for item in items:
+        function = item.nodeid.partition("[")[0]
+        # A checksum, since every fourth case would be of the same engine each time.
+        sampled = function not in seen or zlib.crc32(item.name.encode()) % 4 == 0
+        seen.add(function)
+        on_cluster = "client" in getattr(item, "fixturenames", ()) or "[cluster" in item.name
+        if on_cluster or (item.get_closest_marker("sweep") and not sampled):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -42,6 +42,7 @@ def exceptions(estimator):
     return {}
 
 
+@pytest.mark.sweep
 # The checks' tables are tiny and often separable, which needs a ridge and a lax alpha and delta.
 @parametrize_with_checks(
     [

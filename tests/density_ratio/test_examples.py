@@ -7,6 +7,7 @@ from examples import density_ratio_boundaries as boundaries
 from examples import density_ratio_neyman_pearson as neyman_pearson
 
 
+@pytest.mark.slow
 def test_weighting_removes_the_bias_of_complete_cases():
     table = boundaries.measure(5_000, repetitions=40)
     error = {(kind, method): value for kind, method, value, _ in table.rows()}

@@ -71,6 +71,7 @@ def split_rows_case(source, k, weighted):
     return frame, question, Answer(frame, question).table("sql")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", [missing, all_rows])
 @pytest.mark.parametrize(("k", "weighted"), [(1, False), (3, False), (2, True)])
 def test_split_and_weighted_rows_follow_the_reference(engine, source, k, weighted):

@@ -114,6 +114,7 @@ def test_standard_errors_follow_the_reference(engine, design, target):
     assert actual == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("level", [0.5, 0.95])
 @pytest.mark.parametrize(
     "frame",

@@ -49,11 +49,13 @@ def baseline(engine, name):
     return engine.groups(FRAME, QUESTIONS[name])
 
 
+@pytest.mark.sweep
 @each_question
 def test_row_order(engine, name):
     assert_same(engine.groups(shuffled(FRAME, 1), QUESTIONS[name]), baseline(engine, name))
 
 
+@pytest.mark.sweep
 @each_question
 def test_batch_size(engine, name, monkeypatch):
     expected = baseline(engine, name)
@@ -77,6 +79,7 @@ def test_order_of_the_covariates(engine, name):
     assert_same(engine.groups(FRAME, question), baseline(engine, name))
 
 
+@pytest.mark.sweep
 @each_question
 @pytest.mark.parametrize("kernel", ["tree", "products", "compiled"])
 def test_kernel(engine, name, kernel):
@@ -95,6 +98,7 @@ def test_sorted_kernel(engine):
         assert_same(engine.groups(FRAME, question), expected)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("rows", "covariates"), [(40_000, 1), (30_000, 3), (3_000, 20)])
 def test_thread_count(engine, rows, covariates):
     names = covariate_names(covariates)

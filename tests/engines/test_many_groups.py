@@ -64,6 +64,7 @@ MOMENTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["table", "population"])
 @pytest.mark.parametrize(
     "options", [{}, {"weight": "w", "k": 30}, {"weight": "w", "debias": True}], ids=str

@@ -53,6 +53,7 @@ def test_sound_simulated_tables_are_silent(engine, rows, covariates, shift):
     assert count_warned(engine, 5, rows, covariates, shift) == 0
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("rows", "covariates"), [(15, 1), (30, 3), (60, 10)])
 def test_small_sound_tables_warn_only_by_rare_chance(engine, rows, covariates):
     """With so few donors, most such tables have over 5% of their recipients out of range."""

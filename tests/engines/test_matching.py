@@ -158,6 +158,7 @@ def test_a_two_level_string_equals_a_boolean(engine, scale):
     assert engine.weights(frame, missing("y", on=["x", "word"], scale=scale, k=4)) == as_boolean
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [{}, {"k": 3, "weight": "w"}, {"max_distance": 1.5}], ids=str)
 def test_covariates_with_many_levels_follow_the_reference(engine, options):
     generator = np.random.default_rng(2)

@@ -34,6 +34,7 @@ def interval(engine, frame, question, output):
     return list(engine.row(frame, question.with_intervals().select(it=output)).values())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("debias", [False, True])
 @pytest.mark.parametrize(
     ("unit", "weight_unit"), [(1e-45, 1), (1e45, 1), (1, 1e-70), (1, 1e70), (1e-20, 1e-30)]
@@ -75,6 +76,7 @@ def test_an_aggregate_near_zero_keeps_its_part_in_an_error(engine, mean):
         assert error == pytest.approx(math.sqrt(expected), rel=1e-6)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("far", [1e9, 1e15, math.inf])
 def test_a_far_group_leaves_the_corrected_variance_of_another_alone(engine, far):
     def with_top(value):

@@ -145,6 +145,7 @@ def test_borrowed_outputs_by_group(table, rows):
     assert_same(result, pl.concat(each.select(pl.first("g"), **BORROWED) for each in groups))
 
 
+@pytest.mark.slow
 @settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(tables(), st.integers(-9, 10))
 def test_borrowed_outputs_under_a_borrowed_filter(table, least):

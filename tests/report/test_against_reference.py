@@ -88,6 +88,7 @@ def test_pairs_weights_and_balance(case):
         assert found[:3] == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
 @pytest.mark.parametrize("columns", [["y"], ["y", "z"]])
 @pytest.mark.parametrize("options", [{}, {"k": 3, "weight": "w", "exact": "s"}])
@@ -113,6 +114,7 @@ def test_corrected_weights_are_the_querys(columns, options):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", ["missing", "all_rows", "onto"])
 @pytest.mark.parametrize("debias", [False, True])
 def test_a_streamed_table_gives_the_same_report(source, debias, monkeypatch):

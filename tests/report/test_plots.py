@@ -110,6 +110,7 @@ def test_weights_can_be_drawn_against_any_column(lazy):
         plot.weights("absent", "y")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "convert",
     [

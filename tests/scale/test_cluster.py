@@ -14,7 +14,6 @@ from tests.scale.clusters import assert_same_outcome, outcome, write_parts
 from tests.scale.tables import CASES, people, population_intervals, with_unreadable_column, x, y
 
 PEOPLE = people()
-QUICK = ("ties and weights", "debias")
 both_ways = pytest.mark.parametrize("exact", [None, ["shop"]], ids=["gathered", "split"])
 
 
@@ -24,10 +23,7 @@ def files(tmp_path_factory):
 
 
 @both_ways
-@pytest.mark.parametrize(
-    "case",
-    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in CASES],
-)
+@pytest.mark.parametrize("case", CASES)
 def test_the_answer_of_one_process(case, exact, client, files, request):
     function, column, options, finish = CASES[case]
 
@@ -46,7 +42,6 @@ def estimate(table, **options):
     return outcome(lambda: population_intervals(query))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "kind"),
     [

@@ -58,6 +58,7 @@ def test_weights(exact, tmp_path, where):
     assert_frame_equal(actual, PEOPLE.nnw.weights("y", **options))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("exact", [None, "shop"])
 @pytest.mark.parametrize("donors_in_memory", [False, True])
 def test_onto(exact, donors_in_memory, tmp_path, where):

@@ -151,6 +151,7 @@ def test_a_numba_that_cannot_compile_warns_once_and_the_search_goes_on():
     assert done.stderr.count("Numba cannot be used") == 1
 
 
+@pytest.mark.slow
 @needs_numba
 def test_a_second_process_compiles_nothing():
     for dimensions in (1, 2):

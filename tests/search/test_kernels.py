@@ -37,6 +37,7 @@ def draw_strata(random, points, queries, count):
     return own, random.choice(np.unique(own), queries)
 
 
+@pytest.mark.sweep
 @seeded
 @given(
     seed=st.integers(0, 2**32),

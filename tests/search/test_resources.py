@@ -15,6 +15,7 @@ from nnquery._settings import configure
 from tests.search.reference import check, index_of
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("k", [1, 1000], ids=["ties", "large k"])
 @pytest.mark.parametrize("dimensions", [1, 2])
 def test_too_many_links_are_refused_before_they_are_stored(kernel, monkeypatch, dimensions, k):

@@ -33,6 +33,7 @@ def exceptions(estimator):
     }
 
 
+@pytest.mark.sweep
 @parametrize_with_checks(
     [shift.ShiftAdapter(Ridge()), shift.ShiftAdapter(LogisticRegression()), OntoItself(Ridge())],
     expected_failed_checks=exceptions,

@@ -84,6 +84,7 @@ OTHERS = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("task", "scoring"), MEANS + OTHERS)
 def test_the_value_is_the_score_of_the_borrowed_rows(task, scoring):
     model, y = fitted(task)
@@ -142,6 +143,7 @@ def test_several_scores_give_a_dict():
     assert list(found) == ["accuracy", "roc_auc"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("library", [pl, pd])
 @pytest.mark.parametrize("scoring", [None, "neg_log_loss"])

@@ -32,6 +32,7 @@ def test_which_names_are_files():
     assert not any(map(is_file, ["people", "main.people", "csv", "a.csv_rows"]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("mark", ["", "NA", "N/A", "NaN", "NULL", ".", " NA ", '"NA"'])
 def test_marks_are_missing_among_numbers_and_levels_in_text(read, mark):
     content = CLEAN.replace("45,", f"45,{mark}")
@@ -57,6 +58,7 @@ def test_variants_that_need_no_flag(read, content):
     assert read(content) == ROWS
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("content", "flag", "options"),
     [

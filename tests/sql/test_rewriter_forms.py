@@ -168,6 +168,7 @@ def test_a_form_gives_the_native_answer_and_names(con, query):
     check(con, query)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", ["all_rows", "onto"])
 @pytest.mark.parametrize("query", FORMS[::4])
 def test_the_other_sources_take_the_same_forms(con, query, source):
@@ -243,6 +244,7 @@ WEIGHTED |= {"geomean", "geometric_mean", "wavg", "weighted_avg"}
 ARGUMENTS = ["y > 3", "y", "y, h", "y, 0.3", ""]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", _aggregates_and_their_macros())
 def test_every_aggregate_is_weighted_or_refused(con, name):
     checked = 0

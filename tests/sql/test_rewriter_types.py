@@ -57,6 +57,7 @@ def check(con, query, source="nnw_missing('t', 'y', ['x'])"):
     assert ours.project(as_text).fetchall() == native.project(as_text).fetchall()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("sql_type", VALUES)
 def test_a_type_keeps_its_values_and_its_order(con, sql_type):
     make(con, sql_type, VALUES[sql_type])
@@ -173,6 +174,7 @@ def test_a_collation_works_in_filters_and_is_refused_where_we_compare(con, colla
             nnquery.sql(query, con)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "setting",
     [

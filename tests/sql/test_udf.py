@@ -66,6 +66,7 @@ def test_unmatched_recipients_raise_unless_dropped(con):
         assert weights(con, f"{near}, unmatched := 'drop'") == [(10, 1), (20, 2), (50, 0)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "covariate",
     [
@@ -156,6 +157,7 @@ def test_a_connection_that_may_not_read_files_reads_none(con, tmp_path):
         weights(con, f"'{path}', 'y', ['x']")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name", ["a b", "it's", 'say "x"', "a;--b", "a.*", "w", "weight", "row", "name", "k", "É"]
 )
