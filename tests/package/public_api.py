@@ -10,7 +10,7 @@ import pkgutil
 from pathlib import Path
 
 import nnquery
-from nnquery._cli.command import _parser
+from nnquery._cli.flags import make_parser
 from nnquery._diagnostics.plots import ReportPlots
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
 from nnquery._duckdb.rewrite.sources import SOURCES
@@ -33,7 +33,7 @@ def describe():
     lines += [f"query option {name}" for name in sorted(QueryOptions.__annotations__)]
     lines += [f"weights option {name}" for name in sorted(WeightsOptions.__annotations__)]
     lines += [f"SQL {name}" for name in sorted({*SOURCES, *INTERVAL_FUNCTIONS, *COMPANIONS})]
-    flags = [flag for action in _parser()._actions for flag in action.option_strings]
+    flags = [flag for action in make_parser()._actions for flag in action.option_strings]
     return lines + [f"command {flag}" for flag in sorted(flags)]
 
 
