@@ -225,6 +225,7 @@ AGGREGATES: dict[str, Aggregate] = {
         meaning="the weight of each value",
         family="distribution",
         result="value",
+        sql=_names("histogram", "histogram_exact"),
     ),
     # Parameter: `nans`, which are skipped unless they are the `greatest` value or `spread`.
     "min": Aggregate(

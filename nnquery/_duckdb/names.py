@@ -15,6 +15,10 @@ ROW, WEIGHT = "__nnw_row", "nnw_weight"
 # Set on a null test that the user did not write, and which is therefore about the value.
 TESTS_VALUE = "tests_value"
 
+# A table is read more than once, and these would differ each time.
+VOLATILE = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"})
+UNNESTING = frozenset({"unnest", "unlist"})
+
 # Takes the parts of a dotted name. Gives what its first parts stand for, and the parts left over.
 Lookup = Callable[[list[str]], tuple[Node, list[str]] | None]
 
@@ -65,7 +69,7 @@ def display(session: Session, node: Node) -> str:
     """How messages show a resolved expression."""
     if name := source_name(node):
         return name
-    text = session.print_expression(node).replace(f"{SOURCE}.", "")
+    text = session.print_as_written(node).replace(f"{SOURCE}.", "")
     text = text.replace("count_star()", "count(*)")
     is_bracketed = node["class"] in ("COMPARISON", "CONJUNCTION", "BETWEEN")
     return text[1:-1] if is_bracketed and text[0] + text[-1] == "()" else text
@@ -85,8 +89,16 @@ def require_no_weight(columns: Iterable[str]) -> None:
         )
 
 
-def resolve(node: Node, lookup: Lookup, unknown: Callable[[Node], Node]) -> Node:
-    """An expression with its names looked up, and with `y.f()` spelt as `f(y)`."""
+def resolve(
+    node: Node,
+    lookup: Lookup,
+    unknown: Callable[[Node], Node] = dict,
+    subquery: Callable[[Node], Node] = dict,
+) -> Node:
+    """An expression with its names looked up, and with `y.f()` spelt as `f(y)`.
+
+    `unknown` takes each name that is not found, and `subquery` each subquery.
+    """
 
     def find(names: list[str], lambda_names: frozenset[str]) -> Node | None:
         if fold(names[0]) in lambda_names:
@@ -110,6 +122,8 @@ def resolve(node: Node, lookup: Lookup, unknown: Callable[[Node], Node]) -> Node
             lambda_names |= {fold(part["column_names"][0]) for part in bound}
         name = syntax.function_name(node) or ""
         node = syntax.mapped(node, lambda operand: visit(operand, lambda_names, name))
+        if node["class"] == "SUBQUERY":
+            return subquery(node)
         prefix = node["qualified_name"]["path"][:-1] if name else []
         if prefix and fold(prefix[0]) not in _BUILT_IN_SCHEMAS:
             receiver = find(prefix, lambda_names)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import duckdb
@@ -58,8 +59,12 @@ def _without_location(node: Node) -> Node:
     return node
 
 
-def _printing(query: Node) -> str:
-    tree = json.dumps({"error": False, "statements": [{"node": query}]})
+def _printing(query: Node, *, as_written: bool = False) -> str:
+    tree = json.dumps(query)
+    if syntax.OUTER in tree or syntax.DRAWN in tree:
+        query = syntax.printable(query, as_written=as_written)
+        tree = json.dumps(query)
+    tree = f'{{"error": false, "statements": [{{"node": {tree}}}]}}'
     if tree.count("{") + tree.count("[") > syntax.TREE_DEPTH:
         syntax.check_depth(query)
     return f"json_deserialize_sql({literal(tree)})"
@@ -83,6 +88,7 @@ class Session:
         self._params = params
         self._held = 0
         self._values: dict[str, str] = {}
+        self._drawn: dict[str, str] = {}
 
     def parse(self, query: str) -> Node | None:
         """The tree of one SELECT statement; None for any other text."""
@@ -130,6 +136,39 @@ class Session:
     def print_expression(self, node: Node) -> str:
         """An expression's SQL."""
         return self.print_expressions([node])[0]
+
+    def print_as_written(self, node: Node) -> str:
+        """An expression's SQL, with its subqueries in place of the rows that they gave."""
+        query = syntax.select([syntax.aliased(node, "")])
+        return self.value(_printing(query, as_written=True)).removeprefix("SELECT ")
+
+    def definitions(self, name: str) -> list[str]:
+        """The SQL of each view, and of each relation in a variable, that has this folded name."""
+        relations = (
+            value
+            for key, value in self.variables.items()
+            if isinstance(value, duckdb.DuckDBPyRelation) and not key.startswith("__nnw_")
+            if syntax.fold(key) == name
+        )
+        return [*self._views.get(name, ()), *(relation.sql_query() for relation in relations)]
+
+    def is_stored(self, name: str) -> bool:
+        """Whether a table's name is neither a view's nor a variable's."""
+        return name not in self.variables and syntax.fold(name) not in self._views
+
+    @cached_property
+    def _views(self) -> dict[str, list[str]]:
+        views: dict[str, list[str]] = {}
+        query = "SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"
+        for name, sql in self.connection.execute(query).fetchall():
+            views.setdefault(syntax.fold(name), []).append(sql or "")
+        return views
+
+    def drawn(self, query: str) -> str:
+        """The name of a table with a query's rows. The statement runs each query once."""
+        if query not in self._drawn:
+            self._drawn[query] = self.hold(self.relation(query).materialize())
+        return self._drawn[query]
 
     def plans(self, queries: Iterable[str]) -> list[str]:
         """Each query's bound plan or its error, as JSON. Data frames are out of its sight."""
@@ -199,27 +238,56 @@ class Scope:
         shadowed = {syntax.fold(cte["key"]) for cte in ctes}
         return Scope(self.session, (*self.levels, tuple(ctes)), self.recursive - shadowed)
 
+    def before(self, cte: Node) -> "Scope":
+        """The scope in which one of these CTEs is defined."""
+        depth, position = next(
+            (depth, position)
+            for depth, level in enumerate(self.levels)
+            for position, each in enumerate(level)
+            if each is cte
+        )
+        return Scope(self.session, self.levels[:depth]).inside(self.levels[depth][:position])
+
+    def joined(self, other: "Scope") -> "Scope":
+        """This scope, and inside it the CTEs that only another has."""
+        known, scope = {id(cte) for level in self.levels for cte in level}, self
+        for level in other.levels:
+            scope = scope.inside([cte for cte in level if id(cte) not in known])
+        return scope
+
+    def plain(self) -> "Scope":
+        """The scope as DuckDB sees it, with no CTE that gives a source's rows."""
+        levels = (tuple(cte for cte in level if syntax.STAGE not in cte) for level in self.levels)
+        return Scope(self.session, tuple(filter(None, levels)), self.recursive)
+
+    def cte(self, name: str) -> Node | None:
+        """The finished CTE that a name means here, if any."""
+        name = syntax.fold(name)
+        found = [cte for level in self.levels for cte in level if syntax.fold(cte["key"]) == name]
+        return found[-1] if found and name not in self.recursive else None
+
     def has_cte(self, name: str) -> bool:
         """Whether a name is that of a CTE."""
-        names = (cte["key"] for level in self.levels for cte in level)
-        return syntax.fold(name) in map(syntax.fold, names)
+        return self.cte(name) is not None
 
     def standalone(self, query: str | Node) -> str:
         """The SQL of a query together with the CTEs that it may read."""
         if isinstance(query, str) and not self.levels:
             return query
         node = self.session.template(query) if isinstance(query, str) else query
-        for level in reversed(self.levels):
+        for level in reversed(self.plain().levels):
             if node["cte_map"]["map"]:
-                outer = self.session.template("FROM (SELECT 1)")
-                outer["from_table"]["subquery"]["node"] = node
-                node = outer
+                node = syntax.select([syntax.star()], syntax.derived_table(node))
             node = {**node, "cte_map": {"map": list(level)}}
         return self.session.print(node)
 
     def relation(self, query: str | Node) -> duckdb.DuckDBPyRelation:
         """A query, bound here."""
         return self.session.relation(self.standalone(query))
+
+    def drawn(self, query: str | Node) -> str:
+        """The name of a table with the rows that a query gives here."""
+        return self.session.drawn(self.standalone(query))
 
     def constants(self, nodes: list[Node]) -> tuple[Any, ...]:
         """The values of expressions that read no column."""

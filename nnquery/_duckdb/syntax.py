@@ -15,7 +15,13 @@ from nnquery._limits import EXPRESSION_DEPTH
 Node = dict[str, Any]
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_NOT_OPERANDS = ("subquery", "type_expr")
+# On a subquery: the expressions that it reads of the row around it, for which it has references.
+OUTER = "__nnw_outer"
+# On a subquery that was run: the query that reads its rows back.
+DRAWN = "__nnw_drawn"
+# On a CTE that gives a source's rows, and so is never run: those rows.
+STAGE = "__nnw_stage"
+_NOT_OPERANDS = ("subquery", "type_expr", DRAWN)
 # `json_deserialize_sql` takes 256 levels, and the statement around a query has three.
 TREE_DEPTH = 253
 
@@ -64,6 +70,35 @@ def mapped(node: Node, change: Callable[[Node], Node]) -> Node:
                 container[key] = value.copy()
                 pending.append(container[key])
     return copy
+
+
+def rebuilt(tree: Any, change: Callable[[Node], Node | None]) -> Any:
+    """A copy of a tree, subqueries and all. A dict for which `change` gives another is replaced."""
+    if isinstance(tree, list):
+        return [rebuilt(value, change) for value in tree]
+    if not isinstance(tree, dict):
+        return tree
+    return change(tree) or {key: rebuilt(value, change) for key, value in tree.items()}
+
+
+def printable(tree: Any, *, as_written: bool = False) -> Any:
+    """A tree with each subquery's `OUTER` put in, and unless `as_written` its `DRAWN` too."""
+
+    def whole(node: Node) -> Node | None:
+        if OUTER not in node and DRAWN not in node:
+            return None
+        plain = {key: value for key, value in node.items() if key not in (OUTER, DRAWN)}
+        if DRAWN in node and not as_written:
+            plain["subquery"] = {**node["subquery"], "node": node[DRAWN]}
+        plain, values = rebuilt([plain, node.get(OUTER)], whole)
+
+        def value(part: Node) -> Node | None:
+            first, *rest = part.get("column_names", [None])
+            return aliased(values[int(rest[0])], part["alias"]) if first == OUTER else None
+
+        return {**plain, "subquery": rebuilt(plain["subquery"], value)} if values else plain
+
+    return rebuilt(tree, whole)
 
 
 def dicts(tree: Any) -> Iterator[Node]:
@@ -133,6 +168,11 @@ def arguments(call: Node) -> list[Node]:
     return [argument["expression"] for argument in call["arguments"]]
 
 
+def table_path(table: Node) -> list[str]:
+    """The parts of a table's name, if it is given by one."""
+    return table["qualified_name"]["path"] if table.get("type") == "BASE_TABLE" else []
+
+
 def column(*names: str) -> Node:
     """A reference to a column."""
     return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": list(names)}
@@ -142,6 +182,51 @@ def constant(value: str | int) -> Node:
     """A literal."""
     literal = {"kind": "STRING" if isinstance(value, str) else "INTEGER", "text": str(value)}
     return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": literal}
+
+
+def null() -> Node:
+    """The literal NULL."""
+    return {**constant(""), "literal": {"kind": "NULL_LITERAL", "text": ""}}
+
+
+def false() -> Node:
+    """The literal FALSE."""
+    return {**constant(""), "literal": {"kind": "BOOLEAN", "text": "false"}}
+
+
+def outer_reference(position: int) -> Node:
+    """Stands in a subquery for one of its `OUTER` expressions."""
+    return column(OUTER, str(position))
+
+
+def star(table: str = "") -> Node:
+    """All the columns, or all of one table's."""
+    lists = ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list")
+    node = {"class": "STAR", "type": "STAR", "alias": "", "relation_name": table}
+    return {**node, "columns": False, "expr": None, **{key: [] for key in lists}}
+
+
+def comparison(how: str, left: Node, right: Node) -> Node:
+    """A comparison, such as `EQUAL`."""
+    return {
+        "class": "COMPARISON",
+        "type": f"COMPARE_{how}",
+        "alias": "",
+        "left": left,
+        "right": right,
+    }
+
+
+def subquery(query: Node) -> Node:
+    """A query in brackets, as an expression."""
+    node = {"class": "SUBQUERY", "type": "SUBQUERY", "alias": "", "subquery_type": "SCALAR"}
+    return {**node, "subquery": {"node": query}, "child": None, "comparison_type": "INVALID"}
+
+
+def derived_table(query: Node) -> Node:
+    """A query in brackets, as a table."""
+    table = {"type": "SUBQUERY", "alias": "", "sample": None, "column_name_alias": []}
+    return {**table, "subquery": {"node": query}}
 
 
 def operator(kind: str, *children: Node) -> Node:

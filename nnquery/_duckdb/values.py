@@ -105,6 +105,11 @@ def inbound(sql: str, sql_type: DuckDBPyType, *, interpolated: bool = False) -> 
         length = f"epoch_us(CAST({sql} AS INTERVAL))"
         day = MICROSECONDS_A_DAY
         return f"to_days(CAST({length} // {day} AS INTEGER)) + to_microseconds({length} % {day})"
+    if sql_type.id == "map":
+        # A histogram, which comes as a list of values and their counts.
+        key = inbound("each['value']", children(sql_type)["key"])
+        entry = f"({key}, each['count'])"
+        sql = f"map_from_entries(list_transform({sql}, lambda each: {entry}))"
     if sql_type.id == "bignum":
         sql = f"CAST({sql} AS VARCHAR)"
     if interpolated and sql_type.id == "list":

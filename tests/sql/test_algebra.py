@@ -8,10 +8,11 @@ import pytest
 from polars.testing import assert_series_equal
 
 from nnquery._duckdb.rewrite.algebra import DuckAlgebra
-from nnquery._duckdb.rewrite.clauses import read_clauses
+from nnquery._duckdb.rewrite.clauses import Resolver
 from nnquery._duckdb.rewrite.functions import Functions
 from nnquery._duckdb.rewrite.source_reader import SourceReader
 from nnquery._duckdb.rewrite.terms import Terms
+from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.session import Scope, Session
 from nnquery._planning.plan import Field
 
@@ -35,7 +36,9 @@ class Table:
 
     def term(self, sql):
         select = self.session.template(f"SELECT {sql}")
-        return self.terms.term(read_clauses(select, self.source, Functions(self.session)).items[0])
+        return self.terms.term(
+            Resolver(WeightedRows.of(self.source), Functions(self.session)).read(select).items[0]
+        )
 
     def scan(self, term, absent=None):
         return pl.concat(self.source.table().scan({"value": Field(term, (), absent)}))["value"]

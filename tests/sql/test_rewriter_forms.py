@@ -2,9 +2,6 @@
 
 # ruff: noqa: E501
 
-import math
-from decimal import Decimal
-
 import duckdb
 import numpy as np
 import polars as pl
@@ -12,6 +9,7 @@ import pytest
 
 import nnquery
 from nnquery._aggregates import AGGREGATES
+from tests.sql.shop import same
 
 MISSING = "nnw_missing('people', 'y', ['x'], exact := ['g', 'h'])"
 ALL_ROWS = "nnw_all_rows('people', 'y', ['x'], exact := ['g', 'h'])"
@@ -57,17 +55,6 @@ def con():
             CREATE MACRO tools.avg(v) AS sum(v) / 1000;
         """)
         yield connection
-
-
-def same(ours, native):
-    if isinstance(native, dict):
-        return ours.keys() == native.keys() and same(list(ours.values()), list(native.values()))
-    if isinstance(native, list | tuple):
-        return len(ours) == len(native) and all(map(same, ours, native))
-    if isinstance(native, int | float | Decimal) and ours is not None:
-        both_nan = math.isnan(ours) and math.isnan(native)
-        return both_nan or math.isclose(ours, native, rel_tol=1e-9, abs_tol=1e-9)
-    return ours == native
 
 
 def check(con, query, params=None, source="missing"):

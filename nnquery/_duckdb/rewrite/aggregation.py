@@ -1,27 +1,38 @@
 """One SELECT over a source: its plan, and the same SELECT over the plan's results."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import duckdb
+from duckdb.sqltypes import DOUBLE
 
 from nnquery._answers import execute
 from nnquery._duckdb import names, syntax, values
-from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.rewrite.algebra import DuckAlgebra
-from nnquery._duckdb.rewrite.calls import CallReader
-from nnquery._duckdb.rewrite.clauses import read_clauses
+from nnquery._duckdb.rewrite.calls import CallReader, is_plain_moment
+from nnquery._duckdb.rewrite.clauses import Clauses
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
-from nnquery._duckdb.rewrite.grouped import GROUPING_SET, Draft, Grouped
-from nnquery._duckdb.rewrite.results import Column, ResultTable, call_column, formula
-from nnquery._duckdb.rewrite.sources import Source
-from nnquery._duckdb.rewrite.stars import expand_stars, has_star
+from nnquery._duckdb.rewrite.grouped import Draft, Grouped
+from nnquery._duckdb.rewrite.joins import JoinedTable
+from nnquery._duckdb.rewrite.own_aggregates import CORE_COUNT, OwnAggregates
+from nnquery._duckdb.rewrite.results import (
+    GROUPING_SET,
+    Column,
+    ResultTable,
+    call_column,
+    formula,
+    key_column,
+)
+from nnquery._duckdb.rewrite.stars import has_star
 from nnquery._duckdb.rewrite.terms import Terms
+from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
 from nnquery._findings import Findings
 from nnquery._planning.plan import Field, Plan
 from nnquery._planning.planner import make_plan
-from nnquery._planning.query import Output, Query
+from nnquery._planning.query import Call, Output, Query
 
 
 class Aggregation:
@@ -32,89 +43,110 @@ class Aggregation:
         rewritten: the SELECT over its results.
     """
 
-    def __init__(self, select: Node, source: Source, functions: Functions) -> None:
-        _require_whole_rows(select)
-        clauses = read_clauses(select, source, functions)
-        self._source = source = source.stacked(clauses.columns_read())
+    def __init__(
+        self, select: Node, rows: WeightedRows, clauses: Clauses, functions: Functions
+    ) -> None:
+        self._rows, self._session = rows, rows.scope.session
+        source = rows.source
+        if rows.joins or source.recipients or _may_be_left_to_duckdb(clauses, functions):
+            source = Volatility(functions).drawn(source)
+        source = source.stacked([*rows.columns_read(), *clauses.columns_read()])
+        self._joined = JoinedTable(source, rows.joins, clauses)
+        self._source = source = self._joined.source
+        clauses = replace(clauses, filters=self._joined.filters)
         self._terms = terms = Terms(source)
-        self._reader = reader = CallReader(source, functions, terms)
-        grouped = Grouped(clauses, source, functions, reader)
+        selecting = [*clauses.filters, *clauses.keys]
+        self._reader = reader = CallReader(source, functions, terms, selecting)
+        grouped = Grouped(clauses, rows, functions, reader)
         rewritten = grouped.rewrite(select)
-        drafts = grouped.drafts
-        reader.bind(
-            [*clauses.filters, *clauses.keys], [call for d in drafts for call in d.calls.values()]
-        )
+        drafts, own = grouped.drafts, grouped.left_to_duckdb
+        reader.bind([call for draft in drafts for call in draft.calls.values()], own)
         column_names = self._native_names(select, len(clauses.items))
 
-        keys = list(map(Column, grouped.key_columns, map(terms.type_of, clauses.keys)))
+        keys = [Column(key_column(i), terms.type_of(key)) for i, key in enumerate(clauses.keys)]
+        outputs = [self._output(draft, keys) for draft in drafts]
+        if own:
+            # A count finds their groups, and `explain` shows it under their name.
+            text = ", ".join(names.display(self._session, call) for call in own)
+            outputs.append(Output(text, (Call("count", text),)))
         query = Query(
             source.options,
             tuple(map(terms.condition, clauses.filters)),
             tuple(map(terms.term, clauses.keys)),
-            tuple(self._output(draft, keys) for draft in drafts),
+            tuple(outputs),
             clauses.grouping_sets,
             source.intervals if any(draft.interval for draft in drafts) else None,
             algebra=DuckAlgebra(terms),
         )
         self.plan = make_plan(query)
-        self._table = source.table()
-        self._table.require_comparable(_compared(self.plan))
+        source.table().require_comparable(_compared(self.plan))
 
-        self._results = ResultTable(source, keys, [(d, self._call_columns(d)) for d in drafts])
+        columns = [*map(self._columns, drafts), *[[Column(CORE_COUNT, DOUBLE)]] * bool(own)]
+        self._results = ResultTable(self._session, keys, columns, grouped.key_names)
+        self._own = OwnAggregates(source, clauses, own) if own else None
+        self._table = self._own.beside(self._results.sql) if self._own else self._results.sql
         self.rewritten = rewritten | {
             "select_list": list(map(syntax.aliased, rewritten["select_list"], column_names)),
-            "from_table": source.scope.session.table(self._results.sql),
+            "from_table": self._session.table(self._table),
         }
         self._require_no_aggregate_left()
 
     def run(self) -> Findings:
         """Match, aggregate, and fill the table that `rewritten` reads."""
-        with closing(self._table):
-            result = execute(self.plan, self._table)
-        self._results.fill(result)
-        return result.findings
+        results, findings = [], Findings()
+        for _ in self._joined.runs():
+            with closing(self._source.table()) as table:
+                results.append(execute(self.plan, table))
+            findings.extend(results[-1].findings)
+            if self._own is not None:
+                self._own.run()
+        self._results.fill(results)
+        if self._own is not None:
+            self._own.require_same_rows(self._table)
+        return findings
 
     def _output(self, draft: Draft, keys: list[Column]) -> Output:
         for written in draft.calls.values() if draft.interval else ():
             sql_type = self._terms.type_of(written.node)
             if sql_type.id not in values.NUMBERS:
-                text = names.display(self._source.scope.session, written.node)
+                text = names.display(self._session, written.node)
                 raise UnsupportedQueryError(
                     f"An interval is for numbers, and `{text}` is {sql_type}. Aggregate a number, "
                     "such as the `epoch(...)` of a time, and ask for one quantile at a time."
                 )
-        is_one_call = draft.formula is not None and draft.formula["class"] == "COLUMN_REF"
+        assert draft.formula is not None
+        is_one_call = draft.formula["class"] == "COLUMN_REF"
+        calls = [Column(draft.column(position), DOUBLE) for position in range(len(draft.calls))]
         return Output(
-            draft.written["alias"] or names.display(self._source.scope.session, draft.written),
+            draft.written["alias"] or names.display(self._session, draft.written),
             tuple(map(self._reader.call, draft.calls.values())),
-            None if is_one_call else formula(self._source, draft, keys),
+            None if is_one_call else formula(self._session, draft.formula, [*keys, *calls]),
             draft.interval,
         )
 
-    def _call_columns(self, draft: Draft) -> list[Column]:
+    def _columns(self, draft: Draft) -> list[Column]:
         is_weighted = not self.plan.keeps_native_type(draft.number)
         calls = zip(self.plan.query.outputs[draft.number].calls, draft.calls.values(), strict=True)
-        return [
+        columns = [
             call_column(
                 draft.column(i), call, self._terms.type_of(written.node), is_weighted=is_weighted
             )
             for i, (call, written) in enumerate(calls)
         ]
+        parts = INTERVAL_FUNCTIONS.values() if draft.interval else ()
+        return [*columns, *(Column(draft.column(part), DOUBLE) for part in parts)]
 
     def _native_names(self, select: Node, count: int) -> list[str]:
         """Bind the SELECT over the plain table: DuckDB checks it, and names its columns."""
-        source, session = self._source, self._source.scope.session
-        columns = ", ".join(identifier(n) for n in source.columns if not n.startswith("__nnw_"))
-        table = f"(SELECT {columns} FROM {source.rows.sql}) AS {identifier(source.alias)}"
         native = syntax.mapped({**select, "cte_map": None, "from_table": None}, _without_intervals)
         for position, item in enumerate(select["select_list"]):
             if not item["alias"] and _has_interval(item) and not has_star(item):
-                name = session.print_expression(expand_stars(item, source)[0])
+                name = self._session.print_expression(item)
                 native["select_list"][position] = syntax.aliased(
                     native["select_list"][position], name
                 )
-        native |= {"cte_map": {"map": []}, "from_table": session.table(table)}
-        found = source.scope.relation(native).columns
+        native |= {"cte_map": {"map": []}, "from_table": self._rows.unweighted}
+        found = self._rows.scope.relation(native).columns
         if len(found) != count:
             raise UnsupportedQueryError(
                 "A SELECT over a source cannot unnest a struct. Do that in a query around it."
@@ -136,18 +168,10 @@ class Aggregation:
             ) from None
 
 
-def _require_whole_rows(select: Node) -> None:
-    table = select["from_table"]
-    if select["sample"] or table["sample"]:
-        raise UnsupportedQueryError(
-            "A sample of a source's rows would ignore their weights. Sample into a table first, "
-            "and give that to the source."
-        )
-    if table["column_name_alias"] or table["with_ordinality"] != "WITHOUT_ORDINALITY":
-        raise UnsupportedQueryError(
-            "A source's columns cannot be renamed or numbered in FROM. Do that in a CTE first, "
-            "and give that to the source."
-        )
+def _may_be_left_to_duckdb(clauses: Clauses, functions: Functions) -> bool:
+    later = syntax.operands([clauses.having, clauses.qualify, clauses.modifiers])
+    calls = filter(functions.is_aggregate, syntax.walk(*clauses.items, *later))
+    return not all(map(is_plain_moment, calls))
 
 
 def _compared(plan: Plan) -> list[Field]:

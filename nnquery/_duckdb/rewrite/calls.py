@@ -1,16 +1,15 @@
 """Turns resolved expressions into the planner's terms, and aggregates into its calls."""
 
-import json
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-import duckdb
-
 from nnquery._aggregates import AGGREGATES
 from nnquery._duckdb import names, syntax, values
-from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, VOLATILE, Functions
+from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
 from nnquery._duckdb.rewrite.sources import Source
 from nnquery._duckdb.rewrite.terms import Terms
+from nnquery._duckdb.rewrite.volatile import Volatility
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
 from nnquery._planning.query import Call, Term
@@ -25,15 +24,19 @@ _INSTEAD = {
     "reservoir_quantile": "Use quantile_cont, which is exact.",
     "sem": "Use nnw_se(avg(...)), which allows for the reuse of donors.",
     "product": "Use exp(sum(ln(...))).",
-    "histogram": "Group by the value, and count.",
-    "histogram_exact": "Group by the value, and count.",
     "any_value": "Add the column to GROUP BY, or use min.",
     "approx_top_k": "Group by the value, count, and sort.",
     "approx_count_distinct": "Use count(DISTINCT ...) on a column that is not missing.",
 }
 _IN_GENERAL = (
-    "Counts, sums, means, moments, regressions, quantiles, mode, min and max are weighted. For "
-    "anything else, compute it from the table nnw_weights(...) and its column nnw_weight."
+    "Counts, sums, means, moments, regressions, quantiles, histograms, mode, min and max are "
+    "weighted. Any other takes only the rows' own values, with no borrowed filter or key and no "
+    "survey weights. Or compute it from the table nnw_weights(...) and its column nnw_weight."
+)
+# These, and any with DISTINCT, depend only on which rows have weight.
+_IGNORING_WEIGHTS = re.compile(
+    r"arg_?m(in|ax).*|m(in|ax)(_by)?|any_value|arbitrary|first|last|bit_(and|or)|bitstring_agg"
+    r"|approx_count_distinct"
 )
 
 
@@ -50,14 +53,40 @@ class Written:
     is_descending: bool = False
 
 
-class CallReader:
-    """Reads the row-wise expressions and the aggregates of one SELECT."""
+def is_plain_moment(call: Node) -> bool:
+    """Whether an aggregate is a count, a sum, a mean or such, which the core always computes."""
+    known = _SPELLINGS.get(syntax.function_name(call) or "")
+    return known is not None and AGGREGATES[known[0]].family == "moments" and not call["distinct"]
 
-    def __init__(self, source: Source, functions: Functions, terms: Terms) -> None:
+
+class CallReader:
+    """Reads the aggregates of one SELECT. `selecting` has its filters and its keys."""
+
+    def __init__(
+        self, source: Source, functions: Functions, terms: Terms, selecting: Sequence[Node]
+    ) -> None:
+        self._selecting = selecting
         self._source = source
         self._functions = functions
         self._session = source.scope.session
         self._terms = terms
+
+    def is_left_to_duckdb(self, node: Node) -> bool:
+        """Whether an aggregate is one that the core lacks, and that needs no weights."""
+        spelling = syntax.function_name(node) or ""
+        needs_weights = not (node["distinct"] or _IGNORING_WEIGHTS.fullmatch(spelling))
+        if self._source.options.weight is not None and needs_weights:
+            return False
+        if is_plain_moment(node) or not all(map(self._terms.is_own, [node, *self._selecting])):
+            return False
+        try:
+            written = self.sort_out(node)
+        except UnsupportedQueryError:
+            return True
+        if written.function == "histogram":
+            return True
+        self._require_row_wise(written.operands[0])
+        return self._terms.type_of(written.operands[0]).id not in values.CARRIED
 
     def sort_out(self, node: Node) -> Written:
         """An aggregate's parts, if it has a weighted form."""
@@ -87,10 +116,11 @@ class CallReader:
         filters = syntax.conjuncts(node["filter"])
         return Written(node, function, operands, filters, dict(parameters), level, is_descending)
 
-    def bind(self, row_wise: Sequence[Node], calls: Sequence[Written]) -> None:
+    def bind(self, calls: Sequence[Written], left_to_duckdb: Sequence[Node]) -> None:
         """Check and type the expressions, all in one query."""
         inner = [part for call in calls for part in (*call.operands, *call.filters)]
-        parts = {syntax.identity(node): node for node in (*row_wise, *inner)}
+        inner += (part for call in left_to_duckdb for part in syntax.operands(call))
+        parts = {syntax.identity(node): node for node in (*self._selecting, *inner)}
         for node in parts.values():
             self._require_row_wise(node)
         aggregates = {syntax.identity(call.node): call.node for call in calls}
@@ -103,7 +133,7 @@ class CallReader:
             parameters |= self._quantile_parameters(written)
         elif written.is_descending:
             parameters["pick"] = "greatest"
-        if written.function in ("mode", "count_distinct"):
+        if written.function in ("mode", "histogram", "count_distinct"):
             parameters["nulls"] = False
         return Call(
             written.function,
@@ -119,16 +149,16 @@ class CallReader:
         return self._session.value("current_setting('default_order')").upper().startswith("DESC")
 
     def _argument(self, node: Node, function: str, parameters: dict[str, Hashable]) -> Term:
-        kind = self._terms.type_of(node).id
-        if function == "count" and kind not in values.NUMBERS:
+        type_id = self._terms.type_of(node).id
+        if function == "count" and type_id not in values.NUMBERS:
             # Only the gaps matter, so any type will do.
             case = self._session.template("SELECT CASE WHEN NULL IS NOT NULL THEN 1 END")
             present = case["select_list"][0]
             present["case_checks"][0]["when_expr"] |= {"children": [node], names.TESTS_VALUE: True}
             return self._terms.term(present, node)
-        if kind == "boolean" and AGGREGATES[function].family == "moments":
+        if type_id == "boolean" and AGGREGATES[function].family == "moments":
             return self._terms.term(syntax.cast(node, "INTEGER"), node)
-        if kind == "date" and (function == "mean" or parameters.get("method") == "linear"):
+        if type_id == "date" and (function == "mean" or parameters.get("method") == "linear"):
             return self._terms.term(syntax.cast(node, "TIMESTAMP"), node)
         return self._terms.term(node)
 
@@ -160,30 +190,16 @@ class CallReader:
                 problem = "is a window over the source's rows"
             elif self._functions.is_aggregate(part) or name in INTERVAL_FUNCTIONS:
                 problem = "is an aggregate inside an aggregate, a filter or a key"
-            elif name in VOLATILE:
-                problem = "would change between two readings of the table"
-            elif name == "unnest":
+            elif name in names.UNNESTING:
                 problem = "changes the number of the source's rows"
-            elif part["class"] == "SUBQUERY" and self._is_correlated(part):
-                problem = "reads the source's row from a subquery, which is a join"
+            elif Volatility(self._functions).varies(part, self._source):
+                problem = "would change between two readings of the table"
             else:
                 continue
             raise UnsupportedQueryError(
                 f"`{names.display(self._session, part)}` {problem}. Compute it first, in a CTE or "
                 "a table, and give that to the source."
             )
-
-    def _is_correlated(self, subquery: Node) -> bool:
-        query = self._source.scope.standalone(subquery["subquery"]["node"])
-        if "Referenced" in json.loads(self._session.plan(query)).get("error_message", ""):
-            return True
-        try:
-            self._session.relation(query)
-        except duckdb.BinderException as error:
-            if "Referenced" in str(error):
-                return True
-            raise
-        return False
 
     def _no_weighted_form(self, node: Node, remedy: str) -> UnsupportedQueryError:
         text = names.display(self._session, node)

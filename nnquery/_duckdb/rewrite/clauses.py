@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from nnquery._duckdb import names, syntax
 from nnquery._duckdb.rewrite.functions import Functions
-from nnquery._duckdb.rewrite.sources import Source
-from nnquery._duckdb.rewrite.stars import expand_stars
+from nnquery._duckdb.rewrite.stars import NUMBERED, expand_stars
+from nnquery._duckdb.rewrite.subqueries import resolve_subquery
+from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, suggest
 
@@ -25,10 +27,11 @@ class Clauses:
     """What a SELECT says. A source's column is `names.source_column`, and an alias has `ITEM`.
 
     Attributes:
-        filters: WHERE, split at its top-level ANDs, with no aliases left.
+        filters: those of earlier steps and then WHERE, split at its ANDs, with no aliases left.
         keys: GROUP BY, with no aliases, positions or repeats left.
         grouping_sets: positions in `keys`.
         modifiers: DISTINCT, ORDER BY and LIMIT.
+        aggregates: whether the SELECT groups or aggregates.
     """
 
     items: list[Node]
@@ -38,6 +41,7 @@ class Clauses:
     having: Node | None
     qualify: Node | None
     modifiers: list[Node]
+    aggregates: bool
 
     def columns_read(self) -> list[str]:
         """The source's columns that any clause reads."""
@@ -79,20 +83,17 @@ def with_sort_keys(modifier: Node, change: Callable[[Node], list[Node]]) -> Node
     return modifier
 
 
-def read_clauses(select: Node, source: Source, functions: Functions) -> Clauses:
-    """Resolve every clause of a SELECT."""
-    return _Reader(source, functions).read(select)
+class Resolver:
+    """Resolves the expressions of one SELECT, or of one join, over a source's rows."""
 
-
-class _Reader:
-    def __init__(self, source: Source, functions: Functions) -> None:
-        self.source = source
+    def __init__(self, rows: WeightedRows, functions: Functions) -> None:
+        self.rows = rows
         self.functions = functions
-        self.columns = {fold(name): name for name in source.columns}
         self.items: list[Node] = []
         self.aliases: dict[str, int] = {}
 
     def read(self, select: Node) -> Clauses:
+        """Resolve every clause of a SELECT."""
         conditions = [select[clause] for clause in ("where_clause", "having", "qualify")]
         self.functions.look_up([*select["select_list"], *filter(None, conditions)])
         for written in select["select_list"]:
@@ -100,17 +101,30 @@ class _Reader:
                 if item["alias"]:
                     self.aliases[fold(item["alias"])] = len(self.items)
                 self.items.append(item)
-        where = self._condition(select["where_clause"])
+        where = self.condition(select["where_clause"])
         keys, grouping_sets = self._groups(select)
+        having, qualify = self.condition(select["having"]), self.condition(select["qualify"])
+        modifiers = [with_sort_keys(modifier, self._resolved) for modifier in select["modifiers"]]
+        parts = syntax.walk(*self.items, *syntax.operands([qualify, modifiers]))
         return Clauses(
             self.items,
-            syntax.conjuncts(where and inline(where, self.items)),
+            [*self.rows.filters, *syntax.conjuncts(where and inline(where, self.items))],
             keys,
             grouping_sets,
-            self._condition(select["having"]),
-            self._condition(select["qualify"]),
-            [with_sort_keys(modifier, self._resolved) for modifier in select["modifiers"]],
+            having,
+            qualify,
+            modifiers,
+            bool(keys or having or select["group_sets"])
+            or any(map(self.functions.is_aggregate, parts)),
         )
+
+    def lateral(self, subquery: Node) -> Node:
+        """A subquery, with what it reads of the row as its operands."""
+        scope = self.rows.scope
+        if scope.levels:
+            sql = scope.session.print(subquery["subquery"]["node"])
+            Volatility(self.functions).draw_ctes(sql, scope)
+        return resolve_subquery(subquery, self._lookup, self.rows.unweighted, scope)
 
     def _groups(self, select: Node) -> tuple[list[Node], tuple[tuple[int, ...], ...]]:
         if select["aggregate_handling"] == "FORCE_AGGREGATES":
@@ -119,7 +133,7 @@ class _Reader:
         else:
             written = [self._key(node) for node in select["group_expressions"]]
         for part in filter(self.functions.is_aggregate, syntax.walk(*written)):
-            text = names.display(self.source.scope.session, part)
+            text = names.display(self.rows.scope.session, part)
             raise InputError(f"GROUP BY cannot hold the aggregate `{text}`. Group by a column.")
         keys = {syntax.identity(node): syntax.aliased(node, "") for node in written}
         positions = [list(keys).index(syntax.identity(node)) for node in written]
@@ -140,30 +154,44 @@ class _Reader:
             raise InputError(f"GROUP BY {position}: give a position from 1 to {len(self.items)}.")
         return inline(self.items[position - 1], self.items)
 
-    def _condition(self, node: Node | None) -> Node | None:
+    def condition(self, node: Node | None) -> Node | None:
+        """A condition, resolved."""
         return None if node is None else syntax.conjunction(self._resolved(node))
 
     def _resolved(self, node: Node) -> list[Node]:
-        return [self._resolve(each) for each in expand_stars(node, self.source)]
+        return [self._resolve(each) for each in expand_stars(node, self.rows)]
 
     def _resolve(self, node: Node) -> Node:
-        node = names.resolve(self._by_name(node), self._lookup, self._unknown)
-        return self.functions.expand_macros(node, self.source.options.columns)
+        node = names.resolve(self._by_name(node), self._lookup, self._unknown, self._subquery)
+        return self.functions.expand_macros(node, self.rows.source.options.columns)
+
+    def _subquery(self, node: Node) -> Node:
+        """One that reads nothing of the row is run now, so that every use gets the same answer."""
+        node, scope = self.lateral(node), self.rows.scope
+        if syntax.OUTER in node:
+            return node
+        query = node["subquery"]["node"]
+        if node["subquery_type"] == "EXISTS":
+            query = scope.session.template("SELECT 1 LIMIT 1") | {
+                "from_table": syntax.derived_table(query)
+            }
+        return {**node, syntax.DRAWN: scope.session.template(f"FROM {scope.drawn(query)}")}
 
     def _by_name(self, node: Node) -> Node:
-        """With `#2` as the name of the second column."""
-        columns = self.source.columns
-        if node["class"] == "POSITIONAL_REFERENCE" and node["index"] <= len(columns):
-            name = syntax.column(self.source.alias, columns[node["index"] - 1])
-            return syntax.aliased(name, node["alias"])
+        """With `#2` as a name of the second column."""
+        if node["class"] == "POSITIONAL_REFERENCE" and node["index"] <= len(
+            self.rows.namespace.listed
+        ):
+            return syntax.aliased(syntax.column(NUMBERED, str(node["index"] - 1)), node["alias"])
         return syntax.mapped(node, self._by_name)
 
     def _lookup(self, parts: list[str]) -> tuple[Node, list[str]] | None:
         first, second = fold(parts[0]), fold(parts[1]) if len(parts) > 1 else None
-        if first == fold(self.source.alias) and second in self.columns:
-            return names.source_column(self.columns[second]), parts[2:]
-        if first in self.columns:
-            return names.source_column(self.columns[first]), parts[1:]
+        namespace = self.rows.namespace
+        if first == NUMBERED:
+            return (namespace.listed + namespace.starred)[int(parts[1])].value, []
+        if found := namespace.find(parts):
+            return found
         if first in self.aliases:
             return {**syntax.column(parts[0]), ITEM: self.aliases[first]}, parts[1:]
         if first == "alias" and second in self.aliases:
@@ -174,13 +202,16 @@ class _Reader:
         parts = node["column_names"]
         if len(parts) == 1 and fold(parts[0]) in _BARE_FUNCTIONS:
             return node
-        hint = suggest(parts[-1], self.source.columns)
+        listed = self.rows.namespace.listed
+        hint = suggest(parts[-1], [column.name for column in listed])
         if fold(parts[-1]) == names.WEIGHT:
             hint = "Only nnw_weights(...) has it. Here, plain aggregates such as avg are weighted."
-        elif len(parts) > 1:
+        elif len(parts) > 1 and not self.rows.namespace.of_table(parts[0]):
             hint += (
                 f" To call the source {parts[0]!r}, give it that alias. A SELECT over a source "
                 "cannot read the columns of a query around it: group it by them, and join to its "
                 "result."
             )
-        raise InputError(f"{self.source.alias} has no column {'.'.join(parts)!r}. {hint}")
+        tables = {column.table for column in listed}
+        where = tables.pop() if len(tables) == 1 else ""
+        raise InputError(f"{where or 'FROM'} has no column {'.'.join(parts)!r}. {hint}")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnquery._duckdb import names, syntax
 from nnquery._duckdb.quoting import identifier
@@ -14,8 +14,6 @@ from nnquery._duckdb.udf.macros import COMPANIONS
 from nnquery._errors import InputError, UnsupportedQueryError
 
 INTERVAL_FUNCTIONS = {"nnw_se": "se", "nnw_low": "low", "nnw_high": "high"}
-# A table is read more than once, and these would differ each time.
-VOLATILE = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"})
 
 _MACRO_DEPTH = 50
 _FILTER = " FILTER (WHERE true)"
@@ -24,7 +22,7 @@ _FILTER = " FILTER (WHERE true)"
 class _Kind(Enum):
     SCALAR = auto()
     AGGREGATE = auto()
-    # A macro that may hold an aggregate, a window or a volatile function.
+    # A macro that may hold an aggregate, a window, `unnest` or a volatile function.
     SUSPECT = auto()
 
 
@@ -84,7 +82,6 @@ class Functions:
         body = names.resolve(
             _testing_values(body),
             lambda parts: (given[fold(parts[0])], parts[1:]) if fold(parts[0]) in given else None,
-            unknown=lambda name: name,
         )
         body = self.expand_macros(body, missing, depth + 1)
         if any(part["class"] == "SUBQUERY" for part in syntax.walk(body)):
@@ -97,7 +94,8 @@ class Functions:
             test = names.null_test({**part, names.TESTS_VALUE: False})
             if part.get(names.TESTS_VALUE) and test and test.column in missing:
                 raise self._refusal(
-                    node, f"its null test of {test.column!r} could mean the row or the lent value"
+                    node,
+                    f"its null test of {test.column!r} could mean the row or the borrowed value",
                 )
         return syntax.aliased(body, node["alias"])
 
@@ -108,13 +106,12 @@ class Functions:
         body = names.resolve(
             body,
             lambda parts: (syntax.column(*parts), []) if fold(parts[0]) in parameters else None,
-            unknown=lambda name: name,
         )
         parts = syntax.walk(self.expand_macros(body, (), depth + 1))
         return any(
             part["class"] == "WINDOW"
             or self.is_aggregate(part)
-            or syntax.function_name(part) in VOLATILE
+            or syntax.function_name(part) in names.VOLATILE | names.UNNESTING
             for part in parts
         )
 
@@ -137,7 +134,12 @@ class Functions:
         if "is a Macro Function" not in message:
             return _Kind.AGGREGATE
         plan = self._session.plan(call)
-        signs = ("BOUND_AGGREGATE", "BOUND_WINDOW", *(f'"{name}"' for name in VOLATILE))
+        signs = (
+            "BOUND_AGGREGATE",
+            "BOUND_WINDOW",
+            "BOUND_UNNEST",
+            *(f'"{n}"' for n in names.VOLATILE),
+        )
         is_plain = not json.loads(plan)["error"] and not any(sign in plan for sign in signs)
         return _Kind.SCALAR if is_plain else _Kind.SUSPECT
 
@@ -157,14 +159,28 @@ class Functions:
             raise self._refusal(call, "several macros have that name")
         return found[0]
 
+    def macro_bodies(self, name: str) -> list[str]:
+        """The SQL of each macro, for a value or a table, that has this folded name."""
+        return [
+            row[-1] for kind, _, *row in self._listed if "macro" in kind and fold(row[0]) == name
+        ]
+
+    @cached_property
+    def scalars(self) -> dict[str, str]:
+        """The stability that each scalar function declares, by its folded name."""
+        return {fold(row[2]): row[1] for row in self._listed if row[0] == "scalar"}
+
     @cached_property
     def _macros(self) -> list[_Macro]:
-        rows = self._session.connection.execute(
-            "SELECT function_name, database_name, schema_name, "
+        return [_Macro(*row[2:]) for row in self._listed if row[0] == "macro"]
+
+    @cached_property
+    def _listed(self) -> list[tuple[Any, ...]]:
+        return self._session.connection.execute(
+            "SELECT function_type, stability, function_name, database_name, schema_name, "
             "in_search_path(database_name, schema_name), internal, parameters, parameter_types, "
-            "macro_definition FROM duckdb_functions() WHERE function_type = 'macro'"
+            "macro_definition FROM duckdb_functions()"
         ).fetchall()
-        return [_Macro(*row) for row in rows]
 
     def _refusal(self, call: Node, reason: str) -> UnsupportedQueryError:
         return UnsupportedQueryError(

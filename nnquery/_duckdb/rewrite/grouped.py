@@ -9,14 +9,19 @@ from nnquery._duckdb import names, syntax
 from nnquery._duckdb.rewrite.calls import CallReader, Written
 from nnquery._duckdb.rewrite.clauses import ITEM, Clauses, inline, with_sort_keys
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
-from nnquery._duckdb.rewrite.sources import Source
+from nnquery._duckdb.rewrite.own_aggregates import own_column
+from nnquery._duckdb.rewrite.results import GROUPING_SET, RESULTS, key_column
+from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, UnsupportedQueryError
 
-GROUPING_SET = "__nnw_grouping_set"
-
 _COMPARISONS = ("CONJUNCTION", "COMPARISON", "BETWEEN")
 _TESTS = ("OPERATOR_NOT", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "COMPARE_IN")
+# DuckDB says which bin a value is in, and which bins a histogram lists.
+_BIN = "[e['key'] FOR e IN map_entries(list_aggregate([a], '{}', bins)) IF e['value'] > 0][1]"
+_EVERY_BIN = """map_from_entries([
+    (__nnw_bin, coalesce(counts[__nnw_bin], 0))
+    FOR __nnw_bin IN map_keys(list_aggregate(map_keys(counts), '{}', bins))])"""
 
 
 @dataclass
@@ -38,19 +43,21 @@ class Grouped:
     """Rewrites a SELECT's later clauses, and collects the outputs that they need."""
 
     def __init__(
-        self, clauses: Clauses, source: Source, functions: Functions, reader: CallReader
+        self, clauses: Clauses, rows: WeightedRows, functions: Functions, reader: CallReader
     ) -> None:
         self._clauses = clauses
-        self._source = source
+        self._source, self._namespace = rows.source, rows.namespace
         self._functions = functions
         self._reader = reader
         self._keys = [syntax.identity(key) for key in clauses.keys]
         self._drafts: dict[str, Draft] = {}
-        # A plain column keeps its name, for ORDER BY and for subqueries that read it.
-        self.key_columns = [
-            names.source_name(key) or f"__nnw_key_{position}"
-            for position, key in enumerate(clauses.keys)
-        ]
+        self.left_to_duckdb: list[Node] = []
+
+    @property
+    def key_names(self) -> dict[str, int]:
+        """The key that each bare name means, for ORDER BY and DISTINCT ON."""
+        keys = enumerate(self._clauses.keys)
+        return {fold(name): position for position, key in keys for name in self._names_of(key)}
 
     @property
     def drafts(self) -> list[Draft]:
@@ -67,11 +74,11 @@ class Grouped:
         if clauses.qualify is not None:
             qualify = self._condition(clauses.qualify)
         modifiers = [with_sort_keys(m, lambda key: [self._output(key)]) for m in clauses.modifiers]
-        if not self._drafts:
+        if not self._drafts and not self.left_to_duckdb:
             raise UnsupportedQueryError(
-                f"A SELECT from {self._source.alias} needs an aggregate, in a subquery too: its "
-                "rows carry weights, which would be lost. Put the aggregate in this SELECT, or "
-                "read the donors and their weights from nnw_weights(...)."
+                f"A SELECT from {self._source.alias} needs an aggregate, here or in a SELECT that "
+                "has this one in FROM: its rows carry weights, which would be lost. Aggregate "
+                "them, or read the donors and their weights from nnw_weights(...)."
             )
         return syntax.select(items) | {
             "cte_map": select["cte_map"],
@@ -84,10 +91,10 @@ class Grouped:
         """In HAVING, an alias hides a column that is neither grouped nor inside an aggregate."""
         if self._functions.is_aggregate(node) or self._key(node):
             return node
-        name = names.source_name(node)
+        called = self._names_of(node)
         for position, item in reversed(list(enumerate(self._clauses.items))):
-            if name is not None and fold(item["alias"]) == fold(name):
-                return {**syntax.column(name), ITEM: position}
+            if fold(item["alias"]) in map(fold, called):
+                return {**syntax.column(item["alias"]), ITEM: position}
         return syntax.mapped(node, self._preferring_aliases)
 
     def _condition(self, node: Node) -> Node:
@@ -104,26 +111,56 @@ class Grouped:
         if known is not None:
             return known
         draft = Draft(len(self._drafts), node)
-        if self._has_own_aggregate(node):
+        if self._has_call(node):
             self._drafts[syntax.identity(node)] = draft
             draft.formula = self._moved(node, draft)
         return draft
 
-    def _has_own_aggregate(self, node: Node) -> bool:
+    def _has_call(self, node: Node) -> bool:
         if syntax.function_name(node) in INTERVAL_FUNCTIONS:
             return False
-        is_aggregate = self._functions.is_aggregate(node)
-        return is_aggregate or any(map(self._has_own_aggregate, syntax.operands(node)))
+        if self._functions.is_aggregate(node):
+            return not self._is_left_to_duckdb(node)
+        return any(map(self._has_call, syntax.operands(node)))
+
+    def _is_left_to_duckdb(self, node: Node) -> bool:
+        if not self._functions.is_aggregate(node):
+            return False
+        return self._reader.is_left_to_duckdb(inline(node, self._clauses.items))
+
+    def _names_of(self, node: Node) -> list[str]:
+        """The bare names that stand for an expression in FROM."""
+        plain = syntax.aliased(node, "")
+        return [column.name for column in self._namespace.starred if column.value == plain]
+
+    def _aggregate(self, node: Node, draft: Draft) -> Node:
+        call, name = (
+            syntax.aliased(inline(node, self._clauses.items), ""),
+            syntax.function_name(node),
+        )
+        if self._reader.is_left_to_duckdb(call):
+            if call not in self.left_to_duckdb:
+                self.left_to_duckdb.append(call)
+            return self._column(own_column(self.left_to_duckdb.index(call)))
+        if name in ("histogram", "histogram_exact") and len(call["arguments"]) == 2:
+            expression, (value, bins) = (
+                self._source.scope.session.expression,
+                syntax.arguments(call),
+            )
+            counted = expression(f"histogram({_BIN.format(name)})", a=value, bins=bins)
+            counted |= {"filter": call["filter"], "distinct": call["distinct"]}
+            counts, bins = self._aggregate(counted, draft), self._moved(bins, draft)
+            return expression(_EVERY_BIN.format(name), counts=counts, bins=bins)
+        key = syntax.identity(call)
+        if key not in draft.calls:
+            draft.calls[key] = self._reader.sort_out(call)
+        return self._column(draft.column(list(draft.calls).index(key)))
 
     def _moved(self, node: Node, draft: Draft, window: Node | None = None) -> Node:
         if syntax.function_name(node) in INTERVAL_FUNCTIONS:
             return self._interval(node)
         if self._functions.is_aggregate(node):
-            call = inline(node, self._clauses.items)
-            key = syntax.identity(call)
-            if key not in draft.calls:
-                draft.calls[key] = self._reader.sort_out(call)
-            return self._column(draft.column(list(draft.calls).index(key)))
+            return self._aggregate(node, draft)
         if node["type"] == "GROUPING_FUNCTION":
             return self._grouping(node)
         # A constant that is also a key stays a constant inside an expression.
@@ -142,10 +179,10 @@ class Grouped:
         position = self._key_position(node)
         if position is None:
             return None
-        return syntax.aliased(self._column(self.key_columns[position]), node["alias"])
+        return syntax.aliased(self._column(key_column(position)), node["alias"])
 
     def _column(self, name: str) -> Node:
-        return syntax.column(self._source.alias, name)
+        return syntax.column(RESULTS, name)
 
     def _interval(self, node: Node) -> Node:
         name = syntax.function_name(node) or ""
@@ -160,12 +197,13 @@ class Grouped:
             part["class"] in ("WINDOW", "SUBQUERY")
             or part["type"] == "GROUPING_FUNCTION"
             or syntax.function_name(part) in (*INTERVAL_FUNCTIONS, "unnest")
+            or self._is_left_to_duckdb(part)
             for part in syntax.walk(estimate)
         )
-        if not is_one_group or not self._has_own_aggregate(estimate):
+        if not is_one_group or not self._has_call(estimate):
             raise UnsupportedQueryError(
                 f"`{self._text(node)}`: an interval is for an expression of one group's "
-                "aggregates, with no window, subquery or interval in it, such as "
+                "weighted aggregates, with no window, subquery or interval in it, such as "
                 f"{name}(sum(y) / count(*)). An alias stands for one only if no column has its "
                 "name. To compare groups, use aggregates with FILTER."
             )
@@ -183,9 +221,8 @@ class Grouped:
             int("".join("0" if position in grouped else "1" for position in wanted), 2)
             for grouped in self._clauses.grouping_sets
         ]
-        query = f"SELECT CAST({masks}[{GROUPING_SET} + 1] AS BIGINT)"
-        lookup: Node = self._source.scope.session.template(query)["select_list"][0]
-        return lookup
+        lookup = f"CAST({masks}[{GROUPING_SET} + 1] AS BIGINT)"
+        return self._source.scope.session.expression(lookup)
 
     def _not_grouped(self, name: str, window: Node | None) -> UnsupportedQueryError:
         if window is not None:
@@ -196,7 +233,7 @@ class Grouped:
             )
         return UnsupportedQueryError(
             f"{name!r} is neither inside an aggregate nor in GROUP BY. A SELECT from "
-            f"{self._source.alias} needs an aggregate, in a subquery too, and gives no single "
+            f"{self._source.alias} needs an aggregate, and gives no single "
             "rows: they carry weights, which would be lost. Aggregate or group the column here, "
             "or read the donors and their weights from nnw_weights(...)."
         )

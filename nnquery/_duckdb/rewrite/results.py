@@ -1,8 +1,10 @@
 """The table of results that takes the place of a source, with the types that DuckDB expects."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import duckdb
 import polars as pl
 import pyarrow as pa
 from duckdb.sqltypes import BIGINT, DOUBLE, DuckDBPyType
@@ -11,14 +13,20 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._duckdb import values
 from nnquery._duckdb.names import ROW
 from nnquery._duckdb.quoting import identifier
-from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
-from nnquery._duckdb.rewrite.grouped import GROUPING_SET, Draft
-from nnquery._duckdb.rewrite.sources import Source
+from nnquery._duckdb.session import Session
+from nnquery._duckdb.syntax import Node
 from nnquery._execution.result import Result
 from nnquery._planning.query import Call
 
+RESULTS, GROUPING_SET = "__nnw_results", "__nnw_grouping_set"
+
 # Where these are undefined, as for a constant, DuckDB gives NULL and not NaN.
 _NULL_IF_UNDEFINED = ("intercept", "r2", "skewness", "kurtosis")
+
+
+def key_column(position: int) -> str:
+    """The name of a key in the results."""
+    return f"__nnw_key_{position}"
 
 
 @dataclass(frozen=True)
@@ -31,84 +39,87 @@ class Column:
     is_null_if_undefined: bool = False
 
     @property
-    def item(self) -> str:
-        """Its entry in the select list that reads the Arrow table."""
-        name = identifier(self.name)
-        sql = values.inbound(name, self.sql_type, interpolated=self.is_interpolated)
-        if self.is_null_if_undefined:
-            sql = f"CASE WHEN NOT isnan({sql}) THEN {sql} END"
-        return f"{sql} AS {name}"
+    def value(self) -> str:
+        """The SQL that reads it from the Arrow table."""
+        sql = values.inbound(self.name, self.sql_type, interpolated=self.is_interpolated)
+        return f"CASE WHEN NOT isnan({sql}) THEN {sql} END" if self.is_null_if_undefined else sql
 
 
 def call_column(name: str, call: Call, native: DuckDBPyType, *, is_weighted: bool) -> Column:
     """A call's column. Weights split rows, so a weighted count, sum or median is a DOUBLE."""
+    if call.function == "histogram":
+        return Column(name, duckdb.map_type(values.children(native)["key"], DOUBLE))
     is_list = native.id == "list"
-    kind = (values.children(native)["child"] if is_list else native).id
-    is_interpolated = dict(call.parameters).get("method") == "linear" and kind in values.NUMBERS
+    type_id = (values.children(native)["child"] if is_list else native).id
+    is_interpolated = dict(call.parameters).get("method") == "linear" and type_id in values.NUMBERS
     is_sum = AGGREGATES[call.function].result in ("count", "total")
     if is_weighted and (is_sum or is_interpolated) and call.function != "count_distinct":
         return Column(name, DuckDBPyType("DOUBLE[]") if is_list else DOUBLE)
     return Column(
-        name, native, is_interpolated and kind == "decimal", call.function in _NULL_IF_UNDEFINED
+        name, native, is_interpolated and type_id == "decimal", call.function in _NULL_IF_UNDEFINED
     )
 
 
 class ResultTable:
-    """The results of one SELECT. It is empty until it is filled, and can be bound already."""
+    """The results of one SELECT. It is empty until it is filled, and can be bound already.
+
+    Args:
+        session: the one that holds it.
+        keys: the keys' columns.
+        outputs: each output's columns: those of its calls, and then those of any interval.
+        key_names: further names for some of the keys.
+    """
 
     def __init__(
         self,
-        source: Source,
+        session: Session,
         keys: Sequence[Column],
-        outputs: Sequence[tuple[Draft, Sequence[Column]]],
+        outputs: Sequence[Sequence[Column]],
+        key_names: Mapping[str, int],
     ) -> None:
-        self._session = source.scope.session
-        self._drafts = [draft for draft, _ in outputs]
-        self._columns = [Column(GROUPING_SET, BIGINT), *keys]
-        for draft, calls in outputs:
-            self._columns += calls
-            if draft.interval:
-                self._columns += [
-                    Column(draft.column(p), DOUBLE) for p in INTERVAL_FUNCTIONS.values()
-                ]
-        self._name = self._session.hold(pa.table({c.name: pa.nulls(0) for c in self._columns}))
-        self.sql = _typed(self._columns, self._name, source.alias)
+        self._session, self._outputs = session, outputs
+        self._columns = [Column(GROUPING_SET, BIGINT), *keys, *itertools.chain(*outputs)]
+        self._columns.append(Column(ROW, BIGINT))
+        self._name = session.hold(pa.table({c.name: pa.nulls(0) for c in self._columns}))
+        named = (f"{keys[i].value} AS {identifier(name)}" for name, i in key_names.items())
+        self.sql = _typed(self._columns, self._name, named)
 
-    def fill(self, result: Result) -> None:
-        """Put the core's result in."""
-        series = [result.grouping_set, *result.keys]
-        for draft, estimate in zip(self._drafts, result.outputs, strict=True):
-            series += estimate.calls
-            if draft.interval:
-                series += [getattr(estimate, part) for part in INTERVAL_FUNCTIONS.values()]
+    def fill(self, results: Sequence[Result]) -> None:
+        """Put the core's results in, one after another."""
+        series = [pl.concat(parts) for parts in zip(*map(self._series, results), strict=True)]
         self._session.hold(_arrow(self._columns, series), self._name)
+
+    def _series(self, result: Result) -> list[pl.Series]:
+        series = [result.grouping_set, *result.keys]
+        for columns, estimate in zip(self._outputs, result.outputs, strict=True):
+            interval = [
+                part for part in (estimate.se, estimate.low, estimate.high) if part is not None
+            ]
+            series += [*estimate.calls, *interval][: len(columns)]
+        return series
 
 
 def formula(
-    source: Source, draft: Draft, keys: Sequence[Column]
+    session: Session, expression: Node, columns: Sequence[Column]
 ) -> Callable[[Sequence[pl.Series]], pl.Series]:
-    """The expression around an output's aggregates, as a function that DuckDB evaluates."""
-    session = source.scope.session
-    calls = [Column(draft.column(position), DOUBLE) for position in range(len(draft.calls))]
-    columns = [*keys, *calls, Column(ROW, BIGINT)]
-    expression = draft.formula
-    name = draft.column("formula")
+    """The expression around an output's aggregates, as a function of its keys and its calls."""
+    columns = [*columns, Column(ROW, BIGINT)]
 
     def evaluate(series: Sequence[pl.Series]) -> pl.Series:
-        assert expression is not None
-        rows = pl.int_range(len(series[0]), eager=True)
-        session.hold(_arrow(columns, [*series, rows]), name)
+        table = session.hold(_arrow(columns, series), "__nnw_formula")
         value = f"CAST({session.print_expression(expression)} AS DOUBLE)"
-        query = f"SELECT {value} FROM {_typed(columns, name, source.alias)} ORDER BY {ROW} ASC"
+        query = f"SELECT {value} FROM {_typed(columns, table)} ORDER BY {ROW} ASC"
         return pl.Series(session.relation(query).to_arrow_table().column(0))
 
     return evaluate
 
 
-def _typed(columns: Sequence[Column], table: str, alias: str) -> str:
-    return f"(SELECT {', '.join(c.item for c in columns)} FROM {table}) AS {identifier(alias)}"
+def _typed(columns: Sequence[Column], table: str, more: Iterable[str] = ()) -> str:
+    items = [*(f"{column.value} AS {column.name}" for column in columns), *more]
+    return f"(SELECT {', '.join(items)} FROM {table}) AS {RESULTS}"
 
 
 def _arrow(columns: Sequence[Column], series: Sequence[pl.Series]) -> pa.Table:
-    named: Mapping[str, pl.Series] = {c.name: s for c, s in zip(columns, series, strict=True)}
-    return pa.table({name: values.to_arrow(part) for name, part in named.items()})
+    """The last column numbers the rows."""
+    named = zip(columns, [*series, pl.int_range(len(series[0]), eager=True)], strict=True)
+    return pa.table({column.name: values.to_arrow(part) for column, part in named})

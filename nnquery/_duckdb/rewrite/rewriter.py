@@ -4,17 +4,22 @@ The walk goes from the inside out, so a source can read a CTE that holds another
 """
 
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
 from nnquery._duckdb import syntax
-from nnquery._duckdb.files import ReaderOptions, is_file
+from nnquery._duckdb.files import ReaderOptions
 from nnquery._duckdb.rewrite.aggregation import Aggregation
+from nnquery._duckdb.rewrite.clauses import Clauses, Resolver
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
+from nnquery._duckdb.rewrite.namespace import alias_of, file_named
+from nnquery._duckdb.rewrite.pivots import list_values, split_pivot
 from nnquery._duckdb.rewrite.source_reader import SourceReader
-from nnquery._duckdb.rewrite.sources import PLANNER_SOURCES, source_called
+from nnquery._duckdb.rewrite.sources import PLANNER_SOURCES, Source, source_called, tables_named
 from nnquery._duckdb.rewrite.stars import has_star
+from nnquery._duckdb.rewrite.steps import AGGREGATE_FIRST, joined, selected
 from nnquery._duckdb.rewrite.table_sources import diagnosis_table, match_plan, weights_table
+from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import UnsupportedQueryError
@@ -36,12 +41,7 @@ def has_source(tree: Any) -> bool:
 
 def has_file(tree: Any) -> bool:
     """Whether a tree names a file as a table anywhere."""
-    return any(map(_file_named, syntax.dicts(tree)))
-
-
-def _file_named(table: Node) -> str | None:
-    path = table["qualified_name"]["path"] if table.get("type") == "BASE_TABLE" else ()
-    return ".".join(path) if is_file(".".join(path)) else None
+    return any(map(file_named, syntax.dicts(tree)))
 
 
 class Rewriter:
@@ -81,62 +81,129 @@ class Rewriter:
             raise UnsupportedQueryError(STRAY_INTERVAL)
         return self._session.print(statement)
 
-    def _query(self, node: Node, outer: Scope) -> None:
+    def _query(self, node: Node, outer: Scope, *, in_from: bool = False) -> WeightedRows | None:
+        """Rewrite a query. One that FROM can read may instead pass a source's rows on."""
         ctes = node["cte_map"]["map"]
         for position, cte in enumerate(ctes):
-            self._query(cte["value"]["query_node"], outer.inside(ctes[:position]))
+            body = cte["value"]
+            if rows := self._query(body["query_node"], outer.inside(ctes[:position]), in_from=True):
+                cte[syntax.STAGE] = rows.called(cte["key"], body["aliases"])
         scope = outer.inside(ctes)
+        node["cte_map"] = {"map": [cte for cte in ctes if syntax.STAGE not in cte]}
         if node["type"] == "RECURSIVE_CTE_NODE":
             self._query(node["left"], scope)
             recursive = scope.recursive | {fold(node["cte_name"])}
             self._query(node["right"], replace(scope, recursive=recursive))
-            return
+            return None
         for item in node.get("select_list", ()):
             # The column's name is its SQL as the user wrote it.
             if not item["alias"] and has_source(item) and not has_star(item):
                 item["alias"] = self._session.print_expression(item)
-        table = node.get("from_table")
-        is_ours = table is not None and source_called(table) in PLANNER_SOURCES
-        self._descend([value for key, value in node.items() if key != "cte_map"], scope, table)
-        if table is not None and is_ours:
-            aggregation = Aggregation(node, self._sources.open(table, scope), self._functions)
-            self.plans.append(aggregation.plan)
-            if self._is_run:
-                self.findings.extend(aggregation.run())
-            node.update(aggregation.rewritten)
+        rows = self._table(node["from_table"], scope) if "from_table" in node else None
+        rest = [value for key, value in node.items() if key not in ("cte_map", "from_table")]
+        self._descend(rest, scope)
+        if rows is None:
+            return None
+        _require_whole(node)
+        rows = rows.reading(rest, scope).seen_from(scope)
+        clauses = Resolver(rows, self._functions).read(node)
+        if in_from and not clauses.aggregates:
+            defined = [cte["key"] for cte in ctes]
+            return selected(rows, node, clauses).reading(node["cte_map"], outer, but=defined)
+        node.update(self._aggregated(node, rows, clauses))
+        return None
 
-    def _descend(self, tree: list[Any], scope: Scope, allowed: Node | None = None) -> None:
-        """Rewrite the queries and the tables in a part of a query. Only `allowed` is aggregated."""
+    def _aggregated(self, select: Node, rows: WeightedRows, clauses: Clauses) -> Node:
+        aggregation = Aggregation(select, rows, clauses, self._functions)
+        self.plans.append(aggregation.plan)
+        if self._is_run:
+            self.findings.extend(aggregation.run())
+        return aggregation.rewritten
+
+    def _descend(self, tree: list[Any], scope: Scope) -> None:
+        """Rewrite the queries in a part of a query."""
         pending = tree[::-1]
         while pending:
             value = pending.pop()
             if isinstance(value, list):
                 pending += value[::-1]
-            elif not isinstance(value, dict):
-                continue
-            elif "cte_map" in value:
+            elif isinstance(value, dict) and "cte_map" in value:
                 self._query(value, scope)
-            elif value.get("type") == "TABLE_FUNCTION" and (name := source_called(value)):
-                self._descend(value["function"]["arguments"], scope)
-                if name not in PLANNER_SOURCES:
-                    self._ordinary_table(name, value, scope)
-                elif value is not allowed:
-                    raise UnsupportedQueryError(
-                        f"{name} must stand alone in FROM: a join or a pivot over its rows would "
-                        "ignore their weights. Join in a CTE first and give its name to the "
-                        "source, or aggregate the source in a subquery and use that."
-                    )
-            elif self._reads_files and (path := _file_named(value)):
-                if not scope.has_cte(path):
-                    stem = PurePath(path).name.partition(".")[0]
-                    self._replace(value, self._sources.file(path, scope), value["alias"] or stem)
-            else:
+            elif isinstance(value, dict):
                 pending += list(value.values())[::-1]
 
-    def _ordinary_table(self, name: str, table: Node, scope: Scope) -> None:
+    def _table(self, table: Node, scope: Scope) -> WeightedRows | None:
+        """Rewrite a part of FROM. If its rows are a source's, they are left for an aggregate."""
+        rows, path = None, syntax.table_path(table)
+        cte = scope.cte(".".join(path)) if len(path) == 1 else None
+        if table["type"] == "JOIN":
+            rows = self._join(table, scope)
+        elif table["type"] == "PIVOT":
+            self._pivot(table, scope)
+        elif table["type"] == "TABLE_FUNCTION":
+            rows = self._table_function(table, scope)
+        elif table["type"] == "SUBQUERY":
+            rows = self._query(table["subquery"]["node"], scope, in_from=True)
+        elif cte is not None:
+            rows = cte.get(syntax.STAGE)
+        elif self._reads_files and (file := file_named(table)):
+            self._replace(table, self._sources.file(file, scope), alias_of(table))
+        else:
+            self._descend(list(table.values()), scope)
+        if rows is None:
+            return None
+        _require_whole(table)
+        if table["type"] != "JOIN":
+            rows = rows.called(alias_of(table), table["column_name_alias"])
+        return rows
+
+    def _join(self, join: Node, scope: Scope) -> WeightedRows | None:
+        left, right = self._table(join["left"], scope), self._table(join["right"], scope)
+        self._descend([value for key, value in join.items() if key not in ("left", "right")], scope)
+        if left and right:
+            raise UnsupportedQueryError(
+                f"Two sources' rows cannot be joined: a pair has no weight. {AGGREGATE_FIRST}"
+            )
+        if (rows := left or right) is None:
+            return None
+        side, other = ("left", "right") if left else ("right", "left")
+        rows = rows.reading([join[other], join["condition"]], scope).seen_from(scope)
+        return joined(rows, join, side, self._functions)
+
+    def _pivot(self, pivot: Node, scope: Scope) -> None:
+        rows = self._table(pivot["source"], scope)
+        rest = [value for key, value in pivot.items() if key != "source"]
+        self._descend(rest, scope)
+        if rows is not None:
+            rows = rows.reading(rest, scope).seen_from(scope)
+            select, outer = split_pivot(pivot, rows, self._functions)
+            query = self._aggregated(select, rows, Resolver(rows, self._functions).read(select))
+            pivot.update(outer, source=syntax.derived_table(query))
+        list_values(pivot, scope)
+
+    def _table_function(self, table: Node, scope: Scope) -> WeightedRows | None:
+        self._descend([table["function"]], scope)
+        for name in tables_named(table):
+            if syntax.STAGE in (scope.cte(name) or ()):
+                raise UnsupportedQueryError(
+                    f"{name!r} gives a source's rows, which carry weights, so only FROM can name "
+                    f"it. {AGGREGATE_FIRST}"
+                )
+        if (called := source_called(table)) is None:
+            return None
         if table["with_ordinality"] != "WITHOUT_ORDINALITY":
-            raise UnsupportedQueryError(f"{name} takes no WITH ORDINALITY. Use row_number().")
+            raise UnsupportedQueryError(
+                f"{called} takes no WITH ORDINALITY. Use row_number(), in a CTE that it reads."
+            )
         source = self._sources.open(table, scope)
+        for rows in filter(None, (source.rows, source.recipients)):
+            Volatility(self._functions).draw_ctes(rows.sql, scope)
+        if called in PLANNER_SOURCES:
+            return WeightedRows.of(source).reading(table, scope)
+        self._ordinary_table(called, table, source)
+        return None
+
+    def _ordinary_table(self, name: str, table: Node, source: Source) -> None:
         plan = match_plan(source)
         self.plans.append(plan)
         if name == "nnw_diagnose":
@@ -150,3 +217,11 @@ class Rewriter:
         kept = {key: table[key] for key in ("sample", "column_name_alias")}
         table.clear()
         table.update(self._session.table(sql) | kept | {"alias": alias})
+
+
+def _require_whole(node: Node) -> None:
+    if node["sample"]:
+        raise UnsupportedQueryError(
+            "A sample of a source's rows would ignore their weights. Sample in a CTE first, and "
+            "give that to the source."
+        )

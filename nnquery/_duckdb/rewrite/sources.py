@@ -1,7 +1,8 @@
 """The sources that can stand in FROM, and the table that each gives to the core."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType
 
@@ -33,6 +34,22 @@ def source_called(table: Node) -> str | None:
     return name if name in SOURCES else None
 
 
+def tables_named(tree: Any) -> set[str]:
+    """The folded names by which a tree reads tables, as a source's arguments too."""
+    found = set()
+    for node in syntax.dicts(tree):
+        if len(path := syntax.table_path(node)) == 1:
+            found.add(path[0])
+        elif node.get("type") == "TABLE_FUNCTION":
+            name = syntax.function_name(node["function"])
+            count = 2 if name == "nnw_onto" else name in (*SOURCES, "query_table")
+            for given in syntax.arguments(node["function"])[:count]:
+                found.update(
+                    given.get("column_names") or [given.get("literal", {}).get("text", "")]
+                )
+    return set(map(syntax.fold, found))
+
+
 @dataclass(frozen=True)
 class Rows:
     """A table that a source names: the SQL to put after FROM, and each column's type."""
@@ -55,6 +72,7 @@ class Source:
         alias: the name that qualifies its columns.
         rows: its table. For `onto`, the donors'.
         recipients: the second table of `onto`.
+        joined: for each column that a join added to `rows`, the table's own that decide its value.
     """
 
     scope: Scope
@@ -63,6 +81,7 @@ class Source:
     intervals: Intervals
     rows: Rows
     recipients: Rows | None = None
+    joined: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -80,7 +99,7 @@ class Source:
             for name in donors.types
             if name in recipients.types and (name in read or name in matched)
         ]
-        differing = [n for n in shared if _kind(donors.types[n]) != _kind(recipients.types[n])]
+        differing = [n for n in shared if _alike(donors.types[n]) != _alike(recipients.types[n])]
         asked = [name for name in shared if name not in matched or name in differing]
         empty, has_rows = self._empty_columns(recipients, asked)
         for name in differing:
@@ -90,8 +109,16 @@ class Source:
                     f"{recipients.types[name]} in the recipients'. Cast one of them in a CTE."
                 )
 
+        def item(name: str, rows: Rows) -> str:
+            types = [donors.types[name], recipients.types[name]] if name in shared else []
+            if len(set(map(str, types))) < 2 or not _loses_digits(types) or name in empty:
+                return identifier(name)
+            # Through its text, a FLOAT's 0.1 becomes the DOUBLE's 0.1.
+            middle = "VARCHAR" if rows.types[name].id == "float" else "DOUBLE"
+            return f"CAST(CAST({identifier(name)} AS {middle}) AS DOUBLE) AS {identifier(name)}"
+
         def side(rows: Rows, left_out: Collection[str], is_recipient: bool) -> str:
-            items = [identifier(name) for name in rows.types if name not in left_out]
+            items = [item(name, rows) for name in rows.types if name not in left_out]
             if options.weight is not None and options.weight not in rows.types:
                 items.append(f"CAST(1 AS UTINYINT) AS {identifier(options.weight)}")
             items.append(f"{is_recipient} AS {IS_RECIPIENT}")
@@ -123,8 +150,16 @@ class Source:
         return [name for name, count in zip(names, present, strict=True) if not count], total > 0
 
 
-def _kind(sql_type: DuckDBPyType) -> Collection[str]:
+def _loses_digits(types: list[DuckDBPyType]) -> bool:
+    """Whether DuckDB would stack two different types of number in one that is coarser."""
+    decimals = [values.children(each) for each in types if each.id == "decimal"]
+    whole_digits = [each["precision"] - each["scale"] for each in decimals]
+    is_too_wide = len(decimals) == 2 and max(whole_digits) + max(d["scale"] for d in decimals) > 38
+    return is_too_wide or any(each.id == "float" for each in types)
+
+
+def _alike(sql_type: DuckDBPyType) -> Collection[str]:
     """The types with which one can be stacked, with no change of meaning."""
     # A time with no zone would be read in the connection's, which may not be its own.
-    kinds = (values.NUMBERS | {"boolean"}, values.LOCAL_INSTANTS, values.TEXTS)
-    return next((kind for kind in kinds if sql_type.id in kind), {sql_type.id})
+    families = (values.NUMBERS | {"boolean"}, values.LOCAL_INSTANTS, values.TEXTS)
+    return next((family for family in families if sql_type.id in family), {sql_type.id})

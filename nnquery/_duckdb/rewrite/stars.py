@@ -1,22 +1,25 @@
 """Expands `*` and `COLUMNS(...)` over a source. DuckDB says which columns each one means."""
 
 from nnquery._duckdb import syntax
-from nnquery._duckdb.names import spelling
 from nnquery._duckdb.quoting import identifier
-from nnquery._duckdb.rewrite.sources import Source
+from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
+from nnquery._errors import InputError
+
+# Qualifies the number of a column among those listed, and then those starred.
+NUMBERED = "__nnw_column"
 
 
-def expand_stars(node: Node, source: Source) -> list[Node]:
+def expand_stars(node: Node, rows: WeightedRows) -> list[Node]:
     """One expression for each column that the star in `node` stands for."""
-    node = _unpacked(node, source)
+    node = _unpacked(node, rows)
     stars = _stars(node)
     if not stars:
         return [node]
     if not stars[0]["columns"] and stars[0] is not node:
         # `* LIKE 'a%'` picks columns by their names.
-        return _columns(node, source)
-    picked = _columns(stars[0], source)
+        return _columns(node, rows)
+    picked = _columns(stars[0], rows)
     return [syntax.aliased(_filled(node, value), "") for value in picked]
 
 
@@ -39,15 +42,15 @@ def _filled(node: Node, value: Node) -> Node:
     return syntax.mapped(node, lambda operand: _filled(operand, value))
 
 
-def _unpacked(node: Node, source: Source) -> Node:
+def _unpacked(node: Node, rows: WeightedRows) -> Node:
     """With each `*COLUMNS(...)` spread among the arguments, and `count(t.*)` as `count()`."""
     if node["class"] == "STAR":
         return node
-    node = syntax.mapped(node, lambda operand: _unpacked(operand, source))
+    node = syntax.mapped(node, lambda operand: _unpacked(operand, rows))
 
     def spread(operand: Node) -> list[Node]:
         if operand["type"] == "OPERATOR_UNPACK":
-            return expand_stars(operand["children"][0], source)
+            return expand_stars(operand["children"][0], rows)
         return [operand]
 
     if "children" in node:
@@ -62,13 +65,31 @@ def _unpacked(node: Node, source: Source) -> Node:
     return node
 
 
-def _columns(star: Node, source: Source) -> list[Node]:
-    blank = ", ".join(f"NULL AS {identifier(name)}" for name in source.columns)
-    table = source.scope.session.table(f"(SELECT {blank}) AS {identifier(source.alias)}")
-    replaced = {fold(entry["key"]): entry["value"] for entry in star.get("replace_list", ())}
-    plain = {**star, "replace_list": [], "rename_list": []} if star["class"] == "STAR" else star
-    picked = source.scope.relation(syntax.select([syntax.aliased(plain, "")], table)).columns
+def _columns(node: Node, rows: WeightedRows) -> list[Node]:
+    namespace, star = rows.namespace, _stars(node)[0]
+    offered = (
+        namespace.of_table(star["relation_name"]) if star["relation_name"] else namespace.starred
+    )
+    if not offered:
+        raise InputError(f"FROM has no table {star['relation_name']!r}. Check its alias.")
+    excluded = {
+        (fold(each["table"]), fold(each["column"])) for each in star["qualified_exclude_list"]
+    }
+    offered = [c for c in offered if (fold(c.table), fold(c.name)) not in excluded]
+    blank = ", ".join(
+        f"NULL AS {identifier(n)}" for n in {fold(c.name): c.name for c in offered}.values()
+    )
+    lists = ("replace_list", "rename_list", "qualified_exclude_list")
+    plain = {**star, "relation_name": "", **{key: [] for key in lists}}
+    plain = plain if star is node else _filled(node, plain)
+    query = syntax.select(
+        [syntax.aliased(plain, "")], rows.scope.session.table(f"(SELECT {blank})")
+    )
+    picked = set(map(fold, rows.scope.relation(query).columns))
+    replaced = {fold(entry["key"]): entry["value"] for entry in star["replace_list"]}
+    numbered = [*namespace.listed, *namespace.starred]
     return [
-        replaced.get(fold(name), syntax.column(source.alias, spelling(name, source.columns)))
-        for name in picked
+        replaced.get(fold(column.name), syntax.column(NUMBERED, str(numbered.index(column))))
+        for column in offered
+        if fold(column.name) in picked
     ]

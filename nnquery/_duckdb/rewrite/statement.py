@@ -16,8 +16,10 @@ from nnquery._duckdb.rewrite.sources import SOURCES
 from nnquery._duckdb.rewrite.tokens import (
     functions_called,
     names_a_file,
-    split_head,
+    split_around_query,
     split_statements,
+    with_numbered_parameters,
+    with_pivot_lists,
 )
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.udf.macros import COMPANIONS, define_companions
@@ -105,34 +107,36 @@ def _run_one(
     if not called & SOURCES.keys() and reader_options is None:
         return run_as_caller(connection, query, params, namespace)
     namespace = with_enums(connection, namespace, query)
+    if (marked := with_numbered_parameters(with_pivot_lists(query))) != query:
+        (statement,) = connection.extract_statements(marked)
     session = Session(connection, parameter_values(statement, params), namespace)
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
-    head, select = split_head(statement)
+    head, select, tail = split_around_query(statement)
     tree = session.parse(select)
     if tree is None and _needs_rewriting(called & SOURCES.keys(), session):
         raise UnsupportedQueryError(
-            "A source can stand only in a SELECT, alone or after a plain EXPLAIN or CREATE TABLE "
-            "name AS. Save the result in a table that way, and use the table; in Python, the "
-            "relation also has `insert_into` and `write_parquet`. To PIVOT, list the values "
-            "with IN."
+            "A source can stand only in a SELECT: alone, or in a plain EXPLAIN, CREATE TABLE name "
+            "AS, INSERT or COPY (...) TO. Save the result in a table that way, and use the table."
         )
     if tree is None and reader_options not in (None, ReaderOptions()) and names_a_file(query):
         message = (
-            "The flags for CSV files hold only in a SELECT or CREATE TABLE name AS, so a file in "
-            "another statement was read without them. Load it into a table first."
+            "The flags for CSV files hold only in a SELECT, alone or in CREATE TABLE name AS, "
+            "INSERT or COPY (...) TO, so a file in another statement was read without them. Load "
+            "it into a table first."
         )
         warn([message], UserWarning)
     if tree is None or not (has_source(tree) or (reader_options is not None and has_file(tree))):
         return run_as_caller(connection, query, params, namespace)
     rewriter = Rewriter(session, reader_options, is_run=not is_explain)
     rewritten = rewriter.rewrite(tree)
-    relation = session.relation(rewritten if is_explain else head + rewritten)
     if is_explain and not rewriter.plans:
         return session.relation(f"EXPLAIN {rewritten}")
     if is_explain:
+        session.relation(rewritten)
         return _explanation(session, rewriter, rewritten)
+    # First, so that nothing is written if warnings are errors.
     rewriter.findings.warn()
-    return relation
+    return session.relation(f"{head} {rewritten} {tail}")
 
 
 def _needs_rewriting(sources: set[str], session: Session) -> bool:

@@ -64,6 +64,11 @@ class DuckTable:
         # Read now: no other query can run while a scan is open.
         self.threads = scope.session.threads
 
+    @property
+    def from_clause(self) -> str:
+        """FROM, with the table as its expressions see it."""
+        return self._from
+
     def require_comparable(self, fields: Iterable[Field]) -> None:
         """Refuse fields, or columns of the match, that the core would compare unlike DuckDB."""
         options = self._options

@@ -52,15 +52,20 @@ class Terms:
             if (tested := self.recipient_test(part)) is not None:
                 tests.add(tested)
             elif (name := names.source_name(part)) is not None:
-                yield name
+                yield from self._source.joined.get(name, [name])
             else:
                 for operand in syntax.operands(part):
                     yield from reads(operand)
 
         read = frozenset(reads(node))
         text = names.display(self.session, shown or node)
-        column = names.source_name(node)
+        column = None if names.source_name(node) in self._source.joined else names.source_name(node)
         return Term(syntax.identity(node), text, read, frozenset(tests), node, column)
+
+    def is_own(self, node: Node) -> bool:
+        """Whether an expression, or an aggregate, reads only the rows' own values."""
+        options = self._source.options
+        return options.keys == "own" and self.term(node).reads.isdisjoint(options.columns)
 
     def condition(self, node: Node) -> Term:
         """The term of a condition, which SQL lets be a number."""

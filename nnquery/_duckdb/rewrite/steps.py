@@ -1,0 +1,141 @@
+"""The steps that can come between a source and its aggregate: joins, and row-wise SELECTs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nnquery._duckdb import names, syntax
+from nnquery._duckdb.rewrite.clauses import Clauses, Resolver, inline
+from nnquery._duckdb.rewrite.functions import Functions
+from nnquery._duckdb.rewrite.namespace import Namespace, alias_of, only_filters, tables_of
+from nnquery._duckdb.rewrite.subqueries import columns_beside
+from nnquery._duckdb.rewrite.weighted_rows import Join, WeightedRows
+from nnquery._duckdb.syntax import Node, fold
+from nnquery._errors import UnsupportedQueryError
+
+AGGREGATE_FIRST = "Aggregate the source in a subquery or CTE, and use that."
+
+
+def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows:
+    """The rows of a SELECT that has no aggregate."""
+    session = rows.scope.session
+    if select["qualify"] or any(m["type"] != "ORDER_MODIFIER" for m in select["modifiers"]):
+        raise UnsupportedQueryError(
+            "DISTINCT, LIMIT and QUALIFY over a source's rows would ignore their weights. Apply "
+            "them after the aggregate, or in a CTE that you give to the source."
+        )
+    items = [syntax.aliased(inline(item, clauses.items), "") for item in clauses.items]
+    for part in syntax.walk(*items):
+        if syntax.function_name(part) in names.UNNESTING:
+            raise UnsupportedQueryError(
+                f"`{names.display(session, part)}` changes the number of the source's rows. Put "
+                "it in FROM, as in `FROM source, unnest(tags) AS t(tag)`, and group by its value."
+            )
+    query = {**select, "cte_map": {"map": []}, "from_table": rows.unweighted}
+    table = syntax.derived_table(query)
+    bound = rows.scope.relation(syntax.select([syntax.star()], table))
+    # A literal adapts to its context, and a column does not.
+    values = (
+        session.expression(f"CAST(a AS {sql_type})", a=item)
+        if item["class"] == "CONSTANT" and sql_type.id != "null"
+        else item
+        for item, sql_type in zip(items, bound.types, strict=True)
+    )
+    namespace = Namespace.of("", zip(bound.columns, values, strict=True))
+    return replace(rows, namespace=namespace, unweighted=table, filters=tuple(clauses.filters))
+
+
+def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> WeightedRows:
+    """The rows of a join that has them on one `side`, and ordinary tables on the other."""
+    _require_every_row_weighted(join, side)
+    other = "right" if side == "left" else "left"
+    plain = _with_aliases(join[other], f"__nnw_joined_{len(rows.joins)}")
+    taken = {fold(name) for each in (rows.source, *rows.joins) for name in each.columns}
+    theirs, columns = _columns(plain, rows, taken)
+    label = " and ".join(alias_of(table) or "the subquery" for table in tables_of(join[other]))
+    found = _free_name(f"{label} has a row for it", taken)
+
+    items = [syntax.star(alias_of(table)) for table in tables_of(plain)]
+    query = syntax.select([*items, rows.scope.session.expression("true")], plain)
+    table = Resolver(rows, functions).lateral(syntax.subquery(query))
+
+    left, right = (rows.namespace, theirs) if side == "left" else (theirs, rows.namespace)
+    namespace, conditions = left.joined(right, join)
+    unweighted = {**join, side: rows.unweighted, other: plain}
+    both = replace(rows, namespace=namespace, unweighted=_with_all_columns(unweighted))
+    conditions += syntax.conjuncts(Resolver(both, functions).condition(join["condition"]))
+
+    has_row = syntax.operator("OPERATOR_COALESCE", names.source_column(found), syntax.false())
+    step, filters = Join("left", table, (*columns, found), tuple(conditions)), [has_row]
+    if only_filters(join):
+        step, namespace = step._replace(type="exists"), rows.namespace
+        if join["join_type"] == "ANTI":
+            filters = [syntax.operator("OPERATOR_NOT", has_row)]
+    elif join["ref_type"] == "ASOF":
+        step = step._replace(type="asof")
+    elif join["join_type"] == "INNER":
+        step = step._replace(type="inner", conditions=())
+        filters += conditions
+    if join["join_type"] in ("LEFT", "RIGHT"):
+        filters = []
+    return replace(
+        rows,
+        namespace=namespace,
+        unweighted=unweighted,
+        filters=(*rows.filters, *filters),
+        joins=(*rows.joins, step),
+    )
+
+
+def _require_every_row_weighted(join: Node, side: str) -> None:
+    how = join["ref_type"]
+    allowed = ("INNER", "LEFT", "SEMI", "ANTI") if side == "left" else ("INNER", "RIGHT")
+    if how not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or (
+        how == "ASOF" and (side != "left" or only_filters(join))
+    ):
+        raise UnsupportedQueryError(
+            f"This {how} join would pick among a source's rows, and ignore their weights. Join "
+            "in a CTE first, and give its name to the source."
+        )
+    if join["join_type"] not in allowed:
+        raise UnsupportedQueryError(
+            f"This {join['join_type']} join gives rows that are not the source's, and so have no "
+            f"weight. Put the source first, in an inner or a LEFT join. Or else: {AGGREGATE_FIRST}"
+        )
+
+
+def _with_all_columns(join: Node) -> Node:
+    """A join's two sides, as its condition sees them."""
+    return {**join, "join_type": "INNER"} if only_filters(join) else join
+
+
+def _with_aliases(table: Node, alias: str) -> Node:
+    if table["type"] != "JOIN":
+        return table if alias_of(table) else {**table, "alias": alias}
+    sides = {side: _with_aliases(table[side], f"{alias}_{side}") for side in ("left", "right")}
+    return {**table, **sides}
+
+
+def _columns(plain: Node, rows: WeightedRows, taken: set[str]) -> tuple[Namespace, list[str]]:
+    """The columns of ordinary tables, and the names that they take among the source's."""
+
+    def each_column(alias: str) -> Iterator[tuple[str, Node]]:
+        query = syntax.select([syntax.star(alias)], plain)
+        for name in columns_beside(query, rows.unweighted, rows.scope):
+            shown = name if alias.startswith("__nnw_") else f"{alias}.{name}"
+            yield name, names.source_column(_free_name(shown, taken))
+
+    def namespace_of(table: Node) -> Namespace:
+        if table["type"] != "JOIN":
+            return Namespace.of(alias_of(table), each_column(alias_of(table)))
+        left = namespace_of(table["left"])
+        return left if only_filters(table) else left.joined(namespace_of(table["right"]), table)[0]
+
+    namespace = namespace_of(plain)
+    return namespace, [names.source_name(column.value) or "" for column in namespace.listed]
+
+
+def _free_name(name: str, taken: set[str]) -> str:
+    while fold(name) in taken:
+        name += "_"
+    taken.add(fold(name))
+    return name
