@@ -19,9 +19,10 @@ _COMPARISONS = ("CONJUNCTION", "COMPARISON", "BETWEEN")
 _TESTS = ("OPERATOR_NOT", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "COMPARE_IN")
 # DuckDB says which bin a value is in, and which bins a histogram lists.
 _BIN = "[e['key'] FOR e IN map_entries(list_aggregate([a], '{}', bins)) IF e['value'] > 0][1]"
-_EVERY_BIN = """map_from_entries([
-    (__nnw_bin, coalesce(counts[__nnw_bin], 0))
-    FOR __nnw_bin IN map_keys(list_aggregate(map_keys(counts), '{}', bins))])"""
+_EVERY_BIN = """CASE WHEN counts IS NOT NULL THEN map_concat(map_from_entries([
+    (__nnw_bin, CAST(0 AS DOUBLE))
+    FOR __nnw_bin IN map_keys(list_aggregate(map_keys(counts), '{}', bins))
+    IF list_contains(bins, __nnw_bin)]), counts) END"""
 
 
 @dataclass
