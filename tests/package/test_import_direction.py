@@ -24,7 +24,7 @@ BASICS = {
     "_settings",
 }
 TABLE = {"_aggregates", "_planning", "_table"}
-MATCH = {*TABLE, "_search", "_matching"}
+MATCH = {*TABLE, "_search", "_learning", "_matching"}
 EXECUTION = {*MATCH, "_correction", "_execution"}
 CORE = {*EXECUTION, "_inference", "_answers"}
 
@@ -32,6 +32,7 @@ CORE = {*EXECUTION, "_inference", "_answers"}
 MAY_IMPORT = {
     **{part: set() for part in BASICS},
     "_search": set(),
+    "_learning": set(),
     "_aggregates": set(),
     "_planning": {"_aggregates"},
     "_table": TABLE,
@@ -55,7 +56,7 @@ MAY_IMPORT = {
 CONFINED = {
     "duckdb": {"_duckdb", "_cli"},
     "altair": {"_diagnostics"},
-    "sklearn": {"shift", "density_ratio"},
+    "sklearn": {"_learning", "shift", "density_ratio"},
     "dask": {"_distributed"},
     "distributed": {"_distributed"},
     "numba": {"_search"},

@@ -1,0 +1,1 @@
+"""The models behind `scale="learned"`. They know only arrays."""

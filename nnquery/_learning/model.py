@@ -1,0 +1,160 @@
+"""The built-in model: a sum of curves, products and effects, which grows with the rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nnquery._arrays import Floats
+from nnquery._learning.basis import Block, Factor, Rows, Term, curves, main_effects, rounded
+from nnquery._learning.effects import Effect
+from nnquery._learning.grids import Column, Grid, grid_of
+from nnquery._learning.interactions import Search, smooth_products
+from nnquery._learning.links import Link, links_for
+from nnquery._learning.ridge import Ridge
+
+# The terms are chosen on this many rows at most. Any others only refine their coefficients.
+_CHOOSING_ROWS = 12_000
+# Past this many covariates, only those most tied to the outcome get curves.
+_MOST_CURVED, _MOST_APART = 40, 150
+_MOST_LEVELS = 400
+_UPDATES = 9
+# How far a prediction may pass those of the donors, as a share of their range.
+_MARGIN = 0.05
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fitted prediction.
+
+    Attributes:
+        least: with `most`, bounds on the sums. Products run wild in corners that have no donor.
+    """
+
+    terms: Sequence[Term]
+    coefficients: Floats
+    effects: Sequence[Effect]
+    link: Link
+    least: float
+    most: float
+
+    @cached_property
+    def _parts(self) -> tuple[list[Factor], list[tuple[Term, float]]]:
+        pairs = zip(self.terms, self.coefficients.tolist(), strict=True)
+        return curves(self.terms, self.coefficients), [pair for pair in pairs if len(pair[0]) != 1]
+
+    def sums(self, rows: Rows) -> Floats:
+        """The prediction before the link. It depends on a row's values alone, to the bit."""
+        sums = rows.total(*self._parts)
+        for effect in self.effects:
+            sums += effect.amounts[effect.locate(rows)]
+        return sums
+
+    def outcome(self, sums: Floats) -> Floats:
+        """The prediction, in the outcome's units."""
+        link = self.link
+        return link.origin + link.unit * link.mean(np.clip(sums, self.least, self.most))
+
+    def predict(self, rows: Rows) -> Floats:
+        """The prediction for some rows."""
+        return self.outcome(self.sums(rows))
+
+    def changes(self, rows: Rows, others: Rows) -> Iterator[Floats]:
+        """For each covariate, how the predictions move if the rows take it from `others`."""
+        sums = self.sums(rows)
+        reading: list[list[int]] = [[] for _ in rows.columns]
+        for position, term in enumerate(self.terms):
+            for factor in term:
+                reading[factor.column].append(position)
+        for column, positions in enumerate(reading):
+            part = replace(
+                self,
+                terms=[self.terms[position] for position in positions],
+                coefficients=self.coefficients[positions],
+                effects=[effect for effect in self.effects if effect.column == column],
+            )
+            moved = part.sums(rows.with_column(column, others)) - part.sums(rows)
+            yield self.outcome(sums + moved) - self.outcome(sums)
+
+
+def grids_for(columns: Sequence[Column], donors: int) -> list[Grid]:
+    """Grids as fine as so many donors can fill, from a sample of all rows."""
+    texts = sum(column.dtype.kind != "f" for column in columns)
+    pieces = int(np.clip(round(0.75 * min(donors, _CHOOSING_ROWS) ** (1 / 3)), 2, 16))
+    levels = int(np.clip(_MOST_LEVELS // max(texts, 1), 4, 40))
+    return [grid_of(column, pieces, levels) for column in columns]
+
+
+def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> tuple[Model, Ridge]:
+    """Fit an outcome that varies, on rows whose order has nothing to do with it."""
+    first = slice(_CHOOSING_ROWS)
+    choosing = rows.take(first)
+    fit, idle = _additive(choosing, outcome[first], weights[first], links_for(outcome))
+    search, noise = Search(fit), fit.noise
+    fit.add(smooth_products(fit, int(np.clip(choosing.size**0.5 / 3, 2, 14))))
+    _settle(fit)
+    for _ in range(rounds):
+        if not (blocks := search.round(max(choosing.size // 200, 6))):
+            break
+        fit.add(blocks)
+        fit.solve(1 + (fit.link.ceiling is not None), 2)
+    if fit.noise < 0.7 * noise and idle:
+        # With the products' share of the noise gone, fainter curves may show.
+        fit.add(idle)
+        _settle(fit)
+    if rows.size > choosing.size:
+        fit.move_to(rows, outcome, weights)
+    fit.solve(2, 1)
+    least, most = float(fit.sums.min()), float(fit.sums.max())
+    margin = (most - least) * _MARGIN
+    effects = [replace(effect, amounts=rounded(effect.amounts)) for effect in fit.effects.found]
+    bounds = rounded(np.array([least - margin, most + margin]))
+    return Model(fit.terms, rounded(fit.coefficients), effects, fit.link, *bounds), fit
+
+
+def _settle(fit: Ridge, steps: int = 1) -> list[Block]:
+    """Find the penalties of the blocks that are new, and give those that prove idle."""
+    fit.solve(steps, _UPDATES // steps)
+    idle = fit.drop_idle()
+    fit.solve(1, 1)
+    return idle
+
+
+def _additive(
+    rows: Rows, outcome: Floats, weights: Floats, links: Sequence[Link]
+) -> tuple[Ridge, list[Block]]:
+    """The fit without products whose link predicts left-out rows best, and its idle blocks."""
+
+    def fitted(link: Link) -> tuple[Ridge, list[Block]]:
+        fit = Ridge(rows, outcome, weights, link)
+        fit.add(main_effects(rows.grids, _curved(fit), pooled=len(rows.grids) > _MOST_APART))
+        return fit, _settle(fit, 3)
+
+    def errors(fit: Ridge) -> Floats:
+        left_out = np.clip(fit.left_out(fit.leverages()), fit.sums.min(), fit.sums.max())
+        predictions = fit.link.origin + fit.link.unit * fit.link.mean(left_out)
+        return ((outcome - predictions) / links[0].unit) ** 2
+
+    fits = [fitted(link) for link in links]
+    if len(fits) == 1:
+        return fits[0]
+    # Large values are noisier, and a few of them should not decide.
+    trust = fits[1][0].weights / (links[1].mean(fits[1][0].sums) + 0.25)
+    return min(fits, key=lambda pair: trust @ errors(pair[0]))
+
+
+def _curved(fit: Ridge) -> list[int]:
+    """The numbers that may curve: all, or those whose pieces tell most about the outcome."""
+    grids = fit.rows.grids
+    numbers = [n for n, grid in enumerate(grids) if not grid.is_text and len(grid.points) > 2]
+    if len(numbers) <= _MOST_CURVED:
+        return numbers
+    scaled, told = (fit.outcome - fit.outcome.mean()) / (fit.outcome.std() or 1), []
+    for number in numbers:
+        point = grids[number].locate(fit.rows.columns[number]).point
+        squares = np.bincount(point, scaled) ** 2 / (np.bincount(point) + 1)
+        told.append((squares.sum() - len(squares)) / np.sqrt(2 * len(squares)))
+    # The best of many idle columns would look curved, so each must stand out from chance.
+    best = np.argsort(-np.array(told, dtype=np.float32), kind="stable")[:_MOST_CURVED]
+    return [numbers[position] for position in best if told[position] > 3]

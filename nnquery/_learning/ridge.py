@@ -1,0 +1,199 @@
+"""Ridge regression under a link, in which the data set each block's penalty.
+
+A block's penalty is the noise over its coefficients' variance, and that variance is the one of
+highest marginal likelihood, by MacKay's fixed point. So nothing is random and nothing is tuned.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from nnquery import _progress
+from nnquery._arrays import Floats
+from nnquery._learning.basis import Block, Rows, Term
+from nnquery._learning.effects import Effects
+from nnquery._learning.links import Link
+
+# A block's variance leans on its family's as on this many degrees of freedom of its own.
+_FAMILY_FREEDOM = 2.0
+# A block only costs time if it explains less than this much of one row's noise, or of all rows'.
+_IDLE_GAIN, _IDLE_SHARE = 0.05, 3e-5
+# The variances that the search starts from, for an outcome with a variance of about 1.
+_FIRST_VARIANCES = {"line": 0.02, "gap": 0.05, "level": 0.03, "chosen": 0.1}
+_FIRST_VARIANCE = 0.003
+_LEAST_NOISE = 1e-6
+
+
+class Ridge:
+    """A fit in progress.
+
+    Attributes:
+        weights: survey weights, which add up to the effective number of rows.
+        sums: each row's sum of terms and effects, before the link.
+        curvature: each row's weight in the last Newton step.
+        inverse: of that step's penalised products of `matrix`, which has a row for each of `terms`.
+        noise: the outcome's variance, over the link's slope.
+        unused_share: of the rows' degrees of freedom.
+    """
+
+    def __init__(self, rows: Rows, outcome: Floats, weights: Floats, link: Link) -> None:
+        self.rows, self.weights, self.link = rows, _normalised(weights), link
+        self.outcome = outcome = (outcome - link.origin) / link.unit
+        self.blocks: list[Block] = []
+        self.terms: list[Term] = [()]
+        self.matrix = np.ones((1, rows.size))
+        self.coefficients, self.inverse = np.zeros(1), np.zeros((1, 1))
+        self.sums, self.effects = link.start(outcome), Effects(rows)
+        self.noise = 1.0 if link.is_binary else max(float(outcome.var()), _LEAST_NOISE)
+        self._variances, self._freedom = np.zeros(0), np.zeros(0)
+        self._products, self._settled, self.unused_share = np.zeros((0, 0)), 0, 1.0
+        self.curvature, self._is_started = self.weights, False
+
+    @property
+    def residuals(self) -> Floats:
+        """The outcome less its prediction."""
+        return self.outcome - self.link.mean(self.sums)
+
+    def add(self, blocks: Sequence[Block]) -> None:
+        """Take in more terms, with coefficients of 0."""
+        terms = [term for block in blocks for term in block.terms]
+        self.blocks += blocks
+        self.terms += terms
+        self.matrix = np.vstack([self.matrix, self.rows.matrix(terms)])
+        self.coefficients = np.append(self.coefficients, np.zeros(len(terms)))
+        first = [_FIRST_VARIANCES.get(block.family, _FIRST_VARIANCE) for block in blocks]
+        self._variances = np.append(self._variances, first)
+
+    def drop_idle(self) -> list[Block]:
+        """Leave out what the penalties have silenced, and give those blocks. `solve` must follow.
+
+        The variances of the rest stay as they are: judged alone, the lucky would look strong.
+        """
+        products, coefficients = self._products, self.coefficients
+        means = products[0] / products[0, 0]
+        least = self.noise * max(_IDLE_GAIN, _IDLE_SHARE * self.weights.sum())
+        kept, blocks, dropped, variances, start = [0], [], [], [], 1
+        for block, variance in zip(self.blocks, self._variances, strict=True):
+            own = np.arange(start, start := start + len(block.terms))
+            spread = products[np.ix_(own, own)] - np.outer(products[0, own], means[own])
+            if block.family in ("product", "surface"):
+                own = own[coefficients[own] ** 2 * np.diag(spread) > least / 4]
+            elif coefficients[own] @ spread @ coefficients[own] <= least:
+                dropped.append(block)
+                continue
+            if len(own):
+                kept += own.tolist()
+                blocks.append(Block(block.family, [self.terms[position] for position in own]))
+                variances.append(variance)
+        self.blocks, self._variances = blocks, np.array(variances)
+        self.terms = [self.terms[position] for position in kept]
+        self.matrix, self.coefficients = self.matrix[kept], coefficients[kept]
+        self._products = products[np.ix_(kept, kept)]
+        self.sums = self.coefficients @ self.matrix + self.effects.sums
+        self._settled = len(blocks)
+        return dropped
+
+    def move_to(self, rows: Rows, outcome: Floats, weights: Floats) -> None:
+        """Go on with other rows. `solve` must follow."""
+        self.rows, self.weights = rows, _normalised(weights)
+        self.outcome = (outcome - self.link.origin) / self.link.unit
+        self.matrix, self.effects = rows.matrix(self.terms), Effects(rows)
+        self.sums, self._products = self.coefficients @ self.matrix, np.zeros((0, 0))
+
+    def solve(self, steps: int, updates: int) -> None:
+        """Take some Newton steps, and within each, update the penalties some times."""
+        for _ in range(steps):
+            _progress.pulse()
+            curvature = self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
+            pull = self.weights * self.residuals
+            if len(self._products) != len(self.terms) or self.link.ceiling is not None:
+                self._products = _products(self.matrix, curvature)
+            products = self._products
+            target = self.matrix @ (pull + curvature * (self.sums - self.effects.sums))
+            for _ in range(updates):
+                penalties = self._penalties(products)
+                self.inverse = _inverse(products + np.diag(penalties))
+                coefficients = self.inverse @ target
+                self._update_variances(coefficients, penalties)
+            self._step_to(coefficients, penalties)
+            self._update_noise()
+            moved = self.effects.refit(self.weights * self.residuals, curvature, self.noise)
+            self.sums = self.sums + moved
+
+    def leverages(self) -> Floats:
+        """How much of its own outcome is in each row's prediction."""
+        own = np.einsum("ij,ij->j", self.inverse @ self.matrix, self.matrix)
+        rest = (1 - self.curvature * own) * (1 - self.curvature * self.effects.inverse)
+        return np.clip(1 - rest, 0, 0.95)
+
+    def left_out(self, leverages: Floats) -> Floats:
+        """Each row's sum from the other rows: exact for a plain ridge, else to one Newton step."""
+        working = self.weights * self.residuals / self.curvature
+        return self.sums - working * leverages / (1 - leverages)
+
+    def _penalties(self, products: Floats) -> Floats:
+        sizes = [len(block.terms) for block in self.blocks]
+        penalties = np.append(0, np.repeat(self.noise / self._variances, sizes))
+        # The terms are collinear, so an outcome without noise needs a floor.
+        return np.maximum(penalties, 1e-8 * np.diag(products))
+
+    def _update_variances(self, coefficients: Floats, penalties: Floats) -> None:
+        count = len(self.blocks)
+        block = np.repeat(np.arange(count), [len(each.terms) for each in self.blocks])
+        free = np.maximum(1 - penalties * np.diag(self.inverse), 1e-12)
+        self._freedom = np.bincount(block, free[1:], count)
+        squares = np.bincount(block, coefficients[1:] ** 2, count)
+        names = np.array([each.family for each in self.blocks])
+        variances, is_open = self._variances.copy(), np.arange(count) >= self._settled
+        for name in np.unique(names[is_open]):
+            own = (names == name) & is_open
+            freedom = self._freedom[own]
+            # A geometric mean, so that one strong covariate does not loosen all the idle ones.
+            logs = np.log(squares[own] / freedom + 1e-12)
+            usual = np.exp(logs @ freedom / freedom.sum()) * (2 if len(freedom) > 1 else 1)
+            usual = min(usual, squares[own].sum() / freedom.sum())
+            variances[own] = (squares[own] + _FAMILY_FREEDOM * usual) / (freedom + _FAMILY_FREEDOM)
+        self._variances = np.clip(variances, 1e-10, 25)
+
+    def _step_to(self, coefficients: Floats, penalties: Floats) -> None:
+        """Move to new coefficients, or as far towards them as lowers the loss."""
+
+        def loss(coefficients: Floats, sums: Floats) -> float:
+            fit = self.weights @ self.link.loss(self.outcome, sums)
+            return float(fit + penalties @ coefficients**2 / 2)
+
+        sums = coefficients @ self.matrix + self.effects.sums
+        if self._is_started and self.link.ceiling is not None:
+            allowed = loss(self.coefficients, self.sums) + 1e-3 * self.noise
+            for _ in range(10):
+                if loss(coefficients, sums) <= allowed:
+                    break
+                coefficients, sums = (coefficients + self.coefficients) / 2, (sums + self.sums) / 2
+        self.coefficients, self.sums, self._is_started = coefficients, sums, True
+
+    def _update_noise(self) -> None:
+        used = 1 + self._freedom.sum() + self.curvature @ self.effects.inverse
+        self.unused_share = max(1 - float(used / self.weights.sum()), 0.05)
+        if not self.link.is_binary:
+            noise = self.weights @ self.residuals**2 / self.curvature.sum() / self.unused_share
+            self.noise = max(float(noise), _LEAST_NOISE)
+
+
+def _normalised(weights: Floats) -> Floats:
+    weights = weights / weights.max()
+    return np.asarray(weights * weights.sum() / (weights @ weights))
+
+
+def _products(matrix: Floats, weights: Floats) -> Floats:
+    products, roots = np.zeros((len(matrix), len(matrix))), np.sqrt(weights)
+    for start in range(0, len(weights), 2048):
+        piece = matrix[:, start : start + 2048] * roots[start : start + 2048]
+        products += piece @ piece.T
+    return products
+
+
+def _inverse(matrix: Floats) -> Floats:
+    """The inverse of a positive definite matrix."""
+    lower = np.tril(lapack.dpotri(np.linalg.cholesky(matrix), lower=True)[0])
+    return np.asarray(lower + np.tril(lower, -1).T)

@@ -1,0 +1,135 @@
+"""Scores: standardised predictions of an outcome, and of its absence."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnquery._arrays import Floats
+from nnquery._learning.basis import Rows, rounded
+from nnquery._learning.fit_error import FitError
+from nnquery._learning.grids import Column
+from nnquery._learning.learner import CrossFitted, cross_fit
+from nnquery._learning.model import Model, fit_model
+
+# A text outcome gets a score for each of its commonest levels, if so many rows have it.
+_MOST_LEVELS, _LEAST_ROWS_OF_LEVEL = 10, 5
+_ROWS_FOR_IMPORTANCE = 2_000
+
+
+@dataclass(frozen=True)
+class Score:
+    """A prediction of one number. Its arrays are of the rows that it was fitted to.
+
+    Attributes:
+        level: for a text outcome, the code of the level whose chance it predicts.
+        explained: the share of the outcome's variance that it explains in rows left out of the fit.
+        shifts: how far each row's score moves if the row is left out.
+        residuals: each outcome less its left-out prediction, in units of the score.
+    """
+
+    model: Model | CrossFitted
+    level: int | None
+    mean: float
+    deviation: float
+    explained: float
+    shifts: Floats
+    residuals: Floats
+    leverages: Floats
+    fit_error: FitError | None
+
+    @property
+    def is_useful(self) -> bool:
+        """Whether it predicts better than the mean. If not, it would only part donors at random."""
+        return self.explained > 0 and self.deviation > 0
+
+    def of(self, rows: Rows) -> Floats:
+        """The score of some rows."""
+        return (self.model.predict(rows) - self.mean) / self.deviation
+
+    def importances(self, fitted: Rows) -> Floats:
+        """For each covariate, the variance that shuffling it brings, over twice the score's own."""
+        rows = fitted.take(slice(_ROWS_FOR_IMPORTANCE))
+        others = rows.take(np.roll(np.arange(rows.size), 1))
+        changes = self.model.changes(rows, others)
+        return np.array([np.mean((change / self.deviation) ** 2) / 2 for change in changes])
+
+
+@dataclass(frozen=True)
+class Absence:
+    """The standardised log odds that a row is a recipient.
+
+    Attributes:
+        explained: the share of the variance of being one that it explains in left-out rows.
+    """
+
+    model: Model
+    mean: float
+    deviation: float
+    explained: float
+
+    def of(self, rows: Rows) -> Floats:
+        """The score of some rows."""
+        sums = np.clip(self.model.sums(rows), self.model.least, self.model.most)
+        return (sums - self.mean) / self.deviation
+
+
+def learn_outcome(rows: Rows, outcome: Column, weights: Floats, learner: Any = None) -> list[Score]:
+    """The scores of an outcome: one, or for text one for each level. None if it never varies."""
+    if outcome.dtype.kind == "f":
+        return [_score(rows, outcome, weights, learner, None)] if np.ptp(outcome) else []
+    codes, counts = np.unique(outcome, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[
+        : _MOST_LEVELS if len(codes) > 2 else len(codes) - 1
+    ]
+    return [
+        _score(rows, (outcome == code).astype(np.float64), weights, learner, int(code))
+        for code in codes[common[counts[common] >= _LEAST_ROWS_OF_LEVEL]]
+    ]
+
+
+def learn_absence(rows: Rows, is_recipient: Floats, weights: Floats) -> Absence | None:
+    """The score of being a recipient, unless the covariates tell nothing of it."""
+    if not np.ptp(is_recipient):
+        return None
+    model, fit = fit_model(rows, is_recipient, weights, rounds=1)
+    left_out = model.outcome(fit.left_out(fit.leverages()))
+    explained = _explained(is_recipient, left_out, fit.weights)
+    mean, deviation = _moments(model.sums(rows), fit.weights)
+    return Absence(model, mean, deviation, explained) if explained > 0 and deviation else None
+
+
+def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: int | None) -> Score:
+    model: Model | CrossFitted
+    if learner is not None:
+        model = cross_fit(learner, rows, outcome, weights)
+        fitted = left_out = model.predict(rows)
+        leverages, fit_error = np.zeros(rows.size), None
+        explained = _explained(outcome, left_out, weights)
+    else:
+        model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
+        leverages, fit_error = fit.leverages(), FitError(model, fit.inverse, fit.weights)
+        explained = _explained(outcome, model.outcome(fit.left_out(leverages)), weights)
+        # A row's part in the mean moves every score alike, so it picks no donor.
+        leverages = np.maximum(leverages - fit.curvature / fit.curvature.sum(), 0)
+        fitted, left_out = model.outcome(fit.sums), model.outcome(fit.left_out(leverages))
+    mean, deviation = _moments(model.predict(rows), weights)
+    shifts, residuals = (np.array([left_out - fitted, outcome - left_out])) / (deviation or 1)
+    found = explained, rounded(shifts), residuals, leverages, fit_error
+    return Score(model, level, mean, deviation, *found)
+
+
+def _moments(values: Floats, weights: Floats) -> tuple[float, float]:
+    """The mean and the standard deviation, with no square that could overflow."""
+    shares = weights / weights.sum()
+    mean, span = float((values * shares).sum()), float(np.ptp(values))
+    return mean, span and span * float(np.sqrt((((values - mean) / span) ** 2 * shares).sum()))
+
+
+def _explained(outcome: Floats, left_out: Floats, weights: Floats) -> float:
+    """The squared correlation, with its sign. One wild prediction would sink a ratio of errors."""
+    shares = weights / weights.sum()
+    parts = [(values, *_moments(values, weights)) for values in (outcome, left_out)]
+    first, second = ((values - mean) / (deviation or 1) for values, mean, deviation in parts)
+    correlation = float((first * second * shares).sum())
+    return correlation * abs(correlation)

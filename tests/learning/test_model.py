@@ -1,0 +1,203 @@
+"""The model on arrays, against functions that are known."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import LinearRegression
+
+from nnquery._learning.basis import Rows, main_effects
+from nnquery._learning.links import Link
+from nnquery._learning.model import grids_for
+from nnquery._learning.ridge import Ridge
+from nnquery._learning.sampling import draw_counted, draw_rows, hash_rows, lowest_distinct
+from nnquery._learning.scores import learn_absence, learn_outcome
+
+
+def rows_of(*columns):
+    return Rows(grids_for(columns, len(columns[0])), columns)
+
+
+def fitted(columns, outcome, weights=None, learner=None):
+    """The score from the first half of the rows, and its predictions for the second."""
+    rows, half = rows_of(*columns), len(outcome) // 2
+    weights = np.ones(half) if weights is None else weights[:half]
+    (score,) = learn_outcome(rows.take(slice(half)), outcome[:half], weights, learner)
+    return score, score.model.predict(rows.take(slice(half, None)))
+
+
+def unexplained(predictions, truth):
+    truth = truth[len(truth) // 2 :]
+    return np.mean((predictions - truth) ** 2) / truth.var()
+
+
+SHAPES = {
+    "line": lambda x: x[0] - x[1],
+    "curve": lambda x: np.sin(2 * x[0]) + np.abs(x[1]),
+    "product": lambda x: x[0] * x[1] + x[0],
+    "corner": lambda x: 1.0 * ((x[0] > 0) & (x[1] > 0) & (x[2] > 0)),
+    "factors": lambda x: np.exp(0.4 * (x[0] + x[1] + x[2])),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_it_learns_a_shape_among_idle_columns(shape):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(8, 3_000))
+    truth = SHAPES[shape](x)
+    outcome = truth * random.gamma(25, 1 / 25, 3_000)
+    assert unexplained(fitted(x, outcome)[1], truth) < (0.25 if shape == "corner" else 0.04)
+
+
+def test_gaps_and_levels_have_effects_of_their_own():
+    random = np.random.default_rng(1)
+    number, level = random.normal(size=1_000), random.integers(0, 6, 1_000)
+    number[random.uniform(size=1_000) < 0.2] = np.nan
+    truth = np.nan_to_num(number, nan=3) + level % 2
+    _, predictions = fitted([number, level], truth + random.normal(0, 0.3, 1_000))
+    assert unexplained(predictions, truth) < 0.01
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_each_of_a_thousand_codes_has_an_effect(dtype):
+    random = np.random.default_rng(2)
+    code = random.integers(0, 1_000, 16_000)
+    truth = random.normal(size=1_000)[code]
+    _, predictions = fitted([code.astype(dtype)], truth + random.normal(0, 0.5, 16_000))
+    assert unexplained(predictions, truth) < 0.06
+
+
+@pytest.mark.slow
+def test_many_weak_columns_add_up():
+    random = np.random.default_rng(3)
+    x = random.normal(size=(200, 1_200))
+    truth = random.normal(size=200) @ x
+    assert unexplained(fitted(x, truth + random.normal(0, 4, 1_200))[1], truth) < 0.08
+
+
+def test_survey_weights_decide_whom_it_fits():
+    random = np.random.default_rng(4)
+    x, is_heavy = random.normal(size=2_000), random.uniform(size=2_000) < 0.5
+    outcome = np.where(is_heavy, x, -x) + random.normal(0, 0.1, 2_000)
+    _, predictions = fitted([x], outcome, np.where(is_heavy, 9.0, 1.0))
+    assert unexplained(predictions, 0.8 * x) < 0.02
+
+
+def test_the_share_explained_is_of_left_out_rows_and_names_its_columns():
+    random = np.random.default_rng(5)
+    x = random.normal(size=(30, 1_600))
+    score, _ = fitted(x, 2 * x[3] + x[7] + random.normal(0, 5**0.5, 1_600))
+    assert score.explained == pytest.approx(0.5, abs=0.06)
+    importances = score.importances(rows_of(*x).take(slice(800)))
+    assert importances[[3, 7]] == pytest.approx([0.8, 0.2], abs=0.1)
+    assert np.delete(importances, [3, 7]).max() < 0.02
+    assert fitted(x, random.normal(size=1_600))[0].explained < 0.02
+
+
+def test_left_out_predictions_equal_those_of_a_fit_without_the_row():
+    random = np.random.default_rng(6)
+    x = random.normal(size=(3, 60))
+    fit = Ridge(rows_of(*x), x[0] ** 2 + random.normal(size=60), np.ones(60), Link(0, 1))
+    fit.add(main_effects(fit.rows.grids, range(3), pooled=False))
+    fit.solve(1, 2)
+    for row in range(5):
+        own = fit.matrix[:, row]
+        products = np.linalg.inv(fit.inverse) - np.outer(own, own)
+        without = np.linalg.solve(products, fit.matrix @ fit.outcome - own * fit.outcome[row])
+        assert fit.left_out(fit.leverages())[row] == pytest.approx(own @ without)
+
+
+def test_the_further_weights_give_a_total_of_predictions_from_the_outcomes():
+    random = np.random.default_rng(7)
+    x = random.normal(size=(3, 600))
+    outcome = x[0] + x[1] ** 2 + random.normal(size=600)
+    score, predictions = fitted(x, outcome)
+    rows, error = rows_of(*x), score.fit_error
+    each = np.arange(300)
+    gradient = error.gradients(rows.take(slice(300, None)), each, 0 * each, np.ones(300), 1)
+    further = error.further_weights(rows.take(slice(300)), gradient)[0]
+    assert further.sum() == pytest.approx(300)
+    assert further @ outcome[:300] == pytest.approx(predictions.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("learner", [None, LinearRegression()])
+def test_equal_covariates_give_equal_scores_wherever_they_stand(learner):
+    random = np.random.default_rng(8)
+    x = random.normal(size=(5, 400))
+    score, _ = fitted(x, np.exp(x[0] + x[1] * x[2] / 3), learner=learner)
+    rows = rows_of(*x)
+    whole = score.of(rows)
+    for picked in (np.array([17]), random.integers(0, 400, 1_001), np.full(37, 5)):
+        assert np.array_equal(score.of(rows.take(picked)), whole[picked])
+
+
+def test_a_learner_that_memorises_does_not_see_the_row_that_it_scores():
+    random = np.random.default_rng(9)
+    x = random.normal(size=(2, 400))
+    learner = ExtraTreesRegressor(5)
+    score, _ = fitted(x, random.normal(size=400), learner=learner)
+    assert score.explained < 0.03
+    assert not hasattr(learner, "estimators_")
+
+
+def test_a_text_outcome_has_a_score_for_each_level():
+    random = np.random.default_rng(10)
+    x = random.normal(size=600)
+    level = np.digitize(x + random.normal(0, 0.3, 600), [-0.5, 0.5]) * 7
+    scores = learn_outcome(rows_of(x), level, np.ones(600))
+    assert sorted(score.level for score in scores) == [0, 7, 14]
+    assert min(score.explained for score in scores) > 0.4
+    assert len(learn_outcome(rows_of(x), np.minimum(level, 7), np.ones(600))) == 1
+
+
+def test_absence_is_scored_only_if_the_covariates_tell_of_it():
+    random = np.random.default_rng(11)
+    x = random.normal(size=(3, 800))
+    rows, ones = rows_of(*x), np.ones(800)
+    absence = learn_absence(rows, 1.0 * (x[1] + random.logistic(size=800) > 0), ones)
+    assert np.corrcoef(absence.of(rows), x[1])[0, 1] > 0.9
+    assert (
+        learn_absence(rows_of(np.tile([0.0, 0, 1, 1], 200)), np.tile([0.0, 1], 400), ones) is None
+    )
+
+
+AWKWARD = {
+    "constant": lambda x: 0 * x,
+    "absent": lambda x: x * np.nan,
+    "one value or none": lambda x: np.where(x > 0, 1.0, np.nan),
+    "one row apart": lambda x: 1.0 * (x == x.max()),
+    "placeholder": lambda x: np.where(x > 1.8, 1e100, x),
+    "tiny": lambda x: x * 1e-130,
+    "identifier": lambda x: np.argsort(x),
+    "itself": lambda x: x,
+}
+
+
+@pytest.mark.parametrize("column", AWKWARD)
+@pytest.mark.parametrize("outcome", ["one row apart", "placeholder", "tiny", "itself"])
+def test_awkward_columns_give_finite_scores(column, outcome):
+    x = np.random.default_rng(12).normal(size=120)
+    for columns in ([AWKWARD[column](x)], [AWKWARD[column](x), x, x]):
+        rows = rows_of(*columns)
+        (score,) = learn_outcome(rows, AWKWARD[outcome](x), np.ones(120))
+        assert np.isfinite([score.explained, *score.shifts, *score.model.predict(rows)]).all()
+
+
+def test_a_sample_ignores_the_order_of_rows_and_keeps_the_shares_of_repeated_ones():
+    random = np.random.default_rng(13)
+    values = np.concatenate([np.zeros(5_000), np.ones(2_000), random.normal(size=3_000)])
+    samples = [v[draw_rows(hash_rows([v], 10_000), 1_000)] for v in (values, values[::-1].copy())]
+    assert np.array_equal(*samples)
+    assert [(samples[0] == n).mean() for n in (0, 1)] == pytest.approx([0.5, 0.2], abs=0.04)
+
+
+def test_samples_of_batches_merge_into_that_of_the_table():
+    values = np.random.default_rng(14).integers(0, 700, 5_000)
+    hashes, ones = hash_rows([values], 5_000), np.ones(5_000, dtype=np.int64)
+    whole, counts = lowest_distinct(hashes, ones, 100)
+    parts = [(part, *lowest_distinct(part, ones[:1_000], 100)) for part in np.split(hashes, 5)]
+    kept = np.concatenate([part[rows] for part, rows, _ in parts])
+    rows, merged = lowest_distinct(kept, np.concatenate([part[2] for part in parts]), 100)
+    assert np.array_equal(kept[rows], hashes[whole])
+    assert np.array_equal(merged, counts)
+    assert np.array_equal(counts, np.bincount(values)[values[whole]])
+    assert np.array_equal(np.bincount(draw_counted(hashes[whole], counts, 10_000)), counts)
