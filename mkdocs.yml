@@ -13,6 +13,7 @@ nav:
       - matching.md
       - expressions.md
       - covariates.md
+      - messy-data.md
   - Trusting an answer:
       - uncertainty.md
       - coverage.md

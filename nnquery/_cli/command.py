@@ -166,7 +166,7 @@ def _describe(error: Exception) -> str:
         message = ours[1] if ours else str(error).removeprefix("Invalid Input Error: ")
         # An excerpt of the rewritten query is no help in finding the fault.
         cause, _, excerpt = message.partition("\n\nLINE ")
-        return cause if "__nnw_" in excerpt else message
+        return cause.strip() if "__nnw_" in excerpt or "DESCRIBE FROM read_" in excerpt else message
     if isinstance(error, UnicodeError):
         return "The query is not UTF-8 text. Save it as UTF-8."
     if isinstance(error, OSError) and error.filename:

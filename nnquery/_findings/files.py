@@ -61,6 +61,25 @@ class NotesAsRows(Finding):
 
 
 @dataclass(frozen=True)
+class DatesGuessed(Finding):
+    """A JSON file has dates that do not start with the year, whose layout DuckDB guessed."""
+
+    kind = "dates_guessed"
+    _category = UserWarning
+
+    file: str
+    column: str
+    example: str
+
+    def __str__(self) -> str:
+        return (
+            f"Column {self.column!r} of {self.file!r} has dates such as {self.example!r}, and "
+            "DuckDB guessed which part is the day, the month and the year. Say which with the flag "
+            "--date-format, or with `dateformat` in your own call of `read_json`."
+        )
+
+
+@dataclass(frozen=True)
 class OrderLost(Finding):
     """The parts of an ordered categorical do not settle one order of its levels."""
 

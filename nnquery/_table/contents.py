@@ -150,7 +150,7 @@ def _are_quantities(text: TextForms, filled: int, has_few_levels: bool) -> bool:
     if any(re.match(r"0\d", value) for value in text.values("whole", "decimal")):
         return False
     digits = text.rows("code", "whole")
-    if numbers - digits > 0.1 * numbers:
+    if numbers - digits > 0.1 * numbers or text.rows("annotated"):
         has_fractions = text.rows("three decimals", "decimal", "bare decimal") > 0
         return has_fractions or not has_few_levels
     # Digits alone are how a postcode or an identifier is rightly held.

@@ -1,17 +1,22 @@
 """What the values of a text column look like. The guard and the CSV reader both judge by this."""
 
+from __future__ import annotations
+
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
-from nnquery._arrays import Floats, Ints
+if TYPE_CHECKING:
+    from nnquery._arrays import Floats, Ints
 
 # Postcodes and long identifiers. Shorter padded numbers are more often months and hours.
 CODE = r"0\d{2,}|\d{19,}"
 _MARKS = [".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"]
+_BOOLEANS = {"true", "false", "yes", "no"}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # Unicode's own class of letters takes 30 ms to compile.
 _LETTER = "[A-Za-z[:^ascii:]]"
@@ -50,10 +55,10 @@ class _Seen:
     rows: int = 0
     first: tuple[str, ...] = ()
     longest: int = 0
-    shortest: float = np.inf
+    shortest: float = math.inf
 
     @classmethod
-    def of(cls, text: pl.Series, rows: Ints | Floats) -> "_Seen":
+    def of(cls, text: pl.Series, rows: Ints | Floats) -> _Seen:
         if len(text) <= KEPT:
             first = sorted(set(text.to_list()))
             lengths = [len(value) for value in first]
@@ -62,7 +67,7 @@ class _Seen:
             lengths = text.str.len_chars().unique().to_list()
         return cls(int(rows.sum()), tuple(first), max(lengths), min(lengths))
 
-    def __add__(self, other: "_Seen") -> "_Seen":
+    def __add__(self, other: _Seen) -> _Seen:
         return _Seen(
             self.rows + other.rows,
             tuple(sorted({*self.first, *other.first})[:KEPT]),
@@ -78,13 +83,13 @@ class TextForms:
     _seen: dict[str, _Seen] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, series: pl.Series) -> "TextForms":
+    def of(cls, series: pl.Series) -> TextForms:
         """Count one batch."""
         counts = series.rename("text").value_counts()
         return cls.of_levels(counts["text"], counts["count"].to_numpy())
 
     @classmethod
-    def of_levels(cls, values: pl.Series, rows: Ints | Floats) -> "TextForms":
+    def of_levels(cls, values: pl.Series, rows: Ints | Floats) -> TextForms:
         """Count a batch that has each of these values in so many rows."""
         if values.has_nulls():
             values, rows = values.drop_nulls(), rows[values.is_not_null().to_numpy()]
@@ -99,7 +104,7 @@ class TextForms:
                 text, rows = text.filter(~fits), rows[~fits]
         return cls(seen | {"word": _Seen.of(text, rows)})
 
-    def __add__(self, other: "TextForms") -> "TextForms":
+    def __add__(self, other: TextForms) -> TextForms:
         ours, theirs, none = self._seen, other._seen, _Seen()
         return TextForms({f: ours.get(f, none) + theirs.get(f, none) for f in ours | theirs})
 
@@ -132,6 +137,8 @@ class TextForms:
         if are_dates or 2 * self.rows(*DATES) > self.rows():
             with_time = "TIMESTAMP" if self.rows("time") else "DATE"
             return "TIMESTAMPTZ" if self.rows("zoned time") else with_time
+        if self.rows() and {value.lower() for value in self.values()} <= _BOOLEANS:
+            return "BOOLEAN"
         # A reader refuses the other cells of such a column, so the less usual forms do not count.
         usual = self.rows(*NUMBERS) - self.rows("bare decimal", "annotated")
         if self.rows("code") or not (self.are_plain_numbers or 2 * usual > self.rows()):

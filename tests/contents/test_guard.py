@@ -47,6 +47,7 @@ def found(values, role):
         ([*texts(AGES), "refused"], ("refused",)),
         ([*texts(AGES), ">89", "90+"], ("90+", ">89")),
         ([*texts(range(1950, 2000)), "unknown"], ("unknown",)),
+        ([*texts(range(5000, 5100)), "<5000"], ("<5000",)),
         (["$12.50", "$8", "$1,200"], ("$1,200", "$12.50", "$8")),
         (["12 kg", "8.5 kg", "30 kg"], ("12 kg", "30 kg", "8.5 kg")),
         (pl.Series([*LAB, "<0.05"], dtype=pl.Categorical), ("<0.05",)),

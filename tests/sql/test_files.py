@@ -243,3 +243,23 @@ def test_json_takes_its_types_from_every_record(read, early):
 def test_a_named_mark_is_missing_in_json_too(read):
     content = '[{"a": -9.0, "b": "x"}, {"a": 1.5, "b": "-9"}]'
     assert read(content, name="a.json", missing=("-9",)) == [(None, "x"), (1.5, None)]
+
+
+def test_a_header_alone_is_a_table_of_no_rows(read):
+    assert read(HEADER) == read(HEADER, last_row=3) == []
+
+
+def test_booleans_are_known_after_a_space_or_under_a_row_of_units(read):
+    assert read("a, b\n1, true\n2, False\n", "b") == [(True,), (False,)]
+    assert read("a,b\nkg,y/n\n1,yes\n2,no\n", "b", first_row=2) == [(True,), (False,)]
+
+
+def test_json_has_one_spelling_of_an_accent(read):
+    assert read('[{"a": "E\\u0301"}]', name="a.json") == [("É",)]
+
+
+def test_json_dates_are_not_guessed_in_silence(read):
+    content = '[{"iso": "2024-02-01", "day": "02-01-2024"}]'
+    with pytest.warns(UserWarning, match="'day' .* '02-01-2024'.*--date-format"):
+        read(content, name="a.json")
+    assert read(content, "day", name="a.json", date_format="%m-%d-%Y") == [(date(2024, 2, 1),)]

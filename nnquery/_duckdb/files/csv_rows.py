@@ -36,7 +36,7 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
             max(row) FILTER (is_full), arg_max(label, row),
             coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
             list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})),
-            count(unnamed), list(DISTINCT width)
+            count(unnamed), coalesce(list(DISTINCT width), [])
         FROM (
             SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
                 coalesce({", ".join([*cells[1:], "NULL"])}) IS NOT NULL AS is_full,

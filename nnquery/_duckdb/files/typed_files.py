@@ -3,6 +3,8 @@
 from nnquery._duckdb.files.frames import as_enum
 from nnquery._duckdb.files.reading import Reader, Table
 from nnquery._duckdb.quoting import identifier, literal
+from nnquery._findings import report
+from nnquery._findings.files import DatesGuessed
 from nnquery._orders import parquet_orders
 from nnquery._table.paths import is_url
 
@@ -11,7 +13,17 @@ def json_table(reader: Reader) -> Table:
     """The records, with types from all of them."""
     layout = reader.options.date_format
     rows = reader.call("read_json", sample_size=-1, maximum_sample_files=-1, dateformat=layout)
-    return {name: _value(reader, name, type_) for name, type_ in reader.types(rows).items()}, rows
+    types = reader.types(rows)
+    columns = {name: _value(reader, name, sql_type) for name, sql_type in types.items()}
+    for name, sql_type in types.items():
+        if sql_type == "VARCHAR":
+            columns[name] = f"nfc_normalize({columns[name]})"
+        elif sql_type in ("DATE", "TIMESTAMP") and layout is None:
+            texts = f"read_json({reader.files}, columns := {{{literal(name)}: 'VARCHAR'}})"
+            query = f"FROM {texts} WHERE NOT regexp_matches(#1, '^[0-9]{{4}}') LIMIT 1"
+            for (text,) in reader.connection.execute(query).fetchall():
+                report(DatesGuessed(reader.name, name, text))
+    return columns, rows
 
 
 def parquet_table(reader: Reader) -> Table:
