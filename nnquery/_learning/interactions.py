@@ -14,7 +14,7 @@ from nnquery._learning.basis import Block, Factor, Term, curves, rounded
 from nnquery._learning.ridge import Ridge
 
 # The squared z statistic that admits a term. Among thousands of idle ones, a few pass by chance.
-_THRESHOLD = 13.0
+_THRESHOLD = 16.0
 _MOST_FACTORS = 4
 # Each pair of so many of the strongest numbers gets a smooth surface.
 _MOST_SURFACES = 5
