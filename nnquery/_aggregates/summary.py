@@ -12,6 +12,9 @@ from nnquery._aggregates import AGGREGATES, Aggregate, Call
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._errors import UnsupportedQueryError
 
+# The ticks of an infinite timestamp, in DuckDB and in the files that it writes.
+_ENDLESS = 2**63 - 1
+
 
 class Sample(NamedTuple):
     """Weighted rows in groups, with a value for each of an aggregate's arguments.
@@ -76,8 +79,10 @@ def as_floats(call: Call, series: pl.Series) -> Floats:
     """An argument's values as numbers. Times are counted in their ticks."""
     dtype = series.dtype
     if dtype.is_temporal():
-        series = series.to_physical()
-    elif not dtype.is_numeric() and dtype not in (pl.Boolean, pl.Null):
+        ticks = series.to_physical().cast(pl.Float64).to_numpy()
+        is_endless = np.abs(ticks) >= _ENDLESS if dtype == pl.Datetime else False
+        return np.where(is_endless, np.copysign(np.inf, ticks), ticks)
+    if not dtype.is_numeric() and dtype not in (pl.Boolean, pl.Null):
         raise UnsupportedQueryError(
             f"`{call.text}` needs numbers, but its argument has type {dtype}. Cast it, or group "
             "by it and count."
@@ -98,7 +103,11 @@ def in_units_of(dtype: pl.DataType, values: pl.Series) -> pl.Series:
         return values
     if dtype == pl.Date:
         dtype, values = pl.Datetime("us"), values * 86_400_000_000
-    return values.fill_nan(None).round().cast(pl.Int64).cast(dtype)
+    values = values.fill_nan(None).round()
+    if dtype != pl.Datetime:
+        return values.cast(pl.Int64).cast(dtype)
+    endless = values.sign().cast(pl.Int64) * _ENDLESS
+    return values.cast(pl.Int64, strict=False).fill_null(endless).cast(dtype)
 
 
 def by_group(frame: pl.DataFrame, size: int) -> pl.Series:

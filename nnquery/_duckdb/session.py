@@ -1,6 +1,5 @@
 """One statement's use of a connection: its parser, its parameters and the caller's variables."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +7,7 @@ from typing import Any
 
 import duckdb
 
-from nnquery._duckdb import syntax
-from nnquery._duckdb.quoting import literal
+from nnquery._duckdb import compat, syntax
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import InputError, UnsupportedQueryError, listing
 
@@ -53,23 +51,6 @@ def _show(names: set[str]) -> str:
     return listing((f"${name}" for name in sorted(names)), most=12) or "none"
 
 
-def _without_location(node: Node) -> Node:
-    node.pop("query_location", None)
-    node.pop("query_location_length", None)
-    return node
-
-
-def _printing(query: Node, *, as_written: bool = False) -> str:
-    tree = json.dumps(query)
-    if syntax.OUTER in tree or syntax.DRAWN in tree:
-        query = syntax.printable(query, as_written=as_written)
-        tree = json.dumps(query)
-    tree = f'{{"error": false, "statements": [{{"node": {tree}}}]}}'
-    if tree.count("{") + tree.count("[") > syntax.TREE_DEPTH:
-        syntax.check_depth(query)
-    return f"json_deserialize_sql({literal(tree)})"
-
-
 class Session:
     """Parses, prints and binds the queries that one statement needs.
 
@@ -92,15 +73,7 @@ class Session:
 
     def parse(self, query: str) -> Node | None:
         """The tree of one SELECT statement; None for any other text."""
-        answer = self.value(f"json_serialize_sql({literal(query)})")
-        try:
-            tree = json.loads(answer, object_hook=_without_location)
-        except RecursionError:
-            raise syntax.too_deep() from None
-        if tree["error"] or len(tree["statements"]) != 1:
-            return None
-        node: Node = tree["statements"][0]["node"]
-        return node
+        return compat.tree_of(self.value(compat.parsing(query)))
 
     def template(self, query: str) -> Node:
         """The tree of a SELECT that we wrote."""
@@ -126,12 +99,12 @@ class Session:
 
     def print(self, query: Node) -> str:
         """A query's SQL."""
-        return self.value(_printing(query))
+        return self.value(compat.printing(query))
 
     def print_expressions(self, nodes: Iterable[Node]) -> list[str]:
         """Each expression's SQL, which is also the name that DuckDB gives its column."""
         queries = (syntax.select([syntax.aliased(node, "")]) for node in nodes)
-        return [sql.removeprefix("SELECT ") for sql in self.values(map(_printing, queries))]
+        return [sql.removeprefix("SELECT ") for sql in self.values(map(compat.printing, queries))]
 
     def print_expression(self, node: Node) -> str:
         """An expression's SQL."""
@@ -140,7 +113,7 @@ class Session:
     def print_as_written(self, node: Node) -> str:
         """An expression's SQL, with its subqueries in place of the rows that they gave."""
         query = syntax.select([syntax.aliased(node, "")])
-        return self.value(_printing(query, as_written=True)).removeprefix("SELECT ")
+        return self.value(compat.printing(query, as_written=True)).removeprefix("SELECT ")
 
     def definitions(self, name: str) -> list[str]:
         """The SQL of each view, and of each relation in a variable, that has this folded name."""
@@ -172,7 +145,7 @@ class Session:
 
     def plans(self, queries: Iterable[str]) -> list[str]:
         """Each query's bound plan or its error, as JSON. Data frames are out of its sight."""
-        return self.values(f"json_serialize_plan({literal(q)}, optimize := false)" for q in queries)
+        return self.values(map(compat.planning, queries))
 
     def plan(self, query: str) -> str:
         """A query's bound plan or its error."""
@@ -185,6 +158,12 @@ class Session:
             names = self.connection.extract_statements(query)[0].named_parameters
             params = {name: self._params[syntax.fold(name)] for name in names} or None
         return run_as_caller(self.connection, query, params, self.variables)
+
+    def string(self, node: Node) -> str | None:
+        """The text, if an expression is a literal string or a parameter that is given one."""
+        is_parameter = node["class"] == "PARAMETER"
+        given = self._params.get(syntax.fold(node["identifier"])) if is_parameter else _text(node)
+        return given if isinstance(given, str) else None
 
     def hold(self, table: object, name: str | None = None) -> str:
         """The name by which queries read a table in memory. A relation keeps what it reads."""

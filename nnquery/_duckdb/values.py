@@ -27,6 +27,10 @@ TEXTS = frozenset({"varchar", "enum", "uuid"})
 CARRIED = NUMBERS | TIMES | TEXTS | {"boolean", "blob", "null"}
 
 MICROSECONDS_A_DAY = 86_400_000_000
+END_OF_DAY = (
+    "has the time 24:00:00, which Polars would read as null. Replace the column by its "
+    "`epoch(...)`, or that time by 23:59:59, in a CTE."
+)
 
 
 def children(sql_type: DuckDBPyType) -> dict[str, Any]:
@@ -48,6 +52,9 @@ def outbound(sql: str, sql_type: DuckDBPyType, text: str) -> str:
         months = refuse("has months, whose length varies. Replace it by its `epoch(...)` in a CTE.")
         has_months = f"datepart('year', {sql}) <> 0 OR datepart('month', {sql}) <> 0"
         return f"CASE WHEN {has_months} THEN {months} ELSE epoch_us({sql}) END"
+    if sql_type.id in ("time", "time_ns"):
+        is_midnight = f"{sql} = CAST('24:00:00' AS {sql_type})"
+        return f"CASE WHEN {is_midnight} THEN {refuse(END_OF_DAY)} ELSE {sql} END"
     if sql_type.id == "enum":
         return f"enum_code({sql})"
     if sql_type.id in TEXTS:
@@ -62,6 +69,18 @@ def outbound(sql: str, sql_type: DuckDBPyType, text: str) -> str:
         # Such a column can still be the missing one, of which only the gaps are read.
         return f"CASE WHEN {sql} IS NOT NULL THEN 1 END"
     return sql
+
+
+def to_frame(rows: pa.RecordBatch | pa.Table) -> pl.DataFrame:
+    """Arrow's rows, with instants in UTC: Polars lacks some of DuckDB's time zones, such as PST."""
+    fields = (
+        field.with_type(pa.timestamp(field.type.unit, "UTC"))
+        if pa.types.is_timestamp(field.type) and field.type.tz
+        else field
+        for field in rows.schema
+    )
+    schema = pa.schema(fields)
+    return pl.DataFrame(rows if schema == rows.schema else rows.cast(schema))
 
 
 def arrived(values: pl.Series, sql_type: DuckDBPyType) -> pl.Series:

@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+import nnquery
 from nnquery._duckdb.udf.macros import COMPANIONS, define_companions
+from tests.sql.shop import same
 
 NATIVE = {
     "nnw_count(w)": "count(*)",
@@ -84,10 +86,10 @@ def test_variance_survives_a_large_offset(con):
         ("nnw_quantile(x, 0.9, w)", "(10, 0.1), (30, 0.3)", 25),
         ("nnw_quantile(x, 0.25, w)", "(10, 1.5), (30, 3.5)", 20),
         ("nnw_stddev(x, w)", "(0.1, 1/3), (0.1, 7/3), (0.1, 2)", 0),
-        ("nnw_avg(ln(x), w)", "(0, 0), (1, 2)", 0),
+        ("nnw_avg(x, w)", "('-inf'::DOUBLE, 0), (0, 2)", 0),
         ("nnw_median(x, w)", "(1, 0), (2, NULL)", None),
         ("nnw_median(x, w)", "(1, 3), ('inf'::DOUBLE, 2)", 1),
-        ("nnw_avg(ln(x), w)", "(0, 1), (1, 2), (3, 1)", -math.inf),
+        ("nnw_avg(x, w)", "('-inf'::DOUBLE, 1), (1, 2), (3, 1)", -math.inf),
         ("nnw_sum(x, w)", "(2000000000, 2000000000)", 4e18),
         # Debiased weights: the cumulative weight 3, 1, 5 is read as 3, 3, 5.
         ("nnw_median(x, w)", "(1, 3), (2, -2), (3, 4)", 1),
@@ -120,3 +122,58 @@ def test_columns_may_share_the_names_of_the_parameters(con):
         SELECT nnw_avg(weight, x), nnw_quantile(weight, 0.5, x), nnw_covar(weight, level, x)
         FROM (VALUES (10, 3, 1), (50, 1, 5)) AS rows(weight, x, level)""")
     assert got.fetchall() == [(20, 10, pytest.approx(40))]
+
+
+@pytest.mark.parametrize("constant", ["0.1", "1000000000.1", "-1e15"])
+def test_a_constant_has_no_spread_and_no_correlation(con, constant):
+    value = f"({constant} + 0 * y)::DOUBLE"
+    spreads = f"nnw_var({value}, w / 3), nnw_covar({value}, x, w / 3), nnw_covar(x, {value}, w / 3)"
+    correlations = f"nnw_corr({value}, x, w / 3), nnw_corr(x, {value}, w / 3)"
+    (row,) = con.sql(f"SELECT {spreads}, {correlations} FROM t").fetchall()
+    assert row[:3] == (0, 0, 0)
+    assert all(map(math.isnan, row[3:]))
+
+
+def test_a_correlation_stays_in_its_range(con):
+    query = "SELECT nnw_corr(x + 1e9, 3 * x, w / 7), nnw_corr(x, -0.1 * x, w / 7) FROM t GROUP BY g"
+    for rising, falling in con.sql(query).fetchall():
+        assert 1 - 1e-5 < rising <= 1
+        assert -1 <= falling < -1 + 1e-9
+
+
+CORE = {
+    "nnw_count(nnw_weight)": pl.col("y").len(),
+    "nnw_sum(y, nnw_weight)": pl.col("y").sum(),
+    "nnw_avg(y, nnw_weight)": pl.col("y").mean(),
+    "nnw_var(y, nnw_weight)": pl.col("y").var(),
+    "nnw_stddev(y, nnw_weight)": pl.col("y").std(),
+    "nnw_covar(x, y, nnw_weight)": pl.cov("x", "y"),
+    "nnw_corr(x, y, nnw_weight)": pl.corr("x", "y"),
+    "nnw_median(y, nnw_weight)": pl.col("y").median(),
+    "nnw_quantile(y, 0.83, nnw_weight)": pl.col("y").quantile(0.83, "linear"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("rows", ["missing", "all"])
+@pytest.mark.parametrize("options", [{}, {"k": 3}, {"k": 2, "debias": True}])
+def test_the_macros_agree_with_the_core(rows, options):
+    """Ties and `k` split the weights. One group is constant, and one has a single recipient."""
+    assert {call.split("(")[0] for call in CORE} == set(COMPANIONS)
+    rng = np.random.default_rng(2)
+    group, x = rng.integers(0, 4, 300), rng.integers(0, 40, 300)
+    y = np.where(group == 0, 1e6 + 0.1, x + rng.gamma(2, 5, 300))
+    is_missing = (rng.random(300) < 0.4) & (group != 1)
+    is_missing[np.argmax(group == 1)] = True
+    frame = pl.DataFrame({"g": group, "x": x, "y": np.where(is_missing, np.nan, y)}).fill_nan(None)
+    source = nnquery.missing if rows == "missing" else nnquery.all_rows
+    query = source(frame, "y", on="x", exact="g", keys="donor", **options)
+    core = query.group_by("g").agg(expr.alias(name) for name, expr in CORE.items())
+    given = "".join(f", {name} := {value}" for name, value in options.items())
+    with duckdb.connect() as connection:
+        nnquery.register(connection)
+        macros = connection.sql(f"""
+            SELECT g, {", ".join(CORE)}
+            FROM nnw_weights('frame', 'y', ['x'], exact := ['g'], rows := '{rows}'{given})
+            GROUP BY g ORDER BY g""").fetchall()
+    assert same(macros, core.rows()), (macros, core.rows())

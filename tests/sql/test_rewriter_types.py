@@ -1,6 +1,7 @@
 """Each DuckDB type gives DuckDB's own answer, or a refusal."""
 
 import duckdb
+import polars as pl
 import pytest
 
 import nnquery
@@ -202,3 +203,75 @@ def test_a_default_collation_is_seen():
         make(connection, "VARCHAR", ["a", "A", "b"])
         with pytest.raises(nnquery.UnsupportedQueryError, match="has a collation"):
             check(connection, "SELECT count(*) FROM {} GROUP BY v")
+
+
+def _all_rows(values, *settings):
+    """A connection with a table t(x, y), and a source over it in which nothing is missing."""
+    connection = duckdb.connect()
+    rows = ", ".join(f"({x}, {value})" for x, value in enumerate(values))
+    connection.execute(";".join([*settings, f"CREATE TABLE t AS FROM (VALUES {rows}) v(x, y)"]))
+    return connection, "nnw_all_rows('t', 'y', ['x'])"
+
+
+@pytest.mark.parametrize("sql_type", ["TIME", "TIME_NS"])
+def test_the_end_of_the_day_is_not_taken_for_null(sql_type):
+    connection, source = _all_rows([f"'24:00:00'::{sql_type}", f"'10:00:00'::{sql_type}"])
+    with pytest.raises(nnquery.InputError, match=r"`y` has the time 24:00:00.*epoch"):
+        nnquery.sql(f"SELECT max(y) FROM {source}", connection)
+
+
+@pytest.mark.parametrize("sql_type", ["DATE", "TIMESTAMP", "TIMESTAMP_MS", "TIMESTAMPTZ"])
+@pytest.mark.parametrize("endless", ["infinity", "-infinity"])
+def test_an_infinite_instant_gives_an_infinite_mean(sql_type, endless):
+    values = [f"'{day}'::{sql_type}" for day in (endless, "2020-01-01", "2020-01-01")]
+    connection, source = _all_rows(values, "SET TimeZone = 'UTC'")
+    query = f"SELECT avg(y)::VARCHAR, median(y)::DATE::VARCHAR FROM {source}"
+    assert nnquery.sql(query, connection).fetchall() == [(endless, "2020-01-01")]
+
+
+def test_a_time_zone_that_polars_lacks():
+    values = ["TIMESTAMPTZ '2020-01-01 10:00'", "TIMESTAMPTZ '2020-07-03'"]
+    connection, source = _all_rows(values, "SET TimeZone = 'PST'")
+    query = "SELECT avg(y)::VARCHAR, max(date_trunc('day', y))::VARCHAR FROM {}"
+    ours = nnquery.sql(query.format(source), connection)
+    assert ours.fetchall() == connection.sql(query.format("t")).fetchall()
+
+
+GRADES = ["poor", "good", "excellent"]
+
+
+@pytest.mark.parametrize(
+    "condition", ["y >= 'good'", "'poor' < y", "y BETWEEN 'good' AND 'excellent'", "y >= ?"]
+)
+def test_a_frames_ordered_column_is_compared_in_its_order(condition):
+    grade = pl.Series([*GRADES, None], dtype=pl.Enum(GRADES))
+    grades = pl.DataFrame({"x": [1, 2, 9, 8], "y": grade})  # noqa: F841
+    query = f"SELECT count(*) FROM nnw_all_rows('grades', 'y', ['x']) WHERE {condition}"
+    params = ["good"] * condition.count("?")
+    assert nnquery.sql(query, duckdb.connect(), params).fetchall() == [(3,)]
+
+
+def test_a_stored_enum_is_compared_as_duckdb_does_with_a_warning():
+    enum = f"CREATE TYPE grade AS ENUM {tuple(GRADES)}"
+    connection, source = _all_rows([f"'{grade}'::grade" for grade in GRADES], enum)
+    query = "SELECT count(*) FROM {} WHERE y > {}"
+    with pytest.warns(nnquery.MatchWarning, match="by the alphabet.*'poor'::ENUM"):
+        ours = nnquery.sql(query.format(source, "'poor'"), connection)
+    assert ours.fetchall() == connection.sql(query.format("t", "'poor'")).fetchall() == [(0,)]
+    assert nnquery.sql(query.format(source, "'poor'::grade"), connection).fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("donors", "recipients", "values", "expected"),
+    [
+        ("FLOAT", "DOUBLE", ("0.1", "0.3", "0.2"), 15),
+        ("BIGINT", "FLOAT", ("16777217", "16777214", "16777216"), 10),
+        ("DECIMAL(38, 0)", "DECIMAL(38, 10)", ("1", "3", "1.6"), 10),
+    ],
+)
+def test_onto_stacks_two_types_in_the_finer(donors, recipients, values, expected):
+    query = f"""
+        WITH d(x, y) AS (VALUES ({values[0]}::{donors}, 10), ({values[1]}::{donors}, 20)),
+            r(x) AS (VALUES ({values[2]}::{recipients}))
+        SELECT avg(y) FROM nnw_onto('d', 'r', ['x'])"""
+    assert nnquery.sql(query, duckdb.connect()).fetchall() == [(expected,)]

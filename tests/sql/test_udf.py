@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import nnquery
+from nnquery._duckdb.compat import HAS_PARSE_TREE
 
 TABLE = """
     CREATE TABLE t AS FROM (VALUES
@@ -259,6 +260,7 @@ def test_weights_stay_with_their_rows_in_a_parallel_scan(con):
     np.testing.assert_array_equal(got["nnw_weight"], np.bincount(nearest, minlength=len(donors)))
 
 
+@pytest.mark.skipif(not HAS_PARSE_TREE, reason="nnquery.sql needs DuckDB 2.0")
 def test_a_view_made_through_the_rewriter_uses_the_registered_table():
     with duckdb.connect() as connection:
         nnquery.register(connection)
@@ -267,3 +269,13 @@ def test_a_view_made_through_the_rewriter_uses_the_registered_table():
             CREATE VIEW donors AS FROM nnw_weights('t', 'y', ['x']);
             FROM donors"""
         assert nnquery.sql(script, connection).fetchall() == [(0, 10, 1.0)]
+
+
+def test_times_that_polars_lacks(con):
+    con.execute("SET TimeZone = 'PST'")
+    con.execute("""
+        CREATE VIEW v AS SELECT to_timestamp(3600 * x) AS instant, y,
+            if(y = 50, TIME '24:00:00', TIME '10:00:00') AS closing FROM t""")
+    assert weights(con, "'v', 'y', ['instant']") == WEIGHTS
+    with pytest.raises(duckdb.Error, match="`closing` has the time 24:00:00"):
+        weights(con, "'v', 'y', ['closing']")

@@ -11,6 +11,7 @@ from nnquery._duckdb import names, syntax, values
 from nnquery._duckdb.rewrite.algebra import DuckAlgebra
 from nnquery._duckdb.rewrite.calls import CallReader, is_plain_moment
 from nnquery._duckdb.rewrite.clauses import Clauses
+from nnquery._duckdb.rewrite.enums import compared_as_text
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
 from nnquery._duckdb.rewrite.grouped import Draft, Grouped
 from nnquery._duckdb.rewrite.joins import JoinedTable
@@ -53,10 +54,13 @@ class Aggregation:
         source = source.stacked([*rows.columns_read(), *clauses.columns_read()])
         self._joined = JoinedTable(source, rows.joins, clauses)
         self._source = source = self._joined.source
+        self._doubts = dict.fromkeys(compared_as_text(clauses.expressions(), source))
         clauses = replace(clauses, filters=self._joined.filters)
         self._terms = terms = Terms(source)
         selecting = [*clauses.filters, *clauses.keys]
         self._reader = reader = CallReader(source, functions, terms, selecting)
+        for node in self._joined.conditions:
+            reader.require_row_wise(node)
         grouped = Grouped(clauses, rows, functions, reader)
         rewritten = grouped.rewrite(select)
         drafts, own = grouped.drafts, grouped.left_to_duckdb
@@ -94,6 +98,8 @@ class Aggregation:
     def run(self) -> Findings:
         """Match, aggregate, and fill the table that `rewritten` reads."""
         results, findings = [], Findings()
+        for doubt in self._doubts:
+            findings.add(doubt)
         for _ in self._joined.runs():
             with closing(self._source.table()) as table:
                 results.append(execute(self.plan, table))
@@ -169,8 +175,7 @@ class Aggregation:
 
 
 def _may_be_left_to_duckdb(clauses: Clauses, functions: Functions) -> bool:
-    later = syntax.operands([clauses.having, clauses.qualify, clauses.modifiers])
-    calls = filter(functions.is_aggregate, syntax.walk(*clauses.items, *later))
+    calls = filter(functions.is_aggregate, syntax.walk(*clauses.expressions()))
     return not all(map(is_plain_moment, calls))
 
 

@@ -85,7 +85,7 @@ class CallReader:
             return True
         if written.function == "histogram":
             return True
-        self._require_row_wise(written.operands[0])
+        self.require_row_wise(written.operands[0])
         return self._terms.type_of(written.operands[0]).id not in values.CARRIED
 
     def sort_out(self, node: Node) -> Written:
@@ -122,7 +122,7 @@ class CallReader:
         inner += (part for call in left_to_duckdb for part in syntax.operands(call))
         parts = {syntax.identity(node): node for node in (*self._selecting, *inner)}
         for node in parts.values():
-            self._require_row_wise(node)
+            self.require_row_wise(node)
         aggregates = {syntax.identity(call.node): call.node for call in calls}
         self._terms.bind(list(parts.values()), list(aggregates.values()))
 
@@ -183,7 +183,8 @@ class CallReader:
             levels = [1 - abs(level) if is_reversed else abs(level) for level in levels]
         return {"method": method, "quantile": tuple(levels) if is_list else levels[0]}
 
-    def _require_row_wise(self, node: Node) -> None:
+    def require_row_wise(self, node: Node) -> None:
+        """Refuse an expression that does not give each row one value, the same every time."""
         for part in syntax.walk(node):
             name = syntax.function_name(part)
             if part["class"] == "WINDOW":

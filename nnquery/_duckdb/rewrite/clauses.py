@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nnquery._duckdb import names, syntax
+from nnquery._duckdb.rewrite.enums import in_frames_order
 from nnquery._duckdb.rewrite.functions import Functions
 from nnquery._duckdb.rewrite.stars import NUMBERED, expand_stars
 from nnquery._duckdb.rewrite.subqueries import resolve_subquery
@@ -43,10 +44,14 @@ class Clauses:
     modifiers: list[Node]
     aggregates: bool
 
+    def expressions(self) -> list[Node]:
+        """Those of every clause."""
+        rest = syntax.operands([self.having, self.qualify, self.modifiers])
+        return [*self.items, *self.filters, *self.keys, *rest]
+
     def columns_read(self) -> list[str]:
         """The source's columns that any clause reads."""
-        rest = syntax.operands([self.having, self.qualify, self.modifiers])
-        return names.columns_read(*self.items, *self.filters, *self.keys, *rest)
+        return names.columns_read(*self.expressions())
 
 
 def inline(node: Node, items: list[Node]) -> Node:
@@ -163,7 +168,8 @@ class Resolver:
 
     def _resolve(self, node: Node) -> Node:
         node = names.resolve(self._by_name(node), self._lookup, self._unknown, self._subquery)
-        return self.functions.expand_macros(node, self.rows.source.options.columns)
+        node = self.functions.expand_macros(node, self.rows.source.options.columns)
+        return in_frames_order(node, self.rows.source)
 
     def _subquery(self, node: Node) -> Node:
         """One that reads nothing of the row is run now, so that every use gets the same answer."""

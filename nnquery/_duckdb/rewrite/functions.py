@@ -1,22 +1,20 @@
 """Finds the aggregates among the functions that a query calls, those inside macros too."""
 
-import json
 from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from nnquery._duckdb import names, syntax
+from nnquery._duckdb import compat, names, syntax
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.session import Session
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._duckdb.udf.macros import COMPANIONS
-from nnquery._errors import InputError, UnsupportedQueryError
+from nnquery._errors import UnsupportedQueryError
 
 INTERVAL_FUNCTIONS = {"nnw_se": "se", "nnw_low": "low", "nnw_high": "high"}
 
 _MACRO_DEPTH = 50
-_FILTER = " FILTER (WHERE true)"
 
 
 class _Kind(Enum):
@@ -52,7 +50,7 @@ class Functions:
         """Ask about all the functions in some expressions at once, which is faster."""
         # One with a prefix may yet turn out to be a call on a column.
         plain = (n for n in syntax.walk(*nodes) if not n.get("schema"))
-        self._session.plans(call + _FILTER for call in map(_blank_call, plain) if call)
+        self._session.plans(compat.with_filter(call) for call in map(_blank_call, plain) if call)
 
     def is_aggregate(self, node: Node) -> bool:
         """Whether a node is the call of an aggregate, with no OVER."""
@@ -124,23 +122,10 @@ class Functions:
         return self._kinds[call]
 
     def _ask_binder(self, call: str) -> _Kind:
-        """Only an aggregate takes FILTER. An answer that is new to us leads to a refusal."""
-        answer = json.loads(self._session.plan(call + _FILTER))
-        message = answer.get("error_message", "")
-        if answer.get("error_type") == "catalog":
-            raise InputError(" ".join(message.splitlines()))
-        if "is a Scalar Function" in message or 'not applicable to "UNNEST"' in message:
-            return _Kind.SCALAR
-        if "is a Macro Function" not in message:
-            return _Kind.AGGREGATE
-        plan = self._session.plan(call)
-        signs = (
-            "BOUND_AGGREGATE",
-            "BOUND_WINDOW",
-            "BOUND_UNNEST",
-            *(f'"{n}"' for n in names.VOLATILE),
-        )
-        is_plain = not json.loads(plan)["error"] and not any(sign in plan for sign in signs)
+        found = compat.function_type(self._session.plan(compat.with_filter(call)))
+        if found != "macro":
+            return _Kind.SCALAR if found == "scalar" else _Kind.AGGREGATE
+        is_plain = compat.is_row_wise(self._session.plan(call), but=names.VOLATILE)
         return _Kind.SCALAR if is_plain else _Kind.SUSPECT
 
     def _macro(self, call: Node) -> _Macro:

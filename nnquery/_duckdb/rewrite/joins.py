@@ -31,11 +31,13 @@ class JoinedTable:
     Attributes:
         source: with the joined columns that are used.
         filters: the SELECT's, less those that became the condition of a join.
+        conditions: the expressions that the joins evaluate.
     """
 
     def __init__(self, source: Source, joins: Sequence[Join], clauses: Clauses) -> None:
         self.source, self.filters = source, list(clauses.filters)
         self._given, self._scope, self._session = source, source.scope, source.scope.session
+        self.conditions: list[Node] = []
         self._reads: dict[str, frozenset[str]] = {}
         # The columns of which a row has several values.
         self._multiple: set[str] = set()
@@ -81,6 +83,7 @@ class JoinedTable:
                 "A join's condition cannot test a missing column for null. Test it in WHERE, or "
                 "in a CASE around the joined column."
             )
+        self.conditions += [join.table, *conditions]
         read = set(names.columns_read(join.table, *conditions)) - set(join.columns)
         if not is_single or read & self._multiple:
             self._multiple.update(used)
@@ -176,6 +179,7 @@ class JoinedTable:
         read = self._read_by(names.columns_read(*keys, *choosing))
         self._reads |= {name: self._reads[name] | read for name in self._multiple}
         self._reads[_IS_IN_GROUP] = read
+        self.conditions += choosing
         others = [each for each in self.filters if each not in choosing]
         self.filters = [names.source_column(_IS_IN_GROUP), *others]
         flag = identifier(_IS_IN_GROUP)

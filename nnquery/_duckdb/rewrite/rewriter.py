@@ -6,7 +6,7 @@ The walk goes from the inside out, so a source can read a CTE that holds another
 from dataclasses import replace
 from typing import Any
 
-from nnquery._duckdb import syntax
+from nnquery._duckdb import compat, syntax
 from nnquery._duckdb.files import ReaderOptions
 from nnquery._duckdb.rewrite.aggregation import Aggregation
 from nnquery._duckdb.rewrite.clauses import Clauses, Resolver
@@ -68,6 +68,7 @@ class Rewriter:
     def rewrite(self, statement: Node) -> str:
         """The SQL of the statement, with no source left in it."""
         syntax.check_depth(statement)
+        compat.require_known_clauses(statement)
         for node in syntax.dicts(statement):
             if "cte_map" in node and node["type"] not in _READING_NODES:
                 raise UnsupportedQueryError(

@@ -1,10 +1,9 @@
 """Reads the call of a source: its tables, its columns and its options."""
 
-import json
 import os
 from decimal import Decimal
 
-from nnquery._duckdb import syntax
+from nnquery._duckdb import compat, syntax
 from nnquery._duckdb.files import ReaderOptions, file_source, is_file
 from nnquery._duckdb.names import spelling
 from nnquery._duckdb.quoting import identifier
@@ -129,8 +128,8 @@ class SourceReader:
         if is_file(".".join(path)):
             # Binding it would open the file.
             return False
-        answer = json.loads(scope.session.plan(f"FROM {'.'.join(map(identifier, path))}"))
-        return not (answer.get("error_type") == "catalog" and path[-1] in answer["error_message"])
+        plan = scope.session.plan(f"FROM {'.'.join(map(identifier, path))}")
+        return not compat.lacks(plan, path[-1])
 
 
 def _names_as_text(node: Node, session: Session) -> Node:

@@ -8,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from nnquery._answers import explain
+from nnquery._duckdb import compat
 from nnquery._duckdb.files import ReaderOptions
 from nnquery._duckdb.files.frames import with_enums
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
@@ -82,6 +83,8 @@ def run_statement(
             "Values for the query go in `params`."
         )
     is_ours = reader_options is not None or functions_called(query)
+    if is_ours or not compat.HAS_PARSE_TREE:
+        compat.require_rewriter(Session(connection, {}, {}).values)
     statements = split_statements(query, connection) if is_ours else []
     if not statements:
         return run_as_caller(connection, query, params, namespace)
@@ -142,7 +145,7 @@ def _run_one(
 def _needs_rewriting(sources: set[str], session: Session) -> bool:
     """After `register`, `nnw_weights` is a macro too, which works in any statement."""
     if sources == {"nnw_weights"}:
-        return "does not exist" in session.plan("FROM nnw_weights()")
+        return compat.lacks(session.plan("FROM nnw_weights()"), "nnw_weights")
     return bool(sources)
 
 

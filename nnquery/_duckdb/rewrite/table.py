@@ -137,9 +137,9 @@ class DuckTable:
                     is_empty = True
                     while (batch := self._awaited(reader.submit(next, stream, None))) is not None:
                         is_empty = False
-                        yield pl.DataFrame(batch)
+                        yield values.to_frame(batch)
                     if is_empty:
-                        yield pl.DataFrame(stream.schema.empty_table())
+                        yield values.to_frame(stream.schema.empty_table())
         except (duckdb.Error, OSError) as error:
             _, is_ours, reason = str(error).partition(values.REFUSAL)
             if is_ours:

@@ -18,10 +18,14 @@ def _centred_sum(a: str, b: str, w: str) -> str:
     Raw sums of squares cancel when the values lie far from 0. DuckDB's covariance does not.
     """
     a, b = f"{a}::DOUBLE", f"{b}::DOUBLE"
-    return f"""(count({w}) * (
-        covar_pop({w} * {a}, {b})
-        - avg({a} + 0 * {w}) * covar_pop({w}, {b})
-        - covar_pop({w}, {a}) * covar_pop({w}, {b}) / avg({w})))"""
+    counted = f"FILTER ({w} IS NOT NULL)"
+    is_constant = " OR ".join(f"min({v}) {counted} = max({v}) {counted}" for v in sorted({a, b}))
+    # Rounding would leave a constant some spread. The 0 here is NaN beside NaN or infinity.
+    return f"""(CASE WHEN {is_constant} THEN abs(0 * sum(0 * {a} + 0 * {b} + {w}))
+        ELSE count({w}) * (
+            covar_pop({w} * {a}, {b})
+            - avg({a} + 0 * {w}) * covar_pop({w}, {b})
+            - covar_pop({w}, {a}) * covar_pop({w}, {b}) / avg({w})) END)"""
 
 
 def _squares(a: str, w: str) -> str:
@@ -43,9 +47,14 @@ def _quantiles(levels: str) -> str:
 _W_X, _W_XY = _weight("x"), _weight("x", "y")
 _VARIANCE = _per_degree_of_freedom(_squares("x", _W_X), _W_X)
 _COVARIANCE = _per_degree_of_freedom(_centred_sum("x", "y", _W_XY), _W_XY)
-_CORRELATION = (
-    f"{_centred_sum('x', 'y', _W_XY)} / sqrt({_squares('x', _W_XY)}) / sqrt({_squares('y', _W_XY)})"
-)
+_SPREADS = f"(sqrt({_squares('x', _W_XY)}) * sqrt({_squares('y', _W_XY)}))"
+# The list names the two parts, so that their SQL is not written out for each use.
+_CORRELATION = f"""list_transform(
+    [{{'cross': {_centred_sum("x", "y", _W_XY)}, 'spreads': {_SPREADS}}}],
+    lambda __nnw: CASE
+        WHEN __nnw['spreads'] = 0 THEN 'NaN'::DOUBLE
+        WHEN abs(__nnw['cross']) > __nnw['spreads'] THEN sign(__nnw['cross'])
+        ELSE __nnw['cross'] / __nnw['spreads'] END)[1]"""
 
 # Each name, and its parameters and body as CREATE MACRO takes them.
 COMPANIONS = {

@@ -20,7 +20,7 @@ from nnquery._duckdb.files import file_source, is_file
 from nnquery._duckdb.names import ROW, WEIGHT, require_no_weight, spelling
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._duckdb.udf.functions import Functions
-from nnquery._duckdb.values import MICROSECONDS_A_DAY, require_finite
+from nnquery._duckdb.values import END_OF_DAY, MICROSECONDS_A_DAY, require_finite, to_frame
 from nnquery._errors import InputError
 from nnquery._planning.options import COLUMN_OPTIONS, WEIGHTS_OPTIONS, read_options
 from nnquery._planning.plan import Field
@@ -79,7 +79,7 @@ def _source(table: object, may_read_files: bool) -> str:
         with duckdb.connect() as connection:
             return file_source(connection, table)
     is_qualified = "." in table or table.startswith('"')
-    return f"query_table({literal(table if is_qualified else identifier(table))})"
+    return f"query_table({literal(table)})" if is_qualified else identifier(table)
 
 
 def search(
@@ -143,7 +143,10 @@ def _series(name: str, values: pa.Array, *, is_distance: bool) -> pl.Series:
         # Before Polars has it, whose conversion of seconds would overflow.
         ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
         require_finite(name, pl.Series(ticks))
-    return pl.Series(name, values)
+    series = to_frame(pa.table({"values": values})).to_series().alias(name)
+    if pa.types.is_time(values.type) and series.null_count() > values.null_count:
+        raise InputError(f"`{name}` {END_OF_DAY}")
+    return series
 
 
 def _listed(given: object) -> list[Any]:

@@ -1,0 +1,22 @@
+"""What DuckDB reads otherwise than a query's author may have meant."""
+
+from dataclasses import dataclass
+
+from nnquery._findings import Finding
+
+
+@dataclass(frozen=True)
+class ComparedAsText(Finding):
+    """An ENUM is compared with a string, and the alphabet disagrees with the order of levels."""
+
+    kind = "compared_as_text"
+    _rank = 1
+
+    comparison: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return (
+            f"DuckDB makes `{self.comparison}` by the alphabet, and not by the order of the "
+            f"ENUM's levels. For that order, cast the string to the ENUM: {self.remedy}."
+        )
