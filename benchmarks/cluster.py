@@ -15,7 +15,7 @@ from large_files import COVARIATES, large_files
 from timing import show
 
 import nnquery
-from nnquery._distributed import dealing
+from nnquery._distributed import sharding
 
 DONORS = 1_000_000
 WORKERS = 2
@@ -53,7 +53,7 @@ def main():
     arguments = parser.parse_args()
     files = large_files(arguments.directory, DONORS, arguments.millions * 1_000_000)
     # So that a million donors make several shards, as a larger table's would.
-    dealing.SHARD_DONORS = DONORS // 4
+    sharding.SHARD_DONORS = DONORS // 4
     with (
         # Dask's defaults would listen on every interface.
         LocalCluster(

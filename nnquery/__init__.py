@@ -11,8 +11,10 @@ from nnquery._errors import (
     ReliabilityWarning,
     UnsupportedQueryError,
 )
+from nnquery._findings import Finding
 from nnquery._polars import namespace as _namespace  # noqa: F401  (registers `df.nnw`)
-from nnquery._polars.functions import all_rows, missing, onto, weights
+from nnquery._polars.functions import all_rows, fit, missing, onto, pairs, weights
+from nnquery._polars.match import Match
 from nnquery._polars.query import GroupedQuery, Query
 from nnquery._settings import configure
 
@@ -47,9 +49,11 @@ else:
 
 
 __all__ = [
+    "Finding",
     "GroupedQuery",
     "InputError",
     "LimitError",
+    "Match",
     "MatchWarning",
     "NNQueryError",
     "Query",
@@ -59,9 +63,11 @@ __all__ = [
     "__version__",
     "all_rows",
     "configure",
+    "fit",
     "load_ipython_extension",
     "missing",
     "onto",
+    "pairs",
     "plot_intervals",
     "register",
     "sql",

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 
 
 class NNQueryError(Exception):
@@ -25,11 +26,23 @@ class LimitError(NNQueryError):
 
 
 class MatchWarning(UserWarning):
-    """Some recipients have no donor, or the answer rests on few or distant donors."""
+    """Some recipients have no donor, or the answer rests on few or distant donors.
+
+    Attributes:
+        findings: a `Finding` for each line of the message, the worst first.
+    """
+
+    findings: tuple[Any, ...] = ()
 
 
 class ReliabilityWarning(UserWarning):
-    """An interval does not exist, or probably covers less often than it claims."""
+    """An interval does not exist, or probably covers less often than it claims.
+
+    Attributes:
+        findings: a `Finding` for each line of the message, the worst first.
+    """
+
+    findings: tuple[Any, ...] = ()
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -53,14 +66,16 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def warn(findings: Iterable[str], category: type[Warning]) -> None:
-    """Give all the findings as one warning, attributed to the first caller outside nnquery."""
-    message = "\n".join(dict.fromkeys(findings))
-    if not message:
+def warn(findings: Iterable[object], category: type[Warning]) -> None:
+    """Give findings or sentences as one warning, attributed to the first caller outside nnquery."""
+    by_sentence = {str(finding): finding for finding in findings}
+    if not by_sentence:
         return
+    warning = category("\n".join(by_sentence))
+    vars(warning)["findings"] = tuple(f for f in by_sentence.values() if not isinstance(f, str))
     package = os.path.dirname(__file__) + os.sep
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(warning, stacklevel=level)

@@ -8,6 +8,8 @@ MISSING_COLUMNS = 60
 EXPRESSION_DEPTH = 200
 # An expression is evaluated once for each way that its null tests can come out.
 TESTED_COLUMNS = 6
+# An aggregate is computed once for each way that its own conditions can come out.
+BRANCHES = 1_024
 # The search visits the subsets of the covariates that have many levels.
 MANY_LEVEL_COVARIATES = 10
 MAHALANOBIS_COORDINATES = 1_000

@@ -93,6 +93,11 @@ class Moments(Summary):
         counts = self.counts * np.abs(ratio(sums[_WEIGHT], self.sums[_WEIGHT]))
         return replace(self, counts=counts, sums=sums)
 
+    def without_rows(self) -> Self:
+        """Its total alone, to be added to a summary that counts the same rows."""
+        nothing = np.zeros(self.size)
+        return replace(self, counts=nothing, sums=self.sums | {_WEIGHT: nothing})
+
     @property
     def weight(self) -> Any:
         """The total weight."""

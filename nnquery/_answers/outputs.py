@@ -1,79 +1,130 @@
 """Computes a plan's outputs."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
 
 from nnquery import _progress
+from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
+from nnquery._answers.overcorrection import correction_findings
 from nnquery._arrays import Bools
-from nnquery._execution.findings import unborrowed_findings
 from nnquery._execution.groups import Grouping
-from nnquery._execution.overcorrection import overcorrections
+from nnquery._execution.own import OwnRows
 from nnquery._execution.result import Estimate, Result
-from nnquery._execution.run import RAKING_FAILED, Run
-from nnquery._execution.weighted import WeightedTable
+from nnquery._execution.run import Run, local_runner, run_matches
+from nnquery._execution.shard import Shard
+from nnquery._execution.weighted import Weighting
+from nnquery._findings import Finding, Findings
+from nnquery._findings.meaning import Cancellation
 from nnquery._inference.intervals import with_interval
-from nnquery._planning.plan import Plan, PlannedCall, PlannedOutput
+from nnquery._planning.pitfalls import pitfalls
+from nnquery._planning.plan import Part, Plan, PlannedCall, PlannedMatch, PlannedOutput
+from nnquery._table.batches import add_each
 from nnquery._table.interface import Table
+from nnquery._thresholds import CANCELLED
+
+Summaries = dict[Part, Summary]
 
 
 def execute(plan: Plan, table: Table) -> Result:
-    """Run a plan on a table."""
+    """Run a plan on a table, with its donors in this process."""
     with _progress.watched():
-        return result_of(Run(plan, table))
+        return result_of(run_matches(local_runner(plan, table), table))
 
 
 def result_of(run: Run) -> Result:
     """The outputs of a run's plan."""
-    plan = run.plan
-    own_calls = [call for o in plan.outputs if o.match is None for call in o.all_calls()]
-    own = run.own_rows.summarise(own_calls, run.batches) if own_calls else {}
-    sets = run.groups.sets
-    estimates = [_stacked(list(_estimates(run, output, own))) for output in plan.outputs]
+    plan, sets, findings = run.plan, run.groups.sets, Findings(run.findings())
+    own = {match: _own_summaries(run, match) for match in (None, *plan.matches)}
+    estimates = [
+        _stacked(list(_estimates(run, output, own[output.match], findings)))
+        for output in plan.outputs
+    ]
     numbers = np.repeat(np.arange(len(sets)), [grouping.size for grouping in sets])
     keys = [pl.concat(parts) for parts in zip(*(grouping.keys for grouping in sets), strict=True)]
-    run.findings.match += unborrowed_findings(run.plan)
-    return Result(pl.Series(numbers), keys, estimates, run.findings)
+    has_recipients = bool(run.cells.patterns.is_recipient(run.cells.pattern).any())
+    findings.extend(pitfalls(plan, has_recipients=has_recipients))
+    return Result(pl.Series(numbers), keys, estimates, findings)
+
+
+def _own_summaries(run: Run, match: PlannedMatch | None) -> Summaries:
+    calls = [call for o in run.plan.outputs if o.match == match for call in o.all_calls()]
+    is_needed = any(part.is_own for call in calls for part in call.parts)
+    return OwnRows(run, match).summarise(calls) if is_needed else {}
 
 
 def _estimates(
-    run: Run, output: PlannedOutput, own: dict[PlannedCall, Summary]
+    run: Run, output: PlannedOutput, own: Summaries, findings: Findings
 ) -> Iterator[Estimate]:
     """An output's values in each grouping set."""
-    table, summaries = None, own
+    weighting, parts, totals = None, dict(own), dict[PlannedCall, Summary]()
     if output.match is not None:
-        table, summaries = (
-            run.weighted_table(output.match, run.cells.selected_by(output.all_calls())),
-            {},
-        )
-        for call in dict.fromkeys(output.all_calls()):
-            nested = {c: summaries[c].value() for blend in call.blends for c in blend.calls}
-            summaries[call] = table.summarise(call, nested)
-            _progress.pulse()
-        if not output.output.interval and not all(c.converged for c in table.corrections):
-            run.findings.match.append(RAKING_FAILED)
+        cells = run.cells.selected_by(output.borrowed_parts())
+        weighting = Weighting(output.match, run.groups, cells)
+    for call in dict.fromkeys(output.all_calls()):
+        if weighting and (borrowed := [part for part in call.parts if not part.is_own]):
+            nested = {inner: totals[inner].value() for inner in call.inner}
+            task = partial(_borrowed_summaries, weighting, borrowed, nested)
+            parts.update(zip(borrowed, run.runner.over_shards(task, add_each), strict=True))
+        totals[call] = reduce(operator.add, (_counted(part, parts[part]) for part in call.parts))
+        _progress.pulse()
     for grouping in run.groups.sets:
         _progress.pulse()
-        gathered = [grouping.gather(summaries[call]) for call in output.calls]
+        gathered = [grouping.gather(totals[call]) for call in output.calls]
         values = [summary.value() for summary in gathered]
-        if table is not None:
-            unknown = [_is_unknown(run, table, grouping, call) for call in output.calls]
+        if weighting is not None:
+            unknown = [_is_unknown(run, weighting.match, grouping, call) for call in output.calls]
             values = list(map(_nulled, values, unknown))
-            if table.corrections:
-                for found in zip(output.calls, gathered, values, strict=True):
-                    run.findings.match += overcorrections(run.plan, table, grouping, *found)
+            for call in output.calls:
+                findings.extend(_cancellations(grouping, call, parts))
+            if run.plan.options.debias:
+                judge = partial(correction_findings, weighting, grouping, output, gathered, values)
+                findings.extend(run.runner.over_shards(judge))
         estimate = Estimate(values)
         if output.output.interval:
-            estimate = with_interval(run, output, table, grouping, gathered, values)
+            estimate = with_interval(run, output, weighting, grouping, gathered, values, findings)
         yield estimate
 
 
-def _is_unknown(run: Run, table: WeightedTable, grouping: Grouping, call: PlannedCall) -> Bools:
+def _borrowed_summaries(
+    weighting: Weighting,
+    parts: Sequence[Part],
+    nested: Mapping[PlannedCall, pl.Series],
+    shard: Shard,
+) -> list[Summary]:
+    table = weighting.on(shard)
+    return [table.summarise(part, nested) for part in parts]
+
+
+def _counted(part: Part, summary: Summary) -> Summary:
+    """What a part adds to its aggregate."""
+    if part.counts_rows:
+        return summary
+    assert isinstance(summary, Moments)
+    return summary.without_rows()
+
+
+def _cancellations(grouping: Grouping, call: PlannedCall, parts: Summaries) -> Iterator[Finding]:
+    if not call.may_cancel:
+        return
+    gathered = (grouping.gather(parts[part]) for part in call.parts)
+    terms = np.array([each.total() for each in gathered if isinstance(each, Moments)])
+    with np.errstate(invalid="ignore"):
+        lost = np.abs(terms.sum(axis=0)) < CANCELLED * np.abs(terms).sum(axis=0)
+    # Whole numbers that a float holds cancel exactly.
+    lost &= ((terms % 1 != 0) | (np.abs(terms) > 2**53)).any(axis=0) if lost.any() else False
+    if lost.any():
+        yield Cancellation(call.call.text, grouping.named(lost))
+
+
+def _is_unknown(run: Run, match: PlannedMatch, grouping: Grouping, call: PlannedCall) -> Bools:
     """The rows in which an aggregate would need an unmatched recipient's value."""
-    stranded = (table.borrowing.unmatched > 0) & (run.plan.options.unmatched == "null")
-    return grouping.sharing_own_keys(stranded & run.cells.selected_by(call.with_nested()))
+    unknown = (run.coverage[match].unmatched > 0) & (run.plan.options.unmatched == "null")
+    return grouping.sharing_own_keys(unknown & run.cells.selected_by(call.borrowed_parts()))
 
 
 def _nulled(values: pl.Series, null: Bools) -> pl.Series:

@@ -5,67 +5,86 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from nnquery import _progress
 from nnquery._aggregates.summary import snap_to_whole
+from nnquery._answers.overcorrection import raking_findings
 from nnquery._arrays import Floats, Ints
-from nnquery._execution.run import RAKING_FAILED, Run
+from nnquery._execution.run import Run, run_locally
+from nnquery._execution.shard import Shard
 from nnquery._findings import Findings
 from nnquery._planning.options import Options
-from nnquery._planning.plan import Match
+from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
 from nnquery._planning.planner import make_plan
 from nnquery._planning.query import Query
-from nnquery._table.batches import ROW, weights_of
+from nnquery._table.batches import ROW, keep_rows, weights_of
 from nnquery._table.interface import Table
 
 
 class DonorWeights(NamedTuple):
-    """The donors' row numbers in a table of `scanned` rows, and the weight that each stands for."""
+    """The donors' row numbers in a table of `scanned` rows, and the weight that each carries.
+
+    Attributes:
+        columns: their values of the columns that the match read.
+    """
 
     scanned: int
     rows: Ints
     weights: Floats
+    columns: dict[Field, pl.Series]
     findings: Findings
 
 
+def bare_plan(options: Options, columns: tuple[str, ...] | None = None) -> Plan:
+    """The plan of a match alone, with no question asked of it.
+
+    Args:
+        columns: for `onto`, the missing columns that donors must have. It needs none unless told.
+    """
+    if options.source == "weights":
+        options = replace(options, source="missing")
+    plan = make_plan(Query(options))
+    return plan if columns is None else replace(plan, matches=(PlannedMatch(columns, ()),))
+
+
 def donor_weights(options: Options, table: Table) -> tuple[Floats, Findings]:
-    """For each row of the table, the weight that it stands for; NaN unless it is a donor."""
-    found = weigh_donors(options, table)
+    """For each row of the table, the weight that it carries; NaN unless it is a donor."""
+    found = weigh_donors(bare_plan(options), table)
     every_row = np.full(found.scanned, np.nan)
     every_row[found.rows] = found.weights
     return every_row, found.findings
 
 
-def weigh_donors(options: Options, table: Table) -> DonorWeights:
+def weigh_donors(plan: Plan, table: Table) -> DonorWeights:
     """The weights of the donors alone, which take no memory for the recipients."""
     with _progress.watched():
-        return _progress.interruptible(partial(_weigh, options, table))
+        return weights_in(*_progress.interruptible(partial(run_locally, plan, table)))
 
 
-def _weigh(options: Options, table: Table) -> DonorWeights:
-    if options.source == "weights":
-        options = replace(options, source="missing")
-    run = Run(make_plan(Query(options)), table)
-    (match,) = run.borrowings
-    weights = borrowed_weights(run, match)
-    if not all(c.converged for c in run.corrections(match, np.ones(run.cells.size, np.bool_))):
-        run.findings.match.append(RAKING_FAILED)
-    donors = run.survey.donors
+def weights_in(run: Run, shard: Shard) -> DonorWeights:
+    """The weights of the donors of a run's only match."""
+    options, (match,) = run.plan.options, run.plan.matches
+    findings, weights = match_findings(run, shard), np.zeros(shard.donors.height)
+    for block, amounts in zip(
+        shard.blocks, shard.block_weights(match, corrected=True), strict=True
+    ):
+        weights[slice(None) if block.donors is None else block.donors] += amounts
     if options.rows == "all":
-        own = weights_of(run.plan, donors)
+        own = weights_of(options, shard.donors)
         weights += 1 if own is None else own
-    weights = snap_to_whole(weights) if options.weight is None else weights
-    return DonorWeights(run.survey.scanned, donors[ROW].to_numpy(), weights, run.findings)
+    is_donor = shard.is_donor(match)
+    donors, weights = keep_rows(shard.donors, is_donor), weights[is_donor]
+    return DonorWeights(
+        run.counts.scanned,
+        donors[ROW].to_numpy(),
+        snap_to_whole(weights) if options.weight is None else weights,
+        {Field(name): donors[scan_name(name)] for name in run.plan.match_columns},
+        findings,
+    )
 
 
-def borrowed_weights(run: Run, match: Match, *, corrected: bool = True) -> Floats:
-    """The weight that all recipients hand to each of the survey's donors."""
-    weights = np.zeros(run.survey.donors.height)
-    for block, tally in run.borrowings[match].blocks:
-        rows = slice(None) if block.donors is None else block.donors
-        weights[rows] += block.matcher.pools.spread(tally.flows.pool, tally.flows.weight)
-    everyone = np.ones(run.cells.size, dtype=np.bool_)
-    for correction in run.corrections(match, everyone) if corrected else ():
-        added = correction.additions(correction.coefficients.sum(axis=0, keepdims=True))[0]
-        weights[correction.block.rows_of(correction.donors)] += added
-    return weights
+def match_findings(run: Run, shard: Shard) -> Findings:
+    """What the user must be told of a run's only match, corrected for all its recipients."""
+    corrections = shard.corrections(run.plan.matches[0], np.ones(run.cells.size, dtype=np.bool_))
+    return Findings([*run.findings(), *raking_findings(corrections.values())])

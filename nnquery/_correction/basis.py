@@ -2,14 +2,10 @@
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, sum_by
+from nnquery._arrays import Floats, Ints
 from nnquery._matching.axes import Axes, Points
-
-# Unclipped squares extrapolate wildly on skewed columns.
-_CLIP = 2.5
-# Raking cannot reach a mean that rests on a few donors, so rare gaps and levels are left out.
-_COMMON_ROWS, _COMMON_SHARE = 20, 0.025
-_MOST_COLUMNS = 350
+from nnquery._matching.margins import Margins
+from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, COMMON_SHARE, MOST_BASIS_COLUMNS
 
 
 class Basis:
@@ -21,38 +17,37 @@ class Basis:
         width: the number in all.
     """
 
-    def __init__(self, axes: Axes, sites: Points, sizes: Floats, *, extended: bool) -> None:
-        """Choose the columns from the donors. Unless `extended`, they end with the covariates."""
-        self._axes = axes
-        donors = float(sizes.sum())
-        enough = max(_COMMON_ROWS, _COMMON_SHARE * donors)
+    def __init__(self, axes: Axes, margins: Margins, strata: Floats | None) -> None:
+        """Choose the columns from the donors.
 
-        def common(codes: Ints) -> Ints:
-            counts = sum_by(codes, sizes, 1)
+        Args:
+            strata: the number of donors in each. If None, the columns end with the covariates.
+        """
+        self._axes, donors = axes, margins.donors
+        enough = max(COMMON_ROWS, COMMON_SHARE * donors)
+
+        def common(counts: Floats) -> Ints:
             is_common = (counts >= enough) & (donors - counts >= enough)
-            if counts[~is_common].sum() < enough:
+            if len(counts) and counts[~is_common].sum() < enough:
                 # Indicators of all the other levels would single out the rare ones after all.
                 is_common[np.argmax(counts)] = False
             return np.flatnonzero(is_common)
 
         self._curved: list[int] = []
         self._numbers: list[int] = []
-        for position, (axis, values) in enumerate(zip(axes.numbers, sites.numbers, strict=True)):
-            profile = axis.profile
-            if not axis.marks_gaps and not (profile.whole and profile.most - profile.least == 1):
+        for position, (axis, above) in enumerate(zip(axes.numbers, margins.above, strict=True)):
+            if not axis.is_binary:
                 self._curved.append(len(self._numbers))
                 self._numbers.append(position)
-            elif len(common((values > axis.mean).astype(np.int64))):
+            elif len(common(np.array([donors - above, above]))):
                 self._numbers.append(position)
-        self._levels = [common(codes) for codes in sites.levels]
-        self._strata = np.zeros(0, dtype=np.int64)
-        if extended and sites.strata is not None:
-            self._strata = common(sites.strata)
+        self._levels = [common(counts) for counts in margins.levels]
+        self._strata = common(np.zeros(0) if strata is None else strata)
         self.covariates = 1 + len(self._numbers) + sum(map(len, self._levels))
         self.linear = self.covariates + len(self._strata)
         curved = len(self._curved)
         self.width = self.linear + curved * (curved + 1) // 2
-        if not extended or self.width > _MOST_COLUMNS:
+        if strata is None or self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
 
     def of(self, points: Points) -> Floats:
@@ -69,7 +64,9 @@ class Basis:
         ):
             for level in levels:
                 next(columns)[:] = codes == level
-        clipped = [np.clip(matrix[:, 1 + column], -_CLIP, _CLIP) for column in self._curved]
+        clipped = [
+            np.clip(matrix[:, 1 + column], -BASIS_CLIP, BASIS_CLIP) for column in self._curved
+        ]
         for position, first in enumerate(clipped):
             for second in clipped[position:]:
                 np.multiply(first, second, out=next(columns))

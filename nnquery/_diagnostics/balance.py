@@ -11,7 +11,7 @@ from nnquery._diagnostics.frames import RANKED_DIGITS, as_text
 from nnquery._distinct import factorize, look_up
 from nnquery._matching.axes import Axes, NumberAxis
 from nnquery._matching.columns import offsets_from, tick_size
-from nnquery._planning.plan import Plan
+from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.columns import nan_as_null
 
 # Differences below this share of a covariate's size are rounding.
@@ -96,7 +96,7 @@ def covariates_of(plan: Plan, axes: Axes, donors: pl.DataFrame) -> list[Covariat
     found += [Levels(axis.name, axis.column, axis.values) for axis in axes.levels]
     for name in options.exact:
         if name not in options.on:
-            column = plan.column(name)
+            column = scan_name(name)
             found.append(Levels(name, column, factorize(nan_as_null(donors[column]))[0]))
     return found
 

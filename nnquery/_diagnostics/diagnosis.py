@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 import polars as pl
 
+from nnquery._answers.pairs import DISTANCE, DONOR, RECIPIENT, SHARE, list_pairs
 from nnquery._arrays import Floats, sum_by
 from nnquery._diagnostics.balance import Covariate, balance_table, covariates_of, sums_of
 from nnquery._diagnostics.distances import Distances
@@ -15,14 +16,14 @@ from nnquery._diagnostics.recipients import describe_recipients
 from nnquery._diagnostics.signs import CellSigns, Signs, effective_sizes
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
-from nnquery._execution.run import Run
-from nnquery._execution.survey import is_donor
-from nnquery._planning.options import read_intervals
-from nnquery._planning.plan import Field, Match, Plan
+from nnquery._execution.run import Run, run_locally
+from nnquery._execution.shard import Shard
+from nnquery._planning.plan import Field, Marker, Plan, PlannedMatch, scan_name
 from nnquery._planning.planner import make_plan
-from nnquery._table.batches import ROW, Patterns, keep_rows, weights_of
+from nnquery._table.batches import ROW, keep_rows, weights_of
 from nnquery._table.columns import nan_as_null
 from nnquery._table.interface import Table
+from nnquery._table.rereading import read_rows_again
 
 
 def diagnoses(plan: Plan, table: Table) -> list["Diagnosis"]:
@@ -32,13 +33,8 @@ def diagnoses(plan: Plan, table: Table) -> list["Diagnosis"]:
         if len(plan.options.columns) == 1:
             # `onto` reads no missing column unless asked, but any borrowed output reads this one.
             plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
-    options = plan.options
-    # Unmatched recipients are what a report is for, so they must not stop it.
-    lenient = replace(options, unmatched="null") if options.unmatched == "raise" else options
-    # With intervals, linking keeps the sums that the signs of trouble need.
-    query = replace(plan.query, options=lenient, intervals=read_intervals(options))
-    run = Run(replace(plan, query=query), table)
-    return [Diagnosis(plan, run, match, table) for match in plan.matches]
+    run, shard = run_locally(plan, table, is_detailed=True)
+    return [Diagnosis(run, shard, match, table) for match in plan.matches]
 
 
 class Diagnosis:
@@ -52,19 +48,17 @@ class Diagnosis:
         pairs: the number of pairs of a recipient and one of its donors.
     """
 
-    def __init__(self, plan: Plan, run: Run, match: Match, table: Table) -> None:
-        self.plan, self.run, self.match, self.table = plan, run, match, table
-        self.borrowing = run.borrowings[match]
-        self.blocks = [block for block, _ in self.borrowing.blocks]
-        self.donors = keep_rows(run.survey.donors, is_donor(plan, match, run.survey.donors))
-        own = weights_of(plan, self.donors)
+    def __init__(self, run: Run, shard: Shard, match: PlannedMatch, table: Table) -> None:
+        self.run, self.shard, self.match, self.table = run, shard, match, table
+        self.plan = plan = run.plan
+        self.coverage, linked = run.coverage[match], shard.linked(match)
+        self.blocks = [block for block, _ in linked]
+        self._is_donor = shard.is_donor(match)
+        self.donors = keep_rows(shard.donors, self._is_donor)
+        own = weights_of(plan.options, self.donors)
         self.own_weights = np.ones(self.donors.height) if own is None else own
-        self.corrections = run.corrections(match, np.ones(run.cells.size, dtype=np.bool_))
-        raw = [
-            block.matcher.pools.spread(tally.flows.pool, tally.flows.weight)
-            for block, tally in self.borrowing.blocks
-        ]
-        self.block_weights = self._corrected(raw)
+        self.corrections = shard.corrections(match, np.ones(run.cells.size, dtype=np.bool_))
+        raw, self.block_weights = self._block_weights(False), self._block_weights(True)
         self.raw_weights = sum(raw, np.zeros(self.donors.height))
         self.weights = sum(self.block_weights, np.zeros(self.donors.height))
 
@@ -77,7 +71,7 @@ class Diagnosis:
             Distances(np.zeros(0), np.zeros(0)),
         )
         self.balance = self._balance(covariates, raw)
-        self._signs = CellSigns(self.borrowing.blocks, self.corrections, run.cells.size)
+        self._signs = CellSigns(linked, self.corrections, shard.donors.height, run.cells.size)
         self.signs = self._signs.overall(self.raw_weights, self.weights)
 
     @property
@@ -144,7 +138,7 @@ class Diagnosis:
         """The recipients and the signs of each group."""
         groups, signs, cells = self.own_groups, self.group_signs, self.run.cells
         recipients = sum((cells.rows * block.cells for block in self.blocks), np.zeros(cells.size))
-        counts = {"recipients": recipients, "unmatched": self.borrowing.unmatched}
+        counts = {"recipients": recipients, "unmatched": self.coverage.unmatched}
         size = len(signs.effective)
         figures = {"effective_donors": signs.effective, "bias": signs.bias, "renyi2": signs.renyi}
         return keyed(
@@ -168,7 +162,7 @@ class Diagnosis:
             "weight": self.weights[order],
             "share": self.weights[order] / (self.weights.sum() or 1),
         }
-        frame = keyed((self.donors[plan.column(n)].gather(order).alias(n) for n in names), figures)
+        frame = keyed((self.donors[scan_name(n)].gather(order).alias(n) for n in names), figures)
         return frame[[*figures, *frame.columns[: len(names)]]]
 
     @property
@@ -178,42 +172,42 @@ class Diagnosis:
 
     def weights_for(self, column: str) -> Floats:
         """The weights that come from the recipients that lack one of the missing columns."""
-        patterns, weights = Patterns(self.plan), np.zeros(self.donors.height)
+        weights = np.zeros(self.donors.height)
         for block, amounts in zip(self.blocks, self.block_weights, strict=True):
-            if column in patterns.lacked(int(self.run.cells.pattern[block.cells][0])):
+            if column in self.run.cells.patterns.lacked(block.pattern):
                 weights += amounts
         return weights
 
     def donor_column(self, name: str) -> pl.Series:
         """The donors' values of a column. One that the match did not keep is read now."""
-        if (scanned := self.plan.names.get(Field(name))) in self.donors.columns:
-            return self.donors[scanned].alias(name)
-        kept = {n: field for field, n in self.plan.names.items() if n in self.donors.columns}
-        rows, start, parts = self.donors[ROW].cast(pl.Int64).to_numpy(), 0, []
+        if scan_name(name) in self.donors.columns:
+            return self.donors[scan_name(name)].alias(name)
+        known = {Field(each): self.donors[scan_name(each)] for each in self.plan.match_columns}
         try:
-            for batch in self.table.scan({"values": Field(name), **kept}):
-                first, last = np.searchsorted(rows, [start, start + batch.height])
-                parts.append(batch[rows[first:last] - start])
-                start += batch.height
+            found = read_rows_again(self.table, {"values": Field(name)}, self.donors[ROW], known)
         except pl.exceptions.ColumnNotFoundError:
             raise InputError(f"The table has no column {name!r}. Check its spelling.") from None
-        again: pl.DataFrame = pl.concat(parts)
-        # Rows are found by number, so the kept columns show whether their order has held.
-        is_same = all(again[column].equals(self.donors[column]) for column in kept)
-        if start != self.run.survey.scanned or not is_same:
-            raise InputError(
-                f"{name!r} had to be read again, and the table then gave other rows, or another "
-                "order. Collect or store the table first."
-            )
-        return again["values"].alias(name)
+        return found["values"].alias(name)
 
-    def _corrected(self, raw: list[Floats]) -> list[Floats]:
-        weights = dict(zip(self.blocks, raw, strict=True))
-        for correction in self.corrections:
-            added = correction.additions(correction.coefficients.sum(axis=0, keepdims=True))[0]
-            block = correction.block
-            weights[block] = weights[block] + sum_by(correction.donors, added, self.donors.height)
-        return list(weights.values())
+    def matches(self) -> pl.DataFrame:
+        """The pairs, by their rows' numbers. For `onto`, each table's rows count from 0."""
+        pairs, before = list_pairs(self.run, self.shard, self.match), 0
+        if self.plan.options.source == "onto":
+            batches = self.table.scan({"marker": Field(Marker.IS_RECIPIENT)})
+            before = sum(batch.height - int(batch["marker"].sum()) for batch in batches)
+        return pairs.select(
+            recipient=pl.col(RECIPIENT) - before, donor=DONOR, share=SHARE, distance=DISTANCE
+        )
+
+    def _block_weights(self, corrected: bool) -> list[Floats]:
+        size, weights = (
+            self.shard.donors.height,
+            self.shard.block_weights(self.match, corrected=corrected),
+        )
+        return [
+            sum_by(block.rows_of(np.arange(len(amounts))), amounts, size)[self._is_donor]
+            for block, amounts in zip(self.blocks, weights, strict=True)
+        ]
 
     def _balance(self, covariates: list[list[Covariate]], raw: list[Floats]) -> pl.DataFrame:
         """A missing column counts only for the blocks that have it, and are matched on it."""

@@ -6,21 +6,9 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Floats, sum_by
-from nnquery._matching.matcher import Links, Matcher
-from nnquery._matching.shares import measure_in_pieces
 
 QUANTILES = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
 _DIGITS = 3
-
-
-def link_distances(matcher: Matcher, links: Links) -> Floats:
-    """The length of each link."""
-    squared, _ = measure_in_pieces(
-        lambda query, site: matcher.metric.measure(links.queries, query, matcher.sites, site),
-        links.query,
-        links.pool % max(matcher.pools.sites, 1),
-    )
-    return np.sqrt(squared)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from nnquery._answers.pairs import count_pairs
 from nnquery._arrays import Floats, sum_by
 from nnquery._diagnostics.balance import Covariate, sums_of
-from nnquery._diagnostics.distances import Distances, link_distances
+from nnquery._diagnostics.distances import Distances
 from nnquery._distinct import Distinct
+from nnquery._execution.blocks import Block
 from nnquery._execution.cells import Cells
-from nnquery._execution.linking import Block
 from nnquery._execution.run import Run
 from nnquery._table.batches import Batch, add_each, keep_rows
 
@@ -49,7 +50,9 @@ def describe_recipients(
     """Describe the recipients of each block."""
     if not blocks:
         return []
-    return run.batches.total(partial(_describe_batch, blocks, run.cells), add_each, "diagnosing")
+    return run.runner.batches.total(
+        partial(_describe_batch, blocks, run.cells), add_each, "diagnosing"
+    )
 
 
 def _describe_batch(
@@ -59,22 +62,25 @@ def _describe_batch(
 
 
 def _describe(block: Block, covariates: list[Covariate], cells: Cells, batch: Batch) -> Recipients:
-    route, matcher = block.route(cells, batch), block.matcher
-    rows, links, unmatched = keep_rows(batch.covered, route.chosen), route.links, route.is_unmatched
-    strata = Distinct(matcher.stratum_values(rows), rows.height)
+    linked, matcher = block.links(cells, batch), block.matcher
+    rows, links, unmatched = (
+        keep_rows(batch.covered, linked.chosen),
+        linked.links,
+        linked.is_unmatched,
+    )
+    strata = Distinct(block.stratum_values(rows), rows.height)
     counts = [
         pl.Series("recipients", sum_by(strata.codes, None, strata.size)),
         pl.Series("unmatched", sum_by(strata.codes[unmatched], None, strata.size)),
     ]
     matched = keep_rows(rows, ~unmatched)
-    weights = np.ones(matched.height) if route.weights is None else route.weights[~unmatched]
-    queries, served = links.queries.size, route.is_served
+    weights = np.ones(matched.height) if linked.weights is None else linked.weights[~unmatched]
+    queries, served = links.queries.size, linked.is_served
     at_query = np.ones(queries) if links.query_of is None else sum_by(links.query_of, None, queries)
-    distances = sum_by(links.query, link_distances(matcher, links) * links.share, queries)
-    pools = matcher.pools
+    distances = sum_by(links.query, matcher.distances(links) * links.share, queries)
     return Recipients(
         pl.DataFrame([*strata.columns, *counts]),
         [sums_of(covariate, matched, [weights]) for covariate in covariates],
         Distances.of(distances[served], at_query[served]),
-        int((at_query[links.query] * pools.sizes[links.pool % max(pools.sites, 1)]).sum()),
+        count_pairs(matcher, links),
     )

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from nnquery import _progress
+from nnquery._answers.pairs import check_pairs
 from nnquery._diagnostics.diagnosis import Diagnosis
 from nnquery._diagnostics.layout import as_html, as_plain_text
-from nnquery._diagnostics.matches import check_pairs, list_matches
 from nnquery._diagnostics.summary import summary_of
 from nnquery._diagnostics.verdict import concerns_of
 
@@ -101,9 +101,9 @@ class Report:
         Raises:
             LimitError: there are over 20 million pairs, as there can be when many donors tie.
         """
-        check_pairs(self._diagnoses)
+        check_pairs(sum(diagnosis.pairs for diagnosis in self._diagnoses))
         with _progress.watched():
-            return self._stacked(list_matches)
+            return self._stacked(Diagnosis.matches)
 
     def _named(self, diagnosis: Diagnosis, text: str) -> str:
         return f"For {diagnosis.label}: {text}" if len(self._diagnoses) > 1 else text

@@ -1,14 +1,16 @@
 """The figures by which intervals are judged, for any grouping of the cells."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
 from nnquery._arrays import Floats, Ints, ratio, sum_by, sum_rows_by
-from nnquery._execution.correction import Correction, Imbalance
-from nnquery._execution.linking import Block, Tally
+from nnquery._correction.regression import Correction
+from nnquery._execution.blocks import Block
+from nnquery._execution.linking import LinkTotals
+from nnquery._execution.shard import imbalance
 from nnquery._inference.reliability import crowding, crowding_beyond_chance, whitening
 
 # A perfect match would otherwise show a bias of rounding errors.
@@ -40,19 +42,23 @@ class CellSigns:
     """What each cell of one match adds to the signs."""
 
     def __init__(
-        self, blocks: Sequence[tuple[Block, Tally]], corrections: Sequence[Correction], cells: int
+        self,
+        blocks: Sequence[tuple[Block, LinkTotals]],
+        corrections: Mapping[Block, Correction],
+        donors: int,
+        cells: int,
     ) -> None:
-        self._blocks = [(block, tally) for block, tally in blocks if len(tally.flows.cell)]
-        self._corrections = corrections
+        self._blocks = [(block, totals) for block, totals in blocks if len(totals.flows.cell)]
+        self._corrections, self._donors = corrections, donors
         self._weights, self._pairs, self._expected = np.zeros((3, cells))
         self._gaps: list[Floats] = []
-        for block, tally in self._blocks:
-            flows = tally.flows
+        for block, totals in self._blocks:
+            flows = totals.flows
             pairs, expected = crowding(block, flows, flows, cells)
             self._weights += sum_by(flows.cell, flows.weight, cells)
             self._pairs += pairs
             self._expected += expected
-            gaps = Imbalance(block, tally, np.ones(cells, dtype=np.bool_)).gaps
+            gaps = imbalance(block, totals, np.ones(cells, dtype=np.bool_)).gaps
             self._gaps.append(gaps[:, 1:] @ whitening(block))
 
     def overall(self, raw: Floats, corrected: Floats) -> Signs:
@@ -91,23 +97,28 @@ class CellSigns:
         if not self._blocks:
             return np.zeros(size), np.zeros(size)
         loads, parts = [], []
-        for block, tally in self._blocks:
-            pools, flows = block.matcher.pools, tally.flows
+        for block, totals in self._blocks:
+            pools, flows = block.matcher.pools, totals.flows
             shape = size, pools.count
             loads.append(csr_array((flows.weight, (group[flows.cell], flows.pool)), shape=shape))
             pool, donor, part = pools.expand(np.arange(pools.count))
-            parts.append(csr_array((part, (pool, donor))))
+            parts.append(
+                csr_array((part, (pool, block.rows_of(donor))), shape=(pools.count, self._donors))
+            )
         load, members = hstack(loads, format="csr"), vstack(parts, format="csr")
         products = (load @ (members @ members.T)).multiply(load)
         squares = np.asarray(products @ np.ones(load.shape[1]))
         # A group gains the weights `spread @ basis @ coefficients` from each correction.
         tilts = [
             (
-                csr_array((c.weights, (c.donors, c.slots)), shape=(members.shape[1], len(c.sites))),
+                csr_array(
+                    (c.weights, (block.rows_of(c.donors), c.slots)),
+                    shape=(self._donors, len(c.sites)),
+                ),
                 c.basis,
                 sum_rows_by(group, c.coefficients, size),
             )
-            for c in self._corrections
+            for block, c in self._corrections.items()
         ]
         corrected = squares.copy()
         for spread, basis, coefficients in tilts:

@@ -1,13 +1,12 @@
 """What a diagnosis comes to, in plain words."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
+from nnquery._answers.overcorrection import raking_findings
 from nnquery._arrays import Bools, Floats
 from nnquery._diagnostics.diagnosis import Diagnosis
-from nnquery._errors import InputError
-from nnquery._execution.findings import match_findings, name_groups
-from nnquery._execution.run import RAKING_FAILED
+from nnquery._findings.groups import Keys
+from nnquery._findings.matching import Unmatched
 from nnquery._inference import reliability
 
 ASSUMPTION = (
@@ -25,9 +24,8 @@ def renyi_limit(diagnosis: Diagnosis) -> float:
 
 def concerns_of(diagnosis: Diagnosis) -> list[str]:
     """Each sign of trouble, with its remedy."""
-    concerns = [*_match_findings(diagnosis), *_doubts(diagnosis)]
-    if not all(correction.converged for correction in diagnosis.corrections):
-        concerns.append(RAKING_FAILED)
+    raking = map(str, raking_findings(diagnosis.corrections.values()))
+    concerns = [*_match_findings(diagnosis), *_doubts(diagnosis), *raking]
     return list(dict.fromkeys(concerns))
 
 
@@ -46,10 +44,10 @@ def caveats(diagnosis: Diagnosis) -> list[str]:
     if not diagnosis.blocks:
         return []
     plan, unjudged = diagnosis.plan, []
-    calls = [call for o in plan.outputs if o.match == diagnosis.match for call in o.all_calls()]
+    parts = [p for o in plan.outputs if o.match == diagnosis.match for p in o.borrowed_parts()]
     if plan.borrowed_keys or plan.conditions:
         unjudged.append("the groups and rows that borrowed keys and filters pick")
-    if any(call.selectors or call.conditions for call in calls):
+    if any(part.selectors or part.conditions for part in parts):
         unjudged.append("each filtered aggregate on its own")
     if plan.options.debias:
         unjudged.append("how far the correction, and its form, move an estimate")
@@ -57,23 +55,17 @@ def caveats(diagnosis: Diagnosis) -> list[str]:
     return [*[left_out] * bool(unjudged), ASSUMPTION]
 
 
-def _match_findings(diagnosis: Diagnosis) -> list[str]:
-    run, borrowing = diagnosis.run, diagnosis.borrowing
-    findings = list(match_findings(run.plan, run.cells, borrowing))
-    try:
-        next(match_findings(diagnosis.plan, run.cells, borrowing), None)
-    except InputError as error:
-        # The run allowed unmatched recipients, but the query would not.
-        findings[0] = f"The query would be an error. {error}"
-    return findings
+def _match_findings(diagnosis: Diagnosis) -> Iterator[str]:
+    for finding in (*diagnosis.run.fitted.findings, *diagnosis.coverage.findings(diagnosis.plan)):
+        is_error = isinstance(finding, Unmatched) and finding.policy == "raise"
+        yield "The query would be an error. " * is_error + str(finding)
 
 
 def _doubts(diagnosis: Diagnosis) -> Iterator[str]:
-    signs = diagnosis.group_signs
-    own = replace(diagnosis.plan, keys=tuple(diagnosis.own_keys))
+    signs, names = diagnosis.group_signs, [key.text for key in diagnosis.own_keys]
 
     def where(rows: Bools) -> str:
-        return name_groups(own, diagnosis.own_groups.columns, rows)
+        return Keys.of(names, diagnosis.own_groups.columns, rows).in_groups
 
     def figure(values: Floats, rows: Bools) -> str:
         least, most = (f"{value:.3g}" for value in (values[rows].min(), values[rows].max()))

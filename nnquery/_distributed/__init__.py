@@ -8,13 +8,13 @@ from contextlib import closing
 
 from nnquery import _progress
 from nnquery._answers.outputs import result_of
-from nnquery._distributed import dealing
+from nnquery._distributed import sharding
 from nnquery._distributed.jobs import check_client
-from nnquery._distributed.split import SplitRun
+from nnquery._distributed.split import DaskRunner
 from nnquery._distributed.table import ClusterTable
 from nnquery._errors import listing
 from nnquery._execution.result import Result
-from nnquery._execution.run import Run
+from nnquery._execution.run import local_runner, run_matches
 from nnquery._planning.plan import Plan
 
 __all__ = ["ClusterTable", "check_client", "describe", "execute"]
@@ -23,7 +23,8 @@ __all__ = ["ClusterTable", "check_client", "describe", "execute"]
 def execute(plan: Plan, table: ClusterTable) -> Result:
     """Run a plan on the table's cluster."""
     with _progress.watched(), closing(table.cluster), table.cluster.cancelling():
-        return result_of(Run(plan, table) if _obstacle(plan) else SplitRun(plan, table))
+        runner = local_runner(plan, table) if _obstacle(plan) else DaskRunner(plan, table)
+        return result_of(run_matches(runner, table))
 
 
 def describe(plan: Plan) -> str:
@@ -31,7 +32,7 @@ def describe(plan: Plan) -> str:
     if (obstacle := _obstacle(plan)) is None:
         return (
             f"donors are split by {listing(plan.options.exact)}, into shards of whole strata and "
-            f"about {dealing.SHARD_DONORS:,} donors"
+            f"about {sharding.SHARD_DONORS:,} donors"
         )
     return f"donors are gathered here and sent to each worker, so they must fit in each: {obstacle}"
 

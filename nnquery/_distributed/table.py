@@ -14,11 +14,13 @@ from nnquery import _progress
 from nnquery._distributed.jobs import Client, Cluster, Future
 from nnquery._errors import InputError
 from nnquery._planning.plan import Field, Plan
-from nnquery._table.batches import CHANGED, Batch, Batches, batch_rows, scanned_fields
+from nnquery._table.batches import Batch, Batches, batch_rows, scanned_fields
 from nnquery._table.interface import Table
+from nnquery._table.rereading import Fingerprint
 
 T = TypeVar("T")
 Partition = tuple[Table, int]
+_FirstReading = tuple[list[Fingerprint], T]
 
 
 @dataclass(frozen=True)
@@ -92,16 +94,48 @@ class PartitionBatches(RemoteBatches):
     def __init__(self, plan: Plan, partitions: Sequence[Partition], cluster: Cluster) -> None:
         super().__init__(cluster)
         self._plan = plan
-        self._partitions = [(pickle.dumps(part), part[1]) for part in partitions]
+        self._partitions = [(pickle.dumps(table), rows) for table, rows in partitions]
+        self._first_reading: list[Fingerprint] = []
+
+    def total(
+        self,
+        task: Callable[[Batch], T],
+        add: Callable[[T, T], T] = operator.add,
+        label: str = "summing",
+    ) -> T:
+        if self._first_reading:
+            return super().total(task, add, label)
+        cluster = self._cluster
+        with cluster.cancelling():
+            job = cluster.job(label, partial(_read_first, self._plan, task))
+            tasks = ((job(packed), rows) for packed, rows in self._partitions)
+            adding = cluster.job("adding", partial(_add_first, add))
+            self._first_reading, total = cluster.total(label, tasks, adding)
+            return cast(T, total)
 
     def started(self, task: Callable[[Batch], object], name: str) -> Iterator[tuple[Future, int]]:
-        job = self._cluster.job(name, partial(_on_partition, self._plan, task))
-        return ((job(packed), rows) for packed, rows in self._partitions)
+        job = self._cluster.job(name, partial(_read_again, self._plan, task))
+        pairs = zip(self._partitions, self._first_reading, strict=True)
+        return ((job(packed, first), rows) for (packed, rows), first in pairs)
 
 
-def _on_partition(plan: Plan, task: Callable[[Batch], T], packed: bytes) -> T:
-    table, rows = pickle.loads(packed)
-    frame = pl.concat(table.scan(scanned_fields(plan))).rechunk()
-    if frame.height != rows:
-        raise InputError(CHANGED)
+def _read(plan: Plan, packed: bytes) -> pl.DataFrame:
+    table: Table = pickle.loads(packed)
+    return pl.concat(table.scan(scanned_fields(plan))).rechunk()
+
+
+def _read_first(plan: Plan, task: Callable[[Batch], T], packed: bytes) -> _FirstReading[T]:
+    frame = _read(plan, packed)
+    return [Fingerprint.of(frame)], task(Batch(plan, frame))
+
+
+def _add_first(
+    add: Callable[[T, T], T], ours: _FirstReading[T], theirs: _FirstReading[T]
+) -> _FirstReading[T]:
+    return ours[0] + theirs[0], add(ours[1], theirs[1])
+
+
+def _read_again(plan: Plan, task: Callable[[Batch], T], packed: bytes, first: Fingerprint) -> T:
+    frame = _read(plan, packed)
+    first.require_same(Fingerprint.of(frame))
     return task(Batch(plan, frame))

@@ -7,29 +7,31 @@ import polars as pl
 
 from nnquery._arrays import Bools, Ints, sum_by
 from nnquery._distinct import Distinct
-from nnquery._errors import InputError
-from nnquery._planning.plan import Field, Plan, PlannedCall
-from nnquery._table.batches import CHANGED, ROW, Batch, cell_columns
+from nnquery._planning.plan import Alternative, Field, Part, Plan, Presence
+from nnquery._table.batches import ROW, Batch, cell_columns, weights_of
 from nnquery._table.columns import is_true
+from nnquery._table.patterns import Patterns
+from nnquery._table.rereading import refuse_changed
 
-_ROWS, _FIRST = "rows", "first"
+_ROWS, _WEIGHT, _FIRST = "rows", "weight", "first"
 
 
-def census_of(batch: Batch) -> pl.DataFrame:
-    """A batch's cells, with the number of rows in each and the first of them."""
-    cells = batch.cells
+def count_cells(batch: Batch) -> pl.DataFrame:
+    """A batch's cells, with the number of rows in each, their weight, and the first of them."""
+    cells, weights = batch.cells, weights_of(batch.plan.options, batch.covered)
     first = np.zeros(cells.size, dtype=np.int64)
     if batch.plan.query.keep_order:
         first += batch.scanned
         np.minimum.at(first, cells.codes, batch.covered[ROW].cast(pl.Int64).to_numpy())
-    return pl.DataFrame(cells.columns).with_columns(
-        pl.Series(_ROWS, np.bincount(cells.codes, minlength=cells.size)), pl.Series(_FIRST, first)
-    )
+    rows = sum_by(cells.codes, None, cells.size)
+    weight = rows if weights is None else sum_by(cells.codes, weights, cells.size)
+    counts = pl.Series(_ROWS, rows), pl.Series(_WEIGHT, weight), pl.Series(_FIRST, first)
+    return pl.DataFrame([*cells.columns, *counts])
 
 
-def moved_by(census: pl.DataFrame, offset: int) -> pl.DataFrame:
-    """A census whose batch starts at row `offset` of the table."""
-    return census.with_columns(pl.col(_FIRST) + offset)
+def moved_by(counts: pl.DataFrame, offset: int) -> pl.DataFrame:
+    """The counts of a batch that starts at row `offset` of the table."""
+    return counts.with_columns(pl.col(_FIRST) + offset)
 
 
 class Cells:
@@ -37,38 +39,40 @@ class Cells:
 
     Attributes:
         pattern: which missing columns each cell's rows lack.
-        rows: how many rows it has.
+        rows: how many rows it has, with their total survey `weight`.
         first: the number of its first row, if the query keeps order.
     """
 
-    def __init__(self, plan: Plan, censuses: Sequence[pl.DataFrame]) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, batches: Sequence[pl.DataFrame]) -> None:
+        self._plan, self.patterns = plan, Patterns(plan)
         self._passing: dict[Field, Bools] = {}
-        census = pl.concat(censuses)
-        self._distinct = Distinct(cell_columns(plan, census), census.height)
+        counts = pl.concat(batches)
+        self._distinct = Distinct(cell_columns(plan, counts), counts.height)
         codes, self.size = self._distinct.take_codes(), self._distinct.size
         self._frame = pl.DataFrame(self._distinct.columns)
         self.pattern = self._distinct.columns[0].cast(pl.Int64).to_numpy()
-        self.rows = sum_by(codes, census[_ROWS].cast(pl.Float64).to_numpy(), self.size)
+        self.rows = sum_by(codes, counts[_ROWS].to_numpy(), self.size)
+        self.weight = sum_by(codes, counts[_WEIGHT].to_numpy(), self.size)
         self.first = np.full(self.size, np.iinfo(np.int64).max)
-        np.minimum.at(self.first, codes, census[_FIRST].to_numpy())
+        np.minimum.at(self.first, codes, counts[_FIRST].to_numpy())
 
-    def census(self) -> pl.DataFrame:
+    def counts(self) -> pl.DataFrame:
         """These cells, in a form that can be merged with more."""
-        return self._frame.with_columns(
-            pl.Series(_ROWS, self.rows.astype(np.int64)), pl.Series(_FIRST, self.first)
-        )
+        counts = {_ROWS: self.rows, _WEIGHT: self.weight, _FIRST: self.first}
+        return self._frame.hstack(pl.DataFrame(counts))
 
     def column(self, field: Field) -> pl.Series:
         """Each cell's value of an own key or of an aggregate's own filter."""
         return self._frame[self._plan.names[field]]
 
-    def selected_by(self, calls: Iterable[PlannedCall]) -> Bools:
-        """The cells that pass the own filters of any of some aggregates."""
+    def selected_by(self, parts: Iterable[Part | Alternative]) -> Bools:
+        """The cells that pass the own filters of any of some parts of aggregates."""
         selected = np.zeros(self.size, dtype=np.bool_)
-        for call in calls:
+        for part in parts:
             passes = np.ones(self.size, dtype=np.bool_)
-            for selector in call.selectors:
+            if part.presence != Presence():
+                passes = self.patterns.has_presence(self.pattern, part.presence)
+            for selector in part.selectors:
                 if selector not in self._passing:
                     self._passing[selector] = is_true(self.column(selector))
                 passes &= self._passing[selector]
@@ -79,7 +83,7 @@ class Cells:
         """The cell of each of a batch's covered rows."""
 
         def look_up() -> Ints:
-            cells = self._known(self._distinct.find(batch.cells.columns, batch.cells.size))
+            cells = self._find(batch.cells.columns, batch.cells.size)
             same = np.array_equal(cells, np.arange(len(cells)))
             return batch.cells.codes if same else cells[batch.cells.codes]
 
@@ -87,10 +91,10 @@ class Cells:
 
     def of_rows(self, covered: pl.DataFrame) -> Ints:
         """The cell of each of some covered rows."""
-        return self._known(self._distinct.find(cell_columns(self._plan, covered), covered.height))
+        return self._find(cell_columns(self._plan, covered), covered.height)
 
-    @staticmethod
-    def _known(cells: Ints) -> Ints:
+    def _find(self, columns: Sequence[pl.Series], height: int) -> Ints:
+        cells = self._distinct.find(columns, height)
         if cells.min(initial=0) < 0:
-            raise InputError(CHANGED)
+            refuse_changed()  # The pass cannot go on to its end, where that would be found.
         return cells

@@ -1,6 +1,6 @@
 """The rows of the result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,12 @@ from nnquery._aggregates.summary import Moves, Summary
 from nnquery._arrays import Bools, Ints, positions_in, renumber
 from nnquery._distinct import Distinct
 from nnquery._execution.cells import Cells
-from nnquery._execution.lending import Lent
-from nnquery._execution.linking import Borrowing
-from nnquery._planning.plan import Plan
+from nnquery._execution.coverage import Coverage
+from nnquery._findings.groups import Keys
+from nnquery._planning.plan import Plan, PlannedMatch
 
-# Gives the pairs of a cell and a borrowed key that a match gives weight to.
-Reach = Callable[[Borrowing], Iterable[tuple[Ints, Ints | None]]]
+# Pairs of a cell and a borrowed key that the matches give weight to, under the borrowed filters.
+Reached = Sequence[tuple[Ints, Ints | None]]
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,12 @@ class Grouping:
 
     Attributes:
         row_of: the row that each group counts to.
-        borrowed_of_key: the borrowed code for each of `Lent.keys`.
+        borrowed_of_key: the borrowed code for each of `Groups.keys`.
     """
 
     size: int
     row_of: Ints
+    names: list[str]
     keys: list[pl.Series]
     own: Ints
     own_of_cell: Ints
@@ -44,6 +45,10 @@ class Grouping:
             return summary
         return summary.regroup(Moves(groups, self.row_of), self.size)
 
+    def named(self, rows: Bools) -> Keys:
+        """Some of the rows, for a finding."""
+        return Keys.of(self.names, self.keys, rows)
+
     def sharing_own_keys(self, cells: Bools) -> Bools:
         """The rows whose own keys are those of any of some cells."""
         return np.isin(self.own, self.own_of_cell[cells])
@@ -54,25 +59,30 @@ class Groups:
 
     Attributes:
         own: each group's own keys, as a code that `own_of_cell` also gives.
-        key: each group's borrowed keys, as a position in `Lent.keys`; one past them stands for
+        key: each group's borrowed keys, as a position in `keys`; one past them is for
             nulls, for own keys that only unmatched recipients have.
     """
 
     def __init__(
-        self, plan: Plan, cells: Cells, lent: Lent, borrowings: Iterable[Borrowing], reach: Reach
+        self,
+        plan: Plan,
+        cells: Cells,
+        keys: Distinct,
+        coverage: Mapping[PlannedMatch, Coverage],
+        reached: Reached | None,
     ) -> None:
-        self._plan, self._cells = plan, cells
+        self._plan, self._cells, self.keys = plan, cells, keys
         self._own_positions = [i for i in range(len(plan.keys)) if i not in plan.borrowed_keys]
         own_keys = Distinct([cells.column(plan.keys[i]) for i in self._own_positions], cells.size)
         self.own_of_cell, self.own_size = own_keys.codes, own_keys.size
-        self.key_size = lent.keys.size + 1 if plan.borrowed_keys else 1
-        self._codes = self._find_codes(list(borrowings), reach)
+        self.key_size = keys.size + 1 if plan.borrowed_keys else 1
+        self._codes = self._find_codes(coverage, reached)
         self.size = len(self._codes)
         self.own, self.key = np.divmod(self._codes, self.key_size)
         self._own_columns = dict(zip(self._own_positions, own_keys.columns, strict=True))
         self._borrowed_columns = {
             position: column.extend_constant(None, 1)
-            for position, column in zip(sorted(plan.borrowed_keys), lent.keys.columns, strict=True)
+            for position, column in zip(sorted(plan.borrowed_keys), keys.columns, strict=True)
         }
         self.sets = [self._grouping(positions) for positions in plan.grouping_sets]
 
@@ -84,32 +94,29 @@ class Groups:
         same = np.array_equal(group_of_cell, np.arange(len(group_of_cell)))
         return cells if same else group_of_cell[cells]
 
-    def _find_codes(self, borrowings: list[Borrowing], reach: Reach) -> Ints:
-        plan, own_of_cell, width = self._plan, self.own_of_cell, self.key_size
-        drops = plan.options.unmatched == "drop"
-        if not plan.borrowed_keys and not plan.conditions:
-            if not drops or not borrowings:
+    def _find_codes(
+        self, coverage: Mapping[PlannedMatch, Coverage], reached: Reached | None
+    ) -> Ints:
+        own_of_cell, width = self.own_of_cell, self.key_size
+        drops = self._plan.options.unmatched == "drop"
+        if reached is None:
+            if not drops or not coverage:
                 return np.arange(self.own_size)
-            return np.unique(own_of_cell[self._surviving_cells(borrowings)])
-        reached = [
-            own_of_cell[cells] * width + (0 if keys is None else keys)
-            for borrowing in borrowings
-            for cells, keys in reach(borrowing)
-        ]
-        codes, _ = renumber(np.concatenate([own_of_cell[:0], *reached]), self.own_size * width)
+            return np.unique(own_of_cell[self._surviving_cells(coverage)])
+        pairs = [own_of_cell[cells] * width + (0 if k is None else k) for cells, k in reached]
+        codes, _ = renumber(np.concatenate([own_of_cell[:0], *pairs]), self.own_size * width)
         if drops:
             return codes
-        stranded = own_of_cell[sum(borrowing.unmatched for borrowing in borrowings) > 0]
-        return np.union1d(codes, np.setdiff1d(stranded, codes // width) * width + width - 1)
+        unmatched = own_of_cell[sum(each.unmatched for each in coverage.values()) > 0]
+        return np.union1d(codes, np.setdiff1d(unmatched, codes // width) * width + width - 1)
 
-    def _surviving_cells(self, borrowings: list[Borrowing]) -> Bools:
+    def _surviving_cells(self, coverage: Mapping[PlannedMatch, Coverage]) -> Bools:
         """The cells that keep a row in some output when unmatched recipients are dropped."""
-        is_read, is_served = np.zeros((2, self._cells.size), dtype=np.bool_)
-        for borrowing in borrowings:
-            is_served[borrowing.own_cells] = True
-            for block, tally in borrowing.blocks:
-                is_read |= block.cells
-                is_served |= block.cells & (tally.unmatched < self._cells.rows)
+        cells = self._cells
+        is_read, is_served = np.zeros((2, cells.size), dtype=np.bool_)
+        for match, each in coverage.items():
+            is_read |= each.is_searched
+            is_served |= each.borrows | cells.patterns.is_complete(cells.pattern, match.columns)
         return is_served | ~is_read
 
     def _grouping(self, positions: tuple[int, ...]) -> Grouping:
@@ -132,8 +139,9 @@ class Groups:
         ]
         own, borrowed = np.zeros((2, size), dtype=np.int64)
         own[row_of], borrowed[row_of] = own_code[self.own], borrowed_code[self.key]
+        names = [key.text for key in self._plan.keys]
         return Grouping(
-            size, row_of, keys, own, own_code[self.own_of_cell], borrowed, borrowed_code
+            size, row_of, names, keys, own, own_code[self.own_of_cell], borrowed, borrowed_code
         )
 
     def _by_first_row(self, row_of: Ints, size: int) -> Ints:

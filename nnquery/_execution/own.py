@@ -1,8 +1,10 @@
-"""Own outputs: aggregates of the real rows, batch by batch."""
+"""Aggregates of the real rows, batch by batch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,106 +13,142 @@ from nnquery._aggregates.families import summarise
 from nnquery._aggregates.summary import Sample, Summary
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._execution.cells import Cells
-from nnquery._execution.lending import read_call
-from nnquery._execution.linking import Block, dropped_rows
+from nnquery._execution.donor_values import read_part
+from nnquery._execution.linking import dropped_rows
+from nnquery._execution.run import Run
+from nnquery._execution.shard import Shard
 from nnquery._execution.streamed_quantiles import StreamedDistribution, is_too_long
-from nnquery._planning.plan import PlannedCall
-from nnquery._table.batches import Batch, Batches, keep_rows, weights_of
+from nnquery._planning.plan import Part, PlannedCall, PlannedMatch
+from nnquery._table.batches import Batch, keep_rows, weights_of
+
+T = TypeVar("T")
+Nested = Mapping[PlannedCall, pl.Series]
 
 
 @dataclass(frozen=True)
-class OwnRows:
-    """Finds the real rows that own outputs count.
+class RealRows:
+    """The covered rows of one batch, with their cells, groups and survey weights."""
 
-    Attributes:
-        dropping: the blocks whose unmatched recipients are left out.
-    """
-
+    batch: Batch
+    frame: pl.DataFrame
     cells: Cells
-    group_of_cell: Ints
-    groups: int
-    dropping: Sequence[Block]
+    cell: Ints
+    group: Ints
+    weights: Floats | None
 
-    def of(self, batch: Batch) -> tuple[pl.DataFrame, Ints, Floats | None]:
-        """A batch's rows, with their cells and weights."""
-        frame, cell = batch.covered, self.cells.of(batch)
-        if self.dropping:
-            kept = ~dropped_rows(self.dropping, self.cells, batch)
-            frame, cell = keep_rows(frame, kept), cell[kept]
-        return frame, cell, weights_of(batch.plan, frame)
-
-    def read(
-        self,
-        call: PlannedCall,
-        batch: Batch,
-        frame: pl.DataFrame,
-        cell: Ints,
-        nested: Mapping[PlannedCall, pl.Series],
-    ) -> tuple[Bools, list[pl.Series]]:
-        """Which of the rows an aggregate counts, and its arguments in those."""
-        selected = np.ones(len(cell), dtype=np.bool_)
-        if call.selectors:
-            selected = self.cells.selected_by([call])[cell]
-            frame, cell = keep_rows(frame, selected), cell[selected]
-        counts, values = read_call(
-            call,
+    def read(self, part: Part, nested: Nested) -> tuple[Bools, list[pl.Series]]:
+        """Which of the rows a part of an aggregate counts, and its arguments in those."""
+        frame, group, names = self.frame, self.group, self.batch.plan.names
+        selected = np.ones(len(group), dtype=np.bool_)
+        if not (cells := self.cells.selected_by([part])).all():
+            selected = cells[self.cell]
+            frame, group = keep_rows(frame, selected), group[selected]
+        counts, values = read_part(
+            part,
             frame.height,
-            lambda field: frame[batch.plan.names[field]],
-            lambda inner: nested[inner].gather(self.group_of_cell[cell]),
+            lambda field: frame[names[field]],
+            nested=lambda inner: nested[inner].gather(group),
         )
         if counts.all():
             return selected, values
         selected[selected] = counts
         return selected, [series.filter(counts) for series in values]
 
-    def summarise(
-        self, calls: Sequence[PlannedCall], batches: Batches
-    ) -> dict[PlannedCall, Summary]:
-        """Summaries for each group, with one pass for each level of nesting."""
-        summaries: dict[PlannedCall, Summary] = {}
-        while waiting := [call for call in dict.fromkeys(calls) if call not in summaries]:
-            ready = [call for call in waiting if all(inner in summaries for inner in _inner(call))]
-            nested = {inner: summaries[inner].value() for call in ready for inner in _inner(call)}
-            totals = batches.total(partial(self._summarise_batch, ready, nested), _add_while_short)
-            for call, total in zip(ready, totals, strict=True):
-                sampler = partial(self._sample_batch, call, nested)
-                summaries[call] = total or StreamedDistribution.read(
-                    call.call, self.groups, batches, sampler
+    def sample(self, part: Part, nested: Nested) -> Sample:
+        """The rows that a part counts, in their groups."""
+        counts, values = self.read(part, nested)
+        rows = slice(None) if counts.all() else counts
+        weights = None if self.weights is None else self.weights[rows]
+        return Sample(self.group[rows], values, weights, None)
+
+
+class OwnRows:
+    """Runs passes over the real rows that one match's outputs count, or else the own outputs'."""
+
+    def __init__(self, run: Run, match: PlannedMatch | None) -> None:
+        self._run, self._match = run, match
+        self._group_of_cell = run.groups.find(np.arange(run.cells.size))
+        drops = run.plan.options.unmatched == "drop"
+        self._dropping = [
+            each
+            for each, coverage in run.coverage.items()
+            if drops and match in (None, each) and coverage.unmatched.any()
+        ]
+
+    def total(
+        self,
+        task: Callable[[RealRows], T],
+        add: Callable[[T, T], T] = operator.add,
+        label: str = "summing",
+    ) -> T:
+        """The sum of a task's results over the batches."""
+        on_batch = partial(_on_batch, task, self._run.cells, self._group_of_cell, self._dropping)
+        if self._dropping:
+            return self._run.runner.over_batches(on_batch, add)
+        return self._run.runner.batches.total(partial(on_batch, None), add, label)
+
+    def summarise(self, calls: Sequence[PlannedCall]) -> dict[Part, Summary]:
+        """The summaries of the own parts, with one pass for each level of nesting."""
+        run, summaries = self._run, dict[Part, Summary]()
+        parts = {part: call for call in calls for part in call.parts if part.is_own}
+        for part in parts:
+            if not (part.arguments or part.conditions or self._dropping):
+                summaries[part] = self._count(part)
+        is_exact = self._match is None and run.plan.options.weight is None
+        while waiting := [part for part in parts if part not in summaries]:
+            ready = [p for p in waiting if all(c.parts[0] in summaries for c in parts[p].inner)]
+            nested = {c: summaries[c.parts[0]].value() for p in ready for c in parts[p].inner}
+            # Only a whole aggregate can be left to further passes.
+            is_whole = [len(parts[part].parts) == 1 for part in ready]
+            task = partial(_summarise, ready, nested, run.groups.size, is_exact)
+            totals = self.total(task, partial(_add_while_short, is_whole))
+            for part, total in zip(ready, totals, strict=True):
+                sampler = partial(RealRows.sample, part=part, nested=nested)
+                summaries[part] = total or StreamedDistribution.read(
+                    part.call, run.groups.size, self.total, sampler
                 )
         return summaries
 
-    def _samples(
-        self, calls: Sequence[PlannedCall], nested: Mapping[PlannedCall, pl.Series], batch: Batch
-    ) -> Iterator[Sample]:
-        frame, cell, weights = self.of(batch)
-        group = self.group_of_cell[cell]
-        for call in calls:
-            counts, values = self.read(call, batch, frame, cell, nested)
-            rows = slice(None) if counts.all() else counts
-            yield Sample(group[rows], values, None if weights is None else weights[rows], None)
+    def _count(self, part: Part) -> Summary:
+        """A count of rows, which the cells hold already."""
+        cells = self._run.cells
+        chosen = cells.selected_by([part])
+        sample = Sample(self._group_of_cell[chosen], [], cells.weight[chosen], cells.rows[chosen])
+        return summarise(part.call, sample, self._run.groups.size)
 
-    def _sample_batch(
-        self, call: PlannedCall, nested: Mapping[PlannedCall, pl.Series], batch: Batch
-    ) -> Sample:
-        return next(self._samples([call], nested, batch))
 
-    def _summarise_batch(
-        self, calls: Sequence[PlannedCall], nested: Mapping[PlannedCall, pl.Series], batch: Batch
-    ) -> list[Summary | None]:
-        return [
-            summarise(call.call, sample, self.groups, exact=sample.weight is None)
-            for call, sample in zip(calls, self._samples(calls, nested, batch), strict=True)
-        ]
+def _on_batch(
+    task: Callable[[RealRows], T],
+    cells: Cells,
+    group_of_cell: Ints,
+    dropping: Sequence[PlannedMatch],
+    shard: Shard | None,
+    batch: Batch,
+) -> T:
+    frame, cell = batch.covered, cells.of(batch)
+    if shard is not None:
+        linked = (pair for match in dropping for pair in shard.linked(match))
+        blocks = [block for block, totals in linked if totals.outcome.unmatched.any()]
+        kept = ~dropped_rows(blocks, cells, batch)
+        frame, cell = keep_rows(frame, kept), cell[kept]
+    weights = weights_of(batch.plan.options, frame)
+    return task(RealRows(batch, frame, cells, cell, group_of_cell[cell], weights))
+
+
+def _summarise(
+    parts: Sequence[Part], nested: Nested, groups: int, is_exact: bool, rows: RealRows
+) -> list[Summary | None]:
+    return [summarise(p.call, rows.sample(p, nested), groups, exact=is_exact) for p in parts]
 
 
 def _add_while_short(
-    ours: list[Summary | None], theirs: list[Summary | None]
+    may_wait: Sequence[bool], ours: list[Summary | None], theirs: list[Summary | None]
 ) -> list[Summary | None]:
     """Add summaries. A quantile's that would grow with the table is given up, and becomes None."""
-    pairs = zip(ours, theirs, strict=True)
-    sums = (None if a is None or b is None else a + b for a, b in pairs)
-    return [None if total is None or is_too_long(total) else total for total in sums]
 
+    def sums() -> Iterator[Summary | None]:
+        for waits, a, b in zip(may_wait, ours, theirs, strict=True):
+            total = None if a is None or b is None else a + b
+            yield None if total is None or (waits and is_too_long(total)) else total
 
-def _inner(call: PlannedCall) -> list[PlannedCall]:
-    return [inner for blend in call.blends for inner in blend.calls]
+    return list(sums())

@@ -1,101 +1,185 @@
-"""A plan's matches, carried out on a table: the state that every kind of answer starts from."""
+"""A plan's matches, carried out on a table: what every sort of answer starts from."""
 
-import operator
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Protocol, runtime_checkable
 
-import numpy as np
+import polars as pl
 
 from nnquery import _progress, _settings
-from nnquery._arrays import Bools
-from nnquery._execution.correction import Correction, Imbalance
-from nnquery._execution.findings import match_findings
+from nnquery._distinct import Distinct
+from nnquery._errors import InputError
+from nnquery._execution.blocks import PlannedBlock, index_blocks, plan_blocks
+from nnquery._execution.cells import Cells
+from nnquery._execution.coverage import Coverage
+from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
-from nnquery._execution.lending import Lent
-from nnquery._execution.linking import Borrowing, link
-from nnquery._execution.own import OwnRows
-from nnquery._execution.survey import Survey, survey
-from nnquery._execution.weighted import WeightedTable, reach
-from nnquery._findings import Findings
-from nnquery._planning.plan import Match, Plan
-from nnquery._remembering import Remembering
-from nnquery._table.batches import Batches, batches_of
+from nnquery._execution.linking import Outcome
+from nnquery._execution.runner import LocalRunner, Runner
+from nnquery._execution.shard import Shard
+from nnquery._execution.weighted import reach
+from nnquery._findings import Finding
+from nnquery._findings.matching import Unmatched
+from nnquery._matching.fitted import KEPT, FittedMatch, Indexer
+from nnquery._matching.margins import Margins
+from nnquery._matching.scaling import Scaling
+from nnquery._matching.support import Support
+from nnquery._planning.plan import Field, Plan, PlannedMatch
+from nnquery._table.batches import Batches, ScannedBatches, add_each
 from nnquery._table.interface import Table
 
-T = TypeVar("T")
 
-RAKING_FAILED = (
-    "`debias` could not balance the covariates by raking, since the recipients lie beyond the "
-    "donors that they use. It fell back on a regression, which extrapolates and can give negative "
-    "weights. Match on fewer covariates, or filter to where there are donors."
-)
-
-
-class Run(Remembering):
-    """Reads the table and links its recipients.
+@dataclass(frozen=True)
+class KeptTable:
+    """A table with a kept match.
 
     Attributes:
-        findings: what the user must be told; later steps add to it.
+        has_new_rows: whether more rows follow the fitted ones, as in `onto`.
     """
 
-    def __init__(self, plan: Plan, table: Table) -> None:
-        super().__init__()
-        self.plan = plan
-        with _progress.watched():
-            self.batches, self.survey, self.borrowings = self._match(table)
-        self.cells = self.survey.cells
-        self.findings = Findings(list(map(str, self.survey.findings)))
-        for borrowing in self.borrowings.values():
-            self.findings.match += match_findings(plan, self.cells, borrowing)
+    table: Table
+    fitted: FittedMatch
+    has_new_rows: bool = False
 
-    def _match(self, table: Table) -> tuple[Batches, Survey, dict[Match, Borrowing]]:
-        batches = batches_of(self.plan, table)
-        found = survey(self.plan, batches)
-        threads = _settings.current().threads or table.threads
-        return batches, found, link(self.plan, batches, found, threads)
+    @property
+    def threads(self) -> int:
+        """The table's thread limit."""
+        return self.table.threads
 
-    @cached_property
-    def lent(self) -> Lent:
-        """The values that donors lend."""
-        return Lent(self.plan, self.survey.donors, self.cells)
+    def scan(self, fields: Mapping[str, Field]) -> Iterable[pl.DataFrame]:
+        """The table's rows."""
+        return self.table.scan(fields)
+
+
+@runtime_checkable
+class Partitioned(Protocol):
+    """A table that runs passes itself, where its rows are."""
+
+    def batches(self, plan: Plan) -> Batches:
+        """Its batches."""
+        ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """What is known of the whole table once its recipients are linked. The runner has the donors.
+
+    Attributes:
+        fitted: the match, apart from this plan.
+    """
+
+    plan: Plan
+    runner: Runner
+    fitted: FittedMatch
+    counts: RowCounts
+    cells: Cells
+    coverage: dict[PlannedMatch, Coverage]
 
     @cached_property
     def groups(self) -> Groups:
         """The rows of the result."""
-        lent = self.lent
-        return Groups(self.plan, self.cells, lent, self.borrowings.values(), partial(reach, lent))
+        plan, runner, keys = self.plan, self.runner, Distinct([], 1)
+        if plan.borrowed_keys:
+            columns = runner.over_shards(_borrowed_keys, _appended)
+            keys = Distinct(columns, len(columns[0]))
+            keys.take_codes()
+        is_by_donor = plan.borrowed_keys or plan.conditions
+        reached = runner.over_shards(partial(reach, keys)) if is_by_donor else None
+        return Groups(plan, self.cells, keys, self.coverage, reached)
 
-    @cached_property
-    def own_rows(self) -> OwnRows:
-        """The rows that own outputs count."""
-        blocks = [pair for borrowing in self.borrowings.values() for pair in borrowing.blocks]
-        drops = self.plan.options.unmatched == "drop"
-        dropping = [block for block, tally in blocks if drops and tally.unmatched.any()]
-        group_of_cell = self.groups.find(np.arange(self.cells.size))
-        return OwnRows(self.cells, group_of_cell, self.groups.size, dropping)
+    def findings(self) -> list[Finding]:
+        """What the user must be told of the table and its matches.
 
-    def over_donors(self, task: Callable[[], T], add: Callable[[T, T], T] = operator.add) -> T:
-        """Compute a sum over the donors.
-
-        Where a cluster has split them, the task runs on each shard, with that shard's run, blocks,
-        weighted table and linearised values in place of those that it holds.
+        Raises:
+            InputError: some recipients are unmatched, and that was to be an error.
         """
-        return task()
+        found = [f for coverage in self.coverage.values() for f in coverage.findings(self.plan)]
+        for finding in found:
+            if isinstance(finding, Unmatched) and finding.policy == "raise":
+                raise InputError(str(finding))
+        return [*self.fitted.findings, *found]
 
-    def corrections(self, match: Match, cells: Bools) -> list[Correction]:
-        """With `debias`, a correction for each block that has matched recipients in some cells."""
 
-        def correct() -> list[Correction]:
-            blocks = self.borrowings[match].blocks
-            imbalances = (Imbalance(block, tally, cells) for block, tally in blocks)
-            return [Correction(found) for found in imbalances if len(found.sites)]
+def local_runner(plan: Plan, table: Table) -> LocalRunner:
+    """A runner that holds the donors in this process."""
+    threads = _settings.current().threads or table.threads
+    if isinstance(table, Partitioned):
+        return LocalRunner(plan, table.batches(plan), threads)
+    # A fitted table is in memory, and its links are kept for it as a whole.
+    is_fitted = isinstance(table, KeptTable) and not table.has_new_rows
+    return LocalRunner(plan, ScannedBatches(plan, table, whole=is_fitted), threads)
 
-        return self.remember((match, cells.tobytes()), correct) if self.plan.options.debias else []
 
-    def weighted_table(self, match: Match, cells: Bools) -> WeightedTable:
-        """A match's weights, corrected for some cells if `debias` is on."""
-        corrections = self.corrections(match, cells)
-        return WeightedTable(
-            self.borrowings[match], corrections, self.cells, self.lent, self.groups
-        )
+def run_locally(plan: Plan, table: Table, *, is_detailed: bool = False) -> tuple[Run, Shard]:
+    """Carry out a plan's matches, and give the donors too."""
+    runner = local_runner(plan, table)
+    return run_matches(runner, table, is_detailed=is_detailed), runner.shard
+
+
+def run_matches(
+    runner: Runner, table: Table, *, is_detailed: bool = False, indexer: Indexer | None = None
+) -> Run:
+    """Read the table, and link the recipients of each of the runner's plan's matches.
+
+    Args:
+        is_detailed: keep the sums by which a match is judged. Intervals always do.
+        indexer: that of a match which is being fitted to be kept.
+    """
+    plan, kept = runner.plan, table if isinstance(table, KeptTable) else None
+    with _progress.watched():
+        first = runner.read(partial(FirstPass.of, profiled=kept is None or kept.has_new_rows))
+        if kept is not None:
+            fitted = kept.fitted.with_new_rows(first.profile) if first.profile else kept.fitted
+        else:
+            assert first.profile is not None
+            scaling = Scaling(plan.options, runner.batches, first.profile)
+            indexer = indexer or Indexer(plan.options, runner.threads)
+            fitted = FittedMatch(scaling, indexer, first.profile.checked())
+        require_donors(plan, first.counts)
+        cells = Cells(plan, [first.cells])
+        is_detailed |= plan.query.intervals is not None
+        blocks = list(plan_blocks(plan, first.counts, cells, fitted, is_detailed=is_detailed))
+        cache = fitted.indexer.cache
+        indexer = replace(fitted.indexer, options=plan.options)
+        keeps_links = cache is not None and fitted.new_rows is None
+        runner.index(partial(_indexed, plan, cells, blocks, indexer, keeps_links))
+        margins = runner.over_shards(_margins, add_each)
+        runner.update(partial(Shard.with_margins, margins=margins))
+        runner.link()
+        outcomes = runner.over_shards(_outcomes, add_each)
+    if cache is not None:
+        # Each block has an index and its links.
+        cache.trim(2 * max(KEPT, len(blocks)))
+    coverage = {match: Coverage(cells, []) for match in plan.matches}
+    for block, margin, outcome in zip(blocks, margins, outcomes, strict=True):
+        coverage[block.match].blocks.append((block, Support(block.metric.axes, margin), outcome))
+    return Run(plan, runner, fitted, first.counts, cells, coverage)
+
+
+def _indexed(
+    plan: Plan,
+    cells: Cells,
+    blocks: Sequence[PlannedBlock],
+    indexer: Indexer,
+    keeps_links: bool,
+    donors: pl.DataFrame,
+) -> Shard:
+    indexed = index_blocks(blocks, cells, indexer, donors, keeps_links=keeps_links)
+    return Shard(plan, cells, donors, list(indexed))
+
+
+def _margins(shard: Shard) -> list[Margins]:
+    return [block.margins for block in shard.blocks]
+
+
+def _outcomes(shard: Shard) -> list[Outcome]:
+    return [totals.outcome for totals in shard.totals]
+
+
+def _borrowed_keys(shard: Shard) -> list[pl.Series]:
+    return shard.values.keys.columns
+
+
+def _appended(ours: list[pl.Series], theirs: list[pl.Series]) -> list[pl.Series]:
+    return [pl.concat(pair) for pair in zip(ours, theirs, strict=True)]

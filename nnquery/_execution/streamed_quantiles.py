@@ -17,7 +17,7 @@ from nnquery._aggregates import Call
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
 from nnquery._arrays import Floats, Ints, sum_by
-from nnquery._table.batches import Batch, Batches, add_each
+from nnquery._table.batches import add_each
 
 # The most pairs of a group and a value that are held, and about the most buckets in a pass.
 HELD_VALUES = 500_000
@@ -26,7 +26,9 @@ _REACH = 3
 _SIGN = np.uint64(1 << 63)
 
 Keys = NDArray[np.uint64]
-Sampler = Callable[[Batch], Sample]
+# A pass gives its task the rows of each batch, of which a sampler makes a sample.
+Pass = Callable[..., Any]
+Sampler = Callable[[Any], Sample]
 
 
 def is_too_long(summary: Summary) -> bool:
@@ -47,15 +49,15 @@ class StreamedDistribution(Distribution):
         group_of: the group here of each group in the `sampler`'s samples.
     """
 
-    batches: Batches
+    total: Pass
     sampler: Sampler
     group_of: Ints
 
     @classmethod
-    def read(cls, call: Call, size: int, batches: Batches, sampler: Sampler) -> Self:
+    def read(cls, call: Call, size: int, total: Pass, sampler: Sampler) -> Self:
         """Total each group, in one pass."""
-        totals = batches.total(partial(_totals, call, size, sampler))
-        return cls(call, size, totals.dtype, totals.entries, batches, sampler, np.arange(size))
+        totals: Distribution = total(partial(_totals, call, size, sampler))
+        return cls(call, size, totals.dtype, totals.entries, total, sampler, np.arange(size))
 
     def regroup(self, moves: Moves, size: int) -> Self:
         target = np.zeros(self.size, dtype=np.int64)
@@ -80,17 +82,18 @@ class StreamedDistribution(Distribution):
             width = min(step, bits)
             bits -= width
             task = partial(_histograms, self.call, sampler, starts, bits, width)
-            weights, rows = self.batches.total(task, add_each, "ranking")
+            weights, rows = self.total(task, add_each, "ranking")
             bucket, wanted = _bucket_at(weights, wanted)
             starts = starts + (bucket.astype(np.uint64) << np.uint64(bits))
             if np.take_along_axis(rows, bucket[..., None], 2).sum() <= HELD_VALUES + 8 * self.size:
                 break
         least, most = starts[0], starts[1] + np.uint64((1 << bits) - 1)
         window = partial(_window, self.call, self.size, sampler, least, most)
-        return self.batches.total(window, label="ranking")
+        found: Distribution = self.total(window, label="ranking")
+        return found
 
 
-def _regrouped(sampler: Sampler, group_of: Ints, batch: Batch) -> Sample:
+def _regrouped(sampler: Sampler, group_of: Ints, batch: object) -> Sample:
     sample = sampler(batch)
     return sample._replace(group=group_of[sample.group])
 
@@ -103,7 +106,7 @@ def _keys(call: Call, sample: Sample) -> Keys:
 
 
 def _histograms(
-    call: Call, sampler: Sampler, starts: Keys, bits: int, width: int, batch: Batch
+    call: Call, sampler: Sampler, starts: Keys, bits: int, width: int, batch: object
 ) -> list[Floats]:
     """The weight and the rows in `2**width` buckets of `2**bits` keys, from each of `starts`."""
     sample, buckets = sampler(batch), 1 << width
@@ -127,7 +130,7 @@ def _bucket_at(weights: Floats, wanted: Floats) -> tuple[Ints, Floats]:
     return bucket, wanted - np.take_along_axis(reached - weights, bucket[..., None], 2)[..., 0]
 
 
-def _totals(call: Call, size: int, sampler: Sampler, batch: Batch) -> Distribution:
+def _totals(call: Call, size: int, sampler: Sampler, batch: object) -> Distribution:
     rows = Distribution.of(call, sampler(batch), size)
     totals = rows.entries.group_by("group").agg(pl.col("weight", "count").sum())
     nulls = pl.lit(None, rows.dtype).alias("value")
@@ -135,7 +138,7 @@ def _totals(call: Call, size: int, sampler: Sampler, batch: Batch) -> Distributi
 
 
 def _window(
-    call: Call, size: int, sampler: Sampler, least: Keys, most: Keys, batch: Batch
+    call: Call, size: int, sampler: Sampler, least: Keys, most: Keys, batch: object
 ) -> Distribution:
     """The values between two keys. The others have the value of the one that is nearest."""
     sample = sampler(batch)

@@ -1,7 +1,7 @@
 """The weighted table: each cell's weight on the donors' rows, and the aggregates over it."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -14,21 +14,22 @@ from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.families import is_correctable, summarise
 from nnquery._aggregates.moments import Moments, arguments_of, powers_of
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
-from nnquery._arrays import Bools, Floats, Ints, Members, renumber, sum_rows_by
-from nnquery._execution.cells import Cells
-from nnquery._execution.correction import Correction, Projection
-from nnquery._execution.flows import Flows
+from nnquery._arrays import Bools, Floats, Ints, Members, renumber, sum_rows_by, times
+from nnquery._correction.regression import Correction, Projection
+from nnquery._distinct import Distinct
+from nnquery._execution.blocks import Block
+from nnquery._execution.donor_values import DonorValues, read_part
 from nnquery._execution.groups import Groups
-from nnquery._execution.lending import Lent, read_call
-from nnquery._execution.linking import Block, Borrowing
-from nnquery._planning.plan import PlannedCall
+from nnquery._execution.shard import Shard
+from nnquery._matching.flows import Flows
+from nnquery._planning.plan import Field, Part, PlannedCall, PlannedMatch
 
 # Up to this many pairs of a group and a donor, a correction is written out pair by pair.
 EXPLICIT_PAIRS = 2_000_000
 
 
 class Entries(NamedTuple):
-    """Weight that cells give to rows of `Lent`, or to parcels of them. None is all ones."""
+    """Weight that cells give to rows of `DonorValues`, or to parcels of them. None is all ones."""
 
     cell: Ints
     row: Ints
@@ -54,7 +55,7 @@ class Parcels(NamedTuple):
     """The rows of each pool that have one borrowed key, summarised once for all who use them.
 
     Attributes:
-        rows: with `parcel` and `part`, a row of `Lent` and its share of its pool. None
+        rows: with `parcel` and `share`, a row of `DonorValues` and its share of its pool. None
             stands for every row, each counted once; the entries then hold the shares.
         key: each parcel's borrowed key.
         entries: the flows to the parcels.
@@ -62,88 +63,112 @@ class Parcels(NamedTuple):
 
     rows: Ints | None
     parcel: Ints
-    part: Floats | None
+    share: Floats | None
     size: int
     key: Ints | None
     entries: Entries
 
 
-def reach(lent: Lent, borrowing: Borrowing) -> Iterator[tuple[Ints, Ints | None]]:
-    """The pairs of a cell and a borrowed key that a match gives weight to, under the filters."""
-    direct = [_own_entries(lent, borrowing)]
-    for block, tally in borrowing.blocks:
+def reach(keys: Distinct, shard: Shard) -> list[tuple[Ints, Ints | None]]:
+    """The pairs of a cell and a borrowed key that a shard's matches give weight to, each once."""
+    values, found = shard.values.numbered_as(keys), []
+    direct = [_complete_entries(values, shard, match) for match in shard.plan.matches]
+    for block, totals in zip(shard.blocks, shard.totals, strict=True):
         if block.matcher.pools.site_of is None:
-            direct.append(_entries(lent, block, tally.flows))
+            direct.append(_entries(values, block, totals.flows))
         else:
-            parcels = _parcels(lent, block, tally.flows, lent.passes)
-            yield parcels.entries.cell, _at(parcels.key, parcels.entries.row)
+            parcels = _parcels(values, block, totals.flows, values.passes)
+            found.append((parcels.entries.cell, _at(parcels.key, parcels.entries.row)))
     for entries in direct:
-        kept = entries.where(lent.passes[entries.row])
-        yield kept.cell, _at(lent.key_of, kept.row)
+        kept = entries.where(values.passes[entries.row])
+        found.append((kept.cell, _at(values.key_of, kept.row)))
+    width = max(keys.size, 1)
+    codes = [cells * width + (0 if key is None else key) for cells, key in found]
+    cell, key = np.divmod(renumber(np.concatenate(codes), shard.cells.size * width)[0], width)
+    return [(cell, None if values.key_of is None else key)]
+
+
+class Weighting(NamedTuple):
+    """Names an output's weighted table, so that each shard can make its part of it.
+
+    Attributes:
+        corrected: with `debias`, the cells whose recipients the weights are balanced for.
+    """
+
+    match: PlannedMatch
+    groups: Groups
+    corrected: Bools | None
+
+    def on(self, shard: Shard) -> "WeightedTable":
+        """One shard's part."""
+        return WeightedTable(shard, self)
 
 
 class WeightedTable:
-    """One match's weights, with the corrections for one output's rows if `debias` is on."""
+    """One match's weights on a shard's donors."""
 
-    def __init__(
-        self,
-        borrowing: Borrowing,
-        corrections: Sequence[Correction],
-        cells: Cells,
-        lent: Lent,
-        groups: Groups,
-    ) -> None:
-        self.borrowing, self.corrections = borrowing, corrections
-        self.cells, self.lent, self.groups = cells, lent, groups
+    def __init__(self, shard: Shard, weighting: Weighting) -> None:
+        match, groups, corrected = weighting
+        self.shard, self.match, self.cells, self.groups = shard, match, shard.cells, groups
+        self.values, self.blocks = shard.values.numbered_as(groups.keys), shard.linked(match)
+        self.corrections = {} if corrected is None else shard.corrections(match, corrected)
 
-    def summarise(self, call: PlannedCall, nested: Mapping[PlannedCall, pl.Series]) -> Summary:
-        """An aggregate's summary for each group. `nested` has the values of those inside it."""
-        cells, lent = self.cells.selected_by([call]), self.lent
-        corrections = self.corrections if is_correctable(call.call) else ()
-        own = _own_entries(lent, self.borrowing)
-        direct = [own.where(cells[own.cell])]
-        flows = [(block, tally.flows.within(cells)) for block, tally in self.borrowing.blocks]
-        if call.blends:
-            direct += [_entries(lent, *pair) for pair in flows]
-            direct += [self._corrective_entries(c, cells) for c in corrections]
-            return reduce(operator.add, (self._blended(call, part, nested) for part in direct))
-        counts, values = lent.read(call)
-        parts = []
+    def summarise(self, part: Part, nested: Mapping[PlannedCall, pl.Series]) -> Summary:
+        """A borrowed part's summary for each group. `nested` has the values of calls inside it."""
+        cells, donor_values = self.cells.selected_by([part]), self.values
+        factor = None if part.factor is None else self.shard.plan.factors.index(part.factor)
+        corrections = self.corrections.items() if is_correctable(part.call) else ()
+        complete = _complete_entries(donor_values, self.shard, self.match, part.factor)
+        direct = [complete.where(cells[complete.cell])]
+        flows = [(block, t.flows.times(factor).within(cells)) for block, t in self.blocks]
+        if part.blends:
+            direct += [_entries(donor_values, *pair) for pair in flows]
+            direct += [self._corrective_entries(*pair, cells) for pair in corrections]
+            return reduce(operator.add, (self._blended(part, each, nested) for each in direct))
+        counts, values = donor_values.read(part)
+        summaries = []
         for block, block_flows in flows:
             if block.matcher.pools.site_of is None:
-                direct.append(_entries(lent, block, block_flows))
-            else:
-                parts.append(self._pooled(call, _parcels(lent, block, block_flows, counts), values))
-        direct = [part for part in direct if len(part.cell)] or direct[: not parts]
-        parts += [self._direct(call, part, counts, values) for part in direct]
-        summary = reduce(operator.add, parts)
-        for correction in corrections:
-            summary = self._corrected(summary, call, correction, cells, counts, values)
+                direct.append(_entries(donor_values, block, block_flows))
+            elif len(block_flows.cell):
+                parcels = _parcels(donor_values, block, block_flows, counts)
+                summaries.append(self._pooled(part, parcels, values))
+        direct = [each for each in direct if len(each.cell)] or direct[: not summaries]
+        summaries += [self._direct(part, each, counts, values) for each in direct]
+        summary = reduce(operator.add, summaries)
+        for block, _ in corrections:
+            summary = self._corrected(summary, part, block, factor, cells)
         return summary
 
-    def is_raked(self, call: PlannedCall) -> bool:
-        """Whether an aggregate has the raked weights whole, of which none is negative."""
-        selected = self.cells.selected_by([call])
-        return self.groups.own_size == self.lent.variants == 1 and all(
-            c.converged and selected[c.imbalance.flows.cell].all() for c in self.corrections
+    def is_raked(self, part: Part) -> bool:
+        """Whether a part has the raked weights whole, of which none is negative."""
+        selected = self.cells.selected_by([part])
+        return self.groups.own_size == self.values.variants == 1 and all(
+            c.converged and selected[c.imbalance.flows.cell].all()
+            for c in self.corrections.values()
         )
 
     def projection(
-        self, correction: Correction, counts: Bools, values: Sequence[Floats], label_of_key: Ints
+        self,
+        block: Block,
+        correction: Correction,
+        counts: Bools,
+        values: Sequence[Floats],
+        label_of_key: Ints,
     ) -> Projection:
         """A correction's totals over the rows that count, by variant and then by key's label."""
-        lent, labels = self.lent, len(label_of_key)
+        borrowed, labels = self.values, len(label_of_key)
         variant, donor = np.divmod(
-            np.arange(lent.variants * len(correction.donors)), len(correction.donors)
+            np.arange(borrowed.variants * len(correction.donors)), len(correction.donors)
         )
-        rows = variant * lent.donors + correction.block.rows_of(correction.donors)[donor]
+        rows = variant * borrowed.donors + block.rows_of(correction.donors)[donor]
         kept = counts[rows]
         rows = rows[kept]
         label = variant[kept] * labels + (
-            0 if lent.key_of is None else label_of_key[lent.key_of[rows]]
+            0 if borrowed.key_of is None else label_of_key[borrowed.key_of[rows]]
         )
         return Projection(
-            correction, donor[kept], label, lent.variants * labels, [v[rows] for v in values]
+            correction, donor[kept], label, borrowed.variants * labels, [v[rows] for v in values]
         )
 
     def _located(self, entries: Entries, key_of: Ints | None) -> tuple[Ints, Entries]:
@@ -154,46 +179,47 @@ class WeightedTable:
         return group[group >= 0], entries.where(group >= 0)
 
     def _direct(
-        self, call: PlannedCall, entries: Entries, counts: Bools, values: list[pl.Series]
+        self, part: Part, entries: Entries, counts: Bools, values: list[pl.Series]
     ) -> Summary:
         counted = entries if counts.all() else entries.where(counts[entries.row])
-        group, (_, rows, weight, count) = self._located(counted, self.lent.key_of)
+        group, (_, rows, weight, count) = self._located(counted, self.values.key_of)
         sample = Sample(group, [series[rows] for series in values], weight, count)
-        return summarise(call.call, sample, self.groups.size)
+        return summarise(part.call, sample, self.groups.size)
 
-    def _pooled(self, call: PlannedCall, parcels: Parcels, values: list[pl.Series]) -> Summary:
+    def _pooled(self, part: Part, parcels: Parcels, values: list[pl.Series]) -> Summary:
         gathered = values if parcels.rows is None else [v.gather(parcels.rows) for v in values]
-        sample = Sample(parcels.parcel, gathered, parcels.part, parcels.part)
+        sample = Sample(parcels.parcel, gathered, parcels.share, parcels.share)
         group, (_, parcel, weight, count) = self._located(parcels.entries, parcels.key)
-        summary = summarise(call.call, sample, parcels.size)
+        summary = summarise(part.call, sample, parcels.size)
         return summary.regroup(Moves(parcel, group, weight, count), self.groups.size)
 
     def _blended(
-        self, call: PlannedCall, entries: Entries, nested: Mapping[PlannedCall, pl.Series]
+        self, part: Part, entries: Entries, nested: Mapping[PlannedCall, pl.Series]
     ) -> Summary:
         group, entries = self._located(
-            entries.where(self.lent.passes[entries.row]), self.lent.key_of
+            entries.where(self.values.passes[entries.row]), self.values.key_of
         )
-        counts, values = read_call(
-            call,
+        counts, values = read_part(
+            part,
             len(group),
-            lambda field: self.lent.column(field).gather(entries.row),
+            lambda field: self.values.column(field).gather(entries.row),
+            lambda field: self.values.passing(field)[entries.row],
             lambda inner: nested[inner].gather(group),
         )
         _, _, weight, count = entries.where(counts)
         sample = Sample(group[counts], [series.filter(counts) for series in values], weight, count)
-        return summarise(call.call, sample, self.groups.size)
+        return summarise(part.call, sample, self.groups.size)
 
-    def _coefficients(self, correction: Correction, cells: Bools) -> Floats:
-        """A correction's coefficients, indexed by variant and by own keys."""
-        owns, variants = self.groups.own_size, self.lent.variants
-        codes = self.lent.variant_of_cell * owns + self.groups.own_of_cell
-        totals = sum_rows_by(codes[cells], correction.coefficients[cells], variants * owns)
-        return totals.reshape(variants, owns, correction.width)
+    def _by_own_keys(self, coefficients: Floats, cells: Bools) -> Floats:
+        """Some cells' coefficients of a correction, indexed by variant and by own keys."""
+        owns, variants = self.groups.own_size, self.values.variants
+        codes = self.values.variant_of_cell * owns + self.groups.own_of_cell
+        totals = sum_rows_by(codes[cells], coefficients[cells], variants * owns)
+        return totals.reshape(variants, owns, coefficients.shape[1])
 
-    def _corrective_entries(self, correction: Correction, cells: Bools) -> Entries:
-        chosen = np.flatnonzero(cells & correction.block.cells)
-        variant, own = self.lent.variant_of_cell[chosen], self.groups.own_of_cell[chosen]
+    def _corrective_entries(self, block: Block, correction: Correction, cells: Bools) -> Entries:
+        chosen = np.flatnonzero(cells & block.cells)
+        variant, own = self.values.variant_of_cell[chosen], self.groups.own_of_cell[chosen]
         _, examples = np.unique(variant * self.groups.own_size + own, return_index=True)
         _limits.check_limit(
             len(examples) * len(correction.donors),
@@ -201,49 +227,48 @@ class WeightedTable:
             "rows in the weighted table",
             "With `debias`, nesting needs one for each group and donor. Use fewer groups.",
         )
-        coefficients = self._coefficients(correction, cells)[variant[examples], own[examples]]
+        coefficients = self._by_own_keys(correction.coefficients, cells)
         cell = np.repeat(chosen[examples], len(correction.donors))
-        donor = np.tile(correction.block.rows_of(correction.donors), len(examples))
-        weight = correction.additions(coefficients).ravel()
-        return Entries(cell, self.lent.rows(cell, donor), weight, np.zeros(len(cell)))
+        donor = np.tile(block.rows_of(correction.donors), len(examples))
+        weight = correction.additions(coefficients[variant[examples], own[examples]]).ravel()
+        return Entries(cell, self.values.rows(cell, donor), weight, np.zeros(len(cell)))
 
+    @np.errstate(invalid="ignore")  # An infinite value gives NaN, as it does in any other total.
     def _corrected(
-        self,
-        summary: Summary,
-        call: PlannedCall,
-        correction: Correction,
-        cells: Bools,
-        counts: Bools,
-        values: list[pl.Series],
+        self, summary: Summary, part: Part, block: Block, factor: int | None, cells: Bools
     ) -> Summary:
-        groups = self.groups
-        keys = np.arange(groups.key_size)
-        by_variant = list(enumerate(self._coefficients(correction, cells)[:, groups.own]))
+        groups, correction = self.groups, self.corrections[block]
+        keys, (counts, values) = np.arange(groups.key_size), self.values.read(part)
+        by_own_keys = self._by_own_keys(correction.coefficients_under(factor), cells)
+        by_variant = list(enumerate(by_own_keys[:, groups.own]))
         if isinstance(summary, Moments):
-            projection = self.projection(correction, counts, arguments_of(call.call, values), keys)
+            projection = self.projection(
+                block, correction, counts, arguments_of(part.call, values), keys
+            )
             for variant, coefficients in by_variant:
                 labels = variant * len(keys) + groups.key
-                totals = projection.powers(labels, powers_of(call.call), summary.centres)
+                totals = projection.powers(labels, powers_of(part.call), summary.centres)
                 summary = summary.corrected({p: _dots(t, coefficients) for p, t in totals.items()})
             return summary
         if groups.own_size * len(correction.donors) <= EXPLICIT_PAIRS:
-            return summary + self._direct(
-                call, self._corrective_entries(correction, cells), counts, values
-            )
+            entries = self._corrective_entries(block, correction, cells)
+            return summary + self._direct(part, entries, counts, values)
         # Too many pairs: correct each group's distribution only at the values that it borrows.
         assert isinstance(summary, Distribution)
         steps = summary.steps
         group = steps["group"].to_numpy()
         is_last = np.diff(group, append=-1) != 0
-        limits = np.where(is_last, np.inf, as_floats(call.call, steps["value"]))
-        projection = self.projection(correction, counts, [as_floats(call.call, values[0])], keys)
+        limits = np.where(is_last, np.inf, as_floats(part.call, steps["value"]))
+        projection = self.projection(
+            block, correction, counts, [as_floats(part.call, values[0])], keys
+        )
         running = np.zeros(len(group))
         for variant, coefficients in by_variant:
             below = projection.up_to(variant * len(keys) + groups.key[group], limits)
             running += _dots(below, coefficients[group])
         added = running - np.where(np.roll(is_last, 1), 0, np.roll(running, 1))
-        entries = steps.drop("share").with_columns(pl.col("weight") + pl.Series(added))
-        return replace(summary, entries=entries)
+        moved = steps.drop("share").with_columns(pl.col("weight") + pl.Series(added))
+        return replace(summary, entries=moved)
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
@@ -254,52 +279,56 @@ def _at(codes: Ints | None, rows: Ints) -> Ints | None:
     return None if codes is None else codes[rows]
 
 
-def _own_entries(lent: Lent, borrowing: Borrowing) -> Entries:
-    rows = lent.rows(borrowing.own_cells, borrowing.own_donors)
-    return Entries(borrowing.own_cells, rows, borrowing.own_weights, None)
+def _complete_entries(
+    borrowed: DonorValues, shard: Shard, match: PlannedMatch, factor: Field | None = None
+) -> Entries:
+    donors, cells, weights = rows = shard.complete_rows(match)
+    if factor is not None:
+        weights = times(shard.factor(factor, rows), weights)
+    return Entries(cells, borrowed.rows(cells, donors), weights, None)
 
 
-def _entries(lent: Lent, block: Block, flows: Flows) -> Entries:
+def _entries(borrowed: DonorValues, block: Block, flows: Flows) -> Entries:
     """An entry for each flow and each donor in its pool."""
     pools = block.matcher.pools
     if pools.site_of is None:
-        rows = lent.rows(flows.cell, block.rows_of(flows.pool))
+        rows = borrowed.rows(flows.cell, block.rows_of(flows.pool))
         return Entries(flows.cell, rows, flows.weight, flows.headcount)
     flows = flows.merged()
     flow, donor, part = pools.expand(flows.pool)
-    rows = lent.rows(flows.cell[flow], block.rows_of(donor))
+    rows = borrowed.rows(flows.cell[flow], block.rows_of(donor))
     return Entries(flows.cell[flow], rows, flows.weight[flow] * part, flows.headcount[flow] * part)
 
 
-def _parcels(lent: Lent, block: Block, flows: Flows, counts: Bools) -> Parcels:
+def _parcels(borrowed: DonorValues, block: Block, flows: Flows, counts: Bools) -> Parcels:
     pools = block.matcher.pools
     assert pools.site_of is not None
-    is_plain = lent.variants == 1 and lent.key_of is None and block.donors is None
+    is_plain = borrowed.variants == 1 and borrowed.key_of is None and block.donors is None
     if is_plain and pools.masses is None and counts.all():
         sizes = pools.sizes[flows.pool]
         entries = Entries(flows.cell, flows.pool, flows.weight / sizes, flows.headcount / sizes)
         return Parcels(None, pools.site_of, None, pools.sites, None, entries)
     # A source is a pool in one variant.
-    wanted = lent.variant_of_cell[flows.cell] * pools.count + flows.pool
-    sources = lent.variants * pools.count
+    wanted = borrowed.variant_of_cell[flows.cell] * pools.count + flows.pool
+    sources = borrowed.variants * pools.count
     is_wanted = np.zeros(sources, dtype=np.bool_)
     is_wanted[wanted] = True
     pieces = []
-    for variant, kind in np.ndindex(lent.variants, pools.kinds):
-        first = variant * pools.count + kind * pools.sites
+    for variant, sharing in np.ndindex(borrowed.variants, pools.sharings):
+        first = variant * pools.count + sharing * pools.sites
         donors = np.flatnonzero(is_wanted[first:][pools.site_of])
-        rows = block.rows_of(donors) + variant * lent.donors
+        rows = block.rows_of(donors) + variant * borrowed.donors
         if not counts.all():
             donors, rows = donors[counts[rows]], rows[counts[rows]]
-        pieces.append((rows, pools.site_of[donors] + first, pools.part_of(donors, kind)))
+        pieces.append((rows, pools.site_of[donors] + first, pools.part_of(donors, sharing)))
     rows, source, part = (
         pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
     )
-    if lent.key_of is None and counts.all():
+    if borrowed.key_of is None and counts.all():
         entries = Entries(flows.cell, wanted, flows.weight, flows.headcount)
         return Parcels(rows, source, part, sources, None, entries)
-    keys = max(lent.keys.size, 1)
-    key = 0 if lent.key_of is None else lent.key_of[rows]
+    keys = max(borrowed.keys.size, 1)
+    key = 0 if borrowed.key_of is None else borrowed.key_of[rows]
     codes, parcel = renumber(source * keys + key, sources * keys)
     members = Members(codes // keys, sources)
     _limits.check_limit(
@@ -311,5 +340,5 @@ def _parcels(lent: Lent, block: Block, flows: Flows, counts: Bools) -> Parcels:
     flow, used = members.of(wanted)
     entries = Entries(flows.cell[flow], used, flows.weight[flow], flows.headcount[flow])
     return Parcels(
-        rows, parcel, part, len(codes), None if lent.key_of is None else codes % keys, entries
+        rows, parcel, part, len(codes), None if borrowed.key_of is None else codes % keys, entries
     )

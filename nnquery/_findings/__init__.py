@@ -1,10 +1,11 @@
 """What users are told of an answer, as typed values. All their wording is in this folder."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-from nnquery._errors import MatchWarning, ReliabilityWarning, warn
+from nnquery._errors import MatchWarning, warn
 
 
 @dataclass(frozen=True)
@@ -29,30 +30,38 @@ class Finding(ABC):
     def __str__(self) -> str: ...
 
 
+def by_category(findings: Iterable[Finding]) -> dict[type[Warning], list[Finding]]:
+    """The findings of each warning, the worst first."""
+    # A doubt about the match comes before any about the intervals that rest on it.
+    found: dict[type[Warning], list[Finding]] = {MatchWarning: []}
+    for finding in sorted(findings, key=lambda finding: finding._rank):
+        found.setdefault(finding._category, []).append(finding)
+    return found
+
+
 def report(*findings: Finding) -> None:
-    """Warn of some findings at once."""
-    for category in dict.fromkeys(finding._category for finding in findings):
-        warn([str(finding) for finding in findings if finding._category is category], category)
+    """Give one warning of each category, with each finding once."""
+    for category, found in by_category(findings).items():
+        warn(found, category)
 
 
-@dataclass
 class Findings:
-    """What the user must be told, gathered so that a statement warns once of each kind."""
+    """What the user must be told, gathered so that a statement warns once."""
 
-    match: list[str] = field(default_factory=list)
-    reliability: list[str] = field(default_factory=list)
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._findings = list(findings)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._findings)
 
     def add(self, finding: Finding) -> None:
         """Add one finding."""
-        is_of_match = finding._category is MatchWarning
-        (self.match if is_of_match else self.reliability).append(str(finding))
+        self._findings.append(finding)
 
-    def extend(self, other: "Findings") -> None:
-        """Add another aggregation's findings."""
-        self.match += other.match
-        self.reliability += other.reliability
+    def extend(self, findings: Iterable[Finding]) -> None:
+        """Add several."""
+        self._findings.extend(findings)
 
     def warn(self) -> None:
         """Give the warnings."""
-        warn(self.match, MatchWarning)
-        warn(self.reliability, ReliabilityWarning)
+        report(*self._findings)

@@ -12,8 +12,8 @@ import numpy as np
 
 from nnquery._aggregates.moments import monomial
 from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
-from nnquery._execution.correction import paired_dots
-from nnquery._execution.linking import Block
+from nnquery._correction.regression import paired_dots
+from nnquery._execution.blocks import Block
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.noise import Lender, Noise, Reach
@@ -41,7 +41,7 @@ def _features(
     """
     influence = linearised.influences[term]
     assert isinstance(influence, Polynomial)
-    for variant in range(linearised.table.lent.variants):
+    for variant in range(linearised.table.values.variants):
         reads = linearised.selected[term] & (linearised.variant == variant)
         counts, values = linearised.read(term, variant, donors)
         values = [np.where(counts, v, 0) for v in values]
@@ -71,7 +71,7 @@ def pool_means(
         values = linearised.at(layer, kinds[position], block.rows_of(donors))
         return sum_by(position, part * values, len(chosen))
     donors, means = np.arange(len(home)), np.zeros(len(chosen))
-    parts = [pools.part_of(donors, each) for each in range(pools.kinds)]
+    parts = [pools.part_of(donors, each) for each in range(pools.sharings)]
     with np.errstate(all="ignore"):
         for term in range(len(linearised.influences)):
             for feature, (factors,) in _features(
@@ -126,12 +126,12 @@ class Crowds:
         self._kind, self._site = np.divmod(codes, len(sites))
         self._row = self._row_of[self._kind]
         # A pair's weight on a donor is a sum over the ways of sharing: its amount times the part.
-        self._parts = [pools.part_of(members, each) for each in range(pools.kinds)]
+        self._parts = [pools.part_of(members, each) for each in range(pools.sharings)]
         self._amounts, self._exposures, self._repeats = (
-            [sum_by(pair, (a * (way == each))[kept], len(codes)) for each in range(pools.kinds)]
+            [sum_by(pair, (a * (way == each))[kept], len(codes)) for each in range(pools.sharings)]
             for a in (flows.weight, *flows.squares[:2])
         )
-        self._ways = pools.kinds
+        self._ways = pools.sharings
         if correction is not None:
             # Within a site, a correction is one more way of sharing.
             slots = positions_in(correction.sites, sites[self._site])
@@ -148,15 +148,15 @@ class Crowds:
 
     def _find_own_rows(self, stands: Ints) -> None:
         """The donors that stand for themselves in a result row that also borrows from them."""
-        borrowing = self._linearised.table.borrowing
-        own = positions_in(borrowing.own_donors, self._donors)
+        complete = self._linearised.complete
+        own = positions_in(complete.donors, self._donors)
         member = np.flatnonzero(own >= 0)
-        kind = self._linearised.kind_of_cell[borrowing.own_cells[own[member]]]
+        kind = self._linearised.kind_of_cell[complete.cells[own[member]]]
         row = self._row_of[kind]
         stand = positions_in(stands, np.maximum(row, 0) * self._sites + self._home[member])
         kept = (row >= 0) & (stand >= 0)
         self._own, self._own_kind, self._own_stand = member[kept], kind[kept], stand[kept]
-        weights = borrowing.own_weights
+        weights = complete.weights
         self._own_weight = 1.0 if weights is None else weights[own[self._own]]
 
     def add_to(self, noise: Noise, *, with_own_rows: bool) -> Reach:
@@ -190,7 +190,7 @@ class Crowds:
     def _counted(self, term: int) -> _Combination:
         """Whether an influence counts the donor, with a feature for each variant."""
         linearised, found = self._linearised, _Combination([], [], [])
-        for variant in range(linearised.table.lent.variants):
+        for variant in range(linearised.table.values.variants):
             counts, _ = linearised.read(term, variant, self._donors)
             reads = linearised.selected[term] & (linearised.variant == variant)
             found.features.append(counts.astype(np.float64))

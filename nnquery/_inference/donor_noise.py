@@ -7,7 +7,7 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Floats, Ints, positions_in, ratio, renumber, sum_by
-from nnquery._execution.correction import Correction, paired_dots
+from nnquery._correction.regression import Correction, paired_dots
 from nnquery._inference.crowds import Crowds, crowded_sites
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.noise import Lender, Noise, Reach
@@ -67,7 +67,7 @@ def _add_squares(
     totals = [np.concatenate(amounts) for amounts in zip(*(part[2] for part in parts), strict=True)]
     kinds = np.unique(linearised.kind_of_cell[linearised.table.cells.pattern != 0])
     if len(parts) > 1 or np.bincount(layer[kinds][layer[kinds] >= 0]).max(initial=0) > 1:
-        width = linearised.table.lent.donors
+        width = linearised.table.values.donors
         codes, merged = renumber(row * width + donor, rows * width)
         row, totals = codes // width, [sum_by(merged, amounts, len(codes)) for amounts in totals]
     squares = totals[0] ** 2
@@ -91,7 +91,7 @@ class _Layer:
         self._flows = flows.within(layer >= 0)
         self._is_explicit = False
         if (correction := self._correction) is not None:
-            self._slopes = linearised.slopes(layer, correction)
+            self._slopes = linearised.slopes(layer, self._block, correction)
             self._coefficients = linearised.by_kind(correction.coefficients)
             pairs = np.count_nonzero(np.bincount(flows.cell)) * len(correction.donors)
             self._is_explicit = reach is None and bool(pairs <= EXPLICIT_PAIRS)
@@ -132,7 +132,7 @@ class _Layer:
         codes, slot = renumber(codes, self._linearised.kinds * pools.sites)
         position, donor = pools.donors_at(codes % pools.sites)
         totals = np.zeros((3, len(donor)))
-        for way in range(pools.kinds):
+        for way in range(pools.sharings):
             part = pools.part_of(donor, way)
             for total, amounts, power in zip(
                 totals, (flows.weight, *flows.squares[:2]), (1, 1, 2), strict=True
@@ -186,17 +186,17 @@ class _Layer:
         self, noise: Noise, pairs: _Pairs, terms: Floats, loads: list[Floats]
     ) -> None:
         """A donor that stands for itself too shares its noise with its recipients."""
-        linearised, layer, borrowing = (
+        linearised, layer, complete = (
             self._linearised,
             self._layer,
-            self._linearised.table.borrowing,
+            self._linearised.complete,
         )
-        own = positions_in(borrowing.own_donors, self._block.rows_of(pairs.donor))
+        own = positions_in(complete.donors, self._block.rows_of(pairs.donor))
         pair = np.flatnonzero(own >= 0)
-        kind = linearised.kind_of_cell[borrowing.own_cells[own[pair]]]
+        kind = linearised.kind_of_cell[complete.cells[own[pair]]]
         same_row = layer[kind] == layer[pairs.kind[pair]]
         pair, kind = pair[same_row], kind[same_row]
-        weight = 1 if borrowing.own_weights is None else borrowing.own_weights[own[pair]]
+        weight = 1 if complete.weights is None else complete.weights[own[pair]]
         donor, rows = pairs.donor[pair], len(noise.donors)
         noise.own_rows += sum_by(
             layer[kind], 2 * terms[pair] * weight * self._contrast(kind, donor), rows

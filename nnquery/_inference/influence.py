@@ -13,29 +13,29 @@ from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments, Power, monomial
 from nnquery._aggregates.summary import as_floats
 from nnquery._arrays import Floats, Ints, ratio
-from nnquery._execution.correction import Projection
-from nnquery._planning.plan import Field, PlannedCall
+from nnquery._correction.regression import Projection
+from nnquery._planning.plan import Field, Part
 
 
 @dataclass(frozen=True)
 class Polynomial:
     """The influence on a function of moments. All arrays have a value for each result row."""
 
-    call: PlannedCall
+    part: Part
     coefficients: dict[Power, Floats]
     centres: Sequence[Floats]
 
     @classmethod
-    def of(cls, call: PlannedCall, moments: Moments) -> Self:
+    def of(cls, part: Part, moments: Moments) -> Self:
         """Linearise an aggregate. Where it has no derivative, it has no value either."""
         gradient = {p: np.where(np.isfinite(d), d, 0) for p, d in moments.gradient().items()}
-        return cls(call, gradient, moments.centres)
+        return cls(part, gradient, moments.centres)
 
     @property
     def is_plain_count(self) -> bool:
         """Whether it counts every row, whichever donor that borrows from."""
-        bare = all(isinstance(a, Field) and isinstance(a.source, str) for a in self.call.arguments)
-        return self.call.call.function == "count" and bare and not self.call.conditions
+        bare = all(isinstance(a, Field) and isinstance(a.source, str) for a in self.part.arguments)
+        return self.part.call.function == "count" and bare and not self.part.conditions
 
     def scaled(self, factors: Floats) -> Self:
         """The influence on a multiple of the aggregate."""
@@ -43,7 +43,7 @@ class Polynomial:
 
     def read(self, values: Sequence[pl.Series]) -> list[Floats]:
         """The arguments, as far as the influence depends on them."""
-        return [as_floats(self.call.call, v) for v in values] if len(self.coefficients) > 1 else []
+        return [as_floats(self.part.call, v) for v in values] if len(self.coefficients) > 1 else []
 
     def at(self, rows: Ints, values: Sequence[Floats]) -> Floats:
         """The influence of values on result rows."""
@@ -78,17 +78,17 @@ class Polynomial:
 class Step:
     """The influence on the share of weight at or below a `cut`, which stands for a quantile."""
 
-    call: PlannedCall
+    part: Part
     factors: Floats
     cut: Floats
     share: Floats
     is_plain_count = False
 
     @classmethod
-    def of(cls, call: PlannedCall, distribution: Distribution) -> Self:
+    def of(cls, part: Part, distribution: Distribution) -> Self:
         """Linearise the distribution at the call's quantile."""
         cut, share = distribution.cut_near(distribution.parameters["quantile"])
-        return cls(call, ratio(np.ones(distribution.size), distribution.weights), cut, share)
+        return cls(part, ratio(np.ones(distribution.size), distribution.weights), cut, share)
 
     def scaled(self, factors: Floats) -> Self:
         """The influence on a multiple of the share."""
@@ -96,7 +96,7 @@ class Step:
 
     def read(self, values: Sequence[pl.Series]) -> list[Floats]:
         """The argument."""
-        return [as_floats(self.call.call, values[0])]
+        return [as_floats(self.part.call, values[0])]
 
     def at(self, rows: Ints, values: Sequence[Floats]) -> Floats:
         """The influence of values on result rows."""

@@ -10,12 +10,13 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary, with_nulls
-from nnquery._arrays import Bools, Floats, ratio
-from nnquery._execution.findings import name_groups
+from nnquery._arrays import Floats, ratio
 from nnquery._execution.groups import Grouping
 from nnquery._execution.result import Estimate
 from nnquery._execution.run import Run
-from nnquery._execution.weighted import WeightedTable
+from nnquery._execution.weighted import Weighting
+from nnquery._findings import Findings
+from nnquery._findings.intervals import DoubtfulInterval, NoInterval
 from nnquery._inference.gradient import gradient
 from nnquery._inference.influence import Influence, Polynomial, Step
 from nnquery._inference.variance import Remark, Variance, borrowing_rows, variance_of
@@ -36,25 +37,26 @@ class _Interval(NamedTuple):
 def with_interval(
     run: Run,
     output: PlannedOutput,
-    table: WeightedTable | None,
+    weighting: Weighting | None,
     grouping: Grouping,
     summaries: Sequence[Summary],
     values: list[pl.Series],
+    findings: Findings,
 ) -> Estimate:
-    """An output's aggregates with its interval, in one grouping set. Adds to the run's findings."""
+    """An output's aggregates with its interval, in one grouping set. Adds to the findings."""
     assert run.plan.query.intervals is not None
     formula = output.output.formula
     result = values[0] if formula is None else pl.Series(formula([*grouping.keys, *values]))
     estimate = _numbers(result)
     exact = np.full(grouping.size, run.plan.query.intervals.target == "table")
-    if table is not None:
-        exact &= ~borrowing_rows(table, grouping, run.cells.selected_by(output.all_calls()))
+    if weighting is not None:
+        exact &= ~borrowing_rows(run, weighting.match, grouping, output.borrowed_parts())
     nothing = np.full(grouping.size, np.nan)
     interval = _Interval(nothing, nothing, nothing, [], [])
     if reason := _obstacle(output, values, result):
         interval.absences.append((~exact, reason))
     elif not exact.all():
-        interval = _Builder(run, table, grouping).build(output, summaries, values, estimate)
+        interval = _Builder(run, weighting, grouping).build(output, summaries, values, estimate)
     has_value = result.is_not_null().to_numpy() & ~(np.isnan(estimate) & _is_numeric(result))
     null = ~has_value
     undefined = (
@@ -62,12 +64,12 @@ def with_interval(
         "it has no finite derivative or variance. Check for infinite values and empty groups",
     )
     for rows, why in (*interval.absences, undefined):
-        _remark(run, output, grouping, rows & ~null & ~exact, "There is no interval for {}: " + why)
+        if (told := rows & ~null & ~exact).any():
+            findings.add(NoInterval(output.output.name, grouping.named(told), why))
         null = null | (rows & ~exact)
     for rows, why in interval.doubts:
-        _remark(
-            run, output, grouping, rows & ~null & ~exact, "The interval for {} is doubtful: " + why
-        )
+        if (told := rows & ~null & ~exact).any():
+            findings.add(DoubtfulInterval(output.output.name, grouping.named(told), why))
     se = with_nulls(np.where(exact, 0, interval.se), null)
     if not _is_numeric(result):
         bound = result.gather(pl.Series(np.arange(len(null))).scatter(np.flatnonzero(null), None))
@@ -76,14 +78,6 @@ def with_interval(
         with_nulls(np.where(exact, estimate, b), null) for b in (interval.low, interval.high)
     )
     return Estimate(values, se, low, high)
-
-
-def _remark(
-    run: Run, output: PlannedOutput, grouping: Grouping, rows: Bools, template: str
-) -> None:
-    if rows.any():
-        subject = f"`{output.output.name}`{name_groups(run.plan, grouping.keys, rows)}"
-        run.findings.reliability.append(template.replace("{}", subject, 1) + ".")
 
 
 def _is_numeric(series: pl.Series) -> bool:
@@ -100,7 +94,7 @@ def _obstacle(output: PlannedOutput, values: Sequence[pl.Series], result: pl.Ser
     """Why an output can have no interval, whatever the data."""
     for call in output.calls:
         level = dict(call.call.parameters).get("quantile")
-        if call.blends:
+        if call.inner:
             return f"`{call.call.text}` holds an aggregate, whose own error cannot be allowed for"
         if isinstance(level, tuple):
             return "it is a list. Ask for each quantile separately"
@@ -114,9 +108,9 @@ def _obstacle(output: PlannedOutput, values: Sequence[pl.Series], result: pl.Ser
 
 
 class _Builder:
-    def __init__(self, run: Run, table: WeightedTable | None, grouping: Grouping) -> None:
+    def __init__(self, run: Run, weighting: Weighting | None, grouping: Grouping) -> None:
         assert run.plan.query.intervals is not None
-        self._run, self._table, self._grouping = run, table, grouping
+        self._run, self._weighting, self._grouping = run, weighting, grouping
         self._level = run.plan.query.intervals.level
 
     def build(
@@ -132,12 +126,13 @@ class _Builder:
         numbers = list(map(_numbers, values))
         influences = list(map(self._influence, output.calls, summaries, numbers))
         if formula is None:
-            return self._symmetric(influences, estimate, first.declaration.interval_scale)
+            return self._symmetric(influences[0], estimate, first.declaration.interval_scale)
         slopes, jumps = gradient(
-            formula, self._grouping.keys, numbers, lambda n: self._variance([influences[n]]).se
+            formula, self._grouping.keys, numbers, lambda n: self._variance(influences[n]).se
         )
         broken = ~np.isfinite(slopes).all(axis=0)
-        scaled = [i.scaled(np.where(broken, 0, s)) for i, s in zip(influences, slopes, strict=True)]
+        pairs = zip(influences, slopes, strict=True)
+        scaled = [i.scaled(np.where(broken, 0, slope)) for of_call, slope in pairs for i in of_call]
         interval = self._symmetric(scaled, estimate, "linear")
         interval.se[broken] = np.nan
         interval.absences.append(
@@ -146,14 +141,16 @@ class _Builder:
         return interval
 
     def _variance(self, influences: Sequence[Influence]) -> Variance:
-        return variance_of(self._run, self._table, self._grouping, influences)
+        return variance_of(self._run, self._weighting, self._grouping, influences)
 
-    def _influence(self, call: PlannedCall, summary: Summary, value: Floats) -> Influence:
+    def _influence(self, call: PlannedCall, summary: Summary, value: Floats) -> Sequence[Influence]:
+        """An influence for each part of an aggregate."""
         if isinstance(summary, Distribution):
             return self._quantile(call, summary, value)[1]
         if isinstance(summary, Moments):
-            return Polynomial.of(call, summary)
-        return Polynomial(call, {(0, 0): np.zeros(summary.size), (1, 0): np.ones(summary.size)}, [])
+            return [Polynomial.of(part, summary) for part in call.parts]
+        total = {(0, 0): np.zeros(summary.size), (1, 0): np.ones(summary.size)}
+        return [Polynomial(part, total, []) for part in call.parts]
 
     def _symmetric(
         self, influences: Sequence[Influence], estimate: Floats, scale: str
@@ -175,10 +172,10 @@ class _Builder:
 
     def _quantile(
         self, call: PlannedCall, distribution: Distribution, estimate: Floats
-    ) -> tuple[_Interval, Step]:
+    ) -> tuple[_Interval, list[Step]]:
         """Woodruff's interval: the quantiles at the ends of an interval for the share below."""
-        step = Step.of(call, distribution)
-        variance = self._variance([step])
+        steps = [Step.of(part, distribution) for part in call.parts]
+        variance = self._variance(steps)
         critical = variance.critical_value(self._level)
         spread = np.nan_to_num(variance.se)
         levels = distribution.parameters["quantile"] + critical * spread * np.array([[-1], [1]])
@@ -194,7 +191,8 @@ class _Builder:
             "it would reach past the donors' extreme values. Ask for a more central quantile",
         )
         doubts = [*variance.doubts, cut_short, _no_noise(variance, spread)]
-        return _Interval(se, low, high, variance.absences, doubts), step.scaled(-ratio(se, spread))
+        scaled = [step.scaled(-ratio(se, spread)) for step in steps]
+        return _Interval(se, low, high, variance.absences, doubts), scaled
 
 
 def _no_noise(variance: Variance, se: Floats) -> Remark:

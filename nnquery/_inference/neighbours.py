@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
-from nnquery._execution.correction import product
-from nnquery._execution.linking import Block, Tally
+from nnquery._correction.regression import product
+from nnquery._execution.blocks import Block
+from nnquery._execution.linking import LinkTotals
 
 NEIGHBOURS = 2
 _SLOTS_AT_ONCE = 1 << 16
@@ -21,10 +22,10 @@ class Neighbourhood:
         is_lonely: whether its donor is the only one in its stratum.
     """
 
-    def __init__(self, block: Block, tally: Tally) -> None:
+    def __init__(self, block: Block, totals: LinkTotals) -> None:
         self._block, self._pools = block, block.matcher.pools
         pools = self._pools
-        self._sites, _ = renumber(tally.flows.pool % max(pools.sites, 1), pools.sites)
+        self._sites, _ = renumber(totals.flows.pool % max(pools.sites, 1), pools.sites)
         slots = len(self._sites)
         self.slot_of_site = np.full(pools.sites, -1)
         self.slot_of_site[self._sites] = np.arange(slots)
@@ -68,7 +69,6 @@ class Neighbourhood:
     def basis_contrasts(self) -> Floats:
         """The contrast of each column of the basis, at each slot."""
         basis, points = self._block.basis, self._block.matcher.sites
-        assert basis is not None
         contrasts = np.empty((len(self._sites), basis.width))
         for start in range(0, len(contrasts), _SLOTS_AT_ONCE):
             slots = slice(start, min(start + _SLOTS_AT_ONCE, len(contrasts)))

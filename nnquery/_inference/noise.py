@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nnquery._arrays import Floats
-from nnquery._execution.correction import Correction
-from nnquery._execution.flows import Flows
-from nnquery._execution.linking import Block
+from nnquery._correction.regression import Correction
+from nnquery._execution.blocks import Block
 from nnquery._inference.neighbours import Neighbourhood
+from nnquery._matching.flows import Flows
 
 
 @dataclass

@@ -1,16 +1,18 @@
 """The signs that an interval covers less often than it claims."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnquery._arrays import Bools, Floats, ratio, sum_by, sum_rows_by
-from nnquery._execution.correction import Correction, Imbalance
-from nnquery._execution.flows import Flows
-from nnquery._execution.linking import Block, Tally
+from nnquery._correction.regression import Correction
+from nnquery._execution.blocks import Block
+from nnquery._execution.linking import LinkTotals
+from nnquery._execution.shard import imbalance
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.noise import Lender
+from nnquery._matching.flows import Flows
 from nnquery._matching.metric import whiten
 from nnquery._table.batches import add_each
 
@@ -30,14 +32,16 @@ class Evidence:
     """What the doubts rest on. All of it is a sum over the donors.
 
     Attributes:
-        corrections: those of the blocks that lend, with `debias`.
-        crowding: for each kind, the two counts of `crowding`.
-        gaps: without `debias`, for each block and kind, its weight and then its imbalance; with
-            the block's `basis_products`.
+        is_raked: with `debias`, whether raking converged in every block that lends.
+        moved: for each result row, how far the corrections move it, and their linear forms.
+        crowding: for each result row, the two counts of `crowding`.
+        gaps: without `debias`, for each block, uncertain influence and result row, its weight and
+            then its imbalance; with the block's `basis_products`.
     """
 
     lends: bool
-    corrections: list[Correction]
+    is_raked: bool
+    moved: Floats | None
     crowding: Floats
     gaps: list[Floats]
     products: list[Floats]
@@ -45,60 +49,61 @@ class Evidence:
     @classmethod
     def of(cls, linearised: Linearised, lenders: Sequence[Lender]) -> "Evidence":
         """Gather it from the donors at hand."""
-        tallies = dict(linearised.table.borrowing.blocks)
+        linked = dict(linearised.table.blocks)
         counts = np.zeros((linearised.kinds, 2))
         for block, flows, _, _ in lenders:
-            counts += np.transpose(crowding(block, flows, tallies[block].flows, linearised.kinds))
-        unbalanced = {} if linearised.table.corrections else tallies
+            counts += np.transpose(crowding(block, flows, linked[block].flows, linearised.kinds))
+        unbalanced = {} if linearised.table.corrections else linked
+        corrections = {each.block: each.correction for each in lenders if each.correction}
+        linear = {block: correction.linear for block, correction in corrections.items()}
         return cls(
             bool(lenders),
-            [lender.correction for lender in lenders if lender.correction is not None],
-            counts,
-            [_gaps(linearised, block, tally) for block, tally in unbalanced.items()],
+            all(correction.converged for correction in corrections.values()),
+            np.array([_moved(linearised, c) for c in (corrections, linear)]) if linear else None,
+            _by_row(linearised, counts),
+            [_gaps(linearised, block, totals) for block, totals in unbalanced.items()],
             [basis_products(block) for block in unbalanced],
         )
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(
-            self.lends or other.lends,
-            self.corrections + other.corrections,
-            self.crowding + other.crowding,
-            add_each(self.gaps, other.gaps),
-            add_each(self.products, other.products),
+        """Donors are never split under a correction."""
+        return replace(
+            self,
+            lends=self.lends or other.lends,
+            crowding=self.crowding + other.crowding,
+            gaps=add_each(self.gaps, other.gaps),
+            products=add_each(self.products, other.products),
         )
 
 
-def doubts(
-    linearised: Linearised, evidence: Evidence, effective: Floats, table_se: Floats
-) -> Iterator[tuple[Bools, str]]:
+def doubts(evidence: Evidence, effective: Floats, table_se: Floats) -> Iterator[tuple[Bools, str]]:
     """Result rows on which the matching casts doubt, each time with the cause and a remedy."""
-    corrections = evidence.corrections
-    limit = MOST_RENYI_DEBIASED if corrections else MOST_RENYI
+    limit = MOST_RENYI if evidence.moved is None else MOST_RENYI_DEBIASED
     yield (
-        crowding_beyond_chance(*_by_row(linearised, evidence.crowding).T) >= limit,
+        crowding_beyond_chance(*evidence.crowding.T) >= limit,
         "the recipients crowd where donors are scarce. Look at `diagnose()`, and filter to where "
         "both are found",
     )
-    if not corrections:
+    if evidence.moved is None:
         yield (
-            np.sqrt(effective) * _imbalance(linearised, evidence) >= MOST_BIAS,
+            np.sqrt(effective) * _imbalance(evidence) >= MOST_BIAS,
             "the donors' covariates differ from the recipients' by enough to bias the estimate. "
             "Use `debias`, or match on fewer covariates",
         )
         return
     yield (
-        np.full(len(table_se), not all(correction.converged for correction in corrections)),
-        "raking could not balance the covariates, so the correction extrapolates. Match on fewer "
-        "covariates, or filter to where there are donors",
+        np.full(len(table_se), not evidence.is_raked),
+        "raking could not balance the covariates, so the correction is only partial. Match on "
+        "fewer covariates, or filter to where there are donors",
     )
-    moved = _moved(linearised, corrections)
+    moved, linear = evidence.moved
     yield (
         np.abs(moved) > MOST_CORRECTION * table_se,
         "the correction moves the estimate by several standard errors, so it rests on the "
         "regression more than on the match. Match on fewer covariates, or use a lower `k`",
     )
     yield (
-        np.abs(moved - _moved(linearised, [c.linear for c in corrections])) > MOST_SHIFT * table_se,
+        np.abs(moved - linear) > MOST_SHIFT * table_se,
         "the estimate moves by a standard error or more with the form of the correction. Transform "
         "skewed covariates, or match on fewer",
     )
@@ -116,11 +121,11 @@ def crowding(block: Block, flows: Flows, everyone: Flows, size: int) -> tuple[Fl
     loads = sum_by(everyone.pool % pools.sites, everyone.headcount, pools.sites)
     sizes, repeats = pools.sizes[site], flows.squares[2]
     pairs = sum_by(flows.cell, (flows.headcount * loads[site] - repeats) / sizes, size)
-    pressure: Floats | float = block.pressure
+    pressure: Floats | float = block.recipients_per_donor
     if strata is not None:
         # A stratum in which more is missing is not one in which overlap is worse.
         in_stratum = sum_by(strata, loads, 0) / matcher.stratum_sizes
-        pressure = np.maximum(in_stratum, block.pressure)[strata[site]]
+        pressure = np.maximum(in_stratum, block.recipients_per_donor)[strata[site]]
     unevenness = np.interp(matcher.metric.dimensions, _DIMENSIONS, _CELL_FACTORS) - 1
     return pairs, sum_by(
         flows.cell, (flows.headcount + unevenness * repeats / sizes) * pressure, size
@@ -139,32 +144,29 @@ def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
     return sum_rows_by(linearised.own, amounts, int(size))[own]
 
 
-def _gaps(linearised: Linearised, block: Block, tally: Tally) -> Floats:
-    """Each kind's weight, and its recipients' total of the covariates less its donors'."""
-    imbalance = Imbalance(block, tally, linearised.cells)
-    weights = sum_by(imbalance.flows.cell, imbalance.flows.weight, len(linearised.cells))
-    amounts = np.column_stack([weights, imbalance.gaps[:, 1:]])
-    return linearised.by_kind(amounts)
+def _gaps(linearised: Linearised, block: Block, totals: LinkTotals) -> Floats:
+    """Each row's weight, and its recipients' total of the covariates less its donors'."""
+    found = imbalance(block, totals, linearised.cells)
+    weights = sum_by(found.flows.cell, found.flows.weight, len(linearised.cells))
+    amounts = linearised.by_kind(np.column_stack([weights, found.gaps[:, 1:]]))
+    by_term = [
+        _by_row(linearised, amounts * linearised.selected[t][:, None]) for t in linearised.uncertain
+    ]
+    return np.array(by_term).reshape(len(by_term), linearised.grouping.size, amounts.shape[1])
 
 
-def _imbalance(linearised: Linearised, evidence: Evidence) -> Floats:
+def _imbalance(evidence: Evidence) -> Floats:
     """The Mahalanobis distance from the recipients' mean covariates to their donors'."""
-    terms = linearised.uncertain
-    lengths, weights = np.zeros((2, len(terms), linearised.grouping.size))
+    lengths, weights = np.zeros((2, *evidence.gaps[0].shape[:2]))
     for gaps, products in zip(evidence.gaps, evidence.products, strict=True):
-        if not gaps[:, 0].any():
-            continue
-        amounts = np.column_stack([gaps[:, 0], gaps[:, 1:] @ _whitening(products)])
-        for position, term in enumerate(terms):
-            totals = _by_row(linearised, amounts * linearised.selected[term][:, None])
-            weights[position] += totals[:, 0]
-            lengths[position] += np.linalg.norm(totals[:, 1:], axis=1)
+        if gaps[..., 0].any():
+            weights += gaps[..., 0]
+            lengths += np.linalg.norm(gaps[..., 1:] @ _whitening(products), axis=-1)
     return np.asarray(ratio(lengths, weights).max(axis=0, initial=0))
 
 
 def basis_products(block: Block) -> Floats:
     """The products of the basis' columns, summed over the donors."""
-    assert block.basis is not None
     sites, sizes = block.matcher.sites, block.matcher.pools.sizes
     products = np.zeros((block.basis.width, block.basis.width))
     for start in range(0, sites.size, _COVARIANCE_SITES):
@@ -184,12 +186,12 @@ def _whitening(products: Floats) -> Floats:
     return whiten(means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:]))
 
 
-def _moved(linearised: Linearised, corrections: Sequence[Correction]) -> Floats:
+def _moved(linearised: Linearised, corrections: Mapping[Block, Correction]) -> Floats:
     """How far some corrections move the estimate."""
     total = np.zeros(linearised.grouping.size)
-    for correction in corrections:
+    for block, correction in corrections.items():
         gaps = linearised.by_kind(correction.gaps)
         for layer in linearised.layers():
-            moved = (gaps * linearised.slopes(layer, correction)).sum(axis=1)
+            moved = (gaps * linearised.slopes(layer, block, correction)).sum(axis=1)
             total += sum_by(layer[layer >= 0], moved[layer >= 0], len(total))
     return total

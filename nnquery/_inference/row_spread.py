@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from nnquery._arrays import Floats, Ints, renumber, sum_by, times
-from nnquery._execution.correction import paired_dots
+from nnquery._correction.regression import paired_dots
 from nnquery._execution.groups import Grouping
-from nnquery._execution.own import OwnRows
+from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
+from nnquery._execution.shard import Shard
 from nnquery._inference.crowds import pool_means
 from nnquery._inference.influence import Influence
-from nnquery._inference.linearised import Linearised
-from nnquery._table.batches import Batch, Batches
+from nnquery._inference.linearised import Linearisation
+from nnquery._table.batches import Batch
 
 _RECIPIENTS_AT_ONCE = 100_000
 
@@ -40,29 +41,29 @@ class Spread:
         return np.asarray(self.totals[1] - self.totals[0] ** 2 / max(rows, 1))
 
 
-def own_spread(
-    own: OwnRows, batches: Batches, grouping: Grouping, influences: Sequence[Influence]
-) -> Spread:
+def own_spread(own: OwnRows, grouping: Grouping, influences: Sequence[Influence]) -> Spread:
     """The spread of an own output, in one pass."""
-    return batches.total(partial(_own_batch, own, grouping, influences))
+    return own.total(partial(_own_batch, grouping, influences))
 
 
-def borrowed_spread(run: Run, linearised: Linearised, *, lends: bool) -> Spread:
+def borrowed_spread(run: Run, linearisation: Linearisation, *, lends: bool) -> Spread:
     """The spread of a borrowed output. The recipients' part, if any donor lends, takes one pass."""
-    own = run.over_donors(partial(_own_donors, linearised))
+    own = run.runner.over_shards(partial(_own_donors, linearisation))
     if not lends:
         return own
-    return Spread(own.totals + run.batches.total(partial(_recipients_batch, linearised)), own.loads)
+    borrowed = run.runner.over_batches(partial(_recipients_batch, linearisation))
+    return Spread(own.totals + borrowed, own.loads)
 
 
-def _own_donors(linearised: Linearised) -> Spread:
-    borrowing, rows = linearised.table.borrowing, linearised.grouping.size
+def _own_donors(linearisation: Linearisation, shard: Shard) -> Spread:
+    linearised = linearisation.on(shard)
+    complete, rows = linearised.complete, linearised.grouping.size
     totals, loads = np.zeros((2, rows)), np.zeros((len(linearised.influences), 2, rows))
-    own_kinds = linearised.kind_of_cell[borrowing.own_cells]
+    own_kinds = linearised.kind_of_cell[complete.cells]
     for layer in linearised.layers():
         chosen = np.flatnonzero(layer[own_kinds] >= 0)
-        kind, donor = own_kinds[chosen], borrowing.own_donors[chosen]
-        weights = None if borrowing.own_weights is None else borrowing.own_weights[chosen]
+        kind, donor = own_kinds[chosen], complete.donors[chosen]
+        weights = None if complete.weights is None else complete.weights[chosen]
         totals += _sums(layer[kind], times(linearised.at(layer, kind, donor), weights), rows)
         for term, load in enumerate(loads):
             load += _sums(
@@ -77,34 +78,31 @@ def _sums(rows: Ints, values: Floats, size: int) -> Floats:
     return np.array([sum_by(rows, values, size), sum_by(rows, values**2, size)])
 
 
-def _own_batch(
-    own: OwnRows, grouping: Grouping, influences: Sequence[Influence], batch: Batch
-) -> Spread:
-    frame, cell, weights = own.of(batch)
-    row = grouping.row_of[own.group_of_cell[cell]]
+def _own_batch(grouping: Grouping, influences: Sequence[Influence], rows: RealRows) -> Spread:
+    row, weights = grouping.row_of[rows.group], rows.weights
     values, loads = np.zeros(len(row)), []
     for influence in influences:
-        counts, arguments = own.read(influence.call, batch, frame, cell, {})
+        counts, arguments = rows.read(influence.part, {})
         with np.errstate(all="ignore"):
             values[counts] += influence.at(row[counts], influence.read(arguments))
         loads.append(_sums(row, times(counts.astype(np.float64), weights), grouping.size))
     return Spread(_sums(row, times(values, weights), grouping.size), np.array(loads))
 
 
-def _recipients_batch(linearised: Linearised, batch: Batch) -> Floats:
+def _recipients_batch(linearisation: Linearisation, shard: Shard, batch: Batch) -> Floats:
+    linearised = linearisation.on(shard)
     rows = linearised.grouping.size
     totals = np.zeros((2, rows))
-    corrections = {correction.block: correction for correction in linearised.table.corrections}
-    for block, tally in linearised.table.borrowing.blocks:
-        if not linearised.cells[tally.flows.cell].any():
+    for block, linked in linearised.table.blocks:
+        if not linearised.cells[linked.flows.cell].any():
             continue
-        correction = corrections.get(block)
-        route, pools = block.route(linearised.table.cells, batch), block.matcher.pools
-        demands = route.demands()
+        correction = linearised.table.corrections.get(block)
+        route, pools = block.links(linearised.table.cells, batch), block.matcher.pools
+        demands = route.merged()
         kind = linearised.kind_of_cell[demands.cell]
         for layer in linearised.layers():
-            link = np.flatnonzero(layer[kind[demands.demand]] >= 0)
-            demand = demands.demand[link]
+            link = np.flatnonzero(layer[kind[demands.recipient]] >= 0)
+            demand = demands.recipient[link]
             codes, pair = renumber(
                 kind[demand] * pools.count + demands.pool[link], linearised.kinds * pools.count
             )
@@ -112,12 +110,11 @@ def _recipients_batch(linearised: Linearised, batch: Batch) -> Floats:
             means = pool_means(linearised, block, layer, pair_kind, pool)
             chosen = np.flatnonzero((layer[kind] >= 0) & route.is_served[demands.query])
             if correction is not None:
-                slopes = linearised.slopes(layer, correction)
+                slopes = linearised.slopes(layer, block, correction)
                 slots = np.searchsorted(correction.sites, pool % pools.sites)
                 means -= paired_dots(correction.basis, slots, slopes, pair_kind)
             value = sum_by(demand, demands.share[link] * means[pair], len(kind))[chosen]
             if correction is not None:
-                assert block.basis is not None
                 for start in range(0, len(chosen), _RECIPIENTS_AT_ONCE):
                     piece = slice(start, start + _RECIPIENTS_AT_ONCE)
                     basis = block.basis.of(route.links.queries.take(demands.query[chosen[piece]]))

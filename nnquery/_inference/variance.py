@@ -10,16 +10,19 @@ from scipy.special import stdtrit
 from nnquery._aggregates import AGGREGATES
 from nnquery._arrays import Bools, Floats, ratio
 from nnquery._execution.groups import Grouping
+from nnquery._execution.own import OwnRows
 from nnquery._execution.run import Run
-from nnquery._execution.weighted import WeightedTable
+from nnquery._execution.shard import Shard
+from nnquery._execution.weighted import Weighting
 from nnquery._inference.donor_noise import donor_noise
 from nnquery._inference.influence import Influence
-from nnquery._inference.linearised import Linearised
+from nnquery._inference.linearised import Linearisation, Linearised, uncertain_terms
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._inference.noise import Lender, Noise
 from nnquery._inference.reliability import LEAST_EFFECTIVE_DONORS, Evidence, doubts
 from nnquery._inference.row_spread import borrowed_spread, own_spread
-from nnquery._table.batches import Patterns, add_each
+from nnquery._planning.plan import Part, PlannedMatch
+from nnquery._table.batches import add_each
 
 Remark = tuple[Bools, str]
 # One outlier would otherwise make an interval several times wider than it needs to be.
@@ -51,39 +54,39 @@ class Variance:
 
 
 def variance_of(
-    run: Run, table: WeightedTable | None, grouping: Grouping, influences: Sequence[Influence]
+    run: Run, weighting: Weighting | None, grouping: Grouping, influences: Sequence[Influence]
 ) -> Variance:
     """The variance of an own output, which has no weighted table, or of a borrowed one."""
-    if table is not None:
-        found = _borrowed(run, Linearised(table, grouping, influences))
+    if weighting is not None:
+        found = _borrowed(run, Linearisation(weighting, grouping, influences))
         extreme = np.isfinite(found.se) & (found.se > 0)
         extreme &= (found.se > _EXTREME) | (found.se < 1 / _EXTREME)
         if not extreme.any():
             return found
         unit = np.where(extreme, found.se, 1)
         scaled = [influence.scaled(1 / unit) for influence in influences]
-        return replace(_borrowed(run, Linearised(table, grouping, scaled)), se=found.se)
-    spread = own_spread(run.own_rows, run.batches, grouping, influences)
+        return replace(_borrowed(run, Linearisation(weighting, grouping, scaled)), se=found.se)
+    spread = own_spread(OwnRows(run, None), grouping, influences)
     se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)), 0))
     effective = _effective(spread.loads[:, 0], spread.loads[:, 1])
     alone = (effective < 1 + 1e-9) & any(
-        i.call.call.function not in ("count", "sum") for i in influences
+        i.part.call.function not in ("count", "sum") for i in influences
     )
     absences = [(alone, "one row shows no spread. Use larger groups")]
     return Variance(se, effective - 1, np.zeros(grouping.size, dtype=np.bool_), absences, [])
 
 
-def _borrowed(run: Run, linearised: Linearised) -> Variance:
+def _borrowed(run: Run, linearised: Linearisation) -> Variance:
     assert run.plan.query.intervals is not None
     for_population = run.plan.query.intervals.target == "population"
-    sums = partial(_donor_sums, run, linearised, with_own_rows=for_population)
-    noise, evidence = run.over_donors(sums, add_each)
+    sums = partial(_donor_sums, linearised, with_own_rows=for_population)
+    noise, evidence = run.runner.over_shards(sums, add_each)
     table_se = np.sqrt(noise.donors + noise.recipients)
-    se, effective = table_se, _effective(noise.loads, noise.load_squares)
-    lent, borrows = (
-        effective,
-        borrowing_rows(linearised.table, linearised.grouping, _uncertain_cells(linearised)),
-    )
+    se = table_se
+    lent = effective = _effective(noise.loads, noise.load_squares)
+    grouping, influences = linearised.grouping, linearised.influences
+    uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
+    borrows = borrowing_rows(run, linearised.weighting.match, grouping, uncertain)
     if for_population:
         spread = borrowed_spread(run, linearised, lends=evidence.lends)
         shared = noise.donors - noise.repeats + noise.own_rows
@@ -99,7 +102,7 @@ def _borrowed(run: Run, linearised: Linearised) -> Variance:
     few = f"it rests on fewer than {LEAST_EFFECTIVE_DONORS} effective donors"
     found = [(effective < LEAST_EFFECTIVE_DONORS, f"{few}. Use larger groups, or a higher `k`")]
     if evidence.lends:
-        found += doubts(linearised, evidence, lent, table_se)
+        found += doubts(evidence, lent, table_se)
     freedom = np.fmin(effective - 1, _steadiness(se, noise.fourths, linearised.influences))
     return Variance(se, freedom, borrows, absences, [(rows & borrows, why) for rows, why in found])
 
@@ -109,44 +112,39 @@ def _steadiness(se: Floats, fourths: Floats, influences: Sequence[Influence]) ->
 
     A few extreme donors carry it when the outcome is skewed, the more so the higher the moment.
     """
-    order = max(max(AGGREGATES[i.call.call.function].order for i in influences), 1)
+    order = max(max(AGGREGATES[i.part.call.function].order for i in influences), 1)
     with np.errstate(all="ignore"):
         carriers = np.where(np.isfinite(fourths), se**4 / fourths, np.nan)
     return np.maximum(carriers / order, _LEAST_STEADINESS)
 
 
-def _donor_sums(run: Run, linearised: Linearised, *, with_own_rows: bool) -> tuple[Noise, Evidence]:
-    """All that is read from the donors, which a cluster may hold in shards."""
-    lenders = _lenders(run, linearised)
+def _donor_sums(
+    linearisation: Linearisation, shard: Shard, *, with_own_rows: bool
+) -> tuple[Noise, Evidence]:
+    """All that is read from one shard's donors."""
+    linearised = linearisation.on(shard)
+    lenders = _lenders(linearised)
     noise = donor_noise(linearised, lenders, with_own_rows=with_own_rows)
     return noise, Evidence.of(linearised, lenders)
 
 
-def borrowing_rows(table: WeightedTable, grouping: Grouping, cells: Bools) -> Bools:
-    """The result rows to which a matched recipient in any of some cells may count."""
-    borrows = np.zeros(len(cells), dtype=np.bool_)
-    for block, tally in table.borrowing.blocks:
-        borrows |= block.cells & (tally.unmatched < table.cells.rows)
-    return grouping.sharing_own_keys(borrows & cells)
+def borrowing_rows(
+    run: Run, match: PlannedMatch, grouping: Grouping, parts: Sequence[Part]
+) -> Bools:
+    """The result rows to which a matched recipient may count in any of some parts."""
+    return grouping.sharing_own_keys(run.coverage[match].borrows & run.cells.selected_by(parts))
 
 
-def _uncertain_cells(linearised: Linearised) -> Bools:
-    return linearised.table.cells.selected_by(
-        linearised.influences[t].call for t in linearised.uncertain
-    )
-
-
-def _lenders(run: Run, linearised: Linearised) -> list[Lender]:
+def _lenders(linearised: Linearised) -> list[Lender]:
     table, lenders = linearised.table, []
-    corrections = {correction.block: correction for correction in table.corrections}
-    for block, tally in table.borrowing.blocks:
-        flows = tally.flows.within(linearised.cells)
+    for block, totals in table.blocks:
+        flows = totals.flows.within(linearised.cells)
         if len(flows.cell):
-            neighbourhood = run.remember(
-                (Neighbourhood, block), partial(Neighbourhood, block, tally)
+            neighbourhood = table.shard.remember(
+                (Neighbourhood, block), partial(Neighbourhood, block, totals)
             )
             by_kind = replace(flows, cell=linearised.kind_of_cell[flows.cell])
-            lenders.append(Lender(block, by_kind, neighbourhood, corrections.get(block)))
+            lenders.append(Lender(block, by_kind, neighbourhood, table.corrections.get(block)))
     return lenders
 
 
@@ -159,5 +157,5 @@ def _effective(loads: Floats, squares: Floats) -> Floats:
 def _independent_rows(run: Run) -> int:
     """The size of the sample whose rows fall into the query or out of it by chance."""
     if run.plan.options.source == "onto":
-        return run.survey.rows_lacking(Patterns(run.plan).mask(()))
-    return run.survey.patterns.total()
+        return run.counts.rows(run.cells.patterns.is_recipient(run.counts.patterns))
+    return run.counts.by_pattern.total()

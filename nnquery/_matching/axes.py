@@ -43,6 +43,12 @@ class NumberAxis:
         return self.is_exact and (self.fill is None or self.fill.is_integer())
 
     @property
+    def is_binary(self) -> bool:
+        """Whether it has just two values, one apart."""
+        profile = self.profile
+        return self.marks_gaps or (profile.whole and profile.most - profile.least == 1)
+
+    @property
     def label(self) -> str:
         """How reports show it."""
         return f"{self.name} is absent" if self.marks_gaps else self.name

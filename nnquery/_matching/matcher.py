@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._arrays import Floats, Ints, Members, sum_by
+from nnquery._arrays import Floats, Ints, Members, positions_in, renumber, sum_by
 from nnquery._distinct import Distinct
 from nnquery._matching.axes import Points
+from nnquery._matching.margins import Margins
 from nnquery._matching.metric import Metric
 from nnquery._matching.search import SiteSearch
-from nnquery._matching.shares import Pairs, Shares, divide
+from nnquery._matching.shares import Pairs, Shares, divide, measure_in_pieces
 from nnquery._matching.sites import find_sites
-from nnquery._table.columns import nan_as_null
 
 
 class Pools:
@@ -29,8 +29,8 @@ class Pools:
 
     def __init__(self, site_of: Ints | None, sites: int, weights: Floats | None, k: int) -> None:
         self.site_of, self.sites, self._weights = site_of, sites, weights
-        self.kinds = 2 if weights is not None and site_of is not None and k > 1 else 1
-        self.count = self.kinds * sites
+        self.sharings = 2 if weights is not None and site_of is not None and k > 1 else 1
+        self.count = self.sharings * sites
 
     @cached_property
     def sizes(self) -> Floats:
@@ -50,13 +50,13 @@ class Pools:
         """The site of each of some donors."""
         return donors if self.site_of is None else self.site_of[donors]
 
-    def part_of(self, donors: Ints, kind: Ints | int = 0) -> Floats:
-        """Each donor's part of its pool of the given kind."""
+    def part_of(self, donors: Ints, sharing: Ints | int = 0) -> Floats:
+        """Each donor's part of its pool under one sharing: 0 by weight, 1 in equal parts."""
         sites = self.sites_of(donors)
         equal: Floats = 1 / self.sizes[sites]
         if self._weights is None or self.masses is None:
             return equal
-        return np.where(kind, equal, self._weights[donors] / self.masses[sites])
+        return np.where(sharing, equal, self._weights[donors] / self.masses[sites])
 
     def donors_at(self, sites: Ints) -> tuple[Ints, Ints]:
         """Pairs of a position in `sites` and a donor at the site there."""
@@ -72,9 +72,9 @@ class Pools:
 
     def expand(self, pools: Ints) -> tuple[Ints, Ints, Floats]:
         """Triples of a position in `pools`, a donor in the pool there, and the donor's part."""
-        kind, sites = np.divmod(pools, max(self.sites, 1))
+        sharing, sites = np.divmod(pools, max(self.sites, 1))
         position, donors = self.donors_at(sites)
-        return position, donors, self.part_of(donors, kind[position])
+        return position, donors, self.part_of(donors, sharing[position])
 
     def spread(self, pools: Ints, amounts: Floats) -> Floats:
         """What each donor gets of amounts given to pools."""
@@ -82,9 +82,11 @@ class Pools:
         if self.site_of is None:
             return totals
         donors = np.arange(len(self.site_of))
-        by_kind = enumerate(totals.reshape(self.kinds, -1))
+        by_sharing = enumerate(totals.reshape(self.sharings, -1))
         return np.asarray(
-            np.add.reduce([t[self.site_of] * self.part_of(donors, kind) for kind, t in by_kind])
+            np.add.reduce(
+                [t[self.site_of] * self.part_of(donors, sharing) for sharing, t in by_sharing]
+            )
         )
 
     @cached_property
@@ -109,6 +111,15 @@ class Links:
     pool: Ints
     share: Floats
 
+    def take(self, recipients: Ints) -> "Links":
+        """The links of some of the recipients, given in ascending order."""
+        query_of = recipients if self.query_of is None else self.query_of[recipients]
+        kept, query_of = renumber(query_of, self.queries.size)
+        query = positions_in(kept, self.query)
+        used = np.flatnonzero(query >= 0)
+        links = query[used], self.pool[used], self.share[used]
+        return Links(self.queries.take(kept), None if self.query_of is None else query_of, *links)
+
 
 class Matcher:
     """The donors of one match, ready to be searched by batch after batch of recipients."""
@@ -117,7 +128,7 @@ class Matcher:
         self,
         metric: Metric,
         donors: pl.DataFrame,
-        strata: Sequence[str],
+        strata: Sequence[pl.Series],
         weights: Floats | None,
         *,
         k: int,
@@ -126,8 +137,7 @@ class Matcher:
         threads: int,
     ) -> None:
         self.metric, self.k, self._max_distance = metric, k, max_distance
-        self.stratum_columns = list(strata)
-        self.strata = Distinct(self.stratum_values(donors), donors.height) if strata else None
+        self.strata = Distinct(strata, donors.height) if strata else None
         codes = None if self.strata is None else self.strata.take_codes()
         self.sites, site_of = find_sites(metric.axes.encode(donors, codes), metric.axes)
         self.pools = Pools(site_of, self.sites.size, weights, k)
@@ -145,16 +155,15 @@ class Matcher:
             return np.array([self.pools.sizes.sum()])
         return sum_by(self.sites.strata, self.pools.sizes, 0)
 
-    def stratum_values(self, frame: pl.DataFrame) -> list[pl.Series]:
-        """The columns on which a donor must equal the recipient."""
-        return [nan_as_null(frame[name]) for name in self.stratum_columns]
+    @cached_property
+    def margins(self) -> Margins:
+        """The donors, one covariate at a time."""
+        return Margins.of(self.metric.axes, self.sites, self.pools.sizes)
 
-    def encode(self, recipients: pl.DataFrame) -> Points:
+    def encode(self, recipients: pl.DataFrame, strata: Sequence[pl.Series]) -> Points:
         """Recipients as points. A stratum that no donor is in has the code -1."""
-        strata = None
-        if self.strata is not None:
-            strata = self.strata.find(self.stratum_values(recipients), recipients.height)
-        return self.metric.axes.encode(recipients, strata)
+        codes = None if self.strata is None else self.strata.find(strata, recipients.height)
+        return self.metric.axes.encode(recipients, codes)
 
     def link(self, recipients: Points) -> Links:
         """Find the donors of each recipient."""
@@ -173,15 +182,24 @@ class Matcher:
             self.metric.between(queries, self.sites),
         )
         pool = shares.site
-        if self.pools.kinds == 2:
+        if self.pools.sharings == 2:
             pool = pool + self.pools.sites * ~shares.at_edge
         return Links(queries, query_of, shares.query, pool, shares.share)
 
+    def distances(self, links: Links) -> Floats:
+        """The length of each link."""
+        squared, _ = measure_in_pieces(
+            lambda query, site: self.metric.measure(links.queries, query, self.sites, site),
+            links.query,
+            links.pool % max(self.pools.sites, 1),
+        )
+        return np.sqrt(squared)
+
     def neighbours(self, sites: Ints, count: int) -> Shares:
         """For a donor at each of `sites`, its nearest other donors, ties shared equally."""
-        crowded = self.pools.sizes[sites] > count
+        is_full = self.pools.sizes[sites] > count
         # Such a site's donors are each other's neighbours, and nothing need be searched.
-        lonely, full = np.flatnonzero(~crowded), np.flatnonzero(crowded)
+        lonely, full = np.flatnonzero(~is_full), np.flatnonzero(is_full)
         queries = self.sites.take(sites[lonely])
         query, site = self._search.candidates(queries, count + 1)
         others = self.pools.sizes[site] - (site == sites[lonely[query]])

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnquery._arrays import Floats, Ints, sum_by
-from nnquery._errors import listing
+from nnquery._findings.matching import Extrapolation
 from nnquery._matching.axes import Axes, Points
-
-_NOTABLE_SHARE, _NEARLY_ALL, _CHANCE = 0.05, 0.9, 1e-3
-# A level is rare among donors if it is this many times commoner among recipients.
-_RARITY = 50
+from nnquery._matching.margins import FEW_VALUES, Margins
+from nnquery._thresholds import CHANCE, NEARLY_ALL, NOTABLE_SHARE, RARITY
 
 
 @dataclass(frozen=True)
@@ -34,80 +32,66 @@ class Exposure:
 
 
 class Support:
-    """The donors' range on each numeric axis, and their number at each level."""
+    """Judges recipients against the donors' range on each numeric axis, and their levels."""
 
-    def __init__(self, axes: Axes, sites: Points, sizes: Floats) -> None:
-        self._axes, self._donors = axes, int(sizes.sum())
-        self._ranges = [(v.min(initial=np.inf), v.max(initial=-np.inf)) for v in sites.numbers]
-        self._reaches = [self._prediction_interval(values, sizes) for values in sites.numbers]
-        self._gaps = [
-            float(values @ sizes) if axis.marks_gaps else 0.0
-            for axis, values in zip(axes.numbers, sites.numbers, strict=True)
-        ]
-        self.levels = [
-            sum_by(codes, sizes, len(axis.values))
-            for axis, codes in zip(axes.levels, sites.levels, strict=True)
-        ]
+    def __init__(self, axes: Axes, margins: Margins) -> None:
+        self.axes, self.margins, self._donors = axes, margins, int(margins.donors)
+        self._reaches = [self._prediction_interval(axis) for axis in range(len(axes.numbers))]
 
     def exposure(self, recipients: Points) -> Exposure:
         """Count one batch of recipients."""
-        outside = np.zeros((len(self._ranges), 2))
+        margins, outside = self.margins, np.zeros((len(self.axes.numbers), 2))
         for position, values in enumerate(recipients.numbers):
-            if self._axes.numbers[position].marks_gaps:
+            if self.axes.numbers[position].marks_gaps:
                 outside[position] = len(values) - values.sum(), values.sum()
                 continue
-            (least, most), (low, high) = self._ranges[position], self._reaches[position]
-            beyond = values[(values < least) | (values > most)]
+            low, high = self._reaches[position]
+            beyond = values[(values < margins.least[position]) | (values > margins.most[position])]
             outside[position] = len(beyond), np.count_nonzero((beyond < low) | (beyond > high))
         levels = [
             sum_by(codes, None, len(counts))
-            for codes, counts in zip(recipients.levels, self.levels, strict=True)
+            for codes, counts in zip(recipients.levels, margins.levels, strict=True)
         ]
         return Exposure(recipients.size, outside, levels)
 
-    def findings(self, exposure: Exposure) -> Iterator[str]:
-        """A sentence for each covariate on which the answer is an extrapolation."""
-        total = exposure.recipients
+    def findings(self, exposure: Exposure) -> Iterator[Extrapolation]:
+        """One for each covariate on which the answer is an extrapolation."""
+        total, margins = exposure.recipients, self.margins
         if not total or not self._donors:
             return
         for axis, counts, gaps in zip(
-            self._axes.numbers, exposure.outside, self._gaps, strict=True
+            self.axes.numbers, exposure.outside, margins.above, strict=True
         ):
             if axis.marks_gaps:
-                rare = self._rare(np.array([self._donors - gaps, gaps]), counts)
-                if len(rare):
-                    verb = "lack" if rare[0] else "have"
-                    what = f"{verb} {axis.name!r}, unlike almost every donor"
-                    yield _extrapolation(counts[rare].sum(), total, what)
-            elif self._is_notable(counts[0], total, 2) or counts[1] > _NEARLY_ALL * total:
-                yield _extrapolation(
-                    counts[0], total, f"lie outside the donors' range of {axis.name!r}"
-                )
+                if len(rare := self._rare(np.array([self._donors - gaps, gaps]), counts)):
+                    count = int(counts[rare].sum())
+                    yield Extrapolation(axis.name, "gap" if rare[0] else "value", count, total)
+            elif self._is_notable(counts[0], total, 2) or counts[1] > NEARLY_ALL * total:
+                yield Extrapolation(axis.name, "range", int(counts[0]), total)
         for level, donors, counts in zip(
-            self._axes.levels, self.levels, exposure.levels, strict=True
+            self.axes.levels, margins.levels, exposure.levels, strict=True
         ):
             if len(rare := self._rare(donors, counts)):
-                names = listing(map(repr, level.values.gather(rare)))
-                what = f"have a level of {level.name!r} that almost no donor has ({names})"
-                yield _extrapolation(counts[rare].sum(), total, what)
+                names = tuple(level.values.gather(rare))
+                yield Extrapolation(level.name, "levels", int(counts[rare].sum()), total, names)
 
-    def _prediction_interval(self, values: Floats, sizes: Floats) -> tuple[float, float]:
+    def _prediction_interval(self, axis: int) -> tuple[float, float]:
         """Where further donors would fall. Ranks alone cannot convict when donors are very few."""
-        donors = self._donors
-        if not 1 < donors < 100 or values.min() == values.max():
+        donors, margins = self._donors, self.margins
+        if not 1 < donors < FEW_VALUES or margins.least[axis] == margins.most[axis]:
             return -np.inf, np.inf
         from scipy.special import stdtrit
 
-        mean = float(np.average(values, weights=sizes))
-        variance = float(sizes @ (values - mean) ** 2) / (donors - 1)
-        margin = float(stdtrit(donors - 1, 1 - _CHANCE)) * (variance * (1 + 1 / donors)) ** 0.5
-        return mean - margin, mean + margin
+        values = margins.values[axis]
+        spread = float(values.std(ddof=1)) * (1 + 1 / donors) ** 0.5
+        margin = float(stdtrit(donors - 1, 1 - CHANCE)) * spread
+        return values.mean() - margin, values.mean() + margin
 
     def _rare(self, donors: Floats, recipients: Floats) -> Ints:
         """The levels that donors lack, if more recipients have them than chance would give."""
         total = recipients.sum()
         rare = np.flatnonzero(
-            (recipients > 0) & (donors * total * _RARITY <= recipients * self._donors)
+            (recipients > 0) & (donors * total * RARITY <= recipients * self._donors)
         )
         # Levels seen once tell how often a new row has a level never seen (Good and Turing).
         expected = 1 + np.count_nonzero(donors == 1) + donors[rare].sum()
@@ -115,19 +99,12 @@ class Support:
 
     def _is_notable(self, count: float, total: float, slots: float) -> bool:
         """Whether too many recipients fall in `slots` of the gaps between and beyond the donors."""
-        if count <= _NOTABLE_SHARE * total or slots > self._donors:
+        if count <= NOTABLE_SHARE * total or slots > self._donors:
             return False
         from scipy.stats import beta, betabinom
 
         others = self._donors + 1 - slots
-        chance = _CHANCE / (len(self._axes.numbers) + len(self._axes.levels))
+        chance = CHANCE / (len(self.axes.numbers) + len(self.axes.levels))
         if total > 100_000:
             return bool(beta.sf(count / total, slots, others) < chance)
         return bool(betabinom.sf(count - 1, int(total), slots, others) < chance)
-
-
-def _extrapolation(count: float, total: int, what: str) -> str:
-    return (
-        f"{count / total:.0%} of the recipients ({count:,.0f} of {total:,}) {what}, so they borrow "
-        "from donors unlike them. Filter those rows out, or treat the answer as an extrapolation."
-    )

@@ -64,8 +64,8 @@ class Algebra(Protocol):
         """A term in the type of another, to which the engine would itself convert it."""
         ...
 
-    def constant(self, value: float | bool) -> Term:
-        """A float or a Boolean."""
+    def constant(self, value: float | bool | None) -> Term:
+        """A float or a Boolean. None is the Boolean null."""
         ...
 
     def product(self, left: Term, right: Term) -> Term:
@@ -82,8 +82,4 @@ class Algebra(Protocol):
 
     def has_value(self, term: Term) -> Term:
         """Whether a term is not null. It reads the value, and is never a recipient test."""
-        ...
-
-    def lacks(self, column: str) -> Term:
-        """The recipient test of a missing column."""
         ...

@@ -1,11 +1,16 @@
 """A plan as text."""
 
-from nnquery._planning.plan import Field, Match, Plan
+from nnquery._planning.plan import Field, Plan, PlannedMatch
 
 _ROWS = {
     "missing": "the rows that lack {}",
     "all_rows": "all rows; those that lack {} borrow it",
     "onto": "every row of the second table; each borrows {}",
+}
+_KNOWN_VALUES = {
+    None: "",
+    "own": "; known values are the row's own",
+    "donor": "; every value is from the donor's whole row",
 }
 
 
@@ -21,6 +26,7 @@ def describe_plan(plan: Plan, kernel: str) -> str:
     lines.append(("donors", f"{options.k} nearest{within}, ties shared"))
     if options.weight is not None:
         lines.append(("weight", options.weight))
+    lines += [("applies", f"{name}, where {where}") for name, where in options.asked_where.items()]
     if options.debias:
         lines.append(("debias", "weights are raked to the recipients' covariate moments"))
     lines += [("unmatched", options.unmatched), ("kernel", kernel)]
@@ -33,7 +39,8 @@ def describe_plan(plan: Plan, kernel: str) -> str:
     for output in plan.outputs:
         side = "own, from the real rows"
         if output.match is not None:
-            side = f"borrowed, by match {plan.matches.index(output.match) + 1}"
+            number = plan.matches.index(output.match) + 1
+            side = f"borrowed, by match {number}{_KNOWN_VALUES[output.known_values]}"
         calls = ", ".join(call.call.text for call in output.calls)
         lines.append(("output", f"{output.output.name} from {calls}: {side}"))
     if intervals := plan.query.intervals:
@@ -46,7 +53,7 @@ def _own_role(plan: Plan, field: Field) -> str:
     return "own, a stratum" if is_stratum else "own, selects rows"
 
 
-def _describe_match(match: Match) -> str:
+def _describe_match(match: PlannedMatch) -> str:
     donors = f"donors have {' and '.join(match.columns)}" if match.columns else "all donors"
     strata = ", ".join(stratum.text for stratum in match.strata)
     return f"{donors}; " + (f"added strata: {strata}" if strata else "no added strata")

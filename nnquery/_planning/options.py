@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal, cast
 
@@ -13,7 +14,10 @@ Source = Literal["missing", "all_rows", "onto", "weights"]
 Scale = Literal["standard", "mahalanobis", "none"]
 Target = Literal["table", "population"]
 
-_MATCH_OPTIONS = ("on", "exact", "k", "weight", "scale", "max_distance", "unmatched", "debias")
+_MATCH_OPTIONS = (
+    *("on", "exact", "k", "weight", "scale", "max_distance"),
+    *("unmatched", "debias", "applies"),
+)
 QUERY_OPTIONS = (*_MATCH_OPTIONS, "keys", "auto_exact")
 WEIGHTS_OPTIONS = (*_MATCH_OPTIONS, "rows")
 COLUMN_OPTIONS = ("on", "exact", "weight")
@@ -39,6 +43,24 @@ class Options:
     rows: Literal["missing", "all"] = "missing"
     # For `onto`: the columns that only the second table has.
     recipient_only: frozenset[str] = frozenset()
+    # The Boolean column that says where all the missing columns apply, or pairs of the two.
+    applies: str | tuple[tuple[str, str], ...] = ()
+
+    @property
+    def applies_columns(self) -> tuple[str, ...]:
+        """The Boolean columns of `applies`."""
+        if isinstance(self.applies, str):
+            return (self.applies,)
+        return tuple(dict.fromkeys(condition for _, condition in self.applies))
+
+    @cached_property
+    def asked_where(self) -> dict[str, str]:
+        """For each missing column that `applies` limits, the column that is true where it does."""
+        if not isinstance(self.applies, str):
+            return dict(self.applies)
+        # In `onto`, these two are missing columns if only the first table has them.
+        limited = (name for name in self.columns if name not in (self.applies, self.weight))
+        return dict.fromkeys(limited, self.applies)
 
     def with_empty_columns(self, empty: Iterable[str]) -> "Options":
         """For `onto`: add the missing columns that the second table has, but only with nulls."""
@@ -69,6 +91,11 @@ def read_options(
             raise InputError(
                 f"{name!r} is the missing column, so recipients have no value of it to be matched "
                 "or weighted by. Remove it from `on`, `exact` and `weight`."
+            )
+        if name in options.applies_columns:
+            raise InputError(
+                f"{name!r} is a missing column, and `applies` must be known in every row. Fill it "
+                "first, or name another column."
             )
     return options
 
@@ -144,7 +171,29 @@ def _read(
         unmatched=choice("unmatched", unmatched),
         debias=_flag("debias", given.get("debias", False)),
         rows=choice("rows", ("missing", "all")),
+        applies=_applies(given.get("applies"), schema if source == "onto" else columns, schema),
     )
+
+
+def _applies(
+    given: object, columns: Collection[str], schema: Collection[str]
+) -> str | tuple[tuple[str, str], ...]:
+    def condition(named: object) -> str:
+        names = _column_names("applies", named, schema)
+        if len(names) != 1:
+            raise InputError(
+                "`applies` takes one Boolean column, or a dictionary that gives one for each "
+                f"missing column, not {named!r}."
+            )
+        return names[0]
+
+    if not isinstance(given, Mapping):
+        return () if given is None else condition(given)
+    for name in given:
+        if name not in columns:
+            hint = suggest(str(name), columns)
+            raise InputError(f"`applies`: {name!r} is not a missing column. {hint}")
+    return tuple((name, condition(named)) for name, named in given.items())
 
 
 def _column_names(option: str, given: object, schema: Collection[str]) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
 """What the planner decides: each expression's side, the matches, and the fields to read."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from nnquery._planning.options import Options
 from nnquery._planning.query import Blend, Call, Output, Query, Term
@@ -26,8 +27,8 @@ class Field:
         guards: conditions. In a row where one is not true, the value may be anything, and
             computing it must not fail: a filter protects the casts that come after it.
         absent: None if the recipient tests in the source and the guards are about the row itself
-            (null and NaN are both missing). Otherwise the row is lending its values, and each test
-            is a constant: "is null" holds for these columns, and for no other.
+            (null and NaN are both missing). Otherwise the row is a donor, and "is null" holds for
+            these columns, which its recipient lacks, and for no other.
     """
 
     source: str | Term | Marker
@@ -45,9 +46,22 @@ class Field:
         terms = (self.source, *self.guards)
         return frozenset().union(*(term.tests for term in terms if isinstance(term, Term)))
 
-    def lent_to(self, absent: Iterable[str]) -> "Field":
-        """This field, for a donor that stands in for a row that lacks the columns `absent`."""
+    def borrowed_for(self, absent: Iterable[str]) -> "Field":
+        """This field of a donor, for a recipient that lacks the columns `absent`."""
         return replace(self, absent=self.tests.intersection(absent)) if self.tests else self
+
+
+def scan_name(column: str) -> str:
+    """What a column of the table is called in a scan, whatever the query."""
+    return f"column {column}"
+
+
+class Presence(NamedTuple):
+    """Chooses rows by their missing columns: those that they lack, do not lack, and were asked."""
+
+    lacks: frozenset[str] = frozenset()
+    has: frozenset[str] = frozenset()
+    asked: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -63,13 +77,25 @@ Operand = Field | PlannedBlend
 
 
 @dataclass(frozen=True)
-class PlannedCall:
-    """An aggregate. `selectors` choose among the real rows; `conditions` among those averaged."""
+class Part:
+    """An aggregate over some of its rows, or over one term of its argument.
+
+    Attributes:
+        selectors: with `presence`, they choose among the real rows.
+        conditions: they choose among the rows that are read.
+        is_own: whether it reads the real rows. Otherwise it reads their donors'.
+        factor: an own value, by which each row's weight is multiplied.
+        counts_rows: false if it adds only to the total, and another part counts its rows.
+    """
 
     call: Call
     arguments: tuple[Operand, ...]
     selectors: tuple[Field, ...]
     conditions: tuple[Operand, ...]
+    presence: Presence
+    is_own: bool
+    factor: Field | None = None
+    counts_rows: bool = True
 
     @property
     def blends(self) -> list[PlannedBlend]:
@@ -77,21 +103,52 @@ class PlannedCall:
         operands = (*self.arguments, *self.conditions)
         return [operand for operand in operands if isinstance(operand, PlannedBlend)]
 
-    def fields(self) -> Iterator[Field]:
-        """The fields that are read from the rows averaged, nested calls aside."""
-        for operand in (*self.arguments, *self.conditions):
-            yield from [operand] if isinstance(operand, Field) else operand.fields
-
-    def with_nested(self) -> Iterator["PlannedCall"]:
-        """This call, after every call inside it."""
+    def values(self) -> Iterator[Field]:
+        """The fields of its arguments and blends, nested calls aside."""
+        yield from (argument for argument in self.arguments if isinstance(argument, Field))
         for blend in self.blends:
-            for call in blend.calls:
-                yield from call.with_nested()
-        yield self
+            yield from blend.fields
 
 
 @dataclass(frozen=True)
-class Match:
+class PlannedCall:
+    """An aggregate, whose summary is the sum of its parts'. The first part counts rows.
+
+    Attributes:
+        may_cancel: whether a product of sums was multiplied out, which can lose digits.
+    """
+
+    call: Call
+    parts: tuple[Part, ...]
+    may_cancel: bool = False
+
+    @property
+    def inner(self) -> list["PlannedCall"]:
+        """The calls directly inside it."""
+        return [call for part in self.parts for blend in part.blends for call in blend.calls]
+
+    def with_nested(self) -> Iterator["PlannedCall"]:
+        """This call, after every call inside it."""
+        for call in self.inner:
+            yield from call.with_nested()
+        yield self
+
+    def borrowed_parts(self) -> list[Part]:
+        """The parts that need donors, those of nested calls too."""
+        return [part for call in self.with_nested() for part in call.parts if not part.is_own]
+
+
+class Alternative(NamedTuple):
+    """What a borrowed filter or key is in the rows that `selectors` and `presence` choose."""
+
+    selectors: tuple[Field, ...]
+    presence: Presence
+    field: Field
+    is_own: bool
+
+
+@dataclass(frozen=True)
+class PlannedMatch:
     """One search: donors have all of `columns`, and agree with the recipient on `strata`."""
 
     columns: tuple[str, ...]
@@ -100,16 +157,26 @@ class Match:
 
 @dataclass(frozen=True, eq=False)
 class PlannedOutput:
-    """An output, and its match. An own output has none."""
+    """An output, and its match. An own output has none.
+
+    Attributes:
+        known_values: whose values a borrowed output reads of the columns that a row has. None if
+            it reads no such column.
+    """
 
     output: Output
     calls: tuple[PlannedCall, ...]
-    match: Match | None
+    match: PlannedMatch | None
+    known_values: Literal["own", "donor"] | None = None
 
     def all_calls(self) -> Iterator[PlannedCall]:
         """Its calls, nested ones too."""
         for call in self.calls:
             yield from call.with_nested()
+
+    def borrowed_parts(self) -> list[Part]:
+        """The parts that need donors."""
+        return [part for call in self.calls for part in call.borrowed_parts()]
 
 
 @dataclass(frozen=True)
@@ -121,6 +188,8 @@ class Plan:
         donor_filters: those of them that are strata, and so hold for every donor used.
         conditions: the borrowed filters.
         borrowed_keys: the positions in `keys` that are evaluated on the donor's row.
+        alternatives: for each borrowed condition or key that depends on a row's own values, what
+            it is in each kind of row. The first that chooses a row holds.
     """
 
     query: Query
@@ -130,7 +199,8 @@ class Plan:
     keys: tuple[Field, ...]
     borrowed_keys: frozenset[int]
     outputs: tuple[PlannedOutput, ...]
-    matches: tuple[Match, ...]
+    matches: tuple[PlannedMatch, ...]
+    alternatives: Mapping[Field, tuple[Alternative, ...]]
 
     @property
     def options(self) -> Options:
@@ -147,16 +217,29 @@ class Plan:
         return self.outputs[position].match is None and self.options.weight is None
 
     @cached_property
-    def cell_fields(self) -> tuple[Field, ...]:
-        """The own values that decide to which groups and aggregates a row counts."""
-        keys = [key for i, key in enumerate(self.keys) if i not in self.borrowed_keys]
-        calls = [call for output in self.outputs for call in output.all_calls()]
-        return _once([*keys, *(field for call in calls for field in call.selectors)])
+    def parts(self) -> tuple[Part, ...]:
+        """The parts of every aggregate."""
+        return tuple(p for o in self.outputs for call in o.all_calls() for p in call.parts)
 
     @cached_property
-    def own_fields(self) -> tuple[Field, ...]:
-        """What the own outputs read from the real rows."""
-        return _once(self._output_fields(borrowed=False))
+    def factors(self) -> tuple[Field, ...]:
+        """The own values that multiply borrowed ones."""
+        return _once(part.factor for part in self.parts if part.factor is not None)
+
+    @cached_property
+    def cell_fields(self) -> tuple[Field, ...]:
+        """The own values that decide to which groups and aggregates a row counts."""
+        fields = [key for i, key in enumerate(self.keys) if i not in self.borrowed_keys]
+        fields += [selector for part in self.parts for selector in part.selectors]
+        for alternative in itertools.chain(*self.alternatives.values()):
+            fields += [*alternative.selectors, *[alternative.field] * alternative.is_own]
+        return _once(fields)
+
+    @cached_property
+    def borrowed_conditions(self) -> tuple[Field, ...]:
+        """The row-wise borrowed filters, of the query and of its aggregates."""
+        of_parts = (c for part in self.parts for c in part.conditions if isinstance(c, Field))
+        return _once([*self.conditions, *of_parts])
 
     @cached_property
     def tested(self) -> tuple[str, ...]:
@@ -164,10 +247,10 @@ class Plan:
         return tuple(sorted(frozenset().union(*(field.tests for field in self._borrowed))))
 
     @cached_property
-    def lent_fields(self) -> tuple[Field, ...]:
+    def donor_fields(self) -> tuple[Field, ...]:
         """What is read from the donors' rows: each borrowed field, for each result of its tests."""
         return _once(
-            field.lent_to(absent)
+            field.borrowed_for(absent)
             for field in self._borrowed
             for size in range(len(field.tests) + 1)
             for absent in itertools.combinations(sorted(field.tests), size)
@@ -181,38 +264,41 @@ class Plan:
         return tuple(dict.fromkeys(name for match in self.matches for name in match.columns))
 
     @cached_property
-    def names(self) -> dict[Field, str]:
-        """Every field to scan, and its column's name in the scan. None is a name of the user's."""
+    def match_columns(self) -> tuple[str, ...]:
+        """The table's columns that the match itself reads."""
         options = self.options
         weight = [] if options.weight is None else [options.weight]
-        columns = (*self.missing_columns, *options.on, *options.exact, *weight)
+        return tuple(dict.fromkeys((*self.missing_columns, *options.on, *options.exact, *weight)))
+
+    @cached_property
+    def names(self) -> dict[Field, str]:
+        """Every field to scan, and its column's name in the scan. None is a name of the user's."""
         fields = _once(
             [
-                *([Field(Marker.IS_RECIPIENT)] if options.source == "onto" else []),
-                *map(Field, columns),
+                *([Field(Marker.IS_RECIPIENT)] if self.options.source == "onto" else []),
+                *map(Field, (*self.match_columns, *self.options.applies_columns)),
                 *self.selectors,
                 *(stratum for match in self.matches for stratum in match.strata),
                 *self.cell_fields,
-                *self.own_fields,
-                *self.lent_fields,
+                *(field for part in self.parts if part.is_own for field in part.values()),
+                *self.factors,
+                *self.donor_fields,
             ]
         )
-        return {field: f"field_{position}" for position, field in enumerate(fields)}
-
-    def column(self, name: str) -> str:
-        """The name in the scan of one of the table's columns."""
-        return self.names[Field(name)]
+        return {
+            field: scan_name(field.source) if isinstance(field.source, str) else f"field {position}"
+            for position, field in enumerate(fields)
+        }
 
     @cached_property
     def _borrowed(self) -> tuple[Field, ...]:
-        keys = [self.keys[position] for position in sorted(self.borrowed_keys)]
-        return _once([*self.conditions, *keys, *self._output_fields(borrowed=True)])
-
-    def _output_fields(self, *, borrowed: bool) -> Iterator[Field]:
-        for output in self.outputs:
-            if (output.match is not None) == borrowed:
-                for call in output.all_calls():
-                    yield from call.fields()
+        fields = []
+        for field in (*self.borrowed_conditions, *(self.keys[i] for i in self.borrowed_keys)):
+            if field in self.alternatives:
+                fields += [each.field for each in self.alternatives[field] if not each.is_own]
+            else:
+                fields.append(field)
+        return _once([*fields, *(f for p in self.parts if not p.is_own for f in p.values())])
 
 
 def _once(fields: Iterable[Field]) -> tuple[Field, ...]:

@@ -98,8 +98,9 @@ class ExprAlgebra:
             return term
         return replace(self._term(node.expr.cast(dtype)), text=term.text)
 
-    def constant(self, value: float | bool) -> Term:
-        return self._term(pl.lit(value, pl.Boolean if isinstance(value, bool) else pl.Float64))
+    def constant(self, value: float | bool | None) -> Term:
+        is_boolean = value is None or isinstance(value, bool)
+        return self._term(pl.lit(value, pl.Boolean if is_boolean else pl.Float64))
 
     def product(self, left: Term, right: Term) -> Term:
         return self._term(left.native.expr * right.native.expr)
@@ -114,9 +115,6 @@ class ExprAlgebra:
 
     def has_value(self, term: Term) -> Term:
         return replace(self._term(is_present(term.native.expr)), text=f"{term.text} has a value")
-
-    def lacks(self, column: str) -> Term:
-        return self._term(pl.col(column).is_null())
 
     def _term(self, part: Node | pl.Expr) -> Term:
         return make_term((part if isinstance(part, Node) else Node(part)).unnamed, self.missing)

@@ -1,6 +1,6 @@
 """The typed functions that start a query."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import polars as pl
@@ -8,6 +8,7 @@ import polars as pl
 from nnquery._frames import Frame
 from nnquery._planning import options as planning
 from nnquery._planning.options import Scale, read_options
+from nnquery._polars.match import Match, fitted
 from nnquery._polars.query import Query
 from nnquery._polars.scope import Scope
 from nnquery._polars.sources import Source, opened
@@ -24,6 +25,7 @@ class _MatchOptions(TypedDict, total=False):
     scale: Scale
     max_distance: float | None
     debias: bool
+    applies: str | Mapping[str, str] | None
     client: Any
 
 
@@ -36,7 +38,7 @@ class QueryOptions(_MatchOptions, total=False):
 
 
 class WeightsOptions(_MatchOptions, total=False):
-    """The keyword options of `weights`."""
+    """The keyword options of `weights` and `pairs`."""
 
     rows: Literal["missing", "all"]
     unmatched: Literal["raise", "drop"]
@@ -77,6 +79,9 @@ def missing(
         unmatched (str): what a recipient with no donor does. `"null"` (the default) makes its
             group's borrowed results null, `"drop"` leaves it out, and `"raise"` is an error.
         debias (bool): correct for the differences that remain between recipients and donors.
+        applies (str | Mapping[str, str]): a Boolean column, or one for each missing column. Where
+            it is false the question was never asked: the row is neither donor nor recipient, and
+            its value reads as null.
         client (dask.distributed.Client): run on this cluster, whose workers read the files. It
             needs the extra `dask`.
 
@@ -193,6 +198,62 @@ def weights(
     from nnquery._polars.weights import weighted_donors  # Loads NumPy and SciPy.
 
     return weighted_donors(_source("weights", table, column, {"on": on, **options}))
+
+
+@overload
+def pairs(  # type: ignore[overload-overlap]
+    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+) -> pl.LazyFrame: ...
+@overload
+def pairs(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+) -> pl.DataFrame: ...
+def pairs(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+) -> Frame:
+    """An ordinary table, with a row for each recipient and each of its donors.
+
+    It has the recipient's own columns, with the donor's values where the recipient has none. Then
+    come `nnw_weight`; `nnw_row` and `nnw_donor`, their positions in the input, from 0; and
+    `nnw_distance`. Standard errors computed from it are too small, since recipients share donors.
+
+    Args:
+        table: a table or Parquet files, as for `missing`. It is read into memory.
+        column: the column with missing values. With several, donors have them all.
+        on: the columns that distance is measured on.
+        **options: those of `weights`. With `rows="all"`, each donor is there once for itself.
+
+    Raises:
+        LimitError: there are over 20 million pairs, as there can be when many donors tie.
+
+    Examples:
+        >>> df = pl.DataFrame({"age": [20, 40, 30], "pay": [10, 40, None]})
+        >>> pairs(df, "pay", on="age").select("age", "pay", "nnw_weight", "nnw_donor").rows()
+        [(30, 10, 0.5, 0), (30, 40, 0.5, 1)]
+    """
+    from nnquery._polars.weights import paired_rows  # Loads NumPy and SciPy.
+
+    return paired_rows(_source("weights", table, column, {"on": on, **options}))
+
+
+def fit(
+    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+) -> Match:
+    """Read a table into memory and match it, once, for any number of questions.
+
+    The arguments and the assumption are those of `missing`. The match is held and queried in this
+    process, also if a `client` is given.
+
+    Examples:
+        >>> df = pl.DataFrame({"age": [20, 40, 22, 38, 45], "pay": [10, 40, None, None, None]})
+        >>> match = fit(df, "pay", on="age")
+        >>> match.missing().select(pl.col("pay").mean()).item()
+        30.0
+        >>> match.onto(pl.DataFrame({"age": [25]})).select(pl.col("pay").mean()).item()
+        10.0
+    """
+    given: dict[str, object] = {"on": on, **options}
+    return fitted(_source("missing", table, column, given), given)
 
 
 def _source(

@@ -7,6 +7,7 @@ import polars as pl
 from nnquery._frames import Frame
 from nnquery._polars import functions
 from nnquery._polars.functions import Names, QueryOptions, WeightsOptions
+from nnquery._polars.match import Match
 from nnquery._polars.query import Query
 
 
@@ -39,6 +40,16 @@ class Namespace:
     ) -> Frame:
         """The rows that have `column`, with their `nnw_weight`. See `nnquery.weights`."""
         return functions.weights(self._frame, column, on, **options)
+
+    def pairs(
+        self, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    ) -> Frame:
+        """A row for each recipient and each of its donors. See `nnquery.pairs`."""
+        return functions.pairs(self._frame, column, on, **options)
+
+    def fit(self, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]) -> Match:
+        """Match once, for any number of questions. See `nnquery.fit`."""
+        return functions.fit(self._frame, column, on, **options)
 
 
 pl.api.register_dataframe_namespace("nnw")(Namespace)

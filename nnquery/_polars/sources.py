@@ -15,6 +15,7 @@ from nnquery._polars.table import FrameTable
 
 if TYPE_CHECKING:
     from nnquery._execution.result import Result
+    from nnquery._matching.fitted import FittedMatch
     from nnquery._table.interface import Table
 
 Origin = Frame | Files
@@ -35,6 +36,7 @@ class Source:
     Attributes:
         origins: what the user gave for each table.
         client: the Dask client that runs the query, if any.
+        kept: the match, if it was fitted beforehand.
     """
 
     frame: Frame
@@ -42,6 +44,7 @@ class Source:
     options: Options
     origins: tuple[Origin, ...] = field(default=(), kw_only=True)
     client: object = field(default=None, kw_only=True)
+    kept: "FittedMatch | None" = field(default=None, kw_only=True)
 
     def placed(self, origins: tuple[Origin, ...], client: object) -> Self:
         """This source, knowing where its rows come from and where it runs."""
@@ -74,9 +77,17 @@ class Source:
         """This source, having read what `is_settled` needs."""
         return self
 
+    def local_table(self) -> FrameTable:
+        """The table, as this process reads it."""
+        return self._table(self.frame, streams=self.rows is None)
+
     def table(self) -> "Table":
         """The table that the executor scans. Every query and `weights` get theirs here."""
-        whole = self._table(self.frame, streams=self.rows is None)
+        whole = self.local_table()
+        if self.kept is not None:
+            from nnquery._execution.run import KeptTable
+
+            return KeptTable(whole, self.kept, has_new_rows=self.options.source == "onto")
         if self.client is None:
             return whole
         from nnquery._distributed import ClusterTable
@@ -109,7 +120,9 @@ class Source:
 
     def _table(self, frame: Frame, *, streams: bool = False) -> FrameTable:
         missing = frozenset(self.options.columns)
-        return FrameTable(frame, missing, marker_name(self.schema), streams)
+        return FrameTable(
+            frame, missing, marker_name(self.schema), streams, self.options.asked_where
+        )
 
     def _partitions(self, fields: Collection[Field], most: int) -> list[tuple["Table", int]]:
         read = self._table(self.frame).columns_for(fields)

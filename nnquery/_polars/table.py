@@ -1,5 +1,6 @@
 """A Polars frame as the executor reads it."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -18,12 +19,14 @@ class FrameTable:
     Attributes:
         missing: the missing columns.
         marker: for `onto`, the column that is true in the rows of the second table.
+        asked_where: see `Options`.
     """
 
     frame: pl.DataFrame | pl.LazyFrame
     missing: frozenset[str]
     marker: str
     streams: bool
+    asked_where: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def threads(self) -> int:
@@ -35,18 +38,36 @@ class FrameTable:
         schema = self.frame.collect_schema()
         read = self.columns_for(fields.values())
         needed = self.frame.select(column(name, schema) for name in schema if name in read)
-        for batch in self._batches(needed):
+        for batch in self.batches(needed):
             yield self.evaluate(batch, fields)
 
     def columns_for(self, fields: Iterable[Field]) -> set[str]:
         """The table's columns that some fields are computed from."""
-        return {name for field in fields for name in self._columns(field)}
+        read = {name for field in fields for name in self._columns(field)}
+        return read | {self.asked_where[name] for name in read & self.asked_where.keys()}
+
+    def masked(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Some rows, with each missing column null where it does not apply."""
+        schema = batch.schema
+        limited = [
+            pl.when(asked).then(column(name, schema)).alias(name)
+            for name in self.asked_where
+            if name in schema and (asked := self._is_asked(name, schema)) is not None
+        ]
+        return batch.with_columns(limited) if limited else batch
+
+    def lacks(self, batch: pl.DataFrame, names: Iterable[str]) -> pl.Series:
+        """Whether each row is a recipient of any of some missing columns."""
+        tests = (self._lacks(name, batch.schema) for name in names)
+        return batch.select(lacks=pl.any_horizontal(tests)).to_series()
 
     def evaluate(self, batch: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
         """The fields of one batch of the table's rows."""
+        batch = self.masked(batch)
         return pl.DataFrame([self._field(batch, field).alias(n) for n, field in fields.items()])
 
-    def _batches(self, frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    def batches(self, frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        """The rows of the frame, or of some of its columns."""
         if isinstance(frame, pl.DataFrame):
             yield frame
         elif not self.streams:
@@ -72,7 +93,7 @@ class FrameTable:
     def _field(self, batch: pl.DataFrame, field: Field) -> pl.Series:
         if not isinstance(field.source, Term):
             return batch.get_column(self._name(field.source))
-        read = set(self._columns(field))
+        read = self.columns_for([field])
         # With no column at all, a frame would forget its height.
         rows = _Rows(batch[[name for name in batch.columns if name in read] or batch.columns[:1]])
         for guard in field.guards:
@@ -86,13 +107,31 @@ class FrameTable:
         Those rows borrow its value, and a cast or a Python function may fail on their gaps.
         """
         schema = rows.frame.schema
-        if lent := term.reads & self.missing:
-            lacks = pl.any_horizontal(is_missing(name, schema) for name in lent)
-            rows.keep(rows.frame.select(has=~lacks).to_series())
+        if borrowed := term.reads & self.missing:
+            rows.keep(~self.lacks(rows.frame, borrowed))
         check_repeatable(term.native, rows.frame)
-        expr = resolve_tests(term, schema, absent)
+
+        def answer(name: str, wants_null: bool) -> pl.Expr:
+            if absent is None and wants_null:
+                return self._lacks(name, schema)
+            if absent is None or (name in self.asked_where and not (wants_null or name in absent)):
+                return ~is_missing(name, schema)
+            return pl.lit((name in absent) == wants_null)
+
+        expr = resolve_tests(term, answer)
         # Unlike `select`, this repeats a constant for every row.
         return rows.frame.with_columns(expr.alias("value")).get_column("value")
+
+    def _lacks(self, name: str, schema: pl.Schema) -> pl.Expr:
+        asked = self._is_asked(name, schema)
+        return is_missing(name, schema) if asked is None else is_missing(name, schema) & asked
+
+    def _is_asked(self, name: str, schema: pl.Schema) -> pl.Expr | None:
+        """None if the column always applies. The core refuses a condition that is no Boolean."""
+        condition = self.asked_where.get(name)
+        if condition is None or schema[condition] != pl.Boolean:
+            return None
+        return column(condition, schema).fill_null(False)
 
 
 class _Rows:

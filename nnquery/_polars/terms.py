@@ -1,6 +1,6 @@
 """Row-wise expressions as the planner sees them, and their recipient tests."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import polars as pl
 
@@ -17,20 +17,17 @@ def make_term(node: Node, missing: Collection[str]) -> Term:
     return Term(node, node.column or node.text, reads, tests, node, node.column)
 
 
-def resolve_tests(term: Term, schema: pl.Schema, absent: frozenset[str] | None) -> pl.Expr:
-    """A term's expression, with its recipient tests answered as `Field.absent` describes."""
+def resolve_tests(term: Term, answer: Callable[[str, bool], pl.Expr]) -> pl.Expr:
+    """A term's expression. `answer` gives each recipient test, by its column and its sense."""
     node: Node = term.native
     if not term.tests:
         return node.expr
 
-    def answer(part: Node) -> pl.Expr | None:
-        if (test := recipient_test(part, term.tests)) is None:
-            return None
-        name, wants_null = test
-        lacks = is_missing(name, schema) if absent is None else pl.lit(name in absent)
-        return (lacks if wants_null else ~lacks).alias(part.name)
+    def answered(part: Node) -> pl.Expr | None:
+        test = recipient_test(part, term.tests)
+        return None if test is None else answer(*test).alias(part.name)
 
-    return node.replace(answer)
+    return node.replace(answered)
 
 
 def is_missing(name: str, schema: pl.Schema) -> pl.Expr:

@@ -54,6 +54,7 @@ def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) ->
     first, second = donors.collect_schema(), recipients.collect_schema()
     options = read_onto_options(given, first, second)
     used = [name for name in (*options.on, *options.exact, options.weight) if name is not None]
+    used += options.applies_columns
     shared = [name for name in first if name in second]
     for name in set(used).intersection(shared):
         _check_types(name, donors, recipients)
@@ -88,7 +89,8 @@ def _conformed(
         # A column whose types clash is an error if it is read, and until then is left out.
         if is_used and common_type(dtype, own[name]) is not None:
             return widened(column(name, own), own[name], dtype)
-        return pl.lit(1 if name == options.weight else None).cast(dtype).alias(name)
+        is_one = name in (options.weight, *options.applies_columns)
+        return pl.lit(1 if is_one else None).cast(dtype).alias(name)
 
     marker = pl.lit(is_recipient).alias(marker_name(schema))
     added = frame.lazy().with_columns(*(values(*item) for item in schema.items()), marker)

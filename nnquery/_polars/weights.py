@@ -1,60 +1,105 @@
-"""The donors of a table, with their weights."""
+"""The donors of a table with their weights, and its pairs of a recipient and a donor."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from nnquery._answers.weights import DonorWeights, weigh_donors
+from nnquery._answers import pairs
+from nnquery._answers.weights import DonorWeights, bare_plan, weigh_donors
 from nnquery._errors import InputError
 from nnquery._frames import Frame
+from nnquery._planning.plan import Field
 from nnquery._polars.deferring import deferred
 from nnquery._polars.sources import Source
-from nnquery._polars.terms import column, is_missing
-from nnquery._table.batches import CHANGED
-
-WEIGHT = "nnw_weight"
+from nnquery._polars.table import FrameTable
+from nnquery._table.columns import is_absent
+from nnquery._table.rereading import read_rows_again
 
 
 def weighted_donors(source: Source) -> Frame:
     """The donors in input order, with their weights in a last column."""
-    if WEIGHT in source.schema:
-        raise InputError(f"The table already has a column {WEIGHT!r}. Rename or drop it first.")
-    frame = source.frame
-    if isinstance(frame, pl.DataFrame):
-        return _with_weights(frame, source)
-    lacks = pl.any_horizontal(is_missing(name, source.schema) for name in source.options.columns)
-    if not source.is_lazy:
-        return _from_files(frame.filter(~lacks), source)
+    require_unused(source.schema, [pairs.WEIGHT])
+    plan, table = bare_plan(source.options), source.local_table()
 
     def run() -> pl.DataFrame:
-        # A LazyFrame need not give its rows in the same order twice. So the donors are read once
-        # and put first, where their weights can be found, and only the recipients are streamed.
-        donors = frame.filter(~lacks).collect()
-        ordered = pl.concat([donors.lazy(), frame.filter(lacks)])
-        return _with_weights(donors, replace(source, frame=ordered))
+        if isinstance(source.frame, pl.DataFrame):
+            found = weigh_donors(plan, source.table())
+            return with_weights(table.masked(source.frame[found.rows]), found)
+        if source.client is not None:
+            found = weigh_donors(plan, source.table())
+            wanted = {name: Field(name) for name in source.schema}
+            rows = read_rows_again(table, wanted, pl.Series(found.rows), found.columns)
+            return with_weights(rows, found)
+        collecting = _CollectingTable(table)
+        found = weigh_donors(plan, collecting)
+        return with_weights(collecting.rows(found.rows), found)
 
-    return deferred(run, pl.Schema({**source.schema, WEIGHT: pl.Float64()}))
-
-
-def _with_weights(first_rows: pl.DataFrame, source: Source) -> pl.DataFrame:
-    found = weigh_donors(source.options, source.table())
-    is_donor = np.zeros(first_rows.height, dtype=np.bool_)
-    is_donor[found.rows] = True
-    return _finished(first_rows.filter(is_donor), found)
-
-
-def _from_files(complete_rows: pl.LazyFrame, source: Source) -> pl.DataFrame:
-    """Files keep their order, so the donors that are read again line up with their weights."""
-    found = weigh_donors(source.options, source.table())
-    if (name := source.options.weight) is not None:
-        complete_rows = complete_rows.filter(column(name, source.schema).cast(pl.Float64) > 0)
-    donors = complete_rows.collect()
-    if donors.height != len(found.rows):
-        raise InputError(CHANGED)
-    return _finished(donors, found)
+    schema = pl.Schema({**source.schema, pairs.WEIGHT: pl.Float64()})
+    return deferred(run, schema) if source.is_lazy else run()
 
 
-def _finished(donors: pl.DataFrame, found: DonorWeights) -> pl.DataFrame:
+def with_weights(donors: pl.DataFrame, found: DonorWeights) -> pl.DataFrame:
+    """Add the weights to the donors' rows, and give the warnings."""
     found.findings.warn()
-    return donors.with_columns(pl.Series(WEIGHT, found.weights))
+    return donors.hstack([pl.Series(pairs.WEIGHT, found.weights)])
+
+
+def paired_rows(source: Source) -> Frame:
+    """A row for each recipient and donor, in input order."""
+    require_unused(source.schema, pairs.SCHEMA)
+
+    def run() -> pl.DataFrame:
+        # The result has every recipient, so nothing is saved by reading a lazy table twice.
+        frame = source.frame.lazy().collect()
+        in_memory = replace(source, frame=frame)
+        found, findings = pairs.find_pairs(bare_plan(source.options), in_memory.table())
+        findings.warn()
+        frame = in_memory.local_table().masked(frame)
+        return with_borrowed(frame, frame, found, source.options.columns)
+
+    return deferred(run, pl.Schema({**source.schema, **pairs.SCHEMA})) if source.is_lazy else run()
+
+
+def with_borrowed(
+    recipients: pl.DataFrame, donors: pl.DataFrame, found: pl.DataFrame, missing: Sequence[str]
+) -> pl.DataFrame:
+    """Each pair's recipient, with its donor's values where it has none."""
+    columns = {column.name: column for column in recipients[found[pairs.RECIPIENT]]}
+    for name in missing:
+        borrowed = donors[name][found[pairs.DONOR]]
+        if name in columns and not (lacks := is_absent(columns[name])).all():
+            borrowed = borrowed.zip_with(pl.Series(lacks), columns[name])
+        columns[name] = borrowed
+    return pl.DataFrame(columns).hstack(found)
+
+
+def require_unused(schema: Iterable[str], added: Iterable[str]) -> None:
+    """Refuse a table that has a column of the name of one that is to be added."""
+    if taken := sorted(set(schema).intersection(added)):
+        raise InputError(f"The table already has a column {taken[0]!r}. Rename or drop it first.")
+
+
+class _CollectingTable:
+    """Keeps the donors' whole rows as they are first read: a lazy frame may change its order."""
+
+    def __init__(self, table: FrameTable) -> None:
+        self._table, self.threads = table, table.threads
+        self._kept: list[tuple[np.ndarray, pl.DataFrame]] = []
+
+    def scan(self, fields: Mapping[str, Field]) -> Iterator[pl.DataFrame]:
+        if self._kept:
+            yield from self._table.scan(fields)
+            return
+        table, start = self._table, 0
+        for batch in table.batches(table.frame):
+            has_all = np.flatnonzero(~table.lacks(batch, table.missing).to_numpy())
+            self._kept.append((has_all + start, table.masked(batch[has_all])))
+            start += batch.height
+            yield table.evaluate(batch, fields)
+
+    def rows(self, numbers: np.ndarray) -> pl.DataFrame:
+        """Some of the kept rows, by their numbers in the table."""
+        kept = np.concatenate([rows for rows, _ in self._kept])
+        return pl.concat(frame for _, frame in self._kept)[np.searchsorted(kept, numbers)]

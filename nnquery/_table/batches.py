@@ -1,72 +1,32 @@
 """The table as batches of bounded size, over which every pass runs."""
 
 import operator
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from nnquery import _limits, _progress
+from nnquery import _progress
 from nnquery._arrays import Bools, Floats
 from nnquery._distinct import Distinct
-from nnquery._errors import InputError
-from nnquery._planning.plan import Field, Marker, Plan
+from nnquery._planning.options import Options
+from nnquery._planning.plan import Field, Plan, scan_name
 from nnquery._remembering import Remembering
-from nnquery._table.columns import checked_weights, is_absent, is_true
+from nnquery._table.columns import checked_weights, is_true
 from nnquery._table.interface import Table
+from nnquery._table.patterns import Patterns
+from nnquery._table.rereading import Fingerprint
 
 T = TypeVar("T")
 
 BATCH_VALUES = 8_000_000
 # Columns that a batch adds to the scan.
 PATTERN, ROW = "pattern", "row"
-
-CHANGED = (
-    "The table gave different rows when it was read again. A large table is read several times, so "
-    "first store one that is sampled, random or being written to."
-)
-
-
-class Patterns:
-    """Which missing columns a row lacks, as bits. One more bit marks the recipients of `onto`."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._columns = plan, plan.missing_columns
-        _limits.check_limit(
-            len(self._columns), _limits.MISSING_COLUMNS, "missing columns", "Split the query."
-        )
-        self._marker = 1 << len(self._columns) if plan.options.source == "onto" else 0
-
-    def mask(self, columns: Iterable[str]) -> int:
-        """The bits of which a donor of these columns has none."""
-        return sum(1 << self._columns.index(name) for name in columns) | self._marker
-
-    def lacked(self, pattern: int) -> frozenset[str]:
-        """The columns that a row with this pattern lacks."""
-        if pattern & self._marker:
-            return frozenset(self._plan.options.columns)
-        return frozenset(name for bit, name in enumerate(self._columns) if pattern >> bit & 1)
-
-    def of(self, frame: pl.DataFrame) -> NDArray[Any]:
-        """Each row's pattern."""
-        plan = self._plan
-        flags = [is_absent(frame[plan.column(name)]) for name in self._columns]
-        if self._marker:
-            flags.append(is_true(frame[plan.names[Field(Marker.IS_RECIPIENT)]]))
-        dtype: type[np.integer] = np.uint8 if len(flags) <= 8 else np.int64
-        pattern = flags[0].astype(dtype)
-        for bit, flag in enumerate(flags[1:], 1):
-            pattern |= flag.astype(dtype) << bit
-        return pattern
-
-    def is_recipient(self, pattern: NDArray[Any]) -> Bools:
-        """Whether each row is a recipient."""
-        return np.asarray(np.not_equal(pattern & self._marker if self._marker else pattern, 0))
 
 
 class Batch(Remembering):
@@ -82,10 +42,16 @@ class Batch(Remembering):
         self.plan, self.scanned = plan, frame.height
         frame = frame.with_row_index(ROW)
         if (name := plan.options.weight) is not None:
-            weights = checked_weights(name, frame[plan.column(name)])
+            weights = checked_weights(name, frame[scan_name(name)])
             frame = frame if weights.all() else frame.filter(weights > 0)
         self.pattern = Patterns(plan).of(frame)
         self.frame = frame.with_columns(pl.Series(PATTERN, self.pattern))
+
+    @cached_property
+    def asked(self) -> pl.DataFrame:
+        """The donors and the recipients, over which covariates are scaled."""
+        plan = self.plan
+        return keep_rows(self.frame, Patterns(plan).is_asked(self.pattern, plan.missing_columns))
 
     @cached_property
     def covered(self) -> pl.DataFrame:
@@ -115,17 +81,10 @@ def cell_columns(plan: Plan, frame: pl.DataFrame) -> list[pl.Series]:
     return [frame[PATTERN], *(frame[plan.names[field]] for field in plan.cell_fields)]
 
 
-def weights_of(plan: Plan, frame: pl.DataFrame) -> Floats | None:
+def weights_of(options: Options, frame: pl.DataFrame) -> Floats | None:
     """The rows' survey weights, if there are any."""
-    name = plan.options.weight
-    return None if name is None else frame[plan.column(name)].cast(pl.Float64).to_numpy()
-
-
-def scaling_weights(plan: Plan, frame: pl.DataFrame) -> Floats | None:
-    """The weights for scaling. Those of just one of `onto`'s tables have no unit in the other."""
-    options = plan.options
-    is_one_sided = options.weight in (*options.recipient_only, *options.columns)
-    return None if is_one_sided else weights_of(plan, frame)
+    name = options.weight
+    return None if name is None else frame[scan_name(name)].cast(pl.Float64).to_numpy()
 
 
 def keep_rows(frame: pl.DataFrame, kept: Bools) -> pl.DataFrame:
@@ -176,72 +135,61 @@ class Batches(ABC):
         return total
 
 
-@runtime_checkable
-class Partitioned(Protocol):
-    """A table that runs passes itself, where its rows are."""
-
-    def batches(self, plan: Plan) -> Batches:
-        """Its batches."""
-        ...
-
-
-def batches_of(plan: Plan, table: Table) -> Batches:
-    """The way to run passes over a table."""
-    return table.batches(plan) if isinstance(table, Partitioned) else ScannedBatches(plan, table)
-
-
 class ScannedBatches(Batches):
     """Batches in this process. A table that fits in one is read only once.
+
+    Args:
+        whole: make one batch of it, whatever its size.
 
     Attributes:
         is_single: whether the first pass found just one batch.
     """
 
-    def __init__(self, plan: Plan, table: Table) -> None:
+    def __init__(self, plan: Plan, table: Table, *, whole: bool = False) -> None:
         self._plan, self._table = plan, table
+        self._most = sys.maxsize if whole else batch_rows(plan)
         self._only: Batch | None = None
-        self._rows: int | None = None
-        self._rows_with_gaps = 0
+        self._first_reading: Fingerprint | None = None
 
     def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
-        _progress.begin(label, self._rows)
         if self._only is not None:
+            _progress.begin(label, self._only.scanned)
             _progress.take_up(self._only.scanned)
             results = [task(self._only)]
             _progress.begin("computing")
             yield results.pop()
             return
-        rows = rows_with_gaps = 0
+        _progress.begin(label, self._first_reading.rows if self._first_reading else None)
+        reading: Fingerprint | None = None
         with closing(self._frames()) as frames:
             for frame, is_last in frames:
                 _progress.take_up(frame.height)
                 batch = Batch(self._plan, frame)
-                if is_last and not rows:
+                if is_last and reading is None and self._first_reading is None:
                     self._only, self.is_single = batch, True
-                rows += frame.height
-                rows_with_gaps += int(np.count_nonzero(batch.pattern))
+                else:
+                    more = Fingerprint.of(frame)
+                    reading = more if reading is None else reading + more
                 # Neither a batch nor its result may be held here while the next is made.
                 results = [task(batch)]
                 del batch, frame
                 yield results.pop()
-        # A sample of a fixed size keeps its number of rows, but seldom its number of gaps.
-        if self._rows is not None and (rows, rows_with_gaps) != (self._rows, self._rows_with_gaps):
-            raise InputError(CHANGED)
-        self._rows, self._rows_with_gaps = rows, rows_with_gaps
+        if reading is not None:
+            self._first_reading = self._first_reading or reading
+            self._first_reading.require_same(reading)
         _progress.begin("computing")
 
     def _frames(self) -> Generator[tuple[pl.DataFrame, bool], None, None]:
-        most = batch_rows(self._plan)
         # A stream's buffers and the running totals need room too, so its batches are smaller.
-        streamed = -(-most // 2)
-        size = most if self._rows is None else streamed
+        streamed = -(-self._most // 2)
+        size = self._most if self._first_reading is None else streamed
         held: list[pl.DataFrame] = []
         rows = 0
 
         def take() -> pl.DataFrame:
             joined = pl.concat(held)
-            held[:] = [joined.slice(size)]
-            return joined.head(size).rechunk()
+            held[:] = [joined[size:]]
+            return joined[:size].rechunk()
 
         for frame in self._table.scan(scanned_fields(self._plan)):
             _progress.pulse()

@@ -39,3 +39,18 @@ def checked_weights(name: str, series: pl.Series) -> Floats:
             "those weights, or set them to 0 to leave the rows out."
         )
     return weights
+
+
+def checked_applies(name: str, series: pl.Series) -> Bools:
+    """Where a question was asked, or an error."""
+    if series.dtype not in (pl.Boolean, pl.Null):
+        raise InputError(
+            f"`applies` needs a Boolean column, and {name!r} has type {series.dtype}. Add a column "
+            "that is true where the question was asked, and name that."
+        )
+    if series.has_nulls():
+        raise InputError(
+            f"`applies`: {name!r} is null in {counted(series.null_count(), 'row')}. Set it to true "
+            "where the question was asked, and to false where it was not."
+        )
+    return is_true(series)

@@ -11,8 +11,9 @@ from nnquery._planning.plan import Field
 class Table(Protocol):
     """A table in its host engine.
 
-    For `onto` it is the two tables stacked by column name. A weight column that one of them
-    lacks is 1 there.
+    For `onto` it is the two tables stacked by column name. A column of `weight` or `applies` that
+    one of them lacks is 1 or true there. Where a missing column does not apply it reads as null,
+    and neither of its recipient tests holds.
     """
 
     @property

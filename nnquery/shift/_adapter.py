@@ -13,7 +13,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from nnquery._arrays import Floats
-from nnquery._errors import InputError, MatchWarning, counted, warn
+from nnquery._errors import InputError, counted
+from nnquery._findings import report
+from nnquery._findings.shift import NotAdapted
 from nnquery._planning.options import Scale
 from nnquery.shift._pairing import OPTIONS, Columns, Pairing, effective_size
 from nnquery.shift._routing import WEIGHT, weight_argument
@@ -110,7 +112,7 @@ class ShiftAdapter(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         with config_context(enable_metadata_routing=False):
             self.estimator_ = clone(self.estimator).fit(X, y, **params, **{argument: weights})
         if weights is None:
-            warn(["No X_target was given to `fit`, so the model is not adapted."], MatchWarning)
+            report(NotAdapted())
         self.weights_ = np.ones(_num_samples(X)) if weights is None else weights
         self.effective_sample_size_ = effective_size(self.weights_)
         return self

@@ -10,6 +10,7 @@ from sklearn.utils import indexable
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
+from nnquery._findings.shift import UndefinedScore
 from nnquery._planning.options import Intervals, Target, read_intervals
 from nnquery.shift._losses import row_scores
 from nnquery.shift._pairing import MatchOptions, Pairing, effective_size
@@ -62,7 +63,7 @@ class Validation:
                 f"X_valid and y_valid must be in memory, and equally long. {error}"
             ) from error
         self.pairing = Pairing(source, target, options)
-        self._counts = self.pairing.counts()
+        self._counts = self.pairing.counts(is_kept=True)
         self.pairing.judge_size(self._counts)
         self.pairing.judge_crowding()
 
@@ -91,10 +92,7 @@ class Validation:
         rows = np.flatnonzero(self._counts)
         value = _number(score(rows, self._counts[rows]))
         if np.isnan(value).any():
-            self.pairing.findings.reliability.append(
-                f"`{name}` is undefined on the labelled rows that are near the target, as when "
-                "they are all of one class. Use more rows, a higher `k`, or a mean loss."
-            )
+            self.pairing.findings.add(UndefinedScore(name))
         return value
 
     def _interval(self, name: str, values: Floats, intervals: Intervals) -> list[Any]:

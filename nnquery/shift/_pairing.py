@@ -1,7 +1,7 @@
 """A source table and a target table, as the donors and recipients of `onto`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal, TypedDict
 
@@ -9,15 +9,17 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._answers import donor_weights, execute
+from nnquery._answers import bare_plan, execute, weigh_donors
+from nnquery._answers.fitting import fit_match
+from nnquery._answers.weights import weights_in
 from nnquery._arrays import Floats
-from nnquery._errors import InputError, listing, suggest
-from nnquery._execution.run import Run
-from nnquery._findings import Findings
+from nnquery._errors import InputError, ReliabilityWarning, listing, suggest, warn
+from nnquery._execution.run import KeptTable, Run
+from nnquery._execution.shard import Shard
+from nnquery._findings import Findings, by_category
+from nnquery._findings.shift import FewEffectiveRows, PairedByPosition, PoorOverlap
 from nnquery._inference import reliability
 from nnquery._planning.options import COLUMN_OPTIONS, Intervals, Scale, read_onto_options
-from nnquery._planning.planner import make_plan
-from nnquery._planning.query import Query
 from nnquery._polars.scope import Scope
 from nnquery._polars.sources import marker_name
 from nnquery._polars.steps import Steps
@@ -84,11 +86,19 @@ class Pairing:
         self._tables = two_tables(self._donors, self._recipients, self._given)
         self.options = self._tables.options
 
-    def counts(self) -> Floats:
-        """How many target rows each source row stands for."""
-        counts, findings = donor_weights(self.options, self._tables.table())
-        self.findings.extend(findings)
-        counts = np.nan_to_num(counts[: self._donors.height])
+    @cached_property
+    def _fitted(self) -> tuple[Run, Shard]:
+        return fit_match(bare_plan(self.options), self._tables.table(), is_detailed=True)
+
+    def counts(self, *, is_kept: bool = False) -> Floats:
+        """How many target rows each source row carries. A kept match serves the other methods."""
+        if is_kept:
+            found = weights_in(*self._fitted)
+        else:
+            found = weigh_donors(bare_plan(self.options), self._tables.table())
+        self.findings.extend(found.findings)
+        counts = np.zeros(self._donors.height)
+        counts[found.rows] = found.weights
         if not counts.sum() > 0:
             raise InputError(
                 f"No row of X_target has both a match in {self._source_name} and a weight above 0. "
@@ -100,25 +110,16 @@ class Pairing:
     def judge_size(self, weights: Floats) -> None:
         """Add a finding if the weights rest on few rows."""
         if (size := effective_size(weights)) < reliability.LEAST_EFFECTIVE_DONORS:
-            self.findings.match.append(
-                f"The overlap is poor: the weights rest on {size:.1f} effective rows of "
-                f"{self._source_name}. Use more rows, or a higher `k`."
-            )
+            self.findings.add(FewEffectiveRows(self._source_name, size))
 
     def judge_crowding(self) -> None:
         """Add a finding if the target crowds where the source is scarce, as intervals judge it."""
-        # The count of pairs needs the sums that a run keeps only for intervals.
-        query = Query(replace(self.options, debias=False), intervals=Intervals(0.95, "table"))
-        (borrowing,) = Run(make_plan(query), self._tables.table()).borrowings.values()
-        ((block, tally),) = borrowing.blocks
-        pairs, expected = reliability.crowding(block, tally.flows, tally.flows, 1)
+        _, shard = self._fitted
+        (block,), (totals,) = shard.blocks, shard.totals
+        pairs, expected = reliability.crowding(block, totals.flows, totals.flows, 1)
         limit = reliability.MOST_RENYI_DEBIASED if self.options.debias else reliability.MOST_RENYI
         if reliability.crowding_beyond_chance(pairs, expected)[0] >= limit:
-            self.findings.match.append(
-                "The overlap is poor: around a typical row of X_target, its rows are about "
-                f"{pairs[0] / expected[0]:.0f} times as dense as those of {self._source_name}, so "
-                "few of those carry most of the weight. Label more rows like the target's."
-            )
+            self.findings.add(PoorOverlap(self._source_name, float(pairs[0] / expected[0])))
 
     def interval(self, name: str, losses: Floats, intervals: Intervals) -> list[float]:
         """The standard error and the bounds of the mean loss over the target. NaN if none."""
@@ -127,8 +128,9 @@ class Pairing:
         tables = two_tables(donors, self._recipients, self._given)
         steps = Steps(tables, Scope(tables.schema), intervals=intervals)
         steps = steps.aggregate([pl.col(column).mean().alias(name)])
-        result = execute(steps.plan(steps.read_outputs()), tables.table())
-        self.findings.reliability += result.findings.reliability
+        table = KeptTable(tables.table(), self._fitted[0].fitted)
+        result = execute(steps.plan(steps.read_outputs()), table)
+        self.findings.extend(by_category(result.findings).get(ReliabilityWarning, ()))
         (mean,) = result.outputs
         return [float(s.to_numpy()[0]) for s in (mean.se, mean.low, mean.high) if s is not None]
 
@@ -137,10 +139,9 @@ class Pairing:
         key = (
             f"The donors are the rows of {self._source_name}, and the recipients those of X_target."
         )
-        for findings in (self.findings.match, self.findings.reliability):
-            if any("donor" in finding for finding in findings):
-                findings.append(key)
-        self.findings.warn()
+        for category, findings in by_category(self.findings).items():
+            is_of_core = any(type(each).__module__ != PoorOverlap.__module__ for each in findings)
+            warn([*findings, *[key] * is_of_core], category)
 
     def _column_names(self, source: Features, target: Features) -> tuple[list[str], list[str]]:
         """What to call each table's columns. Unless both have names, they pair by position."""
@@ -156,11 +157,7 @@ class Pairing:
             )
         named, bare = (source, target) if source.is_named else (target, source)
         if len(named.names) > 1:
-            self.findings.match.append(
-                f"{named.what} has column names and {bare.what} has none, so their columns are "
-                "paired by position. If only one of them was transformed, as by the earlier steps "
-                "of a pipeline, the match is wrong. Give both in the same form."
-            )
+            self.findings.add(PairedByPosition(named.what, bare.what))
         return named.names, named.names
 
 

@@ -1,6 +1,5 @@
 """Choosing between models by their estimated scores on the target."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -8,6 +7,7 @@ from sklearn import model_selection
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
+from nnquery._findings import Findings
 from nnquery.shift._adapter import ShiftAdapter
 from nnquery.shift._estimate import Validation
 from nnquery.shift._pairing import MatchOptions, Pairing, check_options
@@ -22,7 +22,7 @@ class _TargetScorer:
         check_options(options)
         self._scorers = read_scorers(scoring)
         self._target, self._scoring, self._options = target, scoring, options
-        self._said: set[str] = set()
+        self._said: set[object] = set()
 
     def __call__(self, model: Any, X: Any, y: Any = None) -> Any:
         validation = Validation(X, y, self._target, self._options)
@@ -36,13 +36,10 @@ class _TargetScorer:
 
     def _warn_once(self, pairing: Pairing) -> None:
         """A search would repeat each finding for every fold and candidate, with other figures."""
-        kinds: set[str] = set()
-        for findings in (pairing.findings.match, pairing.findings.reliability):
-            by_kind = {re.sub(r"\b\d[\d,.]*", "", finding): finding for finding in findings}
-            findings[:] = [finding for kind, finding in by_kind.items() if kind not in self._said]
-            kinds.update(by_kind)
+        by_kind = {(each.kind, each.figures.get("column")): each for each in pairing.findings}
+        pairing.findings = Findings(f for kind, f in by_kind.items() if kind not in self._said)
         pairing.warn()
-        self._said |= kinds
+        self._said |= by_kind.keys()
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nnquery._execution.flows import Flows
+from nnquery._matching.flows import Flows
 
 
 @pytest.mark.parametrize("spacing", [1, 10**9], ids=["dense", "sparse"])

@@ -22,6 +22,7 @@ BASICS = {
     "_progress",
     "_remembering",
     "_settings",
+    "_thresholds",
 }
 TABLE = {"_aggregates", "_planning", "_table"}
 MATCH = {*TABLE, "_search", "_learning", "_matching"}
@@ -43,7 +44,7 @@ MAY_IMPORT = {
     "_answers": CORE,
     "_diagnostics": CORE,
     "_distributed": CORE,
-    "_polars": {*TABLE, "_execution", "_answers", "_diagnostics", "_distributed"},
+    "_polars": {*TABLE, "_matching", "_execution", "_answers", "_diagnostics", "_distributed"},
     "_duckdb": {*TABLE, "_execution", "_answers", "_diagnostics"},
     "_cli": {"_duckdb", "_table"},
     "__main__": {"_cli"},

@@ -78,7 +78,7 @@ class ShardSizes(Arrivals):
 
     def transition(self, key, start, finish, **_):
         if (start, finish) == ("executing", "memory") and key.startswith("nnquery-preparing"):
-            self.seen.append(self.worker.data[key].survey.donors.height)
+            self.seen.append(self.worker.data[key].donors.height)
 
 
 def arrivals(dask_worker):

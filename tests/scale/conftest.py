@@ -13,4 +13,4 @@ def client():
 def small_batches(monkeypatch):
     """Batches of at most 300 rows, and shards of about 150 donors."""
     monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 1_500)
-    monkeypatch.setattr("nnquery._distributed.dealing.SHARD_DONORS", 150)
+    monkeypatch.setattr("nnquery._distributed.sharding.SHARD_DONORS", 150)

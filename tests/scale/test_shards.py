@@ -67,7 +67,7 @@ def test_messy_queries_with_a_shard_for_each_stratum(case, target):
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nnquery._table.batches.BATCH_VALUES", 80)
-        patch.setattr("nnquery._distributed.dealing.SHARD_DONORS", 1)
+        patch.setattr("nnquery._distributed.sharding.SHARD_DONORS", 1)
         assert_same_outcome(ask(client=inline_client(patch)), expected)
 
 
@@ -83,7 +83,7 @@ def test_large_shards_are_judged_together(monkeypatch):
         query = frame.nnw.missing("y", on=["a", "b", "patchy", "part_time"], exact="half", **where)
         return outcome(lambda: query.with_intervals().select(y.mean()))
 
-    monkeypatch.setattr("nnquery._distributed.dealing.SHARD_DONORS", 1_000)
+    monkeypatch.setattr("nnquery._distributed.sharding.SHARD_DONORS", 1_000)
     expected = ask()
     assert "range of 'a'" in expected[1][0]
     assert "range of 'b'" not in expected[1][0]

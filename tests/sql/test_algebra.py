@@ -99,7 +99,7 @@ def test_a_term_is_its_shape_and_its_operands(table, sql, shape, operands):
         *("(x > 1)::INTEGER", "price::DECIMAL(9, 3)", "span * z", "span / 4", "span - 2 * span"),
         *("day - DATE '2001-01-01'", "moment - day", "epoch(moment - day)"),
         *("date_diff('month', day, moment)", "datediff('hours', moment, day)"),
-        "extract(epoch FROM moment - day)",
+        *("extract(epoch FROM moment - day)", "(y - x) ** 2", "pow(y, 2)"),
     ],
 )
 def test_arithmetic_gives_the_value_from_its_operands(table, sql):

@@ -181,8 +181,7 @@ def _may_be_left_to_duckdb(clauses: Clauses, functions: Functions) -> bool:
 
 def _compared(plan: Plan) -> list[Field]:
     """The fields whose values the core groups, sorts or adds up."""
-    calls = [call for output in plan.outputs for call in output.all_calls()]
-    arguments = [part for call in calls for part in call.arguments if isinstance(part, Field)]
+    arguments = [each for part in plan.parts for each in part.arguments if isinstance(each, Field)]
     return [*plan.keys, *(field for match in plan.matches for field in match.strata), *arguments]
 
 

@@ -1,6 +1,6 @@
 """The planner's `Algebra`, on DuckDB's parse trees."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 
 from duckdb.sqltypes import DuckDBPyType
 
@@ -29,6 +29,7 @@ _OPERATORS: dict[tuple[str, int], Operator] = {
     ("multiply", 2): "multiply",
     ("/", 2): "divide",
 }
+_POWERS = ("pow", "power", "^", "**")
 # The units in which `date_diff` counts the boundaries between two instants, so that it adds up.
 _UNITS = ("year", "quarter", "month", "day", "hour", "minute", "second")
 _EPOCH = "DATE '1970-01-01'"
@@ -101,6 +102,9 @@ class DuckAlgebra:
         name = syntax.function_name(node)
         if name is None or any(argument["name"] for argument in node["arguments"]):
             return None
+        if name in _POWERS and syntax.arguments(node)[1] == syntax.constant(2):
+            base = self._numeric(self._terms.term(syntax.arguments(node)[0]))
+            return Arithmetic("multiply", (base, base))
         operator = _OPERATORS.get((name, len(node["arguments"])))
         if operator is None:
             return self._of_times(name, syntax.arguments(node))
@@ -142,8 +146,10 @@ class DuckAlgebra:
         cast = self._expression(f"CAST(a AS {wanted})", a=term.native)
         return self._terms.term(cast, term.native)
 
-    def constant(self, value: float | bool) -> Term:
+    def constant(self, value: float | bool | None) -> Term:
         """A DOUBLE or a Boolean."""
+        if value is None:
+            return self._built("CAST(NULL AS BOOLEAN)")
         return self._built(str(value) if isinstance(value, bool) else f"CAST('{value}' AS DOUBLE)")
 
     def product(self, left: Term, right: Term) -> Term:
@@ -162,10 +168,6 @@ class DuckAlgebra:
         """Whether a term's value is not null."""
         test = syntax.operator("OPERATOR_IS_NOT_NULL", term.native)
         return self._terms.term({**test, names.TESTS_VALUE: True})
-
-    def lacks(self, column: str) -> Term:
-        """The recipient test of a missing column."""
-        return self._terms.term(syntax.operator("OPERATOR_IS_NULL", names.source_column(column)))
 
     def _type(self, term: Term) -> DuckDBPyType:
         return self._terms.type_of(term.native)
@@ -191,7 +193,7 @@ class DuckAlgebra:
                 return Arithmetic("divide", (self.number(span), self.constant(1e6)))
         return None
 
-    def _are_on_one_clock(self, types: set[str]) -> bool:
+    def _are_on_one_clock(self, types: Set[str]) -> bool:
         """Where clocks change, DuckDB counts 23 hours as a day, so differences do not add up."""
         if types == {"timestamp with time zone"}:
             return self._terms.session.value("current_setting('TimeZone')") in ("UTC", "Etc/UTC")

@@ -38,7 +38,7 @@ class SourceReader:
             types = {spelling(column, rows.types): found for column, found in second.types.items()}
             recipients = Rows(second.sql, types)
         columns = [*rows.types, *(recipients.types if recipients else ())]
-        for option in planning.COLUMN_OPTIONS:
+        for option in (*planning.COLUMN_OPTIONS, "applies"):
             given[option] = _spelt(given.get(option), columns)
         if recipients is None:
             options = planning.read_options(kind, _spelt(positional[1], columns), given, columns)
@@ -137,7 +137,7 @@ def _names_as_text(node: Node, session: Session) -> Node:
     if node["class"] == "COLUMN_REF":
         return syntax.constant(".".join(node["column_names"]))
     function = syntax.function_name(node) or ""
-    if function in ("list_value", "row") or node["type"] == "ARRAY_CONSTRUCTOR":
+    if function in ("list_value", "row", "struct_pack") or node["type"] == "ARRAY_CONSTRUCTOR":
         return syntax.mapped(node, lambda item: _names_as_text(item, session))
     if function.startswith("read_"):
         raise InputError(
@@ -157,4 +157,6 @@ def _names_as_text(node: Node, session: Session) -> Node:
 def _spelt(given: object, columns: list[str]) -> object:
     if isinstance(given, list | tuple):
         return [_spelt(name, columns) for name in given]
+    if isinstance(given, dict):
+        return {_spelt(name, columns): _spelt(named, columns) for name, named in given.items()}
     return spelling(given, columns) if isinstance(given, str) else given

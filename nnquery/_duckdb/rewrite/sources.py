@@ -93,7 +93,7 @@ class Source:
         if self.recipients is None:
             return self
         options, donors, recipients = self.options, self.rows, self.recipients
-        matched = {*options.on, *options.exact, options.weight}
+        matched = {*options.on, *options.exact, options.weight, *options.applies_columns}
         shared = [
             name
             for name in donors.types
@@ -121,6 +121,9 @@ class Source:
             items = [item(name, rows) for name in rows.types if name not in left_out]
             if options.weight is not None and options.weight not in rows.types:
                 items.append(f"CAST(1 AS UTINYINT) AS {identifier(options.weight)}")
+            items += [
+                f"true AS {identifier(n)}" for n in options.applies_columns if n not in rows.types
+            ]
             items.append(f"{is_recipient} AS {IS_RECIPIENT}")
             return f"SELECT {', '.join(items)} FROM {rows.sql}"
 

@@ -11,7 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from nnquery import _progress
 from nnquery._duckdb import syntax, values
-from nnquery._duckdb.names import SOURCE, null_test
+from nnquery._duckdb.names import SOURCE, null_test, source_column
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.session import Scope
 from nnquery._duckdb.syntax import Node
@@ -54,12 +54,20 @@ class DuckTable:
         self._options = options
         self._order = "" if order is None else f" ORDER BY {identifier(order)} ASC"
         self._stream: pa.RecordBatchReader | None = None
-        self._tallies: dict[Field, tuple[int, int]] = {}
         # No expression sees a NaN in a missing column: a cast of it would fail.
-        floats = [identifier(name) for name in options.columns if types[name].id in values.FLOATS]
-        gaps = ", ".join(f"nullif({name}, 'NaN') AS {name}" for name in floats)
-        if gaps:
-            source = f"(SELECT * REPLACE ({gaps}) FROM {source})"
+        read = {
+            n: f"nullif({identifier(n)}, 'NaN')"
+            for n in options.columns
+            if types[n].id in values.FLOATS
+        }
+        # The core refuses a condition that is no Boolean.
+        self._asked = {n: c for n, c in options.asked_where.items() if types[c].id == "boolean"}
+        for name, asked in self._asked.items():
+            read[name] = (
+                f"CASE WHEN {identifier(asked)} THEN {read.get(name, identifier(name))} END"
+            )
+        if replaced := ", ".join(f"{sql} AS {identifier(name)}" for name, sql in read.items()):
+            source = f"(SELECT * REPLACE ({replaced}) FROM {source})"
         self._from = f"FROM {source} AS {SOURCE}"
         # Read now: no other query can run while a scan is open.
         self.threads = scope.session.threads
@@ -102,24 +110,11 @@ class DuckTable:
             for name, field in fields.items()
             if types[name].id in values.INSTANTS and field.source in self._options.on
         }
-        rows, marked = 0, dict.fromkeys(fields, 0)
         for batch in self._batches(f"SELECT {items} {self._from}{self._order}"):
             frame = pl.DataFrame([values.arrived(part, types[part.name]) for part in batch])
-            rows += frame.height
-            for part in frame:
-                marked[part.name] += part.null_count()
-                if part.dtype == pl.Boolean:
-                    marked[part.name] += int(part.sum())
-                elif part.name in instants:
-                    values.require_finite(fields[part.name].text, part.to_physical())
+            for name in instants:
+                values.require_finite(fields[name].text, frame[name].to_physical())
             yield frame
-        for name, field in fields.items():
-            if self._tallies.setdefault(field, (rows, marked[name])) != (rows, marked[name]):
-                raise InputError(
-                    "The table is large enough to be read more than once, and it changed between "
-                    "two readings. If it is sampled or random, first save it with CREATE TEMP "
-                    "TABLE; if others write to it, query it inside a transaction."
-                )
 
     def close(self) -> None:
         """End a scan that was left midway, which frees the connection."""
@@ -196,9 +191,15 @@ class DuckTable:
     def _term_sql(self, term: Term, absent: frozenset[str] | None) -> str:
         def settled(node: Node) -> Node:
             test = null_test(node)
-            if absent is not None and test is not None and test.column in term.tests:
-                holds = (test.column in absent) == test.is_null
-                return syntax.cast(syntax.constant(int(holds)), "BOOLEAN")
+            if test is not None and test.column in term.tests:
+                asked = self._asked.get(test.column)
+                if absent is None and asked and test.is_null:
+                    session, condition = self._scope.session, source_column(asked)
+                    return session.expression("a AND b", a=node, b=condition)
+                # A donor that was never asked has no value, whatever its recipient lacks.
+                if absent is not None and (test.is_null or not asked or test.column in absent):
+                    holds = (test.column in absent) == test.is_null
+                    return syntax.cast(syntax.constant(int(holds)), "BOOLEAN")
             return syntax.mapped(node, settled)
 
         return self._scope.session.print_expression(settled(term.native))

@@ -11,10 +11,11 @@ from scipy.sparse import coo_array
 
 from nnquery._aggregates.moments import Power, means_by, monomial, shift
 from nnquery._arrays import Bools, Floats, Ints, positions_in, sum_by
+from nnquery._correction.basis import Basis
 from nnquery._correction.raking import rake
-from nnquery._execution.linking import Block, Tally
-
-_DONORS_PER_COLUMN = 5
+from nnquery._matching.flows import Flows
+from nnquery._matching.matcher import Matcher
+from nnquery._thresholds import DONORS_PER_COLUMN
 
 
 def product(rows: Ints, columns: Ints, amounts: Floats, size: int, matrix: Floats) -> Floats:
@@ -33,26 +34,37 @@ def paired_dots(left: Floats, left_rows: Ints, right: Floats, right_rows: Ints) 
 
 
 class Imbalance:
-    """How far some cells' recipients are from their donors, on a block's basis.
+    """How far some cells' recipients are from their donors, on a basis.
+
+    Args:
+        moments: the basis' total over each cell's recipients, under their weights, and then under
+            those times each factor of the flows.
 
     Attributes:
         sites: the sites that they use, with the `basis` there and their total weight, `loads`.
         gaps: for each cell, the basis' total over its recipients less that over its donors.
     """
 
-    def __init__(self, block: Block, tally: Tally, cells: Bools) -> None:
-        assert block.basis is not None
-        self.block, self.flows = block, tally.flows.within(cells)
-        matcher = block.matcher
-        site = self.flows.pool % max(matcher.pools.sites, 1)
-        loads = sum_by(site, self.flows.weight, matcher.pools.sites)
+    def __init__(
+        self, matcher: Matcher, basis: Basis, flows: Flows, moments: Floats, cells: Bools
+    ) -> None:
+        self.pools, self.columns, self.flows = matcher.pools, basis, flows.within(cells)
+        site = self.flows.pool % max(self.pools.sites, 1)
+        loads = sum_by(site, self.flows.weight, self.pools.sites)
         self.sites = np.flatnonzero(loads)
         self.loads = loads[self.sites]
-        self.basis = np.ascontiguousarray(block.basis.of(matcher.sites.take(self.sites)))
-        self.target = tally.moments[cells].sum(axis=0)
-        used = positions_in(self.sites, site)
-        borrowed = product(self.flows.cell, used, self.flows.weight, len(cells), self.basis)
-        self.gaps: Floats = tally.moments * cells[:, None] - borrowed
+        self.basis = np.ascontiguousarray(basis.of(matcher.sites.take(self.sites)))
+        self.target = moments[0][cells].sum(axis=0)
+        self._moments, self._cells, self._slots = moments, cells, positions_in(self.sites, site)
+        self.gaps = self.gaps_under(None)
+
+    @np.errstate(invalid="ignore")  # An infinite factor gives NaN, as it does in any other total.
+    def gaps_under(self, factor: int | None) -> Floats:
+        """The gaps, with the recipients' weights multiplied by one of the flows' factors."""
+        flows, cells = self.flows.times(factor), self._cells
+        borrowed = product(flows.cell, self._slots, flows.weight, len(cells), self.basis)
+        own = self._moments[0 if factor is None else 1 + factor]
+        return np.where(cells[:, None], own, 0) - borrowed
 
 
 class Correction:
@@ -66,28 +78,33 @@ class Correction:
     """
 
     def __init__(self, imbalance: Imbalance, *, linear: bool = False) -> None:
-        self.imbalance, self.block, self.sites = imbalance, imbalance.block, imbalance.sites
-        assert self.block.basis is not None
-        pools = self.block.matcher.pools
+        self.imbalance, self.sites = imbalance, imbalance.sites
+        pools, columns = imbalance.pools, imbalance.columns
         loads = pools.spread(imbalance.flows.pool, imbalance.flows.weight)
         self.donors = np.flatnonzero(loads)
         self.slots = positions_in(self.sites, pools.sites_of(self.donors))
-        self.width = self.block.basis.width
-        if linear or len(self.donors) < _DONORS_PER_COLUMN * self.width:
-            self.width = self.block.basis.linear
+        self.width = columns.width
+        if linear or len(self.donors) < DONORS_PER_COLUMN * self.width:
+            self.width = columns.linear
         self.basis = np.ascontiguousarray(imbalance.basis[:, : self.width])
         self.gaps = imbalance.gaps[:, : self.width]
         raking = rake(self.basis, imbalance.loads, imbalance.target[: self.width])
-        self.converged, self.inverse = raking.converged, raking.inverse
+        _, self.inverse, self.converged, self.remaining = raking
         self.weights = loads[self.donors] * (raking.weights / imbalance.loads)[self.slots]
         self.coefficients = self.gaps @ self.inverse
 
     @cached_property
     def linear(self) -> "Correction":
         """The correction on the basis' linear columns alone."""
-        assert self.block.basis is not None
-        is_linear = self.width == self.block.basis.linear
+        is_linear = self.width == self.imbalance.columns.linear
         return self if is_linear else Correction(self.imbalance, linear=True)
+
+    @np.errstate(invalid="ignore")
+    def coefficients_under(self, factor: int | None) -> Floats:
+        """The coefficients, with the recipients' weights multiplied by a factor."""
+        if factor is None:
+            return self.coefficients
+        return self.imbalance.gaps_under(factor)[:, : self.width] @ self.inverse
 
     def additions(self, coefficients: Floats) -> Floats:
         """The further weight of each donor, in a row for each row of coefficients."""

@@ -1,6 +1,7 @@
-"""Deals a table's rows into shards, each of which has some whole strata of `exact`."""
+"""Shuffles a table's rows into shards, each of which has some whole strata of `exact`."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,8 +13,8 @@ from nnquery._arrays import Floats, Ints, Members, sum_by
 from nnquery._distinct import Distinct
 from nnquery._distributed.jobs import Cluster, Future
 from nnquery._distributed.table import PartitionBatches
-from nnquery._execution.survey import Part, Survey, concluded, is_usable, joined, survey_batch
-from nnquery._planning.plan import Plan
+from nnquery._execution.first_pass import FirstPass, is_kept, joined
+from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.batches import Batch, batch_rows, is_covered, keep_rows
 from nnquery._table.columns import nan_as_null
 
@@ -38,7 +39,7 @@ class Strata(NamedTuple):
 
     @classmethod
     def of(cls, columns: list[pl.Series], donors: Floats | None) -> "Strata":
-        """Total the donors of rows, each of which stands for one unless `donors` says."""
+        """Total the donors of rows, each of which is one unless `donors` says."""
         distinct = Distinct(columns, len(columns[0]))
         return cls(distinct, sum_by(distinct.take_codes(), donors, distinct.size))
 
@@ -48,26 +49,31 @@ class Strata(NamedTuple):
         return np.unique(before // SHARD_DONORS, return_inverse=True)[1]
 
 
-def survey_strata(plan: Plan, batches: PartitionBatches) -> tuple[Survey, Strata]:
-    """The survey of the table, in which the donors are counted but not collected."""
-    whole, strata = batches.total(_count_donors, partial(_add_counts, plan), "reading")
-    return concluded(plan, whole), strata
+def count_strata(
+    plan: Plan, batches: PartitionBatches, read: Callable[[Batch], FirstPass]
+) -> tuple[FirstPass, Strata]:
+    """The first pass, in which the donors are counted but not collected."""
+    found, strata = batches.total(
+        partial(_count_donors, read), partial(_add_counts, plan), "reading"
+    )
+    return found, strata
 
 
-def deal(
+def shuffle(
     plan: Plan, batches: PartitionBatches, strata: Strata, cluster: Cluster
 ) -> list[list[tuple[Future, int]]]:
     """For each shard, at least one batch of its `Rows` and their number, in the table's order."""
     shard_of = strata.shards()
     count = int(shard_of.max(initial=0)) + 1
-    dealt = list(batches.started(partial(_deal_batch, strata.distinct, shard_of, count), "dealing"))
-    heights = [cluster.start("heights", _heights, pieces) for pieces, _ in dealt]
-    cluster.follow("dealing", zip(heights, (rows for _, rows in dealt), strict=True))
+    task = partial(_split_batch, strata.distinct, shard_of, count)
+    split = list(batches.started(task, "shuffling"))
+    heights = [cluster.start("heights", _heights, pieces) for pieces, _ in split]
+    cluster.follow("shuffling", zip(heights, (rows for _, rows in split), strict=True))
     shards = []
     for shard, column in enumerate(zip(*cluster.gather(heights), strict=True)):
         own = []
         for run in _runs(column, batch_rows(plan)):
-            pieces = [cluster.start("piece", operator.getitem, dealt[i][0], shard) for i in run]
+            pieces = [cluster.start("piece", operator.getitem, split[i][0], shard) for i in run]
             own.append((cluster.start("rows", _stacked, *pieces), sum(column[i] for i in run)))
         shards.append(own)
     return shards
@@ -88,28 +94,28 @@ def _runs(heights: tuple[int, ...], most: int) -> list[list[int]]:
 
 
 def _exact_values(plan: Plan, frame: pl.DataFrame) -> list[pl.Series]:
-    return [nan_as_null(frame[plan.column(name)]) for name in plan.options.exact]
+    return [nan_as_null(frame[scan_name(name)]) for name in plan.options.exact]
 
 
-def _count_donors(batch: Batch) -> tuple[Part, Strata]:
-    part = survey_batch(batch)
+def _count_donors(read: Callable[[Batch], FirstPass], batch: Batch) -> tuple[FirstPass, Strata]:
+    part = read(batch)
     [(_, donors)] = part.donors
     strata = Strata.of(_exact_values(batch.plan, donors), None)
-    return replace(part, donors=[(0, donors.clear())]), strata
+    return replace(part, donors=[]), strata
 
 
 def _add_counts(
-    plan: Plan, first: tuple[Part, Strata], second: tuple[Part, Strata]
-) -> tuple[Part, Strata]:
+    plan: Plan, first: tuple[FirstPass, Strata], second: tuple[FirstPass, Strata]
+) -> tuple[FirstPass, Strata]:
     ours, theirs = first[1], second[1]
     pairs = zip(ours.distinct.columns, theirs.distinct.columns, strict=True)
     strata = Strata.of([pl.concat(pair) for pair in pairs], np.append(ours.donors, theirs.donors))
     return joined(plan, first[0], second[0]), strata
 
 
-def _deal_batch(strata: Distinct, shard_of: Ints, count: int, batch: Batch) -> list[Rows]:
+def _split_batch(strata: Distinct, shard_of: Ints, count: int, batch: Batch) -> list[Rows]:
     plan = batch.plan
-    is_needed = is_usable(plan, batch.frame) | is_covered(plan, batch.frame)
+    is_needed = is_kept(plan, batch.frame) | is_covered(plan, batch.frame)
     frame = keep_rows(batch.frame[list(plan.names.values())], is_needed)
     # The rows of strata that have no donor go to the first shard, where they are unmatched.
     shard = np.append(shard_of, 0)[strata.find(_exact_values(plan, frame), frame.height)]

@@ -1,79 +1,113 @@
-"""Builds the metric of a match, with the further passes that medians and covariances need."""
+"""The metrics of a table, with the further passes that medians and covariances need."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from nnquery import _limits
 from nnquery._arrays import Floats
+from nnquery._findings import Finding
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
 from nnquery._matching.columns import offsets_from
 from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
 from nnquery._matching.profiles import LevelProfile, NumberProfile, Profile, profile_of
-from nnquery._planning.plan import Plan
-from nnquery._table.batches import (
-    Batch,
-    Batches,
-    Patterns,
-    add_each,
-    keep_rows,
-    scaling_weights,
-)
+from nnquery._planning.options import Options
+from nnquery._planning.plan import scan_name
+from nnquery._table.batches import Batch, Batches, add_each, keep_rows, weights_of
+from nnquery._table.columns import is_absent
+from nnquery._table.contents import Contents, Role
 
 # What one batch may report of a column while its median is sought.
 _BUCKETS = 2048
 _MATRIX_VALUES = 2_000_000
 
 
+@dataclass(frozen=True)
+class TableProfile:
+    """The profile of each covariate, and what it and each missing column hold."""
+
+    profiles: dict[str, Profile]
+    contents: dict[str, Contents]
+
+    @classmethod
+    def of(cls, options: Options, missing: Iterable[str], rows: pl.DataFrame) -> "TableProfile":
+        """Describe one batch."""
+        weights = _scaling_weights(options, rows)
+        profiles = {name: profile_of(name, rows[scan_name(name)], weights) for name in options.on}
+        # The scale of a lone covariate changes no match.
+        is_alone = len(options.on) == 1 == len(options.columns) and options.max_distance is None
+        role: Role = "unscaled" if options.scale == "none" or is_alone else "scaled"
+        contents = {name: Contents.of(rows[scan_name(name)], "missing") for name in missing}
+        for name, profile in profiles.items():
+            levels = (profile.values, profile.rows) if isinstance(profile, LevelProfile) else None
+            contents[name] = Contents.of(rows[scan_name(name)], role, levels)
+        return cls(profiles, contents)
+
+    def __add__(self, other: "TableProfile") -> "TableProfile":
+        return TableProfile(
+            {name: ours + other.profiles[name] for name, ours in self.profiles.items()},  # type: ignore[operator]
+            {name: ours + other.contents[name] for name, ours in self.contents.items()},
+        )
+
+    def checked(self) -> list[Finding]:
+        """What is suspect in the whole table. What could give no trusted answer is an error."""
+        findings = [found for name, held in self.contents.items() for found in held.findings(name)]
+        for name, profile in self.profiles.items():
+            if isinstance(profile, NumberProfile):
+                profile.check(name)
+        return findings
+
+
 class Scaling:
-    """The metrics of one query: one for each set of missing columns that recipients have.
+    """The metrics of one table: one for each set of missing columns that recipients have."""
 
-    Attributes:
-        metrics: those that have been asked for.
-    """
-
-    def __init__(self, plan: Plan, batches: Batches, profiles: dict[str, Profile]) -> None:
-        self._plan, self._batches, self._profiles = plan, batches, dict(profiles)
+    def __init__(self, options: Options, batches: Batches, profile: TableProfile) -> None:
+        self.options, self._batches, self._profiles = options, batches, dict(profile.profiles)
         self._medians: dict[str, float | None] = {}
-        self.metrics: dict[tuple[str, ...], Metric] = {}
+        self._metrics: dict[tuple[str, ...], Metric] = {}
 
     def metric(self, known: tuple[str, ...]) -> Metric:
         """The distance over `on`, and over the missing columns that are `known`."""
-        if known not in self.metrics:
-            axes, scale = self._axes(known), self._plan.options.scale
+        if known not in self._metrics:
+            axes, scale = self._axes(known), self.options.scale
+            metric: Metric
             if scale == "mahalanobis":
-                self.metrics[known] = MahalanobisMetric(axes, self._covariance(axes, known))
+                metric = MahalanobisMetric(axes, self.covariance(axes, known))
             else:
-                self.metrics[known] = ScaledMetric(axes, standardise=scale == "standard")
-        return self.metrics[known]
+                metric = ScaledMetric(axes, standardise=scale == "standard")
+            self._metrics.setdefault(known, metric)
+        return self._metrics[known]
 
     def _axes(self, known: tuple[str, ...]) -> Axes:
         numbers: list[NumberAxis] = []
         levels: list[LevelAxis] = []
-        for name in (*self._plan.options.on, *known):
-            profile, column = self._profile(name), self._plan.column(name)
+        for name in (*self.options.on, *known):
+            profile, column = self._profile(name), scan_name(name)
             if isinstance(profile, LevelProfile):
                 levels += level_axes(
                     name, column, profile.without_null() if name in known else profile
                 )
             else:
-                median = None if name in known else self._median(name, profile)
+                median = None if name in known or not profile.gaps else self.median(name, profile)
                 numbers += number_axes(name, column, profile, median)
         return Axes(tuple(numbers), tuple(levels))
 
     def _profile(self, name: str) -> Profile:
         if name not in self._profiles:
-            profile = self._batches.total(partial(_profile_batch, name), label="scaling")
+            task = partial(_profile_batch, self.options, name)
+            profile = self._batches.total(task, label="scaling")
             if isinstance(profile, NumberProfile):
                 profile.check(name)
             self._profiles[name] = profile
         return self._profiles[name]
 
-    def _median(self, name: str, profile: NumberProfile) -> float | None:
-        """The exact median of a column with gaps. Each pass narrows the range that holds it."""
-        if name in self._medians or not (profile.gaps and profile.rows):
+    def median(self, name: str, profile: NumberProfile) -> float | None:
+        """A column's exact median, from its origin. Each pass narrows the range that holds it."""
+        if name in self._medians or not profile.rows:
             return self._medians.get(name)
         ranks = np.array([(profile.rows + 1) // 2, profile.rows // 2 + 1])
         if self._batches.is_single:
@@ -92,14 +126,15 @@ class Scaling:
         self._medians[name] = median
         return median
 
-    def _covariance(self, axes: Axes, known: tuple[str, ...]) -> Floats:
+    def covariance(self, axes: Axes, known: tuple[str, ...]) -> Floats:
+        """That of `axes.standardised`, over the rows that have the `known` columns."""
         _limits.check_limit(
             axes.width,
             _limits.MAHALANOBIS_COORDINATES,
             'numbers and levels for scale="mahalanobis"',
             'Move text covariates with many levels to `exact`, or use scale="standard".',
         )
-        task = partial(_cross_products, axes, known)
+        task = partial(_cross_products, self.options, axes, known)
         rows, products = self._batches.total(task, add_each, "scaling")
         moments = products / (products[0, 0] or 1)
         covariance: Floats = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:])
@@ -117,15 +152,18 @@ class _Sketch(NamedTuple):
     counts: Floats
 
 
-def _profile_batch(name: str, batch: Batch) -> Profile:
-    return profile_of(
-        name, batch.frame[batch.plan.column(name)], scaling_weights(batch.plan, batch.frame)
-    )
+def _scaling_weights(options: Options, frame: pl.DataFrame) -> Floats | None:
+    """The weights for scaling. Those of just one of `onto`'s tables have no unit in the other."""
+    is_one_sided = options.weight in (*options.recipient_only, *options.columns)
+    return None if is_one_sided else weights_of(options, frame)
+
+
+def _profile_batch(options: Options, name: str, batch: Batch) -> Profile:
+    return profile_of(name, batch.asked[scan_name(name)], _scaling_weights(options, batch.asked))
 
 
 def _values(name: str, profile: NumberProfile, batch: Batch) -> Floats:
-    column = batch.frame[batch.plan.column(name)]
-    return offsets_from(column, profile.origin, profile.magnitude)[0]
+    return offsets_from(batch.asked[scan_name(name)], profile.origin, profile.magnitude)[0]
 
 
 def _sketch(name: str, profile: NumberProfile, least: float, most: float, batch: Batch) -> _Sketch:
@@ -149,14 +187,16 @@ def _at_rank(parts: Iterable[tuple[Floats, Floats]], rank: int) -> float:
     return float(values[order[np.searchsorted(np.cumsum(counts[order]), rank)]])
 
 
-def _cross_products(axes: Axes, known: tuple[str, ...], batch: Batch) -> tuple[int, Floats]:
+def _cross_products(
+    options: Options, axes: Axes, known: tuple[str, ...], batch: Batch
+) -> tuple[int, Floats]:
     """Weighted products of 1 and the standardised columns, over the rows that have `known`."""
-    frame = batch.frame
-    if known:
-        frame = keep_rows(frame, (batch.pattern & Patterns(batch.plan).mask(known)) == 0)
+    frame = batch.asked
+    for name in known:
+        frame = keep_rows(frame, ~is_absent(frame[scan_name(name)]))
     products = np.zeros((axes.width + 1, axes.width + 1))
     for piece in frame.iter_slices(_MATRIX_VALUES // (axes.width + 1)):
         matrix = np.column_stack([np.ones(piece.height), axes.standardised(axes.encode(piece))])
-        weights = scaling_weights(batch.plan, piece)
+        weights = _scaling_weights(options, piece)
         products += matrix.T @ (matrix if weights is None else matrix * weights[:, None])
     return frame.height, products

@@ -1,0 +1,119 @@
+"""Finds the groups in which the bias correction has done more harm than good."""
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from nnquery._aggregates import AGGREGATES
+from nnquery._aggregates.moments import SQUARES, Moments
+from nnquery._aggregates.summary import Moves, Summary
+from nnquery._arrays import Bools
+from nnquery._correction.regression import Correction
+from nnquery._execution.groups import Grouping
+from nnquery._execution.shard import Shard
+from nnquery._execution.weighted import WeightedTable, Weighting
+from nnquery._findings import Finding
+from nnquery._findings.correction import Overcorrected, PartialCorrection, Swamped
+from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
+from nnquery._planning.query import Call
+from nnquery._thresholds import SWAMPING_ERRORS, SWAMPING_ROWS, SWAMPING_SPREAD
+
+
+def raking_findings(corrections: Iterable[Correction]) -> list[Finding]:
+    """What the user must be told of how some corrections were made."""
+    remaining = [correction.remaining for correction in corrections if not correction.converged]
+    return [PartialCorrection(max(remaining))] if remaining else []
+
+
+def correction_findings(
+    weighting: Weighting,
+    grouping: Grouping,
+    output: PlannedOutput,
+    summaries: Sequence[Summary],
+    values: Sequence[pl.Series],
+    shard: Shard,
+) -> list[Finding]:
+    """Each way in which a corrected output is not to be trusted. One shard has all the donors."""
+    table = weighting.on(shard)
+    # An interval has a doubt of its own about raking.
+    findings = [] if output.output.interval else raking_findings(table.corrections.values())
+    for call, summary, value in zip(output.calls, summaries, values, strict=True):
+        if table.corrections and isinstance(summary, Moments) and call.borrowed_parts():
+            findings += _overcorrections(table, grouping, call, summary, value)
+    return findings
+
+
+def _overcorrections(
+    table: WeightedTable, grouping: Grouping, call: PlannedCall, summary: Moments, values: pl.Series
+) -> Iterator[Finding]:
+    has_value = values.is_not_null().to_numpy()
+    # Whether its rows are the donors' alone, whose range and spread then say what to expect.
+    is_plain = all(part.counts_rows and not (part.is_own or part.blends) for part in call.parts)
+    is_raked = len(call.parts) == 1 and table.is_raked(call.parts[0])
+    wrong = summary.is_impossible()
+    how: Literal["undefined", "negative", "range"] = "undefined"
+    if AGGREGATES[call.call.function].result == "count":
+        wrong, how = (values < 0).fill_null(False).to_numpy(), "negative"
+    elif call.call.function == "mean" and is_plain and not (is_raked or wrong.any()):
+        wrong, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
+    if wrong.any():
+        yield Overcorrected(call.call.text, how, grouping.named(wrong))
+    if grouping.size > 1 and is_plain and not table.shard.plan.borrowed_keys:
+        swamped = _is_swamped(table, grouping, call, summary) & has_value & ~wrong
+        if swamped.any():
+            yield Swamped(call.call.text, grouping.named(swamped))
+
+
+def _summary(table: WeightedTable, grouping: Grouping, parts: Iterable[Part]) -> Summary:
+    return grouping.gather(reduce(operator.add, (table.summarise(part, {}) for part in parts)))
+
+
+def _is_out_of_range(
+    table: WeightedTable, grouping: Grouping, call: PlannedCall, summary: Moments
+) -> Bools:
+    argument = int(summary.parameters.get("argument", 0))
+    least, most = (
+        _summary(table, grouping, (_extreme(p, name, argument) for p in call.parts)).value()
+        for name in ("min", "max")
+    )
+    low, high = (s.to_physical().cast(pl.Float64).to_numpy() for s in (least, most))
+    with np.errstate(all="ignore"):
+        mean, margin = summary.mean(argument), 1e-9 * (np.abs(low) + np.abs(high) + 1e-3)
+        return np.asarray((mean < low - margin) | (mean > high + margin))
+
+
+@np.errstate(all="ignore")
+def _is_swamped(
+    table: WeightedTable, grouping: Grouping, call: PlannedCall, corrected: Moments
+) -> Bools:
+    swamped = np.zeros(grouping.size, dtype=np.bool_)
+    order = AGGREGATES[call.call.function].order
+    if not order:
+        return swamped
+    uncorrected = Weighting(table.match, table.groups, None).on(table.shard)
+    squares = replace(call.call, function="cov")
+    plain = _summary(uncorrected, grouping, (replace(part, call=squares) for part in call.parts))
+    assert isinstance(plain, Moments)
+    whole = plain.regroup(Moves(np.arange(plain.size), np.zeros(plain.size, dtype=np.int64)), 1)
+    for argument, square in enumerate(SQUARES[: len(call.call.arguments)]):
+        mean, variance = plain.mean(argument), plain.central(*square)
+        moved = np.abs(corrected.mean(argument) - mean) - 1e-9 * np.abs(mean)
+        errors = moved / np.sqrt(variance / plain.rows)
+        others = np.nansum(variance * plain.weight) / whole.weight
+        if order > 1:
+            # Squares are about the group's own mean, so they also feel how far off the others lie.
+            others = whole.central(*square)
+            growth = corrected.central(*square) / variance - 1
+            errors = np.fmax(errors, np.abs(growth) / np.sqrt(2 / plain.rows))
+        swamped |= (others > SWAMPING_SPREAD**2 * variance) & (errors > SWAMPING_ERRORS)
+    return swamped & (plain.rows >= SWAMPING_ROWS)
+
+
+def _extreme(part: Part, function: str, argument: int) -> Part:
+    arguments = (part.arguments[argument], *part.arguments)
+    return replace(part, call=Call(function, part.call.text), arguments=arguments)

@@ -1,0 +1,108 @@
+"""One batch's recipients with their links, and the flows that those make."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nnquery import _limits
+from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by, times
+from nnquery._matching.axes import Points
+from nnquery._matching.flows import Flows
+from nnquery._matching.matcher import Links
+
+
+class MergedRecipients(NamedTuple):
+    """Recipients, those of one cell and site as one, and their links.
+
+    Attributes:
+        headcount: their number, with their total `weight` and its `square`. None is all ones.
+        factored: their total of weight times each own factor.
+        recipient: with `pool` and `share`, one link.
+    """
+
+    cell: Ints
+    query: Ints
+    headcount: Floats | None
+    weight: Floats | None
+    square: Floats | None
+    factored: list[Floats]
+    recipient: Ints
+    pool: Ints
+    share: Floats
+
+    def flows(self, *, with_squares: bool) -> Flows:
+        """The weight that they hand to each pool."""
+        share = self.share
+
+        def each_link(amounts: Floats | None) -> Floats:
+            return share if amounts is None else amounts[self.recipient] * share
+
+        count = each_link(self.headcount)
+        weight = count if self.weight is self.headcount else each_link(self.weight)
+        squares: tuple[Floats, ...] = ()
+        if with_squares:
+            square = each_link(self.square)
+            squares = square, square * share, count * share
+        factored = tuple(map(each_link, self.factored))
+        return Flows(self.cell[self.recipient], self.pool, weight, count, squares, factored)
+
+
+@dataclass(frozen=True)
+class BatchLinks:
+    """One batch's recipients in one block, matched.
+
+    Attributes:
+        chosen: which of the batch's covered rows they are.
+        factors: their values of each of the plan's own factors.
+    """
+
+    chosen: Bools
+    cell: Ints
+    weights: Floats | None
+    factors: list[Floats]
+    points: Points
+    links: Links
+
+    @cached_property
+    def is_served(self) -> Bools:
+        """Whether each of the recipients' sites has a donor."""
+        served = np.zeros(self.links.queries.size, dtype=np.bool_)
+        served[self.links.query] = True
+        return served
+
+    @property
+    def is_unmatched(self) -> Bools:
+        """Whether each recipient has no donor."""
+        query_of = self.links.query_of
+        return ~self.is_served if query_of is None else ~self.is_served[query_of]
+
+    def merged(self) -> MergedRecipients:
+        """The recipients and their links, merged as far as they can be."""
+        links, weight = self.links, self.weights
+        square = None if weight is None else weight**2
+        factored = [times(factor, weight) for factor in self.factors]
+        queries = links.queries.size
+        if links.query_of is None:
+            amounts = None, weight, square, factored
+            own_links = links.query, links.pool, links.share
+            return MergedRecipients(self.cell, np.arange(queries), *amounts, *own_links)
+        cells = int(self.cell.max(initial=0)) + 1
+        pairs, pair = renumber(self.cell * queries + links.query_of, cells * queries)
+        cell, query = np.divmod(pairs, queries)
+        count = sum_by(pair, None, len(pairs))
+        weight, square = (
+            count if a is None else sum_by(pair, a, len(pairs)) for a in (weight, square)
+        )
+        factored = [sum_by(pair, amounts, len(pairs)) for amounts in factored]
+        lengths = np.bincount(links.query, minlength=queries)
+        _limits.check_limit(
+            int(lengths[query].sum()),
+            _limits.LINKS,
+            "links between groups and sites",
+            "Use fewer groups or a lower `k`, or add a covariate that tells tied donors apart.",
+        )
+        recipient, link = expand_runs(offsets_of(lengths)[query], lengths[query])
+        own_links = recipient, links.pool[link], links.share[link]
+        return MergedRecipients(cell, query, count, weight, square, factored, *own_links)

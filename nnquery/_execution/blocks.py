@@ -1,0 +1,174 @@
+"""Blocks: the recipients of one match that lack the same columns, and so share a metric."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Ints
+from nnquery._correction.basis import Basis
+from nnquery._execution.batch_links import BatchLinks
+from nnquery._execution.cells import Cells
+from nnquery._execution.first_pass import RowCounts
+from nnquery._matching.fitted import FittedMatch, Indexer
+from nnquery._matching.margins import Margins
+from nnquery._matching.matcher import Matcher
+from nnquery._matching.metric import Metric
+from nnquery._matching.support import Support
+from nnquery._planning.plan import Plan, PlannedMatch, scan_name
+from nnquery._table.batches import PATTERN, ROW, Batch, keep_rows, weights_of
+from nnquery._table.columns import nan_as_null
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedBlock:
+    """A block, apart from its donors.
+
+    Attributes:
+        cells: which cells its recipients are in.
+        pattern: the bits that they all have, of those in `bits`.
+        strata: the scanned columns on which a donor must equal the recipient.
+        recipients_per_donor: in the whole table.
+        is_detailed: whether linking keeps the sums by which intervals and reports judge a match.
+    """
+
+    match: PlannedMatch
+    cells: Bools
+    bits: int
+    pattern: int
+    metric: Metric
+    strata: list[str]
+    recipients_per_donor: float
+    is_detailed: bool
+
+    def stratum_values(self, frame: pl.DataFrame) -> list[pl.Series]:
+        """Each row's strata."""
+        return [nan_as_null(frame[name]) for name in self.strata]
+
+
+@dataclass(frozen=True, eq=False)
+class Block(PlannedBlock):
+    """A block, with its donors indexed.
+
+    Attributes:
+        donors: the matcher's donors as rows of the shard's; None if it has them all.
+        margins: those of the donors of every shard.
+        kept: the kept match's indexer, if the table is the fitted one, whose links are kept too.
+    """
+
+    matcher: Matcher
+    donors: Ints | None
+    margins: Margins
+    is_corrected: bool
+    kept: Indexer | None
+
+    @cached_property
+    def support(self) -> Support:
+        """Where the donors lie."""
+        return Support(self.metric.axes, self.margins)
+
+    @cached_property
+    def basis(self) -> Basis:
+        """The covariates' functions that a correction balances, or a report compares."""
+        strata = self.matcher.stratum_sizes if self.is_corrected else None
+        return Basis(self.metric.axes, self.margins, strata)
+
+    def rows_of(self, donors: Ints) -> Ints:
+        """Some of the matcher's donors as rows of the shard's."""
+        return donors if self.donors is None else self.donors[donors]
+
+    def links(self, cells: Cells, batch: Batch) -> BatchLinks:
+        """Match one batch."""
+        return batch.remember(self, lambda: self._link(cells, batch))
+
+    def _link(self, cells: Cells, batch: Batch) -> BatchLinks:
+        cell = cells.of(batch)
+        chosen = np.ones(len(cell), dtype=np.bool_) if self.cells.all() else self.cells[cell]
+        recipients = keep_rows(batch.covered, chosen)
+        if self.kept is None:
+            points = self.matcher.encode(recipients, self.stratum_values(recipients))
+            links = self.matcher.link(points)
+        else:
+            # All such recipients are linked, whichever of them this query keeps.
+            everyone = keep_rows(batch.frame, (batch.pattern & self.bits) == self.pattern)
+            points, links = self.kept.links(self.matcher, everyone, self.stratum_values(everyone))
+            if recipients.height < everyone.height:
+                wanted = np.searchsorted(everyone[ROW].to_numpy(), recipients[ROW].to_numpy())
+                points, links = points.take(wanted), links.take(wanted)
+        return BatchLinks(
+            chosen,
+            cell if recipients.height == len(cell) else cell[chosen],
+            weights_of(batch.plan.options, recipients),
+            [factor_values(recipients[batch.plan.names[f]]) for f in batch.plan.factors],
+            points,
+            links,
+        )
+
+
+def factor_values(factor: pl.Series) -> np.ndarray:
+    """An own factor. No aggregate that uses it counts the rows in which it is null."""
+    return factor.fill_null(0).to_numpy()
+
+
+def plan_blocks(
+    plan: Plan, counts: RowCounts, cells: Cells, fitted: FittedMatch, *, is_detailed: bool
+) -> Iterator[PlannedBlock]:
+    """The blocks of every match."""
+    patterns = cells.patterns
+    for match in plan.matches:
+        bits = patterns.mask(match.columns) | patterns.skips(match.columns)
+        borrows = ~patterns.is_complete(cells.pattern, match.columns)
+        pattern_of_cell = (cells.pattern & bits) * (borrows & _needed_cells(plan, match, cells))
+        strata = [*map(scan_name, plan.options.exact), *(plan.names[f] for f in match.strata)]
+        donors = counts.rows(patterns.is_donor(counts.patterns, match.columns))
+        for pattern in map(int, np.unique(pattern_of_cell[pattern_of_cell != 0])):
+            yield PlannedBlock(
+                match,
+                pattern_of_cell == pattern,
+                bits,
+                pattern,
+                fitted.metric(patterns.known(pattern, match.columns)),
+                list(dict.fromkeys(strata)),
+                counts.rows((counts.patterns & bits) == pattern) / donors,
+                is_detailed,
+            )
+
+
+def index_blocks(
+    blocks: Sequence[PlannedBlock],
+    cells: Cells,
+    indexer: Indexer,
+    donors: pl.DataFrame,
+    *,
+    keeps_links: bool,
+) -> Iterator[Block]:
+    """Index a shard's donors for each block."""
+    patterns, pattern = cells.patterns, donors[PATTERN].to_numpy()
+    chosen: dict[tuple[PlannedMatch, int], tuple[pl.DataFrame, Ints | None]] = {}
+    for block in blocks:
+        # Where a recipient was never asked one of several questions, neither were its donors.
+        skips = patterns.skips(block.match.columns)
+        if (key := (block.match, block.pattern & skips)) not in chosen:
+            usable = patterns.is_donor(pattern, block.match.columns) & (pattern & skips == key[1])
+            chosen[key] = keep_rows(donors, usable), None if usable.all() else usable.nonzero()[0]
+        own, rows = chosen[key]
+        recipients = int(cells.rows[block.cells].sum())
+        matcher = indexer.index(block.metric, own, block.stratum_values(own), recipients)
+        yield Block(
+            **vars(block),
+            matcher=matcher,
+            donors=rows,
+            margins=matcher.margins,
+            is_corrected=indexer.options.debias,
+            kept=indexer if keeps_links else None,
+        )
+
+
+def _needed_cells(plan: Plan, match: PlannedMatch, cells: Cells) -> Bools:
+    """The cells that some aggregate reads. All decide which groups exist, if those are borrowed."""
+    outputs = [output for output in plan.outputs if output.match == match]
+    if plan.borrowed_keys or plan.conditions or not outputs:
+        return np.ones(cells.size, dtype=np.bool_)
+    return cells.selected_by(part for output in outputs for part in output.borrowed_parts())

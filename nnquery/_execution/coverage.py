@@ -1,0 +1,71 @@
+"""Which of a match's recipients found donors, and what the user must be told of that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats
+from nnquery._execution.blocks import PlannedBlock
+from nnquery._execution.cells import Cells
+from nnquery._execution.linking import RECIPIENTS, Outcome
+from nnquery._findings import Finding
+from nnquery._findings.groups import Keys
+from nnquery._findings.matching import GroupsWithoutDonors, SmallStrata, Unmatched
+from nnquery._matching.support import Support
+from nnquery._planning.plan import Field, Plan
+from nnquery._thresholds import FEW_DONORS
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """One match, cell by cell, over all the shards."""
+
+    cells: Cells
+    blocks: list[tuple[PlannedBlock, Support, Outcome]]
+
+    @cached_property
+    def unmatched(self) -> Floats:
+        """The number of recipients without a donor."""
+        return sum((outcome.unmatched for *_, outcome in self.blocks), np.zeros(self.cells.size))
+
+    @cached_property
+    def is_searched(self) -> Bools:
+        """Whether donors were sought for its rows."""
+        none = np.zeros(self.cells.size, dtype=np.bool_)
+        return np.asarray(np.logical_or.reduce([none, *(b.cells for b, *_ in self.blocks)]))
+
+    @property
+    def borrows(self) -> Bools:
+        """Whether any of its rows found donors."""
+        return self.is_searched & (self.unmatched < self.cells.rows)
+
+    def findings(self, plan: Plan) -> Iterator[Finding]:
+        """What is doubtful in the match."""
+        options, outcomes = plan.options, [outcome for *_, outcome in self.blocks]
+        if unmatched := int(self.unmatched.sum()):
+            strata = _strata(plan, [outcome.empty_strata for outcome in outcomes])
+            rows = int(self.cells.rows.sum())
+            yield Unmatched(unmatched, rows, strata, options.max_distance, options.unmatched)
+        small = [outcome.small_strata for outcome in outcomes]
+        if recipients := sum(int(part[RECIPIENTS].sum()) for part in small):
+            yield SmallStrata(recipients, FEW_DONORS, _strata(plan, small))
+        for _, support, outcome in self.blocks:
+            yield from support.findings(outcome.exposure)
+            levels = support.axes.levels, support.margins.levels, outcome.exposure.levels
+            for axis, donors, counts in zip(*levels, strict=True):
+                bare = np.flatnonzero((donors == 0) & (counts > 0))
+                if len(bare) and Field(axis.name) in plan.keys and options.keys == "own":
+                    values = tuple(axis.values.gather(bare))
+                    yield GroupsWithoutDonors(axis.name, values, int(counts[bare].sum()))
+
+
+def _strata(plan: Plan, parts: Sequence[pl.DataFrame]) -> Keys:
+    strata = pl.concat(parts)
+    if not (names := strata.columns[:-1]):
+        return Keys()
+    texts = {name: field.text for field, name in plan.names.items()}
+    distinct = strata[names].unique(maintain_order=True)
+    return Keys.of([texts[name] for name in names], distinct.get_columns())

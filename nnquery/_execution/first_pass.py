@@ -1,0 +1,138 @@
+"""The first pass: checks the input, counts its rows and cells, and collects the donors."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Ints
+from nnquery._errors import InputError, counted, listing
+from nnquery._execution.cells import Cells, count_cells, moved_by
+from nnquery._matching.scaling import TableProfile
+from nnquery._planning.plan import Plan, scan_name
+from nnquery._table.batches import PATTERN, ROW, Batch, is_covered, keep_rows
+from nnquery._table.columns import is_true
+from nnquery._table.patterns import Patterns
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """The table's rows, before any filter. Those of weight 0 count only in `scanned`."""
+
+    scanned: int
+    by_pattern: Counter[int]
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(self.scanned + other.scanned, self.by_pattern + other.by_pattern)
+
+    @property
+    def patterns(self) -> Ints:
+        """The patterns that occur."""
+        return np.array(list(self.by_pattern), dtype=np.int64)
+
+    def rows(self, chosen: Bools) -> int:
+        """The number of rows that have some of `patterns`."""
+        return int(np.array(list(self.by_pattern.values()))[chosen].sum())
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """What some consecutive batches hold. Row numbers count from the first of those.
+
+    Attributes:
+        profile: None if a kept match has it already.
+        donors: the rows that some match reads, in frames, each with the number of its first row.
+    """
+
+    counts: RowCounts
+    profile: TableProfile | None
+    cells: pl.DataFrame
+    donors: list[tuple[int, pl.DataFrame]]
+
+    @classmethod
+    def of(cls, batch: Batch, *, profiled: bool) -> "FirstPass":
+        """Read one batch."""
+        plan, profile = batch.plan, None
+        if profiled:
+            profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked)
+        counts = RowCounts(batch.scanned, _count_patterns(batch))
+        return cls(counts, profile, count_cells(batch), [(0, donors_of(batch))])
+
+    def all_donors(self) -> pl.DataFrame:
+        """The donors as one frame, each with its row number in the table."""
+        frames = [
+            rows.with_columns(pl.col(ROW) + pl.lit(start, pl.Int64)) if start else rows
+            for start, rows in self.donors
+        ]
+        return pl.concat(frames, how="vertical_relaxed", rechunk=True)
+
+
+def joined(plan: Plan, first: FirstPass, second: FirstPass) -> FirstPass:
+    """The pass over two runs of batches, of which the second follows the first."""
+    offset = first.counts.scanned
+    return FirstPass(
+        first.counts + second.counts,
+        first.profile and second.profile and first.profile + second.profile,
+        Cells(plan, [first.cells, moved_by(second.cells, offset)]).counts(),
+        first.donors + [(offset + start, rows) for start, rows in second.donors if rows.height],
+    )
+
+
+def has_complete_rows(plan: Plan) -> bool:
+    """Whether a covered row can have nothing to borrow, and so be read for itself."""
+    options = plan.options
+    if options.source == "onto":
+        return bool(options.applies)
+    return options.source == "all_rows" or len(options.columns) > 1
+
+
+def is_kept(plan: Plan, frame: pl.DataFrame) -> Bools:
+    """Whether some match reads each row: as a donor, or for itself where it was never asked."""
+    patterns, pattern = Patterns(plan), frame[PATTERN].to_numpy()
+    kept = np.zeros(frame.height, dtype=np.bool_)
+    for match in plan.matches:
+        kept |= patterns.is_donor(pattern, match.columns)
+        if plan.options.applies:
+            kept |= patterns.is_complete(pattern, match.columns) & is_covered(plan, frame)
+    for condition in plan.donor_filters:
+        kept &= is_true(frame[plan.names[condition]])
+    return kept
+
+
+def donors_of(batch: Batch) -> pl.DataFrame:
+    """A batch's kept rows, with the columns that later steps read from them."""
+    plan, frame = batch.plan, batch.frame
+    fields = [
+        *(stratum for match in plan.matches for stratum in match.strata),
+        *plan.donor_fields,
+        *((*plan.selectors, *plan.cell_fields, *plan.factors) if has_complete_rows(plan) else ()),
+    ]
+    names = [*map(scan_name, plan.match_columns), *(plan.names[field] for field in fields)]
+    return keep_rows(frame[[ROW, PATTERN, *dict.fromkeys(names)]], is_kept(plan, frame))
+
+
+def require_donors(plan: Plan, counts: RowCounts) -> None:
+    """Refuse a table that has recipients and no donor at all."""
+    needed = [match.columns for match in plan.matches]
+    if not needed and len(plan.missing_columns) <= 1:
+        needed = [plan.missing_columns]
+    patterns, rows = Patterns(plan), counts.by_pattern.total()
+    for columns in needed:
+        recipients = counts.rows(~patterns.is_complete(counts.patterns, columns))
+        if recipients and not patterns.is_donor(counts.patterns, columns).any():
+            what = "all of " * (len(columns) > 1) + listing(map(repr, columns))
+            cause = f"No row has {what}" if columns else "The donors' table is empty"
+            cause += " where it applies" * bool(columns and plan.options.applies)
+            cause += " with a weight above 0" * (rows < counts.scanned)
+            raise InputError(
+                f"{cause}, so there is no donor for {counted(recipients, 'row')}. Check that the "
+                "table holds the observed rows too: filter after the source, not before it."
+            )
+
+
+def _count_patterns(batch: Batch) -> Counter[int]:
+    if batch.pattern.max(initial=0) <= 1:
+        lacking = int(np.count_nonzero(batch.pattern))
+        return +Counter({0: len(batch.pattern) - lacking, 1: lacking})
+    return Counter(dict(batch.frame[PATTERN].value_counts().iter_rows()))

@@ -1,0 +1,56 @@
+"""The groups or strata that a finding is about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from nnquery._errors import counted
+
+_KEPT, _SHOWN = 100, 5
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Some combinations of key values.
+
+    Attributes:
+        names: the keys. A query with none has one group, which needs no name.
+        rows: the values of the first hundred combinations.
+        count: the number of all of them.
+    """
+
+    names: tuple[str, ...] = ()
+    rows: tuple[tuple[Any, ...], ...] = ()
+    count: int = 1
+
+    @classmethod
+    def of(cls, names: Sequence[str], columns: Sequence[pl.Series], chosen: Any = None) -> "Keys":
+        """The rows of some key columns; only those where `chosen` is true, if that is given."""
+        if not columns:
+            return cls()
+        kept = columns if chosen is None else [column.filter(chosen) for column in columns]
+        values = (column.head(_KEPT).to_list() for column in kept)
+        return cls(tuple(names), tuple(zip(*values, strict=True)), len(kept[0]))
+
+    def __str__(self) -> str:
+        shown = "; ".join(
+            ", ".join(f"{n} = {_shown(value)}" for n, value in zip(self.names, row, strict=True))
+            for row in self.rows[:_SHOWN]
+        )
+        return shown + (f"; and {self.count - _SHOWN:,} more" if self.count > _SHOWN else "")
+
+    @property
+    def in_groups(self) -> str:
+        """` in 2 groups (region = 'north'; region = 'west')`, or nothing if there are no keys."""
+        return f" in {counted(self.count, 'group')} ({self})" if self.names else ""
+
+    @property
+    def strata(self) -> str:
+        """`the stratum region = 'north'`."""
+        return f"the {'stratum' if self.count == 1 else 'strata'} {self}"
+
+
+def _shown(value: object) -> object:
+    return "null" if value is None else repr(value) if isinstance(value, str) else value

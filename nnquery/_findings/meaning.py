@@ -1,0 +1,98 @@
+"""What users are told of a query that probably does not mean what they think."""
+
+from dataclasses import dataclass
+
+from nnquery._errors import listing
+from nnquery._findings import Finding
+from nnquery._findings.groups import Keys
+
+
+@dataclass(frozen=True)
+class NothingBorrowed(Finding):
+    """The second table of `onto` has values of the `columns` that were meant to be borrowed."""
+
+    kind = "nothing_borrowed"
+    _rank = 0
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Nothing is borrowed: the second table has values of "
+            f"{listing(map(repr, self.columns))}, so the result describes only those. To estimate "
+            "a column from the first table, drop it from the second."
+        )
+
+
+@dataclass(frozen=True)
+class RecipientOnlyKey(Finding):
+    """`onto` is grouped by `columns` that the donors lack."""
+
+    kind = "recipient_only_key"
+    _rank = 6
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"The donors' table has no {listing(map(repr, self.columns))}, so the groups differ "
+            "only through the matched columns, and any effect of their own is lost. To keep it, "
+            "add the key to the donors' table."
+        )
+
+
+@dataclass(frozen=True)
+class CountsRecipients(Finding):
+    """The count of a missing `column` stands beside that of all the rows, and equals it."""
+
+    kind = "counts_recipients"
+    _rank = 2
+
+    column: str
+    expression: str
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.expression}` counts the rows that borrow {self.column!r} too, so it equals "
+            f"the count of all rows. To count the missing ones, use {_null_test(self.column)}."
+        )
+
+
+@dataclass(frozen=True)
+class NothingToFill(Finding):
+    """A default is given for a missing `column`, which is never null once borrowed."""
+
+    kind = "nothing_to_fill"
+    _rank = 2
+
+    column: str
+    expression: str
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.expression}` fills nothing, since the rows that lack {self.column!r} borrow "
+            f"it. To give them another value, branch on {_null_test(self.column)}. If the question "
+            "was not put to them, use `applies`."
+        )
+
+
+@dataclass(frozen=True)
+class Cancellation(Finding):
+    """The terms of a product that was multiplied out are far larger than their total."""
+
+    kind = "cancellation"
+    _rank = 0
+
+    expression: str
+    groups: Keys
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.expression}` has lost most of its digits{self.groups.in_groups}: it is "
+            "multiplied out into own and borrowed terms, which almost cancel. Subtract a typical "
+            "value from its columns first."
+        )
+
+
+def _null_test(column: str) -> str:
+    return f"`{column} IS NULL` in SQL, or `pl.col({column!r}).is_null()` in Polars"

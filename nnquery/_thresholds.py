@@ -1,0 +1,32 @@
+"""The thresholds that change an answer or a warning.
+
+Sizes that only tune speed or memory are beside the code that they tune. The stated limits, past
+which a job is refused, are in `_limits`.
+"""
+
+# --- Strata and support
+
+# A stratum that a query adds is reported if it has fewer donors.
+FEW_DONORS = 5
+# Recipients unlike the donors are reported from this share of them all, if chance would put so many
+# there less often than this. With very few donors, nearly all must lie far outside their range.
+NOTABLE_SHARE, CHANCE, NEARLY_ALL = 0.05, 1e-3, 0.9
+# A level is rare among donors if it is this many times commoner among recipients.
+RARITY = 50
+
+# --- Known values
+
+# A total is reported as lost to rounding under this share of the size of its terms.
+CANCELLED = 1e-10
+
+# --- The correction
+
+# Standardised covariates are clipped here before they are squared, or skewed ones extrapolate.
+BASIS_CLIP = 2.5
+# Raking cannot reach a mean that rests on a few donors, so rarer gaps and levels are left out.
+COMMON_ROWS, COMMON_SHARE = 20, 0.025
+# Squares and products are left out of a wider basis, or with fewer donors for each of its columns.
+MOST_BASIS_COLUMNS, DONORS_PER_COLUMN = 350, 5
+# A group is swamped if the others spread this many times wider, and the correction moves it by this
+# many of its own standard errors. Fewer rows than these cannot show their spread.
+SWAMPING_SPREAD, SWAMPING_ERRORS, SWAMPING_ROWS = 3, 2, 10
