@@ -9,6 +9,7 @@ import duckdb
 import polars as pl
 
 import nnquery
+from tests.reference.answers import Answer
 from tests.reference.expressions import Aggregate, Column, Literal
 
 INTERVAL_PARTS = ("se", "low", "high")
@@ -54,14 +55,25 @@ class Engine:
             return Outcome(self.groups(table, question), caught)
 
 
+class ReferenceEngine(Engine):
+    """The brute force, so that a table worked by hand can check it too."""
+
+    host = "polars"
+
+    def groups(self, table, question):
+        return Answer(table, question).table(self.host)
+
+
 class PolarsEngine(Engine):
     host = "polars"
 
-    def frame(self, table, question):
+    def source(self, table, question):
         if question.source == "onto":
-            query = table[0].nnw.onto(table[1], **question.options)
-        else:
-            query = getattr(table.nnw, question.source)(question.column, **question.options)
+            return table[0].nnw.onto(table[1], **question.options)
+        return getattr(table.nnw, question.source)(question.column, **question.options)
+
+    def frame(self, table, question):
+        query = self.source(table, question)
         if question.intervals is not None:
             query = query.with_intervals(**question.intervals)
         return self._aggregated(query, question)
@@ -70,8 +82,10 @@ class PolarsEngine(Engine):
         return self._aggregated(table, question)
 
     def weights_frame(self, table, question):
-        rows = {"rows": "all"} if question.source == "all_rows" else {}
-        return table.nnw.weights(question.column, **question.options, **rows)
+        return table.nnw.weights(question.column, **question.options, **_rows(question))
+
+    def pairs_frame(self, table, question):
+        return table.nnw.pairs(question.column, **question.options, **_rows(question))
 
     def weights(self, table, question):
         return self.weights_frame(table, question)["nnw_weight"].to_list()
@@ -82,6 +96,34 @@ class PolarsEngine(Engine):
         keys = [as_polars(key).alias(name) for name, key in question.keys.items()]
         outputs = [as_polars(output).alias(name) for name, output in question.outputs.items()]
         return query.group_by(keys).agg(outputs) if keys else query.select(outputs)
+
+
+class MatchEngine(PolarsEngine):
+    """Polars through `nnquery.fit`. Given a match, it asks that one and fits nothing."""
+
+    def __init__(self, match=None):
+        self.match = match
+
+    def source(self, table, question):
+        match = self._fitted(table, question)
+        if question.source == "onto":
+            return match.onto(table[1])
+        return getattr(match, question.source)()
+
+    def weights_frame(self, table, question):
+        return self._fitted(table, question).weights(**self._covered(table, question))
+
+    def pairs_frame(self, table, question):
+        return self._fitted(table, question).pairs(**self._covered(table, question))
+
+    def _covered(self, table, question):
+        return {"onto": table[1]} if question.source == "onto" else _rows(question)
+
+    def _fitted(self, table, question):
+        if self.match is not None:
+            return self.match
+        fitted = table[0] if question.source == "onto" else table
+        return nnquery.fit(fitted, question.column, **question.options)
 
 
 class SqlEngine(Engine):
@@ -102,9 +144,14 @@ class SqlEngine(Engine):
         return self.connection.sql(_statement(question, self.load(table, "people"))).pl()
 
     def weights_frame(self, table, question, selected="*"):
-        rows = {"rows": "all"} if question.source == "all_rows" else {}
+        return self._table_function("weights", table, question, selected)
+
+    def pairs_frame(self, table, question, selected="*"):
+        return self._table_function("pairs", table, question, selected)
+
+    def _table_function(self, name, table, question, selected):
         leading = [self.load(table, "people"), question.column]
-        source = _source("weights", leading, question.options | rows)
+        source = _source(name, leading, question.options | _rows(question))
         return self.sql(f"SELECT {selected} FROM {source}")
 
     def weights(self, table, question):
@@ -121,6 +168,10 @@ class SqlEngine(Engine):
         return name
 
 
+def _rows(question):
+    return {"rows": "all"} if question.source == "all_rows" else {}
+
+
 _POLARS_CALLS = {
     "+": operator.add,
     "-": operator.sub,
@@ -134,6 +185,8 @@ _POLARS_CALLS = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
+    "coalesce": pl.Expr.fill_null,
+    "greatest": pl.max_horizontal,
     "when": lambda condition, then, otherwise: pl.when(condition).then(then).otherwise(otherwise),
 }
 # Polars has no regression aggregates. These forms hold where neither argument is null.
@@ -177,6 +230,8 @@ def as_polars(expression):
 _SQL_CALLS = {
     "not": "(NOT {})",
     "abs": "abs({})",
+    "coalesce": "coalesce({}, {})",
+    "greatest": "greatest({}, {})",
     "log": "ln({})",
     "exp": "exp({})",
     "is_null": "({} IS NULL)",
@@ -250,6 +305,9 @@ def _quoted(name):
 def _constant(value):
     if isinstance(value, list):
         return f"[{', '.join(map(_constant, value))}]"
+    if isinstance(value, dict):
+        fields = (f"{_constant(key)}: {_constant(each)}" for key, each in value.items())
+        return f"{{{', '.join(fields)}}}"
     if isinstance(value, str):
         return "'" + value.replace("'", "''") + "'"
     return "NULL" if value is None else repr(value)

@@ -4,15 +4,17 @@ Values come from coarse grids, so ties are common and every other gap is wide.
 """
 
 import datetime
+import operator
 from decimal import Decimal
 
 import polars as pl
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from tests.reference.expressions import ROWS, columns, when
 from tests.reference.questions import all_rows, missing, onto
 
-g, q, s, x, y, z = columns("g q s x y z")
+g, q, s, tenths, w, x, y, z = columns("g q s tenths w x y z")
 
 _DAY = datetime.datetime(2020, 2, 26)
 COVARIATES = {
@@ -50,6 +52,42 @@ OWN_CONDITIONS = [
 BORROWED_CONDITIONS = [y > 2, y < x, (y > 0) & (q > 0), (y > 4) | (x < 2), y.is_null() | (y > 3)]
 KEYS = [g, q, s, x, x > 2, q > 0, y.is_null(), y, y > 2]
 ARGUMENTS = [y, y * x, (y.abs() + 1) / 4, when(y > 1, y), when(y.is_null(), y + 2, y), x, q]
+# `tenths` is matched and may have gaps. `g`, `q` and `w` are unmatched.
+OWN_BRANCHES = [
+    when(x < 3, y),
+    when(x < 3, None, y),
+    when(g.eq("a"), y),
+    when(g.eq("a"), y, 0),
+    when(q > 0, 1, y),
+    when(g.eq("a"), y, when(q > 0, 2 * y, -1)),
+    when((x >= 1) & (y > 2), y),
+    when((q > 0) & (y > 2), 1, 0),
+    when(y.is_null() & g.eq("b"), 2 * y, y),
+    when((q > 0) | (y > 2), y, 1),
+    when(y > 2, when(x < 2, y, 3), 1),
+    (when(tenths > 0.25, y, 1) - 3).abs(),
+]
+SUMS_OF_PRODUCTS = [
+    y * x,
+    tenths * y,
+    y + x,
+    x - y,
+    y + w,
+    y / (x + 1),
+    x / (y.abs() + 1),
+    (y + x) * (y - tenths),
+    (y * x + 2) / (x * x + 1),
+    (x - 2).abs() * (y - 1).abs() + tenths,
+    when(y > 1, y) + x,
+    when(y > 1, x, tenths),
+    when(g.eq("a"), y * x, x),
+    when(y.is_null(), x * y, y),
+    y * when(q > 0, x, 1),
+    x,
+    tenths,
+]
+OF_THE_WHOLE_ROW = [y.greatest(x), (y - x).abs(), y / (y.abs() + x + 1), when(y > x, y, 0)]
+LINEAR = ["count", "sum", "mean"]
 UNARY = ["count", "sum", "mean", "var", "var_pop", "std", "median", "min", "max"]
 
 
@@ -108,6 +146,19 @@ def matches(draw):
 
 
 @st.composite
+def matches_for_pairs(draw):
+    """As `matches`, also with two missing columns, or with rows that were never asked."""
+    column = draw(st.sampled_from(["y", "y", ["y", "z"]]))
+    scales = ("standard", "none", "mahalanobis") if column == "y" else ("standard", "none")
+    options = draw(match_options(scales, most=2)) | {"unmatched": "drop"}
+    # Polars could not take in a column of DuckDB's intervals.
+    assume("wait" not in options["on"])
+    frame = draw(tables_with_rows_never_asked(options["on"][1:]))
+    options |= draw(st.sampled_from([{}, {"applies": "asked"}]))
+    return frame, draw(st.sampled_from([missing, all_rows]))(column, **options)
+
+
+@st.composite
 def outputs(draw, arguments, conditions):
     argument = draw(st.sampled_from(arguments))
     unary = st.sampled_from(UNARY).map(lambda name: getattr(argument, name)())
@@ -131,14 +182,31 @@ def outputs(draw, arguments, conditions):
 
 
 @st.composite
-def _completed(draw, question, arguments, conditions, keys):
+def _aggregates(draw, names, arguments, conditions):
+    aggregate = getattr(draw(st.sampled_from(arguments)), draw(st.sampled_from(names)))()
+    return aggregate.where(draw(st.sampled_from([None] * 2 * len(conditions) + conditions)))
+
+
+def _outputs_with_known_values(conditions):
+    """One aggregate, or a sum of two, since one of them may decide which row the other reads."""
+    aggregate = st.one_of(
+        _aggregates(LINEAR, SUMS_OF_PRODUCTS, conditions),
+        _aggregates(LINEAR, SUMS_OF_PRODUCTS + OF_THE_WHOLE_ROW, conditions),
+        _aggregates(UNARY, OWN_BRANCHES, conditions),
+        st.sampled_from([ROWS, x.max(), q.sum(), y.cov_pop(x), (y / (x + 1)).median()]),
+    )
+    return aggregate | st.builds(operator.add, aggregate, aggregate)
+
+
+@st.composite
+def _completed(draw, question, chosen_outputs, conditions, keys):
     question = question.using(
         **draw(st.sampled_from([{}, {"unmatched": "drop"}])),
         **draw(st.sampled_from([{}, {}, {}, {"keys": "donor"}, {"auto_exact": False}])),
     )
     filters = draw(st.lists(st.sampled_from(conditions), max_size=2))
     chosen_keys = draw(st.lists(st.sampled_from(keys), unique=True, max_size=2))
-    more = draw(st.lists(outputs(arguments, conditions), min_size=1, max_size=3))
+    more = draw(st.lists(chosen_outputs, min_size=1, max_size=3))
     return (
         question.where(*filters)
         .by(**{f"key{number}": key for number, key in enumerate(chosen_keys)})
@@ -151,28 +219,65 @@ def queries(draw):
     """A table and a whole question, with one missing column."""
     options = draw(match_options(most=1))
     question = draw(st.sampled_from([missing, all_rows]))("y", **options)
-    question = draw(_completed(question, ARGUMENTS, OWN_CONDITIONS + BORROWED_CONDITIONS, KEYS))
+    conditions = OWN_CONDITIONS + BORROWED_CONDITIONS
+    question = draw(_completed(question, outputs(ARGUMENTS, conditions), conditions, KEYS))
     return draw(tables(options["on"][1:])), question
+
+
+@st.composite
+def queries_with_known_values(draw):
+    """Own conditions, factors and addends beside the borrowed value."""
+    options = draw(match_options(most=0)) | {"on": ["x", "tenths"]}
+    question = draw(st.sampled_from([missing, all_rows]))("y", **options)
+    conditions = [x < 3, g.eq("a"), q > 0, y.is_null(), y > 2, (y > 0) & (x > 0), y < x]
+    conditions += [(y > 4) | (q > 1), when(g.eq("a"), y, 2 * y) > 3]
+    chosen = _outputs_with_known_values(conditions)
+    question = draw(_completed(question, chosen, conditions, [g, x > 2, y.is_null(), y > 2]))
+    return draw(tables(["tenths"])), question
+
+
+@st.composite
+def tables_with_rows_never_asked(draw, covariates=()):
+    """Where `asked` is false, `y` may hold anything."""
+    frame = draw(tables(covariates))
+    asked = draw(st.lists(st.booleans(), min_size=len(frame) - 2, max_size=len(frame) - 2))
+    return frame.with_columns(asked=pl.Series([True, True, *asked]))
+
+
+@st.composite
+def queries_with_rows_never_asked(draw):
+    options = draw(match_options(most=1)) | {
+        "applies": draw(st.sampled_from(["asked", {"y": "asked"}]))
+    }
+    question = draw(st.sampled_from([missing, all_rows, all_rows]))("y", **options)
+    arguments = [y, y.coalesce(0), y * x, y.coalesce(0) + x, when(y.is_null(), y + 2, y), x]
+    conditions = [x < 3, g.eq("a"), y.is_null(), y.is_not_null(), y > 2, y.coalesce(0) < 2]
+    chosen = _aggregates(UNARY, arguments, conditions)
+    question = draw(_completed(question, chosen, conditions, [g, x > 2, y.is_null(), y > 2]))
+    return draw(tables_with_rows_never_asked(options["on"][1:])), question
 
 
 @st.composite
 def queries_on_two_columns(draw):
     options = draw(match_options(scales=("standard", "none"), most=1))
     question = draw(st.sampled_from([missing, all_rows]))(["y", "z"], **options)
-    arguments = [y, z, y * z, when(z.is_null(), y + 1, y), x]
+    arguments = [y, z, y * z, y + z, y / z * x, when(z.is_null(), y + 1, y), when(z > 1, y), x]
     conditions = [x < 3, g.eq("a"), y > 2, z > 1, z.is_null(), y.is_not_null()]
-    question = draw(_completed(question, arguments, conditions, [g, x > 2, z, y.is_null()]))
+    chosen = outputs(arguments, conditions)
+    question = draw(_completed(question, chosen, conditions, [g, x > 2, z, y.is_null()]))
     return draw(tables(options["on"][1:])), question
 
 
 @st.composite
-def queries_onto(draw):
+def queries_onto(draw, fitted=False):
     """The recipients lack `y`, or hold only nulls in it, and they alone have `q`."""
-    options = draw(match_options(most=1))
+    options = draw(match_options(("standard", "none"), most=2) if fitted else match_options(most=1))
     donors = draw(tables(options["on"][1:])).drop("q", "z")
     recipients = draw(tables(options["on"][1:])).drop("y", "z")
     if draw(st.booleans()):
         recipients = recipients.with_columns(y=pl.lit(None, pl.Float64))
     conditions = [x < 3, g.eq("a"), q > 0, y > 2]
-    question = draw(_completed(onto(**options), [y, y * x, x, q], conditions, [g, q, x > 2, y > 2]))
+    chosen = outputs([y, y * x, y - x, when(x < 3, y), when(q > 0, y, 0), x, q], conditions)
+    question = onto("y" if fitted else None, **options)
+    question = draw(_completed(question, chosen, conditions, [g, q, x > 2, y > 2]))
     return (donors, recipients), question.using(keys="own")

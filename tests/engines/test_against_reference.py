@@ -3,28 +3,23 @@
 import warnings
 
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nnquery
 from tests.engines import strategies
 from tests.engines.adapters import PolarsEngine, SqlEngine
-from tests.engines.comparing import assert_agrees_with_reference
-from tests.reference.answers import Answer, Refused, donor_weights
+from tests.engines.comparing import assert_all_agree
+from tests.reference.pairs import donor_weights
 
 ENGINES = (PolarsEngine(), SqlEngine())
-
-
-def assert_all_agree(table, question):
-    try:
-        answer = Answer(table, question)
-    except Refused as refusal:
-        for engine in ENGINES:
-            with pytest.raises(nnquery.UnsupportedQueryError, match=rf"\b{refusal.args[0]}\b"):
-                engine.frame(table, question)
-        return
-    for engine in ENGINES:
-        note(f"on {engine.host}")
-        assert_agrees_with_reference(engine, table, question, answer)
+QUERIES = {
+    "one missing column": strategies.queries(),
+    "two missing columns": strategies.queries_on_two_columns(),
+    "onto": strategies.queries_onto(),
+    "known values": strategies.queries_with_known_values(),
+    "never asked": strategies.queries_with_rows_never_asked(),
+}
 
 
 @pytest.mark.slow
@@ -40,24 +35,13 @@ def test_donor_weights(case):
 
 
 @pytest.mark.slow
-@given(strategies.queries())
-def test_queries_with_one_missing_column(case):
-    assert_all_agree(*case)
-
-
-@pytest.mark.slow
-@given(strategies.queries_on_two_columns())
-def test_queries_with_two_missing_columns(case):
-    assert_all_agree(*case)
-
-
-@pytest.mark.slow
-@given(strategies.queries_onto())
-def test_queries_onto_another_table(case):
-    assert_all_agree(*case)
+@pytest.mark.parametrize("sort", QUERIES)
+@given(data=st.data())
+def test_queries(sort, data):
+    assert_all_agree(ENGINES, *data.draw(QUERIES[sort]))
 
 
 @settings(max_examples=30)
-@given(strategies.queries() | strategies.queries_on_two_columns() | strategies.queries_onto())
-def test_a_few_queries_of_each_sort(case):
-    assert_all_agree(*case)
+@given(st.one_of(*QUERIES.values()))
+def test_a_few_queries_of_any_sort(case):
+    assert_all_agree(ENGINES, *case)

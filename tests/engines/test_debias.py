@@ -9,12 +9,13 @@ import pytest
 import nnquery
 from tests.engines.comparing import assert_same, ignore_match_warnings
 from tests.engines.tables import BY_X, covariate_names, public, simulated, table
-from tests.reference.answers import Answer, donor_weights
-from tests.reference.expressions import ROWS, Column, columns
+from tests.reference.answers import Answer
+from tests.reference.expressions import ROWS, Column, columns, when
+from tests.reference.pairs import donor_weights
 from tests.reference.questions import all_rows, missing
 from tests.reference.raking import basis
 
-x1, y = columns("x1 y")
+x1, x2, y = columns("x1 x2 y")
 PLANE = ["x1", "x2"]
 CORRECTED = missing("y", on=PLANE, debias=True)
 SMALL = simulated(130, 2, seed=4, shift=0.3)
@@ -47,6 +48,28 @@ def test_estimates_follow_the_reference(engine, design):
     frame, question = DESIGNS[design]
     groups = engine.groups(frame, question.select(**OUTPUTS))
     assert_same(groups, reference_groups(design), tolerance=1e-7)
+
+
+@ignore_match_warnings
+@pytest.mark.parametrize("design", ["linear basis", "all rows", "ties", "own key", "borrowed key"])
+def test_known_values_follow_the_reference(engine, design):
+    frame, question = DESIGNS[design]
+    question = question.select(
+        product=(y * x1).sum() / (x1 * x1).sum(),
+        terms=(y / (x2 * x2 + 1) + x1).mean(),
+        branch=when(x2 < 0.5, y, 0).mean(),
+        own=x2.sum().where(y > 0),
+    )
+    expected = Answer(frame, question).table(engine.host)
+    assert_same(engine.groups(frame, question), expected, tolerance=1e-7)
+
+
+def test_a_product_with_a_linear_outcome_is_recovered_exactly(engine):
+    frame = LARGE.with_columns(truth=5 + 2 * pl.col("x1") - pl.col("x2"))
+    frame = frame.with_columns(y=pl.when(pl.col("y").is_not_null()).then("truth"))
+    question = all_rows("y", on=covariate_names(3), debias=True)
+    truth = frame["truth"].dot(frame["x1"].exp())
+    assert engine.value(frame, question, (y * x1.exp()).sum()) == pytest.approx(truth, rel=1e-7)
 
 
 @ignore_match_warnings

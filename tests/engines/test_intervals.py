@@ -19,7 +19,7 @@ from tests.reference.questions import all_rows, missing, onto
 
 pytestmark = [ignore_match_warnings, ignore_reliability_warnings]
 
-g, x, x1, y = columns("g x x1 y")
+g, x, x1, x2, y, z = columns("g x x1 x2 y z")
 TARGETS = ["table", "population"]
 PLANE = ["x1", "x2"]
 VECTORS = table([(0, 1), (2, 3), (5, 4), (9, 10)], [1, 4, 6])
@@ -64,11 +64,52 @@ OUTPUTS = {
     "corr": y.corr(x1),
     "slope": y.slope(x1),
 }
+# Each has a known value beside the borrowed one.
+KNOWN = {
+    "product": (y * x1).sum(),
+    "terms": ((y + x1) * (y - x2) / (x1 * x1 + 1)).mean(),
+    "own divisor": (y * x1).sum() / (x1 * x1).sum(),
+    "own value, borrowed filter": x1.mean().where(y > 1),
+    "branches": when(x1 < 0, y * x2, when(x2 > 0, 2 * y, x1)).mean(),
+    "variance of a branch": when(x1 < 0.5, y).var_pop(),
+    "whole row": y.cov_pop(x1) / x1.var_pop(),
+}
 TWO = {name: OUTPUTS[name] for name in ("sum", "mean")}
 SMOOTH = simulated(48, 2, seed=11)
 TIED = SMOOTH.with_columns(pl.col(PLANE).round(0))
 LARGER = simulated(130, 2, seed=4, shift=0.3)
+ASKED = LARGER.head(70).with_columns(asked=pl.col("w") > 1)
+FOLLOW_UP = {"mean": y.mean(), "of all": y.coalesce(0).mean(), "per row": y.sum() / ROWS}
 DESIGNS = {
+    "known values": (SMOOTH, missing("y", on=PLANE).select(**KNOWN)),
+    "known values, tied": (TIED, all_rows("y", on=PLANE, k=3, weight="w").select(**KNOWN)),
+    "known values, corrected": (
+        LARGER.head(60).with_columns(pl.col(PLANE).round(1)),
+        all_rows("y", on=PLANE, k=2, weight="w", debias=True).select(**KNOWN),
+    ),
+    "known values, onto": (
+        (SMOOTH.drop_nulls("y"), SMOOTH.filter(pl.col("y").is_null())),
+        onto(on=PLANE, k=2).select(**KNOWN),
+    ),
+    "known values, borrowed key": (
+        TIED,
+        all_rows("y", on=PLANE).by(high=y > 1).select(own=x1.mean(), product=(y * x1).sum()),
+    ),
+    "a branch's stratum": (
+        SMOOTH,
+        all_rows("y", on=PLANE).select(it=when(g.eq("a"), y * x1, 1).mean()),
+    ),
+    "a known listed column": (
+        SMOOTH.with_columns(
+            z=pl.when(pl.col("w") > 1).then(pl.col("truth").round(1) + pl.col("w"))
+        ),
+        all_rows(["y", "z"], on=PLANE).select(product=(y * z).mean()),
+    ),
+    "never asked": (ASKED, all_rows("y", on=PLANE, applies="asked").select(**FOLLOW_UP)),
+    "never asked, corrected": (
+        ASKED,
+        all_rows("y", on=PLANE, applies="asked", k=2, debias=True).select(**FOLLOW_UP),
+    ),
     "missing rows": (SMOOTH, missing("y", on=PLANE).select(**OUTPUTS)),
     "ties and weights": (TIED, all_rows("y", on=PLANE, k=3, weight="w").select(**OUTPUTS)),
     "ties": (TIED, all_rows("y", on=PLANE).select(**TWO)),

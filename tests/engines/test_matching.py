@@ -9,8 +9,8 @@ import pytest
 
 from tests.engines.comparing import ignore_match_warnings
 from tests.engines.tables import BY_X, T, table
-from tests.reference.answers import donor_weights
 from tests.reference.expressions import ROWS, columns
+from tests.reference.pairs import donor_weights
 from tests.reference.questions import all_rows, missing
 
 pytestmark = ignore_match_warnings

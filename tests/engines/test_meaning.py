@@ -68,8 +68,8 @@ def test_recipient_tests_split_all_rows_into_observed_and_borrowed(engine):
     }
 
 
-def test_an_own_output_under_a_borrowed_filter_is_borrowed(engine):
-    assert engine.value(T, BY_X.where(y > 15), x.sum()) == 7
+def test_an_own_output_under_a_borrowed_filter_keeps_its_values(engine):
+    assert engine.value(T, BY_X.where(y > 15), x.sum()) == pytest.approx(0.9 + 1.2 + 4)
     with pytest.raises(nnquery.UnsupportedQueryError, match=r"\bq\b"):
         engine.value(T.with_columns(q=1), BY_X.where(y > 15), q.sum())
 

@@ -1,6 +1,7 @@
 """Estimates and intervals stay right when values or weights are tiny, huge or far apart."""
 
 import math
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -67,13 +68,17 @@ def test_a_far_value_of_tiny_weight_does_not_blur_a_variance(engine):
     assert variance == pytest.approx(2, rel=1e-9)
 
 
+@cache
+def reference_variance(output):
+    return variances(Answer(FRAME, WEIGHTED.select(it=output)), "it")["population"]
+
+
 @pytest.mark.parametrize("mean", [0, 1e-12, 1e-9])
 def test_an_aggregate_near_zero_keeps_its_part_in_an_error(engine, mean):
     centred = FRAME.with_columns(pl.col("y") - engine.value(FRAME, WEIGHTED, y.mean()) + mean)
     for output in (y.mean() + 5, y.mean() + y.std_pop()):
-        expected = variances(Answer(FRAME, WEIGHTED.select(it=output)), "it")["population"]
         error = interval(engine, centred, WEIGHTED, output)[1]
-        assert error == pytest.approx(math.sqrt(expected), rel=1e-6)
+        assert error == pytest.approx(math.sqrt(reference_variance(output)), rel=1e-6)
 
 
 @pytest.mark.sweep

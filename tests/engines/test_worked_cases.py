@@ -73,11 +73,6 @@ def test_a_null_argument_leaves_both_the_sum_and_the_count(engine):
     assert engine.value(T, BY_X, when(y.eq(10), None, y).mean()) == 30
 
 
-def test_the_side_is_decided_for_a_whole_output(engine):
-    question = BY_X.select(ratio=(y * x).sum() / x.sum(), own=x.sum())
-    assert engine.row(T, question) == pytest.approx({"ratio": 290 / 7, "own": 6.2})
-
-
 def test_a_product_with_an_unmatched_column_needs_donor_keys(engine):
     with_q = T.with_columns(q=pl.Series([1, 2, 3, 9, 9, 9, 9]))
     with pytest.raises(nnquery.UnsupportedQueryError, match=r"\bq\b") as refusal:
@@ -106,7 +101,7 @@ def test_recipients_beyond_every_donor_warn(engine):
 def test_a_known_column_picks_the_donor(engine):
     partly_known = pl.DataFrame({"x": [0, 0, 0], "u": [1, 9, 8], "v": [10, 90, None]})
     question = missing(["u", "v"], on=["x"]).select(ratio=(v / u).mean(), product=(u * v).mean())
-    assert engine.row(partly_known, question) == pytest.approx({"ratio": 10, "product": 810})
+    assert engine.row(partly_known, question) == pytest.approx({"ratio": 90 / 8, "product": 720})
 
 
 def test_a_large_offset_does_not_cancel_the_variance(engine):

@@ -11,7 +11,9 @@ arithmetic, so a tie needs no tolerance, and it keeps one edge for each pair of 
 | `distances` | squared distances on the three scales |
 | `matching` | each recipient's donors and their shares |
 | `aggregates` | aggregates of weighted values |
-| `answers` | sides, strata, groups and unmatched recipients |
+| `sides` | which parts of an expression read the row, and which its donor |
+| `answers` | strata, groups and unmatched recipients |
+| `pairs` | the donors' weights, and the table of pairs |
 | `raking` | the bias correction |
 | `intervals` | standard errors |
 """

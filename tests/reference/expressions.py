@@ -4,6 +4,7 @@ import math
 import operator
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 
 def _binary(name, swapped=False):
@@ -30,6 +31,7 @@ class Expression:
     __truediv__, __rtruediv__ = _binary("/"), _binary("/", swapped=True)
     __lt__, __le__, __gt__, __ge__ = map(_binary, ["<", "<=", ">", ">="])
     __and__, __or__, eq = map(_binary, ["and", "or", "="])
+    coalesce, greatest = map(_binary, ["coalesce", "greatest"])
 
     count, sum, mean, median = map(_aggregate, ["count", "sum", "mean", "median"])
     min, max, any, all, mode = map(_aggregate, ["min", "max", "any", "all", "mode"])
@@ -77,6 +79,13 @@ class Literal(Expression):
 class Call(Expression):
     function: str
     operands: tuple
+
+    def __hash__(self):
+        return self._hash
+
+    @cached_property
+    def _hash(self):
+        return hash((self.function, self.operands))
 
 
 @dataclass(frozen=True)
@@ -142,10 +151,8 @@ def columns_read(expression, missing):
     return {name for child in _children(expression) for name in columns_read(child, missing)}
 
 
-def evaluate(expression, row, own=None, missing=(), aggregate=None):
-    """The value on `row`. Recipient tests look at `own`; `aggregate` values the aggregates."""
-    if is_recipient_test(expression, missing):
-        row = own
+def evaluate(expression, row, aggregate=None):
+    """The value on `row`. `aggregate` values the aggregates."""
     match expression:
         case Column(name):
             return row[name]
@@ -153,7 +160,7 @@ def evaluate(expression, row, own=None, missing=(), aggregate=None):
             return Fraction(repr(value)) if isinstance(value, float) else value
         case Aggregate():
             return aggregate(expression)
-    values = [evaluate(operand, row, own, missing, aggregate) for operand in expression.operands]
+    values = [evaluate(operand, row, aggregate) for operand in expression.operands]
     if expression.function in _NULL_AWARE:
         return _NULL_AWARE[expression.function](*values)
     return None if None in values else _NULL_PASSING[expression.function](*values)
@@ -168,6 +175,8 @@ _NULL_AWARE = {
     "is_null": lambda value: value is None,
     "is_not_null": lambda value: value is not None,
     "when": lambda condition, then, otherwise: then if condition else otherwise,
+    "coalesce": lambda a, b: b if a is None else a,
+    "greatest": lambda a, b: b if a is None else a if b is None else max(a, b),
     "and": lambda a, b: False if False in (a, b) else None if None in (a, b) else True,
     "or": lambda a, b: True if True in (a, b) else None if None in (a, b) else False,
 }

@@ -23,7 +23,7 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
     match = answer.matches[name]
     size = len(answer.rows)
     a = np.array(answer.rows.weights, dtype=float)[:, None]
-    w = share_matrix(match)
+    w = share_matrix(answer.edges[name], size)
     is_recipient = np.isin(np.arange(size), match.recipients)[:, None]
     v = np.zeros((size, size))
     for j in match.donors:
@@ -40,7 +40,7 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
         by_row += (a * correction.gaps * coefficients).sum(axis=1)
         adjustment = correction.adjustment
 
-    d = (residual - residual @ v.T) / np.sqrt(1 + (v**2).sum(axis=1))
+    d = (residual * v.sum(axis=1) - residual @ v.T) / np.sqrt(1 + (v**2).sum(axis=1))
     t = a * w * d
     corrected_t = t + a * adjustment * d
     # The two tables of `onto` are separate samples, so the number of recipients is not chance.
@@ -84,13 +84,21 @@ def _linearised_aggregate(aggregate, answer, name, group):
     match = answer.matches[name]
     value = _linearised_value(aggregate, answer.sample(aggregate, name, group))
     conditions = conjuncts(aggregate.condition)
-    z = np.zeros((len(answer.rows), len(answer.rows)))
-    for i in match.edges:
-        for j in match.donors:
-            if answer.is_in(group, i, j) and answer.passes(conditions, i, j):
-                arguments = answer.arguments(aggregate, i, j)
-                if None not in arguments:
-                    z[i, j] = value(*map(float, arguments))
+
+    def of_pair(i, j):
+        if not (answer.is_in(group, name, i, j) and answer.passes(conditions, name, i, j)):
+            return 0
+        arguments = answer.arguments(aggregate, name, i, j)
+        return 0 if None in arguments else value(*map(float, arguments))
+
+    z, on_donors = np.zeros((len(answer.rows), len(answer.rows))), {}
+    for i, shares in answer.edges[name].items():
+        own = answer.own_part(aggregate, name, i)
+        if own not in on_donors:
+            on_donors[own] = [of_pair(i, j) for j in match.donors]
+        z[i, match.donors] = on_donors[own]
+        if i in shares:
+            z[i, i] = of_pair(i, i)
     return z
 
 

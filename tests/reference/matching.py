@@ -1,6 +1,7 @@
 """Each recipient's donors and their shares, found by looking at every donor."""
 
 from fractions import Fraction
+from functools import cache
 
 from tests.reference.distances import squared_distance
 from tests.reference.expressions import Column, evaluate
@@ -15,6 +16,9 @@ def nearest_shares(distances, k, weights):
     if not distances:
         return {}
     k = min(k, len(distances))
+    # Rounding keeps the order, so floats can rule out the far donors, and quickly.
+    reach = sorted(map(float, distances.values()))[k - 1]
+    distances = {j: distance for j, distance in distances.items() if float(distance) <= reach}
     kth = sorted(distances.values())[k - 1]
     shares = {j: Fraction(1, k) for j, distance in distances.items() if distance < kth}
     tied = [j for j, distance in distances.items() if distance == kth]
@@ -33,22 +37,27 @@ class Match:
             j for j in range(len(rows)) if rows.may_donate[j] and self._known(j) == self.needed
         ]
         self.recipients = [
-            i for i in range(len(rows)) if rows.in_query[i] and self._known(i) != self.needed
+            i for i in range(len(rows)) if rows.in_query[i] and rows.lacks[i] & set(needed)
         ]
         if self.recipients and not self.donors:
             raise NoDonors
         self._metrics = {}
+        self.neighbours_of_donor = cache(self._neighbours_of_donor)
         self.edges = {i: {i: Fraction(1)} for i in range(len(rows)) if rows.in_query[i]}
         self.edges |= {i: self._donors_of(i) for i in self.recipients}
 
-    def neighbours_of_donor(self, j, count):
+    def _neighbours_of_donor(self, j, count):
         """These estimate noise, of which a heavier donor tells no more: ties share equally."""
         distances = self._distances(j, also_on=[])
         del distances[j]
         return nearest_shares(distances, count, dict.fromkeys(distances, 1))
 
+    def squared_distances(self, i):
+        """From a recipient to each donor of its stratum."""
+        return self._distances(i, also_on=self._known(i))
+
     def _donors_of(self, i):
-        distances = self._distances(i, also_on=self._known(i))
+        distances = self.squared_distances(i)
         if (limit := self.options.get("max_distance")) is not None:
             distances = {j: d for j, d in distances.items() if d <= Fraction(repr(limit)) ** 2}
         return nearest_shares(distances, self.options.get("k", 1), self.rows.weights)

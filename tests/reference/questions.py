@@ -39,6 +39,9 @@ def all_rows(column, **options):
     return Question("all_rows", column, options)
 
 
-def onto(**options):
-    """A question whose table is a pair: the donors, then the recipients."""
-    return Question("onto", None, options)
+def onto(column=None, **options):
+    """A question whose table is a pair: the donors, then the recipients.
+
+    With a column, it is put to a match that was fitted for that column on the first table.
+    """
+    return Question("onto", column, options)

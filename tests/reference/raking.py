@@ -18,7 +18,8 @@ COMMON_DONORS = 20
 def basis(covariates, weights, second_order=True):
     """A constant, the standardised columns, and the products of their clipped values."""
     centred = covariates - np.average(covariates, axis=0, weights=weights)
-    variance = np.average(centred**2, axis=0, weights=weights) * len(weights) / (len(weights) - 1)
+    count = np.count_nonzero(weights)
+    variance = np.average(centred**2, axis=0, weights=weights) * count / (count - 1)
     standard = centred / np.sqrt(variance)
     pairs = combinations_with_replacement(standard.clip(-CLIP, CLIP).T, 2) if second_order else []
     return np.column_stack([np.ones(len(weights)), standard, *(a * b for a, b in pairs)])
@@ -44,9 +45,9 @@ def common_strata(match):
     return [[stratum == chosen for stratum in match.stratum] for chosen in common]
 
 
-def share_matrix(match):
-    shares = np.zeros((len(match.rows), len(match.rows)))
-    for i, donors in match.edges.items():
+def share_matrix(edges, size):
+    shares = np.zeros((size, size))
+    for i, donors in edges.items():
         for j, share in donors.items():
             shares[i, j] = share
     return shares
@@ -58,14 +59,14 @@ class Correction:
         rows = match.rows
         a = np.array(rows.weights, dtype=float)
         x = np.array([[row[name] for name in match.options["on"]] for row in rows.values], float)
-        shares = share_matrix(match)
+        shares = share_matrix(match.edges, len(rows))
         borrows = np.isin(np.arange(len(rows)), recipients) & shares.any(axis=1)
         counts = (a * borrows) @ shares
-        used = counts > 0
+        used, scaled_by = counts > 0, a * rows.sets_scale
 
-        b = np.column_stack([basis(x, a), *common_strata(match)])
+        b = np.column_stack([basis(x, scaled_by), *common_strata(match)])
         self.second_order = used.sum() >= MATCHED_DONORS_PER_COLUMN * b.shape[1]
-        b = np.column_stack([basis(x, a, self.second_order), *common_strata(match)])
+        b = np.column_stack([basis(x, scaled_by, self.second_order), *common_strata(match)])
 
         q = counts.copy()
         for penalty in [0, *(0.03 * 3**step for step in range(20))]:

@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 
 from tests.fixtures import MATCHING_CASES, matching_problem
-from tests.reference.answers import Answer, donor_weights
+from tests.reference.answers import Answer
 from tests.reference.expressions import ROWS, columns
 from tests.reference.intervals import variances
+from tests.reference.pairs import donor_weights
 from tests.reference.questions import all_rows, missing
 
 u, v, x, y = columns("u v x y")
@@ -26,8 +27,9 @@ def test_the_worked_table():
     assert donor_weights(T, question) == ([1, 2, 1], [])
     outputs = question.select(n=ROWS, a=y.sum(), b=y.var(), c=y.var_pop(), d=y.median())
     assert only_row(T, outputs) == [4, 100, 300, 225, 20]
-    sides = question.select(donors=(y * x).sum() / x.sum(), own=x.sum())
-    assert only_row(T, sides) == [Fraction(290, 7), Fraction("6.2")]
+    sides = question.select(ratio=(y * x).sum() / x.sum(), own=x.sum())
+    assert only_row(T, sides) == [243 / Fraction("6.2"), Fraction("6.2")]
+    assert only_row(T, sides.using(keys="donor")) == [Fraction(290, 7), 7]
     near = question.where(x < 0.95).select(n=ROWS, mean=y.mean())
     assert only_row(T, near) == [2, 15]
     assert only_row(T, near.using(keys="donor")) == [1, 10]
@@ -36,7 +38,7 @@ def test_the_worked_table():
 def test_a_known_column_picks_the_donor():
     table = pl.DataFrame({"x": [0, 0, 0], "u": [1, 9, 8], "v": [10, 90, None]})
     question = missing(["u", "v"], on=["x"]).select(a=(v / u).mean(), b=(u * v).mean())
-    assert only_row(table, question) == [10, 810]
+    assert only_row(table, question) == [Fraction(90, 8), 720]
 
 
 @pytest.mark.parametrize("case", [case for case in MATCHING_CASES if case["column"] == "Ozone"])

@@ -1,0 +1,224 @@
+"""A known value is never replaced. Each answer was worked by hand, and binds the reference too."""
+
+import polars as pl
+import pytest
+
+import nnquery
+from tests.engines.adapters import PolarsEngine, ReferenceEngine, SqlEngine
+from tests.engines.comparing import assert_same, ignore_match_warnings
+from tests.engines.tables import BY_X, T, simulated, table
+from tests.reference.expressions import ROWS, columns, when
+from tests.reference.questions import all_rows, missing
+
+g, q, u, v, works, x, x1, y = columns("g q u v works x x1 y")
+EVERY_ROW = all_rows("y", on=["x"])
+# In T the recipients at 0.1, 0.9, 1.2 and 4 borrow 10, 20, 20 and 50, from donors at 0, 1, 1 and 5.
+WITH_Q = T.with_columns(q=pl.Series([1, 2, 3, 9, 9, 9, 9]))
+# Only workers have a wage, and no donor is out of work.
+WAGES = table([(0, 10), (4, 30)], [1, 3, 2, 2], works=[True] * 4 + [False] * 2)
+
+
+@pytest.fixture(scope="module", params=[PolarsEngine, SqlEngine, ReferenceEngine])
+def anyone(request):
+    return request.param()
+
+
+def test_an_own_condition_tests_the_rows_real_value(anyone):
+    sales = table([(1, 10), (2, 20), (9, 90)], [3])
+    question = EVERY_ROW.select(**{str(day): when(x.eq(day), y).sum() for day in (2, 3)})
+    assert anyone.row(sales, question) == {"2": 20, "3": 20}
+
+
+def test_an_own_factor_is_the_rows_real_value(anyone):
+    orders = table([(1, 10), (10, 10)], [4])
+    assert anyone.value(orders, EVERY_ROW, (x * y).sum()) == 150
+    assert anyone.value(orders, EVERY_ROW.using(keys="donor"), (x * y).sum()) == 120
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ((y * x).sum(), 1 + 18 + 24 + 200),
+        ((y / x).sum(), 100 + 20 / 0.9 + 20 / 1.2 + 12.5),
+        ((x / y).sum(), 0.01 + 0.045 + 0.06 + 0.08),
+        ((y - x).mean(), (100 - 6.2) / 4),
+        (((y + x) * x).sum(), 243 + 0.01 + 0.81 + 1.44 + 16),
+        ((when(y > 15, y) + x).mean(), (90 + 6.1) / 3),
+        (when(y > 15, x, 0).sum(), 6.1),
+        (x.sum().where(y > 15), 6.1),
+        (((x - x.mean()) * y).sum(), 243 - 1.55 * 100),
+        ((y * x).sum() / x.sum(), 243 / 6.2),
+        (y.var_pop() + x.max(), 225 + 4),
+        (when(x < 0.95, y, 1).sum(), 10 + 20 + 2),
+        (when(x < 0.95, 1, y).median(), (1 + 20) / 2),
+        (when(x < 0.95, y).max(), 20),
+        (when((x < 0.95) & (y > 15), y).count(), 1),
+    ],
+    ids=range(15),
+)
+def test_own_values_beside_borrowed_ones(anyone, output, expected):
+    assert anyone.value(T, BY_X, output) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        (y.cov_pop(x), 290 / 4 - 25 * 7 / 4),
+        ((y / (x + 1)).min(), 50 / 6),
+        (x.greatest(y - 19.5).sum(), 0 + 1 + 1 + 30.5),
+        (y.cov_pop(x) / x.var_pop(), (290 / 4 - 25 * 7 / 4) / (27 / 4 - 49 / 16)),
+        (y.cov_pop(x) + (y * x).sum(), 290 / 4 - 25 * 7 / 4 + 290),
+        (when(x < 0.95, y + x).max(), 20 + 1),
+    ],
+    ids=range(6),
+)
+def test_what_cannot_be_split_reads_the_donors_whole_row(anyone, output, expected):
+    question = BY_X.select(whole=output, beside=(y * x).sum())
+    assert anyone.row(T, question) == pytest.approx({"whole": expected, "beside": 243})
+
+
+def test_an_own_value_under_a_borrowed_key_is_shared_between_tied_donors(anyone):
+    tied = table([(0, "low"), (2, "high")], [1, 3], w=[1, 3, 4, 10])
+    totals = anyone.values(tied, BY_X.using(weight="w").by("y"), x.sum())
+    assert totals == {"low": 1, "high": 3 + 30}
+
+
+def test_a_null_factor_leaves_the_row_out_whatever_its_donor_holds(anyone):
+    frame = pl.DataFrame({"x": [0, 9, 0, 9], "u": [1, None, None, 2], "y": [10, 20, None, None]})
+    question = missing("y", on=["x", "u"], scale="none").select(
+        n=(u * y).count(), sum=(u * y).sum()
+    )
+    assert anyone.row(frame, question) == {"n": 1, "sum": 40}
+
+
+@ignore_match_warnings
+def test_an_unmatched_condition_in_any_branch_becomes_a_stratum(anyone):
+    frame = table([(0, 100), (10, 40)], [1, 9], g=["full", "part", "part", "full"])
+    part_time = g.eq("part")
+    question = BY_X.select(
+        then=when(part_time, y).sum(),
+        otherwise=when(part_time, 0, y).sum(),
+        nested=when(x > 5, 0, when(part_time, y, 0)).max(),
+    )
+    assert anyone.row(frame, question) == {"then": 40, "otherwise": 100, "nested": 40}
+    assert anyone.row(frame, question.using(auto_exact=False))["then"] == 100
+
+
+@pytest.mark.sweep
+@ignore_match_warnings
+@pytest.mark.parametrize("name", ["count", "sum", "mean", "var", "median", "max", "skewness"])
+@pytest.mark.parametrize("debias", [False, True])
+def test_a_branch_equals_a_filter_in_estimate_and_interval(engine, name, debias):
+    frame, condition = simulated(150, 2, seed=3, shift=0.3), g.eq("a") & (x1 < 1)
+    question = all_rows("y", on=["x1", "x2"], k=2, weight="w", debias=debias).with_intervals()
+    branch = getattr(when(condition, y), name)()
+    filtered = getattr(y, name)().where(condition)
+    assert_same(
+        engine.outcome(frame, question.select(it=branch)).groups,
+        engine.outcome(frame, question.select(it=filtered)).groups,
+    )
+
+
+@pytest.mark.parametrize("output", [(y * q).sum(), (y / q).mean(), q.sum().where(y > 15)])
+def test_an_unmatched_factor_is_refused_with_the_remedies(engine, output):
+    with pytest.raises(nnquery.UnsupportedQueryError, match=r"\bq\b") as refusal:
+        engine.value(WITH_Q, BY_X, output)
+    assert all(remedy in str(refusal.value) for remedy in ("exact", "on", "donor"))
+
+
+def test_what_is_not_tied_to_the_borrowed_value_may_read_any_column(anyone):
+    question = BY_X.select(ratio=y.sum() / q.sum(), addend=(y + q).sum())
+    assert anyone.row(WITH_Q, question) == pytest.approx({"ratio": 100 / 36, "addend": 136})
+
+
+def test_a_listed_column_is_own_in_the_rows_that_have_it(anyone):
+    health = pl.DataFrame({"x": [50, 50, 50], "u": [20, 32, 31], "v": [4.0, 7.0, None]})
+    question = missing(["u", "v"], on=["x"]).select(
+        product=(u * v).mean(),
+        ratio=v.sum() / u.sum(),
+        branch=when(u < 32, v, 0).sum(),
+        filtered=v.count().where(u < 32),
+    )
+    expected = {"product": 217, "ratio": 7 / 31, "branch": 7, "filtered": 1}
+    assert anyone.row(health, question) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("unmatched", ["null", "drop", "raise"])
+@pytest.mark.parametrize(
+    "output",
+    [y.sum().where(works) / ROWS, when(works, y).sum() / ROWS, when(works, y, 0).mean()],
+    ids=["filter", "null branch", "zero branch"],
+)
+def test_only_the_rows_that_an_aggregate_keeps_need_donors(anyone, output, unmatched):
+    assert anyone.value(WAGES, EVERY_ROW.using(unmatched=unmatched), output) == pytest.approx(
+        80 / 6
+    )
+
+
+def test_a_branch_that_needs_a_donor_and_has_none_is_null(engine):
+    with pytest.warns(nnquery.MatchWarning):
+        assert engine.value(WAGES, EVERY_ROW, when(works, y, 2 * y).sum()) is None
+
+
+# The fourth and the last two were never asked, and one of them holds a code that says so.
+FOLLOW_UP = pl.DataFrame(
+    {
+        "x": [0, 9, 2, 2, 8, 3, 7],
+        "y": [10, 50, None, -99, None, None, None],
+        "asked": [True, True, True, False, True, False, False],
+    }
+)
+
+
+def test_a_row_that_was_never_asked_is_neither_donor_nor_recipient(anyone):
+    outputs = {"rows": ROWS, "count": y.count(), "sum": y.sum(), "min": y.min(), "x": x.sum()}
+    recipients = anyone.row(FOLLOW_UP, BY_X.using(applies="asked").select(**outputs))
+    assert recipients == {"rows": 2, "count": 2, "sum": 60, "min": 10, "x": 10}
+    everyone = anyone.row(FOLLOW_UP, EVERY_ROW.using(applies="asked").select(**outputs))
+    assert everyone == {"rows": 7, "count": 4, "sum": 120, "min": 10, "x": 31}
+
+
+def test_a_row_that_was_never_asked_reads_as_null_and_is_no_recipient(anyone):
+    question = EVERY_ROW.using(applies="asked")
+    assert anyone.value(FOLLOW_UP, question, y.coalesce(0).mean()) == pytest.approx(120 / 7)
+    assert anyone.value(FOLLOW_UP, question.where(y.is_null()), ROWS) == 2
+    assert anyone.value(FOLLOW_UP, question.where(y.is_not_null()), ROWS) == 2
+    assert anyone.values(FOLLOW_UP, question.by("y"), ROWS) == {10: 2, 50: 2, None: 3}
+
+
+def test_half_the_rows_were_never_asked(anyone):
+    frame = pl.DataFrame({"x": range(121)}).with_columns(
+        asked=pl.col("x") % 2 == 0, y=pl.when(pl.col("x") % 4 == 0).then(1)
+    )
+    assert anyone.value(frame, EVERY_ROW, y.count()) == 121
+    assert anyone.value(frame, EVERY_ROW.using(applies="asked"), y.count()) == 61
+
+
+def test_each_listed_column_may_have_its_own_applies(anyone):
+    frame = FOLLOW_UP.with_columns(v=pl.Series([1, 2, 3, 4, None, None, 7]), old=pl.col("x") > 2)
+    question = all_rows(["y", "v"], on=["x"], applies={"y": "asked", "v": "old"})
+    assert anyone.row(frame, question.select(y=y.sum(), v=v.sum(), n=v.count())) == {
+        "y": 120,
+        "v": 2 + 4.5 + 7 + 7,
+        "n": 4,
+    }
+
+
+def test_weights_leave_out_the_rows_that_were_never_asked(engine):
+    donors = engine.weights_frame(FOLLOW_UP, EVERY_ROW.using(applies="asked"))
+    assert donors.select("y", "nnw_weight").rows() == [(10, 2), (50, 2)]
+
+
+@pytest.mark.parametrize(
+    ("asked", "applies", "named"),
+    [
+        (pl.Series([True] * 6 + [None]), "asked", "asked"),
+        (pl.Series(["yes"] * 7), "asked", "asked"),
+        (FOLLOW_UP["asked"], "askd", "askd"),
+        (FOLLOW_UP["asked"], {"income": "asked"}, "income"),
+    ],
+    ids=["a null", "text", "no such column", "no such missing column"],
+)
+def test_a_bad_applies_is_an_error_that_names_it(engine, asked, applies, named):
+    with pytest.raises(nnquery.NNQueryError, match=rf"\b{named}\b"):
+        engine.value(FOLLOW_UP.with_columns(asked=asked), BY_X.using(applies=applies), y.mean())
