@@ -308,3 +308,26 @@ def test_intervals_cover_when_donors_are_reused(engine, target):
         truth = 0.5
     covered = (result["mean_low"] <= truth) & (result["mean_high"] >= truth)
     assert 0.92 <= covered.mean() <= 0.98
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_intervals_cover_a_product_with_an_own_factor(engine, target):
+    """The factor changes sign between rows that share a donor, so their errors partly cancel."""
+    repetitions, size = 400, 300
+    generator = np.random.default_rng(1)
+    position = generator.uniform(size=repetitions * size)
+    frame = pl.DataFrame(
+        {"x": position, "truth": position + generator.normal(size=len(position))}
+    ).with_columns(
+        run=pl.int_range(pl.len()) // size,
+        y=pl.when(pl.int_range(pl.len()) % 5 == 0).then("truth"),
+        # Of mean 1, and so slight a covariate that it hardly bears on the match.
+        x2=pl.Series(generator.choice([-2e-9, 4e-9], size=len(position))),
+    )
+    question = all_rows("y", on=["x", "x2"], scale="none", exact=["run"]).by("run")
+    question = question.with_intervals(target=target).select(mean=(x2 * 1e9 * y).mean())
+    result = engine.frame(frame, question).sort("run")
+    product = (pl.col("x2") * 1e9 * pl.col("truth")).mean()
+    truth = frame.group_by("run").agg(product).sort("run")["x2"] if target == "table" else 0.5
+    covered = (result["mean_low"] <= truth) & (result["mean_high"] >= truth)
+    assert 0.92 <= covered.mean() <= 0.98
