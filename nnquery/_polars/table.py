@@ -38,7 +38,7 @@ class FrameTable:
         schema = self.frame.collect_schema()
         read = self.columns_for(fields.values())
         needed = self.frame.select(column(name, schema) for name in schema if name in read)
-        for batch in self.batches(needed):
+        for batch in self.read(needed):
             yield self.evaluate(batch, fields)
 
     def columns_for(self, fields: Iterable[Field]) -> set[str]:
@@ -66,7 +66,7 @@ class FrameTable:
         batch = self.masked(batch)
         return pl.DataFrame([self._field(batch, field).alias(n) for n, field in fields.items()])
 
-    def batches(self, frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    def read(self, frame: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
         """The rows of the frame, or of some of its columns."""
         if isinstance(frame, pl.DataFrame):
             yield frame

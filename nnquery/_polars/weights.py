@@ -93,7 +93,7 @@ class _CollectingTable:
             yield from self._table.scan(fields)
             return
         table, start = self._table, 0
-        for batch in table.batches(table.frame):
+        for batch in table.read(table.frame):
             has_all = np.flatnonzero(~table.lacks(batch, table.missing).to_numpy())
             self._kept.append((has_all + start, table.masked(batch[has_all])))
             start += batch.height
