@@ -63,6 +63,7 @@ LIMIT_ROWS = {
     "EXPRESSION_DEPTH": "levels of nesting",
     "EXPRESSION_PARTS": "parts of a Polars expression",
     "GROUPING_SETS": "grouping sets",
+    "JOINED_GROUPS": "join that repeats rows",
     "LINKS": "links from recipients",
     "WEIGHTED_ROWS": "rows in the weighted table",
     "INTERVAL_PAIRS": "for intervals",

@@ -71,6 +71,7 @@ def con():
         yield connection
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", QUERIES)
 def test_a_query_gives_the_filled_tables_answer(con, name):
     check(con, *QUERIES[name])

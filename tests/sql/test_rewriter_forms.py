@@ -150,6 +150,7 @@ FORMS = [
 ]  # fmt: skip
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("query", FORMS)
 def test_a_form_gives_the_native_answer_and_names(con, query):
     check(con, query)
@@ -157,6 +158,7 @@ def test_a_form_gives_the_native_answer_and_names(con, query):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("source", ["all_rows", "onto"])
+@pytest.mark.sweep
 @pytest.mark.parametrize("query", FORMS[::4])
 def test_the_other_sources_take_the_same_forms(con, query, source):
     check(con, query, source=source)
@@ -228,9 +230,10 @@ def _aggregates_and_their_macros():
 WEIGHTED = {name for aggregate in AGGREGATES.values() for name in aggregate.sql}
 WEIGHTED |= {"geomean", "geometric_mean", "wavg", "weighted_avg"}
 # The mode is asked of a value with a clear winner.
-ARGUMENTS = ["y > 3", "y", "y, h", "y, 0.3", ""]
+ARGUMENTS = ["y > 3", "y", "y, h", "y, 0.3", "y, [3, 9]", ""]
 
 
+@pytest.mark.sweep
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", _aggregates_and_their_macros())
 def test_every_aggregate_is_weighted_or_refused(con, name):

@@ -92,24 +92,54 @@ OWN_AGGREGATES = [
     "SELECT list(channel), count(*), sum(amount) FROM SOURCE WHERE basket < 0",
     "SELECT histogram(amount > 99), histogram(amount::DECIMAL(9, 0)), histogram_exact(amount // 50, [1, 2, 77]), histogram(amount::VARCHAR, ['2', '5']), histogram(amount) FILTER (amount < 0) FROM SOURCE",
 ]  # fmt: skip
+WINDOWS = [
+    "SELECT quartile, avg(amount) FROM (SELECT amount, ntile(4) OVER (ORDER BY basket) AS quartile, rank() OVER (ORDER BY amount) FROM SOURCE) GROUP BY 1 ORDER BY 1",
+    "WITH latest AS (FROM SOURCE QUALIFY row_number() OVER (PARTITION BY customer_id ORDER BY placed DESC) <= 5) SELECT segment, sum(amount) FROM latest JOIN customers USING (customer_id) GROUP BY 1 ORDER BY 1",
+    "SELECT avg(amount) FROM (SELECT *, basket - avg(basket) OVER w AS gap FROM SOURCE LEFT JOIN customers USING (customer_id) WINDOW w AS (PARTITION BY segment)) WHERE gap > 0",
+]  # fmt: skip
 FORMS = [query.replace("TOTALS", TOTALS) for query in (*JOINS, *SUBQUERIES, *STAGES, *PIVOTS)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("query", FORMS)
 def test_a_form_gives_the_brute_forces_answer_with_ties(tied, query):
     check(tied, query, options=NO_STRATA, copies=4)
 
 
 @pytest.mark.parametrize("source", ["missing", "onto"])
+@pytest.mark.sweep
 @pytest.mark.parametrize("query", FORMS[::5])
 def test_a_form_gives_the_native_answer_and_names(con, query, source):
     check(con, query, options=NO_STRATA, source=source)
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.sweep
 @pytest.mark.parametrize("query", OWN_AGGREGATES)
 def test_any_aggregate_of_own_columns_is_duckdbs(con, query, source):
     check(con, query, options=NO_STRATA, source=source)
+
+
+@pytest.mark.parametrize("query", WINDOWS)
+def test_a_window_over_own_columns_of_all_rows(con, query):
+    check(con, query, options=NO_STRATA)
+
+
+@pytest.mark.parametrize(
+    ("rows", "column"),
+    [
+        (ALL_ROWS, "amount"),
+        (f"{ALL_ROWS} WHERE channel = 'web'", "basket"),
+        (f"{ALL_ROWS} JOIN customers USING (customer_id)", "basket"),
+        (f"{ALL_ROWS} LEFT JOIN product_tags USING (product_id)", "basket"),
+        (SOURCES["all_rows"].format(", weight := 'product_id'"), "basket"),
+        (SOURCES["missing"].format(""), "basket"),
+    ],
+)
+def test_any_other_window_over_the_rows_is_refused(con, rows, column):
+    staged = f"SELECT amount, ntile(2) OVER (ORDER BY {column}) AS half FROM {rows}"
+    with pytest.raises(nnquery.UnsupportedQueryError, match="is a window over the source's rows"):
+        nnquery.sql(f"SELECT avg(amount) FROM ({staged}) GROUP BY half", con)
 
 
 def test_a_row_in_several_groups_borrows_within_each(con):

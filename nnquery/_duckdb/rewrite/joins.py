@@ -44,14 +44,17 @@ class JoinedTable:
         self._groups: tuple[str, str, int] | None = None
         if not joins:
             return
-        used = {*clauses.columns_read(), *(join.columns[-1] for join in joins)}
-        for join in joins:
-            used.update(names.columns_read(join.table, *join.conditions))
-        self._sql = f"(SELECT *, row_number() OVER () AS {ROW} {source.table().from_clause})"
-        self._plain = f"(SELECT * {source.table().from_clause})"
+        used = set(clauses.columns_read())
+        for join in reversed(joins):
+            if join.type != "window" or join.columns[0] in used:
+                used.update([join.columns[-1], *names.columns_read(join.table, *join.conditions)])
+        self._start_from(f"(SELECT * {source.table().from_clause})")
         for position, join in enumerate(joins):
             later = {name for each in joins[position + 1 :] for name in each.columns}
-            self._add(join, [name for name in join.columns if name in used], later)
+            if join.type != "window":
+                self._add(join, [name for name in join.columns if name in used], later)
+            elif join.columns[0] in used:
+                self._add_window(join)
         sql = self._one_group_at_a_time(clauses) if self._multiple else self._plain
         self.source = replace(source, rows=Rows.of(self._scope, sql), joined=self._reads)
 
@@ -65,6 +68,27 @@ class JoinedTable:
             one = self._session.relation(f"FROM {groups} WHERE {ROW} = {number + 1}")
             self._session.hold(one.materialize(), current)
             yield
+
+    def _start_from(self, table: str) -> None:
+        # Numbering the rows is slow, and needed only if a join repeats them.
+        self._plain = table
+        self._numbered = f"(SELECT *, row_number() OVER () AS {ROW} FROM {table})"
+
+    def _add_window(self, join: Join) -> None:
+        """The table is then kept, since a window may settle ties otherwise each time."""
+        (name,), options = join.columns, self._given.options
+        read = names.columns_read(join.table)
+        is_whole = options.source == "all_rows" and not join.conditions and not self._multiple
+        is_weighted = options.weight is not None or options.keys != "own" or self._is_borrowed(read)
+        if is_weighted or not is_whole:
+            raise UnsupportedQueryError(
+                f"`{name}` is a window over the source's rows. That works only on own columns, "
+                "over the whole of nnw_all_rows, with no survey weights. Compute it first, in a "
+                "CTE, and give that to the source; or put it over the groups."
+            )
+        self._reads[name] = self._read_by(read)
+        window = f"{self._session.print_expression(join.table)} AS {identifier(name)}"
+        self._start_from(self._scope.drawn(f"SELECT *, {window} FROM {self._plain} AS {SOURCE}"))
 
     def _add(self, join: Join, used: list[str], later: Collection[str]) -> None:
         partners = self._partners(join, used)
@@ -90,8 +114,8 @@ class JoinedTable:
         self._reads |= dict.fromkeys(used, self._read_by(read))
         if join.type == "inner":
             self.filters = [each for each in self.filters if each not in conditions]
-        self._sql, self._plain = (
-            self._joined(sql, join, partners, conditions) for sql in (self._sql, self._plain)
+        self._numbered, self._plain = (
+            self._joined(sql, join, partners, conditions) for sql in (self._numbered, self._plain)
         )
 
     def _partners(self, join: Join, used: list[str]) -> str:
@@ -154,7 +178,7 @@ class JoinedTable:
         choosing = list(filter(tells_apart, self.filters))
         key = f"row({', '.join(['0', *self._session.print_expressions(keys)])})"
         passes = self._conjunction(choosing)
-        rows = f"FROM {self._sql} AS {SOURCE}"
+        rows = f"FROM {self._numbered} AS {SOURCE}"
         groups = self._scope.relation(
             f"SELECT key, max(partners) AS partners, row_number() OVER (ORDER BY key) AS {ROW} "
             f"FROM (SELECT {key} AS key, count(*) AS partners {rows} WHERE {passes} "

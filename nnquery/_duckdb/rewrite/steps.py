@@ -18,12 +18,23 @@ AGGREGATE_FIRST = "Aggregate the source in a subquery or CTE, and use that."
 def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows:
     """The rows of a SELECT that has no aggregate."""
     session = rows.scope.session
-    if select["qualify"] or any(m["type"] != "ORDER_MODIFIER" for m in select["modifiers"]):
+    if any(modifier["type"] != "ORDER_MODIFIER" for modifier in select["modifiers"]):
         raise UnsupportedQueryError(
-            "DISTINCT, LIMIT and QUALIFY over a source's rows would ignore their weights. Apply "
-            "them after the aggregate, or in a CTE that you give to the source."
+            "DISTINCT and LIMIT over a source's rows would ignore their weights. Apply them after "
+            "the aggregate, or in a CTE that you give to the source."
         )
+    joins, taken = list(rows.joins), _names_taken(rows)
+
+    def windowed(node: Node) -> Node:
+        if node["class"] != "WINDOW":
+            return syntax.mapped(node, windowed)
+        name = _free_name(names.display(session, node), taken)
+        joins.append(Join("window", node, (name,), tuple(clauses.filters)))
+        return names.source_column(name)
+
     items = [syntax.aliased(inline(item, clauses.items), "") for item in clauses.items]
+    items = list(map(windowed, items))
+    qualify = syntax.conjuncts(clauses.qualify and windowed(inline(clauses.qualify, clauses.items)))
     for part in syntax.walk(*items):
         if syntax.function_name(part) in names.UNNESTING:
             raise UnsupportedQueryError(
@@ -41,7 +52,8 @@ def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows
         for item, sql_type in zip(items, bound.types, strict=True)
     )
     namespace = Namespace.of("", zip(bound.columns, values, strict=True))
-    return replace(rows, namespace=namespace, unweighted=table, filters=tuple(clauses.filters))
+    filters = (*clauses.filters, *qualify)
+    return replace(rows, namespace=namespace, unweighted=table, filters=filters, joins=tuple(joins))
 
 
 def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> WeightedRows:
@@ -49,7 +61,7 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
     _require_every_row_weighted(join, side)
     other = "right" if side == "left" else "left"
     plain = _with_aliases(join[other], f"__nnw_joined_{len(rows.joins)}")
-    taken = {fold(name) for each in (rows.source, *rows.joins) for name in each.columns}
+    taken = _names_taken(rows)
     theirs, columns = _columns(plain, rows, taken)
     label = " and ".join(alias_of(table) or "the subquery" for table in tables_of(join[other]))
     found = _free_name(f"{label} has a row for it", taken)
@@ -132,6 +144,11 @@ def _columns(plain: Node, rows: WeightedRows, taken: set[str]) -> tuple[Namespac
 
     namespace = namespace_of(plain)
     return namespace, [names.source_name(column.value) or "" for column in namespace.listed]
+
+
+def _names_taken(rows: WeightedRows) -> set[str]:
+    joined = (name for join in rows.joins for name in join.columns)
+    return set(map(fold, [*rows.source.columns, *joined]))
 
 
 def _free_name(name: str, taken: set[str]) -> str:

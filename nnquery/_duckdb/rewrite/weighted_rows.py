@@ -18,15 +18,17 @@ from nnquery._errors import UnsupportedQueryError
 
 
 class Join(NamedTuple):
-    """A table that is joined to the rows. Whatever its type, it drops none: filters do that.
+    """Columns that are joined to the rows. Whatever its type, it drops none: filters do that.
 
     Attributes:
-        table: a subquery that gives `columns`. The last is true, and so shows that a row was found.
+        table: a subquery that gives `columns`, of which the last is true and so shows that a row
+            was found; or a window, which gives one.
         columns: the names that they take among the source's.
-        conditions: resolved. An inner join has none: its conditions are among the filters.
+        conditions: resolved. An inner join has none: its conditions are among the filters. A
+            window's are the filters before it.
     """
 
-    type: Literal["inner", "left", "asof", "exists"]
+    type: Literal["inner", "left", "asof", "exists", "window"]
     table: Node
     columns: tuple[str, ...]
     conditions: tuple[Node, ...] = ()
