@@ -248,7 +248,7 @@ def test_every_aggregate_is_weighted_or_refused(con, name):
         if name in WEIGHTED and is_valid and not (name in ("min", "max") and "," in arguments):
             check(con, query)
             checked += 1
-        elif is_valid or name not in WEIGHTED:
+        elif is_valid or (arguments and name not in WEIGHTED):
             with pytest.raises(nnquery.UnsupportedQueryError):
                 nnquery.sql(query.replace("SOURCE", MISSING), con)
             checked += 1

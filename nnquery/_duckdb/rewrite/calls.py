@@ -123,7 +123,8 @@ class CallReader:
         parts = {syntax.identity(node): node for node in (*self._selecting, *inner)}
         for node in parts.values():
             self.require_row_wise(node)
-        aggregates = {syntax.identity(call.node): call.node for call in calls}
+        whole = [*(call.node for call in calls), *left_to_duckdb]
+        aggregates = {syntax.identity(node): node for node in whole}
         self._terms.bind(list(parts.values()), list(aggregates.values()))
 
     def call(self, written: Written) -> Call:
