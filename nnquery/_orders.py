@@ -58,10 +58,14 @@ def parquet_orders(paths: Sequence[str]) -> Orders:
     """The same for local Parquet files. A row group's first row brings all its levels."""
     import pyarrow.parquet as pq
 
-    def first_rows(path: str) -> Iterable[Any]:
+    names = ordered_columns(pq.read_schema(paths[0])) if paths else []
+    rows: list[Any] = []
+    for path in paths if names else ():
         with pq.ParquetFile(path) as file:
-            names = ordered_columns(file.schema_arrow)
-            for group in range(file.num_row_groups if names else 0):
-                yield from itertools.islice(file.iter_batches(1, [group], names), 1)
-
-    return arrow_orders(row for path in paths for row in first_rows(path))
+            ordered = ordered_columns(file.schema_arrow)
+            plain = {field.name for field in file.schema_arrow if field.type != "null"} - {*ordered}
+            report(*(OrderLost(name) for name in names if name in plain))
+            names = [name for name in names if name not in plain]
+            for group in range(file.num_row_groups if ordered else 0):
+                rows += itertools.islice(file.iter_batches(1, [group], ordered), 1)
+    return {name: order for name, order in arrow_orders(rows).items() if name in names}

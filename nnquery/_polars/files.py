@@ -89,7 +89,7 @@ def as_files(table: object) -> Files | None:
         # Columns that differ in another way are Polars' to refuse, if they are read.
         if name in stored and not isinstance(stored[name], pl.Enum):
             stored[name] = common_type(stored[name], dtype) or stored[name]
-    orders = parquet_orders(local) if pl.Categorical in stored.dtypes() else {}
+    orders = parquet_orders(local) if pl.Categorical in first.dtypes() else {}
     keys = [key for key in found.keys if key.name not in stored]
     return Files(paths, stored, all(schema == first for schema in others), orders, keys)
 

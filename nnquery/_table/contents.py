@@ -4,14 +4,15 @@ It guesses, so it warns. It refuses only numbers that a reader took for text ove
 a mark such as NA.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, cast
+from typing import Any, Literal
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, counted
@@ -63,7 +64,7 @@ class Contents:
         numbers = _numbers(series)
         found = cls(role, dtype, len(numbers) < len(series), numbers=Extremes.of(numbers))
         if role == "missing" and not found.has_gaps:
-            return replace(found, near_codes=count_near_codes(numbers))
+            return replace(found, near_codes=count_near_codes(series))
         return found
 
     def __add__(self, other: "Contents") -> "Contents":
@@ -129,16 +130,16 @@ class Contents:
         return pl.Series(values).cast(self.dtype).cast(pl.String).to_list()
 
 
-def _numbers(series: pl.Series) -> pl.Series:
+def _numbers(series: pl.Series) -> NDArray[Any]:
     """The finite values, in a type that NumPy has."""
-    numbers = series.drop_nulls()
-    if numbers.dtype.is_temporal():
-        return numbers.to_physical()
-    if numbers.dtype in (pl.Decimal, pl.Int128, pl.UInt128, pl.Float16):
-        numbers = numbers.cast(pl.Float64)
-    if numbers.dtype.is_float() and not math.isfinite(cast(float, numbers.sum())):
-        return numbers.filter(numbers.is_finite())
-    return numbers
+    if series.dtype.is_temporal():
+        series = series.to_physical()
+    elif series.dtype in (pl.Decimal, pl.Int128, pl.UInt128, pl.Float16):
+        series = series.cast(pl.Float64)
+    values = (series.drop_nulls() if series.has_nulls() else series).to_numpy()
+    if values.dtype.kind == "f" and not (is_finite := np.isfinite(values)).all():
+        return values.compress(is_finite)
+    return values
 
 
 def _are_quantities(text: TextForms, filled: int, has_few_levels: bool) -> bool:

@@ -1,15 +1,17 @@
 """The lowest and highest values of a numeric column, where placeholders such as -999 lie."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any
 
 import numpy as np
-import polars as pl
+from numpy.typing import NDArray
 
 # How many different values are kept at each end.
 KEPT = 12
 _SAMPLE = 4096
+_BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,19 @@ class Extremes:
     squares: float = 0.0
 
     @classmethod
-    def of(cls, numbers: pl.Series) -> "Extremes":
-        """Describe one batch, which has no gaps."""
-        outer = values = numbers.to_numpy()
+    def of(cls, values: NDArray[Any]) -> "Extremes":
+        """Describe one batch of finite numbers."""
         if not len(values):
             return cls()
-        # The ends of a sample lie within the column's, so only values beyond them need sorting.
-        if len(values) > _SAMPLE:
-            sample = np.unique(values[:: len(values) // _SAMPLE])
-            if len(sample) > 2 * KEPT:
-                is_outer = (values <= sample[KEPT - 1]) | (values >= sample[-KEPT])
-                outer = numbers.filter(is_outer).to_numpy()
-        distinct, rows = np.unique(outer, return_counts=True)
+        distinct, rows = _outer_values(values)
+        mean, squares = _moments(distinct, rows) if rows.sum() == len(values) else _moments(values)
         if len(distinct) > 2 * KEPT:
-            distinct, rows = (np.delete(each, slice(KEPT, -KEPT)) for each in (distinct, rows))
-        mean, variance = cast(float, numbers.mean()), cast(float, numbers.var(ddof=0))
+            distinct, rows = (np.r_[each[:KEPT], each[-KEPT:]] for each in (distinct, rows))
+        if values.dtype == np.float32:
+            # The shortest decimal is what was typed: 999.9, and not 999.900024.
+            distinct = distinct.astype(str).astype(float)
         ends = dict(zip(distinct.tolist(), rows.tolist(), strict=True))
-        return cls(ends, len(values), mean, variance * len(values))
+        return cls(ends, len(values), mean, squares)
 
     def __add__(self, other: "Extremes") -> "Extremes":
         ends = sorted((Counter(self.ends) + Counter(other.ends)).items())
@@ -59,3 +57,36 @@ class Extremes:
         total = sum(step * count for step, count in steps)
         squares = sum(step * step * count for step, count in steps)
         return max(self.squares - squares - total * total / rows, 0.0)
+
+
+def _outer_values(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Different values, among which are all the lowest and highest; and their rows."""
+    if len(values) > _SAMPLE:
+        if values.dtype.kind == "i" and 0 <= values.min() <= values.max() < _BLOCK:
+            rows = np.bincount(values)
+            return np.flatnonzero(rows), rows[rows > 0]
+        # The ends of a sample lie within the column's, so only values beyond them need sorting.
+        sample = np.unique(values[:: len(values) // _SAMPLE])
+        if len(sample) > 2 * KEPT:
+            low, high = sample[KEPT - 1], sample[-KEPT]
+            outer = [block.compress((block <= low) | (block >= high)) for block in _blocks(values)]
+            values = np.concatenate(outer)
+    return np.unique(values, return_counts=True)
+
+
+def _moments(values: NDArray[Any], rows: NDArray[Any] | None = None) -> tuple[float, float]:
+    """The mean, and the sum of squares about it, of values that may each stand for several rows."""
+    origin, total, squares = float(values[0]), 0.0, 0.0
+    with np.errstate(all="ignore"):
+        for block in _blocks(values) if rows is None else [values]:
+            steps = np.subtract(block, origin, dtype=np.float64)
+            counted = steps if rows is None else steps * rows
+            total += float(counted.sum())
+            squares += float(np.einsum("i,i", steps, counted))
+    shift = total / (len(values) if rows is None else int(rows.sum()))
+    return origin + shift, squares - total * shift
+
+
+def _blocks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Pieces that stay in the processor's cache."""
+    return (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))

@@ -118,6 +118,8 @@ def test_blanks_and_marks_among_answers():
         (AGES, [9_999_999_999]),
         (AGES, [5555]),
         (AGES * 30, [99_999]),
+        (AGES * 30, [9999] * 3),
+        ([*map(float, LAB)] * 100, [-9999.0]),
         (LIKERT, [-9] * 30),
         (LIKERT, [99] * 100),
         (list(range(1990, 2020)) * 5, [0, 0]),
@@ -174,6 +176,11 @@ def test_a_heap_at_a_code_where_nothing_is_missing(others, codes):
     [finding] = found(others + codes, "missing")
     assert (finding.values, finding.rows) == (tuple(sorted({*codes})), len(codes))
     assert f"--missing={codes[0]:g}" in str(finding)
+
+
+def test_a_short_float_is_a_code_as_it_was_typed():
+    [finding] = found(pl.Series([*map(float, AGES), None, 999.9], dtype=pl.Float32), "missing")
+    assert finding.values == (999.9,)
 
 
 def test_a_far_code_is_told_beside_real_gaps_too():

@@ -66,12 +66,12 @@ def test_categories_keep_their_order_or_their_lack_of_one():
     assert schema["town"] == pl.Categorical
 
 
-def test_files_that_disagree_on_an_order_are_told(tmp_path):
+@pytest.mark.parametrize("other", [HEALTH.y.cat.reorder_categories(GRADES[::-1]), "unknown"])
+def test_files_that_disagree_on_an_order_are_told(tmp_path, other):
     HEALTH.to_parquet(tmp_path / "a.parquet")
-    turned = HEALTH.assign(y=HEALTH.y.cat.reorder_categories(GRADES[::-1]))
-    turned.to_parquet(tmp_path / "b.parquet")
+    HEALTH.assign(y=other).to_parquet(tmp_path / "b.parquet")
     with pytest.warns(UserWarning, match="'y' is ordered"):
-        nnquery.all_rows(tmp_path, "y", on="x")
+        assert nnquery.all_rows(tmp_path, "y", on="x").select(y.count()).item() == 10
 
 
 @pytest.mark.parametrize(

@@ -263,3 +263,7 @@ def test_json_dates_are_not_guessed_in_silence(read):
     with pytest.warns(UserWarning, match="'day' .* '02-01-2024'.*--date-format"):
         read(content, name="a.json")
     assert read(content, "day", name="a.json", date_format="%m-%d-%Y") == [(date(2024, 2, 1),)]
+
+
+def test_infinities_are_numbers(read):
+    assert read("a,b\n1,inf\n2,01\n3,Inf\n", "min(b), count(b)") == [(1, 3)]

@@ -59,7 +59,8 @@ def _forms(reader: Reader, types: dict[str, str], rows: str) -> dict[str, TextFo
     for name, sql_type in types.items():
         cell = _cell(options, name)
         number = cell if sql_type.startswith(_DATES) else options.plain_number(cell)
-        number = f"if(TRY_CAST({number} AS DOUBLE) IS NULL, NULL, {number})"
+        is_finite = f"isfinite(TRY_CAST({number} AS DOUBLE))"
+        number = f"CASE {is_finite} WHEN true THEN {number} WHEN false THEN '0.0' END"
         items.append(f"coalesce({_plain_date(options, cell)}, {number}, {cell})")
     if items:
         with reader.connection.sql(f"SELECT {', '.join(items)} FROM {rows}").to_arrow_reader(
