@@ -43,7 +43,7 @@ class RecipientOnlyKey(Finding):
 
 @dataclass(frozen=True)
 class CountsRecipients(Finding):
-    """The count of a missing `column` stands beside that of all the rows, and equals it."""
+    """The count of a missing `column` is compared with that of all the rows, which it equals."""
 
     kind = "counts_recipients"
     _rank = 2

@@ -21,7 +21,8 @@ def pitfalls(plan: Plan, *, has_recipients: bool) -> Iterator[Finding]:
     if has_recipients:
         # Where a column does not apply it is null, so these forms are of use.
         filled = frozenset(plan.options.columns).difference(plan.options.asked_where)
-        yield from _counts(plan, calls, filled)
+        for output in plan.outputs:
+            yield from _counts(plan, [call.call for call in output.calls], filled)
         terms = [*plan.query.filters, *plan.query.keys, *(t for c in calls for t in c.terms())]
         for term in dict.fromkeys(terms):
             yield from (NothingToFill(name, term.text) for name in _defaulted(plan, term, filled))
@@ -42,6 +43,7 @@ def _of_onto(plan: Plan, calls: list[Call]) -> Iterator[Finding]:
 
 
 def _counts(plan: Plan, calls: list[Call], filled: frozenset[str]) -> Iterator[Finding]:
+    """Where one output compares a missing column's count with that of all the rows."""
     counts = [call for call in calls if call.function == "count"]
     of_all_rows = {call.filters for call in counts if not call.arguments}
     for call in counts:
