@@ -226,6 +226,7 @@ AGGREGATES: dict[str, Aggregate] = {
         family="distribution",
         result="value",
         sql=_names("histogram", "histogram_exact"),
+        polars=("value_counts", "hist"),
     ),
     # Parameter: `nans`, which are skipped unless they are the `greatest` value or `spread`.
     "min": Aggregate(

@@ -8,49 +8,54 @@ import polars as pl
 from nnquery._answers import execute
 from nnquery._errors import InputError, NNQueryError
 from nnquery._execution.result import Estimate, Result
+from nnquery._findings import Findings
+from nnquery._findings.windows import FixedWindow
 from nnquery._planning.plan import Plan
 from nnquery._polars.deferring import deferred
 from nnquery._polars.reader import Reading
 from nnquery._polars.steps import INTERVAL_SUFFIXES, Steps
 
 
-class _Job:
-    """Steps that have been read and planned."""
-
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps.settled()
-        self._readings = self._steps.read_outputs()
-        self._plan = self._steps.plan(self._readings)
-
-    def run(self) -> pl.DataFrame:
-        result = self._steps.source.execute(self._plan)
-        frame = _shape(self._steps, self._readings, self._plan, result)
-        result.findings.warn()
-        return frame
-
-    def schema(self) -> pl.Schema:
-        result = execute(self._plan, self._steps.source.empty_table())
-        return _shape(self._steps, self._readings, self._plan, result).schema
-
-
 def answer(steps: Steps) -> pl.DataFrame | pl.LazyFrame:
     """The result of a query that has its outputs."""
     if not steps.source.is_lazy:
-        return _Job(steps).run()
+        return _run(steps)
     if steps.source.is_settled(steps.columns):
-        job = _Job(steps)
-        return deferred(job.run, job.schema())
+        return deferred(lambda: _run(steps), _schema(steps))
     return _answer_when_settled(steps)
+
+
+def computed(steps: Steps, *, on_rows: bool) -> tuple[pl.DataFrame, Findings]:
+    """The result of settled steps. Without `on_rows` the table is taken to be empty."""
+    frames, findings = [], Findings()
+    for layer in (steps, *steps.layers):
+        plan = layer.plan(layer.read_outputs())
+        result = layer.source.execute(plan) if on_rows else execute(plan, layer.empty_table())
+        frames.append(_shape(layer, plan, result))
+        findings.extend(result.findings)
+    if steps.windows and steps.intervals and steps.intervals.target == "population":
+        findings.add(FixedWindow(tuple(dict.fromkeys(steps.windows))))
+    frame = pl.concat(frames)
+    return frame if steps.finish is None else steps.finish(frame), findings
+
+
+def _run(steps: Steps) -> pl.DataFrame:
+    frame, findings = computed(steps.settled(), on_rows=True)
+    findings.warn()
+    return frame
+
+
+def _schema(steps: Steps) -> pl.Schema:
+    return computed(steps, on_rows=False)[0].schema
 
 
 def _answer_when_settled(steps: Steps) -> pl.LazyFrame:
     """For a lazy `onto`, whose plan and types depend on whether a column holds only nulls."""
-    steps.read_outputs()  # What is refused for any data is refused now.
-    job = functools.cache(lambda: _Job(steps))
+    settled = functools.cache(steps.settled)
 
     def schema() -> pl.Schema:
         try:
-            return job().schema()
+            return _schema(settled())
         except NNQueryError:
             # Polars would hide the error's type here. Running the query raises it again.
             columns = (*steps.keys, *steps.outputs)
@@ -59,30 +64,38 @@ def _answer_when_settled(steps: Steps) -> pl.LazyFrame:
                 dtypes |= {name + suffix: pl.Float64() for suffix in INTERVAL_SUFFIXES}
             return pl.Schema(dtypes)
 
-    return deferred(lambda: job().run(), schema)
+    return deferred(lambda: _run(settled()), schema)
 
 
-def _shape(steps: Steps, readings: Sequence[Reading], plan: Plan, result: Result) -> pl.DataFrame:
+def _shape(steps: Steps, plan: Plan, result: Result) -> pl.DataFrame:
     height = len(result.grouping_set)
-    columns = {name: key for (name, _), key in zip(steps.keys, result.keys, strict=True)}
     estimates = enumerate(result.outputs)
-    for reading in readings:
+
+    def read(reading: Reading) -> tuple[pl.Series, Sequence[pl.Series | None]]:
         if not reading.calls:
-            constant = pl.select(reading.formula.expr).to_series()
-            columns[reading.name] = constant.new_from_index(0, height)
-            continue
+            return pl.select(reading.formula.expr).to_series().new_from_index(0, height), [None] * 3
         position, estimate = next(estimates)
-        columns[reading.name] = _value(reading, estimate, plan.keeps_native_type(position))
-        parts = (estimate.se, estimate.low, estimate.high)
-        for suffix, part in zip(INTERVAL_SUFFIXES, parts, strict=True):
+        value = _value(reading, result.keys, estimate, plan.keeps_native_type(position))
+        if reading.is_native and steps.intervals:
+            return value, [pl.repeat(None, height, dtype=pl.Float64, eager=True)] * 3
+        return value, (estimate.se, estimate.low, estimate.high)
+
+    columns = {name: key for (name, _), key in zip(steps.keys, result.keys, strict=True)}
+    for reading in steps.readings:
+        columns[reading.name], interval = read(reading)
+        for suffix, part in zip(INTERVAL_SUFFIXES, interval, strict=True):
             if part is not None:
                 columns[reading.name + suffix] = part
     frame = pl.DataFrame(columns)
-    listed = [reading.name for reading in readings if reading.is_modes]
-    return frame if steps.keys or not listed else _one_row_for_each_mode(frame, listed)
+    if steps.conditions:
+        frame = frame.filter(*(read(each)[0].cast(pl.Boolean) for each in steps.conditions))
+    listed = [reading.name for reading in steps.readings if reading.is_list]
+    return frame if steps.keys or not listed else _one_row_for_each_value(frame, listed)
 
 
-def _value(reading: Reading, estimate: Estimate, keeps_native_type: bool) -> pl.Series:
+def _value(
+    reading: Reading, keys: Sequence[pl.Series], estimate: Estimate, keeps_native_type: bool
+) -> pl.Series:
     calls = []
     for call, values, dtype in zip(reading.calls, estimate.calls, reading.dtypes, strict=True):
         if keeps_native_type or _holds_fractions(dtype):
@@ -93,7 +106,7 @@ def _value(reading: Reading, estimate: Estimate, keeps_native_type: bool) -> pl.
                     f"`{call.text}` is too large for {dtype}. Cast its argument to a wider type."
                 ) from error
         calls.append(values)
-    return calls[0] if reading.is_plain else reading.formula(calls)
+    return calls[0] if reading.is_plain else reading.formula([*keys, *calls])
 
 
 def _holds_fractions(dtype: pl.DataType) -> bool:
@@ -103,11 +116,11 @@ def _holds_fractions(dtype: pl.DataType) -> bool:
     return dtype.is_float() or isinstance(dtype, pl.Datetime | pl.Duration | pl.Time)
 
 
-def _one_row_for_each_mode(frame: pl.DataFrame, listed: list[str]) -> pl.DataFrame:
+def _one_row_for_each_value(frame: pl.DataFrame, listed: list[str]) -> pl.DataFrame:
     try:
         return frame.explode(listed, empty_as_null=False)
     except pl.exceptions.ShapeError as error:
         raise InputError(
-            "The outputs have different numbers of modes. Use `.mode().first()` or "
-            "`.mode().implode()`."
+            "The outputs have different numbers of modes, or of other values. Make each one value, "
+            "as with `.mode().first()` or `.mode().implode()`."
         ) from error

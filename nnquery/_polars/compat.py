@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -61,9 +61,32 @@ def function(expr: pl.Expr) -> tuple[str, dict[str, Any]]:
     return (name, settings) if isinstance(settings, dict) else ("", {})
 
 
-def with_settings(expr: pl.Expr, **settings: object) -> pl.Expr:
-    """A function with some of the settings that `function` gives changed."""
+class Binning(NamedTuple):
+    """How a function such as `qcut` bins its operand.
 
+    Attributes:
+        upper_edge: the upper edge of each row's bin.
+        is_on_floats: whether values are compared as floats, and NaN is in no bin.
+    """
+
+    upper_edge: pl.Expr
+    is_right_closed: bool
+    is_on_floats: bool
+
+
+def binning(expr: pl.Expr) -> Binning | None:
+    """For `qcut`, `bin_quantiles` and `bin_intervals`, whose edges depend on all the rows."""
+    name, settings = function(expr) if re.search(r"\.(qcut|bin\w*)\(", str(expr)) else ("", {})
+    if name == "QCut":
+        edge = _with_settings(expr, include_breaks=True).struct.field("breakpoint")
+        return Binning(edge, not settings["left_closed"], True)
+    if name == "Bin" and "Ranks" not in settings["method"]:
+        edge = _with_settings(expr, include_intervals=True).struct.field("right")
+        return Binning(edge, next(iter(settings["method"].values()))["right_closed"], False)
+    return None
+
+
+def _with_settings(expr: pl.Expr, **settings: object) -> pl.Expr:
     def change(tree: Any) -> None:
         next(iter(tree["Function"]["function"].values())).update(settings)
 

@@ -14,6 +14,7 @@ import polars as pl
 from nnquery import _limits
 from nnquery._errors import LimitError
 from nnquery._polars import compat
+from nnquery._polars.hidden import shown
 
 # Each `with_columns` step can double an expression without making it much deeper.
 EXPRESSION_PARTS = 20_000
@@ -72,7 +73,7 @@ class Node:
     def text(self) -> str:
         """How messages show it."""
         text = str(self.expr.meta.undo_aliases())
-        text = _LOOKUP.sub(r".lookup(\1)", text)
+        text = _LOOKUP.sub(r".lookup(\1)", shown(text))
         # A Python function that has been copied has lost its name.
         return re.sub("dyn (int|float): ", "", text).replace(").()", ").python_udf()")
 

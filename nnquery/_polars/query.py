@@ -3,24 +3,26 @@
 The executor and the report load NumPy and SciPy, so they are imported when first needed.
 """
 
-from collections.abc import Iterable
+import datetime as dt
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast, overload
 
 import polars as pl
 
 from nnquery._errors import UnsupportedQueryError
 from nnquery._planning.options import Target, read_intervals
+from nnquery._polars.pivots import pivoted
+from nnquery._polars.reshaping import Expression, Expressions, Reshaping
 from nnquery._polars.scope import parse
+from nnquery._polars.shortcuts import FrameT, Shortcuts
 from nnquery._polars.steps import Steps
+from nnquery._polars.time_windows import grouped_by_time
 
 if TYPE_CHECKING:
     from nnquery._diagnostics import Report
 
-FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
-# As in Polars, a string is a column's name.
-Expression = pl.Expr | str
-Expressions = Expression | Iterable[Expression]
+Duration = str | dt.timedelta
 
 
 class _Inspectable:
@@ -47,7 +49,7 @@ class _Inspectable:
     def explain(self, *aggs: Expressions, **named_aggs: Expression) -> str:
         """The plan as text: which expressions are own or borrowed, and each match's strata.
 
-        Nothing is matched. Only a lazy `onto` may read data, to see which columns are missing.
+        Nothing is matched. Only joins, windows and a lazy `onto` read data.
 
         Args:
             *aggs: aggregates to plan as well.
@@ -70,38 +72,16 @@ class _Inspectable:
         return diagnose(steps.plan(steps.read_outputs()), steps.source.table())
 
 
-class Query(_Inspectable, Generic[FrameT]):
+class Query(_Inspectable, Reshaping, Shortcuts[FrameT]):
     """Rows to aggregate, of which some borrow a missing value. Each step gives a new query.
 
     A row's own values decide which group it is in, and what is averaged is its donor's row.
     """
 
     _NEXT_STEPS = (
-        "Its steps are `filter`, `with_columns` and `with_intervals`. For a frame, end with "
-        "`select(...)` or `group_by(...).agg(...)`."
+        "It gives no filled-in rows. For a frame, end with aggregates, in `select(...)` or "
+        "`group_by(...).agg(...)`."
     )
-
-    def filter(self, *predicates: Expressions, **constraints: object) -> "Query[FrameT]":
-        """Keep the rows that meet every condition.
-
-        A condition on an unmatched column also restricts the donors, and one on the missing
-        column is tested on the borrowed value.
-
-        Args:
-            *predicates: row-wise conditions.
-            **constraints: `name=value` means `pl.col(name) == value`.
-        """
-        equalities: list[pl.Expr] = [pl.col(name).eq(value) for name, value in constraints.items()]
-        return Query(self._steps.filter([*parse(predicates, {}), *equalities]))
-
-    def with_columns(self, *exprs: Expressions, **named_exprs: object) -> "Query[FrameT]":
-        """Add or replace columns for the later steps. The match still uses the table's own.
-
-        Args:
-            *exprs: row-wise expressions.
-            **named_exprs: the same, named by their keywords.
-        """
-        return Query(self._steps.with_columns(parse(exprs, named_exprs)))
 
     def with_intervals(self, level: float = 0.95, target: Target | None = None) -> "Query[FrameT]":
         """Add `<name>_se`, `<name>_low` and `<name>_high` after each output.
@@ -128,8 +108,61 @@ class Query(_Inspectable, Generic[FrameT]):
         """
         return GroupedQuery(self._steps.group_by(parse(by, named_by), maintain_order))
 
-    def select(self, *exprs: Expressions, **named_exprs: Expression) -> FrameT:
-        """Aggregate all the rows.
+    def group_by_dynamic(
+        self,
+        index_column: Expression,
+        *,
+        every: Duration,
+        period: Duration | None = None,
+        offset: Duration | None = None,
+        include_boundaries: bool = False,
+        closed: Literal["left", "right", "both", "none"] = "left",
+        label: Literal["left", "right", "datapoint"] = "left",
+        group_by: Expressions | None = None,
+        start_by: str = "window",
+    ) -> "GroupedQuery[FrameT]":
+        """Group the rows by windows of time, which are keys like any other.
+
+        The arguments are those of `LazyFrame.group_by_dynamic`. The rows need not be sorted.
+        """
+        layout = {"every": every, "period": period, "offset": offset, "closed": closed}
+        layout |= {"label": label, "start_by": start_by}
+        (index,), by = parse([index_column], {}), parse([] if group_by is None else [group_by], {})
+        return GroupedQuery(grouped_by_time(self._steps, index, by, layout, include_boundaries))
+
+    def pivot(
+        self,
+        on: Expressions,
+        on_columns: Sequence[Any] | pl.Series | pl.DataFrame | None = None,
+        *,
+        index: Expressions | None = None,
+        values: Expressions | None = None,
+        aggregate_function: str | pl.Expr | None = None,
+        maintain_order: bool = True,
+        sort_columns: bool = False,
+        separator: str = "_",
+        column_naming: Literal["auto", "combine"] = "auto",
+    ) -> FrameT:
+        """Aggregate by `index` and `on`, with a column for each value of `on`.
+
+        The arguments are those of `DataFrame.pivot`. A lazy result needs `on_columns`.
+        """
+        from nnquery._polars.answers import answer
+
+        layout = {"on_columns": on_columns, "sort_columns": sort_columns, "separator": separator}
+        layout |= {"column_naming": column_naming}
+        rows, cells = (None if each is None else parse([each], {}) for each in (index, values))
+        steps = pivoted(self._steps, parse([on], {}), rows, cells, aggregate_function, layout)
+        return cast(FrameT, answer(steps))
+
+    @overload
+    def select(
+        self, name: str, /, *exprs: Expressions, **named_exprs: Expression
+    ) -> "Query[FrameT]": ...  # type: ignore[overload-overlap]
+    @overload
+    def select(self, *exprs: Expressions, **named_exprs: Expression) -> FrameT: ...
+    def select(self, *exprs: Expressions, **named_exprs: Expression) -> "FrameT | Query[FrameT]":
+        """Aggregate all the rows. Or, given row-wise expressions, keep just those as columns.
 
         Args:
             *exprs: aggregates, which may be combined and nested.
@@ -137,13 +170,17 @@ class Query(_Inspectable, Generic[FrameT]):
 
         Returns:
             A DataFrame; or, from a LazyFrame, a LazyFrame that reads nothing until collected.
+            For row-wise expressions, a query.
 
         Raises:
             UnsupportedQueryError: if an expression has no weighted form.
         """
         from nnquery._polars.answers import answer
 
-        steps = self._steps.aggregate(parse(exprs, named_exprs))
+        given = parse(exprs, named_exprs)
+        if self._steps.gives_rows(given):
+            return self._only(given)
+        steps = self._steps.aggregate(given)
         if all(node.is_constant for _, node in steps.outputs):
             raise UnsupportedQueryError(
                 "This `select` has no aggregate. Give one, such as `pl.len()`, and check that "
@@ -152,12 +189,12 @@ class Query(_Inspectable, Generic[FrameT]):
         return cast(FrameT, answer(steps))
 
 
-class GroupedQuery(_Inspectable, Generic[FrameT]):
+class GroupedQuery(_Inspectable, Shortcuts[FrameT]):
     """A query with group keys."""
 
     _NEXT_STEPS = (
-        "For a frame, end with `agg`, as in `agg(pl.len())`. `filter`, `with_columns` and "
-        "`with_intervals` go before `group_by`."
+        "For a frame, end with `agg`, as in `agg(pl.len())`. `with_intervals` and the other "
+        "steps go before `group_by`."
     )
 
     def agg(self, *aggs: Expressions, **named_aggs: Expression) -> FrameT:
@@ -173,6 +210,24 @@ class GroupedQuery(_Inspectable, Generic[FrameT]):
         Raises:
             UnsupportedQueryError: if an expression has no weighted form.
         """
-        from nnquery._polars.answers import answer
+        return self._aggregate(parse(aggs, named_aggs))
 
-        return cast(FrameT, answer(self._steps.aggregate(parse(aggs, named_aggs))))
+    def having(self, *predicates: Expressions) -> "GroupedQuery[FrameT]":
+        """Keep the groups that meet every condition. Each is an aggregate, as in `agg`."""
+        return GroupedQuery(self._steps.having(parse(predicates, {})))
+
+    def len(self, name: str | None = None) -> FrameT:
+        """The number of rows in each group, as the column `name` or `"len"`."""
+        return self.agg(pl.len().alias("len" if name is None else name))
+
+    def n_unique(self) -> FrameT:
+        """The number of distinct values in each column. All must be own."""
+        return self._each(pl.Expr.n_unique)
+
+    def first(self) -> FrameT:
+        """The first row of each group. All the columns must be own."""
+        return self._each(pl.Expr.first)
+
+    def last(self) -> FrameT:
+        """The last row of each group. All the columns must be own."""
+        return self._each(pl.Expr.last)

@@ -1,16 +1,18 @@
 """Reads an output's expression into aggregates, and the formula that combines them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import polars as pl
 
+from nnquery._errors import UnsupportedQueryError
 from nnquery._planning.query import Blend, Call, Term
-from nnquery._polars import refusals, spellings
+from nnquery._polars import histograms, refusals, spellings
 from nnquery._polars.nodes import Node
 from nnquery._polars.scope import Scope
 from nnquery._polars.terms import make_term
+from nnquery._polars.windows import Windows
 
 Part = TypeVar("Part", bound=Term | Call)
 
@@ -23,7 +25,7 @@ class Formula:
     inputs: tuple[str, ...]
 
     def __call__(self, values: Sequence[pl.Series]) -> pl.Series:
-        # An output's formula is also given the group keys, first, and has no use for them.
+        # An output's formula is also given the group keys, first, and seldom has a use for them.
         used = values[len(values) - len(self.inputs) :]
         frame = pl.DataFrame(dict(zip(self.inputs, used, strict=True)))
         return frame.with_columns(self.expr.alias("value")).get_column("value")
@@ -35,19 +37,21 @@ class Reading:
 
     Attributes:
         dtypes: the type that Polars would give each call.
-        is_modes: whether it lists modes, which `select` gives as rows.
+        is_list: whether it has several values for a group, which `select` gives as rows.
+        is_native: whether Polars computed all of it beforehand, so that it has no interval.
     """
 
     name: str
     calls: tuple[Call, ...]
     dtypes: tuple[pl.DataType, ...]
     formula: Formula
-    is_modes: bool
+    is_list: bool
+    is_native: bool = False
 
     @property
     def is_plain(self) -> bool:
         """Whether the output is nothing but its one call."""
-        return self.formula.expr.meta.undo_aliases().meta.is_column()
+        return not self.is_native and self.formula.expr.meta.undo_aliases().meta.is_column()
 
 
 class _Slots(Generic[Part]):
@@ -65,24 +69,44 @@ class _Slots(Generic[Part]):
 
 
 class Reader:
-    """Reads expressions in one scope, for one set of missing columns."""
+    """Reads the outputs of one query. `windows` computes the own parts that the planner cannot."""
 
-    def __init__(self, scope: Scope, missing: Collection[str]) -> None:
-        self._scope = scope
-        self._missing = missing
+    def __init__(self, windows: Windows) -> None:
+        self._windows = windows
+
+    @property
+    def _scope(self) -> Scope:
+        return self._windows.scope
 
     def output(self, name: str, node: Node) -> Reading:
         """An output's aggregates and formula. A constant has no aggregates."""
         calls = _Slots[Call]("call")
-        if listed := spellings.modes(node):
-            expr = self._take_modes(*listed, calls)
-        elif node.is_constant and not self._scope.is_row_wise(node.expr):
-            raise refusals.not_aggregated(node)
-        else:
-            expr = self._take_parts(node, None, calls)
-        formula = Formula(expr, tuple(calls.schema))
+        listed = self._take_list(node, calls)
+        expr = self._take_parts(node, None, calls) if listed is None else listed
+        is_native = not calls.names and not node.is_constant
+        if is_native:  # The planner then gives its groups, without a match.
+            self._take_parts(Node(pl.len()), None, calls)
+        keys = [f"key_{position}" for position in range(len(self._windows.steps.keys))]
+        uses_keys = not set(keys).isdisjoint(expr.meta.root_names())
+        formula = Formula(expr, (*(keys if uses_keys else ()), *calls.schema))
         dtypes = tuple(calls.schema.values())
-        return Reading(name, tuple(calls.names), dtypes, formula, listed is not None)
+        return Reading(name, tuple(calls.names), dtypes, formula, listed is not None, is_native)
+
+    def _take_list(self, node: Node, calls: _Slots[Call]) -> pl.Expr | None:
+        """For an output that has several values for a group, their list."""
+        scope, steps = self._scope, self._windows.steps
+        if node.is_constant and not scope.is_row_wise(node.expr):
+            raise refusals.not_aggregated(node)
+        if scope.is_scalar(node.expr) or node.is_constant:
+            return None
+        if modes := spellings.modes(node):
+            return self._take_modes(*modes, calls)
+        # Beside a borrowed aggregate in `select`, a bare column is taken for a slip.
+        is_own = steps.is_own(node) and bool(steps.keys or not scope.is_row_wise(node.expr))
+        histogram = histograms.histogram_in(node)
+        if histogram and (not is_own or self._windows.obstacle(is_output=True)):
+            return self._take_histogram(node, histogram, calls)
+        return self._windows.of_groups(Node(node.expr.implode())) if is_own else None
 
     def _take_parts(self, node: Node, terms: _Slots[Term] | None, calls: _Slots[Call]) -> pl.Expr:
         """The expression around a node's aggregates and, if `terms` is given, row-wise parts."""
@@ -92,6 +116,31 @@ class Reader:
             if terms is None:
                 raise refusals.not_aggregated(node)
             return terms.take(self._term(node), self._scope.dtype(node.expr), node)
+        if terms is None and self._is_own_aggregate(node):
+            return self._take_own(node, calls)
+        return self._take_aggregates(node, terms, calls)
+
+    def _is_own_aggregate(self, node: Node) -> bool:
+        return self._windows.steps.is_own(node) and self._scope.is_scalar(node.expr)
+
+    def _take_own(self, node: Node, calls: _Slots[Call]) -> pl.Expr:
+        """An own aggregate goes to the planner if it can, where it gets weights and an interval."""
+        before = dict(calls.names), dict(calls.schema)
+        try:
+            if self._windows.obstacle(is_output=True) or not histograms.histogram_in(node):
+                return self._take_aggregates(node, None, calls)
+        except UnsupportedQueryError:
+            if spellings.recognise(node) and self._scope.is_scalar(node.operands[0].expr):
+                raise
+            calls.names, calls.schema = before
+        return self._windows.of_groups(node).alias(node.name)
+
+    def _take_aggregates(
+        self, node: Node, terms: _Slots[Term] | None, calls: _Slots[Call]
+    ) -> pl.Expr:
+        histogram = histograms.histogram_in(node) if terms is None else None
+        if histogram and self._scope.is_scalar(node.expr):
+            return self._take_histogram(node, histogram, calls)
         if picked := spellings.picked_mode(node):
             return self._take_modes(*picked, calls)
         if equivalent := spellings.in_declared_terms(node):
@@ -106,6 +155,23 @@ class Reader:
             raise refusals.no_weighted_form(node)
         return node.with_children([self._take_parts(c, terms, calls) for c in node.children])
 
+    def _take_histogram(self, node: Node, histogram: Node, calls: _Slots[Call]) -> pl.Expr:
+        """A `value_counts` or a `hist`, and what a node then does with its rows."""
+        values = histogram.operands[0]
+        spelling = spellings.Spelling(
+            "histogram", {"nulls": histograms.counts_nulls(histogram)}, sees_nulls=True
+        )
+        fields = {"value": self._scope.dtype(values.expr), "count": pl.Float64}
+        dtype = pl.List(pl.Struct(fields))
+        weights = calls.take(self._call_of(histogram, spelling, [values]), dtype, node).cast(dtype)
+        # It is null both for no rows and for unmatched ones, and only the latter is unknown.
+        is_known = self._take_parts(Node(values.expr.count()), None, calls).is_not_null()
+        weights = pl.when(is_known).then(weights.fill_null(pl.lit([], dtype)))
+        listed = histograms.shaped(histogram, self._scope.dtype(histogram.expr))(weights)
+        rest = node.replace(lambda part: pl.element() if part is histogram else None)
+        is_scalar = self._scope.is_scalar(node.expr)
+        return (listed.list.agg if is_scalar else listed.list.eval)(rest).alias(node.name)
+
     def _take_modes(
         self, node: Node, finish: Callable[[pl.Expr], pl.Expr], calls: _Slots[Call]
     ) -> pl.Expr:
@@ -117,6 +183,11 @@ class Reader:
         if (recognised := spellings.recognise(node)) is None:
             return None
         spelling, operands = recognised
+        return self._call_of(node, spelling, operands)
+
+    def _call_of(self, node: Node, spelling: spellings.Spelling, operands: list[Node]) -> Call:
+        if not self._windows.steps.is_own(node):
+            operands = [Node(operand.replace(self._window)) for operand in operands]
         if len(operands) == 1 and not spelling.sees_nulls:
             operands = [self._with_dropped_as_null(operands[0])]
         if any(self._scope.is_scalar(each.expr) or each.is_constant for each in operands):
@@ -132,6 +203,15 @@ class Reader:
             tuple(spelling.parameters.items()),
             spelling.when_empty,
         )
+
+    def _window(self, node: Node) -> pl.Expr | None:
+        """For an own window in a borrowed aggregate, the column that holds it."""
+        if node.is_constant or self._scope.is_row_wise(node.expr):
+            return node.expr
+        is_window = not spellings.is_declared(node) and self._scope.works_across_rows(node)
+        if is_window and not node.operand_of(pl.Expr.implode) and self._windows.steps.is_own(node):
+            return self._windows.within_groups(node)
+        return None
 
     def _with_dropped_as_null(self, node: Node) -> Node:
         """An argument without its last `drop_nulls` or `drop_nans`: nulls are skipped anyway."""
@@ -185,7 +265,9 @@ class Reader:
         for part in condition.conjuncts():
             if self._scope.is_row_wise(part.expr):
                 inlined = self._scope.inline(part).conjuncts()
-                parts += [make_term(node, self._missing) for node in inlined]
+                parts += [
+                    make_term(node, self._windows.steps.source.options.columns) for node in inlined
+                ]
             else:
                 parts.append(self._operand(part))
         return parts
@@ -201,4 +283,4 @@ class Reader:
         return Blend(node.text, tuple(terms.names), tuple(calls.names), evaluate)
 
     def _term(self, node: Node) -> Term:
-        return make_term(self._scope.inline(node), self._missing)
+        return self._windows.steps.term(node)

@@ -6,18 +6,32 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._errors import UnsupportedQueryError
 from nnquery._polars.nodes import Node
 
+_ADD_FIRST = "add it to the table as a column before the query"
 _BEFOREHAND = (
-    "If it does not read the missing column, add it to the table as a column before the query. "
-    "If it does, compute it from the donors and their weights, which `weights` gives."
+    f"If it does not read the missing column, {_ADD_FIRST}. If it does, compute it from the donors "
+    "and their weights, which `weights` gives."
 )
+AFTER_BORROWING = (
+    "a borrowed filter or key has left only a share of each row. Compute it in a step before that "
+    f"one, or {_ADD_FIRST}."
+)
+UNDER_WEIGHTS = (
+    "it has no form that allows for the survey weights. Use an aggregate that has one, such as "
+    f"`quantile` for the edges of bins; or, to ignore the weights, {_ADD_FIRST}."
+)
+AFTER_DROPPING = (
+    'unmatched="drop" leaves rows out only once they are matched. Use unmatched="null", under '
+    "which own outputs count every row."
+)
+ON_A_CLUSTER = f"the workers each read a part of the table. Leave out `client`, or {_ADD_FIRST}."
 # Keyed by a pattern for the method's name, as Polars prints it.
 _REMEDIES = {
     "first.*|last.*|head|tail|slice|get|gather.*|item|arg_.*|(min|max)_by": (
         "A query's rows have no order or position. Use `min`, `max` or `quantile`."
     ),
-    "implode|list|unique.*|value_counts|hist|approx_n_unique": (
+    "implode|list|unique.*|approx_n_unique": (
         "Borrowed values cannot be listed, since each has a weight. Group by the value and take "
-        "`pl.len()`, or use `weights` to get the donors with their weights."
+        "`pl.len()`, use `value_counts`, or use `weights` to get the donors with their weights."
     ),
     "mode.*": "A group can have several modes. Take one, as with `.mode().min()`.",
     "approx_quantile": "Use `quantile`.",
@@ -44,9 +58,38 @@ def no_weighted_form(node: Node) -> UnsupportedQueryError:
 def not_row_wise(node: Node, step: str) -> UnsupportedQueryError:
     """For an operation across rows in a filter, a key or an added column."""
     return UnsupportedQueryError(
-        f"`{node.text}` works across rows, and `{step}` takes only expressions that work row by "
-        f"row. {_remedy(node)} An aggregate can also be used inside another, as in "
+        f"`{node.text}` works across rows, and `{step}` takes only own expressions that do "
+        f"so. {_remedy(node)} An aggregate can also be used inside another, as in "
         "`y.filter(y > y.mean()).mean()`."
+    )
+
+
+def not_computed(node: Node, obstacle: str) -> UnsupportedQueryError:
+    """For an own operation across rows, which needs whole rows of equal weight."""
+    return UnsupportedQueryError(f"`{node.text}` works across the query's rows, and {obstacle}")
+
+
+def window_on_donors(text: str) -> UnsupportedQueryError:
+    """For a window in an expression that is computed on the donor's row."""
+    return UnsupportedQueryError(
+        f"`{text}` is needed on the donors' rows, but is computed over the query's rows, which "
+        f"leave donors out. Use it as a filter, key or factor; or {_ADD_FIRST}."
+    )
+
+
+def sorted_by_borrowed(node: Node) -> UnsupportedQueryError:
+    """For a `sort` by a borrowed value."""
+    return UnsupportedQueryError(
+        f"Rows cannot be sorted by `{node.text}`, since a row may have several donors. Sort the "
+        "result, or use `min`, `max` or `quantile`."
+    )
+
+
+def not_of_groups(node: Node) -> UnsupportedQueryError:
+    """For a condition of `having` that has a value for each row."""
+    return UnsupportedQueryError(
+        f"`having` takes one value for each group, and `{node.text}` has one for each row. "
+        "Aggregate it, or move it to a `filter` before `group_by`."
     )
 
 

@@ -1,9 +1,10 @@
 """The columns that a query's expressions can see, and what Polars says of an expression there."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -11,7 +12,6 @@ from nnquery._errors import InputError, suggest
 from nnquery._polars import compat
 from nnquery._polars.lookups import literal
 from nnquery._polars.nodes import Node, check_size
-from nnquery._polars.refusals import not_row_wise
 from nnquery._polars.self_check import self_check
 
 
@@ -47,24 +47,25 @@ def _expression(given: object) -> pl.Expr:
 
 @dataclass(frozen=True)
 class Scope:
-    """The table's columns, and those that `with_columns` has added or replaced.
+    """The table's columns, as the steps so far have added to, replaced and dropped them.
 
     Attributes:
         definitions: each added column, written in terms of the table's own columns.
+        hidden: the columns that hold windows. One with no definition is a column of the table.
     """
 
     schema: pl.Schema
     definitions: Mapping[str, Node] = field(default_factory=dict)
+    hidden: Mapping[str, pl.DataType] = field(default_factory=dict)
 
-    def expand(
-        self, exprs: Sequence[pl.Expr], keys: Sequence[pl.Expr] = ()
-    ) -> list[tuple[str, Node]]:
+    def expand(self, exprs: Sequence[pl.Expr], keys: Sequence[str] = ()) -> list[tuple[str, Node]]:
         """Each output's name and expression, with selectors expanded. These skip the `keys`."""
         self_check()
         empty = pl.LazyFrame(schema=self.schema)
+        by = [pl.first().alias(name) for name in keys]
 
         def names(*given: pl.Expr) -> list[str]:
-            result = empty.group_by(keys).agg(given) if keys else empty.select(given)
+            result = empty.group_by(by).agg(given) if keys else empty.select(given)
             return result.collect_schema().names()[len(keys) :]
 
         for expr in exprs:
@@ -74,23 +75,35 @@ class Scope:
             expanded = [each for expr in exprs for each in compat.expand(expr, names)]
         return [(name, self._plain(expr)) for name, expr in zip(named, expanded, strict=True)]
 
-    def expand_row_wise(self, exprs: Sequence[pl.Expr], step: str) -> list[tuple[str, Node]]:
-        """`expand`, for a step that takes one value from each row."""
-        expanded = self.expand(exprs)
-        for _, node in expanded:
-            if not self.is_row_wise(node.expr):
-                raise not_row_wise(self._culprit(node), step)
-        return expanded
-
-    def with_columns(self, exprs: Sequence[pl.Expr]) -> "Scope":
-        """The scope after a `with_columns` step."""
-        schema, definitions = dict(self.schema), dict(self.definitions)
-        for name, node in self.expand_row_wise(exprs, "with_columns"):
-            schema[name] = self.dtype(node.expr)
+    def with_columns(self, columns: Sequence[tuple[str, Node]]) -> "Scope":
+        """With some row-wise expressions of this scope as columns."""
+        dtypes = {name: self.dtype(node.expr) for name, node in columns}
+        definitions = {
             # A bare literal would take its type from whatever it is later combined with.
-            typed = Node(node.expr.cast(schema[name])) if node.is_constant else node
-            definitions[name] = self.inline(typed)
-        return Scope(pl.Schema(schema), definitions)
+            name: self.inline(Node(node.expr.cast(dtypes[name])) if node.is_constant else node)
+            for name, node in columns
+        }
+        return self.with_definitions(definitions, dtypes)
+
+    def with_definitions(
+        self, definitions: Mapping[str, Node], dtypes: Mapping[str, pl.DataType]
+    ) -> "Scope":
+        """With more columns, written in terms of the table's own."""
+        schema = pl.Schema({**self.schema, **dtypes})
+        return replace(self, schema=schema, definitions={**self.definitions, **definitions})
+
+    def with_hidden(self, name: str, dtype: pl.DataType, definition: Node | None = None) -> "Scope":
+        """With one more hidden column."""
+        definitions = {**self.definitions, **({name: definition} if definition else {})}
+        return replace(self, definitions=definitions, hidden={**self.hidden, name: dtype})
+
+    def only(self, names: Iterable[str]) -> "Scope":
+        """With just these columns, in this order."""
+        return replace(self, schema=pl.Schema({name: self.schema[name] for name in names}))
+
+    def of_table(self, schema: pl.Schema) -> "Scope":
+        """The scope of an expression that has been inlined."""
+        return Scope(schema, hidden=self.hidden)
 
     def inline(self, node: Node) -> Node:
         """A row-wise expression, written in terms of the table's own columns."""
@@ -148,18 +161,15 @@ class Scope:
                 for child in node.children
             ]
         )
-        schema = {**self.schema, **{names[child]: self.dtype(child.expr) for child in varying}}
+        schema = {
+            **self.schema,
+            **self.hidden,
+            **{names[child]: self.dtype(child.expr) for child in varying},
+        }
         try:
             return not Scope(pl.Schema(schema)).is_row_wise(on_columns)
         except InputError:  # It takes only single values, as `int_range` does.
             return True
-
-    def _culprit(self, node: Node) -> Node:
-        """The outermost operation that keeps an expression from being row-wise."""
-        if self.works_across_rows(node):
-            return node
-        varying = (child for child in node.children if not child.is_constant)
-        return self._culprit(next(c for c in varying if not self.is_row_wise(c.expr)))
 
     def _plain(self, expr: pl.Expr) -> Node:
         """An expression with its `dtype_of` answered, and its computed constants as literals."""
@@ -179,11 +189,12 @@ class Scope:
         return node if node.is_constant else Node(node.replace(folded))
 
     def _read_by(self, expr: pl.Expr) -> dict[str, pl.DataType]:
-        return {name: self.schema[name] for name in expr.meta.root_names()}
+        schemas = ChainMap(self.schema, dict(self.hidden))
+        return {name: schemas[name] for name in expr.meta.root_names()}
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Give Polars' complaints about an expression as our errors."""
+    def explained(self, known: Iterable[str] = ()) -> Iterator[None]:
+        """Give Polars' complaints as our errors. `known` are the columns, if not the scope's."""
         try:
             yield
         except pl.exceptions.PolarsError as error:
@@ -191,7 +202,7 @@ class Scope:
             quoted = re.search(r'"(.*?)"(;| not found)', message)
             if isinstance(error, pl.exceptions.ColumnNotFoundError) and quoted:
                 name = quoted[1]
-                message = f"There is no column {name!r}. {suggest(name, self.schema)}"
+                message = f"There is no column {name!r}. {suggest(name, known or self.schema)}"
             elif isinstance(error, pl.exceptions.DuplicateError):
                 message = f"Two outputs have one name; give one an `alias`. Polars says: {message}"
             else:

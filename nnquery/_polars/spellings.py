@@ -118,6 +118,19 @@ def recognise(node: Node) -> tuple[Spelling, list[Node]] | None:
     return None
 
 
+def is_declared(node: Node) -> bool:
+    """Whether a node is an aggregate that the planner takes, or chooses the rows of one."""
+    operands = [operand.expr for operand in node.operands]
+    return bool(
+        (len(operands) == 2 and node.matches(operands[0].filter(operands[1])))
+        or node.operand_of(pl.Expr.drop_nulls)
+        or node.operand_of(pl.Expr.drop_nans)
+        or recognise(node)
+        or in_declared_terms(node)
+        or picked_mode(node)
+    )
+
+
 def in_declared_terms(node: Node) -> Node | None:
     """An aggregate such as `has_nulls`, written with declared ones. None for any other node."""
     for method, meaning in _COMPOUNDS:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 import polars as pl
 
 from nnquery._planning.query import Term
-from nnquery._polars import compat
+from nnquery._polars import compat, refusals
+from nnquery._polars.hidden import Hidden, hidden
 from nnquery._polars.nodes import Node
 
 
@@ -14,7 +15,8 @@ def make_term(node: Node, missing: Collection[str]) -> Term:
     uses = list(_uses(node, missing))
     reads = frozenset(name for name, is_test in uses if not is_test)
     tests = frozenset(name for name, is_test in uses if is_test)
-    return Term(node, node.column or node.text, reads, tests, node, node.column)
+    name = None if node.column is None or hidden(node.column) else node.column
+    return Term(node, name or node.text, reads, tests, node, name)
 
 
 def resolve_tests(term: Term, answer: Callable[[str, bool], pl.Expr]) -> pl.Expr:
@@ -22,6 +24,9 @@ def resolve_tests(term: Term, answer: Callable[[str, bool], pl.Expr]) -> pl.Expr
     node: Node = term.native
     if not term.tests:
         return node.expr
+    for window in filter(None, map(hidden, node.columns)) if absent is not None else ():
+        if window.tests:
+            raise refusals.window_on_donors(window.text)
 
     def answered(part: Node) -> pl.Expr | None:
         test = recipient_test(part, term.tests)
@@ -44,7 +49,10 @@ def column(name: str, schema: pl.Schema) -> pl.Expr:
 def _uses(node: Node, missing: Collection[str]) -> Iterator[tuple[str, bool]]:
     """Each use of a column, and whether it is a recipient test."""
     if node.columns.isdisjoint(missing) or node.column is not None:
-        yield from ((name, False) for name in node.columns)
+        for name in node.columns:
+            window = hidden(name) or Hidden(name, [name], [])
+            yield from ((each, False) for each in window.reads)
+            yield from ((each, True) for each in window.tests)
     elif test := recipient_test(node, missing):
         yield test[0], True
     else:

@@ -69,6 +69,7 @@ BORROWED = {
     "above_median": y.filter(y > y.median()).sum(),
     "nested_twice": ((y - y.min()).abs() - (y - y.max()).abs().mean()).max(),
     "nested_filter": (y.filter(y > 0) - y.filter(y > 0).mean()).abs().sum(),
+    "commonest": (y > 0).value_counts().struct.field("count").max(),
     "ufunc": np.exp(np.log(y + 20.0).mean()),
     "function": pl.struct(y, x).map_elements(lambda r: r["y"] * r["x"], pl.Int64).sum(),
 }

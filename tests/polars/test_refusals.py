@@ -48,7 +48,7 @@ QUERY = SMALL.lazy().nnw.missing("y", on="x")
         (y.mode(maintain_order=True).first(), ".first()", "no order"),
         (y.mode() + 1, ".mode()", "Take one"),
         (y.quantile(x.mean()), ".quantile(", "as a number"),
-        (y, 'col("y")', "not inside an aggregate"),
+        ([y, y.mean().alias("mean")], 'col("y")', "not inside an aggregate"),
         (y - y.mean(), 'col("y")', "not inside an aggregate"),
         (y.mean().sum(), ".mean().sum()", "a single value"),
         (pl.corr(y.filter(x > 1), x), ".filter(", "do not line up"),
@@ -65,7 +65,9 @@ def test_an_output_with_no_weighted_form(expr, named, remedy):
 
 
 @pytest.mark.parametrize("step", ["filter", "with_columns", "group_by"])
-@pytest.mark.parametrize("part", [y.mean(), x.rank(), x.max().over("q"), pl.len()], ids=str)
+@pytest.mark.parametrize(
+    "part", [y.mean(), y.rank(), y.max().over("q"), x.max().over("y")], ids=str
+)
 def test_a_step_that_works_across_rows(step, part):
     with pytest.raises(UnsupportedQueryError) as refusal:
         getattr(QUERY, step)(x > part)

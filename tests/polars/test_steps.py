@@ -154,5 +154,5 @@ def test_explain_shows_strata_and_sides():
 def test_a_frame_method_that_a_query_lacks_names_the_next_step():
     with pytest.raises(AttributeError, match=r"no 'collect'.*`select\(...\)`"):
         QUERY.collect()
-    with pytest.raises(AttributeError, match=r"no 'len'.*`agg\(pl.len\(\)\)`"):
-        QUERY.group_by("x").len()
+    with pytest.raises(AttributeError, match=r"no 'head'.*`agg\(pl.len\(\)\)`"):
+        QUERY.group_by("x").head()

@@ -1,0 +1,195 @@
+"""Own expressions that work across rows: windows, and aggregates that have no weighted form.
+
+They need no match, so Polars computes them beforehand, on the rows that the query has kept. The
+planner then sees row-wise expressions that look the values up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from nnquery._polars import compat, refusals
+from nnquery._polars.hidden import hidden_name
+from nnquery._polars.lookups import lookup
+from nnquery._polars.nodes import Node
+from nnquery._polars.rows import POSITION, Need
+from nnquery._polars.scope import Scope
+
+if TYPE_CHECKING:
+    from nnquery._polars.steps import Steps
+
+
+class Windows:
+    """Computes such expressions for one step. `steps` gathers the columns that this adds."""
+
+    def __init__(self, steps: "Steps", step: str) -> None:
+        self.steps = steps
+        self._step = step
+
+    @property
+    def scope(self) -> Scope:
+        """The scope, with the hidden columns so far."""
+        return self.steps.scope
+
+    def row_wise(self, exprs: Sequence[pl.Expr]) -> list[tuple[str, Node]]:
+        """Each expression's name, and a row-wise form of it."""
+        return [
+            (name, Node(self._row_wise(node, [])).unnamed)
+            for name, node in self.scope.expand(exprs)
+        ]
+
+    def within_groups(self, node: Node) -> pl.Expr:
+        """A window inside a borrowed aggregate, where it works on the rows of each group."""
+        self._check(node, weighted=False)
+        if not self._keys and self.scope.is_scalar(node.expr):
+            return self._hide(node, self._by_group(node, [], []))
+        return self._by_position(node, self._keys, reads=[node])
+
+    def of_groups(self, node: Node) -> pl.Expr:
+        """Each group's value of an aggregate, as an expression of the columns `key_0` and so on."""
+        if obstacle := self.obstacle(is_output=True):
+            raise refusals.not_computed(node, obstacle)
+        keys = [pl.col(f"key_{position}") for position in range(len(self._keys))]
+        return self._by_group(node, self._keys, keys)
+
+    def obstacle(self, *, is_output: bool = False, weighted: bool = False) -> str | None:
+        """Why Polars cannot compute on the query's rows, if it cannot.
+
+        Args:
+            weighted: whether survey weights can be allowed for.
+        """
+        options = self.steps.source.options
+        if self.steps.has_borrowed_filter or not all(map(self.steps.is_own, self._keys)):
+            return refusals.AFTER_BORROWING
+        if options.weight is not None and not weighted:
+            return refusals.UNDER_WEIGHTS
+        return refusals.AFTER_DROPPING if is_output and options.unmatched == "drop" else None
+
+    @property
+    def _keys(self) -> list[Node]:
+        return [node for _, node in self.steps.keys]
+
+    def _row_wise(self, node: Node, partition: list[Node]) -> pl.Expr:
+        scope = self.scope
+        if scope.is_row_wise(node.expr):
+            return node.expr
+        if not scope.works_across_rows(node):
+            children = [
+                child.expr if child.is_constant else self._row_wise(child, partition)
+                for child in node.children
+            ]
+            return node.with_children(children)
+        if not self.steps.is_own(node):
+            raise refusals.not_row_wise(node, self._step)
+        if keys := self._partition(node):
+            return self._row_wise(node.operands[0], [*partition, *keys]).alias(node.name)
+        is_scalar = scope.is_scalar(node.expr)
+        self._check(node, weighted=is_scalar)
+        if is_scalar:
+            inlined = [scope.inline(key).expr for key in partition]
+            return self._hide(node, self._by_group(node, partition, inlined))
+        if not partition and (binned := self._by_bin(node)) is not None:
+            return self._hide(node, binned)
+        return self._by_position(node, partition, reads=[node, *partition])
+
+    def _check(self, node: Node, *, weighted: bool) -> None:
+        if obstacle := self.obstacle(weighted=weighted):
+            raise refusals.not_computed(node, obstacle)
+
+    def _partition(self, node: Node) -> list[Node]:
+        """The keys of a plain `over`. None for any other node."""
+        inner, *keys = node.operands or [node]
+        is_over = keys and node.matches(inner.expr.over([key.expr for key in keys]))
+        return keys if is_over and all(self.scope.is_row_wise(key.expr) for key in keys) else []
+
+    def _by_group(self, node: Node, partition: list[Node], keys: Sequence[pl.Expr]) -> pl.Expr:
+        """An aggregate's value, looked up by its keys. So a donor has its group's too."""
+        self._note(node, Need.ROWS, partition)
+        names = [f"key_{position}" for position in range(len(partition))]
+        dtypes = [self.scope.dtype(key.expr) for key in partition]
+        if self.steps.source.options.weight is not None:
+            found = self.steps.weighted(list(zip(names, partition, strict=True)), node)
+        else:
+            found = pl.DataFrame(
+                schema={**dict(zip(names, dtypes, strict=True)), "value": self._dtype(node)}
+            )
+            if self.steps.is_live:
+                frame, (expr, *by) = self.steps.own_values([node, *partition])
+                by = [key.alias(name) for key, name in zip(by, names, strict=True)]
+                with self.scope.explained():
+                    rows = frame.with_columns(by).group_by(names).agg(value=expr) if by else None
+                    found = frame.select(value=expr) if rows is None else rows
+                found = found.cast({"value": self._dtype(node)})
+        typed = [key.cast(dtype) for key, dtype in zip(keys, dtypes, strict=True)]
+        return lookup(typed, found.select(names), found["value"].alias(node.text))
+
+    def _by_bin(self, node: Node) -> pl.Expr | None:
+        """Bins whose edges come from the rows, as in `qcut`, with the edges fixed.
+
+        Donors outside the query's rows then fall in the same bins, which can so be strata.
+        """
+        if len(node.operands) != 1 or not self.scope.is_row_wise(node.operands[0].expr):
+            return None
+        if (binning := compat.binning(node.expr)) is None:
+            return None
+        self._note(node, Need.ROWS)
+        values = self.scope.inline(node.operands[0]).expr
+        dtype = self._dtype(node.operands[0])
+        if binning.is_on_floats:
+            values, dtype = values.cast(pl.Float64).fill_nan(None), pl.Float64()
+        bins = pl.DataFrame(schema={"edge": dtype, "value": self._dtype(node)})
+        if self.steps.is_live:
+            frame, (expr, edge) = self.steps.own_values([node, Node(binning.upper_edge)])
+            with self.scope.explained():
+                present = frame.select(edge=edge, value=expr, given=pl.col("term_0"))
+            present = present.filter(pl.col("given").cast(pl.Float64).is_not_null())
+            if binning.is_on_floats:
+                present = present.drop_nulls("edge")
+            bins = present.select("edge", "value").unique("edge").sort("edge", nulls_last=True)
+        # The highest bin that has rows is left open above.
+        edges = bins["edge"][: max(bins.height - 1, 0)]
+        number = compat.bin_number(values, edges, right_closed=binning.is_right_closed)
+        numbers = pl.select(pl.int_range(bins.height, dtype=pl.UInt32))
+        return lookup([number], numbers, bins["value"].alias(node.text))
+
+    def _by_position(self, node: Node, partition: list[Node], reads: Sequence[Node]) -> pl.Expr:
+        """A window's values as one more column of the table."""
+        steps, dtype = self.steps, self._dtype(node)
+        if steps.source.client is not None:
+            raise refusals.not_computed(node, refusals.ON_A_CLUSTER)
+        terms = [steps.term(each) for each in reads]
+        tests = frozenset[str]().union(*(term.tests for term in terms))
+        if not steps.covers_table:
+            # Like a null test, it has no value that a donor could be made to share.
+            tests |= {*steps.source.options.columns[:1]}
+        name = hidden_name(node.text, {name for term in terms for name in term.reads}, tests)
+        self._note(node, Need.ROWS_IN_MEMORY, partition)
+        source = steps.source
+        if steps.is_live:
+            frame, (expr, *by) = steps.own_values([node, *partition])
+            with self.scope.explained():
+                values = frame.with_columns(value=expr.over(by) if by else expr)["value"]
+            assert isinstance(source.frame, pl.DataFrame)
+            rows = pl.repeat(None, source.frame.height, dtype=pl.UInt32, eager=True)
+            rows = rows.scatter(frame[POSITION], pl.int_range(frame.height, eager=True))
+            column = values.cast(dtype).gather(rows).alias(name)
+            source = replace(source, frame=source.frame.with_columns(column))
+        self.steps = replace(self.steps, source=source, scope=self.scope.with_hidden(name, dtype))
+        return pl.col(name).alias(node.name)
+
+    def _hide(self, node: Node, definition: pl.Expr) -> pl.Expr:
+        name = hidden_name(node.text)
+        scope = self.scope.with_hidden(
+            name, self.scope.of_table(self.steps.source.schema).dtype(definition), Node(definition)
+        )
+        self.steps = replace(self.steps, scope=scope)
+        return pl.col(name).alias(node.name)
+
+    def _note(self, node: Node, need: Need, partition: Sequence[Node] = ()) -> None:
+        steps = self.steps.needing(need, [node, *partition])
+        self.steps = replace(steps, windows=(*steps.windows, node.text))
+
+    def _dtype(self, node: Node) -> pl.DataType:
+        return self.scope.dtype(node.expr)

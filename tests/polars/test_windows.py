@@ -1,0 +1,231 @@
+"""Own expressions that work across rows: windows, bins, and aggregates with no weighted form."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from tests.polars.shop import (
+    ORDERS,
+    age,
+    assert_means_what_polars_does,
+    assert_same,
+    channel,
+    day,
+    filled,
+    item,
+    price,
+    quietly,
+    region,
+    size,
+    start,
+    units,
+)
+
+value = pl.col("value")
+both_sources = pytest.mark.parametrize("rows", ["all", "missing"])
+NEW_BINS = hasattr(size, "bin_quantiles")
+
+WINDOWS = {
+    "centred": lambda: size - size.mean(),
+    "by group": lambda: (size - size.mean()).over("region", "channel"),
+    "null keys": lambda: pl.len().over(age // 30),
+    "rank": lambda: units.rank("ordinal").over("item"),
+    "ordered": lambda: units.cum_sum().over("region", order_by="size"),
+    "shift": lambda: age.shift(2).fill_null(age.max()),
+    "rolling": lambda: size.rolling_mean(3),
+    "forward": lambda: age.fill_null(strategy="forward"),
+    "position": lambda: pl.int_range(pl.len()),
+    "null test": lambda: price.is_null().any().over("day") | True,
+    "among": lambda: units.is_in(units.filter(size > 8.5).implode()),
+    "qcut": lambda: age.qcut([0.2, 0.7]).cast(pl.String),
+    "qcut left": lambda: units.qcut(3, labels=["a", "b", "c"], left_closed=True).cast(pl.String),
+    "qcut repeats": lambda: units.qcut(9, allow_duplicates=True).cast(pl.String),
+    "qcut breaks": lambda: size.qcut(3, include_breaks=True).struct.field("breakpoint"),
+    "qcut nan": lambda: (size - 3).sqrt().qcut(3).cast(pl.String),
+    "qcut by group": lambda: size.qcut(2, labels=["a", "b"]).over("region").cast(pl.String),
+    "over bins": lambda: units.sum().over(size.qcut(3)),
+    **(
+        {
+            "quantile bins": lambda: age.bin_quantiles(4, labels=False),
+            "closed bins": lambda: units.bin_quantiles(7, labels=False, right_closed=True),
+            "nan bins": lambda: (size - 3).sqrt().bin_quantiles(3, labels=False),
+            "even bins": lambda: size.bin_intervals(3, labels=["a", "b", "c"]).cast(pl.String),
+            "rank bins": lambda: units.bin_ranks(4, labels=False),
+        }
+        if NEW_BINS
+        else {}
+    ),
+}
+
+
+@both_sources
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_window_has_the_values_that_polars_gives_the_kept_rows(name, rows):
+    def steps(frame):
+        kept = frame.filter(size > 1.5).with_columns(value=WINDOWS[name]())
+        return kept.filter(size < 8).select(value.implode(), price.sum())
+
+    assert_means_what_polars_does(steps, rows=rows)
+
+
+def test_bins_of_an_unmatched_column_are_strata_with_the_same_edges_for_donors():
+    recipients = ORDERS.filter(price.is_null())
+    low, high = (recipients["age"].quantile(level, "linear") for level in (1 / 3, 2 / 3))
+    assert_means_what_polars_does(
+        lambda q: q.group_by(age.qcut(3)).agg(price.mean()), [age > low, age > high], "missing"
+    )
+
+
+def test_a_comparison_with_an_own_aggregate_is_a_stratum():
+    middle = ORDERS.filter(price.is_null())["units"].mean()
+    assert_means_what_polars_does(
+        lambda q: q.filter(units > units.mean()).select(price.mean()), [units > middle], "missing"
+    )
+
+
+def test_a_rank_is_a_stratum_if_donors_have_one_and_else_its_columns_are():
+    def steps(frame):
+        return frame.filter(size.rank().over("region") <= 12).select(price.sum())
+
+    assert_means_what_polars_does(steps, [size.rank().over("region") <= 12], "all")
+    assert_means_what_polars_does(steps, [region], "missing")
+
+
+@both_sources
+def test_a_window_inside_a_borrowed_aggregate_works_within_each_group(rows):
+    def steps(frame):
+        return frame.group_by("region").agg(top=price.filter(size.rank() <= 5).mean())
+
+    assert_means_what_polars_does(steps, [region], rows)
+
+
+def test_a_window_that_donors_lack_is_not_read_on_their_rows():
+    query = start(rows="missing").with_columns(value=size.rank())
+    with pytest.raises(nnquery.UnsupportedQueryError, match=r"rank.*donors' rows"):
+        query.select(pl.corr(price, value))
+
+
+def test_a_random_window_is_drawn_once():
+    query = start().with_columns(value=pl.int_range(pl.len()).shuffle()).filter(value < 40)
+    result = quietly(lambda: query.select(pl.len(), value.max(), ones=(price * 0 + 1).sum()))
+    assert result.row(0) == pytest.approx((40, 39, 40))
+
+
+def test_a_lazy_table_in_no_fixed_order_is_read_once():
+    def shuffled():
+        return ORDERS.sample(fraction=1, shuffle=True)
+
+    query = start(pl.defer(shuffled, schema=ORDERS.schema))
+    result = quietly(lambda: query.filter(size.rank() <= 30).select(price.sum(), size.max()))
+    assert_same(result, filled().filter(size.rank() <= 30).select(price.sum(), size.max()))
+
+
+def test_windows_of_onto_are_over_the_second_table():
+    donors, recipients = ORDERS.drop_nulls("price"), ORDERS.filter(price.is_null()).drop("price")
+
+    def steps(frame):
+        kept = frame.filter(size.rank() > 9, size < size.quantile(0.9))
+        return kept.select(price.mean(), item.first(), units.sum())
+
+    for second in (recipients, recipients.lazy()):
+        result = quietly(lambda: steps(nnquery.onto(donors, second, on="size")))  # noqa: B023
+        assert_same(result, steps(filled(rows="missing")))
+
+
+def test_under_survey_weights_an_aggregate_in_a_step_is_weighted():
+    query = start(weight="units")
+    means = {
+        name: np.average(rows["size"], weights=rows["units"])
+        for (name,), rows in ORDERS.group_by("region")
+    }
+    result = query.filter(size > size.mean().over("region")).select(size.min(), pl.len())
+    kept = ORDERS.filter(size > region.replace_strict(means))
+    assert result.row(0) == pytest.approx((kept["size"].min(), kept["units"].sum()))
+    whole = np.average(ORDERS["size"], weights=ORDERS["units"])
+    lazy = start(ORDERS.lazy(), weight="units").with_columns(value=size.mean()).select(value.max())
+    assert lazy.collect().item() == pytest.approx(whole)
+
+
+OWN = {
+    "first": day.first(),
+    "list": item.filter(units > 4),
+    "nested": size.rank().mean() + units.unique().len(),
+    "arg_max": size.arg_max(),
+    "max_by": item.max_by("size"),
+    "product": (units / 3).product(),
+    "join": item.unique().sort().str.join("+"),
+    "spearman": pl.corr(size, units, method="spearman"),
+    "counts": channel.value_counts().sort(),
+    "function": size.map_batches(lambda s: s.max() - s.min(), pl.Float64, returns_scalar=True),
+    "mixed": price.mean() / size.last() - units.first(),
+    "key": region.first().str.to_uppercase(),
+}
+
+
+@both_sources
+@pytest.mark.parametrize("lazy", [False, True])
+def test_any_own_aggregate_stands_beside_borrowed_ones(rows, lazy):
+    assert_means_what_polars_does(
+        lambda q: q.filter(size > 2).group_by("region").agg(price.mean(), **OWN),
+        [region],
+        rows,
+        lazy=lazy,
+    )
+
+
+def test_own_aggregates_in_select_keep_their_types():
+    outputs = [item.unique().sort(), day.last(), (units / 3).product(), pl.len()]
+    result = start(rows="missing").select(outputs)
+    assert result.equals(ORDERS.filter(price.is_null()).select(outputs))
+
+
+def test_groups_follow_a_sort():
+    def steps(frame):
+        ordered = frame.sort("units", "size", descending=[True, False]).sort(age, nulls_last=True)
+        return ordered.group_by("item", maintain_order=True).agg(price.mean(), size.first())
+
+    result = quietly(lambda: steps(start()))
+    ordered = filled(strata=[item]).sort(
+        "age", "units", "size", descending=[False, True, False], nulls_last=True
+    )
+    expected = ordered.group_by("item", maintain_order=True).agg(price.mean(), size.first())
+    assert_same(result, expected, in_order=True)
+
+
+def test_intervals_take_an_own_part_as_known():
+    query = start().with_intervals()
+    result = query.select(price.mean(), scaled=price.mean() / units.first(), first=units.first())
+    assert result["scaled_se"].item() == pytest.approx(
+        result["price_se"].item() / ORDERS["units"][0]
+    )
+    assert result["first_se"].item() is None
+    population = start().with_intervals(target="population").filter(size > size.median())
+    with pytest.warns(nnquery.ReliabilityWarning, match=r"median\(\)` as fixed"):
+        quietly(lambda: population.select(price.mean()))
+
+
+@pytest.mark.parametrize(
+    ("run", "reason"),
+    [
+        (lambda: start(weight="units").group_by("region").agg(item), "survey weights"),
+        (lambda: start(weight="units").select(size.product()), "survey weights"),
+        (lambda: start(weight="units").group_by(size.rank()), "survey weights"),
+        (lambda: start().filter(price > 9).select(size.first()), "share of each row"),
+        (lambda: start().group_by("price").agg(size.first()), "share of each row"),
+        (lambda: start().filter(price > 9).filter(size > size.mean()), "share of each row"),
+        (lambda: start(unmatched="drop").select(size.first()), 'unmatched="null"'),
+        (lambda: start(keys="donor").filter(size > size.mean()), "works across rows"),
+        (lambda: start().group_by("region").having(size > 1), "before `group_by`"),
+        (lambda: start().with_columns(size.unique().head(3)).select(size.sum()), "Polars cannot"),
+    ],
+)
+def test_refusals(run, reason):
+    with pytest.raises(nnquery.NNQueryError, match=reason):
+        run()
+
+
+def test_selectors_and_messages_do_not_show_hidden_columns():
+    query = start().with_columns(value=size.rank()).select("value", "price")
+    assert query.max().columns == ["value", "price"]
+    assert '[(col("size").rank()) > (3' in query.filter(value > 3).explain()
