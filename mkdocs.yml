@@ -12,6 +12,7 @@ nav:
       - queries.md
       - matching.md
       - expressions.md
+      - polars-steps.md
       - covariates.md
       - messy-data.md
   - Trusting an answer:

@@ -14,6 +14,7 @@ BRANCHES = 1_024
 MANY_LEVEL_COVARIATES = 10
 MAHALANOBIS_COORDINATES = 1_000
 GROUPING_SETS = 1_024
+OVERLAPPING_WINDOWS = 100  # each is one more run of the query
 # The groups of a join that repeats rows. Each has a match of its own.
 JOINED_GROUPS = 500
 LINKS = 100_000_000

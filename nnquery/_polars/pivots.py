@@ -68,7 +68,7 @@ class _Spread:
         columns = long[self.on].unique(maintain_order=True)
         if given is not None:
             given = given if isinstance(given, pl.DataFrame) else pl.DataFrame({self.on[0]: given})
-            columns = given.cast(columns.schema)  # type: ignore[arg-type]
+            columns = given.cast(columns.schema)
         cells = columns
         if self.index:
             cells = long[self.index].unique(maintain_order=True).join(columns, how="cross")

@@ -156,9 +156,7 @@ class Query(_Inspectable, Reshaping, Shortcuts[FrameT]):
         return cast(FrameT, answer(steps))
 
     @overload
-    def select(
-        self, name: str, /, *exprs: Expressions, **named_exprs: Expression
-    ) -> "Query[FrameT]": ...  # type: ignore[overload-overlap]
+    def select(self, *exprs: str) -> "Query[FrameT]": ...
     @overload
     def select(self, *exprs: Expressions, **named_exprs: Expression) -> FrameT: ...
     def select(self, *exprs: Expressions, **named_exprs: Expression) -> "FrameT | Query[FrameT]":

@@ -161,7 +161,7 @@ class Reader:
         spelling = spellings.Spelling(
             "histogram", {"nulls": histograms.counts_nulls(histogram)}, sees_nulls=True
         )
-        fields = {"value": self._scope.dtype(values.expr), "count": pl.Float64}
+        fields = {"value": self._scope.dtype(values.expr), "count": pl.Float64()}
         dtype = pl.List(pl.Struct(fields))
         weights = calls.take(self._call_of(histogram, spelling, [values]), dtype, node).cast(dtype)
         # It is null both for no rows and for unmatched ones, and only the latter is unknown.

@@ -22,7 +22,6 @@ from nnquery._polars.rows import Need
 from nnquery._polars.steps import Steps, recorded
 from nnquery._polars.windows import Windows
 
-OVERLAPPING_WINDOWS = 100
 _LOWER, _UPPER = "_lower_boundary", "_upper_boundary"
 
 
@@ -139,7 +138,7 @@ def _layers(starts: Sequence[int], ends: Sequence[int]) -> list[list[int]]:
             layers.append(free := [])
             _limits.check_limit(
                 len(layers),
-                OVERLAPPING_WINDOWS,
+                _limits.OVERLAPPING_WINDOWS,
                 "or more windows that hold one row",
                 "Use a longer `every`, or a shorter `period`.",
             )

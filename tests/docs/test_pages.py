@@ -64,6 +64,7 @@ LIMIT_ROWS = {
     "EXPRESSION_PARTS": "parts of a Polars expression",
     "GROUPING_SETS": "grouping sets",
     "JOINED_GROUPS": "join that repeats rows",
+    "OVERLAPPING_WINDOWS": "windows of `group_by_dynamic`",
     "LINKS": "links from recipients",
     "WEIGHTED_ROWS": "rows in the weighted table",
     "INTERVAL_PAIRS": "for intervals",

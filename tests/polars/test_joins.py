@@ -56,7 +56,7 @@ KINDS = REGIONS.with_columns(
         (lambda q: q.join(AGES, on="age", how="anti").select(pl.len(), age.null_count()), []),
         (
             lambda q: q.join(AGES, left_on=(size * 5).cast(pl.Int16), right_on="age").select(
-                (price + pl.col("age_right")).sum(), rate.max()
+                price.sum(), pl.col("age_right").sum(), rate.max()
             ),
             [],
         ),
