@@ -129,7 +129,7 @@ class Rows:
         for term, name in names.items():
             # A guard would blank a donor's value.
             fields[name] = Field(term, () if whole_table else tuple(guards))
-        table = self.source.table() if self.is_live else self.empty_table()
+        table = self.source.local_table() if self.is_live else self.empty_table()
         batches, start = [], 0
         for batch in table.scan(fields):
             numbered = batch.with_row_index(POSITION, start).filter(True, *kept)

@@ -8,7 +8,7 @@ import polars as pl
 
 from nnquery._planning.plan import Field, Marker
 from nnquery._planning.query import Term
-from nnquery._polars.terms import column, is_missing, resolve_tests
+from nnquery._polars.terms import check_donors_have, column, is_missing, resolve_tests
 from nnquery._polars.volatile import check_repeatable
 
 
@@ -110,6 +110,8 @@ class FrameTable:
         if borrowed := term.reads & self.missing:
             rows.keep(~self.lacks(rows.frame, borrowed))
         check_repeatable(term.native, rows.frame)
+        if absent is not None:
+            check_donors_have(term)
 
         def answer(name: str, wants_null: bool) -> pl.Expr:
             if absent is None and wants_null:

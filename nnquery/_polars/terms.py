@@ -24,15 +24,19 @@ def resolve_tests(term: Term, answer: Callable[[str, bool], pl.Expr]) -> pl.Expr
     node: Node = term.native
     if not term.tests:
         return node.expr
-    for window in filter(None, map(hidden, node.columns)) if absent is not None else ():
-        if window.tests:
-            raise refusals.window_on_donors(window.text)
 
     def answered(part: Node) -> pl.Expr | None:
         test = recipient_test(part, term.tests)
         return None if test is None else answer(*test).alias(part.name)
 
     return node.replace(answered)
+
+
+def check_donors_have(term: Term) -> None:
+    """Refuse to read a window on the donors' rows, if it was computed without them."""
+    for window in map(hidden, term.native.columns):
+        if window and window.tests:
+            raise refusals.window_on_donors(window.text)
 
 
 def is_missing(name: str, schema: pl.Schema) -> pl.Expr:
