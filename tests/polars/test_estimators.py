@@ -33,15 +33,14 @@ def test_a_what_if_scales_only_the_borrowed_values():
 
 @pytest.fixture(scope="module")
 def curve():
-    """A table, and its donors' x, y and weights found by comparing every pair."""
+    """A query, and its recipients' own x and borrowed y, found by comparing every pair."""
     rng = np.random.default_rng(3)
     xs = rng.uniform(0, 3, 600)
     ys = np.sin(xs) + rng.normal(0, 0.1, 600)
     lacks = rng.random(600) < 0.2 + 0.1 * xs
     nearest = np.abs(xs[lacks, None] - xs[~lacks]).argmin(axis=1)
-    weights = np.bincount(nearest, minlength=(~lacks).sum())
     table = pl.DataFrame({"x": xs, "y": np.where(lacks, np.nan, ys)})
-    return table.nnw.missing("y", on="x"), xs[~lacks], ys[~lacks], weights
+    return table.nnw.missing("y", on="x"), xs[lacks], ys[~lacks][nearest]
 
 
 def kernel(values, centre):
@@ -49,16 +48,16 @@ def kernel(values, centre):
 
 
 def test_kernel_smoother(curve):
-    query, xs, ys, weights = curve
+    query, xs, ys = curve
     centres = [0.5, 1.5, 2.5]
     fits = [((kernel(x, c) * y).sum() / kernel(x, c).sum()).alias(str(c)) for c in centres]
-    expected = [np.average(ys, weights=weights * kernel(xs, c)) for c in centres]
+    expected = [np.average(ys, weights=kernel(xs, c)) for c in centres]
     assert query.select(fits).row(0) == pytest.approx(expected, rel=1e-10)
     assert expected == pytest.approx(np.sin(centres), abs=0.1)
 
 
 def test_local_linear_fit(curve):
-    query, xs, ys, weights = curve
+    query, xs, ys = curve
     k, d = kernel(x, 1.0), x - 1.0
     s0, s1, s2 = k.sum(), (k * d).sum(), (k * d * d).sum()
     t0, t1 = (k * y).sum(), (k * d * y).sum()
@@ -66,7 +65,7 @@ def test_local_linear_fit(curve):
     fit = query.select(
         slope=(s0 * t1 - s1 * t0) / determinant, level=(s2 * t0 - s1 * t1) / determinant
     )
-    expected = np.polyfit(xs - 1.0, ys, 1, w=np.sqrt(weights * kernel(xs, 1.0)))
+    expected = np.polyfit(xs - 1.0, ys, 1, w=np.sqrt(kernel(xs, 1.0)))
     assert fit.row(0) == pytest.approx(expected, rel=1e-9)
 
 

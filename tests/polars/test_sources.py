@@ -136,7 +136,10 @@ def test_onto_reconciles_the_two_tables_types():
 
 def test_onto_with_a_weight_and_a_key_that_only_the_recipients_have():
     recipients = RECIPIENTS.with_columns(w=pl.Series([3, 1, 1, 1]), g=pl.Series(list("aabb")))
-    result = DONORS.nnw.onto(recipients, on="x", weight="w").group_by("g").agg(y.sum(), pl.len())
+    with pytest.warns(nnquery.MatchWarning, match="only through the matched columns"):
+        result = (
+            DONORS.nnw.onto(recipients, on="x", weight="w").group_by("g").agg(y.sum(), pl.len())
+        )
     assert result.rows() == [("a", 50, 4), ("b", 70, 2)]
 
 

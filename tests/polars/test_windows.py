@@ -106,6 +106,35 @@ def test_a_window_that_donors_lack_is_not_read_on_their_rows():
         query.select(pl.corr(price, value))
 
 
+@both_sources
+def test_a_window_is_an_own_factor(rows):
+    def steps(frame):
+        numbered = frame.with_columns(value=pl.int_range(pl.len()), rank=size.rank())
+        return numbered.select(
+            by_position=(price * value).sum(),
+            by_rank=(price / pl.col("rank")).mean(),
+            inline=(price * size.shift()).sum(),
+            above_first=(price - size.first()).median(),
+        )
+
+    assert_means_what_polars_does(steps, rows=rows)
+
+
+def test_a_kept_match_answers_queries_with_windows():
+    match = nnquery.fit(ORDERS, "price", on="size")
+    for window in (units.rank("ordinal"), units.rank("ordinal", descending=True)):
+        result = quietly(lambda: match.all_rows().group_by(window > 80).agg(price.mean()))  # noqa: B023
+        assert_same(result, filled(strata=[window > 80]).group_by(window > 80).agg(price.mean()))
+
+
+def test_rows_that_were_never_asked_are_no_recipients_of_a_window():
+    asked = ORDERS.with_columns(asked=channel == "web")
+    result = start(asked, "missing", applies="asked").select(size.first(), units.implode())
+    assert result.equals(
+        asked.filter("asked", price.is_null()).select(size.first(), units.implode())
+    )
+
+
 def test_a_random_window_is_drawn_once():
     query = start().with_columns(value=pl.int_range(pl.len()).shuffle()).filter(value < 40)
     result = quietly(lambda: query.select(pl.len(), value.max(), ones=(price * 0 + 1).sum()))
