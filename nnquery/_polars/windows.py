@@ -161,10 +161,12 @@ class Windows:
             raise refusals.not_computed(node, refusals.ON_A_CLUSTER)
         terms = [steps.term(each) for each in reads]
         tests = frozenset[str]().union(*(term.tests for term in terms))
-        names = {name for term in terms for name in term.reads}
-        if not steps.covers_table or not names:
-            # Like a null test, it varies by row and has no value that a donor could share.
-            tests |= {*steps.source.options.columns[:1]}
+        options = steps.source.options
+        # What reads no column would be taken for a constant, as a row's number is not.
+        names = {name for term in terms for name in term.reads} or (options.on + options.exact)[:1]
+        if not steps.covers_table:
+            # Like a null test, it has no value that a donor could be made to share.
+            tests |= {*options.columns[:1]}
         name = hidden_name(node.text, names, tests)
         self._note(node, Need.ROWS_IN_MEMORY, partition)
         source = steps.source
