@@ -50,10 +50,10 @@ def test_added_strata_are_searched_once(built):
 
 
 def test_the_kept_strata_are_bounded(built):
-    match = nnquery.fit(PEOPLE.head(40), "y", on=PLANE)
-    for limit in [*range(100), 0]:
+    match = nnquery.fit(PEOPLE.head(100).with_row_index(), "y", on=PLANE)
+    for first in [*range(10, 80), 10]:
         before = built.call_count
-        match.missing().filter(pl.col("w") + limit > limit + 1).select(y.mean())
+        match.missing().filter(pl.col("index") > first).select(y.mean())
     assert built.call_count == before + 1
 
 

@@ -15,7 +15,7 @@ EVERY_ROW = all_rows("y", on=["x"])
 # In T the recipients at 0.1, 0.9, 1.2 and 4 borrow 10, 20, 20 and 50, from donors at 0, 1, 1 and 5.
 WITH_Q = T.with_columns(q=pl.Series([1, 2, 3, 9, 9, 9, 9]))
 # Only workers have a wage, and no donor is out of work.
-WAGES = table([(0, 10), (4, 30)], [1, 3, 2, 2], works=[True] * 4 + [False] * 2)
+WAGES = table([(0, 10), (4, 30)] * 3, [1, 3, 2, 2], works=[True] * 8 + [False] * 2)
 
 
 @pytest.fixture(scope="module", params=[PolarsEngine, SqlEngine, ReferenceEngine])
@@ -151,7 +151,7 @@ def test_a_listed_column_is_own_in_the_rows_that_have_it(anyone):
 )
 def test_only_the_rows_that_an_aggregate_keeps_need_donors(anyone, output, unmatched):
     assert anyone.value(WAGES, EVERY_ROW.using(unmatched=unmatched), output) == pytest.approx(
-        80 / 6
+        160 / 10
     )
 
 
