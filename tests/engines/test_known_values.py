@@ -129,6 +129,8 @@ def test_an_unmatched_factor_is_refused_with_the_remedies(engine, output):
 def test_what_is_not_tied_to_the_borrowed_value_may_read_any_column(anyone):
     question = BY_X.select(ratio=y.sum() / q.sum(), addend=(y + q).sum())
     assert anyone.row(WITH_Q, question) == pytest.approx({"ratio": 100 / 36, "addend": 136})
+    beside_a_whole_row = (y + x).max() + q.sum()
+    assert anyone.value(WITH_Q, BY_X, beside_a_whole_row) == 55 + 36
 
 
 def test_a_listed_column_is_own_in_the_rows_that_have_it(anyone):

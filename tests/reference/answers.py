@@ -40,7 +40,7 @@ class Answer:
         self.filters = [part for condition in question.filters for part in conjuncts(condition)]
         self.keys = list(question.keys.values())
         self.columns_read = cache(lambda expression: columns_read(expression, self.missing))
-        for method in ("_for_row", "_borrowed_by", "_needs_donor", "_corrected_pairs"):
+        for method in ("_for_row", "_borrowed_by", "_needs_donor", "_borrows", "_corrected_pairs"):
             setattr(self, method, cache(getattr(self, method)))
         self._match = cache(lambda *arguments: Match(self.rows, self.options, *arguments))
         self.correction = cache(lambda name: Correction(self.matches[name], self._borrowers(name)))
@@ -68,7 +68,7 @@ class Answer:
         elif self._nulls_unmatched():
             # An unmatched recipient never vanishes. At worst its borrowed keys are null.
             groups |= {
-                tuple(self._known_to(i, key, name, otherwise=None) for key in self.keys)
+                tuple(self._own_key(i, key, name, otherwise=None) for key in self.keys)
                 for name, unmatched in self.unmatched.items()
                 for i in unmatched
                 if not any(self._may_join(i, name, group) for group in groups)
@@ -106,7 +106,7 @@ class Answer:
 
     def arguments(self, aggregate, name, i, j, inner=None):
         row = self.rows.values[j]
-        if not self.reads_whole_row[name]:
+        if not self._on_donors_row(aggregate, name):
             row = self.rows.values[i] | {each: row[each] for each in self._borrowed_by(i, name)}
         return tuple(
             evaluate(self._for_row(operand, i, name), row, inner) for operand in aggregate.operands
@@ -121,7 +121,7 @@ class Answer:
         ]
         operands = [self._for_row(part, i, name) for part in aggregate.operands]
         read = set().union(*map(self.columns_read, operands)) - self._borrowed_by(i, name)
-        known = () if self.reads_whole_row[name] else sorted(read)
+        known = () if self._on_donors_row(aggregate, name) else sorted(read)
         return (*selected, *operands, *((column, self.rows.values[i][column]) for column in known))
 
     def is_corrected(self, name):
@@ -177,9 +177,17 @@ class Answer:
         )
 
     def _borrows(self, aggregate, name):
+        """An own aggregate follows its output to the donor's row, if that has its columns."""
         parts = [aggregate, *self.filters, *self.keys]
-        reads_missing = any(self.columns_read(part) & self.missing for part in parts)
-        return reads_missing or self.reads_whole_row[name]
+        if self.textbook or any(self.columns_read(part) & self.missing for part in parts):
+            return True
+        return self.reads_whole_row[name] and all(
+            sides.values_read(operand, self.missing) <= self.matched
+            for operand in aggregate.operands
+        )
+
+    def _on_donors_row(self, aggregate, name):
+        return self.reads_whole_row[name] and self._borrows(aggregate, name)
 
     def _match_for(self, name):
         """The match of a borrowed output, or None for an own one."""
@@ -246,7 +254,9 @@ class Answer:
         return (
             self.textbook
             or any(self._needs_donor(part, i, name) for part in self._selectors(aggregate))
-            or bool(read if self.reads_whole_row[name] else read & self._borrowed_by(i, name))
+            or bool(
+                read if self._on_donors_row(aggregate, name) else read & self._borrowed_by(i, name)
+            )
         )
 
     def _edges_of(self, name):
@@ -277,9 +287,14 @@ class Answer:
 
     def _may_join(self, i, name, group):
         return all(
-            self._known_to(i, key, name, otherwise=value) == value
+            self._own_key(i, key, name, otherwise=value) == value
             for key, value in zip(self.keys, group, strict=True)
         )
+
+    def _own_key(self, i, key, name, otherwise):
+        """Of an unmatched recipient. A key on a listed column counts as unknown, to be safe."""
+        listed = self.columns_read(key) & self.missing
+        return otherwise if listed else self._known_to(i, key, name, otherwise)
 
     def _nulls_unmatched(self):
         return self.options.get("unmatched", "null") == "null"
