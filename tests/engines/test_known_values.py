@@ -157,6 +157,16 @@ def test_only_the_rows_that_an_aggregate_keeps_need_donors(anyone, output, unmat
     )
 
 
+@ignore_match_warnings
+def test_an_own_branch_keeps_a_row_that_another_output_drops(anyone):
+    frame = table([(7, 5)], [3, 1], g=[None, "a", "a"], q=[2, 1, None])
+    question = BY_X.using(max_distance=1, unmatched="drop").select(
+        spread=when(g.eq("a"), y, when(q > 0, 2 * y, -1)).var(),
+        count=when((q > 0) & (y > 2), 1, 0).count(),
+    )
+    assert anyone.row(frame, question) == {"spread": None, "count": 1}
+
+
 def test_a_branch_that_needs_a_donor_and_has_none_is_null(engine):
     with pytest.warns(nnquery.MatchWarning):
         assert engine.value(WAGES, EVERY_ROW, when(works, y, 2 * y).sum()) is None
