@@ -3,6 +3,7 @@
 from nnquery._errors import LimitError
 
 COVARIATES = 500
+LEARNED_COVARIATES = 4_096
 K = 1_000
 MISSING_COLUMNS = 60
 EXPRESSION_DEPTH = 200

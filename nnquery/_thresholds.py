@@ -19,6 +19,21 @@ RARITY = 50
 # A total is reported as lost to rounding under this share of the size of its terms.
 CANCELLED = 1e-10
 
+# --- The learned distance. Those of its models are in `_learning`.
+
+LEARNED_K = 10
+# With fewer donors nothing is learned; with fewer recipients, no score of being one.
+FEWEST_TO_LEARN = 30
+# The most donors that an outcome is learned from, and the most rows of each side for its absence.
+SAMPLED_DONORS, SAMPLED_FOR_ABSENCE = 30_000, 4_000
+# A covariate is left out if this share of the recipients lack it, and so many times the donors'.
+ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
+# Recipients are divided by whether they have each of so many other missing columns; and so many of
+# a match's patterns of gaps get models of their own.
+INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
+# The correction bends at these ranks of the recipients' scores, with so many donors on either side.
+KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
+
 # --- The correction
 
 # Standardised covariates are clipped here before they are squared, or skewed ones extrapolate.

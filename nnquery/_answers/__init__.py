@@ -13,5 +13,6 @@ def explain(plan: Plan, rows: int | None = None) -> str:
     """A plan as text. `rows` is the table's height, if it is known without reading it."""
     options = plan.options
     stratified = bool(options.exact) or any(match.strata for match in plan.matches)
-    kernel = describe_kernel(len(options.on), rows, stratified) if options.on else "none is needed"
+    dimensions = 2 if options.scale == "learned" else len(options.on) + len(options.informing)
+    kernel = describe_kernel(dimensions, rows, stratified) if dimensions else "none is needed"
     return describe_plan(plan, kernel)

@@ -41,6 +41,8 @@ def _obstacle(plan: Plan) -> str | None:
     """Why the donors cannot be split."""
     if not plan.options.exact:
         return "there is no `exact` to split them by"
+    if plan.options.scale == "learned":
+        return "one model is learned from all the strata"
     if plan.options.debias:
         return "`debias` balances all the strata at once"
     return None

@@ -9,15 +9,18 @@ import polars as pl
 
 from nnquery._arrays import Bools, Ints
 from nnquery._correction.basis import Basis
+from nnquery._correction.score_basis import ScoreBasis
 from nnquery._execution.batch_links import BatchLinks
 from nnquery._execution.cells import Cells
+from nnquery._execution.distances import Distances, TableInHand
 from nnquery._execution.first_pass import RowCounts
-from nnquery._matching.fitted import FittedMatch, Indexer
+from nnquery._matching.fitted import Indexer
+from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._matching.margins import Margins
 from nnquery._matching.matcher import Matcher
 from nnquery._matching.metric import Metric
 from nnquery._matching.support import Support
-from nnquery._planning.plan import Plan, PlannedMatch, scan_name
+from nnquery._planning.plan import Plan, PlannedMatch
 from nnquery._table.batches import PATTERN, ROW, Batch, keep_rows, weights_of
 from nnquery._table.columns import nan_as_null
 
@@ -40,6 +43,7 @@ class PlannedBlock:
     pattern: int
     metric: Metric
     strata: list[str]
+    k: int
     recipients_per_donor: float
     is_detailed: bool
 
@@ -73,7 +77,9 @@ class Block(PlannedBlock):
     def basis(self) -> Basis:
         """The covariates' functions that a correction balances, or a report compares."""
         strata = self.matcher.stratum_sizes if self.is_corrected else None
-        return Basis(self.metric.axes, self.margins, strata)
+        if isinstance(axes := self.metric.axes, LearnedAxes):
+            return ScoreBasis(axes, self.margins, strata)
+        return Basis(axes, self.margins, strata)
 
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""
@@ -113,15 +119,15 @@ def factor_values(factor: pl.Series) -> np.ndarray:
 
 
 def plan_blocks(
-    plan: Plan, counts: RowCounts, cells: Cells, fitted: FittedMatch, *, is_detailed: bool
+    plan: Plan, counts: RowCounts, cells: Cells, table: TableInHand, *, is_detailed: bool
 ) -> Iterator[PlannedBlock]:
     """The blocks of every match."""
     patterns = cells.patterns
     for match in plan.matches:
-        bits = patterns.mask(match.columns) | patterns.skips(match.columns)
+        distances = Distances(plan, match, counts, cells, table)
+        bits = distances.bits
         borrows = ~patterns.is_complete(cells.pattern, match.columns)
         pattern_of_cell = (cells.pattern & bits) * (borrows & _needed_cells(plan, match, cells))
-        strata = [*map(scan_name, plan.options.exact), *(plan.names[f] for f in match.strata)]
         donors = counts.rows(patterns.is_donor(counts.patterns, match.columns))
         for pattern in map(int, np.unique(pattern_of_cell[pattern_of_cell != 0])):
             yield PlannedBlock(
@@ -129,8 +135,7 @@ def plan_blocks(
                 pattern_of_cell == pattern,
                 bits,
                 pattern,
-                fitted.metric(patterns.known(pattern, match.columns)),
-                list(dict.fromkeys(strata)),
+                *distances.of(pattern, pattern_of_cell != 0),
                 counts.rows((counts.patterns & bits) == pattern) / donors,
                 is_detailed,
             )
@@ -155,7 +160,7 @@ def index_blocks(
             chosen[key] = keep_rows(donors, usable), None if usable.all() else usable.nonzero()[0]
         own, rows = chosen[key]
         recipients = int(cells.rows[block.cells].sum())
-        matcher = indexer.index(block.metric, own, block.stratum_values(own), recipients)
+        matcher = indexer.index(block.metric, own, block.stratum_values(own), block.k, recipients)
         yield Block(
             **vars(block),
             matcher=matcher,

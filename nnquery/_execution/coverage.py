@@ -14,6 +14,7 @@ from nnquery._execution.linking import RECIPIENTS, Outcome
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
 from nnquery._findings.matching import GroupsWithoutDonors, SmallStrata, Unmatched
+from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._matching.support import Support
 from nnquery._planning.plan import Field, Plan
 from nnquery._thresholds import FEW_DONORS
@@ -53,7 +54,8 @@ class Coverage:
         if recipients := sum(int(part[RECIPIENTS].sum()) for part in small):
             yield SmallStrata(recipients, FEW_DONORS, _strata(plan, small))
         for _, support, outcome in self.blocks:
-            yield from support.findings(outcome.exposure)
+            found, axes = support.findings(outcome.exposure), support.axes
+            yield from axes.findings(found) if isinstance(axes, LearnedAxes) else found
             levels = support.axes.levels, support.margins.levels, outcome.exposure.levels
             for axis, donors, counts in zip(*levels, strict=True):
                 bare = np.flatnonzero((donors == 0) & (counts > 0))

@@ -13,6 +13,7 @@ from nnquery._errors import InputError
 from nnquery._execution.blocks import PlannedBlock, index_blocks, plan_blocks
 from nnquery._execution.cells import Cells
 from nnquery._execution.coverage import Coverage
+from nnquery._execution.distances import TableInHand
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
 from nnquery._execution.linking import Outcome
@@ -22,6 +23,7 @@ from nnquery._execution.weighted import reach
 from nnquery._findings import Finding
 from nnquery._findings.matching import Unmatched
 from nnquery._matching.fitted import KEPT, FittedMatch, Indexer
+from nnquery._matching.learned.axes import still_standing
 from nnquery._matching.margins import Margins
 from nnquery._matching.scaling import Scaling
 from nnquery._matching.support import Support
@@ -98,7 +100,12 @@ class Run:
         for finding in found:
             if isinstance(finding, Unmatched) and finding.policy == "raise":
                 raise InputError(str(finding))
-        return [*self.fitted.findings, *found]
+        return [*self.table_findings(), *found]
+
+    def table_findings(self) -> list[Finding]:
+        """What is suspect in the table's columns."""
+        axes = [block.metric.axes for each in self.coverage.values() for block, *_ in each.blocks]
+        return still_standing(self.fitted.findings, axes)
 
 
 def local_runner(plan: Plan, table: Table) -> LocalRunner:
@@ -139,7 +146,9 @@ def run_matches(
         require_donors(plan, first.counts)
         cells = Cells(plan, [first.cells])
         is_detailed |= plan.query.intervals is not None
-        blocks = list(plan_blocks(plan, first.counts, cells, fitted, is_detailed=is_detailed))
+        donors = runner.donors if isinstance(runner, LocalRunner) else None
+        in_hand = TableInHand(fitted, runner.batches, donors)
+        blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
         cache = fitted.indexer.cache
         indexer = replace(fitted.indexer, options=plan.options)
         keeps_links = cache is not None and fitted.new_rows is None

@@ -62,15 +62,16 @@ class LocalRunner(Runner):
     """All the donors as one `shard`, in this process. The batches may be read anywhere."""
 
     shard: Shard
+    donors: pl.DataFrame
 
     def read(self, task: Callable[[Batch], FirstPass]) -> FirstPass:
         found: FirstPass = self.batches.total(task, partial(joined, self.plan), "reading")
-        self._donors = found.all_donors()
+        self.donors = found.all_donors()
         found.donors.clear()
         return found
 
     def index(self, build: Callable[[pl.DataFrame], Shard]) -> None:
-        self.shard = build(self._donors)
+        self.shard = build(self.donors)
 
     def update(self, change: Callable[[Shard], Shard]) -> None:
         self.shard = change(self.shard)

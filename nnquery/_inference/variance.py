@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
 from nnquery._aggregates import AGGREGATES
@@ -14,6 +15,7 @@ from nnquery._execution.own import OwnRows
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
+from nnquery._inference import fit_error
 from nnquery._inference.donor_noise import donor_noise
 from nnquery._inference.influence import Influence
 from nnquery._inference.linearised import Linearisation, Linearised, uncertain_terms
@@ -81,6 +83,8 @@ def _borrowed(run: Run, linearised: Linearisation) -> Variance:
     for_population = run.plan.query.intervals.target == "population"
     sums = partial(_donor_sums, linearised, with_own_rows=for_population)
     noise, evidence = run.runner.over_shards(sums, add_each)
+    if run.plan.options.scale == "learned":
+        noise.donors = np.maximum(noise.donors + _error_of_fit(run, linearised), noise.donors / 2)
     table_se = np.sqrt(noise.donors + noise.recipients)
     se = table_se
     lent = effective = _effective(noise.loads, noise.load_squares)
@@ -105,6 +109,26 @@ def _borrowed(run: Run, linearised: Linearisation) -> Variance:
         found += doubts(evidence, lent, table_se)
     freedom = np.fmin(effective - 1, _steadiness(se, noise.fourths, linearised.influences))
     return Variance(se, freedom, borrows, absences, [(rows & borrows, why) for rows, why in found])
+
+
+def _error_of_fit(run: Run, linearisation: Linearisation) -> Floats:
+    """What the error of a learned model adds to the donors' variance."""
+    linearised = run.runner.over_shards(linearisation.on)
+    table, added = linearised.table, np.zeros(linearisation.grouping.size)
+    for block, totals in table.blocks:
+        columns = [column for column, _ in fit_error.predictions_of(block)]
+        if not columns or (correction := table.corrections.get(block)) is None:
+            continue
+        for layer in linearised.layers():
+            along = linearised.slopes(layer, block, correction.linear)[linearised.kind_of_cell]
+            cells = np.flatnonzero((row := layer[linearised.kind_of_cell]) >= 0)
+            shape = len(added), len(row)
+            slopes = [csr_array((along[cells, n], (row[cells], cells)), shape) for n in columns]
+            for change in fit_error.changes(run, block, totals, correction, slopes):
+                added[change.rows] += (change.added * (2 * change.before + change.added)).sum(
+                    axis=1
+                )
+    return added
 
 
 def _steadiness(se: Floats, fourths: Floats, influences: Sequence[Influence]) -> Floats:

@@ -8,9 +8,9 @@ coefficients does not cancel, and donor j carries the further weight `a_j gap' H
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csc_array
+from scipy.sparse import coo_array
 
-from nnquery._arrays import Floats, Ints
+from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows
 from nnquery._learning.model import Model
 
@@ -35,10 +35,10 @@ class FitError:
         """The number of coefficients, the effects of single values among them."""
         return len(self.inverse) + sum(len(effect.amounts) for effect in self.model.effects)
 
-    def gradients(self, rows: Rows, row: Ints, label: Ints, amounts: Floats, size: int) -> Floats:
-        """For each of `size` labels, the derivative of the total of `amounts` times predictions."""
-        model, totals = self.model, np.zeros((size, self.width))
-        loads = csc_array((amounts, (label, row)), shape=(size, rows.size))
+    def gradients(self, rows: Rows, weights: coo_array) -> Floats:
+        """For each row of `weights`, the derivative of that weighted total of the predictions."""
+        model, size, loads = self.model, weights.shape[0], weights.tocsc()
+        totals = np.zeros((size, self.width))
         for where, piece in rows.pieces(max(_VALUES_AT_ONCE // len(self.inverse), 1024)):
             slopes = model.link.slope(model.link.mean(model.sums(piece)))
             load = loads[:, where].multiply(slopes).tocoo()

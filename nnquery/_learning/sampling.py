@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from nnquery._arrays import Ints
+from nnquery._arrays import Floats, Ints
 from nnquery._learning.grids import Column
 
 Hashes = NDArray[np.uint64]
@@ -14,9 +14,12 @@ _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
 def hash_rows(columns: Iterable[Column], size: int) -> Hashes:
-    """A hash of each row. Every NaN must have the same bits, and every zero too."""
+    """A hash of each row."""
     hashes = np.zeros(size, dtype=np.uint64)
     for column in columns:
+        if column.dtype.kind == "f":
+            column = column + 0.0  # Turns -0.0 into 0.0.
+            column[np.isnan(column)] = np.nan
         hashes += column.view(np.uint64)
         _stir(hashes)
     return _stir(_stir(hashes + _ODD[1]))
@@ -29,12 +32,13 @@ def _stir(hashes: Hashes) -> Hashes:
     return hashes
 
 
-def draw_rows(hashes: Hashes, most: int) -> Ints:
+def draw_rows(hashes: Hashes, most: int, weights: Floats | None = None) -> Ints:
     """At most so many rows, in an order that has nothing to do with their values or positions.
 
     Each copy of a row is drawn on its own, or a table of few distinct rows would lose whole cells.
+    Copies are told apart by the order of their `weights`, whose unit thus changes nothing.
     """
-    order = np.argsort(hashes)
+    order = np.argsort(hashes) if weights is None else np.lexsort((weights, hashes))
     keys = hashes[order]
     starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
     if len(starts) < len(keys):

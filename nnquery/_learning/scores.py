@@ -9,6 +9,7 @@ from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows, rounded
 from nnquery._learning.fit_error import FitError
 from nnquery._learning.grids import Column
+from nnquery._learning.interactions import ranked_curves
 from nnquery._learning.learner import CrossFitted, cross_fit
 from nnquery._learning.model import Model, fit_model
 
@@ -61,12 +62,14 @@ class Absence:
 
     Attributes:
         explained: the share of the variance of being one that it explains in left-out rows.
+        strongest: the covariate whose own curve tells most.
     """
 
     model: Model
     mean: float
     deviation: float
     explained: float
+    strongest: int
 
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
@@ -88,15 +91,18 @@ def learn_outcome(rows: Rows, outcome: Column, weights: Floats, learner: Any = N
     ]
 
 
-def learn_absence(rows: Rows, is_recipient: Floats, weights: Floats) -> Absence | None:
+def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     """The score of being a recipient, unless the covariates tell nothing of it."""
     if not np.ptp(is_recipient):
         return None
-    model, fit = fit_model(rows, is_recipient, weights, rounds=1)
+    model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=1)
     left_out = model.outcome(fit.left_out(fit.leverages()))
     explained = _explained(is_recipient, left_out, fit.weights)
     mean, deviation = _moments(model.sums(rows), fit.weights)
-    return Absence(model, mean, deviation, explained) if explained > 0 and deviation else None
+    if explained <= 0 or not deviation:
+        return None
+    strongest = next((curve.column for curve, _ in ranked_curves(fit)), 0)
+    return Absence(model, mean, deviation, explained, strongest)
 
 
 def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: int | None) -> Score:

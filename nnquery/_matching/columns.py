@@ -12,12 +12,15 @@ WHOLE_FLOATS = 2**53
 _SECONDS = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
+def is_measurable(dtype: pl.DataType) -> bool:
+    """Whether there is a distance on a type."""
+    is_number = dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null)
+    return is_number or is_text(dtype)
+
+
 def check_measurable(name: str, dtype: pl.DataType) -> None:
     """Refuse a covariate whose type has no distance."""
-    if not (is_text(dtype) or dtype.is_numeric() or dtype.is_temporal()) and dtype not in (
-        pl.Boolean,
-        pl.Null,
-    ):
+    if not is_measurable(dtype):
         raise InputError(
             f"{name!r} has type {dtype}, on which there is no distance. Match on numbers, dates, "
             "booleans or text: split it into such columns, or move it to `exact`."

@@ -13,11 +13,12 @@ import polars as pl
 
 from nnquery._findings import Finding
 from nnquery._matching.axes import Points
+from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.matcher import Links, Matcher
-from nnquery._matching.metric import Metric
+from nnquery._matching.metric import Metric, ScaledMetric
 from nnquery._matching.new_rows import metric_for_new_rows
 from nnquery._matching.scaling import Scaling, TableProfile
-from nnquery._planning.options import Options
+from nnquery._planning.options import Options, Scale
 from nnquery._table.batches import ROW, weights_of
 
 T = TypeVar("T")
@@ -69,7 +70,12 @@ class Indexer:
     cache: Cache | None = None
 
     def index(
-        self, metric: Metric, donors: pl.DataFrame, strata: Sequence[pl.Series], recipients: int
+        self,
+        metric: Metric,
+        donors: pl.DataFrame,
+        strata: Sequence[pl.Series],
+        k: int,
+        recipients: int,
     ) -> Matcher:
         """Some donors, ready to be searched by about so many recipients."""
 
@@ -80,7 +86,7 @@ class Indexer:
                 donors,
                 strata,
                 weights_of(options, donors),
-                k=options.k,
+                k=k,
                 max_distance=options.max_distance,
                 expected_queries=recipients,
                 threads=self.threads,
@@ -122,12 +128,22 @@ class FittedMatch:
         """The match for a table that has the fitted rows first, and then others."""
         return replace(self, findings=profile.checked(), new_rows=profile)
 
-    def metric(self, known: tuple[str, ...]) -> Metric:
-        """The distance for recipients that have some of the missing columns."""
+    def metric(self, known: tuple[str, ...], on: tuple[str, ...], scale: Scale) -> Metric:
+        """The distance on some covariates, for recipients that have some of the missing columns."""
+        scaling = self.scaling.over(on, scale)
         if self.new_rows is None:
-            return self.scaling.metric(known)
+            return scaling.metric(known)
         assert self.indexer.cache is not None
-        return metric_for_new_rows(self.scaling, self.new_rows, self.indexer.cache.get)
+        return metric_for_new_rows(scaling, self.new_rows, self.indexer.cache.get)
+
+    def with_scores(self, learned: Learned, close: Metric) -> Metric:
+        """The distance on some scores, and on the axes of a standard one."""
+
+        def build() -> Metric:
+            return ScaledMetric(LearnedAxes.of(learned, close.axes), standardise=True)
+
+        cache = self.indexer.cache
+        return build() if cache is None else cache.get((learned, close), build)
 
 
 def _digest(rows: pl.DataFrame, strata: Sequence[pl.Series]) -> Hashable:

@@ -1,7 +1,7 @@
 """The metrics of a table, with the further passes that medians and covariances need."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from nnquery._arrays import Floats
 from nnquery._findings import Finding
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
 from nnquery._matching.columns import offsets_from
+from nnquery._matching.learned.fitting import Learning
 from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
 from nnquery._matching.profiles import LevelProfile, NumberProfile, Profile, profile_of
-from nnquery._planning.options import Options
+from nnquery._planning.options import Options, Scale
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, Batches, add_each, keep_rows, weights_of
 from nnquery._table.columns import is_absent
@@ -40,7 +41,7 @@ class TableProfile:
         profiles = {name: profile_of(name, rows[scan_name(name)], weights) for name in options.on}
         # The scale of a lone covariate changes no match.
         is_alone = len(options.on) == 1 == len(options.columns) and options.max_distance is None
-        role: Role = "unscaled" if options.scale == "none" or is_alone else "scaled"
+        role: Role = "unscaled" if options.scale in ("none", "learned") or is_alone else "scaled"
         contents = {name: Contents.of(rows[scan_name(name)], "missing") for name in missing}
         for name, profile in profiles.items():
             levels = (profile.values, profile.rows) if isinstance(profile, LevelProfile) else None
@@ -69,6 +70,19 @@ class Scaling:
         self.options, self._batches, self._profiles = options, batches, dict(profile.profiles)
         self._medians: dict[str, float | None] = {}
         self._metrics: dict[tuple[str, ...], Metric] = {}
+        self._others: dict[tuple[tuple[str, ...], Scale], Scaling] = {}
+        self.learning = Learning(options, batches)
+
+    def over(self, on: tuple[str, ...], scale: Scale) -> "Scaling":
+        """The same table's scaling, for other covariates."""
+        if (on, scale) == (self.options.on, self.options.scale):
+            return self
+        if (on, scale) not in self._others:
+            options = replace(self.options, on=on, scale=scale)
+            other = Scaling(options, self._batches, TableProfile(self._profiles, {}))
+            other._medians = self._medians
+            self._others.setdefault((on, scale), other)
+        return self._others[on, scale]
 
     def metric(self, known: tuple[str, ...]) -> Metric:
         """The distance over `on`, and over the missing columns that are `known`."""

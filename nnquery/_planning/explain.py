@@ -18,8 +18,17 @@ def describe_plan(plan: Plan, kernel: str) -> str:
     """Each filter's, key's and output's side, and each match with its strata."""
     options = plan.options
     lines = [("rows", _ROWS[options.source].format(" or ".join(options.columns) or "nothing"))]
-    if options.on:
-        lines.append(("on", f"{', '.join(options.on)} (scale: {options.scale})"))
+    if on := [*options.on, *(f"{name} where known" for name in options.informing)]:
+        lines.append(("on", f"{', '.join(on)} (scale: {options.scale})"))
+    if options.left_out:
+        lines.append(("left out", ", ".join(f"{name} ({why})" for name, why in options.left_out)))
+    if options.scale == "learned":
+        model = "the built-in model" if options.learner is None else type(options.learner).__name__
+        others = ", and the other missing columns where known" * (len(options.columns) > 1)
+        others *= options.source != "onto"
+        lines.append(
+            ("scores", f"each value as {model} predicts it{others}; the odds of its absence")
+        )
     if options.exact:
         lines.append(("exact", ", ".join(options.exact)))
     within = "" if options.max_distance is None else f" within {options.max_distance:g}"
@@ -28,7 +37,8 @@ def describe_plan(plan: Plan, kernel: str) -> str:
         lines.append(("weight", options.weight))
     lines += [("applies", f"{name}, where {where}") for name, where in options.asked_where.items()]
     if options.debias:
-        lines.append(("debias", "weights are raked to the recipients' covariate moments"))
+        moments = "scores" if options.scale == "learned" else "covariate moments"
+        lines.append(("debias", f"weights are raked to the recipients' {moments}"))
     lines += [("unmatched", options.unmatched), ("kernel", kernel)]
     lines += [("filter", f"{field.text}: {_own_role(plan, field)}") for field in plan.selectors]
     lines += [("filter", f"{field.text}: borrowed") for field in plan.conditions]
@@ -49,6 +59,8 @@ def describe_plan(plan: Plan, kernel: str) -> str:
 
 
 def _own_role(plan: Plan, field: Field) -> str:
+    if any(field.source == each.source for m in plan.matches for each, _ in m.loose_strata):
+        return f"own, a stratum; or in the distance, if one has under {plan.options.k} donors"
     is_stratum = any(field in match.strata for match in plan.matches)
     return "own, a stratum" if is_stratum else "own, selects rows"
 
@@ -56,4 +68,5 @@ def _own_role(plan: Plan, field: Field) -> str:
 def _describe_match(match: PlannedMatch) -> str:
     donors = f"donors have {' and '.join(match.columns)}" if match.columns else "all donors"
     strata = ", ".join(stratum.text for stratum in match.strata)
-    return f"{donors}; " + (f"added strata: {strata}" if strata else "no added strata")
+    close = f"; also in the distance: {', '.join(sorted(match.close))}" * bool(match.close)
+    return f"{donors}; " + (f"added strata: {strata}" if strata else "no added strata") + close

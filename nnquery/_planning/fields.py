@@ -120,7 +120,11 @@ class Fields:
         """Add strata for an own expression that reads unmatched columns. Gives it, if it is one."""
         only_recipients = term.reads & self._options.recipient_only
         unmatched = term.reads - self._matched - only_recipients
-        if not unmatched or not self._options.auto_exact or scope.is_own:
+        if not self._options.auto_exact or scope.is_own:
+            return None
+        if self._options.scale == "learned":
+            self._add_loose_strata(term, scope, is_whole=not unmatched)
+        if not unmatched:
             return None
         if term.tests or only_recipients:
             # No donor can give the recipient's value of this expression, so match its columns.
@@ -128,6 +132,21 @@ class Fields:
             return None
         scope.strata.append(_field(term, [g for g in scope.shared if g not in scope.partial]))
         return scope.strata[-1]
+
+    def _add_loose_strata(self, term: Term, scope: Scope, *, is_whole: bool) -> None:
+        """A score keeps no covariate close, so an own expression that reads one needs strata."""
+        covariates = sorted(
+            term.reads.intersection(self._options.on).difference(self._options.exact)
+        )
+        if term.tests or term.reads & self._options.recipient_only:
+            scope.strata.extend(map(Field, covariates))
+        elif covariates and is_whole:
+            # An earlier loose stratum may guard it, since it is dropped whenever that one is.
+            strata = {field.source for field in scope.strata}
+            guards = [
+                g for g in scope.own if g in scope.shared or g in strata or g.column in strata
+            ]
+            scope.strata.append(_field(term, [g for g in guards if g not in scope.partial]))
 
     def _with_alternatives(self, term: Term, scope: Scope, *, is_filter: bool) -> Field:
         """The field of a borrowed filter or key, whose own conditions and known values stay own."""

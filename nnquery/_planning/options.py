@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal, cast
 
 from nnquery import _limits
 from nnquery._errors import InputError, listing, suggest
+from nnquery._planning.selection import Selection
+from nnquery._thresholds import LEARNED_K
 
 Source = Literal["missing", "all_rows", "onto", "weights"]
-Scale = Literal["standard", "mahalanobis", "none"]
+Scale = Literal["standard", "mahalanobis", "none", "learned"]
 Target = Literal["table", "population"]
 
 _MATCH_OPTIONS = (
@@ -45,6 +47,12 @@ class Options:
     recipient_only: frozenset[str] = frozenset()
     # The Boolean column that says where all the missing columns apply, or pairs of the two.
     applies: str | tuple[tuple[str, str], ...] = ()
+    # The missing columns that were named in `on`. They inform the others where they are known.
+    informing: tuple[str, ...] = ()
+    # The columns that `"*"` or a selector left out, each with the reason.
+    left_out: tuple[tuple[str, str], ...] = ()
+    has_default_k: bool = False
+    learner: Any = field(default=None, compare=False)
 
     @property
     def applies_columns(self) -> tuple[str, ...]:
@@ -52,6 +60,11 @@ class Options:
         if isinstance(self.applies, str):
             return (self.applies,)
         return tuple(dict.fromkeys(condition for _, condition in self.applies))
+
+    @property
+    def roles(self) -> tuple[str | None, ...]:
+        """The columns that have a part in the match other than that of a covariate."""
+        return (*self.exact, self.weight, *self.applies_columns)
 
     @cached_property
     def asked_where(self) -> dict[str, str]:
@@ -86,6 +99,9 @@ def read_options(
         len(columns), _limits.MISSING_COLUMNS, "missing columns", "List only those that you use."
     )
     options = _read(source, columns, given, schema)
+    if len(columns) > 1:
+        on = tuple(name for name in options.on if name not in columns)
+        options = replace(options, on=on, informing=tuple(n for n in options.on if n in columns))
     for name in columns:
         if name in (*options.on, *options.exact, options.weight):
             raise InputError(
@@ -137,18 +153,16 @@ def _read(
                 "intervals take rows as independent, so for a clustered sample they are too "
                 "narrow. To keep donors within a stratum, name its column in `exact`."
             )
-        if name not in allowed:
+        if name not in (*allowed, "learner"):
             raise InputError(f"`{source}` has no option {name!r}. {suggest(name, allowed)}")
-    on = _column_names("on", given.get("on"), schema)
+    selection = named if isinstance(named := given.get("on"), Selection) else None
+    on = _column_names("on", selection.named if selection else named, schema)
     exact = _column_names("exact", given.get("exact"), schema)
-    if not on and not exact:
+    if not on and not exact and not selection:
         raise InputError(
             "There is nothing to match on. Give `on` (columns that distance is measured on), "
             "`exact` (columns on which a donor must equal the recipient), or both."
         )
-    _limits.check_limit(
-        len(on) + len(exact), _limits.COVARIATES, "covariates", "Match on fewer columns."
-    )
     weight = _column_names("weight", given.get("weight"), schema)
     if len(weight) > 1:
         raise InputError(f"`weight` takes one column, not {listing(map(repr, weight))}.")
@@ -157,22 +171,47 @@ def _read(
     def choice(name: str, choices: tuple[str, ...]) -> Any:
         return _choice(name, given.get(name, choices[0]), choices)
 
-    return Options(
+    scale = choice("scale", ("standard", "mahalanobis", "none", "learned"))
+    is_learned = scale == "learned"
+    options = Options(
         source,
         columns,
         on=on,
         exact=exact,
-        k=_neighbour_count(given.get("k", 1)),
+        k=_neighbour_count(given.get("k", LEARNED_K if is_learned else 1)),
         weight=weight[0] if weight else None,
-        scale=choice("scale", ("standard", "mahalanobis", "none")),
+        scale=scale,
         max_distance=_distance(given.get("max_distance")),
         keys=choice("keys", ("own", "donor")),
         auto_exact=_flag("auto_exact", given.get("auto_exact", True)),
         unmatched=choice("unmatched", unmatched),
-        debias=_flag("debias", given.get("debias", False)),
+        debias=_flag("debias", given.get("debias", is_learned)),
         rows=choice("rows", ("missing", "all")),
         applies=_applies(given.get("applies"), schema if source == "onto" else columns, schema),
+        has_default_k="k" not in given,
+        learner=_learner(given.get("learner"), is_learned=is_learned),
     )
+    if selection:
+        chosen, reasons = selection.choose({*columns, *on, *options.roles})
+        options = replace(options, on=(*on, *chosen), left_out=tuple(reasons.items()))
+    limit = _limits.LEARNED_COVARIATES if is_learned else _limits.COVARIATES
+    remedy = "Match on fewer columns" + ', or use scale="learned"' * (not is_learned)
+    _limits.check_limit(len(options.on) + len(exact), limit, "covariates", f"{remedy}.")
+    return options
+
+
+def _learner(given: object, *, is_learned: bool) -> object:
+    if given is None:
+        return None
+    is_estimator = all(hasattr(given, name) for name in ("fit", "predict", "get_params"))
+    if isinstance(given, type) or not is_estimator or hasattr(given, "predict_proba"):
+        raise InputError(
+            "`learner` takes a scikit-learn regressor, such as HistGradientBoostingRegressor(), "
+            f"in Python only, and not {given!r}. A regressor serves Boolean and text columns too."
+        )
+    if not is_learned:
+        raise InputError('`learner` has no effect under this scale. Add scale="learned".')
+    return given
 
 
 def _applies(

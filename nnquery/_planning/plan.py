@@ -41,6 +41,13 @@ class Field:
         return self.source.text if isinstance(self.source, Term) else str(self.source)
 
     @property
+    def reads(self) -> frozenset[str]:
+        """The columns whose values it is computed from."""
+        if isinstance(self.source, Term):
+            return self.source.reads
+        return frozenset([self.source] if isinstance(self.source, str) else ())
+
+    @property
     def tests(self) -> frozenset[str]:
         """The missing columns that it tests for null."""
         terms = (self.source, *self.guards)
@@ -149,10 +156,23 @@ class Alternative(NamedTuple):
 
 @dataclass(frozen=True)
 class PlannedMatch:
-    """One search: donors have all of `columns`, and agree with the recipient on `strata`."""
+    """One search: donors have all of `columns`, and agree with the recipient on `strata`.
+
+    Attributes:
+        loose_strata: under a learned distance, those of `strata` that read only covariates, in the
+            query's order. If one leaves too few donors, its covariates join the distance instead.
+        close: the covariates that join a learned distance, since an output reads them.
+    """
 
     columns: tuple[str, ...]
     strata: tuple[Field, ...]
+    loose_strata: tuple[tuple[Field, frozenset[str]], ...] = ()
+    close: frozenset[str] = frozenset()
+
+    def firm_strata(self, kept: int) -> list[Field]:
+        """The strata, with only the first so many of the loose ones."""
+        dropped = {field for field, _ in self.loose_strata[kept:]}
+        return [field for field in self.strata if field not in dropped]
 
 
 @dataclass(frozen=True, eq=False)

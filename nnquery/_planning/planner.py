@@ -56,7 +56,9 @@ class _Planner:
     def plan(self) -> Plan:
         query, fields, scope = self.query, self.fields, Scope()
         selectors, conditions = fields.filters(map(Condition.written, query.filters), scope)
-        donor_filters = tuple(field for field in selectors if field in scope.strata)
+        # What is learned must not depend on the query, so it needs all the donors.
+        restricts = self.options.scale != "learned"
+        donor_filters = tuple(field for field in selectors if restricts and field in scope.strata)
         keys = tuple(fields.key(key, scope) for key in query.keys)
         borrowed_keys = frozenset(i for i, key in enumerate(query.keys) if fields.is_borrowed(key))
         outputs = tuple(self._output(output, scope) for output in query.outputs)
@@ -95,7 +97,13 @@ class _Planner:
         pieces = [piece for split in splits.values() for piece in split.pieces if not piece.is_own]
         scope = query_scope.for_output([piece.filters for piece in pieces])
         planned = tuple(self._call(call, splits, scope) for call in output.calls)
-        match = self._match([*self.shared, *terms], scope.strata) if is_borrowed else None
+        read = [
+            field
+            for part in (p for call in planned for p in call.borrowed_parts())
+            for field in (*part.values(), *part.conditions, part.factor)
+            if isinstance(field, Field)
+        ]
+        match = self._match([*self.shared, *terms], scope.strata, read) if is_borrowed else None
         return PlannedOutput(output, planned, match, known_values)
 
     def _split(
@@ -164,7 +172,9 @@ class _Planner:
             piece.counts_rows,
         )
 
-    def _match(self, terms: Iterable[Term], strata: Iterable[Field]) -> PlannedMatch:
+    def _match(
+        self, terms: Iterable[Term], strata: Sequence[Field], values: Sequence[Field] = ()
+    ) -> PlannedMatch:
         read = self._read(terms)
         columns = tuple(name for name in self.options.columns if name in read)
         if not columns and self.options.source != "onto":
@@ -174,7 +184,12 @@ class _Planner:
         )
         # Sorted, so that outputs with the same strata in another order share their search.
         ordered = sorted(dict.fromkeys(strata), key=lambda field: field.text)
-        return PlannedMatch(columns, tuple(ordered))
+        if self.options.scale != "learned":
+            return PlannedMatch(columns, tuple(ordered))
+        on, matched = frozenset(self.options.on), {*self.options.on, *self.options.exact}
+        loose = tuple((f, f.reads & on) for f in dict.fromkeys(strata) if f.reads <= matched)
+        close = on & self._read(self.shared).union(*(field.reads for field in values))
+        return PlannedMatch(columns, tuple(ordered), loose, close.difference(self.options.exact))
 
     @staticmethod
     def _read(terms: Iterable[Term]) -> frozenset[str]:

@@ -11,11 +11,13 @@ from nnquery._planning.options import Scale, read_options
 from nnquery._polars.match import Match, fitted
 from nnquery._polars.query import Query
 from nnquery._polars.scope import Scope
+from nnquery._polars.selection import with_selection
 from nnquery._polars.sources import Source, opened
 from nnquery._polars.steps import Steps
 from nnquery._polars.two_tables import two_tables
 
 Names = str | Sequence[str]
+Covariates = str | pl.Expr | Sequence[str | pl.Expr]
 
 
 class _MatchOptions(TypedDict, total=False):
@@ -25,6 +27,7 @@ class _MatchOptions(TypedDict, total=False):
     scale: Scale
     max_distance: float | None
     debias: bool
+    learner: Any
     applies: str | Mapping[str, str] | None
     client: Any
 
@@ -46,14 +49,17 @@ class WeightsOptions(_MatchOptions, total=False):
 
 @overload
 def missing(  # type: ignore[overload-overlap]
-    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: pl.LazyFrame,
+    column: Names,
+    on: Covariates | None = None,
+    **options: Unpack[QueryOptions],
 ) -> Query[pl.LazyFrame]: ...
 @overload
 def missing(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[QueryOptions]
 ) -> Query[pl.DataFrame]: ...
 def missing(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[QueryOptions]
 ) -> Query[Any]:
     """Query the rows that lack a value. Each borrows it from its nearest rows that have it.
 
@@ -64,14 +70,20 @@ def missing(
         table: a Polars, pandas or Arrow table; or Parquet files, as a path, a directory, a glob or
             a list of those. A LazyFrame gives lazy results.
         column: the column with missing values, or several. Null and NaN are both missing.
-        on: the columns that distance is measured on. `on` or `exact` is required.
+        on: the columns that distance is measured on. `on` or `exact` is required. `"*"` and
+            selectors leave out the columns that have another role, types with no distance, and
+            identifiers, to find which they read the table at once.
         **options: any of those below.
 
     Keyword Args:
         exact (str | Sequence[str]): columns on which a donor must equal the recipient.
-        k (int): the number of donors for each recipient; 1 by default. Tied donors share.
+        k (int): the number of donors for each recipient; 1 by default, and 10 under `"learned"`.
+            Tied donors share.
         weight (str): a column of survey weights.
-        scale (str): `"standard"` (the default), `"mahalanobis"` or `"none"`.
+        scale (str): `"standard"` (the default), `"mahalanobis"`, `"none"`, or `"learned"`, which
+            measures distance on what the covariates predict, and turns `debias` on.
+        learner (regressor): under `"learned"`, a scikit-learn regressor in place of the built-in
+            model. Copies of it are fitted.
         max_distance (float): donors further than this, in scaled units, are not used.
         keys (str): `"own"` (the default) filters and groups by each row's own values, and
             `"donor"` by its donor's.
@@ -98,14 +110,17 @@ def missing(
 
 @overload
 def all_rows(  # type: ignore[overload-overlap]
-    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: pl.LazyFrame,
+    column: Names,
+    on: Covariates | None = None,
+    **options: Unpack[QueryOptions],
 ) -> Query[pl.LazyFrame]: ...
 @overload
 def all_rows(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[QueryOptions]
 ) -> Query[pl.DataFrame]: ...
 def all_rows(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[QueryOptions]
 ) -> Query[Any]:
     """Query every row: those that have a value keep it, and the others borrow one.
 
@@ -123,22 +138,28 @@ def all_rows(
 def onto(  # type: ignore[overload-overlap]
     donors: pl.LazyFrame,
     recipients: object,
-    on: Names | None = None,
+    on: Covariates | None = None,
     **options: Unpack[QueryOptions],
 ) -> Query[pl.LazyFrame]: ...
 @overload
 def onto(  # type: ignore[overload-overlap]
     donors: object,
     recipients: pl.LazyFrame,
-    on: Names | None = None,
+    on: Covariates | None = None,
     **options: Unpack[QueryOptions],
 ) -> Query[pl.LazyFrame]: ...
 @overload
 def onto(
-    donors: object, recipients: object, on: Names | None = None, **options: Unpack[QueryOptions]
+    donors: object,
+    recipients: object,
+    on: Covariates | None = None,
+    **options: Unpack[QueryOptions],
 ) -> Query[pl.DataFrame]: ...
 def onto(
-    donors: object, recipients: object, on: Names | None = None, **options: Unpack[QueryOptions]
+    donors: object,
+    recipients: object,
+    on: Covariates | None = None,
+    **options: Unpack[QueryOptions],
 ) -> Query[Any]:
     """Query the rows of a second table, which borrow from their nearest rows in the first.
 
@@ -166,14 +187,17 @@ def onto(
 
 @overload
 def weights(  # type: ignore[overload-overlap]
-    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    table: pl.LazyFrame,
+    column: Names,
+    on: Covariates | None = None,
+    **options: Unpack[WeightsOptions],
 ) -> pl.LazyFrame: ...
 @overload
 def weights(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[WeightsOptions]
 ) -> pl.DataFrame: ...
 def weights(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[WeightsOptions]
 ) -> Frame:
     """The rows that have a value, in input order, with the weight that each carries.
 
@@ -202,14 +226,17 @@ def weights(
 
 @overload
 def pairs(  # type: ignore[overload-overlap]
-    table: pl.LazyFrame, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    table: pl.LazyFrame,
+    column: Names,
+    on: Covariates | None = None,
+    **options: Unpack[WeightsOptions],
 ) -> pl.LazyFrame: ...
 @overload
 def pairs(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[WeightsOptions]
 ) -> pl.DataFrame: ...
 def pairs(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[WeightsOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[WeightsOptions]
 ) -> Frame:
     """An ordinary table, with a row for each recipient and each of its donors.
 
@@ -237,7 +264,7 @@ def pairs(
 
 
 def fit(
-    table: object, column: Names, on: Names | None = None, **options: Unpack[QueryOptions]
+    table: object, column: Names, on: Covariates | None = None, **options: Unpack[QueryOptions]
 ) -> Match:
     """Read a table into memory and match it, once, for any number of questions.
 
@@ -262,7 +289,7 @@ def _source(
     client = given.pop("client", None)
     frame, origin = opened(table)
     schema = frame.collect_schema()
-    options = read_options(kind, column, given, schema)
+    options = read_options(kind, column, with_selection(given, frame), schema)
     return Source(frame, schema, options).placed((origin,), client)
 
 

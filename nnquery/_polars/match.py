@@ -129,7 +129,7 @@ class Match:
         fitted = self._source.options
         given = {n: value for n, value in self._given.items() if n not in ("keys", "auto_exact")}
         unmatched = unmatched or ("drop" if fitted.unmatched == "drop" else "raise")
-        given |= {"rows": rows, "unmatched": unmatched}
+        given |= {"on": (*fitted.on, *fitted.informing), "rows": rows, "unmatched": unmatched}
         return read_options("weights", fitted.columns, given, self._source.schema)
 
     def _stacked(self, donors: Frame, recipients: Frame, given: Mapping[str, object]) -> TwoTables:
@@ -158,13 +158,13 @@ def fitted(source: Source, given: Mapping[str, object]) -> Match:
         # A copy, since a frame may share its memory with arrays that their owner goes on to change.
         frame = source.frame[np.arange(source.frame.height)]
     source = replace(source, frame=frame, origins=(frame,), client=None)
-    kept = fit_match(bare_plan(source.options), source.table())[0].fitted
-    report(*kept.findings)
+    run, _ = fit_match(bare_plan(source.options), source.table())
+    report(*run.table_findings())
     # Names as they were read, which a later change to the caller's lists cannot reach.
     options = source.options
     applies = options.applies if isinstance(options.applies, str) else dict(options.applies) or None
     names = {"on": options.on, "exact": options.exact, "weight": options.weight, "applies": applies}
-    return Match(replace(source, kept=kept), {**given, **names})
+    return Match(replace(source, kept=run.fitted), {**given, **names})
 
 
 def _query(source: Source) -> Query[Any]:

@@ -8,6 +8,7 @@ import polars as pl
 from nnquery._errors import InputError
 from nnquery._frames import Frame
 from nnquery._planning.options import Options, read_onto_options
+from nnquery._polars.selection import with_selection
 from nnquery._polars.sources import Source, marker_name
 from nnquery._polars.stacking import common_type, widened
 from nnquery._polars.terms import column, is_missing
@@ -52,7 +53,7 @@ class TwoTables(Source):
 def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) -> TwoTables:
     """The source of `onto`."""
     first, second = donors.collect_schema(), recipients.collect_schema()
-    options = read_onto_options(given, first, second)
+    options = read_onto_options(with_selection(given, donors, recipients), first, second)
     used = [name for name in (*options.on, *options.exact, options.weight) if name is not None]
     used += options.applies_columns
     shared = [name for name in first if name in second]

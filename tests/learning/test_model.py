@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import coo_array
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression
 
@@ -112,8 +113,7 @@ def test_the_further_weights_give_a_total_of_predictions_from_the_outcomes():
     outcome = x[0] + x[1] ** 2 + random.normal(size=600)
     score, predictions = fitted(x, outcome)
     rows, error = rows_of(*x), score.fit_error
-    each = np.arange(300)
-    gradient = error.gradients(rows.take(slice(300, None)), each, 0 * each, np.ones(300), 1)
+    gradient = error.gradients(rows.take(slice(300, None)), coo_array(np.ones((1, 300))))
     further = error.further_weights(rows.take(slice(300)), gradient)[0]
     assert further.sum() == pytest.approx(300)
     assert further @ outcome[:300] == pytest.approx(predictions.sum(), rel=0.01)
@@ -152,12 +152,10 @@ def test_a_text_outcome_has_a_score_for_each_level():
 def test_absence_is_scored_only_if_the_covariates_tell_of_it():
     random = np.random.default_rng(11)
     x = random.normal(size=(3, 800))
-    rows, ones = rows_of(*x), np.ones(800)
-    absence = learn_absence(rows, 1.0 * (x[1] + random.logistic(size=800) > 0), ones)
+    rows = rows_of(*x)
+    absence = learn_absence(rows, 1.0 * (x[1] + random.logistic(size=800) > 0))
     assert np.corrcoef(absence.of(rows), x[1])[0, 1] > 0.9
-    assert (
-        learn_absence(rows_of(np.tile([0.0, 0, 1, 1], 200)), np.tile([0.0, 1], 400), ones) is None
-    )
+    assert learn_absence(rows_of(np.tile([0.0, 0, 1, 1], 200)), np.tile([0.0, 1], 400)) is None
 
 
 AWKWARD = {

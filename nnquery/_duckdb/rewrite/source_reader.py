@@ -2,16 +2,19 @@
 
 import os
 from decimal import Decimal
+from functools import partial
 
 from nnquery._duckdb import compat, syntax
 from nnquery._duckdb.files import ReaderOptions, file_source, is_file
 from nnquery._duckdb.names import spelling
 from nnquery._duckdb.quoting import identifier
+from nnquery._duckdb.rewrite.selection import unusable_columns
 from nnquery._duckdb.rewrite.sources import PLANNER_SOURCES, SOURCES, Rows, Source
 from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, UnsupportedQueryError, suggest
 from nnquery._planning import options as planning
+from nnquery._planning.selection import with_everything
 
 
 class SourceReader:
@@ -40,6 +43,9 @@ class SourceReader:
         columns = [*rows.types, *(recipients.types if recipients else ())]
         for option in (*planning.COLUMN_OPTIONS, "applies"):
             given[option] = _spelt(given.get(option), columns)
+        offered = [name for name in rows.types if name in (recipients or rows).types]
+        unusable = partial(unusable_columns, scope, rows, recipients)
+        given["on"] = with_everything(given["on"], offered, unusable)
         if recipients is None:
             options = planning.read_options(kind, _spelt(positional[1], columns), given, columns)
         else:

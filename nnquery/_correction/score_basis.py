@@ -1,0 +1,56 @@
+"""What the correction balances under a learned distance."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnquery._arrays import Floats
+from nnquery._correction.basis import Basis
+from nnquery._matching.axes import Points
+from nnquery._matching.learned.axes import LearnedAxes
+from nnquery._matching.margins import Margins
+
+# With more scores than this, as for the levels of a text outcome, only their means are balanced.
+_MOST_BENT = 3
+
+
+class ScoreBasis(Basis):
+    """A constant, the left-out scores, the close columns and the strata. Then what bends.
+
+    That is ramps along each score, which keep the spread and the tails right; the close columns'
+    squares and products; and their products with the scores.
+    """
+
+    def __init__(self, axes: LearnedAxes, margins: Margins, strata: Floats | None) -> None:
+        self._first, self._used = axes.scores, axes.learned.used
+        numbers = {name: getattr(margins, name)[axes.scores :] for name in _BY_NUMBER}
+        self._close = close = Basis(axes.close, replace(margins, **numbers), strata)
+        self._bends = strata is not None and len(self._used) <= _MOST_BENT
+        scores = len(self._used)
+        self.covariates, self.linear = close.covariates + scores, close.linear + scores
+        self.width = close.width + scores
+        self._crossed = [p for p, axis in enumerate(axes.close.numbers) if not axis.is_binary]
+        self._crossed = self._crossed if len(self._crossed) <= _MOST_BENT else []
+        self._axes = axes.close
+        if self._bends:
+            self.width += sum(len(each.knots) + len(self._crossed) for each in self._used)
+        if axes.learned.is_fallback and strata is not None:
+            self.covariates = self.linear = self.width = 1
+
+    def of(self, points: Points) -> Floats:
+        first = self._first
+        own = replace(points, numbers=points.numbers[first:], residues=points.residues[first:])
+        constant, *close = self._close.of(own).T
+        scores = [e.left_out(v) for e, v in zip(self._used, points.numbers, strict=False)]
+        columns = [constant, *scores, *close]
+        for each, score in zip(self._used, scores, strict=True) if self._bends else ():
+            columns += [np.maximum(score - knot, 0) for knot in each.knots]
+            for position in self._crossed:
+                axis = self._axes.numbers[position]
+                columns.append(
+                    score * np.tanh((own.numbers[position] - axis.mean) / axis.deviation / 2)
+                )
+        return np.array(columns[: self.width]).T
+
+
+_BY_NUMBER = ("least", "most", "above", "values")

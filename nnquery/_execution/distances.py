@@ -1,0 +1,161 @@
+"""Gives each block its distance, where that depends on more than the columns that it lacks.
+
+Other missing columns may inform those, where they are known. And a learned distance keeps no column
+close, so a key on a covariate is a stratum if every recipient would still have k donors.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, sum_by
+from nnquery._distinct import Distinct
+from nnquery._execution.cells import Cells
+from nnquery._execution.first_pass import RowCounts
+from nnquery._matching.fitted import FittedMatch
+from nnquery._matching.learned.fitting import Question
+from nnquery._matching.metric import Metric
+from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
+from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
+from nnquery._table.columns import nan_as_null
+from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS
+
+
+class Distance(NamedTuple):
+    """How a block is matched. `strata` are the scanned columns on which rows must agree."""
+
+    metric: Metric
+    strata: list[str]
+    k: int
+
+
+class TableInHand(NamedTuple):
+    """A table after its first pass. `donors` are its kept rows, unless a cluster holds them."""
+
+    fitted: FittedMatch
+    batches: Batches
+    donors: pl.DataFrame | None
+
+
+class Distances:
+    """The distances of one match's blocks.
+
+    Attributes:
+        bits: those of a row's pattern that decide its block.
+    """
+
+    def __init__(
+        self, plan: Plan, match: PlannedMatch, counts: RowCounts, cells: Cells, table: TableInHand
+    ) -> None:
+        self._plan, self._options, self._match = plan, plan.options, match
+        self._counts, self._cells, self._table = counts, cells, table
+        self._others, patterns = self._informing(), cells.patterns
+        both = (*match.columns, *self._others)
+        self.bits = patterns.mask(both) | patterns.skips(both)
+        self._loose: int | None = None
+
+    def of(self, pattern: int, needed: Bools) -> Distance:
+        """The distance for one pattern. `needed` are the cells of all the match's recipients."""
+        match, options, fitted = self._match, self._options, self._table.fitted
+        patterns = self._cells.patterns
+        known, others = (patterns.known(pattern, each) for each in (match.columns, self._others))
+        if options.scale != "learned":
+            metric = fitted.metric(known, (*options.on, *others), options.scale)
+            return Distance(metric, self._strata(match.strata), options.k)
+        skipped = pattern & patterns.skips(match.columns)
+        asked = patterns.known(skipped, match.columns)
+        has_others = options.source != "onto" and len(options.columns) > 1
+        question = Question(
+            match.columns,
+            asked,
+            lacked=tuple(name for name in asked if name not in known),
+            listed=options.columns if has_others else (),
+            known=(*known, *others),
+            unknown=tuple(n for n in (*match.columns, *self._others) if n not in (*asked, *others)),
+            is_shared=self._is_rare(pattern),
+        )
+        learned = fitted.scaling.learning.learned(question, partial(self._donors, skipped))
+        kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
+        if not learned.is_fallback:
+            if self._loose is None:
+                self._loose = self._loose_strata_kept(needed)
+            kept, k = self._loose, options.k
+            wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
+            close = tuple(name for name in options.on if name in wanted)
+        metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
+        return Distance(metric, self._strata(match.firm_strata(kept)), k)
+
+    def _informing(self) -> tuple[str, ...]:
+        """The other missing columns by whose presence the recipients are divided."""
+        options, match, patterns = self._options, self._match, self._cells.patterns
+        if options.scale != "learned" or options.source == "onto":
+            return tuple(name for name in options.informing if name not in match.columns)
+        counts, found = self._counts, {}
+        is_donor = patterns.is_donor(counts.patterns, match.columns)
+        borrows = ~patterns.is_complete(counts.patterns, match.columns)
+        for name in (name for name in options.columns if name not in match.columns):
+            lacks = (counts.patterns & (patterns.mask([name]) | patterns.skips([name]))) != 0
+            ours, theirs = (
+                counts.rows(lacks & rows) / max(counts.rows(rows), 1)
+                for rows in (borrows, is_donor)
+            )
+            found[name] = ours, ours - theirs
+        # A model can treat the rest as covariates with gaps, since donors have such gaps too.
+        mixed = [name for name, (share, _) in found.items() if 0 < share < 1]
+        rest = sorted(mixed, key=lambda name: -found[name][1])[INFORMING_SPLITS:]
+        return tuple(name for name in found if name not in rest)
+
+    def _is_rare(self, pattern: int) -> bool:
+        counts = self._counts
+        borrows = ~self._cells.patterns.is_complete(counts.patterns, self._match.columns)
+        blocks, block = np.unique(counts.patterns[borrows] & self.bits, return_inverse=True)
+        sizes = sum_by(block, np.array(list(counts.by_pattern.values()))[borrows], len(blocks))
+        return pattern not in blocks[np.argsort(-sizes, kind="stable")[:LEARNED_PATTERNS]]
+
+    def _strata(self, added: Sequence[Field]) -> list[str]:
+        names = self._plan.names
+        return list(
+            dict.fromkeys([*map(scan_name, self._options.exact), *map(names.__getitem__, added)])
+        )
+
+    def _donors(self, skipped: int | None = None) -> pl.DataFrame:
+        """The match's donors, or those of them that skipped just the same questions."""
+        assert self._table.donors is not None
+        donors, patterns, columns = self._table.donors, self._cells.patterns, self._match.columns
+        pattern = donors[PATTERN].to_numpy()
+        usable = patterns.is_donor(pattern, columns)
+        if skipped is not None:
+            usable &= pattern & patterns.skips(columns) == skipped
+        return keep_rows(donors, usable)
+
+    def _loose_strata_kept(self, needed: Bools) -> int:
+        """How many of the loose strata, from the first, leave every recipient enough donors."""
+        match = self._match
+        if not match.loose_strata:
+            return 0
+        task = partial(_recipients_strata, self._strata(match.strata), self._cells, needed)
+        wanted = self._table.batches.total(task, _merged, "reading")
+        donors = self._donors()
+
+        def sizes(kept: int) -> np.ndarray:
+            if not (names := self._strata(match.firm_strata(kept))):
+                return np.full(wanted.height, donors.height)
+            strata = Distinct([nan_as_null(donors[name]) for name in names], donors.height)
+            stratum = strata.find([wanted[name] for name in names], wanted.height)
+            return np.append(np.bincount(strata.take_codes()), 0)[stratum]
+
+        enough = np.minimum(sizes(0), self._options.k)
+        counts = range(len(match.loose_strata))
+        return next((n for n in counts if (sizes(n + 1) < enough).any()), len(counts))
+
+
+def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([ours, theirs]).unique()
+
+
+def _recipients_strata(names: list[str], cells: Cells, needed: Bools, batch: Batch) -> pl.DataFrame:
+    rows = keep_rows(batch.covered[names], needed[cells.of(batch)])
+    return pl.DataFrame([nan_as_null(column) for column in rows]).unique()

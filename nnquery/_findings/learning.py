@@ -1,0 +1,73 @@
+"""What users are told about a learned distance."""
+
+from dataclasses import dataclass
+
+from nnquery._errors import counted, listing
+from nnquery._findings import Finding
+from nnquery._findings.matching import Extrapolation
+
+
+@dataclass(frozen=True)
+class NothingLearned(Finding):
+    """There were too few `donors` to learn some `columns` from, or those cannot be predicted."""
+
+    kind = "nothing_learned"
+    _rank = 4
+
+    columns: tuple[str, ...]
+    donors: int
+    needed: int
+
+    def __str__(self) -> str:
+        names = listing(map(repr, self.columns))
+        cause = "the query reads no missing column"
+        if self.donors < self.needed:
+            cause = (
+                f"{counted(self.donors, 'donor')} are too few to learn from: it needs {self.needed}"
+            )
+            cause = cause.replace("donor are", "donor is")
+        elif self.columns:
+            cause = f"it can predict only numbers, dates, booleans and text, not {names}"
+        return (
+            f'scale="learned" fell back on "standard", with no correction, since {cause}. Every '
+            "covariate then counts alike, so keep in `on` only the few that matter most."
+        )
+
+
+@dataclass(frozen=True)
+class AbsentCovariate(Finding):
+    """A covariate was left out, since `recipients` lack it far more often than `donors`."""
+
+    kind = "absent_covariate"
+    _rank = 6
+
+    column: str
+    recipients: float
+    donors: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.column!r} is absent in {self.recipients:.0%} of the recipients but "
+            f"{self.donors:.1%} of the donors, so the learned distance leaves it out. List it "
+            "among the missing columns to use it where it is known, or take it out of `on`."
+        )
+
+
+@dataclass(frozen=True)
+class ScoreExtrapolation(Extrapolation):
+    """Some recipients lie beyond the donors on a score.
+
+    The `column` is the one that is predicted or, if `is_absence`, the one that parts them most.
+    """
+
+    is_absence: bool = False
+
+    def __str__(self) -> str:
+        what = f"have a predicted {self.column!r} outside the donors' range"
+        if self.is_absence:
+            what = f"are of a sort that no donor is, above all in {self.column!r}"
+        return (
+            f"{self.recipients / self.matched:.0%} of the recipients ({self.recipients:,} of "
+            f"{self.matched:,}) {what}, so they borrow from donors unlike them. Filter those rows "
+            "out, or treat the answer as an extrapolation."
+        )

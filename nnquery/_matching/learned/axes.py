@@ -1,0 +1,162 @@
+"""Scores as axes, before those of the columns that a query needs close."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Floats, Ints, sum_by
+from nnquery._findings import Finding
+from nnquery._findings.contents import DatesAsText
+from nnquery._findings.learning import ScoreExtrapolation
+from nnquery._findings.matching import Extrapolation
+from nnquery._learning.basis import Rows
+from nnquery._learning.grids import Grid, position_in
+from nnquery._learning.scores import Absence, Score
+from nnquery._matching.axes import Axes, NumberAxis, Points
+from nnquery._matching.learned.columns import Reader
+from nnquery._matching.profiles import NumberProfile
+
+# How much the score of being a recipient counts in the distance, beside that of the outcome.
+ABSENCE_WEIGHT = 0.3
+_PROFILE = NumberProfile(pl.Float64(), rows=1, weight=1.0, least=-1.0, most=1.0, whole=False)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """The columns that some models read, and their grids."""
+
+    reader: Reader
+    names: tuple[str, ...]
+    grids: Sequence[Grid]
+
+    def rows(self, frame: pl.DataFrame) -> Rows:
+        """A frame's rows."""
+        return Rows(self.grids, [self.reader.read(frame, name) for name in self.names])
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """One score of a missing `column`, or of one `level` of it.
+
+    Attributes:
+        fitted: the donors that it was fitted to, by their positions, with their `values` of it.
+        knots: where the correction may bend along it.
+    """
+
+    column: str
+    level: str | None
+    score: Score
+    fitted: Ints
+    values: Floats
+    knots: Floats
+
+    @cached_property
+    def _shifts(self) -> tuple[Floats, Floats]:
+        distinct, position = np.unique(self.values, return_inverse=True)
+        totals = sum_by(position, self.score.shifts, len(distinct))
+        return distinct, np.append(totals / np.bincount(position), 0)
+
+    def left_out(self, values: Floats) -> Floats:
+        """Some values of the score, each as it would be without the donor whose own it is.
+
+        The match must use fitted values, or among like rows it would pick donors by their outcome.
+        But a correction along those would lean on the donors' own noise, so it uses these.
+        """
+        distinct, shifts = self._shifts
+        return values + shifts[position_in(distinct, values)]
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """All that was learned for the recipients that lack the same columns.
+
+    Attributes:
+        predictions: of each column that they lack, useful or not.
+        absence: with the covariate that tells most of it, `cause`.
+        is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
+    """
+
+    covariates: Covariates
+    predictions: Sequence[Prediction] = ()
+    absence: Absence | None = None
+    cause: str = ""
+    findings: Sequence[Finding] = ()
+    is_fallback: bool = False
+
+    @cached_property
+    def used(self) -> list[Prediction]:
+        """The predictions that are axes."""
+        return [each for each in self.predictions if each.score.is_useful]
+
+    def scores(self, frame: pl.DataFrame) -> list[Floats]:
+        """The coordinates of a frame's rows: each prediction in use, and then absence."""
+        scorers = [*(each.score for each in self.used), *filter(None, [self.absence])]
+        found = np.empty((len(scorers), frame.height))
+        for where, piece in self.covariates.rows(frame).pieces() if scorers else ():
+            for values, scorer in zip(found, scorers, strict=True):
+                values[where] = scorer.of(piece)
+        return list(found)
+
+    def importances(self, prediction: Prediction, donors: pl.DataFrame) -> dict[str, float]:
+        """About how much of a prediction's variance each covariate brings, the most first."""
+        found = prediction.score.importances(self.covariates.rows(donors[prediction.fitted[:2000]]))
+        pairs = zip(self.covariates.names, found.tolist(), strict=True)
+        return dict(sorted(pairs, key=lambda pair: -pair[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedAxes(Axes):
+    """The axes of the scores, and then those of `close`."""
+
+    learned: Learned
+    close: Axes
+
+    @classmethod
+    def of(cls, learned: Learned, close: Axes) -> "LearnedAxes":
+        """The axes of some scores and some columns."""
+        names = [
+            f"predicted {each.column}" + ("" if each.level is None else f" = {each.level}")
+            for each in learned.used
+        ]
+        scores = [NumberAxis(name, "", _PROFILE, 0.0, 1.0) for name in names]
+        if learned.absence is not None:
+            scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / ABSENCE_WEIGHT))
+        return cls((*scores, *close.numbers), close.levels, learned, close)
+
+    @property
+    def scores(self) -> int:
+        """The number of axes that are scores."""
+        return len(self.numbers) - len(self.close.numbers)
+
+    def encode(self, frame: pl.DataFrame, strata: Ints | None = None) -> Points:
+        points = self.close.encode(frame, strata)
+        return replace(
+            points,
+            numbers=[*self.learned.scores(frame), *points.numbers],
+            residues=[*[None] * self.scores, *points.residues],
+        )
+
+    def findings(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Finding]:
+        """What was found in learning, and the extrapolations, worded for scores where they are."""
+        yield from self.learned.findings
+        used = self.learned.used
+        names = [axis.name for axis in self.numbers[: self.scores]]
+        for found in extrapolations:
+            if found.column not in names:
+                yield found
+                continue
+            is_absence = (position := names.index(found.column)) == len(used)
+            column = self.learned.cause if is_absence else used[position].column
+            yield ScoreExtrapolation(
+                column, "range", found.recipients, found.matched, is_absence=is_absence
+            )
+
+
+def still_standing(findings: Iterable[Finding], axes: Iterable[Axes]) -> list[Finding]:
+    """The findings about a table, less those of dates as text that a model has read as dates."""
+    learned = (each.learned for each in axes if isinstance(each, LearnedAxes))
+    dates = {name for each in learned for name in each.covariates.reader.dates}
+    return [f for f in findings if not (isinstance(f, DatesAsText) and f.column in dates)]

@@ -1,0 +1,121 @@
+"""A frame's columns as the models read them, and a sample of the recipients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats, Ints
+from nnquery._distinct import factorize
+from nnquery._learning.grids import Column
+from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
+from nnquery._matching.columns import tick_size, ticks
+from nnquery._planning.plan import scan_name
+from nnquery._table.batches import Batch, keep_rows
+from nnquery._table.columns import is_text
+from nnquery._table.patterns import Patterns
+
+# The code of a null level.
+NULL = 0
+_SECONDS_A_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads a column as the same numbers, whatever its type in this table or engine.
+
+    Attributes:
+        dates: the text columns in which the donors have only ISO dates, and which are read as those.
+    """
+
+    dates: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
+        """The reader of some columns."""
+
+        def has_dates(series: pl.Series) -> bool:
+            present = series.drop_nulls()
+            parts = (present.head(1), present)
+            return bool(len(present)) and not any(_dates(part).has_nulls() for part in parts)
+
+        columns = {name: donors[scan_name(name)] for name in names}
+        return cls(frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s)))
+
+    def read(self, frame: pl.DataFrame, name: str) -> Column:
+        """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
+        series = frame[scan_name(name)]
+        if name in self.dates:
+            series = _dates(series)
+        elif is_text(series.dtype):
+            levels, position = factorize(series)
+            codes = np.array([level_code(level) for level in levels.to_list()], dtype=np.int64)
+            return codes[position]
+        if series.dtype.is_temporal():
+            unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
+            # Dividing by a whole number gives one instant the same float in every unit.
+            stored = ticks(series).cast(pl.Float64).to_numpy()
+            return stored * unit if unit >= 1 else stored / round(1 / unit)
+        values: Floats = series.cast(pl.Float64).to_numpy()
+        # Only a missing column can be infinite here. Its models then do without that row.
+        return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
+
+
+def level_code(level: str | None) -> int:
+    """A level's code, which is the same in every batch, table, process and version."""
+    if level is None:
+        return NULL
+    return int.from_bytes(blake2b(level.encode(), digest_size=8).digest(), signed=True)
+
+
+def _dates(series: pl.Series) -> pl.Series:
+    return series.cast(pl.String).str.to_date("%Y-%m-%d", strict=False)
+
+
+def gaps_in(column: Column) -> Bools:
+    """Where a column that was read has no value."""
+    return np.asarray(np.isnan(column) if column.dtype.kind == "f" else column == NULL)
+
+
+@dataclass(frozen=True)
+class RecipientSample:
+    """The distinct recipients of lowest hash, with how often each occurs."""
+
+    hashes: Hashes
+    counts: Ints
+    columns: Sequence[Column]
+    most: int
+
+    @classmethod
+    def of(
+        cls, reader: Reader, names: Sequence[str], lacked: Sequence[str], most: int, batch: Batch
+    ) -> "RecipientSample":
+        """Those of one batch that lack any of some columns, before any filter of the query."""
+        plan, patterns = batch.plan, Patterns(batch.plan)
+        # A kept match may be asked for a column that none of its own rows lacked.
+        listed = [name for name in lacked if name in plan.missing_columns]
+        chosen = patterns.is_recipient(batch.pattern) & ~patterns.is_complete(batch.pattern, listed)
+        rows = keep_rows(batch.frame, chosen)
+        columns = [reader.read(rows, name) for name in names]
+        ones = np.ones(rows.height, dtype=np.int64)
+        return cls(hash_rows(columns, rows.height), ones, columns, most)._lowest()
+
+    def __add__(self, other: "RecipientSample") -> "RecipientSample":
+        return RecipientSample(
+            np.concatenate([self.hashes, other.hashes]),
+            np.concatenate([self.counts, other.counts]),
+            [np.concatenate(pair) for pair in zip(self.columns, other.columns, strict=True)],
+            self.most,
+        )._lowest()
+
+    def drawn(self) -> list[Column]:
+        """The columns of the sample, in which a row comes up as often as it should."""
+        rows = draw_counted(self.hashes, self.counts, self.most)
+        return [column[rows] for column in self.columns]
+
+    def _lowest(self) -> "RecipientSample":
+        rows, counts = lowest_distinct(self.hashes, self.counts, self.most)
+        columns = [column[rows] for column in self.columns]
+        return RecipientSample(self.hashes[rows], counts, columns, self.most)

@@ -1,0 +1,221 @@
+"""Learns the scores of one table, from samples of its donors and its recipients."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from nnquery import _progress
+from nnquery._arrays import Bools, Floats, Ints
+from nnquery._findings.learning import AbsentCovariate, NothingLearned
+from nnquery._learning.basis import Rows
+from nnquery._learning.grids import Column
+from nnquery._learning.model import grids_for
+from nnquery._learning.sampling import draw_rows, hash_rows
+from nnquery._learning.scores import Score, learn_absence, learn_outcome
+from nnquery._matching.columns import is_measurable
+from nnquery._matching.learned.axes import Covariates, Learned, Prediction
+from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
+from nnquery._planning.options import Options
+from nnquery._planning.plan import scan_name
+from nnquery._table.batches import Batches, weights_of
+from nnquery._thresholds import (
+    ABSENT_RATIO,
+    ABSENT_SHARE,
+    DONORS_PAST_KNOT,
+    FEWEST_TO_LEARN,
+    KNOT_RANKS,
+    SAMPLED_DONORS,
+    SAMPLED_FOR_ABSENCE,
+)
+
+T = TypeVar("T")
+Donors = Callable[[], pl.DataFrame]
+
+# Of a very wide table fewer rows are sampled, but no fewer than these.
+_SAMPLED_VALUES, _LEAST_SAMPLED = 8_000_000, 8_000
+
+
+class Question(NamedTuple):
+    """What some recipients need learned.
+
+    Attributes:
+        columns: the missing columns that their donors have, and `asked`, those that apply to them.
+        lacked: those of `columns` that they lack.
+        listed: the missing columns that may inform those.
+        known: those of `listed` that they all have, and `unknown`, the others that none has.
+        is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
+    """
+
+    columns: tuple[str, ...]
+    asked: tuple[str, ...]
+    lacked: tuple[str, ...]
+    listed: tuple[str, ...]
+    known: tuple[str, ...]
+    unknown: tuple[str, ...]
+    is_shared: bool = False
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Some donors, by their positions, and some recipients: the columns of each, by name.
+
+    Attributes:
+        frame: the donors' missing columns, as the table has them.
+    """
+
+    reader: Reader
+    positions: Ints
+    frame: pl.DataFrame
+    donors: dict[str, Column]
+    weights: Floats
+    recipients: dict[str, Column]
+
+
+class Learning:
+    """The scores of one table. Each is learned once, whatever the queries."""
+
+    def __init__(self, options: Options, batches: Batches) -> None:
+        self._options, self._batches = options, batches
+        self._found: dict[Hashable, Any] = {}
+
+    def learned(self, question: Question, donors: Donors) -> Learned:
+        """The scores for some recipients. One question must always come with the same donors."""
+        if question.is_shared:
+            each = [self._alone(question, name, donors) for name in question.lacked]
+            return self._once(question, lambda: _joined(each))
+        return self._once(question, partial(self._learn, question, donors))
+
+    def _alone(self, question: Question, name: str, donors: Donors) -> Learned:
+        alone = question._replace(lacked=(name,), known=(), unknown=())
+        return self._once((alone,), partial(self._learn, alone, donors))
+
+    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._found:
+            self._found.setdefault(key, compute())
+        return cast(T, self._found[key])
+
+    def _learn(self, question: Question, gather: Donors) -> Learned:
+        options, donors = self._options, gather()
+        lacked = _measurable(donors, question.lacked)
+        names = _measurable(donors, (*options.on, *options.exact, *question.listed))
+        if donors.height < FEWEST_TO_LEARN or not lacked:
+            finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN)
+            return Learned(Covariates(Reader(), (), ()), findings=[finding], is_fallback=True)
+        key = question.columns, question.asked, names
+        sample = self._once(key, partial(self._sample, names, question.columns, donors))
+        _progress.begin("learning")
+        recipients = sample.recipients
+        if not question.is_shared and len(question.listed) > 1:
+            recipients = _alike(recipients, question)
+        findings = _absent_covariates(sample.donors, recipients, options.on)
+        unread = {*question.lacked, *question.unknown, *(each.column for each in findings)}
+        # A shared model has every column in its place, so that all read the same rows.
+        read = tuple(name for name in names if question.is_shared or name not in unread)
+        if not read:
+            return Learned(Covariates(sample.reader, (), ()), findings=findings)
+        pooled = [np.concatenate([sample.donors[name], recipients[name]]) for name in read]
+        size = len(sample.positions)
+        covariates = Covariates(sample.reader, read, grids_for(pooled, size))
+        for position in (read.index(name) for name in unread.intersection(read)):
+            pooled[position] = np.full_like(pooled[position], pooled[position][0])
+        rows = Rows(covariates.grids, pooled)
+        predictions = [p for name in lacked for p in self._predictions(name, sample, rows)]
+        learned = Learned(covariates, predictions, findings=findings)
+        return learned if question.is_shared else _with_absence(learned, rows, size)
+
+    def _sample(
+        self, names: tuple[str, ...], columns: tuple[str, ...], donors: pl.DataFrame
+    ) -> _Sample:
+        every = _measurable(donors, (*names, *columns))
+        reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
+        hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
+        most = min(SAMPLED_DONORS, max(_SAMPLED_VALUES // len(every), _LEAST_SAMPLED))
+        positions = draw_rows(hashes, most, weights)
+        drawn = donors[positions]
+        task = partial(RecipientSample.of, reader, names, columns, SAMPLED_FOR_ABSENCE)
+        recipients = self._batches.total(task, label="sampling").drawn()
+        return _Sample(
+            reader,
+            positions,
+            drawn[[scan_name(name) for name in columns]],
+            {name: reader.read(drawn, name) for name in every},
+            np.ones(len(positions)) if weights is None else weights[positions],
+            dict(zip(names, recipients, strict=True)),
+        )
+
+    def _predictions(self, name: str, sample: _Sample, rows: Rows) -> list[Prediction]:
+        """`rows` has the sampled donors, and then the recipients."""
+        known = np.flatnonzero(~gaps_in(sample.donors[name]))
+        if len(known) < FEWEST_TO_LEARN:
+            return []
+        donors, recipients = rows.take(known), rows.take(slice(len(sample.positions), None))
+        outcome, weights = sample.donors[name][known], sample.weights[known]
+        found = []
+        for score in learn_outcome(donors, outcome, weights, self._options.learner):
+            values = score.of(donors) if score.is_useful else np.zeros(0)
+            level = None
+            if score.level is not None:
+                level = str(
+                    sample.frame[scan_name(name)][int(known[(outcome == score.level).argmax()])]
+                )
+            knots = _knots(score, values, recipients)
+            found.append(Prediction(name, level, score, sample.positions[known], values, knots))
+        return found
+
+
+def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
+    schema = frame.schema
+    return tuple(name for name in dict.fromkeys(names) if is_measurable(schema[scan_name(name)]))
+
+
+def _joined(parts: Sequence[Learned]) -> Learned:
+    return replace(parts[0], predictions=[each for part in parts for each in part.predictions])
+
+
+def _alike(recipients: dict[str, Column], question: Question) -> dict[str, Column]:
+    """The sampled recipients that have the question's pattern of gaps."""
+    gaps = {name: gaps_in(column) for name, column in recipients.items()}
+    kept: Bools = np.ones(len(next(iter(gaps.values()))), dtype=np.bool_)
+    for name in gaps.keys() & {*question.lacked, *question.known, *question.unknown}:
+        kept &= gaps[name] != (name in question.known)
+    return {name: column[kept] for name, column in recipients.items()}
+
+
+def _absent_covariates(
+    donors: dict[str, Column], recipients: dict[str, Column], on: Sequence[str]
+) -> list[AbsentCovariate]:
+    """The covariates that go missing with the outcome. A model would lean on what is not there."""
+    found = []
+    for name in on:
+        if (lacking := gaps_in(recipients[name])).sum() >= 3:
+            ours, theirs = float(lacking.mean()), float(gaps_in(donors[name]).mean())
+            if ours >= max(ABSENT_SHARE, ABSENT_RATIO * theirs):
+                found.append(AbsentCovariate(name, ours, theirs))
+    return found
+
+
+def _knots(score: Score, donors: Floats, recipients: Rows) -> Floats:
+    """Quantiles of the recipients' scores, with enough donors on either side to rake."""
+    ordered = np.sort(donors)
+    if len(ordered) < 4 * DONORS_PAST_KNOT:
+        return np.zeros(0)
+    values = score.of(recipients) if recipients.size >= DONORS_PAST_KNOT else ordered
+    wanted = np.quantile(values, KNOT_RANKS, method="inverted_cdf")
+    knots = np.unique(np.clip(wanted, ordered[DONORS_PAST_KNOT], ordered[-1 - DONORS_PAST_KNOT]))
+    return knots[(knots > ordered[0]) & (knots < ordered[-1])]
+
+
+def _with_absence(learned: Learned, rows: Rows, donors: int) -> Learned:
+    """Add the score of being a recipient. It only parts rows, so it needs no survey weights."""
+    if rows.size - donors < FEWEST_TO_LEARN:
+        return learned
+    picked = np.append(np.arange(min(donors, SAMPLED_FOR_ABSENCE)), np.arange(donors, rows.size))
+    both = rows.take(picked)
+    absence = learn_absence(both, (picked >= donors).astype(np.float64))
+    if absence is None:
+        return learned
+    return replace(learned, absence=absence, cause=learned.covariates.names[absence.strongest])

@@ -1,0 +1,94 @@
+"""Which of the columns that `"*"` or a selector offers can serve as covariates."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Ints
+from nnquery._learning.sampling import Hashes, hash_rows, lowest_distinct
+from nnquery._matching.columns import is_measurable
+from nnquery._table.columns import is_text, nan_as_null
+
+# Gives some columns of every row, in batches.
+Scan = Callable[[Sequence[str]], Iterable[pl.DataFrame]]
+
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[^a-z0-9])(id|uuid|guid|key)$|^id[^a-z0-9]|^(index|idx|seqn|row_?(names?|n[or]|number|index)?|unnamed: 0|)$)"
+    r"|[a-z]I[dD]$"
+)
+# The share of distinct values from which text is an identifier, and any column that is named as one.
+_DISTINCT_TEXT, _DISTINCT_IF_NAMED = 0.9, 0.5
+# Whole numbers that never repeat are identifiers if chance would have given this many repeats.
+_EXPECTED_REPEATS = 10
+# Repeats are counted among the values of lowest hash, which bounds the memory.
+_SAMPLED_VALUES = 20_000
+
+
+def unusable(schema: Mapping[str, pl.DataType | None], scan: Scan) -> dict[str, str]:
+    """Those of some columns that are no covariates, each with the reason."""
+    reasons = {
+        n: "of a type with no distance"
+        for n, dtype in schema.items()
+        if not dtype or not is_measurable(dtype)
+    }
+    suspects = {
+        name: _Repeats()
+        for name, dtype in schema.items()
+        if dtype
+        and name not in reasons
+        and (is_text(dtype) or dtype.is_integer() or (dtype.is_numeric() and _is_named(name)))
+    }
+    for batch in scan(list(suspects)) if suspects else ():
+        for name, repeats in list(suspects.items()):
+            # Most integers are cleared by a repeat among their first few values.
+            is_plain = batch[name].dtype.is_integer() and not _is_named(name)
+            if is_plain and batch[name].head(2_000).drop_nulls().is_duplicated().any():
+                del suspects[name]
+            else:
+                suspects[name] = repeats.with_values(nan_as_null(batch[name]).drop_nulls())
+        if not suspects:
+            break
+    for name, repeats in suspects.items():
+        dtype = schema[name]
+        if repeats.identifies(is_text=bool(dtype and is_text(dtype)), is_named=_is_named(name)):
+            reasons[name] = "an identifier"
+    return reasons
+
+
+def _is_named(name: str) -> bool:
+    return _IDENTIFIER.search(name) is not None
+
+
+@dataclass(frozen=True)
+class _Repeats:
+    hashes: Hashes | None = None
+    counts: Ints | None = None
+    rows: int = 0
+    least: float = np.inf
+    most: float = -np.inf
+
+    def with_values(self, values: pl.Series) -> "_Repeats":
+        least, most = self.least, self.most
+        if is_text(values.dtype):
+            hashes = values.cast(pl.String).hash().to_numpy()
+        else:
+            numbers = values.cast(pl.Float64).to_numpy()
+            least, most = numbers.min(initial=least), numbers.max(initial=most)
+            hashes = hash_rows([values.hash().to_numpy().view(np.int64)], len(values))
+        counts = np.ones(len(hashes), dtype=np.int64)
+        if self.hashes is not None and self.counts is not None:
+            hashes, counts = np.append(self.hashes, hashes), np.append(self.counts, counts)
+        kept, counts = lowest_distinct(hashes, counts, _SAMPLED_VALUES)
+        return _Repeats(hashes[kept], counts, self.rows + len(values), least, most)
+
+    def identifies(self, *, is_text: bool, is_named: bool) -> bool:
+        if self.counts is None or self.rows < 2:
+            return False
+        distinct = len(self.counts) / self.counts.sum()
+        if is_named or is_text:
+            return bool(distinct >= (_DISTINCT_IF_NAMED if is_named else _DISTINCT_TEXT))
+        expected = self.rows * (len(self.counts) - 1) / 2 / (self.most - self.least + 1)
+        return bool(distinct == 1 and expected >= _EXPECTED_REPEATS)

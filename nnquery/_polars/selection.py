@@ -1,0 +1,46 @@
+"""Reads `on="*"` and Polars selectors."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import polars as pl
+
+from nnquery._frames import Frame
+from nnquery._planning.selection import Selection, with_everything
+from nnquery._polars.terms import column, is_missing
+
+
+def with_selection(given: Mapping[str, object], *frames: Frame) -> dict[str, object]:
+    """The options, in which a selection offers the columns that all the frames have."""
+    on, schemas = given.get("on"), [frame.collect_schema() for frame in frames]
+    shared = {n: dtype for n, dtype in schemas[0].items() if all(n in s for s in schemas)}
+    unusable = partial(_unusable, frames)
+    listed = list(on) if isinstance(on, list | tuple) else [on]
+    if selectors := [each for each in listed if pl.selectors.is_selector(each)]:
+        named = [each for each in listed if not pl.selectors.is_selector(each)]
+        offered = [n for each in selectors for n in pl.selectors.expand_selector(shared, each)]
+        on = with_everything(named, shared, unusable)
+        return {
+            **given,
+            "on": on if isinstance(on, Selection) else Selection(named, offered, unusable),
+        }
+    return {**given, "on": with_everything(on, shared, unusable)}
+
+
+def _unusable(frames: Sequence[Frame], names: Sequence[str]) -> dict[str, str]:
+    from nnquery._matching.selection import unusable  # Loads NumPy.
+
+    first, *others = frames
+    schema = first.collect_schema()
+
+    def scan(wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
+        narrow = first.select(column(name, schema) for name in wanted)
+        yield from [narrow] if isinstance(narrow, pl.DataFrame) else narrow.collect_batches()
+
+    reasons = unusable({name: schema[name] for name in names}, scan)
+    for frame in others:
+        own = frame.collect_schema()
+        tests = (is_missing(name, own).all().alias(str(n)) for n, name in enumerate(names))
+        empty = zip(names, frame.lazy().select(tests).collect().row(0), strict=True)
+        reasons |= {name: "empty in the second table" for name, is_empty in empty if is_empty}
+    return reasons
