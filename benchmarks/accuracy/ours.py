@@ -34,7 +34,7 @@ def learned(draw):
     match, _ = asked(lambda: nnquery.fit(draw.table, "outcome", on="*", scale="learned"))
     query = match.missing().with_intervals()
     truth = statistics(draw.truth[draw.hidden], draw.cut)
-    outputs = OUTCOME.mean(), OUTCOME.std(), OUTCOME.median(), (OUTCOME > draw.cut).mean()
+    outputs = OUTCOME.mean(), OUTCOME.std(), OUTCOME.median(), OUTCOME.gt(draw.cut).mean()
     found = {"covers": {}, "warns": {}, "z": {}}
     for name, output in zip(STATISTICS, outputs, strict=True):
         result, found["warns"][name] = asked(lambda output=output: query.select(it=output))
@@ -57,6 +57,6 @@ def covers(row, truth):
 def standard(draw):
     """The default scale on the same columns, for comparison."""
     query = nnquery.missing(draw.table, "outcome", on="*")
-    outputs = OUTCOME.mean(), OUTCOME.std(), OUTCOME.median(), (OUTCOME > draw.cut).mean()
+    outputs = OUTCOME.mean(), OUTCOME.std(), OUTCOME.median(), OUTCOME.gt(draw.cut).mean()
     result, _ = asked(lambda: query.select(**dict(zip(STATISTICS, outputs, strict=True))))
     return result.row(0, named=True)

@@ -78,7 +78,7 @@ def standard_ranks(column):
 
 @dataclass(frozen=True)
 class Draw:
-    """Some rows of a table, with `outcome` null where it is hidden. `cut` is its 80th percentile."""
+    """Some rows, with `outcome` null where it is hidden. `cut` is its 80th percentile."""
 
     table: pl.DataFrame
     truth: np.ndarray

@@ -122,7 +122,7 @@ class _Fit:
             yield Change(rows[start : start + step], self._donors[used], *found)
 
     def _of_donors(self, shard: Shard, block: Block, fitted_sites: Ints) -> Floats:
-        """Each cell's gradient over its donors. Those of a site share their scores, so one serves."""
+        """Each cell's gradient over its donors. One donor serves for all those of a site."""
         axes, pools, correction = block.metric.axes, block.matcher.pools, self._correction
         error, flows, sites = self._score.fit_error, correction.imbalance.flows, correction.sites
         assert isinstance(axes, LearnedAxes)

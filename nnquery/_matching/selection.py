@@ -16,10 +16,10 @@ from nnquery._table.columns import is_text, nan_as_null
 Scan = Callable[[Sequence[str]], Iterable[pl.DataFrame]]
 
 _IDENTIFIER = re.compile(
-    r"(?i:(^|[^a-z0-9])(id|uuid|guid|key)$|^id[^a-z0-9]|^(index|idx|seqn|row_?(names?|n[or]|number|index)?|unnamed: 0|)$)"
-    r"|[a-z]I[dD]$"
+    r"[a-z]I[dD]$|(?i:(^|[^a-z0-9])(id|uuid|guid|key)$|^id[^a-z0-9]"
+    r"|^(index|idx|seqn|row_?(names?|n[or]|number|index)?|unnamed: 0|)$)"
 )
-# The share of distinct values from which text is an identifier, and any column that is named as one.
+# The share of distinct values that makes an identifier of text, and of a column named as one.
 _DISTINCT_TEXT, _DISTINCT_IF_NAMED = 0.9, 0.5
 # Whole numbers that never repeat are identifiers if chance would have given this many repeats.
 _EXPECTED_REPEATS = 10

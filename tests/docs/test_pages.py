@@ -55,6 +55,7 @@ def test_the_table_of_aggregates_is_current():
 # Words from each limit's row in the table of limits.
 LIMIT_ROWS = {
     "COVARIATES": "columns in `on`",
+    "LEARNED_COVARIATES": "of a learned distance",
     "K": "`k`",
     "MISSING_COLUMNS": "missing columns in one query",
     "TESTED_COLUMNS": "tested for null",

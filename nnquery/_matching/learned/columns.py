@@ -27,7 +27,7 @@ class Reader:
     """Reads a column as the same numbers, whatever its type in this table or engine.
 
     Attributes:
-        dates: the text columns in which the donors have only ISO dates, and which are read as those.
+        dates: the text columns in which the donors have only ISO dates. They are read as dates.
     """
 
     dates: frozenset[str] = frozenset()

@@ -1,0 +1,256 @@
+"""`scale="learned"` through the public API, against the values that were hidden."""
+
+import pickle
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import nnquery
+from tests.learning.tables import Y, hidden, learned, people
+
+TABLE, TRUTH = people()
+OUTPUTS = {"mean": Y.mean(), "std": Y.std(), "median": Y.median()}
+
+
+def by_zone(query):
+    return query.group_by("zone").agg(**OUTPUTS).sort("zone")
+
+
+def same(left, right):
+    assert_frame_equal(left, right, rel_tol=1e-7, check_dtypes=False)
+
+
+def findings(caught):
+    return {found.kind: found for each in caught for found in each.message.findings}
+
+
+@pytest.fixture(scope="module")
+def match():
+    return nnquery.fit(TABLE, "y", on="*", scale="learned")
+
+
+def test_idle_columns_that_ruin_the_standard_distance_do_no_harm():
+    table, truth = people(idle=25)
+    plain = table.nnw.missing("y", on="*").select(Y.mean()).item()
+    found = learned(table).select(**OUTPUTS).row(0)
+    assert abs(plain - truth["y"].mean()) > 0.8
+    assert found == pytest.approx(truth.select(**OUTPUTS).row(0), abs=0.3)
+
+
+def test_groups_are_right_and_their_intervals_hold_the_truth(match):
+    found = match.missing().with_intervals(0.99).group_by("zone").agg(Y.mean()).sort("zone")
+    truth = TRUTH.group_by("zone").agg(Y.mean()).sort("zone")["y"]
+    assert ((found["y_low"] < truth) & (truth < found["y_high"])).all()
+    assert found["y_se"].is_between(0.1, 0.2).all()
+
+
+def test_a_kept_match_equals_the_one_shot_query_also_after_pickling(match):
+    expected = by_zone(learned(TABLE).filter(pl.col("band") > 0).with_intervals())
+    for kept in (match, pickle.loads(pickle.dumps(match))):
+        same(by_zone(kept.missing().filter(pl.col("band") > 0).with_intervals()), expected)
+
+
+def test_sql_equals_polars(match):
+    found = nnquery.sql(
+        """SELECT zone, avg(y) AS mean, nnw_se(avg(y)) AS mean_se, stddev(y) AS std, median(y) AS median
+        FROM nnw_missing('TABLE', 'y', ['*'], scale := 'learned') GROUP BY zone ORDER BY zone"""
+    ).pl()
+    same(found, by_zone(match.missing().with_intervals())[found.columns])
+
+
+def test_the_function_in_sql_gives_the_same_weights(match):
+    connection = duckdb.connect()
+    connection.register("people", TABLE)
+    nnquery.register(connection)
+    found = connection.sql("FROM nnw_weights('people', 'y', ['*'], scale := 'learned')").pl()
+    same(found.sort("age"), match.weights().sort("age"))
+
+
+def test_the_answer_ignores_row_order_batches_types_and_the_unit_of_weights(monkeypatch):
+    monkeypatch.setattr("nnquery._matching.learned.fitting.SAMPLED_DONORS", 400)
+    monkeypatch.setattr("nnquery._matching.learned.fitting.SAMPLED_FOR_ABSENCE", 200)
+    table = TABLE.with_columns(w=1 + pl.col("band"))
+    expected = by_zone(learned(table, weight="w").with_intervals())
+    other = table.sample(fraction=1, shuffle=True, seed=1).with_columns(
+        pl.col("w") * 10, pl.col("band").cast(pl.Float32), pl.col("zone").cast(pl.Categorical)
+    )
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 1_500)
+    found = by_zone(learned(other.lazy(), weight="w").with_intervals()).collect()
+    same(found.with_columns(pl.col("zone").cast(pl.String)).sort("zone"), expected)
+
+
+def test_weights_pairs_all_rows_and_onto_agree_with_the_query(match):
+    mean = match.missing().select(Y.mean()).item()
+    for table in (match.weights(), match.pairs()):
+        assert np.average(table["y"], weights=table["nnw_weight"]) == pytest.approx(mean)
+        assert table["nnw_weight"].sum() == pytest.approx(TRUTH.height)
+    total = match.all_rows().select(Y.sum()).item()
+    assert total == pytest.approx(TABLE["y"].sum() + mean * TRUTH.height)
+    donors, recipients = TABLE.drop_nulls("y"), TRUTH.drop("y")
+    for query in (match.onto(recipients), donors.nnw.onto(recipients, on="*", scale="learned")):
+        assert query.select(Y.mean()).item() == pytest.approx(mean)
+
+
+def test_a_new_rows_donors_do_not_depend_on_the_other_new_rows():
+    match = nnquery.fit(TABLE.drop_nulls("y"), "y", on="*", scale="learned")
+    new = TRUTH.drop("y").with_columns(zone=pl.when(pl.col("age") > -1.5).then("zone"))
+    few, many = (match.pairs(onto=rows)["nnw_row", "nnw_donor"] for rows in (new.head(150), new))
+    assert_frame_equal(few, many.filter(pl.col("nnw_row") < 150))
+
+
+def test_a_key_on_a_covariate_is_a_stratum(match):
+    # Zones differ in a way that no mean shows, and so no score.
+    table = TABLE.with_columns(y=pl.when(pl.col("zone") == "north").then(Y.round()).otherwise(Y))
+    whole = (Y.round() == Y).mean()
+    found = learned(table, debias=False).group_by("zone").agg(whole).sort("zone")
+    assert found["y"].to_list() == [1, 0, 0]
+    pooled = learned(table, debias=False, auto_exact=False).group_by("zone").agg(whole)
+    assert pooled["y"].is_between(0.1, 0.6).all()
+    assert "zone: own, a stratum" in learned(table).group_by("zone").explain(whole)
+
+
+def test_a_key_whose_strata_would_be_thin_joins_the_distance():
+    random = np.random.default_rng(1)
+    x, noise = random.normal(size=(2, 1_200))
+    step = random.integers(0, 150, 1_200)
+    # The spread depends on `step`, and the mean does not.
+    table, _ = hidden(pl.DataFrame({"x": x, "step": step, "y": x + noise * step / 30}), 0 * x - 1, random)
+    found = learned(table, debias=False).group_by("step").agg(square=(Y * Y).mean())
+    low, high = (found.filter(test)["square"] for test in (pl.col("step") < 20, pl.col("step") > 130))
+    assert found["square"].null_count() == 0
+    assert low.mean() < 2.5
+    assert high.mean() > 15
+
+
+def test_a_column_that_an_output_reads_joins_the_distance(match):
+    outputs = {"corr": pl.corr("band", Y), "product": (pl.col("band") * Y).mean()}
+    assert match.missing().select(**outputs).row(0) == pytest.approx(
+        TRUTH.select(**outputs).row(0), rel=0.02, abs=0.06
+    )
+    assert "also in the distance: band" in match.missing().explain(**outputs)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [Y > 13, pl.when(Y < 11).then(pl.lit("low")).when(Y < 14).then(pl.lit("mid")).otherwise(pl.lit("high"))],
+    ids=["boolean", "text"],
+)
+def test_boolean_and_text_outcomes(outcome):
+    table, truth = (t.with_columns(y=pl.when(Y.is_not_null()).then(outcome)) for t in people(idle=12))
+    found = learned(table).group_by("y").agg(pl.len()).sort("y")["len"]
+    assert found.to_list() == pytest.approx(truth["y"].value_counts().sort("y")["count"], abs=14)
+
+
+def bodies():
+    """Weight is missing with BMI in some rows. In the others a known BMI and height tell it."""
+    random = np.random.default_rng(2)
+    age, height, bmi = random.normal([[0], [1.7], [26]], [[1], [0.1], [4]], (3, 1_500))
+    table = pl.DataFrame({"age": age, "height": height, "bmi": bmi, "y": bmi * height**2})
+    lacks_both = pl.Series(random.uniform(size=1_500) < 0.1)
+    lacks = lacks_both | pl.Series(random.uniform(size=1_500) < 0.5 * (bmi > 26))
+    masked = table.with_columns(pl.when(~lacks).then(Y), pl.when(~lacks_both).then("bmi"))
+    return masked, table.filter(lacks & ~lacks_both), table.filter(lacks_both)
+
+
+@pytest.mark.parametrize(
+    "options", [{"scale": "learned", "on": ["age", "height"]}, {"on": ["age", "height", "bmi"]}]
+)
+def test_missing_columns_inform_each_other_where_they_are_known(options):
+    table, with_bmi, without = bodies()
+    query = table.nnw.missing(["y", "bmi"], **options)
+    found = query.group_by(both=pl.col("bmi").is_null()).agg(Y.mean(), std=Y.std()).sort("both")
+    assert found["y"][0] == pytest.approx(with_bmi["y"].mean(), abs=1.2)
+    assert found["y"][1] == pytest.approx(without["y"].mean(), abs=4)
+    assert found["std"][1] == pytest.approx(without["y"].std(), rel=0.2)
+    alone = table.nnw.missing("y", on=["age", "height"]).filter(pl.col("height") > 0)
+    assert alone.select(Y.mean()).item() < found["y"][0] - 8
+
+
+def test_a_covariate_that_goes_missing_with_the_outcome_is_left_out():
+    table = bodies()[0]
+    with pytest.warns(nnquery.MatchWarning, match="'bmi' is absent in 3.% of the recipients"):
+        found = learned(table).select(Y.mean())
+    assert found.item() == pytest.approx(table["y"].mean(), abs=1.5)
+
+
+def test_many_patterns_of_gaps_share_models(monkeypatch):
+    monkeypatch.setattr("nnquery._execution.distances.LEARNED_PATTERNS", 2)
+    random = np.random.default_rng(3)
+    items = random.normal(size=700) + random.normal(0, 0.5, (4, 700))
+    full = pl.DataFrame({"x": random.normal(size=700), **dict(zip("abcd", items, strict=True))})
+    gaps = random.uniform(size=(4, 700)) < 0.12
+    table = full.with_columns(pl.when(pl.Series(~g)).then(n) for n, g in zip("abcd", gaps, strict=True))
+    spread = pl.sum_horizontal(*"abcd").std()
+    found = table.nnw.all_rows(list("abcd"), on="x", scale="learned").select(spread)
+    assert found.item() == pytest.approx(full.select(spread).item(), rel=0.04)
+
+
+def test_too_few_donors_fall_back_on_the_standard_distance():
+    table = TABLE.head(35)["age", "band", "y"]
+    with pytest.warns(nnquery.MatchWarning, match="too few to learn from") as caught:
+        found = learned(table).select(**OUTPUTS)
+    assert findings(caught)["nothing_learned"].donors == table["y"].count()
+    same(found, table.nnw.missing("y", on="*").select(**OUTPUTS))
+
+
+def test_recipients_beyond_all_donors_are_reported_by_the_covariate_that_parts_them():
+    full = pl.concat([TABLE.drop_nulls("y"), TRUTH])
+    table = full.with_columns(y=pl.when(pl.col("idle_1") < 0.5).then(Y))
+    with pytest.warns(nnquery.MatchWarning, match="no donor is, above all in 'idle_1'"):
+        learned(table).select(Y.mean())
+
+
+def test_iso_dates_held_as_text_are_read_as_dates():
+    days = (pl.col("age") * 300).cast(pl.Int32).cast(pl.Date)
+    dated = TABLE.with_columns(age=days)
+    as_text = dated.with_columns(pl.col("age").cast(pl.String))
+    on = ["age", "zone"]
+    same(learned(as_text, on=on).select(**OUTPUTS), learned(dated, on=on).select(**OUTPUTS))
+
+
+@pytest.mark.parametrize("learner", [LinearRegression(), ExtraTreesRegressor(10)], ids=str)
+def test_a_learner_even_one_that_memorises_keeps_the_mean_and_the_spread(learner):
+    first, again = (learned(TABLE, learner=learner).select(**OUTPUTS) for _ in range(2))
+    assert first.row(0) == pytest.approx(TRUTH.select(**OUTPUTS).row(0), abs=0.35)
+    same(first, again)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"learner": LinearRegression()}, 'Add scale="learned"'),
+        ({"scale": "learned", "learner": LinearRegression}, "takes a scikit-learn regressor"),
+        ({"scale": "learned", "learner": LogisticRegression()}, "takes a scikit-learn regressor"),
+        ({"scale": "learned", "learner": "forest"}, "in Python only"),
+    ],
+)
+def test_a_learner_that_cannot_serve_is_refused(options, message):
+    with pytest.raises(nnquery.InputError, match=message):
+        TABLE.nnw.missing("y", on="age", **options)
+
+
+@pytest.mark.slow
+def test_an_embedding_of_1024_columns():
+    random = np.random.default_rng(4)
+    topics = random.normal(size=(1_200, 8))
+    matrix = topics @ random.normal(size=(8, 1_024)) + 3 * random.normal(size=(1_200, 1_024))
+    full = pl.DataFrame(matrix).with_columns(y=3 * topics[:, 0] + random.normal(size=1_200))
+    table, truth = hidden(full, 0.7 * topics[:, 0] - 1, random)
+    assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.3)
+    with pytest.raises(nnquery.LimitError, match='use scale="learned"'):
+        table.nnw.missing("y", on="*")
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_answer(monkeypatch):
+    from tests.scale.clusters import local_client
+
+    expected = by_zone(learned(TABLE, exact="band").with_intervals())
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 1_500)
+    with local_client() as client:
+        same(by_zone(learned(TABLE, exact="band", client=client).with_intervals()), expected)

@@ -1,0 +1,82 @@
+"""What `on="*"` and selectors take."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import pytest
+
+import nnquery
+
+ROWS = 200
+RANDOM = np.random.default_rng(0)
+TABLE = pl.DataFrame(
+    {
+        "number": RANDOM.permutation(5 * ROWS)[:ROWS],
+        "PersonID": np.arange(ROWS) * 10**6 // 1_500_000,
+        "email": [f"{n}@example.org" for n in range(ROWS)],
+        "tags": [[n] for n in range(ROWS)],
+        "shop_id": RANDOM.integers(0, 8, ROWS),
+        "paid": RANDOM.integers(0, 10**7, ROWS),
+        "age": RANDOM.normal(size=ROWS),
+        "day": [datetime.date(2020, 1, 1) + datetime.timedelta(n) for n in range(ROWS)],
+        "zone": RANDOM.choice(["a", "b"], ROWS),
+        "sex": RANDOM.choice([True, False], ROWS),
+        "w": RANDOM.uniform(1, 2, ROWS),
+        "y": np.where(RANDOM.uniform(size=ROWS) < 0.3, np.nan, RANDOM.normal(size=ROWS)),
+    }
+)
+TAKEN = ["shop_id", "paid", "age", "day", "zone"]
+MEAN = pl.col("y").mean()
+
+
+def lines(query):
+    return {line[:10].strip(): line[11:] for line in query.explain(MEAN).splitlines()}
+
+
+@pytest.mark.parametrize("table", [TABLE, TABLE.reverse().lazy()], ids=["eager", "lazy"])
+def test_everything_leaves_out_other_roles_odd_types_and_identifiers(table):
+    said = lines(table.nnw.missing("y", on="*", exact="sex", weight="w"))
+    assert said["on"] == f"{', '.join(TAKEN)} (scale: standard)"
+    assert said["left out"] == (
+        "number (an identifier), PersonID (an identifier), email (an identifier), "
+        "tags (of a type with no distance)"
+    )
+
+
+def test_sql_takes_the_same_columns():
+    found = nnquery.sql("SELECT avg(y) FROM nnw_missing('TABLE', 'y', ['*'], exact := 'sex', weight := 'w')")
+    expected = TABLE.nnw.missing("y", on=TAKEN, exact="sex", weight="w").select(MEAN).item()
+    assert found.fetchone()[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("on", "taken"),
+    [
+        (cs.float(), "age, w"),
+        (cs.numeric() - cs.by_name("w", "paid"), "shop_id, age"),
+        (["email", cs.temporal(), cs.boolean()], "email, day, sex"),
+    ],
+)
+def test_selectors_are_sifted_and_names_are_not(on, taken):
+    assert lines(TABLE.nnw.missing("y", on=on))["on"] == f"{taken} (scale: standard)"
+
+
+def test_onto_takes_what_both_tables_have_values_of():
+    donors = TABLE.drop_nans("y")
+    recipients = TABLE.select("age", "zone", other=pl.col("w"), y=pl.lit(None, pl.Float64))
+    expected = nnquery.onto(donors, recipients, on=["age", "zone"]).select(MEAN).item()
+    assert nnquery.onto(donors, recipients, on="*").select(MEAN).item() == expected
+    found = nnquery.sql("SELECT avg(y) FROM nnw_onto('donors', 'recipients', ['*'])")
+    assert found.fetchone()[0] == pytest.approx(expected)
+
+
+def test_a_column_that_is_named_by_a_star_is_still_that_column():
+    table = TABLE["age", "w", "y"].rename({"age": "*"})
+    assert lines(table.nnw.missing("y", on="*"))["on"] == "* (scale: standard)"
+
+
+def test_a_selection_that_leaves_nothing_is_refused():
+    with pytest.raises(nnquery.InputError, match=r"selects no column .* 'email' is an identifier"):
+        TABLE["email", "y"].nnw.missing("y", on="*")
