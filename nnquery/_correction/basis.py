@@ -50,6 +50,10 @@ class Basis:
         if strata is None or self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
 
+    def tolerates(self, gaps: Floats, recipients: float) -> bool:
+        """Whether the gaps in its means that a partial raking leaves are of no account."""
+        return False
+
     def of(self, points: Points) -> Floats:
         """A row for each point."""
         matrix = np.empty((points.size, self.width), order="F")

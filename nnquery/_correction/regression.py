@@ -92,6 +92,10 @@ class Correction:
         _, self.inverse, self.converged, self.remaining = raking
         self.weights = loads[self.donors] * (raking.weights / imbalance.loads)[self.slots]
         self.coefficients = self.gaps @ self.inverse
+        if not self.converged:
+            gap, recipients = self.gaps.sum(axis=0), float(imbalance.flows.headcount.sum())
+            closed = (raking.weights * (self.basis @ (gap @ self.inverse))) @ self.basis
+            self.converged = columns.tolerates((gap - closed) / imbalance.target[0], recipients)
 
     @cached_property
     def linear(self) -> "Correction":

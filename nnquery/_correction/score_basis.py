@@ -37,6 +37,10 @@ class ScoreBasis(Basis):
         if axes.learned.is_fallback and strata is not None:
             self.covariates = self.linear = self.width = 1
 
+    def tolerates(self, gaps: Floats, recipients: float) -> bool:
+        """Few recipients often lie past their donors, but by less than their own scores' noise."""
+        return bool((np.abs(gaps[1 : 1 + len(self._used)]) <= recipients**-0.5).all())
+
     def of(self, points: Points) -> Floats:
         first = self._first
         own = replace(points, numbers=points.numbers[first:], residues=points.residues[first:])

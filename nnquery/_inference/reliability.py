@@ -55,7 +55,9 @@ class Evidence:
             counts += np.transpose(crowding(block, flows, linked[block].flows, linearised.kinds))
         unbalanced = {} if linearised.table.corrections else linked
         corrections = {each.block: each.correction for each in lenders if each.correction}
-        linear = {block: correction.linear for block, correction in corrections.items()}
+        # The bends of a learned correction are there to move the spread and the tails.
+        bends = linearised.table.shard.plan.options.scale == "learned"
+        linear = {block: c if bends else c.linear for block, c in corrections.items()}
         return cls(
             bool(lenders),
             all(correction.converged for correction in corrections.values()),

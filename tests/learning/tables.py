@@ -13,7 +13,7 @@ def hidden(table, log_odds, random):
 
 
 def people(rows=900, seed=0, idle=4):
-    """The old earn more and answer less often. `zone` and `band` matter, and `idle` columns do not."""
+    """The old earn more and answer less often. `zone` and `band` matter, and `idle` do not."""
     random = np.random.default_rng(seed)
     age, band = random.normal(size=rows), random.integers(0, 3, rows)
     zone = random.choice(["north", "south", "west"], rows)

@@ -46,9 +46,11 @@ def test_everything_leaves_out_other_roles_odd_types_and_identifiers(table):
 
 
 def test_sql_takes_the_same_columns():
-    found = nnquery.sql("SELECT avg(y) FROM nnw_missing('TABLE', 'y', ['*'], exact := 'sex', weight := 'w')")
+    found = nnquery.sql(
+        "SELECT avg(y) FROM nnw_missing('TABLE', 'y', ['*'], exact := 'sex', weight := 'w')"
+    )
     expected = TABLE.nnw.missing("y", on=TAKEN, exact="sex", weight="w").select(MEAN).item()
-    assert found.fetchone()[0] == pytest.approx(expected)
+    assert found.pl().item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_onto_takes_what_both_tables_have_values_of():
     expected = nnquery.onto(donors, recipients, on=["age", "zone"]).select(MEAN).item()
     assert nnquery.onto(donors, recipients, on="*").select(MEAN).item() == expected
     found = nnquery.sql("SELECT avg(y) FROM nnw_onto('donors', 'recipients', ['*'])")
-    assert found.fetchone()[0] == pytest.approx(expected)
+    assert found.pl().item() == pytest.approx(expected)
 
 
 def test_a_column_that_is_named_by_a_star_is_still_that_column():
