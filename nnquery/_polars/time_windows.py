@@ -108,7 +108,10 @@ def _windows(
         groups = times.lazy().group_by_dynamic(
             name, group_by=[*own] or None, include_boundaries=True, **layout
         )
-        return groups.agg(pl.len().alias(hidden_name("rows"))).collect()[:, :-1]
+        windows = groups.agg(pl.len().alias(hidden_name("rows"))).collect()[:, :-1]
+    # Before Polars 2, a table with no rows gets no boundaries.
+    absent = [side for side in (_LOWER, _UPPER) if side not in windows]
+    return windows.with_columns(windows[name].alias(side) for side in absent)
 
 
 def _on_a_grid(

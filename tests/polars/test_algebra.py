@@ -77,7 +77,7 @@ def scanned(part, table=TABLE):
         (pl.concat_list(x, y).list.eval(pl.element() * 2), "other", [pl.concat_list(x, y)]),
         (pl.struct(x).struct.with_fields(pl.field("x") * y), "other", []),
     ],
-    ids=str,
+    ids=lambda given: "" if isinstance(given, list) else str(given),
 )
 def test_shapes_and_operands(expr, shape, operands):
     whole = term(expr)
