@@ -45,3 +45,15 @@ MOST_BASIS_COLUMNS, DONORS_PER_COLUMN = 350, 5
 # A group is swamped if the others spread this many times wider, and the correction moves it by this
 # many of its own standard errors. Fewer rows than these cannot show their spread.
 SWAMPING_SPREAD, SWAMPING_ERRORS, SWAMPING_ROWS = 3, 2, 10
+
+# --- What a column holds. `benchmarks/messy_data.py` counts their false alarms and misses.
+
+# Far values are reported from: an empty stretch beside them of so many times the others' range, and
+# a standard deviation so many times the others'; up to this share of rows, beside so many others.
+FAR_LONG_CODES = (0.5, 1.5, 0.6, 6)
+FAR_SHORT_CODES = (1.5, 1.5, 0.3, 20)
+FAR_VALUES = (5.0, 5.0, 0.1, 20)
+# A heap at a code has at least this many rows, or this many times those of any value beside it.
+HEAP = 5
+# Text with no more levels than this, of so many rows on average, matches well enough as levels.
+FEW_LEVELS, ROWS_PER_LEVEL = 15, 4

@@ -22,6 +22,7 @@ from nnquery._cli.output import chosen_format, write_result
 from nnquery._duckdb.rewrite.statement import run_statement
 from nnquery._duckdb.rewrite.tokens import split_statements
 from nnquery._errors import InputError, NNQueryError, suggest
+from nnquery._findings.contents import DatesAsText, NumbersAsText
 from nnquery._table.paths import format_of
 
 _SHELL_QUOTES = "Between a shell's double quotes, write the dollar sign as \\$."
@@ -30,9 +31,11 @@ _SHELL_QUOTES = "Between a shell's double quotes, write the dollar sign as \\$."
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     arguments = make_parser().parse_args(argv)
+    messages: list[str] = []
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("error" if arguments.strict else "always", UserWarning)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = functools.partial(_note, arguments, messages)
             _run(arguments)
     except KeyboardInterrupt:
         return 130
@@ -47,9 +50,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         print(f"nnquery: error: {_describe(error)}", file=sys.stderr)
         return 1
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
+    for message in dict.fromkeys(messages):
         print(f"nnquery: warning: {message}", file=sys.stderr)
     return 0
+
+
+def _note(arguments: argparse.Namespace, messages: list[str], warning: object, *_: object) -> None:
+    """Keep a warning for the end, or under `--strict` stop at it. `--text` has answered some."""
+    texts = {name.lower() for name in arguments.text or ()}
+    answered = {
+        str(finding)
+        for finding in getattr(warning, "findings", ())
+        if isinstance(finding, NumbersAsText | DatesAsText) and finding.column.lower() in texts
+    }
+    if message := "\n".join(line for line in str(warning).split("\n") if line not in answered):
+        if arguments.strict and isinstance(warning, UserWarning):
+            raise UserWarning(message)
+        messages.append(message)
 
 
 def _run(arguments: argparse.Namespace) -> None:

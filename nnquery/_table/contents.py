@@ -28,12 +28,11 @@ from nnquery._table.columns import is_text
 from nnquery._table.extremes import Extremes
 from nnquery._table.placeholders import count_near_codes, far_values, heaped_codes
 from nnquery._table.text import DATES, KEPT, NUMBERS, PLAIN_NUMBERS, TextForms
+from nnquery._thresholds import FEW_LEVELS, ROWS_PER_LEVEL
 
 # A column of `on`, whose spread sets its scale or not; or a missing column.
 Role = Literal["scaled", "unscaled", "missing"]
 
-# Text with no more levels than this, each in several rows, matches well enough as levels.
-_FEW_LEVELS, _SEVERAL_ROWS = 15, 4
 # Marks that are also real answers.
 _ANSWERS = ("none", "-")
 
@@ -97,7 +96,7 @@ class Contents:
         if self.dtype != pl.String and levels < KEPT:
             return
         filled = text.rows() - text.rows("blank", "mark")
-        has_few_levels = levels <= _FEW_LEVELS and filled >= _SEVERAL_ROWS * levels
+        has_few_levels = levels <= FEW_LEVELS and filled >= ROWS_PER_LEVEL * levels
         times = DATES if has_few_levels else (*DATES, "period")
         if 2 * text.rows(*times) > filled:
             example = text.values(*times)[0]

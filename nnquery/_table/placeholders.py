@@ -2,7 +2,6 @@
 
 Real columns have long tails, top codes and heaps at round numbers. So a value is suspect only if it
 stands apart, and one that is not written like a code must stand much further.
-`benchmarks/messy_data.py` counts the false alarms and the misses of these thresholds.
 """
 
 import itertools
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from nnquery._table.extremes import KEPT, Extremes
+from nnquery._thresholds import FAR_LONG_CODES, FAR_SHORT_CODES, FAR_VALUES, HEAP
 
 _LONG_CODE = re.compile(
     r"-?(?:9+[6-9]|9{2,}[0-5]|9+\.9+|7{2,}|8{2,}|3276[78]|65535|214748364[78])|-1{3,}|-6{2,}"
@@ -20,23 +20,6 @@ _LONG_CODE = re.compile(
 # These may lie among real values. A heap at one is measured against the numbers around it.
 _INNER_CODES = (99, 999, 9999, -99, -999, -9999)
 _AROUND = (-3, -2, 2, 3)
-# A heap has at least this many rows, and this many times those of any neighbour.
-_HEAP = 5
-
-
-@dataclass(frozen=True)
-class _Bar:
-    """What far values must reach before they are told."""
-
-    gap: float  # the empty stretch beside them, over the range of the other values
-    swelling: float  # the standard deviation with them, over that without
-    share: float  # of the rows, at most
-    others: int  # the other rows
-
-
-_FOR_LONG_CODES = _Bar(gap=0.5, swelling=1.5, share=0.6, others=6)
-_FOR_SHORT_CODES = _Bar(gap=1.5, swelling=1.5, share=0.3, others=20)
-_FOR_ANY = _Bar(gap=5, swelling=5, share=0.1, others=20)
 
 
 @dataclass(frozen=True)
@@ -60,20 +43,21 @@ def far_values(column: Extremes, *, only_codes: bool) -> Far | None:
         gap = min(abs(value - end) for value in far for end in (others[0], others[-1]))
         # The year 99 is no code beside 92 and 95.
         if all(map(_is_long_code, far)) and 10 * gap > min(map(abs, far)):
-            bar = _FOR_LONG_CODES
+            bar = FAR_LONG_CODES
         elif _are_short_codes(far):
-            bar = _FOR_SHORT_CODES
+            bar = FAR_SHORT_CODES
         elif only_codes:
             continue
         else:
-            bar = _FOR_ANY
+            bar = FAR_VALUES
+        least_gap, swelling, most_share, least_rest = bar
         rows = sum(column.ends[value] for value in far)
         rest = column.rows - rows
         if (
-            gap >= bar.gap * (others[-1] - others[0])
-            and rows <= bar.share * column.rows
-            and rest >= bar.others
-            and column.squares / column.rows >= bar.swelling**2 * column.squares_without(far) / rest
+            gap >= least_gap * (others[-1] - others[0])
+            and rows <= most_share * column.rows
+            and rest >= least_rest
+            and column.squares / column.rows >= swelling**2 * column.squares_without(far) / rest
         ):
             found.append(Far(tuple(far), rows, others[0], others[-1]))
     return max(found, key=lambda far: far.rows, default=None)
@@ -105,7 +89,7 @@ def heaped_codes(column: Extremes, near_codes: Counter[float]) -> dict[float, in
     for code in _INNER_CODES:
         beside = max(near_codes[code + step] for step in _AROUND)
         is_notable = 50 * near_codes[code] >= column.rows and len(column.ends) == 2 * KEPT
-        if is_notable and near_codes[code] >= _HEAP * max(beside, 2):
+        if is_notable and near_codes[code] >= HEAP * max(beside, 2):
             heaps[code] = near_codes[code]
     return dict(sorted(heaps.items()))
 
@@ -116,10 +100,10 @@ def _stand_apart(column: Extremes, codes: list[float], nearest: list[float]) -> 
         return False
     rows, beside = column.ends[codes[-1]], max(column.ends[value] for value in nearest)
     gap, spacing = abs(codes[-1] - nearest[0]), abs(nearest[-1] - nearest[0]) / (len(nearest) - 1)
-    is_repeated = sum(column.ends[code] for code in codes) >= _HEAP
+    is_repeated = sum(column.ends[code] for code in codes) >= HEAP
     are_only_negatives = codes[-1] < 0 <= nearest[0]
     if are_long:
-        return are_only_negatives or rows >= _HEAP * beside or (is_repeated and gap >= 5 * spacing)
+        return are_only_negatives or rows >= HEAP * beside or (is_repeated and gap >= 5 * spacing)
     is_short_scale = len(column.ends) - len(codes) <= 7
     if are_only_negatives:
         is_lone_heap = len(codes) == 1 and rows >= beside and not is_short_scale

@@ -44,6 +44,19 @@ def test_directories_that_hold_a_column(tmp_path, where):
     )
 
 
+def test_a_directory_under_a_partition_whose_files_differ_in_type(tmp_path, where):
+    folder = tmp_path / "year=2020" / "people[1]"
+    folder.mkdir(parents=True)
+    whole = PEOPLE.with_columns(pl.col("x").round().cast(pl.Int64))
+    write_parts(whole, folder / "wave=1")
+    write_parts(PEOPLE, folder / "wave=2")
+    parts = [whole.with_columns(wave=1), PEOPLE.with_columns(wave=2)]
+    frame = pl.concat(parts, how="vertical_relaxed").cast({"wave": pl.Int64})
+    options = {"on": "x", "exact": "wave"}
+    actual = nnquery.weights(folder, "y", **options, **where)
+    assert_frame_equal(actual, frame.nnw.weights("y", **options))
+
+
 def test_directories_that_repeat_a_stored_column(tmp_path, where):
     PEOPLE.write_parquet(tmp_path, partition_by="age")
     assert_frame_equal(

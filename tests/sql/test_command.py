@@ -324,3 +324,21 @@ def test_strict_stops_at_a_warning_and_writes_nothing(run):
     assert (status, out, Path("out.csv").read_text()) == (1, "", "precious")
     assert "--missing=-999" in messages
     assert run(QUERY)[0] == 0
+
+
+def test_strict_stops_a_copy_before_it_writes(run):
+    Path("t.csv").write_text(TABLE.replace("NA", "-999"))
+    assert run(f"COPY ({QUERY}) TO 'out.csv'", "--strict")[0] == 1
+    assert os.listdir() == ["t.csv"]
+    assert run(f"COPY ({QUERY}) TO 'out.csv'", "--strict", "--missing=-999")[0] == 0
+    assert Path("out.csv").read_text() == ANSWER
+
+
+def test_numbers_as_text_are_told_unless_the_flag_asks_for_text(run):
+    Path("t.csv").write_text("x,y\n.31,1\n-.08,2\n***,3\n.31,\n")
+    status, _, messages = run(QUERY)
+    assert status == 0
+    assert "'x' is text, but holds numbers" in messages
+    assert "'***'" in messages
+    flags = ("--text", "X", "--strict", "--format", "csv")
+    assert run(QUERY, *flags) == (0, "mean,n\n1.0,1\n", "")
