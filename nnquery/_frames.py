@@ -59,7 +59,7 @@ def _with_enums(frame: pl.DataFrame, orders: Orders) -> pl.DataFrame:
 def _from_pandas(table: Any) -> pl.DataFrame:
     """A pandas frame, with the meaning of its categories kept."""
     plain = table.copy(deep=False)
-    orders = {}
+    orders: Orders = {}
     for position, (name, column) in enumerate(table.items()):
         if hasattr(column, "sparse"):
             plain.isetitem(position, column.sparse.to_dense())

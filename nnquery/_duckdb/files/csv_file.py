@@ -49,8 +49,8 @@ def _table(reader: Reader, separator: str | None, *, is_padded: bool) -> Table:
     given |= {"strict_mode": False} if options.lenient else {}
     sniff = reader.first().call("sniff_csv", force_match=False, **given)
     [(found,)] = reader.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
-    marks = {"decimal_separator": options.decimal, "thousands": options.thousands}
-    marks |= {"dateformat": options.date_format, "nullstr": options.marks}
+    marks: dict[str, object] = {"nullstr": options.marks, "dateformat": options.date_format}
+    marks |= {"decimal_separator": options.decimal, "thousands": options.thousands}
     # The default sample would take a column for whole numbers, and round a later 1.5.
     types = reader.types(
         reader.call("read_csv", **given, **marks, sample_size=-1, files_to_sniff=-1)
