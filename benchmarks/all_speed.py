@@ -11,6 +11,7 @@ SCRIPTS = [
     "first_call",
     "growth",
     "memory",
+    "shapes",
     "sql_speed",
     "nearest_join",
     "rewriting",

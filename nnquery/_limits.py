@@ -19,6 +19,8 @@ OVERLAPPING_WINDOWS = 100  # each is one more run of the query
 # The groups of a join that repeats rows. Each has a match of its own.
 JOINED_GROUPS = 500
 LINKS = 100_000_000
+TIED_LINKS = 15_000_000
+INDEXED_VALUES = 60_000_000
 INTERVAL_PAIRS = 1_000_000_000
 LISTED_PAIRS = 20_000_000
 WEIGHTED_ROWS = 100_000_000

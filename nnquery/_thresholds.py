@@ -4,6 +4,14 @@ Sizes that only tune speed or memory are beside the code that they tune. The sta
 which a job is refused, are in `_limits`.
 """
 
+# --- Distances
+
+# Differences that cancel to within this share of their size are a tie: scales are rounded, and so
+# are values whose unit has been changed. Whitening rounds more.
+TIE, WHITENED_TIE = 1e-12, 1e-10
+# Directions with less than this share of the largest variance are collinearity, not spread.
+RANK_CUTOFF = 1e-10
+
 # --- Strata and support
 
 # A stratum that a query adds is reported if it has fewer donors.
@@ -42,6 +50,11 @@ BASIS_CLIP = 2.5
 COMMON_ROWS, COMMON_SHARE = 20, 0.025
 # Squares and products are left out of a wider basis, or with fewer donors for each of its columns.
 MOST_BASIS_COLUMNS, DONORS_PER_COLUMN = 350, 5
+# Raking has failed if it needs more steps than these, a larger log tilt, or a larger coefficient.
+RAKING_STEPS, LARGEST_TILT, LARGEST_COEFFICIENT = 40, 10, 1000
+# Its ridge is then the least of these under which the tilt's factors have at most this variance. So
+# a mean moves by at most one standard deviation of the borrowed values.
+RAKING_RIDGES, LARGEST_TILT_VARIANCE = tuple(0.03 * 3**step for step in range(20)), 1.0
 # A group is swamped if the others spread this many times wider, and the correction moves it by this
 # many of its own standard errors. Fewer rows than these cannot show their spread.
 SWAMPING_SPREAD, SWAMPING_ERRORS, SWAMPING_ROWS = 3, 2, 10
@@ -57,3 +70,21 @@ FAR_VALUES = (5.0, 5.0, 0.1, 20)
 HEAP = 5
 # Text with no more levels than this, of so many rows on average, matches well enough as levels.
 FEW_LEVELS, ROWS_PER_LEVEL = 15, 4
+
+# --- Density ratios
+
+# Cross-validation tries these ridges, and these multiples of the median distance between centres.
+KLIEP_RIDGES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+KLIEP_WIDTHS = (4.0, 2.0, 1.0, 0.5, 0.25, 0.125)
+# It uses so many rows of each sample: beyond that, it costs much and changes little. Once its
+# objective is this far below the peak, a smaller ridge only overfits more.
+VALIDATION_ROWS, PAST_THE_PEAK = 10_000, 0.1
+# A direction with less variance than this, relative to the features' size, is rounding noise.
+FLAT_VARIANCE = 1e-13
+# A ratio is reported if weighting leaves it fewer effective rows.
+FEW_EFFECTIVE_ROWS = 10
+# A missingness function is reported if the count of missing rows is off by so many standard errors:
+# far enough that a right one practically never is.
+IMPLAUSIBLE_COUNT = 5.0
+# Equal rows can score differently in their last bits, and a tie must go to the null class.
+TIED_SCORES = 1e-9

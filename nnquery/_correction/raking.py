@@ -13,13 +13,13 @@ import numpy as np
 from nnquery._arrays import Floats
 from nnquery._matching.metric import whiten
 from nnquery._newton import NoMaximumError, maximise
-
-# Raking has failed if it needs more steps than these, a larger log tilt, or a larger coefficient.
-_STEPS, _LARGEST_TILT, _LARGEST_COEFFICIENT = 40, 10, 1000
-# The penalty is then the least of these under which the tilt's factors have at most this variance.
-# So a mean moves by at most one standard deviation of the borrowed values.
-_PENALTIES = 0.03 * 3.0 ** np.arange(20)
-_LARGEST_VARIANCE = 1.0
+from nnquery._thresholds import (
+    LARGEST_COEFFICIENT,
+    LARGEST_TILT,
+    LARGEST_TILT_VARIANCE,
+    RAKING_RIDGES,
+    RAKING_STEPS,
+)
 
 
 class Raking(NamedTuple):
@@ -53,7 +53,7 @@ def rake(basis: Floats, weights: Floats, target: Floats) -> Raking:
         with suppress(NoMaximumError):
             dual = _Dual(whitened, shares, transform.T @ wanted, 0)
             start = np.zeros(whitened.shape[1])
-            factors = _secants(dual.tilt(maximise(dual, start, steps=_STEPS)))
+            factors = _secants(dual.tilt(maximise(dual, start, steps=RAKING_STEPS)))
             inverse = np.linalg.pinv(_products(whitened, shares * factors), hermitian=True)
             return Raking(weights * factors, transform @ inverse @ transform.T / total, True, 0)
     tilt, penalty = _penalised(basis, shares, wanted)
@@ -65,11 +65,11 @@ def rake(basis: Floats, weights: Floats, target: Floats) -> Raking:
 
 def _penalised(basis: Floats, shares: Floats, target: Floats) -> tuple[Floats, Floats]:
     """Each row's log tilt, and the matrix of the penalty that gave it."""
-    for penalty in _PENALTIES:
+    for penalty in RAKING_RIDGES:
         dual = _Dual(basis, shares, target, penalty)
         with suppress(NoMaximumError):
-            tilt = dual.tilt(maximise(dual, np.zeros(len(target)), steps=_STEPS))
-            if shares @ np.expm1(tilt) ** 2 <= _LARGEST_VARIANCE:
+            tilt = dual.tilt(maximise(dual, np.zeros(len(target)), steps=RAKING_STEPS))
+            if shares @ np.expm1(tilt) ** 2 <= LARGEST_TILT_VARIANCE:
                 return tilt, dual.penalty
     return np.zeros(len(shares)), dual.penalty
 
@@ -85,7 +85,7 @@ class _Dual:
     def tilt(self, point: Floats) -> Floats:
         """Each row's log tilt. One that runs away ends the search."""
         tilt = self._basis @ point
-        if tilt.max() > _LARGEST_TILT or np.abs(point).max() > _LARGEST_COEFFICIENT:
+        if tilt.max() > LARGEST_TILT or np.abs(point).max() > LARGEST_COEFFICIENT:
             raise NoMaximumError
         return tilt
 

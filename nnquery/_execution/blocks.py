@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Ints
+from nnquery import _limits
+from nnquery._arrays import Bools, Ints, sum_by
 from nnquery._correction.basis import Basis
 from nnquery._correction.score_basis import ScoreBasis
 from nnquery._execution.batch_links import BatchLinks
@@ -24,6 +25,9 @@ from nnquery._planning.plan import Plan, PlannedMatch
 from nnquery._table.batches import PATTERN, ROW, Batch, keep_rows, weights_of
 from nnquery._table.columns import nan_as_null
 
+# Up to so many patterns of gaps, each has its own index.
+_FEW_PATTERNS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class PlannedBlock:
@@ -31,7 +35,7 @@ class PlannedBlock:
 
     Attributes:
         cells: which cells its recipients are in.
-        pattern: the bits that they all have, of those in `bits`.
+        patterns: those that they have, within `bits`. Several only under a `GappedMetric`.
         strata: the scanned columns on which a donor must equal the recipient.
         recipients_per_donor: in the whole table.
         is_detailed: whether linking keeps the sums by which intervals and reports judge a match.
@@ -40,12 +44,17 @@ class PlannedBlock:
     match: PlannedMatch
     cells: Bools
     bits: int
-    pattern: int
+    patterns: Ints
     metric: Metric
     strata: list[str]
     k: int
     recipients_per_donor: float
     is_detailed: bool
+
+    @property
+    def pattern(self) -> int:
+        """The bits that all its recipients have."""
+        return int(np.bitwise_and.reduce(self.patterns))
 
     def stratum_values(self, frame: pl.DataFrame) -> list[pl.Series]:
         """Each row's strata."""
@@ -98,7 +107,7 @@ class Block(PlannedBlock):
             links = self.matcher.link(points)
         else:
             # All such recipients are linked, whichever of them this query keeps.
-            everyone = keep_rows(batch.frame, (batch.pattern & self.bits) == self.pattern)
+            everyone = keep_rows(batch.frame, np.isin(batch.pattern & self.bits, self.patterns))
             points, links = self.kept.links(self.matcher, everyone, self.stratum_values(everyone))
             if recipients.height < everyone.height:
                 wanted = np.searchsorted(everyone[ROW].to_numpy(), recipients[ROW].to_numpy())
@@ -129,16 +138,17 @@ def plan_blocks(
         borrows = ~patterns.is_complete(cells.pattern, match.columns)
         pattern_of_cell = (cells.pattern & bits) * (borrows & _needed_cells(plan, match, cells))
         donors = counts.rows(patterns.is_donor(counts.patterns, match.columns))
-        for pattern in map(int, np.unique(pattern_of_cell[pattern_of_cell != 0])):
-            yield PlannedBlock(
-                match,
-                pattern_of_cell == pattern,
-                bits,
-                pattern,
-                *distances.of(pattern, pattern_of_cell != 0),
-                counts.rows((counts.patterns & bits) == pattern) / donors,
-                is_detailed,
-            )
+        needed, occurring = pattern_of_cell != 0, counts.patterns & bits
+        present, block = np.unique(pattern_of_cell[needed], return_inverse=True)
+        found = []
+        if len(present) > _FEW_PATTERNS and not (is_detailed or plan.options.debias):
+            found = distances.shared(present, sum_by(block, cells.rows[needed], 0))
+        apart = np.setdiff1d(present, found[0][0]) if found else present
+        found += [(own, distances.of(int(own[0]), needed)) for own in apart[:, None]]
+        for own, distance in found:
+            per_donor = counts.rows(np.isin(occurring, own)) / donors
+            chosen = np.isin(pattern_of_cell, own)
+            yield PlannedBlock(match, chosen, bits, own, *distance, per_donor, is_detailed)
 
 
 def index_blocks(
@@ -152,7 +162,8 @@ def index_blocks(
     """Index a shard's donors for each block."""
     patterns, pattern = cells.patterns, donors[PATTERN].to_numpy()
     chosen: dict[tuple[PlannedMatch, int], tuple[pl.DataFrame, Ints | None]] = {}
-    for block in blocks:
+    values = 0
+    for done, block in enumerate(blocks, 1):
         # Where a recipient was never asked one of several questions, neither were its donors.
         skips = patterns.skips(block.match.columns)
         if (key := (block.match, block.pattern & skips)) not in chosen:
@@ -161,6 +172,15 @@ def index_blocks(
         own, rows = chosen[key]
         recipients = int(cells.rows[block.cells].sum())
         matcher = indexer.index(block.metric, own, block.stratum_values(own), block.k, recipients)
+        values += matcher.sites.size * len(list(matcher.sites.arrays())) + own.height // 3
+        if done > _FEW_PATTERNS:
+            _limits.check_limit(
+                values * (len(blocks) - _FEW_PATTERNS) // done,
+                _limits.INDEXED_VALUES,
+                f"donors' values in {len(blocks):,} indexes, one for each pattern of gaps",
+                "Read fewer missing columns in one output. Without intervals, `debias` or scale="
+                '"mahalanobis", rare patterns share one index.',
+            )
         yield Block(
             **vars(block),
             matcher=matcher,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, sum_by
+from nnquery._arrays import Bools, Floats, Ints, sum_by
 from nnquery._distinct import Distinct
 from nnquery._execution.cells import Cells
 from nnquery._execution.first_pass import RowCounts
@@ -22,6 +22,10 @@ from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
 from nnquery._table.columns import nan_as_null
 from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS
+
+# For so few recipients, a scan of the donors is quicker than building an index. With so many known
+# values, no index would prune.
+_FEW_RECIPIENTS, _MANY_KNOWN = 200, 12
 
 
 class Distance(NamedTuple):
@@ -87,6 +91,19 @@ class Distances:
             close = tuple(name for name in options.on if name in wanted)
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
+
+    def shared(self, patterns: Ints, recipients: Floats) -> list[tuple[Ints, Distance]]:
+        """Those of some patterns that an index of their own would not repay, and one distance for
+        them all, if there is one."""
+        match, options = self._match, self._options
+        known = len(match.columns) - np.array([int(each).bit_count() for each in patterns])
+        shares = (recipients <= _FEW_RECIPIENTS) | (known >= _MANY_KNOWN)
+        shares &= patterns & self._cells.patterns.skips(match.columns) == 0
+        if shares.sum() < 2 or options.informing or options.scale == "learned":
+            return []
+        if (metric := self._table.fitted.scaling.gapped_metric(match.columns)) is None:
+            return []
+        return [(patterns[shares], Distance(metric, self._strata(match.strata), options.k))]
 
     def _informing(self) -> tuple[str, ...]:
         """The other missing columns by whose presence the recipients are divided."""

@@ -1,7 +1,7 @@
 """Links recipients to their nearest donors."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from nnquery._matching.metric import Metric
 from nnquery._matching.search import SiteSearch
 from nnquery._matching.shares import Pairs, Shares, divide, measure_in_pieces
 from nnquery._matching.sites import find_sites
+from nnquery._thresholds import COMMON_SHARE
 
 
 class Pools:
@@ -141,7 +142,6 @@ class Matcher:
         codes = None if self.strata is None else self.strata.take_codes()
         self.sites, site_of = find_sites(metric.axes.encode(donors, codes), metric.axes)
         self.pools = Pools(site_of, self.sites.size, weights, k)
-        self._has_ties = self.sites.size < 0.95 * donors.height or bool(metric.penalties)
         # Recipients fall into sites about as donors do, and each site is searched once.
         expected_queries = expected_queries * self.sites.size // max(donors.height, 1)
         self._search = SiteSearch(metric, self.sites, expected_queries, threads)
@@ -168,13 +168,21 @@ class Matcher:
     def link(self, recipients: Points) -> Links:
         """Find the donors of each recipient."""
         queries, query_of = recipients, None
-        if self._has_ties:
-            queries, query_of = find_sites(self._merge_unseen_levels(recipients), self.metric.axes)
-        pairs = self._search.candidates(queries, self.k)
+        if not self.metric.has_gaps:
+            queries, query_of = find_sites(recipients, self.metric.axes)
+        if self.metric.penalties and not self.metric.has_gaps:
+            # A correction reads the common levels from the queries, so those are never merged.
+            is_rare = [rows < COMMON_SHARE * self.margins.donors for rows in self.margins.levels]
+            queries, merged_of, pairs = self._search.merged_candidates(
+                queries, self.k, self._max_distance, is_rare
+            )
+            if merged_of is not None:
+                query_of = merged_of if query_of is None else merged_of[query_of]
+        else:
+            pairs = self._search.candidates(queries, self.k)
         masses = self.pools.masses
         shares = divide(
             pairs,
-            queries.size,
             self.pools.sizes[pairs.site],
             None if masses is None else masses[pairs.site],
             self.k,
@@ -206,7 +214,6 @@ class Matcher:
         kept = others > 0
         found = divide(
             Pairs(query[kept], site[kept]),
-            queries.size,
             others[kept],
             None,
             count,
@@ -222,12 +229,3 @@ class Matcher:
             return shares
         order = np.argsort(shares.query, kind="stable")
         return Shares(*(array[order] for array in shares))  # type: ignore[arg-type]
-
-    def _merge_unseen_levels(self, points: Points) -> Points:
-        """Levels that no donor has are equally far from every donor, so one stands for all."""
-        levels = list(points.levels)
-        for axis in self.metric.penalties:
-            seen = np.zeros(len(self.metric.axes.levels[axis].values), dtype=np.bool_)
-            seen[self.sites.levels[axis]] = True
-            levels[axis] = np.where(seen[levels[axis]], levels[axis], seen.argmin())
-        return replace(points, levels=levels)

@@ -14,15 +14,11 @@ from nnquery import _limits
 from nnquery._arrays import Floats, Ints
 from nnquery._matching.axes import Axes, Points
 from nnquery._matching.columns import tick_size
+from nnquery._thresholds import RANK_CUTOFF, TIE, WHITENED_TIE
 
 _EPSILON = float(np.finfo(np.float64).eps)
-# Differences that cancel to within this share of their size are a tie: scales are rounded, and
-# so are values whose unit has been changed. Whitening rounds more.
-_TIE, _WHITENED_TIE = 1e-12, 1e-10
-# Directions with less than this share of the largest variance are collinearity, not spread.
-_RANK_CUTOFF = 1e-10
 # Each covariate searched by agreement doubles the searches, so only the widest are.
-_FEW_LEVELS, _MANY_LEVELS, _CHEAP_AGREEMENTS = 4, 32, 4
+_FEW_LEVELS, MANY_LEVELS, _CHEAP_AGREEMENTS = 4, 32, 4
 
 
 class Between(NamedTuple):
@@ -39,12 +35,14 @@ class Metric(ABC):
         factors: the most that one tick of each numeric axis adds to a distance.
         penalties: for each level axis that has no coordinates, by its position, the squared
             distance between two of its levels.
+        has_gaps: whether a query may lack some axes.
     """
 
     axes: Axes
     factors: list[float]
     penalties: dict[int, float]
     dimensions: int
+    has_gaps = False
 
     @abstractmethod
     def coordinates(self, points: Points) -> Floats:
@@ -106,15 +104,16 @@ class ScaledMetric(Metric):
         self._steps = [2 / axis.variance if standardise else 1.0 for axis in axes.levels]
         sizes = [len(axis.values) for axis in axes.levels]
         widest = sorted(range(len(sizes)), key=lambda position: -sizes[position])
+        cheap = 0 if self.has_gaps else _CHEAP_AGREEMENTS
         self.penalties = {
             position: self._steps[position]
             for rank, position in enumerate(widest)
-            if sizes[position] > (_FEW_LEVELS if rank < _CHEAP_AGREEMENTS else _MANY_LEVELS)
+            if sizes[position] > (_FEW_LEVELS if rank < cheap else MANY_LEVELS)
         }
         _limits.check_limit(
             len(self.penalties),
             _limits.MANY_LEVEL_COVARIATES,
-            f"text covariates with over {_MANY_LEVELS} levels",
+            f"text covariates with over {MANY_LEVELS} levels",
             "Move some to `exact`, or merge their levels.",
         )
         self._corners = {
@@ -147,7 +146,7 @@ class ScaledMetric(Metric):
             squared += gap * gap
         for ours, theirs, step in zip(left.levels, right.levels, self._steps, strict=True):
             squared += (ours[left_rows] != theirs[right_rows]) * step
-        return squared, doubt + _TIE * squared
+        return squared, doubt + TIE * squared
 
     def compare(self, queries: Points, sites: Points, rivals: Points) -> tuple[Floats, Floats]:
         excess, doubt = np.zeros(queries.size), np.zeros(queries.size)
@@ -158,7 +157,7 @@ class ScaledMetric(Metric):
             part, span = apart * ((a + b) * factor), (np.abs(a) + np.abs(b)) * factor
             if not self.axes.numbers[axis].is_exact:
                 size = (np.abs(sites.numbers[axis]) + np.abs(rivals.numbers[axis])) * factor
-                error = span * (_TIE * np.minimum(size, span) + _EPSILON * size)
+                error = span * (TIE * np.minimum(size, span) + _EPSILON * size)
                 error += np.abs(apart) * np.abs(queries.numbers[axis] * (2 * _EPSILON * factor))
             elif queries.residues[axis] is not None:
                 error = np.abs(apart) * span * _EPSILON
@@ -167,12 +166,12 @@ class ScaledMetric(Metric):
             # A coordinate that ties takes no part, so its doubt cannot hide what the others say.
             decides = np.abs(part) > error
             excess += part * decides
-            doubt += (error + _TIE * np.abs(part)) * decides
+            doubt += (error + TIE * np.abs(part)) * decides
         levels = zip(queries.levels, sites.levels, rivals.levels, self._steps, strict=True)
         for wanted, ours, theirs, step in levels:
             part = (ours != wanted) * step - (theirs != wanted) * step
             excess += part
-            doubt += _TIE * np.abs(part)
+            doubt += TIE * np.abs(part)
         return excess, doubt
 
 
@@ -206,13 +205,13 @@ class MahalanobisMetric(Metric):
         self, left: Points, left_rows: Ints, right: Points, right_rows: Ints
     ) -> tuple[Floats, Floats]:
         _, length, rounding = self._moved(left.take(left_rows), right.take(right_rows))
-        return length**2, 4 * length * rounding + _WHITENED_TIE * length**2
+        return length**2, 4 * length * rounding + WHITENED_TIE * length**2
 
     def compare(self, queries: Points, sites: Points, rivals: Points) -> tuple[Floats, Floats]:
         apart, length, rounding = self._moved(sites, rivals)
         a, a_length, a_rounding = self._moved(sites, queries)
         b, b_length, b_rounding = self._moved(rivals, queries)
-        doubt = (a_length + b_length) * (_WHITENED_TIE * length + 2 * rounding)
+        doubt = (a_length + b_length) * (WHITENED_TIE * length + 2 * rounding)
         return np.einsum("ij,ij->i", apart, a + b), doubt + length * (a_rounding + b_rounding)
 
     def floor(self, queries: Points, nearest: Points, low: Points, high: Points) -> Floats:
@@ -222,7 +221,7 @@ class MahalanobisMetric(Metric):
             width += difference(axis, high, low) * factor
         for least, most, level_width in zip(low.levels, high.levels, self._widths, strict=True):
             width += (least != most) * level_width
-        return -2 * (1 + _WHITENED_TIE) * self._moved(nearest, queries)[1] * width
+        return -2 * (1 + WHITENED_TIE) * self._moved(nearest, queries)[1] * width
 
     def _moved(self, left: Points, right: Points) -> tuple[Floats, Floats, Floats]:
         """Left less right after whitening, its length, and a bound on its inputs' rounding."""
@@ -243,7 +242,7 @@ def whiten(covariance: Floats) -> Floats:
     deviations = np.sqrt(np.maximum(np.diag(covariance), 0))
     deviations[deviations == 0] = 1
     variances, directions = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-    kept = variances > _RANK_CUTOFF * variances.max(initial=0)
+    kept = variances > RANK_CUTOFF * variances.max(initial=0)
     whitening: Floats = directions[:, kept] / np.sqrt(variances[kept]) / deviations[:, None]
     return whitening
 

@@ -13,8 +13,9 @@ from nnquery._arrays import Floats
 from nnquery._findings import Finding
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
 from nnquery._matching.columns import offsets_from
+from nnquery._matching.gaps import GappedMetric
 from nnquery._matching.learned.fitting import Learning
-from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
+from nnquery._matching.metric import MANY_LEVELS, MahalanobisMetric, Metric, ScaledMetric
 from nnquery._matching.profiles import LevelProfile, NumberProfile, Profile, profile_of
 from nnquery._planning.options import Options, Scale
 from nnquery._planning.plan import scan_name
@@ -70,6 +71,7 @@ class Scaling:
         self.options, self._batches, self._profiles = options, batches, dict(profile.profiles)
         self._medians: dict[str, float | None] = {}
         self._metrics: dict[tuple[str, ...], Metric] = {}
+        self._gapped: dict[tuple[str, ...], Metric] = {}
         self._others: dict[tuple[tuple[str, ...], Scale], Scaling] = {}
         self.learning = Learning(options, batches)
 
@@ -95,6 +97,15 @@ class Scaling:
                 metric = ScaledMetric(axes, standardise=scale == "standard")
             self._metrics.setdefault(known, metric)
         return self._metrics[known]
+
+    def gapped_metric(self, columns: tuple[str, ...]) -> Metric | None:
+        """One distance for recipients that have any of some missing columns, if one can serve."""
+        levels = [p for name in columns if isinstance(p := self._profile(name), LevelProfile)]
+        scale = self.options.scale
+        if scale == "mahalanobis" or any(len(p.values) > MANY_LEVELS for p in levels):
+            return None
+        metric = GappedMetric(self._axes(columns), standardise=scale == "standard")
+        return self._gapped.setdefault(columns, metric)
 
     def _axes(self, known: tuple[str, ...]) -> Axes:
         numbers: list[NumberAxis] = []

@@ -1,5 +1,6 @@
 """The rule by which a recipient's weight is divided among nearby sites."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Pairs(NamedTuple):
     query: Ints
     site: Ints
 
-    def where(self, kept: Bools | Ints) -> "Pairs":
+    def where(self, kept: Bools | Ints | slice) -> "Pairs":
         """Some of the pairs."""
         return Pairs(self.query[kept], self.site[kept])
 
@@ -63,7 +64,6 @@ class Shares(NamedTuple):
 
 def divide(
     pairs: Pairs,
-    queries: int,
     sizes: Floats,
     masses: Floats | None,
     k: int,
@@ -76,34 +76,47 @@ def divide(
         sizes: the number of donors at each pair's site.
         masses: their survey weight, in proportion to which the last donors share.
     """
-    query, site = pairs
-    at_edge = np.ones(len(query), dtype=np.bool_)
-    offered = np.bincount(query, minlength=queries)
-    if max_distance is None and offered.max(initial=0) <= 1:
-        return Shares(query, site, np.ones(len(query)), at_edge)
-    donors = sum_by(query, sizes, queries)
-    share = sizes / donors[query]
+    if max_distance is None and (pairs.query[1:] != pairs.query[:-1]).all():
+        return Shares(*pairs, np.ones(len(sizes)), np.ones(len(sizes), dtype=np.bool_))
+    share, at_edge = np.empty(len(sizes)), np.empty(len(sizes), dtype=np.bool_)
+    cuts = np.unique(np.searchsorted(pairs.query, pairs.query[:: 4 * _PIECE]))
+    for piece in itertools.starmap(slice, itertools.pairwise([*cuts, len(sizes)])):
+        own = sizes[piece], None if masses is None else masses[piece]
+        share[piece], at_edge[piece] = _shares(pairs.where(piece), *own, k, max_distance, between)
+    kept = share > 0
+    if kept.all():
+        return Shares(*pairs, share, at_edge)
+    return Shares(*pairs.where(kept), share[kept], at_edge[kept])
+
+
+def _shares(
+    pairs: Pairs,
+    sizes: Floats,
+    masses: Floats | None,
+    k: int,
+    max_distance: float | None,
+    between: Between,
+) -> tuple[Floats, Bools]:
+    query = pairs.query - pairs.query[0]
+    donors = sum_by(query, sizes, 0)
+    share, at_edge = sizes / donors[query], np.ones(len(query), dtype=np.bool_)
     # Where every candidate is needed, distances decide nothing.
-    contested = (offered > 1) & ((donors > k) | (masses is not None)) | (max_distance is not None)
-    chosen = np.flatnonzero(contested[query])
+    contested = (np.bincount(query) > 1) & ((donors > k) | (masses is not None))
+    chosen = np.flatnonzero(contested[query] | (max_distance is not None))
     squared, doubt = measure_in_pieces(between.measure, *pairs.where(chosen))
     if max_distance is not None:
         within = squared <= max_distance**2 + 2 * doubt
         share[chosen[~within]] = 0
         chosen, squared, doubt = chosen[within], squared[within], doubt[within]
     if len(chosen):
-        run, beyond, wanted, _ = rank(
-            pairs.where(chosen), squared, doubt, sizes[chosen], k, between
-        )
+        sizes = sizes[chosen]
+        run, beyond, wanted, _ = rank(pairs.where(chosen), squared, doubt, sizes, k, between)
         at_edge[chosen] = beyond == 0
-        closer = sizes[chosen] * (beyond < 0)
-        mass = (sizes if masses is None else masses)[chosen] * (beyond == 0)
+        closer = sizes * (beyond < 0)
+        mass = (sizes if masses is None else masses[chosen]) * (beyond == 0)
         per_mass = ratio(wanted - sum_by(run, closer, 0), sum_by(run, mass, 0))
         share[chosen] = (closer + mass * per_mass[run]) / wanted[run]
-    kept = share > 0
-    if kept.all():
-        return Shares(query, site, share, at_edge)
-    return Shares(query[kept], site[kept], share[kept], at_edge[kept])
+    return share, at_edge
 
 
 def measure_in_pieces(

@@ -16,13 +16,14 @@ _FEW_EQUALS = 0.1
 _SAMPLE = 20
 
 
-def find_sites(points: Points, axes: Axes) -> tuple[Points, Ints | None]:
+def find_sites(points: Points, axes: Axes, *, surely: bool = False) -> tuple[Points, Ints | None]:
     """The sites, and each point's site; None if every point is its own.
 
-    Different points never share a site. Equal ones may fall into several, which then tie.
+    Different points never share a site. Equal ones may fall into several, which then tie: often
+    if few are equal, but hardly ever if `surely`.
     """
     arrays = list(points.arrays())
-    if points.size < 2 or _are_mostly_distinct(arrays, points.size):
+    if points.size < 2 or (not surely and _are_mostly_distinct(arrays, points.size)):
         return points, None
     found = _on_grid(arrays, points.size) if all(a.is_whole for a in axes.numbers) else None
     site_of, examples = _by_hash(arrays, points.size) if found is None else found

@@ -49,7 +49,7 @@ class Support:
             beyond = values[(values < margins.least[position]) | (values > margins.most[position])]
             outside[position] = len(beyond), np.count_nonzero((beyond < low) | (beyond > high))
         levels = [
-            sum_by(codes, None, len(counts))
+            sum_by(codes + 1, None, len(counts) + 1)[1:]  # A gap in a missing column is -1.
             for codes, counts in zip(recipients.levels, margins.levels, strict=True)
         ]
         return Exposure(recipients.size, outside, levels)

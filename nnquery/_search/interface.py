@@ -35,9 +35,9 @@ class Index(Protocol):
                 was built without strata.
             k: at least 1.
             slack: each query's allowance for the rounding of its coordinates.
-            most: the kernel may give up on a query, and give it no candidate, once it has met
-                more than so many, which is at least k. So a query that is far from every
-                point, and to which they all look alike, stays cheap.
+            most: the kernel may give up on a query, and give it no candidate, if it may have
+                more than so many, which is at least k. So a query that is far from every point,
+                and to which they all look alike, stays cheap.
 
         Raises:
             LimitError: before storing more than `_limits.LINKS` candidates.

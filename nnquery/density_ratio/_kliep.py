@@ -8,8 +8,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nnquery._arrays import Floats
-from nnquery._errors import InputError, ReliabilityWarning, warn
+from nnquery._errors import InputError
+from nnquery._findings import report
+from nnquery._findings.density_ratio import FewEffectiveRows
 from nnquery._newton import NoMaximumError
+from nnquery._thresholds import FEW_EFFECTIVE_ROWS
 from nnquery.density_ratio._blocks import serial_blas
 from nnquery.density_ratio._features import FeatureMap, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
@@ -19,8 +22,6 @@ from nnquery.density_ratio._ratio import Ratio
 from nnquery.density_ratio._selection import cross_validate
 from nnquery.density_ratio._sketch import is_large
 from nnquery.density_ratio._solver import fit_coefficients
-
-_FEW_ROWS = 10
 
 
 class KLIEP(Ratio):
@@ -196,13 +197,8 @@ def _effective_rows(weights: Floats) -> float:
 
 def _warn_of_few_rows(numerator: Floats, denominator: Floats, where: str) -> None:
     """Warn when weighting, not the sample's size, leaves the fit resting on a few rows."""
-    findings = [
-        f"The ratio{where} rests on about {_effective_rows(weights):.1f} of the {name}'s "
-        f"{len(weights):,} observed rows, so its size is unreliable: {cause}."
-        for name, weights, cause in [
-            ("numerator", numerator, "some probabilities of going missing are near 1"),
-            ("denominator", denominator, "the samples barely overlap, or a few weights are huge"),
-        ]
-        if _effective_rows(weights) < min(_FEW_ROWS, len(weights) / 10)
-    ]
-    warn(findings, ReliabilityWarning)
+    samples = (
+        FewEffectiveRows("numerator", _effective_rows(numerator), len(numerator), where),
+        FewEffectiveRows("denominator", _effective_rows(denominator), len(denominator), where),
+    )
+    report(*(s for s in samples if s.effective_rows < min(FEW_EFFECTIVE_ROWS, s.rows / 10)))

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnquery._arrays import Bools, Floats, Ints
-from nnquery._errors import InputError, ReliabilityWarning, counted, suggest, warn
+from nnquery._errors import InputError, counted, suggest
+from nnquery._findings import report
+from nnquery._findings.density_ratio import ImplausibleMissingness
+from nnquery._thresholds import IMPLAUSIBLE_COUNT
 from nnquery.density_ratio._input import Names, blaming
 
 Missingness = Callable[[Floats], ArrayLike] | Literal["complete_cases"] | None
 ColumnMissingness = Sequence[Missingness] | Mapping[Any, Missingness] | Missingness
-
-# In standard errors: far enough that a right function practically never sets it off.
-_IMPLAUSIBLE_COUNT = 5.0
 
 
 @dataclass(frozen=True)
@@ -149,13 +149,9 @@ def _check_count(weights: Floats, what: str) -> None:
     absent = int((weights == 0).sum())
     excess = weights - 1
     # With no missing row in the table, the user may well have dropped them.
-    if not absent or abs(excess.sum()) <= _IMPLAUSIBLE_COUNT * np.linalg.norm(excess):
+    if not absent or abs(excess.sum()) <= IMPLAUSIBLE_COUNT * np.linalg.norm(excess):
         return
-    finding = (
-        f"The missingness function of {what} accounts for about {excess.sum() + absent:,.0f} "
-        f"missing rows, but there are {absent:,}. Either it is wrong, or some values go missing "
-        "with probability at or near 1, which no weight can make up for."
-    )
+    finding = ImplausibleMissingness(what, float(excess.sum()) + absent, absent)
     if weights.max() == 1:
-        raise InputError(finding)
-    warn([finding], ReliabilityWarning)
+        raise InputError(str(finding))
+    report(finding)

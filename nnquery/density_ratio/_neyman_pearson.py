@@ -8,12 +8,10 @@ from sklearn.utils import check_random_state
 
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, counted
+from nnquery._thresholds import TIED_SCORES
 from nnquery.density_ratio._classifier import ClassMissingness, RatioClassifier
 from nnquery.density_ratio._input import blaming, check_fraction
 from nnquery.density_ratio._ratio import Ratio
-
-# Equal rows can score differently in their last bits, and a tie must go to the null class.
-_TIE = 1e-9
 
 
 class NeymanPearsonClassifier(RatioClassifier):
@@ -88,7 +86,7 @@ class NeymanPearsonClassifier(RatioClassifier):
         self.calibration_rows_ = len(kept)
         away_from_null = -1 if null else 1
         cut = np.sort(away_from_null * self.ratio_._log_ratio(values[kept]))[rank - 1]
-        return float(away_from_null * (cut + _TIE * (1 + abs(cut))))
+        return float(away_from_null * (cut + TIED_SCORES * (1 + abs(cut))))
 
     def _null_code(self) -> int:
         labels: list[object] = self.classes_.tolist()

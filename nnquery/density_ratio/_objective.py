@@ -7,13 +7,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from nnquery._arrays import Floats
 from nnquery._newton import NoMaximumError
+from nnquery._thresholds import FLAT_VARIANCE
 from nnquery.density_ratio._blocks import blocks, map_blocks
 
 # A large fit may hold its features in single precision.
 Features = NDArray[np.floating]
-
-# A direction with less variance than this, relative to the features' size, is rounding noise.
-_FLAT = 1e-13
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def varying_directions(mean: Floats, covariance: Floats, target: Floats) -> Floa
     size[size == 0] = 1
     variances, directions = np.linalg.eigh(covariance / np.outer(size, size))
     directions = directions / size[:, None]
-    flat = variances < _FLAT * max(variances[-1], 1)
+    flat = variances < FLAT_VARIANCE * max(variances[-1], 1)
     if np.any(np.abs((target - mean) @ directions[:, flat]) > 1e-5):
         raise NoMaximumError
     basis: Floats = directions[:, ~flat] / np.sqrt(variances[~flat])

@@ -9,11 +9,11 @@ from scipy.spatial.distance import pdist
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, suggest
 from nnquery._limits import check_limit
+from nnquery._thresholds import KLIEP_RIDGES, KLIEP_WIDTHS
 from nnquery.density_ratio._features import Custom, FeatureMap, Linear, Quadratic, Radial, Scaling
 from nnquery.density_ratio._input import read_table, require_complete
 from nnquery.density_ratio._missingness import Sample
 from nnquery.density_ratio._ratio import Ratio
-from nnquery.density_ratio._selection import RIDGES, WIDTHS
 
 # Each Newton step solves a system in the features, and reads all of the denominator's.
 _MOST_FEATURES = 2_000
@@ -30,7 +30,7 @@ def check_whole(value: Any, name: str, least: int) -> int:
 def candidate_ridges(model: Ratio) -> Sequence[float]:
     """The ridges to choose from."""
     if isinstance(model.ridge, str) and model.ridge in ("auto", "cv"):
-        return RIDGES if model.ridge == "cv" or model.features == "rbf" else [0.0]
+        return KLIEP_RIDGES if model.ridge == "cv" or model.features == "rbf" else [0.0]
     return _numbers(model.ridge, "ridge", "'auto', 'cv', a number that is not negative", least=0)
 
 
@@ -84,7 +84,7 @@ def _widths(model: Ratio, centers: Floats) -> Sequence[float]:
     if isinstance(model.width, str) and model.width == "cv":
         distances = pdist(centers)
         typical = float(np.median(distances[distances > 0])) if distances.any() else 1.0
-        return [typical * multiple for multiple in WIDTHS]
+        return [typical * multiple for multiple in KLIEP_WIDTHS]
     return _numbers(model.width, "width", "'cv', a positive number", least=1e-150)
 
 

@@ -9,17 +9,10 @@ from scipy.special import logsumexp
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, counted
 from nnquery._newton import NoMaximumError
+from nnquery._thresholds import PAST_THE_PEAK, VALIDATION_ROWS
 from nnquery.density_ratio._features import FeatureMap
 from nnquery.density_ratio._missingness import Sample
 from nnquery.density_ratio._solver import fit_coefficients
-
-RIDGES = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
-# Multiples of the median distance between centres.
-WIDTHS = (4.0, 2.0, 1.0, 0.5, 0.25, 0.125)
-# Of each sample. Beyond this, the search costs much and changes little.
-_MOST_ROWS = 10_000
-# Once the objective is this far below its peak, a smaller ridge only overfits more.
-_PAST_THE_PEAK = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,7 +42,7 @@ def cross_validate(
             f"has {counted(fewest, 'row')}. Lower cv, or give one number for width and for ridge."
         )
     numerator, denominator = (
-        sample.take(random.permutation(len(sample))[:_MOST_ROWS])
+        sample.take(random.permutation(len(sample))[:VALIDATION_ROWS])
         for sample in (numerator, denominator)
     )
     return [
@@ -90,6 +83,6 @@ def _ridge_path(
         )
         separates = gain > log_below.max() + 1e-9
         trials.append(Trial(features, ridge, objective, float(error), separates))
-        if objective < max(trial.objective for trial in trials) - _PAST_THE_PEAK:
+        if objective < max(trial.objective for trial in trials) - PAST_THE_PEAK:
             break
     return trials

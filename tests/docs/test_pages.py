@@ -67,6 +67,8 @@ LIMIT_ROWS = {
     "JOINED_GROUPS": "join that repeats rows",
     "OVERLAPPING_WINDOWS": "windows of `group_by_dynamic`",
     "LINKS": "links from recipients",
+    "TIED_LINKS": "that tie across",
+    "INDEXED_VALUES": "patterns of gaps",
     "WEIGHTED_ROWS": "rows in the weighted table",
     "INTERVAL_PAIRS": "for intervals",
     "LISTED_PAIRS": "a recipient and a donor",

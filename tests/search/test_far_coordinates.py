@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import nnquery
-from nnquery._matching import search
-from tests.reference.answers import donor_weights
+from nnquery._matching import site_index
+from tests.reference.pairs import donor_weights
 from tests.reference.questions import missing
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
@@ -85,8 +85,8 @@ def test_weights_are_those_of_exact_arithmetic(monkeypatch, seed, gives_up):
     frame, options = drawn(seed)
     options["scale"] = ["none", "standard"][seed % 2]
     if gives_up:
-        monkeypatch.setattr(search, "_CANDIDATES", 0)
-        monkeypatch.setattr(search, "_CANDIDATES_PER_NEIGHBOUR", 1)
+        monkeypatch.setattr(site_index, "_CANDIDATES", 0)
+        monkeypatch.setattr(site_index, "_CANDIDATES_PER_NEIGHBOUR", 1)
     expected, _ = donor_weights(frame, missing("y", **options))
     with nnquery.configure(kernel=KERNELS[seed % len(KERNELS)]):
         assert weights(frame, **options) == pytest.approx(list(map(float, expected)), abs=1e-9)
@@ -100,8 +100,8 @@ def test_boxes_agree_with_the_kernel_after_whitening(monkeypatch, k):
     frame = frame.with_columns(y=pl.when(pl.int_range(300) >= 100).then("y"))
     options = {"on": ["a", "b", "g"], "scale": "mahalanobis", "k": k}
     expected = weights(frame, **options)
-    monkeypatch.setattr(search, "_CANDIDATES", 0)
-    monkeypatch.setattr(search, "_CANDIDATES_PER_NEIGHBOUR", 1)
+    monkeypatch.setattr(site_index, "_CANDIDATES", 0)
+    monkeypatch.setattr(site_index, "_CANDIDATES_PER_NEIGHBOUR", 1)
     assert weights(frame, **options) == pytest.approx(expected)
 
 

@@ -137,7 +137,10 @@ def test_ctrl_c_stops_every_thread_inside_its_batch():
 def test_a_query_with_too_many_candidates_gets_none(kernel, dimensions, k):
     dimensions = 1 if kernel == "sorted" else dimensions
     points = np.random.default_rng(0).random((3000, dimensions))
-    queries, slack = np.array([[0.5], [1e20], [0.2]]).repeat(dimensions, axis=1), np.zeros(3)
+    queries, slack = (
+        np.array([[0.5], [0.4], [0.2]]).repeat(dimensions, axis=1),
+        np.array([0, 9.0, 0]),
+    )
     found = index_of(kernel, points).search(queries, None, k, slack, 100)
     assert np.diff(found.offsets).tolist() == [k, 0, k]
     check(found, points, None, queries, None, k, slack, rows=[0, 2])

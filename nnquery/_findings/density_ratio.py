@@ -1,0 +1,52 @@
+"""What users are told of a density ratio."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nnquery._errors import ReliabilityWarning
+from nnquery._findings import Finding
+
+
+@dataclass(frozen=True)
+class FewEffectiveRows(Finding):
+    """Weighting, not the sample's size, leaves a ratio resting on a few rows.
+
+    Attributes:
+        where: the column, for a ratio that is fitted column by column, as ` in column 'age'`.
+    """
+
+    kind = "few_effective_rows"
+    _category = ReliabilityWarning
+
+    sample: Literal["numerator", "denominator"]
+    effective_rows: float
+    rows: int
+    where: str = ""
+
+    def __str__(self) -> str:
+        cause = "the samples barely overlap, or a few weights are huge"
+        if self.sample == "numerator":
+            cause = "some probabilities of going missing are near 1"
+        return (
+            f"The ratio{self.where} rests on about {self.effective_rows:.1f} of the "
+            f"{self.sample}'s {self.rows:,} observed rows, so its size is unreliable: {cause}."
+        )
+
+
+@dataclass(frozen=True)
+class ImplausibleMissingness(Finding):
+    """A missingness function does not account for the number of rows that are missing."""
+
+    kind = "implausible_missingness"
+    _category = ReliabilityWarning
+
+    sample: str
+    expected: float
+    missing: int
+
+    def __str__(self) -> str:
+        return (
+            f"The missingness function of {self.sample} accounts for about {self.expected:,.0f} "
+            f"missing rows, but there are {self.missing:,}. Either it is wrong, or some values go "
+            "missing with probability at or near 1, which no weight can make up for."
+        )
