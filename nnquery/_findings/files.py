@@ -61,6 +61,23 @@ class NotesAsRows(Finding):
 
 
 @dataclass(frozen=True)
+class TotalsAsRows(Finding):
+    """Several rows of a CSV file, or of a set of them, are labelled as totals. The last is one."""
+
+    kind = "totals_as_rows"
+    _category = UserWarning
+
+    file: str
+    rows: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.file!r} has {self.rows:,} rows that are labelled as totals, and they count as "
+            "data. Delete them, or leave them out in a CTE."
+        )
+
+
+@dataclass(frozen=True)
 class DatesGuessed(Finding):
     """A JSON file has dates that do not start with the year, whose layout DuckDB guessed."""
 

@@ -267,3 +267,22 @@ def test_json_dates_are_not_guessed_in_silence(read):
 
 def test_infinities_are_numbers(read):
     assert read("a,b\n1,inf\n2,01\n3,Inf\n", "min(b), count(b)") == [(1, 3)]
+
+
+def test_the_last_row_beside_commas_that_separate_nothing(read):
+    content = "weight, kg;age\n1,5;30\n2,5;40\nSource: ours\n"
+    assert read(content, last_row=2, decimal=",") == [(1.5, 30), (2.5, 40)]
+    assert read("age\n30\n40\nend\n", last_row=2) == [(30,), (40,)]
+
+
+def test_the_columns_of_several_files_pair_by_name(tmp_path):
+    (tmp_path / "1.csv").write_text("x,y,ok\n1,2,true\n")
+    (tmp_path / "2.csv").write_text("y,x,ok,more\n5.5,6,,7\n")
+    with duckdb.connect() as con:
+        source = file_source(con, str(tmp_path))
+        assert con.sql(f"FROM {source}").fetchall() == [(1, 2, True), (6, 5.5, None)]
+
+
+def test_several_totals_are_told(read):
+    with pytest.warns(UserWarning, match="2 rows that are labelled as totals"):
+        read(f"{CLEAN}Subtotal,160,7200.75\nTotal,160,7200.75\n")

@@ -17,15 +17,14 @@ _PADDED = {"null_padding": True, "parallel": False}
 def csv_table(reader: Reader) -> Table:
     """The rows of data, with their types."""
     options = reader.options
-    # Notes below the last row need not have its fields, and their commas would mislead the sniffer.
-    for separator in [options.separator] if options.separator else ",;\t|":
-        if options.last_row is not None:
-            with contextlib.suppress(InputError, duckdb.InvalidInputException):
-                columns, rows = _table(reader, separator, is_padded=True)
-                if len(columns) > 1:
-                    return columns, rows
+    # Notes under the last row would mislead the sniffer, so each separator is tried on the rows
+    # above. The comma comes last, since it also stands in numbers and names.
+    separators = [options.separator] if options.separator else "\t;|,"
+    for separator in separators if options.last_row is not None else ():
+        with contextlib.suppress(InputError, duckdb.InvalidInputException):
+            return _table(reader, separator, has_notes=True)
     try:
-        return _table(reader, options.separator, is_padded=options.lenient)
+        return _table(reader, options.separator, has_notes=False)
     except duckdb.InvalidInputException as error:
         report = str(error).removeprefix("Invalid Input Error: ")
         if "Invalid unicode" in report or "encoding" in report.splitlines()[0]:
@@ -39,24 +38,28 @@ def csv_table(reader: Reader) -> Table:
         raise unreadable(reader.name, UNEVEN if "when sniffing" in report else cause) from error
 
 
-def _table(reader: Reader, separator: str | None, *, is_padded: bool) -> Table:
+def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     options = reader.options
     # Left to guess these, the reader may take the header for data or a row for a comment, or miss
     # quotes that first appear after its sample.
     given: dict[str, object] = {"header": True, "comment": "", "quote": '"'}
     given |= {"sep": separator, "skip": options.skip, "encoding": options.encoding}
-    given |= _PADDED if is_padded else {}
+    given |= _PADDED if has_notes or options.lenient else {}
     given |= {"strict_mode": False} if options.lenient else {}
     sniff = reader.first().call("sniff_csv", force_match=False, **given)
-    [(found,)] = reader.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
+    query = f"SELECT Delimiter, len(Columns) FROM {sniff}"
+    [(found, width)] = reader.connection.execute(query).fetchall()
+    if has_notes and width == 1:
+        raise unreadable(reader.name, UNEVEN)
     marks: dict[str, object] = {"nullstr": options.marks, "dateformat": options.date_format}
     marks |= {"decimal_separator": options.decimal, "thousands": options.thousands}
-    # The default sample would take a column for whole numbers, and round a later 1.5.
-    types = reader.types(
-        reader.call("read_csv", **given, **marks, sample_size=-1, files_to_sniff=-1)
-    )
+    # The default sample would take a column for whole numbers, and round a later 1.5. So would
+    # pairing the files' columns by their places.
+    marks |= {"sample_size": -1, "files_to_sniff": -1, "union_by_name": len(reader.paths) > 1}
+    types = reader.types(reader.call("read_csv", **given, **marks))
     # An empty cell stays empty text, so that only padding is null.
     text = reader.call("read_csv", **given, all_varchar=True, nullstr="\n")
-    names, clause = chosen_rows(reader, text, list(types))
+    first_names = types if len(reader.paths) == 1 else reader.types(text)
+    names, clause = chosen_rows(reader, text, list(first_names))
     rows = f"{text} {clause}"
     return csv_columns(reader, {name: types[name] for name in names}, rows, found), rows

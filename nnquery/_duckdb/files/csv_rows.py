@@ -6,7 +6,7 @@ from nnquery._duckdb.files.reading import Reader
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
 from nnquery._findings import report
-from nnquery._findings.files import EmptyRows, NotesAsRows
+from nnquery._findings.files import EmptyRows, NotesAsRows, TotalsAsRows
 
 UNEVEN = (
     "Its lines differ in their number of fields (a line of spaces has one), their quotes or their "
@@ -67,6 +67,8 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
             f"The last row of {file!r} is labelled as a total, and would be counted as data. "
             f"Delete it, or use the flag --last-row {last - 1} (or --last-row {last} to keep it)."
         )
+    elif last in (totals or ()):
+        report(TotalsAsRows(file, len(totals)))
     elif last_full and last_full < last and len(names) > 2 and re.search(r": |\w \S+ \w", label):
         report(NotesAsRows(file, label, last_full))
     empty = [row for row in empty if options.first_row <= row <= last]
