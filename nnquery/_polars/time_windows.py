@@ -105,13 +105,14 @@ def _windows(
     times = frame.with_columns(map(pl.Expr.alias, exprs, [*own, name]))[[*own, name]]
     times = (times if is_own else times.drop_nulls()).unique().sort(name)
     with steps.scope.explained():
-        groups = times.lazy().group_by_dynamic(
+        # Before Polars 2, a table with no rows gets no boundaries, and so no types for them.
+        any_time = pl.lit(0).cast(times.schema[name]).alias(name)
+        given = times if times.height else times.clear(1).with_columns(any_time)
+        groups = given.lazy().group_by_dynamic(
             name, group_by=[*own] or None, include_boundaries=True, **layout
         )
         windows = groups.agg(pl.len().alias(hidden_name("rows"))).collect()[:, :-1]
-    # Before Polars 2, a table with no rows gets no boundaries.
-    absent = [side for side in (_LOWER, _UPPER) if side not in windows]
-    return windows.with_columns(windows[name].alias(side) for side in absent)
+    return windows if times.height else windows.clear()
 
 
 def _on_a_grid(
