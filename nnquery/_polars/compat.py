@@ -138,6 +138,8 @@ def expand(expr: pl.Expr, select: Callable[[pl.Expr], list[str]]) -> list[pl.Exp
     Args:
         select: the names of the columns that an expression gives.
     """
+    if not expr.meta.has_multiple_outputs():  # This is true of any selector.
+        return [expr]
     if not hasattr(expr, "pipe_with_dtype"):
         return _expand(expr, select)
     expanded: list[pl.Expr] = []
@@ -161,20 +163,18 @@ def bin_number(values: pl.Expr, breaks: pl.Series, *, right_closed: bool) -> pl.
 
 def _expand(expr: pl.Expr, select: Callable[[pl.Expr], list[str]]) -> list[pl.Expr]:
     """`expand`, for a Polars that does not show what it expands an expression to."""
-    old = operands(expr)
-    if not old:
-        is_selector = expr.meta.has_multiple_outputs() or expr.meta.is_column_selection()
-        return [column(name) for name in select(expr)] if is_selector else [expr]
+    if not expr.meta.has_multiple_outputs():
+        return [expr]
+    if not (old := operands(expr)):
+        return [column(name) for name in select(expr)]
     if len(old) == 1 and expr.meta.undo_aliases().meta.eq(old[0].meta.undo_aliases()):
         inner = _expand(old[0], select)
         return [each.alias(name) for each, name in zip(inner, select(expr), strict=True)]
     if str(expr).endswith(".struct.field()") and len(structs := _expand(old[0], select)) == 1:
         return [structs[0].struct.field(name) for name in select(expr)]
-    # `pl.element` and `pl.field` are no selectors, and selectors cannot stand beside them.
-    choices = [_expand(each, select) if _has_selector(each) else [each] for each in old]
+    choices = [_expand(each, select) for each in old]
     if all(len(each) == 1 for each in choices):
-        new = [each[0] for each in choices]
-        return [expr if all(map(_is, old, new)) else with_operands(expr, new)]
+        return [with_operands(expr, [each[0] for each in choices])]
     try:
         takes_them_all = len(select(expr)) == 1
     except pl.exceptions.DuplicateError:
@@ -184,15 +184,6 @@ def _expand(expr: pl.Expr, select: Callable[[pl.Expr], list[str]]) -> list[pl.Ex
     width = next(len(each) for each in choices if len(each) != 1)
     rows = zip(*(each * width if len(each) == 1 else each for each in choices), strict=True)
     return [with_operands(expr, row) for row in rows]
-
-
-def _is(first: object, second: object) -> bool:
-    return first is second
-
-
-def _has_selector(expr: pl.Expr) -> bool:
-    text = str(expr)
-    return expr.meta.has_multiple_outputs() or "cs." in text or ".struct.field()" in text
 
 
 def _with_inputs(expr: pl.Expr, choices: Sequence[Sequence[pl.Expr]]) -> pl.Expr:

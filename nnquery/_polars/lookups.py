@@ -9,8 +9,9 @@ def literal(value: pl.Series) -> pl.Expr:
     """The one value of a series, exactly and in its type."""
     # Python's own types would cut nanoseconds off.
     for values in (value, value.to_physical()):
-        expr = pl.lit(values.to_list()[0], values.dtype).cast(value.dtype)
-        if pl.select(expr).to_series().equals(value):
+        expr = pl.lit(values.to_list()[0], values.dtype)
+        expr = expr if values is value else expr.cast(value.dtype)
+        if pl.select(expr).to_series().equals(value, check_dtypes=True):
             return expr
     return pl.lit(value).first()
 

@@ -85,7 +85,7 @@ class Reader:
         expr = self._take_parts(node, None, calls) if listed is None else listed
         is_native = not calls.names and not node.is_constant
         if is_native:  # The planner then gives its groups, without a match.
-            self._take_parts(Node(pl.len()), None, calls)
+            calls.take(Call("count", node.text, when_empty=0), pl.get_index_type(), node)
         keys = [f"key_{position}" for position in range(len(self._windows.steps.keys))]
         uses_keys = not set(keys).isdisjoint(expr.meta.root_names())
         formula = Formula(expr, (*(keys if uses_keys else ()), *calls.schema))
@@ -187,7 +187,7 @@ class Reader:
 
     def _call_of(self, node: Node, spelling: spellings.Spelling, operands: list[Node]) -> Call:
         if not self._windows.steps.is_own(node):
-            operands = [Node(operand.replace(self._window)) for operand in operands]
+            operands = [Node(self._windows.within_groups(operand)) for operand in operands]
         if len(operands) == 1 and not spelling.sees_nulls:
             operands = [self._with_dropped_as_null(operands[0])]
         if any(self._scope.is_scalar(each.expr) or each.is_constant for each in operands):
@@ -204,15 +204,6 @@ class Reader:
             spelling.when_empty,
         )
 
-    def _window(self, node: Node) -> pl.Expr | None:
-        """For an own window in a borrowed aggregate, the column that holds it."""
-        if node.is_constant or self._scope.is_row_wise(node.expr):
-            return node.expr
-        is_window = not spellings.is_declared(node) and self._scope.works_across_rows(node)
-        if is_window and not node.operand_of(pl.Expr.implode) and self._windows.steps.is_own(node):
-            return self._windows.within_groups(node)
-        return None
-
     def _with_dropped_as_null(self, node: Node) -> Node:
         """An argument without its last `drop_nulls` or `drop_nans`: nulls are skipped anyway."""
         if operand := node.unnamed.operand_of(pl.Expr.drop_nulls):
@@ -227,9 +218,8 @@ class Reader:
         """An argument's value for every row, and the conditions on the rows that it keeps."""
         if self._scope.is_row_wise(node.expr) or node.is_constant:
             return node.expr, []
-        operands = [operand.expr for operand in node.operands]
-        is_filter = len(operands) == 2 and node.matches(operands[0].filter(operands[1]))
-        if is_filter and self._scope.is_scalar(operands[0]):
+        is_filter = spellings.is_filter(node)
+        if is_filter and self._scope.is_scalar(node.operands[0].expr):
             raise refusals.no_rows(node)
         parts, conditions = self._unfiltered_together(node, node.children)
         if is_filter:

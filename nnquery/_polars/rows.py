@@ -66,7 +66,9 @@ class Rows:
 
     def term(self, node: Node) -> Term:
         """An expression of the scope, for the planner."""
-        return self._term(self.scope.inline(node))
+        term = self._term(self.scope.inline(node))
+        # A joined column or a window is better known by its name than by how it is looked up.
+        return replace(term, text=self._name(node)) if ".lookup(" in term.text else term
 
     def is_own(self, node: Node) -> bool:
         """Whether an expression of the scope borrows nothing."""
@@ -136,6 +138,9 @@ class Rows:
             batches.append(numbered.select(POSITION, *names.values()))
             start += batch.height
         return pl.concat(batches)
+
+    def _name(self, node: Node) -> str:
+        return node.column if node.column in self.scope.schema else node.text
 
     def _term(self, node: Node) -> Term:
         return make_term(node, self.source.options.columns)

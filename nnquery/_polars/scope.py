@@ -1,7 +1,6 @@
 """The columns that a query's expressions can see, and what Polars says of an expression there."""
 
 import re
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -123,6 +122,8 @@ class Scope:
 
     def dtype(self, expr: pl.Expr) -> pl.DataType:
         """The type that Polars gives an expression."""
+        if expr.meta.is_column():
+            return next(iter(self._read_by(expr).values()))
         with self.explained():
             return (
                 pl.LazyFrame(schema=self._read_by(expr)).select(expr).collect_schema().dtypes()[0]
@@ -130,6 +131,8 @@ class Scope:
 
     def is_row_wise(self, expr: pl.Expr) -> bool:
         """Whether a row's value depends on that row alone."""
+        if expr.meta.is_column():
+            return True
         if self.is_scalar(expr):
             return not expr.meta.root_names() and Node(expr).is_constant
         with self.explained():
@@ -189,8 +192,10 @@ class Scope:
         return node if node.is_constant else Node(node.replace(folded))
 
     def _read_by(self, expr: pl.Expr) -> dict[str, pl.DataType]:
-        schemas = ChainMap(self.schema, dict(self.hidden))
-        return {name: schemas[name] for name in expr.meta.root_names()}
+        names = expr.meta.root_names()
+        return {
+            name: self.hidden[name] if name in self.hidden else self.schema[name] for name in names
+        }
 
     @contextmanager
     def explained(self, known: Iterable[str] = ()) -> Iterator[None]:

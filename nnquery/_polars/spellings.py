@@ -118,11 +118,16 @@ def recognise(node: Node) -> tuple[Spelling, list[Node]] | None:
     return None
 
 
+def is_filter(node: Node) -> bool:
+    """Whether a node is `values.filter(condition)`."""
+    operands = [operand.expr for operand in node.operands]
+    return len(operands) == 2 and node.matches(operands[0].filter(operands[1]))
+
+
 def is_declared(node: Node) -> bool:
     """Whether a node is an aggregate that the planner takes, or chooses the rows of one."""
-    operands = [operand.expr for operand in node.operands]
     return bool(
-        (len(operands) == 2 and node.matches(operands[0].filter(operands[1])))
+        is_filter(node)
         or node.operand_of(pl.Expr.drop_nulls)
         or node.operand_of(pl.Expr.drop_nans)
         or recognise(node)

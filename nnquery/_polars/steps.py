@@ -115,7 +115,7 @@ class Steps(Rows):
         """With more conditions on the groups."""
         windows, conditions = Windows(self, "having"), list(self.conditions)
         for predicate in predicates:
-            for _, node in self.scope.expand([predicate], [name for name, _ in self.keys]):
+            for _, node in self.scope.expand([predicate]):
                 self.scope.check_condition(node)
                 if not self.scope.is_scalar(node.expr):
                     raise refusals.not_of_groups(node)

@@ -57,12 +57,13 @@ def grouped_by_time(
             pl.DataFrame(pl.Series(numbers, dtype=pl.UInt32)),
             bounds[_LOWER].gather(members).alias("window"),
         )
-        column = hidden_name(f"window of {node.text}")
+        column, has_window = hidden_name(f"window of {name}"), Node(key.is_not_null())
+        has_window.text = f"{name} is in a window"
         layers.append(
             replace(
                 steps,
                 scope=steps.scope.with_hidden(column, bounds[_LOWER].dtype, Node(key)),
-                filters=(*steps.filters, Node(key.is_not_null())),
+                filters=(*steps.filters, has_window),
                 keys=(*keys, (name, Node(pl.col(column)))),
                 finish=_Labels(windows, [each for each, _ in keys], name, include_boundaries),
             )

@@ -4,13 +4,13 @@ They need no match, so Polars computes them beforehand, on the rows that the que
 planner then sees row-wise expressions that look the values up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from nnquery._polars import compat, refusals
+from nnquery._polars import compat, refusals, spellings
 from nnquery._polars.hidden import hidden_name
 from nnquery._polars.lookups import lookup
 from nnquery._polars.nodes import Node
@@ -27,6 +27,7 @@ class Windows:
     def __init__(self, steps: "Steps", step: str) -> None:
         self.steps = steps
         self._step = step
+        self._computed: dict[Node, pl.Expr] = {}
 
     @property
     def scope(self) -> Scope:
@@ -40,12 +41,45 @@ class Windows:
             for name, node in self.scope.expand(exprs)
         ]
 
-    def within_groups(self, node: Node) -> pl.Expr:
-        """A window inside a borrowed aggregate, where it works on the rows of each group."""
-        self._check(node, weighted=False)
-        if not self._keys and self.scope.is_scalar(node.expr):
-            return self._hide(node, self._by_group(node, [], []))
-        return self._by_position(node, self._keys, reads=[node])
+    def within_groups(self, argument: Node) -> pl.Expr:
+        """A borrowed aggregate's argument, with its own windows computed within each group."""
+        scope, is_own = self.scope, self.steps.is_own
+        if scope.is_row_wise(argument.expr):
+            return argument.expr
+        can_look_up = self.obstacle(weighted=True) is None
+        # A nested aggregate is otherwise left to the planner, which takes it on the donors' rows.
+        # That is right beside a borrowed one, and needed where a donor may be of another group.
+        exact = self.steps.source.options.exact
+        is_fixed = (
+            can_look_up
+            and all(self.steps.term(key).reads.issubset(exact) for key in self._keys)
+            and all(is_own(part) for part in argument.walk() if scope.is_scalar(part.expr))
+        )
+
+        def computed(node: Node, is_fixed: bool) -> pl.Expr:
+            if node.is_constant or scope.is_row_wise(node.expr):
+                return node.expr
+            if spellings.is_filter(node):
+                values, condition = node.operands
+                parts = [
+                    computed(c, is_fixed or (can_look_up and is_own(c)))
+                    for c in condition.conjuncts()
+                ]
+                return computed(values, is_fixed).filter(*parts)
+            if (
+                is_own(node)
+                and scope.works_across_rows(node)
+                and not node.operand_of(pl.Expr.implode)
+            ):
+                is_declared = spellings.is_declared(node)
+                if scope.is_scalar(node.expr) and (is_fixed or not (is_declared or self._keys)):
+                    return self._once(node, lambda: self._row_wise(node, self._keys))
+                if not is_declared:
+                    self._check(node, weighted=False)
+                    return self._once(node, lambda: self._by_position(node, self._keys, [node]))
+            return node.with_children([computed(child, is_fixed) for child in node.children])
+
+        return computed(argument, is_fixed)
 
     def of_groups(self, node: Node) -> pl.Expr:
         """Each group's value of an aggregate, as an expression of the columns `key_0` and so on."""
@@ -93,6 +127,12 @@ class Windows:
         if not partition and (binned := self._by_bin(node)) is not None:
             return self._hide(node, binned)
         return self._by_position(node, partition, reads=[node, *partition])
+
+    def _once(self, node: Node, compute: Callable[[], pl.Expr]) -> pl.Expr:
+        """One column for equal windows, so that equal filters on them are seen to be equal."""
+        if node not in self._computed:
+            self._computed[node] = compute()
+        return self._computed[node]
 
     def _check(self, node: Node, *, weighted: bool) -> None:
         if obstacle := self.obstacle(weighted=weighted):

@@ -15,14 +15,15 @@ SMALL = pl.DataFrame(
 )
 
 
-def filled(table, column="y", within=(), rows="missing"):
-    """The table with each recipient replaced by its nearest donor on x, by trying every pair."""
+def filled(table, column="y", within=(), rows="missing", *, whole_row=True):
+    """The table with each recipient's row, or value, from its nearest donor on x."""
     donors = [row for row in table.rows(named=True) if row[column] is not None]
     chosen = []
     for row in table.rows(named=True):
         if row[column] is None:
             pool = [donor for donor in donors if all(donor[c] == row[c] for c in within)]
-            chosen.append(min(pool, key=lambda donor: abs(donor["x"] - row["x"])))
+            donor = min(pool, key=lambda donor: abs(donor["x"] - row["x"]))
+            chosen.append(donor if whole_row else {**row, column: donor[column]})
         elif rows == "all":
             chosen.append(row)
     return pl.DataFrame(chosen, schema=table.schema)

@@ -24,7 +24,6 @@ BORROWED = {
     "count": gappy.count(),
     "len_of_gaps": gappy.len(),
     "sum": gappy.sum(),
-    "dot": y.dot(x),
     "mean": y.mean(),
     "log_mean": (y + 20).log().mean(),
     "var": y.var(),
@@ -52,14 +51,12 @@ BORROWED = {
     "last_mode": y.mode().sort().last(),
     "text_max": y.cast(pl.String).max(),
     "is_empty": y.filter(y > 7).is_empty(),
-    "ratio": (y * x).sum() / (x + 1).sum(),
     "choice": pl.when(y.len() > 3).then(y.max()).otherwise(float("inf")),
     "struct": pl.struct(y.min(), high=y.max()),
     "list": pl.concat_list(y.min(), y.max()).list.eval(pl.element() / pl.len()),
     "filtered": y.filter(y > 0, y * x < 900).mean(),
     "filtered_twice": y.filter(y > 0).filter(y.filter(y > 0) < 6).sum(),
     "filtered_first": y.filter(y > 0).sqrt().mean(),
-    "filtered_pair": (y.filter(y > 0) * x.filter(y > 0)).sum(),
     "drop_nulls": y.drop_nulls().len(),
     "drop_some_nulls": gappy.drop_nulls().len(),
     "drop_nans": nan_at_zero.drop_nans().mean(),
@@ -72,6 +69,12 @@ BORROWED = {
     "commonest": (y > 0).value_counts().struct.field("count").max(),
     "ufunc": np.exp(np.log(y + 20.0).mean()),
     "function": pl.struct(y, x).map_elements(lambda r: r["y"] * r["x"], pl.Int64).sum(),
+}
+# These keep each row's own x.
+KNOWN = {
+    "dot": y.dot(x),
+    "ratio": (y * x).sum() / (x + 1).sum(),
+    "filtered_pair": (y.filter(y > 0) * x.filter(y > 0)).sum(),
 }
 # On a few equal rows, Polars gives NaN or 0 for these where nnquery gives null.
 MOMENTS = {
@@ -147,6 +150,13 @@ def test_borrowed_outputs_by_group(table, rows):
 
 
 @pytest.mark.slow
+@settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
+@given(tables())
+def test_own_factors(table):
+    result = quietly(lambda: table.nnw.missing("y", on="x", exact="g").select(**KNOWN))
+    assert_same(result, filled(table, within=["g"], whole_row=False).select(**KNOWN))
+
+
 @settings(max_examples=8, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(tables(), st.integers(-9, 10))
 def test_borrowed_outputs_under_a_borrowed_filter(table, least):

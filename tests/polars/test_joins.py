@@ -147,7 +147,7 @@ def test_a_lazy_join_reads_the_other_table_when_collected():
 
 def test_explain_names_the_joined_column():
     plan = start().join(REGIONS, on="region").group_by("zone").explain(price.mean())
-    assert 'col("region").lookup(zone): own, a stratum' in plan
+    assert "zone: own, a stratum" in plan
 
 
 @pytest.mark.parametrize(

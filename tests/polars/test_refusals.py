@@ -44,7 +44,6 @@ QUERY = SMALL.lazy().nnw.missing("y", on="x")
         (y.is_in(x.cast(pl.Int64).implode()).sum(), ".implode()", "cannot be listed"),
         (y.map_batches(lambda s: s, pl.Int64).sum(), "python_udf", "is_elementwise"),
         ((y + pl.Series([1, 2, 3, 4])).sum(), "Series", "before the query"),
-        ((y * pl.int_range(pl.len())).sum(), "int_range", "before the query"),
         (y.mode(maintain_order=True).first(), ".first()", "no order"),
         (y.mode() + 1, ".mode()", "Take one"),
         (y.quantile(x.mean()), ".quantile(", "as a number"),

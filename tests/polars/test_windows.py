@@ -100,6 +100,34 @@ def test_a_window_inside_a_borrowed_aggregate_works_within_each_group(rows):
     assert_means_what_polars_does(steps, [region], rows)
 
 
+@both_sources
+def test_an_own_aggregate_inside_a_borrowed_one_is_of_the_real_rows(rows):
+    large = size > size.mean()
+    outputs = {
+        "filtered": price.filter(large, price > 0).mean(),
+        "shares": (price * size / size.sum()).sum(),
+        "branch": pl.when(large).then(price).sum(),
+        "pair": pl.cov(price.filter(large), (price**2).filter(large)),
+    }
+    assert_means_what_polars_does(lambda q: q.select(**outputs), rows=rows)
+    assert_means_what_polars_does(
+        lambda q: q.group_by("region").agg(**outputs), [region], rows, exact="region"
+    )
+
+
+def test_a_filter_on_one_aggregate_means_what_the_querys_does():
+    query = start(rows="missing")
+    inside = quietly(lambda: query.group_by("region").agg(price.filter(units > units.mean()).sum()))
+    kept = query.filter(units > units.mean().over("region"))
+    assert_same(inside, quietly(lambda: kept.group_by("region").agg(price.sum())))
+
+
+def test_having_may_test_a_key():
+    assert_means_what_polars_does(
+        lambda q: q.group_by("region").having(region.first() != "west").agg(price.sum()), [region]
+    )
+
+
 def test_a_window_that_donors_lack_is_not_read_on_their_rows():
     query = start(rows="missing").with_columns(value=size.rank())
     with pytest.raises(nnquery.UnsupportedQueryError, match=r"rank.*donors' rows"):
