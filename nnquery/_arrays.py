@@ -96,6 +96,11 @@ def ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.zeros(np.broadcast(above, below).shape), where=below != 0)
 
 
+def effective_size(totals: Floats, squares: Floats) -> Floats:
+    """Kish's: how many equal weights would be as precise as some with these sums and squares."""
+    return ratio(totals**2, squares)
+
+
 def times(amounts: Floats, factors: Floats | None) -> Floats:
     """A product in which None stands for all ones."""
     return amounts if factors is None else amounts * factors

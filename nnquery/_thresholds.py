@@ -42,6 +42,16 @@ INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
 # The correction bends at these ranks of the recipients' scores, with so many donors on either side.
 KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 
+# --- Doubts about intervals. `benchmarks/doubts` counts their false alarms and misses.
+
+# Weights are reported if they rest on fewer effective donors.
+FEW_EFFECTIVE_DONORS = 30
+
+# --- Scores under shift
+
+# The default `k` of a match on a model's prediction alone, where near rows are very near.
+PREDICTION_K = 10
+
 # --- The correction
 
 # Standardised covariates are clipped here before they are squared, or skewed ones extrapolate.

@@ -1,13 +1,47 @@
 """What users of `shift` are told."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from nnquery._errors import ReliabilityWarning
-from nnquery._findings import Finding
+from nnquery._errors import ReliabilityWarning, counted, warn
+from nnquery._findings import Finding, by_category
+from nnquery._findings.groups import Keys
+from nnquery._findings.intervals import DoubtfulInterval
+from nnquery._findings.matching import Extrapolation
+
+
+class ShiftFinding(Finding):
+    """A finding in the words of `shift`. All others speak of donors and recipients."""
+
+
+def warn_of(findings: Iterable[Finding], source: str) -> None:
+    """Give findings as warnings, with a key to the words of those that need one."""
+    key = f"The donors are the rows of {source}, and the recipients those of X_target."
+    for category, found in by_category(findings).items():
+        inner = (each.finding if isinstance(each, InGroups) else each for each in found)
+        needs_key = not all(isinstance(each, ShiftFinding) for each in inner)
+        warn([*found, *[key] * needs_key], category)
+
+
+def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Finding]:
+    """The doubts about an interval that no finding about the match accounts for."""
+    accounts_for = {
+        Extrapolation: DoubtfulInterval,
+        PoorOverlap: DoubtfulInterval,
+        FewEffectiveRows: DoubtfulInterval,
+    }
+    covered = tuple(accounts_for[t] for each in said for t in accounts_for if isinstance(each, t))
+    return [each for each in doubts if not isinstance(each, covered)]
+
+
+def subject(finding: Finding) -> Hashable:
+    """Equal for findings that say the same thing, with other figures."""
+    return finding.kind, *map(finding.figures.get, ("column", "output", "score"))
 
 
 @dataclass(frozen=True)
-class FewEffectiveRows(Finding):
+class FewEffectiveRows(ShiftFinding):
     """The weights rest on few rows of the labelled `table`."""
 
     kind = "few_effective_rows"
@@ -24,7 +58,7 @@ class FewEffectiveRows(Finding):
 
 
 @dataclass(frozen=True)
-class PoorOverlap(Finding):
+class PoorOverlap(ShiftFinding):
     """The target's rows are dense where those of the labelled `table` are scarce."""
 
     kind = "poor_overlap"
@@ -42,7 +76,7 @@ class PoorOverlap(Finding):
 
 
 @dataclass(frozen=True)
-class PairedByPosition(Finding):
+class PairedByPosition(ShiftFinding):
     """Only one of the two tables has column names."""
 
     kind = "paired_by_position"
@@ -60,7 +94,7 @@ class PairedByPosition(Finding):
 
 
 @dataclass(frozen=True)
-class UndefinedScore(Finding):
+class UndefinedScore(ShiftFinding):
     """A `score` has no value on the rows that have weight."""
 
     kind = "undefined_score"
@@ -77,10 +111,44 @@ class UndefinedScore(Finding):
 
 
 @dataclass(frozen=True)
-class NotAdapted(Finding):
+class NotAdapted(ShiftFinding):
     """A model was fitted with no target."""
 
     kind = "not_adapted"
 
     def __str__(self) -> str:
         return "No X_target was given to `fit`, so the model is not adapted."
+
+
+@dataclass(frozen=True)
+class NoScore(ShiftFinding):
+    """None of a group's rows was matched."""
+
+    kind = "no_score"
+    _rank = 1
+
+    def __str__(self) -> str:
+        return (
+            "No row has both a match and a weight above 0, so the scores are null. Raise "
+            "`max_distance`, or match exactly on fewer columns."
+        )
+
+
+@dataclass(frozen=True)
+class InGroups(Finding):
+    """A `finding` of the first of some `groups`, of which the others have the like."""
+
+    finding: Finding
+    groups: Keys
+
+    def __post_init__(self) -> None:
+        for name in ("kind", "_category", "_rank"):
+            object.__setattr__(self, name, getattr(self.finding, name))
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return {**self.finding.figures, "groups": self.groups}
+
+    def __str__(self) -> str:
+        first = ", with the figures of the first" * (self.groups.count > 1)
+        return f"For {counted(self.groups.count, 'group')} ({self.groups}){first}: {self.finding}"

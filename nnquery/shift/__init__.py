@@ -9,8 +9,9 @@ from nnquery._extras import require as _require
 _require("sklearn", "shift")
 
 from nnquery.shift._adapter import ShiftAdapter  # noqa: E402
-from nnquery.shift._estimate import ScoreEstimate, estimate_score  # noqa: E402
+from nnquery.shift._estimate import estimate_score  # noqa: E402
 from nnquery.shift._selection import cross_val_score, make_scorer  # noqa: E402
+from nnquery.shift._validation import ScoreEstimate  # noqa: E402
 from nnquery.shift._weights import weights  # noqa: E402
 
 __all__ = [

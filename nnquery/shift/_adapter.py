@@ -13,11 +13,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from nnquery._arrays import Floats
-from nnquery._errors import InputError, counted
+from nnquery._errors import InputError
 from nnquery._findings import report
 from nnquery._findings.shift import NotAdapted
 from nnquery._planning.options import Scale
-from nnquery.shift._pairing import OPTIONS, Columns, Pairing, effective_size
+from nnquery.shift._pairing import OPTIONS, Columns, Pairing, effective_rows
 from nnquery.shift._routing import WEIGHT, weight_argument
 from nnquery.shift._tables import Features
 
@@ -114,21 +114,15 @@ class ShiftAdapter(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if weights is None:
             report(NotAdapted())
         self.weights_ = np.ones(_num_samples(X)) if weights is None else weights
-        self.effective_sample_size_ = effective_size(self.weights_)
+        self.effective_sample_size_ = effective_rows(self.weights_)
         return self
 
     def _weights(self, X: Any, X_target: Any) -> Floats:
         options = {name: getattr(self, name) for name in OPTIONS}
         pairing = Pairing(Features(X, "X"), Features(X_target, "X_target"), options)
-        counts = pairing.counts()
+        counts, findings = pairing.counts()
         weights: Floats = (1 - self.blend) * counts / counts.mean() + self.blend
-        if negative := int(np.count_nonzero(weights < 0)):
-            raise InputError(
-                f"`debias` gives {counted(negative, 'row')} a negative weight, as the target lies "
-                "beyond X, and a fit would seek to get those rows wrong. Turn `debias` off."
-            )
-        pairing.judge_size(weights)
-        pairing.warn()
+        pairing.warn([*findings, *pairing.judge_size(weights)])
         return weights
 
     @available_if(_model_has("predict"))  # type: ignore[untyped-decorator]

@@ -1,110 +1,24 @@
 """The score that a fitted model will have on unlabelled rows."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import Any, Unpack, overload
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer
-from sklearn.utils import indexable
+import polars as pl
 
-from nnquery._arrays import Floats
-from nnquery._errors import InputError
-from nnquery._findings.shift import UndefinedScore
+from nnquery._arrays import Members
+from nnquery._diagnostics.frames import keyed
+from nnquery._distinct import Distinct
+from nnquery._findings import Finding
+from nnquery._findings.groups import Keys
+from nnquery._findings.shift import InGroups, NoScore, subject
 from nnquery._planning.options import Intervals, Target, read_intervals
-from nnquery.shift._losses import row_scores
-from nnquery.shift._pairing import MatchOptions, Pairing, effective_size
-from nnquery.shift._scoring import (
-    Metric,
-    Opaque,
-    Scorer,
-    Scoring,
-    SeveralScorings,
-    bind,
-    is_several,
-    metric_of,
-    read_scorers,
-)
+from nnquery._polars.steps import INTERVAL_SUFFIXES
+from nnquery._table.columns import nan_as_null
+from nnquery.shift._pairing import MatchOptions, NothingMatched
+from nnquery.shift._scoring import Scoring, SeveralScorings, is_several, read_scorers
 from nnquery.shift._tables import Features
-
-
-@dataclass(frozen=True)
-class ScoreEstimate:
-    """A score on the target rows. As in scikit-learn, higher is better, so a loss is negated.
-
-    Scores are floats, or arrays if the scorer gives one for each output or class.
-
-    Attributes:
-        value: the estimate.
-        unweighted: the plain score on the labelled rows.
-        effective_sample_size: the number of equally weighted rows that would be as precise.
-        se: the standard error. It and the bounds are None unless the score is a mean over rows.
-        low: the interval's lower bound.
-        high: its upper bound.
-    """
-
-    value: Any
-    unweighted: Any
-    effective_sample_size: float
-    se: Any = None
-    low: Any = None
-    high: Any = None
-
-
-class Validation:
-    """Labelled rows, matched to the target."""
-
-    def __init__(self, X: Any, y: Any, target: Features, options: MatchOptions) -> None:
-        source = Features(X, "X_valid")
-        try:
-            self._X, self._y = indexable(X, y)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"X_valid and y_valid must be in memory, and equally long. {error}"
-            ) from error
-        self.pairing = Pairing(source, target, options)
-        self._counts = self.pairing.counts(is_kept=True)
-        self.pairing.judge_size(self._counts)
-        self.pairing.judge_crowding()
-
-    def value(self, model: Any, name: str, scorer: Scorer | None) -> Any:
-        """The estimated score alone."""
-        return self._weighted(name, bind(scorer, model, self._X, self._y))
-
-    def estimate(
-        self, model: Any, name: str, scorer: Scorer | None, intervals: Intervals
-    ) -> ScoreEstimate:
-        """The estimated score, with all that describes it."""
-        score = bind(scorer, model, self._X, self._y)
-        value = self._weighted(name, score)
-        unweighted = _number(score(np.arange(len(self._counts)), None))
-        metric = score
-        if scorer is None and is_classifier(model):
-            # A classifier's own score is nearly always its accuracy, and `row_scores` checks.
-            metric = metric_of(get_scorer("accuracy"), model, self._X, self._y)
-        values = row_scores(metric, score, self._counts) if isinstance(metric, Metric) else None
-        interval = [] if values is None else self._interval(name, values, intervals)
-        return ScoreEstimate(value, unweighted, effective_size(self._counts), *interval)
-
-    def _weighted(self, name: str, score: Metric | Opaque) -> Any:
-        # Rows of weight 0 go, or a macro average would count classes that the target lacks. The
-        # counts are not rescaled, so a score that is a total is the target's total.
-        rows = np.flatnonzero(self._counts)
-        value = _number(score(rows, self._counts[rows]))
-        if np.isnan(value).any():
-            self.pairing.findings.add(UndefinedScore(name))
-        return value
-
-    def _interval(self, name: str, values: Floats, intervals: Intervals) -> list[Any]:
-        outputs = values.reshape(len(values), -1).T
-        found = np.array([self.pairing.interval(name, output, intervals) for output in outputs])
-        if np.isnan(found).all():
-            return []
-        return [_number(part.reshape(values.shape[1:])) for part in found.T]
-
-
-def _number(score: Any) -> Any:
-    return float(score) if np.ndim(score) == 0 else np.asarray(score, dtype=np.float64)
+from nnquery.shift._validation import ScoreEstimate, Validation
 
 
 @overload
@@ -115,6 +29,7 @@ def estimate_score(
     X_target: Any,
     *,
     scoring: Scoring = None,
+    by: None = None,
     level: float = 0.95,
     target: Target | None = None,
     **options: Unpack[MatchOptions],
@@ -127,10 +42,12 @@ def estimate_score(
     X_target: Any,
     *,
     scoring: SeveralScorings,
+    by: None = None,
     level: float = 0.95,
     target: Target | None = None,
     **options: Unpack[MatchOptions],
 ) -> dict[str, ScoreEstimate]: ...
+@overload
 def estimate_score(
     model: Any,
     X_valid: Any,
@@ -138,10 +55,23 @@ def estimate_score(
     X_target: Any,
     *,
     scoring: Scoring | SeveralScorings = None,
+    by: Collection[Any] | int,
     level: float = 0.95,
     target: Target | None = None,
     **options: Unpack[MatchOptions],
-) -> ScoreEstimate | dict[str, ScoreEstimate]:
+) -> pl.DataFrame: ...
+def estimate_score(
+    model: Any,
+    X_valid: Any,
+    y_valid: Any,
+    X_target: Any,
+    *,
+    scoring: Scoring | SeveralScorings = None,
+    by: Collection[Any] | int | None = None,
+    level: float = 0.95,
+    target: Target | None = None,
+    **options: Unpack[MatchOptions],
+) -> ScoreEstimate | dict[str, ScoreEstimate] | pl.DataFrame:
     """Estimate the score that a fitted model will have on target rows, whose labels are unknown.
 
     Each target row borrows the label and prediction of its nearest labelled row. Poor overlap
@@ -151,13 +81,17 @@ def estimate_score(
         model: a fitted estimator or pipeline.
         X_valid: labelled rows that the model was not fitted on, in the form that it takes.
         y_valid: their labels, with one output or several.
-        X_target: the unlabelled rows. They need only the matched columns.
+        X_target: the unlabelled rows. They need only the matched columns, unless the model
+            must predict for them.
         scoring: the name of a scikit-learn score, or a scorer, that takes `sample_weight`. The
             default is the model's `score`. A list or dict of them gives a dict of estimates.
+        by: columns of `X_target`, or a label for each of its rows, that divide it into periods or
+            segments. The result is then a Polars frame with a row for each.
         level: the interval's confidence level.
         target: what the interval covers: the score on this `"table"` of target rows, or on the
             `"population"` that they were drawn from, which is the default if there is a `weight`.
-        **options: those of `weights`.
+        **options: those of `weights`. Here `on` may also name `"prediction"`, the model's own,
+            and `scale="learned"` matches on what predicts each row's loss.
 
     Raises:
         InputError: if a table or an option cannot be used, or the score takes no weights.
@@ -170,9 +104,46 @@ def estimate_score(
         >>> round(found.value, 2), round(found.unweighted, 2)
         (-0.75, -0.5)
     """
-    scorers = read_scorers(scoring)
-    validation = Validation(X_valid, y_valid, Features(X_target, "X_target"), options)
-    intervals = read_intervals(validation.pairing.options, level, target)
-    estimates = {n: validation.estimate(model, n, s, intervals) for n, s in scorers.items()}
-    validation.pairing.warn()
+    scorers, features = read_scorers(scoring), Features(X_target, "X_target")
+    validation = Validation(model, (X_valid, y_valid), features, scorers, options, by)
+    pairing = validation.pairing
+    intervals = read_intervals(pairing.options, level, target)
+    if pairing.keys is not None:
+        return _by_group(validation, pairing.keys, intervals)
+    estimates, findings = validation.estimates(pairing.recipients, intervals)
+    pairing.warn(findings)
     return estimates if is_several(scoring) else next(iter(estimates.values()))
+
+
+def _by_group(validation: Validation, keys: list[pl.Series], intervals: Intervals) -> pl.DataFrame:
+    """A row for each group, in the order of the keys, with columns named as a query's are."""
+    pairing, names = validation.pairing, [key.name for key in keys]
+    groups = Distinct(list(map(nan_as_null, keys)), pairing.recipients.height)
+    members, rows = Members(groups.codes, groups.size), list[dict[str, Any]]()
+    found: dict[object, tuple[Finding, list[int]]] = {}
+    for group in range(groups.size):
+        recipients = pairing.recipients[members.of(np.array([group]))[1]]
+        rows.append({"rows": recipients.height})
+        try:
+            estimates, findings = validation.estimates(recipients, intervals)
+            rows[-1] |= _figures(estimates)
+        except NothingMatched:
+            findings = [NoScore()]
+        for finding in findings:
+            found.setdefault(subject(finding), (finding, []))[1].append(group)
+    pairing.warn(
+        InGroups(finding, Keys.of(names, groups.columns, np.isin(range(groups.size), chosen)))
+        for finding, chosen in found.values()
+    )
+    figures = pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
+    named = (column.alias(name) for column, name in zip(groups.columns, names, strict=True))
+    return keyed(named, figures.to_dict())
+
+
+def _figures(estimates: Mapping[str, ScoreEstimate]) -> dict[str, Any]:
+    figures = {"effective_sample_size": min(e.effective_sample_size for e in estimates.values())}
+    for name, each in estimates.items():
+        values = each.value, each.se, each.low, each.high
+        for suffix, value in zip(("", *INTERVAL_SUFFIXES), values, strict=True):
+            figures[name + suffix] = np.asarray(value).tolist()
+    return figures

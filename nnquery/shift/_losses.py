@@ -14,24 +14,34 @@ from nnquery.shift._scoring import Metric, Opaque
 _TOLERANCE = 1e-5
 
 
-def row_scores(metric: Metric, score: Metric | Opaque, weights: Floats) -> Floats | None:
-    """A value for each row, and output, of which `score` is the weighted mean; or None.
-
-    The values come from `metric`. They are believed only if their mean is the score, both under
-    the weights and without them.
-    """
+def row_scores(metric: Metric) -> Floats | None:
+    """A value for each row, and output, of which the metric seems to be the mean; or None."""
     if isinstance(metric.predicted, list) or _is_ratio(metric):
         return None
     formula = _FORMULAS.get(metric.function)
-    values = _one_at_a_time(metric) if formula is None else metric.sign * formula(metric)
-    if values is None or not np.isfinite(values).all():
-        return None
-    rows = np.flatnonzero(weights)
-    for chosen, amounts in ((rows, weights[rows]), (np.arange(len(weights)), None)):
-        mean, scale = (np.average(v[chosen], 0, amounts) for v in (values, np.abs(values)))
-        if not _agree(mean, score(chosen, amounts), scale):
-            return None
-    return values
+    return _one_at_a_time(metric) if formula is None else metric.sign * formula(metric)
+
+
+def is_mean_of(values: Floats, score: Metric | Opaque, weights: Floats | None) -> bool:
+    """Whether a score is the weighted mean of some values, which are believed only then."""
+    if not np.isfinite(values).all():
+        return False
+    rows = np.arange(len(values)) if weights is None else np.flatnonzero(weights)
+    amounts = None if weights is None else weights[rows]
+    mean, scale = (np.average(v[rows], 0, amounts) for v in (values, np.abs(values)))
+    return _agree(mean, score(rows, amounts), scale)
+
+
+def range_of(metric: Metric) -> tuple[float, float]:
+    """The least and the most that a mean of rows' scores can be, as far as that is known."""
+    if not _is_theirs(metric):
+        return -np.inf, np.inf
+    most = 1.0 if metric.function in (*_SHARES, *_AVERAGED) else np.inf
+    return (0.0, most) if metric.sign > 0 else (-most, 0.0)
+
+
+def _is_theirs(metric: Metric) -> bool:
+    return getattr(metric.function, "__module__", "").startswith("sklearn.")
 
 
 def _is_ratio(metric: Metric) -> bool:
@@ -40,8 +50,7 @@ def _is_ratio(metric: Metric) -> bool:
     """
     if metric.function in _AVERAGED:
         return metric.options.get("average") != "samples"
-    is_theirs = getattr(metric.function, "__module__", "").startswith("sklearn.")
-    return is_theirs and metric.function not in (*_FORMULAS, *_OTHER_MEANS)
+    return _is_theirs(metric) and metric.function not in (*_FORMULAS, *_SHARES, *_OTHER_MEANS)
 
 
 def _agree(ours: Any, theirs: Any, scale: Any) -> bool:
@@ -56,11 +65,7 @@ def _one_at_a_time(metric: Metric) -> Floats | None:
     size = len(metric.predicted)
     if metric.truth is None or not _is_linear(metric, size):
         return None
-    columns = [
-        c for a in (metric.truth, metric.predicted) for c in np.asarray(a).reshape(size, -1).T
-    ]
-    codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in columns])
-    _, first, pair = np.unique(codes, axis=0, return_index=True, return_inverse=True)
+    first, pair = metric.distinct_pairs()
     try:
         values = [metric(np.array([row]), np.ones(1)) for row in first]
         return np.asarray(values, dtype=np.float64)[pair]
@@ -141,18 +146,20 @@ _FORMULAS: dict[Any, Callable[[Metric], Floats]] = {
     metrics.mean_poisson_deviance: _poisson_deviance,
     metrics.mean_gamma_deviance: _gamma_deviance,
 }
-_OTHER_MEANS = (
+_SHARES = (
     metrics.accuracy_score,
     metrics.zero_one_loss,
     metrics.hamming_loss,
-    metrics.hinge_loss,
     metrics.top_k_accuracy_score,
-    metrics.mean_tweedie_deviance,
-    metrics.coverage_error,
     metrics.label_ranking_loss,
     metrics.label_ranking_average_precision_score,
-    metrics.dcg_score,
     metrics.ndcg_score,
+)
+_OTHER_MEANS = (
+    metrics.hinge_loss,
+    metrics.mean_tweedie_deviance,
+    metrics.coverage_error,
+    metrics.dcg_score,
 )
 # These are means over rows only with `average="samples"`.
 _AVERAGED = (

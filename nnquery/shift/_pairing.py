@@ -1,34 +1,26 @@
 """A source table and a target table, as the donors and recipients of `onto`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from numbers import Integral
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._answers import bare_plan, execute, weigh_donors
-from nnquery._answers.fitting import fit_match
-from nnquery._answers.weights import weights_in
-from nnquery._arrays import Floats
-from nnquery._errors import InputError, ReliabilityWarning, listing, suggest, warn
-from nnquery._execution.run import KeptTable, Run
-from nnquery._execution.shard import Shard
-from nnquery._findings import Findings, by_category
-from nnquery._findings.shift import FewEffectiveRows, PairedByPosition, PoorOverlap
-from nnquery._inference import reliability
-from nnquery._planning.options import COLUMN_OPTIONS, Intervals, Scale, read_onto_options
-from nnquery._polars.scope import Scope
-from nnquery._polars.sources import marker_name
-from nnquery._polars.steps import Steps
-from nnquery._polars.two_tables import two_tables
+from nnquery._answers import bare_plan, weigh_donors
+from nnquery._answers.weights import DonorWeights
+from nnquery._arrays import Floats, effective_size
+from nnquery._errors import InputError, listing, suggest
+from nnquery._findings import Finding
+from nnquery._findings.shift import FewEffectiveRows, warn_of
+from nnquery._planning.options import COLUMN_OPTIONS, Scale, read_onto_options
+from nnquery._polars.two_tables import TwoTables, two_tables
+from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
+from nnquery.shift._columns import is_segment, keys_of, named, paired_names
+from nnquery.shift._predictions import PREDICTION, predictions
 from nnquery.shift._tables import Features
 
 Columns = str | int | Sequence[str | int]
-# Raking leaves weights this far below 0 where it means 0.
-_ROUNDING = 1e-9
 
 
 class MatchOptions(TypedDict, total=False):
@@ -58,22 +50,57 @@ def check_options(options: Mapping[str, object]) -> None:
     read_onto_options({**others, "on": "any"}, ["any"], ["any"])
 
 
+class NothingMatched(InputError):
+    """No target row has a source row."""
+
+
 class Pairing:
     """The columns of two tables that are matched, and how.
 
+    Args:
+        model: the one that is scored, if any.
+        by: what divides the target into groups.
+
     Attributes:
-        findings: what the user must be told. Each method adds to it.
+        findings: what the user must be told of the tables.
+        keys: the target's columns that `by` gives, or None.
+        outcome: a name that no matched column has.
     """
 
-    def __init__(self, source: Features, target: Features, options: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        source: Features,
+        target: Features,
+        options: Mapping[str, object],
+        *,
+        model: Any = None,
+        by: object = None,
+    ) -> None:
         check_options(options)
-        self.findings = Findings()
-        self._source_name = source.what
-        ours, theirs = self._column_names(source, target)
-        on, exact, weight = (_named(name, options, ours, source) for name in COLUMN_OPTIONS)
+        is_learned, given = options.get("scale") == "learned", dict(options)
+        if is_learned and model is None:
+            raise InputError(
+                'scale="learned" learns from a fitted model\'s loss, so it serves '
+                "`estimate_score`, `make_scorer` and `cross_val_score` alone. Use another scale."
+            )
+        self.source_name = source.what
+        ours, theirs, self.findings = paired_names(source, target)
+        on, exact, weight = (
+            named(name, options.get(name), ours, source) for name in COLUMN_OPTIONS
+        )
+        self.keys = None if by is None else keys_of(by, theirs, target)
+        for key in self.keys or ():
+            # Rows borrow within their segment. No labelled row is of a later period.
+            is_kept_close = not is_learned and (options.get("on") is None or key.name in on)
+            if key.name in theirs and key.name not in exact and not is_kept_close:
+                exact += [key.name] * is_segment(key, ours, source)
         if options.get("on") is None:
             on = [name for name in ours if name not in (*exact, *weight)]
-        _limits.check_limit(len(on), _limits.COVARIATES, "covariates", "Choose some with `on`.")
+            on += [PREDICTION] * (is_learned and PREDICTION not in on)
+        predicts = model is not None and PREDICTION in on and PREDICTION not in ours
+        on = [name for name in on if not (predicts and name == PREDICTION)]
+        if not is_learned:
+            _limits.check_limit(len(on), _limits.COVARIATES, "covariates", "Choose some with `on`.")
         for table, names in ((source, ours), (target, theirs)):
             if absent := [name for name in (*on, *exact) if name not in names]:
                 raise InputError(
@@ -81,130 +108,57 @@ class Pairing:
                     f"need each matched column. Choose those with `on`. {suggest(absent[0], names)}"
                 )
         used = dict.fromkeys((*on, *exact, *weight))
-        self._donors, self._recipients = _read(source, ours, used), _read(target, theirs, used)
-        self._given = {"unmatched": "raise", **options, "on": on, "exact": exact, "weight": weight}
-        self._tables = two_tables(self._donors, self._recipients, self._given)
-        self.options = self._tables.options
+        frames = [_read(source, ours, used), _read(target, theirs, used)]
+        if predicts:
+            predicted = predictions(model, source, target)
+            frames = [
+                pl.DataFrame([*frame, *more]) for frame, more in zip(frames, predicted, strict=True)
+            ]
+            if not on and not is_learned:
+                given.setdefault("k", PREDICTION_K)
+            on += predicted[0].columns
+        self._donors, self.recipients = frames
+        self.outcome = "loss"
+        while self.outcome in (*self._donors.columns, *self.recipients.columns):
+            self.outcome += "_"
+        self._given = {"unmatched": "raise", **given, "on": on, "exact": exact, "weight": weight}
+        self.options = self.tables(self.recipients, None).options
 
-    @cached_property
-    def _fitted(self) -> tuple[Run, Shard]:
-        return fit_match(bare_plan(self.options), self._tables.table(), is_detailed=True)
+    def tables(self, recipients: pl.DataFrame, outcome: Floats | None) -> TwoTables:
+        """The source rows, with an outcome if they are given one, and some of the target's."""
+        added = [] if outcome is None else [pl.Series(self.outcome, outcome)]
+        return two_tables(self._donors.hstack(added), recipients, self._given)
 
-    def counts(self, *, is_kept: bool = False) -> Floats:
-        """How many target rows each source row carries. A kept match serves the other methods."""
-        if is_kept:
-            found = weights_in(*self._fitted)
-        else:
-            found = weigh_donors(bare_plan(self.options), self._tables.table())
-        self.findings.extend(found.findings)
+    def counts(self) -> tuple[Floats, list[Finding]]:
+        """How many target rows each source row carries, by a match that is not kept."""
+        table = self.tables(self.recipients, None).table()
+        return self.counts_in(weigh_donors(bare_plan(self.options), table))
+
+    def counts_in(self, found: DonorWeights) -> tuple[Floats, list[Finding]]:
+        """The same, given the donors' weights."""
         counts = np.zeros(self._donors.height)
         counts[found.rows] = found.weights
         if not counts.sum() > 0:
-            raise InputError(
-                f"No row of X_target has both a match in {self._source_name} and a weight above 0. "
+            raise NothingMatched(
+                f"No row of X_target has both a match in {self.source_name} and a weight above 0. "
                 "Raise `max_distance`, or match exactly on fewer columns."
             )
-        counts[(counts < 0) & (counts > -_ROUNDING * counts.mean())] = 0
-        return counts
+        # Raking's weights are positive, but rounding can leave the least of them just below 0.
+        return np.maximum(counts, 0), list(found.findings)
 
-    def judge_size(self, weights: Floats) -> None:
-        """Add a finding if the weights rest on few rows."""
-        if (size := effective_size(weights)) < reliability.LEAST_EFFECTIVE_DONORS:
-            self.findings.add(FewEffectiveRows(self._source_name, size))
+    def judge_size(self, weights: Floats) -> list[Finding]:
+        """A finding, if the weights rest on few rows."""
+        size = effective_rows(weights)
+        return [FewEffectiveRows(self.source_name, size)] if size < FEW_EFFECTIVE_DONORS else []
 
-    def judge_crowding(self) -> None:
-        """Add a finding if the target crowds where the source is scarce, as intervals judge it."""
-        _, shard = self._fitted
-        (block,), (totals,) = shard.blocks, shard.totals
-        pairs, expected = reliability.crowding(block, totals.flows, totals.flows, 1)
-        limit = reliability.MOST_RENYI_DEBIASED if self.options.debias else reliability.MOST_RENYI
-        if reliability.crowding_beyond_chance(pairs, expected)[0] >= limit:
-            self.findings.add(PoorOverlap(self._source_name, float(pairs[0] / expected[0])))
-
-    def interval(self, name: str, losses: Floats, intervals: Intervals) -> list[float]:
-        """The standard error and the bounds of the mean loss over the target. NaN if none."""
-        column = marker_name([*self._donors.columns, *self._recipients.columns]) + "_loss"
-        donors = self._donors.with_columns(pl.Series(column, losses))
-        tables = two_tables(donors, self._recipients, self._given)
-        steps = Steps(tables, Scope(tables.schema), intervals=intervals)
-        steps = steps.aggregate([pl.col(column).mean().alias(name)])
-        table = KeptTable(tables.table(), self._fitted[0].fitted)
-        result = execute(steps.plan(steps.read_outputs()), table)
-        self.findings.extend(by_category(result.findings).get(ReliabilityWarning, ()))
-        (mean,) = result.outputs
-        return [float(s.to_numpy()[0]) for s in (mean.se, mean.low, mean.high) if s is not None]
-
-    def warn(self) -> None:
-        """Give the findings as warnings, with a key to the core's words."""
-        key = (
-            f"The donors are the rows of {self._source_name}, and the recipients those of X_target."
-        )
-        for category, findings in by_category(self.findings).items():
-            is_of_core = any(type(each).__module__ != PoorOverlap.__module__ for each in findings)
-            warn([*findings, *[key] * is_of_core], category)
-
-    def _column_names(self, source: Features, target: Features) -> tuple[list[str], list[str]]:
-        """What to call each table's columns. Unless both have names, they pair by position."""
-        if source.is_named and target.is_named:
-            return source.names, target.names
-        _check_order(source, target)
-        if source.names == target.names:
-            return source.names, target.names
-        if len(source.names) != len(target.names):
-            raise InputError(
-                f"{source.what} has {len(source.names)} columns and X_target has "
-                f"{len(target.names)}. Give both the same columns, or give both column names."
-            )
-        named, bare = (source, target) if source.is_named else (target, source)
-        if len(named.names) > 1:
-            self.findings.add(PairedByPosition(named.what, bare.what))
-        return named.names, named.names
+    def warn(self, findings: Iterable[Finding]) -> None:
+        """Give the findings about the tables, and these, as warnings."""
+        warn_of([*self.findings, *findings], self.source_name)
 
 
-def effective_size(weights: Floats) -> float:
-    """Kish's: the number of equally weighted rows whose mean would be as precise."""
-    return float(weights.sum() ** 2 / np.square(weights).sum())
-
-
-def _check_order(source: Features, target: Features) -> None:
-    """Refuse to pair by position where the labels show that the columns have been reordered."""
-    if source.labels != target.labels and set(source.labels) == set(target.labels):
-        raise InputError(
-            f"{source.what} and X_target have the same columns in different orders, and labels "
-            "that are not all strings are paired by position. Give both one order, or string names."
-        )
-
-
-def _named(
-    option: str, options: Mapping[str, Any], names: list[str], source: Features
-) -> list[str]:
-    """An option's names and positions, as names."""
-    if (given := options.get(option)) is None:
-        return []
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    # Codes or whole weights, one for each row, would pass for positions.
-    if len(items) == source.rows > len(names):
-        raise InputError(
-            f"`{option}` takes columns, not a value for each row. Add the values to the table as a "
-            "column, and give its name or position."
-        )
-    chosen = []
-    for item in items:
-        is_position = isinstance(item, Integral) and not isinstance(item, bool)
-        if is_position and item in source.labels and source.labels.index(item) != item:
-            raise InputError(
-                f"In `{option}`, {item} could be a position, or the label of another column of "
-                f"{source.what}. Give the columns string names."
-            )
-        if is_position and int(item) in range(-len(names), len(names)):
-            item = names[int(item)]
-        if not isinstance(item, str):
-            raise InputError(
-                f"A column is given by its name, or by its position from 0 to {len(names) - 1}, "
-                f"not by {item!r}."
-            )
-        chosen.append(str(item))
-    return chosen
+def effective_rows(weights: Floats) -> float:
+    """The number of equally weighted rows whose mean would be as precise."""
+    return float(effective_size(weights.sum(), np.asarray(weights @ weights)))
 
 
 def _read(table: Features, names: list[str], used: Iterable[str]) -> pl.DataFrame:

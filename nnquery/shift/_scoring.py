@@ -17,6 +17,7 @@ from sklearn.utils import _safe_indexing
 
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, suggest
+from nnquery.shift._ranking import roc_auc
 
 Scorer = Callable[..., Any]
 Scoring = str | Scorer | None
@@ -81,7 +82,22 @@ class Metric:
         truth, predicted = _safe_indexing(self.truth, rows), self.predicted
         # A classifier with several outputs gives a list, with one matrix for each.
         predicted = [p[rows] for p in predicted] if isinstance(predicted, list) else predicted[rows]
+        is_paired = (
+            self.function is metrics.roc_auc_score and self.options.get("multi_class") == "ovo"
+        )
+        if is_paired and weights is not None and predicted.ndim == 2:
+            # scikit-learn takes no weights for pairs of classes.
+            return self.sign * roc_auc(truth, predicted, weights, self.options)[0]
         return self.sign * self.function(truth, predicted, sample_weight=weights, **self.options)
+
+    def distinct_pairs(self) -> tuple[Ints, Ints]:
+        """A row with each pair of a label and a prediction, and the pair that each row has."""
+        size = len(self.predicted)
+        columns = [
+            c for a in (self.truth, self.predicted) for c in np.asarray(a).reshape(size, -1).T
+        ]
+        codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in columns])
+        return np.unique(codes, axis=0, return_index=True, return_inverse=True)[1:]
 
 
 @dataclass(frozen=True)

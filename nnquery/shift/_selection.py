@@ -7,12 +7,12 @@ from sklearn import model_selection
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
-from nnquery._findings import Findings
+from nnquery._findings.shift import subject, warn_of
 from nnquery.shift._adapter import ShiftAdapter
-from nnquery.shift._estimate import Validation
-from nnquery.shift._pairing import MatchOptions, Pairing, check_options
+from nnquery.shift._pairing import MatchOptions, check_options
 from nnquery.shift._scoring import Scorer, Scoring, SeveralScorings, is_several, read_scorers
 from nnquery.shift._tables import Features
+from nnquery.shift._validation import Validation
 
 
 class _TargetScorer:
@@ -25,21 +25,19 @@ class _TargetScorer:
         self._said: set[object] = set()
 
     def __call__(self, model: Any, X: Any, y: Any = None) -> Any:
-        validation = Validation(X, y, self._target, self._options)
-        scores = {name: validation.value(model, name, s) for name, s in self._scorers.items()}
-        self._warn_once(validation.pairing)
+        validation = Validation(model, (X, y), self._target, self._scorers, self._options)
+        pairing = validation.pairing
+        estimates, findings = validation.estimates(pairing.recipients, None)
+        # A search would repeat each finding for every fold and candidate, with other figures.
+        found = {subject(each): each for each in (*pairing.findings, *findings)}
+        warn_of((each for key, each in found.items() if key not in self._said), pairing.source_name)
+        self._said |= found.keys()
+        scores = {name: estimate.value for name, estimate in estimates.items()}
         return scores if is_several(self._scoring) else next(iter(scores.values()))
 
     def _accept_sample_weight(self) -> bool:
         """A search that is fitted with weights asks this of each scorer in a dict."""
         return False
-
-    def _warn_once(self, pairing: Pairing) -> None:
-        """A search would repeat each finding for every fold and candidate, with other figures."""
-        by_kind = {(each.kind, each.figures.get("column")): each for each in pairing.findings}
-        pairing.findings = Findings(f for kind, f in by_kind.items() if kind not in self._said)
-        pairing.warn()
-        self._said |= by_kind.keys()
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -59,7 +57,7 @@ def make_scorer(
     Args:
         X_target: the unlabelled rows. The scorer keeps them, and so does a pickle of the search.
         scoring: as for `estimate_score`. With several scores, the scorer gives a dict.
-        **options: those of `weights`.
+        **options: those of `estimate_score`'s match.
     """
     return _TargetScorer(Features(X_target, "X_target"), scoring, options)
 
@@ -93,7 +91,7 @@ def cross_val_score(
         groups: as in scikit-learn, for the splitter.
         n_jobs: the number of processes. Other processes print their warnings.
         params: more arguments for the model's `fit`.
-        **options: those of `weights`.
+        **options: those of `estimate_score`'s match.
     """
     if is_several(scoring):
         raise InputError(

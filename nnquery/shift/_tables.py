@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nnquery._errors import InputError
+from nnquery._errors import InputError, listing, suggest
 from nnquery._frames import to_frame
 
 
@@ -18,6 +18,7 @@ class Features:
 
     Attributes:
         what: the argument's name, for messages.
+        table: a Polars or pandas frame, or a dense or sparse matrix.
         labels: the table's own labels for its columns, of any type, if it has them.
         is_named: whether the table names its columns. As in scikit-learn, only strings count.
         names: those names, or else the ones that Polars would give.
@@ -25,10 +26,10 @@ class Features:
 
     def __init__(self, table: Any, what: str) -> None:
         self.what = what
-        self._table: Any = table._table if isinstance(table, Features) else _opened(table, what)
-        self.labels = labels = list(getattr(self._table, "columns", ()))
+        self.table: Any = table.table if isinstance(table, Features) else _opened(table, what)
+        self.labels = labels = list(getattr(self.table, "columns", ()))
         self.is_named = bool(labels) and all(isinstance(label, str) for label in labels)
-        self.rows, width = self._table.shape
+        self.rows, width = self.table.shape
         self.names: list[str] = labels if self.is_named else [f"column_{i}" for i in range(width)]
         if not self.rows or not width:
             raise InputError(f"{what} has no {'columns' if self.rows else 'rows'} to match.")
@@ -39,8 +40,19 @@ class Features:
         """The columns at some positions, under these names."""
         return pl.DataFrame({n: self._column(p) for p, n in zip(positions, names, strict=True)})
 
+    def in_form_of(self, source: "Features") -> Any:
+        """The table with just another's columns, in its order, for a model that takes that one."""
+        if not (self.is_named and source.is_named):
+            return self.table
+        if absent := [name for name in source.names if name not in self.names]:
+            raise InputError(
+                f"{self.what} has no column {listing(map(repr, absent))}, which the model needs "
+                f"for its prediction. {suggest(absent[0], self.names)}"
+            )
+        return self.table[source.names]
+
     def _column(self, position: int) -> pl.Series:
-        table = self._table
+        table = self.table
         if isinstance(table, pl.DataFrame):
             return table.to_series(position)
         if hasattr(table, "iloc"):

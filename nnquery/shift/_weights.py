@@ -41,6 +41,6 @@ def weights(X_source: Any, X_target: Any, **options: Unpack[MatchOptions]) -> Fl
         [0.0, 2.0, 1.0]
     """
     pairing = Pairing(Features(X_source, "X_source"), Features(X_target, "X_target"), options)
-    counts = pairing.counts()
-    pairing.warn()
+    counts, findings = pairing.counts()
+    pairing.warn(findings)
     return counts / float(counts.mean())

@@ -121,9 +121,15 @@ class Swallowing(LinearRegression):
         (ShiftAdapter(GridSearchCV(scaled(LinearRegression()), {})), {}, "holds a pipeline"),
         (ShiftAdapter(LinearRegression(), blend=1.5), {}, "from 0 to 1"),
         (ShiftAdapter(LinearRegression()), {"sample_weight": Y}, "sets `sample_weight` itself"),
-        (ShiftAdapter(LinearRegression(), debias=True), {"X_target": TARGET + 3}, "negative"),
     ],
 )
 def test_refusals(adapter, arguments, message):
     with pytest.raises(InputError, match=message):
         adapter.fit(X, Y, **{"X_target": TARGET, **arguments})
+
+
+def test_a_correction_that_cannot_reach_the_target_warns_and_keeps_weights_positive():
+    with pytest.warns(MatchWarning, match="could not balance"):
+        adapter = ShiftAdapter(LinearRegression(), debias=True).fit(X, Y, X_target=TARGET + 3)
+    assert adapter.weights_.min() >= 0
+    assert adapter.weights_.mean() == pytest.approx(1)

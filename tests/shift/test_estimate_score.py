@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import nnquery
 from nnquery import InputError, MatchWarning, ReliabilityWarning, shift
+from nnquery.shift._validation import Score
 from tests.shift.tables import classes_of, curved, nearest, shifted
 
 X, TARGET = shifted(columns=1)
@@ -69,23 +70,33 @@ MEANS = [
     ("labels", loss(metrics.hamming_loss)),
     ("labels", metrics.make_scorer(metrics.f1_score, average="samples", zero_division=1)),
 ]
-OTHERS = [
+SMOOTH = [
     *[("regression", name) for name in (None, "r2", "neg_root_mean_squared_error")],
+    ("regression", "explained_variance"),
+    ("regression", "neg_root_mean_squared_log_error"),
+    ("outputs", "r2"),
+    ("outputs", loss(metrics.root_mean_squared_error, multioutput="raw_values")),
+    *[("binary", name) for name in ("roc_auc", "f1", "average_precision", "balanced_accuracy")],
+    *[("words", name) for name in ("roc_auc", "matthews_corrcoef")],
+    *[("classes", name) for name in ("f1_macro", "precision_weighted", "roc_auc_ovr")],
+    *[("classes", f"roc_auc_{name}") for name in ("ovr_weighted", "ovo", "ovo_weighted")],
+    ("classes", metrics.make_scorer(metrics.recall_score, average=None)),
+    ("labels", "roc_auc"),
+]
+OTHERS = [
     ("regression", "neg_median_absolute_error"),
     ("regression", loss(relative_error)),
     ("regression", lambda model, X, y, sample_weight=None: model.score(X, y, sample_weight)),
-    ("outputs", "r2"),
-    *[("binary", name) for name in ("roc_auc", "f1", "average_precision", "balanced_accuracy")],
     ("binary", metrics.make_scorer(metrics.accuracy_score, normalize=False)),
-    ("classes", "f1_macro"),
-    ("classes", "roc_auc_ovr"),
-    ("classes", metrics.make_scorer(metrics.recall_score, average=None)),
-    ("labels", "roc_auc"),
+    (
+        "binary",
+        metrics.make_scorer(metrics.roc_auc_score, response_method="predict_proba", max_fpr=0.3),
+    ),
 ]
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(("task", "scoring"), MEANS + OTHERS)
+@pytest.mark.parametrize(("task", "scoring"), MEANS + SMOOTH + OTHERS)
 def test_the_value_is_the_score_of_the_borrowed_rows(task, scoring):
     model, y = fitted(task)
     scorer = metrics.check_scoring(model, scoring)
@@ -93,11 +104,25 @@ def test_the_value_is_the_score_of_the_borrowed_rows(task, scoring):
     assert_allclose(found.value, scorer(model, X[DONORS], y[DONORS]))
     assert_allclose(found.unweighted, scorer(model, X, y))
     assert found.effective_sample_size == pytest.approx(300**2 / (np.bincount(DONORS) ** 2).sum())
-    if (task, scoring) in MEANS:
-        assert np.all(found.se > 0)
-        assert_allclose((found.low + found.high) / 2, found.value, rtol=1e-6)
-    else:
+    if (task, scoring) in OTHERS:
         assert found.se is found.low is found.high is None
+    else:
+        assert np.all((found.low < found.value) & (found.value < found.high))
+        assert_allclose(found.high - found.low, 4 * found.se, rtol=0.25)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("task", "scoring"), SMOOTH)
+def test_a_linearised_value_is_the_change_from_one_more_such_row(task, scoring):
+    model, y = fitted(task)
+    copies = np.repeat(np.arange(len(X)), counts := 20 + 30 * np.bincount(DONORS, minlength=len(X)))
+    scorer = metrics.check_scoring(model, scoring)
+    values = Score("score", scoring and scorer, model, X, y).row_values(counts * 1.0).values
+    before = scorer(model, X[copies], y[copies])
+    for row in (0, 7, 100):
+        more = np.append(copies, row)
+        change = (scorer(model, X[more], y[more]) - before) * len(more)
+        assert_allclose(values[row] - before, change, rtol=0.02, atol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"k": 3}, {"debias": True}], ids=str)

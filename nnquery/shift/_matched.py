@@ -1,0 +1,73 @@
+"""Some target rows, matched to the labelled ones: their weights, and intervals of means."""
+
+import numpy as np
+import polars as pl
+
+from nnquery._answers import bare_plan, execute
+from nnquery._answers.fitting import fit_match
+from nnquery._answers.weights import weights_in
+from nnquery._arrays import Floats
+from nnquery._errors import ReliabilityWarning
+from nnquery._execution.run import KeptTable, run_locally
+from nnquery._findings import by_category
+from nnquery._findings.shift import PoorOverlap, not_yet_said
+from nnquery._inference import reliability
+from nnquery._matching.fitted import FittedMatch
+from nnquery._planning.options import Intervals
+from nnquery._polars.scope import Scope
+from nnquery._polars.steps import Steps
+from nnquery.shift._pairing import Pairing
+
+
+def fit_source(pairing: Pairing, outcome: Floats | None) -> FittedMatch:
+    """A match whose scale is the labelled rows' alone, for any number of sets of target rows."""
+    tables = pairing.tables(pairing.recipients.clear(), outcome)
+    return fit_match(bare_plan(tables.options), tables.table())[0].fitted
+
+
+class Matched:
+    """One match, on one index.
+
+    Args:
+        outcome: for each labelled row, what a learned distance is to predict.
+        kept: what `fit_source` gave. Without it the scale is that of both tables.
+
+    Attributes:
+        counts: how many of the target rows each labelled row carries.
+        findings: what the user must be told. `interval` adds to it.
+    """
+
+    def __init__(
+        self,
+        pairing: Pairing,
+        recipients: pl.DataFrame,
+        outcome: Floats | None,
+        kept: FittedMatch | None = None,
+    ) -> None:
+        self._pairing, self._recipients, self._has_new_rows = pairing, recipients, kept is not None
+        tables = pairing.tables(recipients, outcome)
+        plan, table = bare_plan(tables.options, tables.options.columns), tables.table()
+        if kept is None:
+            run, shard = fit_match(plan, table, is_detailed=True)
+        else:
+            run, shard = run_locally(plan, KeptTable(table, kept, True), is_detailed=True)
+        self._fitted = kept or run.fitted
+        self.counts, self.findings = pairing.counts_in(weights_in(run, shard))
+        self.findings += pairing.judge_size(self.counts)
+        (block,), (totals,) = shard.blocks, shard.totals
+        pairs, expected = reliability.crowding(block, totals.flows, totals.flows, 1)
+        limit = reliability.MOST_RENYI_DEBIASED if plan.options.debias else reliability.MOST_RENYI
+        if reliability.crowding_beyond_chance(pairs, expected)[0] >= limit:
+            self.findings.append(PoorOverlap(pairing.source_name, float(pairs[0] / expected[0])))
+
+    def interval(self, name: str, values: Floats, intervals: Intervals) -> list[float]:
+        """The standard error and the limits of the target's mean of some values. NaN if none."""
+        tables = self._pairing.tables(self._recipients, values)
+        steps = Steps(tables, Scope(tables.schema), intervals=intervals)
+        steps = steps.aggregate([pl.col(self._pairing.outcome).mean().alias(name)]).settled()
+        table = KeptTable(tables.table(), self._fitted, self._has_new_rows)
+        result = execute(steps.plan(steps.read_outputs()), table)
+        found = by_category(result.findings).get(ReliabilityWarning, [])
+        self.findings += not_yet_said(found, self.findings)
+        (mean,) = result.outputs
+        return [np.nan if s is None else s.to_numpy()[0] for s in (mean.se, mean.low, mean.high)]

@@ -1,0 +1,200 @@
+"""Scores matched on the model's prediction or on a learned distance, and by period or segment."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.svm import LinearSVC
+
+from nnquery import InputError, MatchWarning, shift
+from tests.shift.tables import classes_of, curved, nearest, shifted
+
+X, TARGET = shifted(600, columns=3, by=0.3)
+NAMES = ["a", "b", "c"]
+VALID, NEW = pl.DataFrame(X, NAMES), pl.DataFrame(TARGET, NAMES)
+LABELS = classes_of(X, [0, 1])
+MODEL = LogisticRegression().fit(VALID, LABELS)
+MONTHS = NEW.with_columns(month=pl.int_range(pl.len()) % 3)
+MAE = "neg_mean_absolute_error"
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "predict"),
+    [
+        (LogisticRegression(), LABELS, lambda model, X: model.predict_proba(X)[:, 1:]),
+        (LogisticRegression(), classes_of(X, list("cab")), LogisticRegression.predict_proba),
+        (LinearSVC(), LABELS, lambda model, X: model.decision_function(X)[:, None]),
+        (LinearRegression(), curved(X), lambda model, X: model.predict(X)[:, None]),
+    ],
+    ids=["binary", "classes", "margin", "regression"],
+)
+def test_rows_borrow_from_the_ten_nearest_in_prediction(model, y, predict):
+    model.fit(X, y)
+    donors = nearest(predict(model, X), predict(model, TARGET), k=10).ravel()
+    found = shift.estimate_score(model, X, y, TARGET, on="prediction")
+    assert found.value == pytest.approx(model.score(X[donors], y[donors]))
+    assert shift.make_scorer(TARGET, on="prediction")(model, X, y) == found.value
+
+
+def test_the_prediction_can_join_other_columns():
+    found = shift.estimate_score(MODEL, VALID, LABELS, MONTHS, on=["prediction", "b"])
+    source, target = (np.c_[MODEL.predict_proba(t)[:, 1], t["b"]] for t in (VALID, NEW))
+    donors = nearest(source, target)[:, 0]
+    assert found.value == pytest.approx(MODEL.score(VALID[donors], LABELS[donors]))
+
+
+def test_a_column_named_prediction_is_that_column():
+    valid, new = (table.rename({"b": "prediction"}) for table in (VALID, NEW))
+    model = LogisticRegression().fit(valid, LABELS)
+    found = shift.estimate_score(model, valid, LABELS, new, on="prediction")
+    assert found == shift.estimate_score(MODEL, VALID, LABELS, NEW, on="b")
+
+
+@pytest.mark.parametrize(
+    "options", [{"on": "a"}, {"on": "prediction"}, {"on": ["a", "b"], "debias": True}], ids=str
+)
+def test_a_period_has_the_figures_that_it_would_have_alone(options):
+    def monitor(target):
+        scores = ["roc_auc", "accuracy"]
+        return shift.estimate_score(
+            MODEL, VALID, LABELS, target, scoring=scores, by="month", **options
+        )
+
+    found = monitor(MONTHS.with_columns(pl.col("b") * (1 - 0.3 * pl.col("month"))))
+    assert found.columns[:5] == ["month", "rows", "effective_sample_size", "roc_auc", "roc_auc_se"]
+    assert found.select("month", "rows").rows() == [(0, 150), (1, 150), (2, 150)]
+    assert found.row(0) == pytest.approx(monitor(MONTHS.filter(month=0)).row(0))
+
+
+def test_a_period_is_scored_as_a_target_of_its_own():
+    found = shift.estimate_score(MODEL, VALID, LABELS, MONTHS, scoring="f1", by="month", on="a")
+    for month, *figures in found.drop("rows", "effective_sample_size").rows():
+        part = MONTHS.filter(month=month)
+        alone = shift.estimate_score(MODEL, VALID, LABELS, part, scoring="f1", on="a")
+        assert figures == pytest.approx([alone.value, alone.se, alone.low, alone.high])
+
+
+@pytest.mark.parametrize(
+    ("by", "name"),
+    [
+        (MONTHS["month"], "month"),
+        (MONTHS["month"].to_list(), "group"),
+        (pd.Series(MONTHS["month"].to_numpy()), "group"),
+    ],
+    ids=["polars", "list", "pandas"],
+)
+def test_periods_can_be_given_as_labels(by, name):
+    found = shift.estimate_score(MODEL, VALID, LABELS, NEW, by=by, on="a")
+    expected = shift.estimate_score(MODEL, VALID, LABELS, MONTHS, by="month", on="a")
+    assert found.equals(expected.rename({"month": name}))
+
+
+def test_rows_borrow_within_their_segment():
+    """The model is right in one segment and wrong in the other, at the same predictions."""
+    valid, new = (t.with_columns(s=pl.int_range(pl.len()) % 2) for t in (VALID, NEW))
+    model = LogisticRegression().fit(valid, LABELS)
+    y = model.predict(valid) ^ valid["s"].to_numpy()
+    found = shift.estimate_score(
+        model, valid, y, new, by="s", on="prediction", scoring="neg_log_loss"
+    )
+    assert found["neg_log_loss"][0] > -0.5 > -1 > found["neg_log_loss"][1]
+
+
+def test_a_warning_names_its_groups_once():
+    far = MONTHS.with_columns(pl.col("a") + 9 * (pl.col("month") > 0))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        shift.estimate_score(MODEL, VALID, LABELS, far, by="month", on="a")
+    (warning,) = (each.message for each in caught if each.category is MatchWarning)
+    (finding,) = (each for each in warning.findings if each.kind == "extrapolation")
+    assert finding.figures["groups"].rows == ((1,), (2,))
+    assert "For 2 groups (month = 1; month = 2)" in str(warning)
+    assert not any("diagnose" in str(each.message) for each in caught)
+
+
+def test_a_period_with_no_match_is_null_and_the_others_stay():
+    far = MONTHS.with_columns(pl.col("a") + 99 * (pl.col("month") == 0))
+    options = {"on": "a", "max_distance": 1, "unmatched": "drop"}
+    with pytest.warns(MatchWarning, match=r"\(month = 0\): No row has"):
+        found = shift.estimate_score(MODEL, VALID, LABELS, far, by="month", **options)
+    assert found["score"].is_null().to_list() == [True, False, False]
+
+
+def wide(rows, by, seed):
+    """The model's error grows with the first of 15 columns, on which its prediction does not."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, 15)) + by * (np.arange(15) == 0)
+    return X, X[:, 1] + np.exp(X[:, 0] / 2) * random.normal(size=rows)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("scoring", [MAE, "neg_root_mean_squared_error"])
+def test_a_learned_distance_finds_the_column_that_drives_the_loss(scoring):
+    model, (valid, y), (new, hidden) = (
+        LinearRegression().fit(*wide(2000, 0, 0)),
+        *(wide(3000, by, seed) for by, seed in ((0, 1), (0.8, 2))),
+    )
+    truth = metrics.get_scorer(scoring)(model, new, hidden)
+    found, plain = (
+        shift.estimate_score(model, valid, y, new, scoring=scoring, scale=scale)
+        for scale in ("learned", "standard")
+    )
+    assert abs(found.value - truth) < 3 * found.se
+    assert abs(found.value - truth) < abs(plain.value - truth) / 2
+    halves = shift.estimate_score(
+        model, valid, y, new, scoring=scoring, scale="learned", by=new[:, 0] > 0.8
+    )
+    assert halves[f"{scoring}_low"][0] > truth > halves[f"{scoring}_high"][1]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("scoring", ["roc_auc", "f1", "neg_root_mean_squared_error"])
+def test_intervals_of_scores_that_are_no_mean_cover(scoring):
+    model, covered = LogisticRegression().fit(X[:, :1], LABELS), 0
+    for seed in range(80):
+        valid, new = shifted(600, columns=1, seed=seed)
+        random = np.random.default_rng([seed, 1])
+        y, hidden = ((random.random(len(Z)) < expit(Z[:, 0])) * 1 for Z in (valid, new))
+        found = shift.estimate_score(model, valid, y, new, scoring=scoring, on="prediction")
+        covered += found.low <= metrics.get_scorer(scoring)(model, new, hidden) <= found.high
+    assert 71 <= covered <= 79
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+@pytest.mark.parametrize("by", [1.5, 3, 6])
+def test_debias_keeps_scores_in_their_range_under_a_strong_shift(by):
+    valid, new = shifted(columns=3, by=by)
+    y = classes_of(valid * [0.3, 1, 1], [0, 1])
+    model = LogisticRegression().fit(valid, y)
+    scores = ["recall", "accuracy", "roc_auc"]
+    for found in shift.estimate_score(model, valid, y, new, scoring=scores, debias=True).values():
+        figures = np.array([found.low, found.value, found.high], dtype=float)
+        assert not ((figures < 0) | (figures > 1)).any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "moth"}, "no column 'moth'. Did you mean 'month'"),
+        ({"by": np.arange(7)}, "has 7 labels, and X_target has 450 rows"),
+        ({"by": []}, "at least one column"),
+        ({"on": "prediction", "X_target": NEW.drop("c")}, "no column 'c', which the model needs"),
+        ({"scale": "learned", "scoring": "neg_median_absolute_error"}, "not known for"),
+    ],
+)
+def test_bad_input_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        shift.estimate_score(MODEL, VALID, LABELS, **{"X_target": MONTHS, **options})
+
+
+def test_weights_alone_have_no_loss_to_learn_from():
+    with pytest.raises(InputError, match="serves `estimate_score`"):
+        shift.weights(X, TARGET, scale="learned")
