@@ -21,7 +21,7 @@ _MOST_CURVED, _MOST_APART = 40, 150
 _MOST_LEVELS = 400
 _UPDATES = 9
 # How far a prediction may pass those of the donors, as a share of their range.
-_MARGIN = 0.05
+_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
