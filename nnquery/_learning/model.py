@@ -19,7 +19,9 @@ _CHOOSING_ROWS = 12_000
 # Past this many covariates, only those most tied to the outcome get curves.
 _MOST_CURVED, _MOST_APART = 40, 150
 _MOST_LEVELS = 400
-_UPDATES = 9
+# A curve may bend at every knot if the residuals of a smooth one are at least this uneven.
+_LEAST_UNEVENNESS = 0.5
+_UPDATES = 8
 # How far a prediction may pass those of the donors, as a share of their range.
 _MARGIN = 0.1
 
@@ -101,7 +103,7 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
         fit.solve(1 + (fit.link.ceiling is not None), 2)
     if fit.noise < 0.7 * noise and idle:
         # With the products' share of the noise gone, fainter curves may show.
-        fit.add(idle)
+        fit.add(_called_for(fit, idle)[0])
         _settle(fit)
     if rows.size > choosing.size:
         fit.move_to(rows, outcome, weights)
@@ -128,8 +130,13 @@ def _additive(
 
     def fitted(link: Link) -> tuple[Ridge, list[Block]]:
         fit = Ridge(rows, outcome, weights, link)
-        fit.add(main_effects(rows.grids, _curved(fit), pooled=len(rows.grids) > _MOST_APART))
-        return fit, _settle(fit, 3)
+        blocks = main_effects(rows.grids, _curved(fit), pooled=len(rows.grids) > _MOST_APART)
+        steps = [block for block in blocks if block.family == "step"]
+        fit.add([block for block in blocks if block.family != "step"])
+        fit.solve(1 if link.ceiling is None else 2, 2)
+        wanted, others = _called_for(fit, steps)
+        fit.add(wanted)
+        return fit, others + _settle(fit, 1 if link.ceiling is None else 2)
 
     def errors(fit: Ridge) -> Floats:
         left_out = np.clip(fit.left_out(fit.leverages()), fit.sums.min(), fit.sums.max())
@@ -144,17 +151,31 @@ def _additive(
     return min(fits, key=lambda pair: trust @ errors(pair[0]))
 
 
+def _unevenness(fit: Ridge, column: int, pull: Floats, noise: float) -> float:
+    """How far the residuals' means along a grid differ by more than chance, in standard errors."""
+    point = fit.rows.grids[column].locate(fit.rows.columns[column]).point
+    weights = np.bincount(point, fit.curvature)
+    squares = np.bincount(point, pull)[weights > 0] ** 2 / weights[weights > 0] / noise
+    return float(np.float32((squares.sum() - len(squares) + 1) / np.sqrt(2 * len(squares))))
+
+
+def _called_for(fit: Ridge, blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:
+    """The blocks of which the residuals show any sign, and the others, which would only cost time."""
+    pull, parts = fit.weights * fit.residuals, (list[Block](), list[Block]())
+    for block in blocks:
+        unevenness = _unevenness(fit, block.terms[0][0].column, pull, fit.noise * fit.unused_share)
+        parts[unevenness < _LEAST_UNEVENNESS].append(block)
+    return parts
+
+
 def _curved(fit: Ridge) -> list[int]:
     """The numbers that may curve: all, or those whose pieces tell most about the outcome."""
     grids = fit.rows.grids
     numbers = [n for n, grid in enumerate(grids) if not grid.is_text and len(grid.points) > 2]
     if len(numbers) <= _MOST_CURVED:
         return numbers
-    scaled, told = (fit.outcome - fit.outcome.mean()) / (fit.outcome.std() or 1), []
-    for number in numbers:
-        point = grids[number].locate(fit.rows.columns[number]).point
-        squares = np.bincount(point, scaled) ** 2 / (np.bincount(point) + 1)
-        told.append((squares.sum() - len(squares)) / np.sqrt(2 * len(squares)))
+    centred = fit.outcome - np.average(fit.outcome, weights=fit.weights)
+    noise = max(float(np.average(centred**2, weights=fit.weights)), 1e-12)
+    told = {number: _unevenness(fit, number, fit.weights * centred, noise) for number in numbers}
     # The best of many idle columns would look curved, so each must stand out from chance.
-    best = np.argsort(-np.array(told, dtype=np.float32), kind="stable")[:_MOST_CURVED]
-    return [numbers[position] for position in best if told[position] > 3]
+    return [n for n in sorted(numbers, key=lambda n: -told[n])[:_MOST_CURVED] if told[n] > 3]

@@ -195,5 +195,8 @@ def _products(matrix: Floats, weights: Floats) -> Floats:
 
 def _inverse(matrix: Floats) -> Floats:
     """The inverse of a positive definite matrix."""
-    lower = np.tril(lapack.dpotri(np.linalg.cholesky(matrix), lower=True)[0])
-    return np.asarray(lower + np.tril(lower, -1).T)
+    # The other triangle of a Cholesky factor is 0, and stays so.
+    half = lapack.dpotri(np.linalg.cholesky(matrix).T, overwrite_c=True)[0]
+    inverse = half + half.T
+    np.fill_diagonal(inverse, half.diagonal())
+    return np.asarray(inverse)

@@ -63,6 +63,7 @@ class Absence:
     Attributes:
         explained: the share of the variance of being one that it explains in left-out rows.
         strongest: the covariate whose own curve tells most.
+        is_overfit: whether many recipients that lie beyond the donors do so by their own pull.
     """
 
     model: Model
@@ -70,6 +71,7 @@ class Absence:
     deviation: float
     explained: float
     strongest: int
+    is_overfit: bool
 
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
@@ -96,13 +98,14 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     if not np.ptp(is_recipient):
         return None
     model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=1)
-    left_out = model.outcome(fit.left_out(fit.leverages()))
-    explained = _explained(is_recipient, left_out, fit.weights)
+    left_out = fit.left_out(fit.leverages())
+    explained = _explained(is_recipient, model.outcome(left_out), fit.weights)
     mean, deviation = _moments(model.sums(rows), fit.weights)
     if explained <= 0 or not deviation:
         return None
     strongest = next((curve.column for curve, _ in ranked_curves(fit)), 0)
-    return Absence(model, mean, deviation, explained, strongest)
+    fitted, fair = (np.sum(sums > sums[is_recipient == 0].max()) for sums in (fit.sums, left_out))
+    return Absence(model, mean, deviation, explained, strongest, bool(fair < 0.75 * fitted))
 
 
 def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: int | None) -> Score:

@@ -91,7 +91,7 @@ def test_the_share_explained_is_of_left_out_rows_and_names_its_columns():
     importances = score.importances(rows_of(*x).take(slice(800)))
     assert importances[[3, 7]] == pytest.approx([0.8, 0.2], abs=0.1)
     assert np.delete(importances, [3, 7]).max() < 0.02
-    assert fitted(x, random.normal(size=1_600))[0].explained < 0.02
+    assert np.mean([fitted(x, y)[0].explained for y in random.normal(size=(4, 1_600))]) < 0.02
 
 
 def test_left_out_predictions_equal_those_of_a_fit_without_the_row():

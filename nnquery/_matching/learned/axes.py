@@ -149,6 +149,8 @@ class LearnedAxes(Axes):
                 yield found
                 continue
             is_absence = (position := names.index(found.column)) == len(used)
+            if is_absence and self.learned.absence and self.learned.absence.is_overfit:
+                continue
             column = self.learned.cause if is_absence else used[position].column
             yield ScoreExtrapolation(
                 column, "range", found.recipients, found.matched, is_absence=is_absence
