@@ -18,6 +18,7 @@ nav:
   - Trusting an answer:
       - uncertainty.md
       - coverage.md
+      - accuracy.md
       - diagnostics.md
   - SQL:
       - sql.md

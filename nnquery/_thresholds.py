@@ -39,6 +39,8 @@ ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
 # Recipients are divided by whether they have each of so many other missing columns; and so many of
 # a match's patterns of gaps get models of their own.
 INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
+# New rows are judged on at most so many covariates, each with this share of a score's variance.
+MOST_JUDGED, LEAST_IMPORTANCE = 8, 0.02
 # The correction bends at these ranks of the recipients' scores, with so many donors on either side.
 KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 

@@ -18,7 +18,8 @@ from benchmarks.study.designs import DESIGNS, Design, names
 def table_of(generator, x, signal, log_odds):
     rows = len(signal)
     return pl.DataFrame(dict(zip(names(len(x)), x, strict=True))).with_columns(
-        truth=signal + generator.normal(size=rows), lacks=generator.uniform(size=rows) < expit(log_odds)
+        truth=signal + generator.normal(size=rows),
+        lacks=generator.uniform(size=rows) < expit(log_odds),
     )
 
 
@@ -56,7 +57,9 @@ def trial(name, design, repetition):
     table = design.draw(generator, design.rows)
     table = table.with_columns(y=pl.when(~pl.col("lacks")).then("truth"))
     scope = pl.col("lacks") if design.group is None else pl.col("lacks") & design.group
-    source = nnquery.missing(table, list(design.columns), design.on, scale="learned", **design.options)
+    source = nnquery.missing(
+        table, list(design.columns), design.on, scale="learned", **design.options
+    )
     query = source.filter(pl.col("y").is_null()).with_intervals(target="table")
     query = query if design.group is None else query.filter(design.group)
     result, findings = asked(lambda: query.select(mean=pl.col("y").mean(), std=pl.col("y").std()))
@@ -65,7 +68,13 @@ def trial(name, design, repetition):
     values = hidden["truth"].to_numpy()
     truths = np.average(values, weights=weights), np.sqrt(np.cov(values, aweights=weights))
     return [
-        (row[n] - truth, row[f"{n}_se"], covers(row, n, truth), any(doubts(f, n) for f in findings), row[n] / truth)
+        (
+            row[n] - truth,
+            row[f"{n}_se"],
+            covers(row, n, truth),
+            any(doubts(f, n) for f in findings),
+            row[n] / truth,
+        )
         for n, truth in zip(("mean", "std"), truths, strict=True)
     ]
 
@@ -76,7 +85,9 @@ def main():
     parser.add_argument("designs", nargs="*", default=list(designs))
     parser.add_argument("--repetitions", type=int, default=200)
     arguments = parser.parse_args()
-    print("| Design | Bias of the mean, in SEs | Covers | Warns | Deviation over the truth | Covers |")
+    print(
+        "| Design | Bias of the mean, in SEs | Covers | Warns | Deviation over the truth | Covers |"
+    )
     print("| --- " * 6 + "|")
     for name in arguments.designs:
         trials = [trial(name, designs[name], n) for n in range(arguments.repetitions)]

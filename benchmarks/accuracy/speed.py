@@ -21,10 +21,13 @@ def simulated(rows):
     """Half the covariates matter, two of them together. A third of the outcomes are hidden."""
     generator = np.random.default_rng(0)
     x = generator.normal(size=(len(COVARIATES), rows))
-    truth = x[:12].sum(axis=0) / 3 + np.sin(2 * x[0]) + x[1] * x[2] / 2 + generator.normal(size=rows)
+    truth = (
+        x[:12].sum(axis=0) / 3 + np.sin(2 * x[0]) + x[1] * x[2] / 2 + generator.normal(size=rows)
+    )
     hidden = generator.uniform(size=rows) < expit(-0.9 + 0.5 * x[0] + 0.4 * x[3])
     table = pl.DataFrame(dict(zip(COVARIATES, x, strict=True))).with_columns(
-        zone=generator.integers(0, 10, rows), outcome=pl.Series(truth).scatter(hidden.nonzero()[0], None)
+        zone=generator.integers(0, 10, rows),
+        outcome=pl.Series(truth).scatter(hidden.nonzero()[0], None),
     )
     return Draw(table, truth, hidden, 0.0)
 

@@ -160,7 +160,7 @@ def _unevenness(fit: Ridge, column: int, pull: Floats, noise: float) -> float:
 
 
 def _called_for(fit: Ridge, blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:
-    """The blocks of which the residuals show any sign, and the others, which would only cost time."""
+    """The blocks of which the residuals show any sign, and the others."""
     pull, parts = fit.weights * fit.residuals, (list[Block](), list[Block]())
     for block in blocks:
         unevenness = _unevenness(fit, block.terms[0][0].column, pull, fit.noise * fit.unused_share)

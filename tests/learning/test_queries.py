@@ -222,6 +222,16 @@ def test_recipients_beyond_all_donors_are_reported_by_the_covariate_that_parts_t
         learned(table).select(Y.mean())
 
 
+def test_new_rows_are_judged_on_the_covariates_that_matter(match):
+    new = TRUTH.drop("y")
+    with pytest.warns(nnquery.MatchWarning, match="100% of the recipients .* lack 'age'"):
+        match.onto(new.with_columns(age=pl.lit(None, pl.Float64))).select(Y.mean())
+    with pytest.warns(nnquery.MatchWarning, match="outside the donors' range of 'band'"):
+        match.onto(new.with_columns(pl.col("band") + 2)).select(Y.mean())
+    idle = match.onto(new.with_columns(pl.col("idle_2") + 9)).select(Y.mean())
+    assert idle.item() == pytest.approx(TRUTH["y"].mean(), abs=0.3)
+
+
 def test_iso_dates_held_as_text_are_read_as_dates():
     days = (pl.col("age") * 300).cast(pl.Int32).cast(pl.Date)
     dated = TABLE.with_columns(age=days)

@@ -89,6 +89,16 @@ class Learning:
             return self._once(question, lambda: _joined(each))
         return self._once(question, partial(self._learn, question, donors))
 
+    def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
+        """Each covariate's largest share of the variance of any score in use, the most first."""
+
+        def compute() -> dict[str, float]:
+            each = [learned.importances(prediction, donors) for prediction in learned.used]
+            most = {name: max(one[name] for one in each) for name in (each[0] if each else ())}
+            return dict(sorted(most.items(), key=lambda pair: -pair[1]))
+
+        return self._once(learned, compute)
+
     def _alone(self, question: Question, name: str, donors: Donors) -> Learned:
         alone = question._replace(lacked=(name,), known=(), unknown=())
         return self._once((alone,), partial(self._learn, alone, donors))

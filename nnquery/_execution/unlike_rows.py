@@ -1,0 +1,51 @@
+"""Judges the new rows of a kept, learned match on the covariates that matter.
+
+The score of being a recipient never saw them. And past the donors' range, or in a gap that no donor
+has, a prediction stays flat, so it would not show that they are unlike the donors.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from nnquery._execution.blocks import PlannedBlock
+from nnquery._execution.cells import Cells
+from nnquery._execution.distances import TableInHand
+from nnquery._findings import Finding
+from nnquery._matching.learned.axes import LearnedAxes
+from nnquery._matching.margins import Margins
+from nnquery._matching.support import Exposure, Support
+from nnquery._table.batches import PATTERN, Batch, keep_rows
+from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
+
+
+def unlike_new_rows(
+    blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
+) -> Iterator[Finding]:
+    """The extrapolations on covariates that are not in the distance themselves."""
+    fitted = table.fitted
+    for block in blocks if fitted.new_rows is not None else ():
+        if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
+            continue
+        patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
+        skips = patterns.skips(block.match.columns)
+        usable = patterns.is_donor(pattern, block.match.columns)
+        donors = keep_rows(table.donors, usable & (pattern & skips == block.pattern & skips))
+        shares = fitted.scaling.learning.importances(axes.learned, donors)
+        close = {axis.name for axis in axes.close.numbers} | {a.name for a in axes.close.levels}
+        on = set(fitted.scaling.options.on) - close
+        names = [name for name, share in shares.items() if share >= LEAST_IMPORTANCE and name in on]
+        if names:
+            plain = fitted.metric((), tuple(names[:MOST_JUDGED]), "standard").axes
+            support = Support(
+                plain, Margins.of(plain, plain.encode(donors), np.ones(donors.height))
+            )
+            yield from support.findings(
+                table.batches.total(partial(_exposure, support, block, cells))
+            )
+
+
+def _exposure(support: Support, block: PlannedBlock, cells: Cells, batch: Batch) -> Exposure:
+    recipients = keep_rows(batch.covered, block.cells[cells.of(batch)])
+    return support.exposure(support.axes.encode(recipients))
