@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 Duration = str | dt.timedelta
 
 
+class _NoSuchStepError(UnsupportedQueryError, AttributeError):
+    """A query was used as a frame, as after a `select` that was meant to give filled-in rows."""
+
+
 class _Inspectable:
     _NEXT_STEPS: ClassVar[str]
 
@@ -34,9 +38,9 @@ class _Inspectable:
     if not TYPE_CHECKING:  # Type checkers would otherwise accept any misspelt name.
 
         def __getattr__(self, name):
-            raise AttributeError(
-                f"A {type(self).__name__} has no {name!r}. {self._NEXT_STEPS}", name=name, obj=self
-            )
+            is_of_frames = hasattr(pl.DataFrame, name) or hasattr(pl.LazyFrame, name)
+            error = _NoSuchStepError if is_of_frames else AttributeError
+            raise error(f"A {type(self).__name__} has no {name!r}. {self._NEXT_STEPS}")
 
     def __repr__(self) -> str:
         options = self._steps.source.options

@@ -135,7 +135,7 @@ def test_an_aggregate_with_no_weighted_form_is_refused(engine, name):
 @pytest.mark.parametrize("output", [y, y + 1, x], ids=as_sql)
 def test_no_query_returns_a_filled_in_table(engine, output):
     with pytest.raises(nnquery.UnsupportedQueryError):
-        engine.frame(T, BY_X.select(filled=output))
+        engine.frame(T, BY_X.select(filled=output)).rows()  # In Polars, it is still a query.
 
 
 @pytest.mark.parametrize(
