@@ -27,7 +27,8 @@ _CALL = {
     "class": "FUNCTION", "type": "FUNCTION", "alias": "", "function_name": "f", "schema": "",
     "catalog": "", "qualified_name": {"path": ["f"]}, "arguments": [{"name": "", "expression": _A}],
     "filter": None, "order_bys": _NO_ORDER, "distinct": False, "is_operator": False,
-    "export_state": False, "is_legacy_function_call": False,
+    "export_state": False,
+    **({} if duckdb.__version__ == "2.0.0" else {"is_legacy_function_call": False}),
 }  # fmt: skip
 _TABLE = {"type": "BASE_TABLE", "alias": "", "sample": None, "qualified_name": {"path": ["t"]}}
 _TABLE_FUNCTION = {
