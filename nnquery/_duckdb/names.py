@@ -80,11 +80,20 @@ def spelling(name: str, known: Iterable[str]) -> str:
     return next((option for option in known if fold(option) == fold(name)), name)
 
 
-def require_no_weight(columns: Iterable[str]) -> None:
-    """Refuse a table in which the column that `nnw_weights` adds would be hidden."""
-    if WEIGHT in map(fold, columns):
+def spelt(given: object, columns: list[str]) -> object:
+    """An argument, with the names in it in the case of the table's columns."""
+    if isinstance(given, list | tuple):
+        return [spelt(name, columns) for name in given]
+    if isinstance(given, dict):
+        return {spelt(name, columns): spelt(named, columns) for name, named in given.items()}
+    return spelling(given, columns) if isinstance(given, str) else given
+
+
+def require_unused(columns: Iterable[str], added: Iterable[str]) -> None:
+    """Refuse a table in which a column that `nnw_weights` or `nnw_pairs` adds would be hidden."""
+    for name in sorted(set(map(fold, columns)).intersection(added)):
         raise InputError(
-            f"The table already has a column {WEIGHT!r}, which would hide the new weights. "
+            f"The table already has a column {name!r}, which would hide the new one. "
             "Rename it or leave it out, in a CTE or a view."
         )
 

@@ -141,6 +141,9 @@ interrupted(lambda: nnquery.sql(f"SELECT avg(y) FROM nnw_missing('people', 'y', 
 interrupted(lambda: nnquery.sql("SELECT avg(y) FROM nnw_missing('slow', 'y', ['x'])", connection))
 udf = connection.sql(f"SELECT sum(nnw_weight) FROM nnw_weights('people', 'y', {on})")
 interrupted(udf.fetchall, is_searching)
+udf = connection.sql(f"SELECT sum(nnw_weight) FROM nnw_pairs('people', 'y', {on})")
+interrupted(udf.fetchall, is_searching)
+interrupted(lambda: nnquery.sql(f"FROM nnw_pairs('people', 'y', {on})", connection), is_searching)
 # A notebook takes the signal away from Polars before each cell.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 interrupted(lazy.collect)

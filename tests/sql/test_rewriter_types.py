@@ -275,3 +275,18 @@ def test_onto_stacks_two_types_in_the_finer(donors, recipients, values, expected
             r(x) AS (VALUES ({values[2]}::{recipients}))
         SELECT avg(y) FROM nnw_onto('d', 'r', ['x'])"""
     assert nnquery.sql(query, duckdb.connect()).fetchall() == [(expected,)]
+
+
+@pytest.mark.parametrize(
+    "sql_type",
+    ["DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS", "TIMESTAMPTZ", "TIME"],
+)
+def test_the_mean_of_own_times_under_a_borrowed_filter(sql_type):
+    connection = duckdb.connect()
+    connection.execute(f"""
+        CREATE TABLE t AS SELECT day::TIMESTAMP::{sql_type} AS day, y FROM (VALUES
+            ('2020-01-01 01:00', 1), ('2020-01-09 09:00', 5), ('2020-01-11 11:00', NULL)
+        ) v(day, y)""")
+    ours = "SELECT avg(day) FILTER (y > 3)::VARCHAR FROM nnw_all_rows('t', 'y', ['day'])"
+    native = "SELECT avg(day) FILTER (y IS DISTINCT FROM 1)::VARCHAR FROM t"
+    assert nnquery.sql(ours, connection).fetchall() == connection.sql(native).fetchall()

@@ -1,11 +1,13 @@
 """The table nnw_weights in plain DuckDB, after register."""
 
 import gc
+from functools import partial
 
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import nnquery
 from nnquery._duckdb.compat import HAS_PARSE_TREE
@@ -279,3 +281,43 @@ def test_times_that_polars_lacks(con):
     assert weights(con, "'v', 'y', ['instant']") == WEIGHTS
     with pytest.raises(duckdb.Error, match="`closing` has the time 24:00:00"):
         weights(con, "'v', 'y', ['closing']")
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("table", ["weights", "pairs"])
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        ("y", {}),
+        ("y", {"k": 2, "rows": "all", "weight": "w"}),
+        ("y", {"applies": "asked"}),
+        (["y", "z"], {"rows": "all"}),
+        (["y", "z"], {"applies": "asked"}),
+        (["y", "z"], {"applies": {"z": "asked"}}),
+    ],
+)
+def test_the_tables_are_those_of_polars(con, table, column, options):
+    rng = np.random.default_rng(3)
+    frame = pl.DataFrame(
+        {
+            "x": rng.integers(0, 12, 60),
+            "y": np.where(rng.random(60) < 0.3, np.nan, rng.normal(size=60)),
+            "z": [None if level == "-" else str(level) for level in rng.choice(list("ab-"), 60)],
+            "asked": rng.random(60) < 0.8,
+            "w": rng.integers(0, 4, 60),
+        }
+    )
+    expected = getattr(frame.nnw, table)(column, on="x", **options)
+    given = "".join(f", {name} := {value!r}" for name, value in options.items())
+    query = f"FROM nnw_{table}('frame', {column!r}, ['x']{given})"
+    for run in [con.sql, partial(nnquery.sql, connection=con)][: 1 + HAS_PARSE_TREE]:
+        assert_frame_equal(run(query).pl(), expected, check_row_order=table == "pairs")
+
+
+def test_pairs_can_be_saved_in_a_view_and_refuse_a_name_that_they_add(con):
+    con.execute("CREATE VIEW paired AS FROM nnw_pairs('t', 'Y', ['x'])")
+    listed = con.sql("SELECT y, nnw_row, nnw_donor FROM paired").fetchall()
+    assert listed == [(10, 3, 0), (20, 4, 1), (20, 5, 1), (50, 6, 2)]
+    con.execute("CREATE VIEW clash AS SELECT *, 1 AS nnw_donor FROM t")
+    with pytest.raises(duckdb.Error, match="already has a column 'nnw_donor'"):
+        con.sql("FROM nnw_pairs('clash', 'y', ['x'])").fetchall()

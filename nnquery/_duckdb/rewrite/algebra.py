@@ -121,10 +121,12 @@ class DuckAlgebra:
         return None
 
     def number(self, term: Term) -> Term:
-        """A number, a Boolean or the microseconds of an interval, as a DOUBLE."""
+        """A number, a Boolean or the ticks of a time, as a DOUBLE."""
         sql_type = self._type(term)
         if sql_type.id == "double":
             return term
+        if sql_type.id in values.TIMES - {"interval"}:
+            return self._terms.term(self._expression(_ticks(sql_type), a=term.native), term.native)
         if sql_type.id != "interval":
             return self._terms.term(syntax.cast(term.native, "DOUBLE"), term.native)
         sql = f"CAST({values.outbound('a', sql_type, term.text)} AS DOUBLE)"
@@ -133,10 +135,12 @@ class DuckAlgebra:
         return counted
 
     def zero_like(self, term: Term) -> Term:
-        """The constant 0 of a number's or an interval's type."""
+        """The constant 0 of a number's or a time's type."""
         sql_type = self._type(term)
-        is_interval = sql_type.id == "interval"
-        return self._built("to_microseconds(0)" if is_interval else f"CAST(0 AS {sql_type})")
+        zero = "'00:00:00'" if sql_type.id in values.TIMES else "0"
+        if sql_type.id in values.INSTANTS:
+            zero = "'epoch'"
+        return self._built(f"CAST({zero} AS {sql_type})")
 
     def cast_like(self, term: Term, model: Term) -> Term:
         """A term in the type of another."""
@@ -212,6 +216,21 @@ def _case_parts(node: Node) -> list[Node]:
     first, *further = node["case_checks"]
     other = {**node, "case_checks": further} if further else node["else_expr"]
     return [first["when_expr"], first["then_expr"], other]
+
+
+def _ticks(sql_type: DuckDBPyType) -> str:
+    """The SQL that counts a date or a time `a` as Polars does."""
+    if sql_type.id not in values.INSTANTS:
+        return "CAST(epoch_ns(a) AS DOUBLE)"
+    micros = "epoch_us(CAST(a AS TIMESTAMP))"
+    counts = {
+        "date": "epoch(a) / 86400",
+        "timestamp_s": micros,
+        "timestamp_ms": f"{micros} / 1000",
+        "timestamp_ns": "epoch_ns(a)",
+    }
+    endless = "CAST(if(CAST(a AS VARCHAR) = 'infinity', 'inf', '-inf') AS DOUBLE)"
+    return f"CASE WHEN isinf(a) THEN {endless} ELSE {counts.get(sql_type.id, 'epoch_us(a)')} END"
 
 
 def _keeps_values(given: DuckDBPyType, wanted: DuckDBPyType) -> bool:

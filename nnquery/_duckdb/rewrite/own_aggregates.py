@@ -1,6 +1,6 @@
 """Aggregates of the rows' own values that the core lacks, such as `list`. DuckDB computes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import duckdb
@@ -81,13 +81,11 @@ class OwnAggregates:
             ]
             count = f"fsum({session.print_expression(weight)})"
         # A constant key would be taken for a position.
-        keys = [f"coalesce({key})" for key in session.print_expressions(clauses.keys)]
+        keys = [f"coalesce({key})" for key in self._printed(clauses.keys)]
         items = [f"{key} AS {key_column(i)}" for i, key in enumerate(keys)]
-        items += (
-            f"{sql} AS {own_column(i)}" for i, sql in enumerate(session.print_expressions(calls))
-        )
+        items += (f"{sql} AS {own_column(i)}" for i, sql in enumerate(self._printed(calls)))
         # Nested, so that a filter protects the casts that come after it.
-        conditions = [self._covered(), *session.print_expressions(clauses.filters)]
+        conditions = [self._covered(), *self._printed(clauses.filters)]
         passes = reduce(lambda rest, c: f"CASE WHEN {c} THEN {rest} END", conditions[::-1], "true")
         rows = f"{self._source.table().from_clause} WHERE {passes}"
         sets = list(dict.fromkeys(clauses.grouping_sets))
@@ -102,6 +100,9 @@ class OwnAggregates:
             f"SELECT {', '.join(items)}, {count} AS {_COUNT}, {number} AS {_MASK} {rows} {grouping}"
         )
 
+    def _printed(self, nodes: Iterable[Node]) -> list[str]:
+        return self._session.print_expressions(map(self._source.table().settled, nodes))
+
     def _covered(self) -> str:
         options = self._source.options
         if options.source != "missing":
@@ -110,4 +111,4 @@ class OwnAggregates:
             syntax.operator("OPERATOR_IS_NULL", names.source_column(name))
             for name in options.columns
         )
-        return " OR ".join(self._session.print_expressions(tests))
+        return " OR ".join(self._printed(tests))

@@ -17,7 +17,12 @@ from nnquery._duckdb.rewrite.source_reader import SourceReader
 from nnquery._duckdb.rewrite.sources import PLANNER_SOURCES, Source, source_called, tables_named
 from nnquery._duckdb.rewrite.stars import has_star
 from nnquery._duckdb.rewrite.steps import AGGREGATE_FIRST, joined, selected
-from nnquery._duckdb.rewrite.table_sources import diagnosis_table, match_plan, weights_table
+from nnquery._duckdb.rewrite.table_sources import (
+    diagnosis_table,
+    match_plan,
+    pairs_table,
+    weights_table,
+)
 from nnquery._duckdb.rewrite.volatile import Volatility
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.session import Scope, Session
@@ -210,7 +215,8 @@ class Rewriter:
         if name == "nnw_diagnose":
             sql = diagnosis_table(source, plan)
         else:
-            sql, findings = weights_table(source, is_run=self._is_run)
+            make_table = pairs_table if name == "nnw_pairs" else weights_table
+            sql, findings = make_table(source, is_run=self._is_run)
             self.findings.extend(findings)
         self._replace(table, sql, source.alias)
 

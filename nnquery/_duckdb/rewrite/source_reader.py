@@ -6,7 +6,7 @@ from functools import partial
 
 from nnquery._duckdb import compat, syntax
 from nnquery._duckdb.files import ReaderOptions, file_source, is_file
-from nnquery._duckdb.names import spelling
+from nnquery._duckdb.names import spelling, spelt
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.rewrite.selection import unusable_columns
 from nnquery._duckdb.rewrite.sources import PLANNER_SOURCES, SOURCES, Rows, Source
@@ -42,12 +42,12 @@ class SourceReader:
             recipients = Rows(second.sql, types)
         columns = [*rows.types, *(recipients.types if recipients else ())]
         for option in (*planning.COLUMN_OPTIONS, "applies"):
-            given[option] = _spelt(given.get(option), columns)
+            given[option] = spelt(given.get(option), columns)
         offered = [name for name in rows.types if name in (recipients or rows).types]
         unusable = partial(unusable_columns, scope, rows, recipients)
         given["on"] = with_everything(given["on"], offered, unusable)
         if recipients is None:
-            options = planning.read_options(kind, _spelt(positional[1], columns), given, columns)
+            options = planning.read_options(kind, spelt(positional[1], columns), given, columns)
         else:
             options = planning.read_onto_options(given, rows.types, recipients.types)
         intervals = planning.read_intervals(options, **interval_options)
@@ -158,11 +158,3 @@ def _names_as_text(node: Node, session: Session) -> Node:
             "Compute an expression in a CTE first, and give its name."
         )
     return node
-
-
-def _spelt(given: object, columns: list[str]) -> object:
-    if isinstance(given, list | tuple):
-        return [_spelt(name, columns) for name in given]
-    if isinstance(given, dict):
-        return {_spelt(name, columns): _spelt(named, columns) for name, named in given.items()}
-    return spelling(given, columns) if isinstance(given, str) else given

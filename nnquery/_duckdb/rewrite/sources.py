@@ -24,6 +24,7 @@ PLANNER_SOURCES: dict[str, planning.Source] = {
 SOURCES: dict[str, planning.Source] = {
     **PLANNER_SOURCES,
     "nnw_weights": "weights",
+    "nnw_pairs": "weights",
     "nnw_diagnose": "missing",
 }
 

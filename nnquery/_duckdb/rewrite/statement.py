@@ -24,6 +24,7 @@ from nnquery._duckdb.rewrite.tokens import (
 )
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.udf.macros import COMPANIONS, define_companions
+from nnquery._duckdb.udf.tables import TABLE_MACROS
 from nnquery._errors import InputError, UnsupportedQueryError, warn
 
 
@@ -34,8 +35,8 @@ def sql(
 
     The sources `nnw_missing(table, column, on)`, `nnw_all_rows(table, column, on)` and
     `nnw_onto(donors, recipients, on)` stand in FROM, and every aggregate over them is weighted.
-    `nnw_weights` and `nnw_diagnose` are ordinary tables. Options follow as `name := value`. A
-    statement with none of these goes to DuckDB unchanged.
+    `nnw_weights`, `nnw_pairs` and `nnw_diagnose` are ordinary tables. Options follow as
+    `name := value`. A statement with none of these goes to DuckDB unchanged.
 
     The data is read and matched during this call, which also gives any warning. The relation
     holds the results, so fetching it again matches nothing again.
@@ -143,10 +144,10 @@ def _run_one(
 
 
 def _needs_rewriting(sources: set[str], session: Session) -> bool:
-    """After `register`, `nnw_weights` is a macro too, which works in any statement."""
-    if sources == {"nnw_weights"}:
-        return compat.lacks(session.plan("FROM nnw_weights()"), "nnw_weights")
-    return bool(sources)
+    """After `register`, some sources are macros too, which work in any statement."""
+    if not sources <= TABLE_MACROS.keys():
+        return True
+    return any(compat.lacks(session.plan(f"FROM {name}()"), name) for name in sources)
 
 
 def _explanation(session: Session, rewriter: Rewriter, rewritten: str) -> duckdb.DuckDBPyRelation:

@@ -68,14 +68,10 @@ class DuckTable:
             )
         if replaced := ", ".join(f"{sql} AS {identifier(name)}" for name, sql in read.items()):
             source = f"(SELECT * REPLACE ({replaced}) FROM {source})"
-        self._from = f"FROM {source} AS {SOURCE}"
+        # FROM, with the table as its expressions see it.
+        self.from_clause = f"FROM {source} AS {SOURCE}"
         # Read now: no other query can run while a scan is open.
         self.threads = scope.session.threads
-
-    @property
-    def from_clause(self) -> str:
-        """FROM, with the table as its expressions see it."""
-        return self._from
 
     def require_comparable(self, fields: Iterable[Field]) -> None:
         """Refuse fields, or columns of the match, that the core would compare unlike DuckDB."""
@@ -110,7 +106,7 @@ class DuckTable:
             for name, field in fields.items()
             if types[name].id in values.INSTANTS and field.source in self._options.on
         }
-        for batch in self._batches(f"SELECT {items} {self._from}{self._order}"):
+        for batch in self._batches(f"SELECT {items} {self.from_clause}{self._order}"):
             frame = pl.DataFrame([values.arrived(part, types[part.name]) for part in batch])
             for name in instants:
                 values.require_finite(fields[name].text, frame[name].to_physical())
@@ -159,7 +155,7 @@ class DuckTable:
     def _types_of(self, fields: Sequence[Field]) -> list[DuckDBPyType]:
         known = {Field(name): sql_type for name, sql_type in self._types.items()}
         if computed := [field for field in fields if field not in known]:
-            query = f"SELECT {', '.join(map(self._sql, computed))} {self._from}"
+            query = f"SELECT {', '.join(map(self._sql, computed))} {self.from_clause}"
             known.update(zip(computed, self._scope.relation(query).types, strict=True))
         return [known[field] for field in fields]
 
@@ -174,7 +170,9 @@ class DuckTable:
             )
             for field in texts
         )
-        answers = self._scope.relation(f"SELECT {probes} {self._from} WHERE false").fetchall()[0]
+        answers = self._scope.relation(
+            f"SELECT {probes} {self.from_clause} WHERE false"
+        ).fetchall()[0]
         return [field for field, is_collated in zip(texts, answers, strict=True) if is_collated]
 
     def _sql(self, field: Field) -> str:
@@ -189,17 +187,17 @@ class DuckTable:
         return f"({sql})"
 
     def _term_sql(self, term: Term, absent: frozenset[str] | None) -> str:
-        def settled(node: Node) -> Node:
-            test = null_test(node)
-            if test is not None and test.column in term.tests:
-                asked = self._asked.get(test.column)
-                if absent is None and asked and test.is_null:
-                    session, condition = self._scope.session, source_column(asked)
-                    return session.expression("a AND b", a=node, b=condition)
-                # A donor that was never asked has no value, whatever its recipient lacks.
-                if absent is not None and (test.is_null or not asked or test.column in absent):
-                    holds = (test.column in absent) == test.is_null
-                    return syntax.cast(syntax.constant(int(holds)), "BOOLEAN")
-            return syntax.mapped(node, settled)
+        return self._scope.session.print_expression(self.settled(term.native, absent))
 
-        return self._scope.session.print_expression(settled(term.native))
+    def settled(self, node: Node, absent: frozenset[str] | None = None) -> Node:
+        """An expression with its recipient tests in plain SQL. `absent` is as for a `Field`."""
+        test = null_test(node)
+        if test is not None and test.column in self._options.columns:
+            asked = self._asked.get(test.column)
+            if absent is None and asked and test.is_null:
+                return self._scope.session.expression("a AND b", a=node, b=source_column(asked))
+            # A donor that was never asked has no value, whatever its recipient lacks.
+            if absent is not None and (test.is_null or not asked or test.column in absent):
+                holds = (test.column in absent) == test.is_null
+                return syntax.cast(syntax.constant(int(holds)), "BOOLEAN")
+        return syntax.mapped(node, lambda operand: self.settled(operand, absent))

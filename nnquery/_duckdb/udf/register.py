@@ -6,16 +6,17 @@ from nnquery._duckdb.quoting import identifier, literal
 from nnquery._duckdb.rewrite.sources import SOURCES
 from nnquery._duckdb.udf.functions import define_functions
 from nnquery._duckdb.udf.macros import define_companions
-from nnquery._duckdb.udf.weights import WEIGHTS_FUNCTIONS, WEIGHTS_MACRO
+from nnquery._duckdb.udf.tables import TABLE_FUNCTIONS, TABLE_MACROS
 from nnquery._errors import InputError
 from nnquery._planning.options import QUERY_OPTIONS
 
 
 def register(con: duckdb.DuckDBPyConnection) -> None:
-    """Give a DuckDB connection the table `nnw_weights` and its weighted aggregates.
+    """Give a DuckDB connection the tables `nnw_weights` and `nnw_pairs`, and weighted aggregates.
 
     `nnw_weights(table, column, on)` holds the rows that have `column`, plus `nnw_weight`: how many
-    of the rows that lack it each one stands for. The aggregates take that weight last, and read it
+    of the rows that lack it each one stands for. `nnw_pairs` takes the same arguments, and lists
+    each row that lacks it with each of its donors. The aggregates take the weight last, and read it
     as a frequency: `nnw_count`, `nnw_sum`, `nnw_avg`, `nnw_var`, `nnw_stddev`, `nnw_covar`,
     `nnw_corr`, `nnw_median` and `nnw_quantile`.
 
@@ -39,10 +40,10 @@ def register(con: duckdb.DuckDBPyConnection) -> None:
             f"`register` takes a DuckDB connection, not {type(con).__name__!r}. Pass the result "
             "of duckdb.connect() or duckdb.default_connection()."
         )
-    define_functions(con, WEIGHTS_FUNCTIONS)
+    define_functions(con, TABLE_FUNCTIONS)
     define_companions(con)
-    signposts = (_signpost(source) for source in SOURCES if source != "nnw_weights")
-    con.execute(";".join([WEIGHTS_MACRO, *signposts]))
+    signposts = (_signpost(source) for source in SOURCES if source not in TABLE_MACROS)
+    con.execute(";".join([*TABLE_MACROS.values(), *signposts]))
 
 
 def _signpost(source: str) -> str:
