@@ -251,6 +251,13 @@ def test_a_frames_ordered_column_is_compared_in_its_order(condition):
     assert nnquery.sql(query, duckdb.connect(), params).fetchall() == [(3,)]
 
 
+def test_a_parquet_files_ordered_column_is_compared_in_its_order(tmp_path):
+    grade = pl.Series([*GRADES, None], dtype=pl.Enum(GRADES))
+    pl.DataFrame({"x": [1, 2, 9, 8], "y": grade}).write_parquet(path := tmp_path / "g.parquet")
+    query = "SELECT count(*) FROM nnw_all_rows(?, 'y', ['x']) WHERE y >= 'good'"
+    assert nnquery.sql(query, duckdb.connect(), [str(path)]).fetchall() == [(3,)]
+
+
 def test_a_stored_enum_is_compared_as_duckdb_does_with_a_warning():
     enum = f"CREATE TYPE grade AS ENUM {tuple(GRADES)}"
     connection, source = _all_rows([f"'{grade}'::grade" for grade in GRADES], enum)

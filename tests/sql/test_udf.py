@@ -292,6 +292,7 @@ def test_times_that_polars_lacks(con):
         ("y", {"k": 2, "rows": "all", "weight": "w"}),
         ("y", {"applies": "asked"}),
         (["y", "z"], {"rows": "all"}),
+        ("y", {"on": ["*"], "weight": "w"}),
         (["y", "z"], {"applies": "asked"}),
         (["y", "z"], {"applies": {"z": "asked"}}),
     ],
@@ -307,9 +308,11 @@ def test_the_tables_are_those_of_polars(con, table, column, options):
             "w": rng.integers(0, 4, 60),
         }
     )
-    expected = getattr(frame.nnw, table)(column, on="x", **options)
+    options = dict(options)
+    on = options.pop("on", ["x"])
+    expected = getattr(frame.nnw, table)(column, on=on, **options)
     given = "".join(f", {name} := {value!r}" for name, value in options.items())
-    query = f"FROM nnw_{table}('frame', {column!r}, ['x']{given})"
+    query = f"FROM nnw_{table}('frame', {column!r}, {on}{given})"
     for run in [con.sql, partial(nnquery.sql, connection=con)][: 1 + HAS_PARSE_TREE]:
         assert_frame_equal(run(query).pl(), expected, check_row_order=table == "pairs")
 

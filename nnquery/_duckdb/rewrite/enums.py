@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from duckdb.sqltypes import DuckDBPyType
 
 from nnquery._duckdb import names, syntax, values
-from nnquery._duckdb.quoting import identifier, literal
+from nnquery._duckdb.quoting import literal
 from nnquery._duckdb.rewrite.sources import Source
 from nnquery._duckdb.syntax import Node
 from nnquery._findings.sql import ComparedAsText
@@ -15,10 +15,9 @@ _KEEPING_LEVELS = ("min", "max", "mode", "median", "quantile", "quantile_disc")
 
 
 def in_frames_order(node: Node, source: Source) -> Node:
-    """An expression in which a data frame's ordered column is compared as the frame would."""
+    """An expression in which a frame's or a file's ordered column is compared in its order."""
     session = source.scope.session
-    tables = [name for name in session.variables if identifier(name) == source.rows.sql]
-    if not tables or source.scope.has_cte(tables[0]):
+    if not source.rows.is_foreign:
         return node
 
     def ordered(part: Node) -> Node:

@@ -1,6 +1,7 @@
 """Reads the call of a source: its tables, its columns and its options."""
 
 import os
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
@@ -100,7 +101,9 @@ class SourceReader:
             raise InputError(
                 f"A source takes the name of a table, view, CTE, data frame or file, not {name!r}."
             )
-        return Rows.of(scope, self._reference(name, scope))
+        sql = self._reference(name, scope)
+        is_variable = name in scope.session.variables and not scope.has_cte(name)
+        return replace(Rows.of(scope, sql), is_foreign=is_variable or sql in self._files.values())
 
     def _reference(self, name: str, scope: Scope) -> str:
         """The SQL for a name. It is first taken whole, and only then as `schema.table`."""

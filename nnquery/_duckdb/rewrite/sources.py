@@ -53,10 +53,15 @@ def tables_named(tree: Any) -> set[str]:
 
 @dataclass(frozen=True)
 class Rows:
-    """A table that a source names: the SQL to put after FROM, and each column's type."""
+    """A table that a source names: the SQL to put after FROM, and each column's type.
+
+    Attributes:
+        is_foreign: whether it is a data frame or a file, whose ENUMs are ordered categoricals.
+    """
 
     sql: str
     types: dict[str, DuckDBPyType]
+    is_foreign: bool = False
 
     @classmethod
     def of(cls, scope: Scope, sql: str) -> "Rows":

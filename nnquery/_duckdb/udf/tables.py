@@ -6,8 +6,9 @@ hands it to `list_donors` or `list_pairs`, and joins the answer back by row numb
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -22,8 +23,10 @@ from nnquery._duckdb.quoting import identifier, literal
 from nnquery._duckdb.udf.functions import Functions
 from nnquery._duckdb.values import END_OF_DAY, MICROSECONDS_A_DAY, require_finite, to_frame
 from nnquery._errors import InputError
+from nnquery._matching.selection import unusable
 from nnquery._planning.options import COLUMN_OPTIONS, WEIGHTS_OPTIONS, Options, read_options
 from nnquery._planning.plan import Field
+from nnquery._planning.selection import with_everything
 
 _NAMING_OPTIONS = ("column", *COLUMN_OPTIONS, "applies")
 # An option that is left out stays null, and takes its default from `read_options`.
@@ -58,6 +61,8 @@ def _expand(macro: str, call: str, may_read_files: bool) -> str:
     arguments = json.loads(call)
     names = [ROW, *(name for option in _NAMING_OPTIONS for name in _names_in(arguments[option]))]
     is_read = f"lower(name) IN ({', '.join(f'lower({literal(name)})' for name in names)})"
+    if "*" in _names_in(arguments["on"]):
+        is_read = "true"
     search = "__nnw_list_pairs" if macro == "nnw_pairs" else "__nnw_list_donors"
     found = f"""
         WITH __nnw_rows AS MATERIALIZED (
@@ -144,19 +149,25 @@ def _gathered(
     given = {name: value for name, value in json.loads(call).items() if value is not None}
     del given["table"]
     given |= {option: spelt(given[option], schema) for option in given.keys() & _NAMING_OPTIONS}
+    gathered = tables.combine_chunks().flatten()
+    arrays = dict(zip((field.name for field in gathered.type), gathered.flatten(), strict=True))
+    given["on"] = with_everything(given.get("on"), schema, partial(_unusable, arrays))
     options = read_options("weights", given.pop("column", None), given, schema)
 
-    gathered = tables.combine_chunks().flatten()
-    columns = {
-        field.name: _series(field.name, values, is_distance=field.name in options.on)
-        for field, values in zip(gathered.type, gathered.flatten(), strict=True)
-    }
+    read = (ROW, *bare_plan(options).match_columns, *options.applies_columns)
+    columns = {name: _series(name, arrays[name], is_distance=name in options.on) for name in read}
     for name, condition in options.asked_where.items():
         # The core refuses a condition that is no Boolean.
         if columns[condition].dtype == pl.Boolean:
             masked = pl.when(pl.lit(columns[condition])).then(pl.lit(columns[name]))
             columns[name] = pl.select(masked).to_series()
     return options, _GatheredRows(pl.DataFrame(columns), thread_limit)
+
+
+def _unusable(arrays: Mapping[str, pa.Array], names: Sequence[str]) -> dict[str, str]:
+    """The columns that `['*']` leaves out, each with the reason."""
+    rows = pl.DataFrame({name: _series(name, arrays[name], is_distance=False) for name in names})
+    return unusable(rows.schema, lambda wanted: [rows[list(wanted)]])
 
 
 @dataclass(frozen=True)
