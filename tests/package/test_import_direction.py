@@ -45,7 +45,7 @@ MAY_IMPORT = {
     "_diagnostics": CORE,
     "_distributed": CORE,
     "_polars": {*TABLE, "_matching", "_execution", "_answers", "_diagnostics", "_distributed"},
-    "_duckdb": {*TABLE, "_execution", "_answers", "_diagnostics"},
+    "_duckdb": {*TABLE, "_matching", "_execution", "_answers", "_diagnostics"},
     "_cli": {"_duckdb", "_table"},
     "__main__": {"_cli"},
     "density_ratio": {"_search"},
