@@ -30,10 +30,14 @@ CANCELLED = 1e-10
 # --- The learned distance. Those of its models are in `_learning`.
 
 LEARNED_K = 10
+# How much the score of being a recipient counts in the distance, beside that of the outcome.
+ABSENCE_WEIGHT = 0.3
 # With fewer donors nothing is learned; with fewer recipients, no score of being one.
 FEWEST_TO_LEARN = 30
 # The most donors that an outcome is learned from, and the most rows of each side for its absence.
 SAMPLED_DONORS, SAMPLED_FOR_ABSENCE = 30_000, 4_000
+# A column of more levels gets so many sampled donors for each, up to a bound, and its levels' odds.
+MANY_LEVELS, DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 200, 20, 200_000
 # A covariate is left out if this share of the recipients lack it, and so many times the donors'.
 ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
 # Recipients are divided by whether they have each of so many other missing columns; and so many of

@@ -73,7 +73,7 @@ class Scaling:
         self._metrics: dict[tuple[str, ...], Metric] = {}
         self._gapped: dict[tuple[str, ...], Metric] = {}
         self._others: dict[tuple[tuple[str, ...], Scale], Scaling] = {}
-        self.learning = Learning(options, batches)
+        self.learning = Learning(options, batches, profile.profiles)
 
     def over(self, on: tuple[str, ...], scale: Scale) -> "Scaling":
         """The same table's scaling, for other covariates."""

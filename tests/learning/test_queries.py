@@ -232,6 +232,18 @@ def test_new_rows_are_judged_on_the_covariates_that_matter(match):
     assert idle.item() == pytest.approx(TRUTH["y"].mean(), abs=0.3)
 
 
+def test_thousands_of_levels_that_decide_both_the_value_and_its_absence():
+    random = np.random.default_rng(5)
+    code, effects = random.integers(0, 1_500, 12_000), random.normal(size=1_500)
+    full = pl.DataFrame(
+        {"postcode": code.astype(str), "y": effects[code] + random.normal(size=12_000)}
+    )
+    table, truth = hidden(full, effects[code] - 0.7, random)
+    found = learned(table).with_intervals(0.99).select(Y.mean()).row(0, named=True)
+    assert found["y_low"] < truth["y"].mean() < found["y_high"]
+    assert found["y_se"] < 0.04
+
+
 def test_iso_dates_held_as_text_are_read_as_dates():
     days = (pl.col("age") * 300).cast(pl.Int32).cast(pl.Date)
     dated = TABLE.with_columns(age=days)

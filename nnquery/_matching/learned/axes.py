@@ -1,7 +1,7 @@
 """Scores as axes, before those of the columns that a query needs close."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,28 +13,32 @@ from nnquery._findings.contents import DatesAsText
 from nnquery._findings.learning import ScoreExtrapolation
 from nnquery._findings.matching import Extrapolation
 from nnquery._learning.basis import Rows
-from nnquery._learning.grids import Grid, position_in
+from nnquery._learning.grids import Column, Grid, position_in
 from nnquery._learning.scores import Absence, Score
 from nnquery._matching.axes import Axes, NumberAxis, Points
-from nnquery._matching.learned.columns import Reader
+from nnquery._matching.learned.columns import LevelOdds, Reader
 from nnquery._matching.profiles import NumberProfile
+from nnquery._thresholds import ABSENCE_WEIGHT
 
-# How much the score of being a recipient counts in the distance, beside that of the outcome.
-ABSENCE_WEIGHT = 0.3
 _PROFILE = NumberProfile(pl.Float64(), rows=1, weight=1.0, least=-1.0, most=1.0, whole=False)
 
 
 @dataclass(frozen=True)
 class Covariates:
-    """The columns that some models read, and their grids."""
+    """The columns that some models read, then the `odds` of some of those; and their grids."""
 
     reader: Reader
-    names: tuple[str, ...]
-    grids: Sequence[Grid]
+    names: tuple[str, ...] = ()
+    odds: Mapping[str, LevelOdds] = field(default_factory=dict)
+    grids: Sequence[Grid] = ()
 
     def rows(self, frame: pl.DataFrame) -> Rows:
         """A frame's rows."""
-        return Rows(self.grids, [self.reader.read(frame, name) for name in self.names])
+        return Rows(self.grids, self.with_odds([self.reader.read(frame, n) for n in self.names]))
+
+    def with_odds(self, columns: list[Column]) -> list[Column]:
+        """The columns of `names`, and then their odds."""
+        return columns + [odds.read(columns[self.names.index(n)]) for n, odds in self.odds.items()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +107,10 @@ class Learned:
     def importances(self, prediction: Prediction, donors: pl.DataFrame) -> dict[str, float]:
         """About how much of a prediction's variance each covariate brings, the most first."""
         found = prediction.score.importances(self.covariates.rows(donors[prediction.fitted[:2000]]))
-        pairs = zip(self.covariates.names, found.tolist(), strict=True)
-        return dict(sorted(pairs, key=lambda pair: -pair[1]))
+        shares = dict.fromkeys(self.covariates.names, 0.0)
+        for name, share in zip([*shares, *self.covariates.odds], found.tolist(), strict=True):
+            shares[name] += share
+        return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Learns the scores of one table, from samples of its donors and its recipients."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -18,7 +18,8 @@ from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
-from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
+from nnquery._matching.learned.columns import LevelOdds, Reader, RecipientSample, gaps_in
+from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batches, weights_of
@@ -26,8 +27,11 @@ from nnquery._thresholds import (
     ABSENT_RATIO,
     ABSENT_SHARE,
     DONORS_PAST_KNOT,
+    DONORS_PER_LEVEL,
     FEWEST_TO_LEARN,
     KNOT_RANKS,
+    MANY_LEVELS,
+    MOST_SAMPLED_DONORS,
     SAMPLED_DONORS,
     SAMPLED_FOR_ABSENCE,
 )
@@ -73,13 +77,19 @@ class _Sample:
     donors: dict[str, Column]
     weights: Floats
     recipients: dict[str, Column]
+    odds: dict[str, LevelOdds]
 
 
 class Learning:
     """The scores of one table. Each is learned once, whatever the queries."""
 
-    def __init__(self, options: Options, batches: Batches) -> None:
+    def __init__(self, options: Options, batches: Batches, profiles: Mapping[str, Profile]) -> None:
         self._options, self._batches = options, batches
+        self._levels = {
+            name: profile
+            for name, profile in profiles.items()
+            if isinstance(profile, LevelProfile) and len(profile.values) > MANY_LEVELS
+        }
         self._found: dict[Hashable, Any] = {}
 
     def learned(self, question: Question, donors: Donors) -> Learned:
@@ -114,7 +124,7 @@ class Learning:
         names = _measurable(donors, (*options.on, *options.exact, *question.listed))
         if donors.height < FEWEST_TO_LEARN or not lacked:
             finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN)
-            return Learned(Covariates(Reader(), (), ()), findings=[finding], is_fallback=True)
+            return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
         key = question.columns, question.asked, names
         sample = self._once(key, partial(self._sample, names, question.columns, donors))
         _progress.begin("learning")
@@ -126,10 +136,11 @@ class Learning:
         # A shared model has every column in its place, so that all read the same rows.
         read = tuple(name for name in names if question.is_shared or name not in unread)
         if not read:
-            return Learned(Covariates(sample.reader, (), ()), findings=findings)
-        pooled = [np.concatenate([sample.donors[name], recipients[name]]) for name in read]
-        size = len(sample.positions)
-        covariates = Covariates(sample.reader, read, grids_for(pooled, size))
+            return Learned(Covariates(sample.reader), findings=findings)
+        odds = {name: each for name, each in sample.odds.items() if name not in unread}
+        covariates, size = Covariates(sample.reader, read, odds), len(sample.positions)
+        pooled = covariates.with_odds([np.append(sample.donors[n], recipients[n]) for n in read])
+        covariates = replace(covariates, grids=grids_for(pooled, size))
         for position in (read.index(name) for name in unread.intersection(read)):
             pooled[position] = np.full_like(pooled[position], pooled[position][0])
         rows = Rows(covariates.grids, pooled)
@@ -143,7 +154,13 @@ class Learning:
         every = _measurable(donors, (*names, *columns))
         reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
         hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
-        most = min(SAMPLED_DONORS, max(_SAMPLED_VALUES // len(every), _LEAST_SAMPLED))
+        odds = {
+            name: LevelOdds.of(profile, reader.read(donors, name))
+            for name, profile in self._levels.items()
+            if name not in reader.dates
+        }
+        wanted = max([SAMPLED_DONORS, *(DONORS_PER_LEVEL * len(e.codes) for e in odds.values())])
+        most = min(wanted, MOST_SAMPLED_DONORS, max(_SAMPLED_VALUES // len(every), _LEAST_SAMPLED))
         positions = draw_rows(hashes, most, weights)
         drawn = donors[positions]
         task = partial(RecipientSample.of, reader, names, columns, SAMPLED_FOR_ABSENCE)
@@ -155,6 +172,7 @@ class Learning:
             {name: reader.read(drawn, name) for name in every},
             np.ones(len(positions)) if weights is None else weights[positions],
             dict(zip(names, recipients, strict=True)),
+            odds,
         )
 
     def _predictions(self, name: str, sample: _Sample, rows: Rows) -> list[Prediction]:
@@ -224,7 +242,9 @@ def _with_absence(learned: Learned, rows: Rows, donors: int) -> Learned:
     if rows.size - donors < FEWEST_TO_LEARN:
         return learned
     picked = np.append(np.arange(min(donors, SAMPLED_FOR_ABSENCE)), np.arange(donors, rows.size))
-    both = rows.take(picked)
+    # The odds of a level count the row itself, and would give it away.
+    named = len(learned.covariates.names)
+    both = Rows(rows.grids[:named], rows.columns[:named]).take(picked)
     absence = learn_absence(both, (picked >= donors).astype(np.float64))
     if absence is None:
         return learned
