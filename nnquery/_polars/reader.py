@@ -187,7 +187,8 @@ class Reader:
 
     def _call_of(self, node: Node, spelling: spellings.Spelling, operands: list[Node]) -> Call:
         if not self._windows.steps.is_own(node):
-            operands = [Node(self._windows.within_groups(operand)) for operand in operands]
+            is_linear = spelling.function in ("count", "sum", "mean")
+            operands = [Node(self._windows.within_groups(o, is_linear=is_linear)) for o in operands]
         if len(operands) == 1 and not spelling.sees_nulls:
             operands = [self._with_dropped_as_null(operands[0])]
         if any(self._scope.is_scalar(each.expr) or each.is_constant for each in operands):

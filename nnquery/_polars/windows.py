@@ -41,17 +41,22 @@ class Windows:
             for name, node in self.scope.expand(exprs)
         ]
 
-    def within_groups(self, argument: Node) -> pl.Expr:
-        """A borrowed aggregate's argument, with its own windows computed within each group."""
+    def within_groups(self, argument: Node, *, is_linear: bool) -> pl.Expr:
+        """A borrowed aggregate's argument, with its own windows computed within each group.
+
+        Args:
+            is_linear: whether the aggregate is a count, a sum or a mean, which keep own values.
+        """
         scope, is_own = self.scope, self.steps.is_own
         if scope.is_row_wise(argument.expr):
             return argument.expr
         can_look_up = self.obstacle(weighted=True) is None
         # A nested aggregate is otherwise left to the planner, which takes it on the donors' rows.
-        # That is right beside a borrowed one, and needed where a donor may be of another group.
+        # That is right wherever their whole rows are read, and a donor may be of another group.
         exact = self.steps.source.options.exact
         is_fixed = (
             can_look_up
+            and is_linear
             and all(self.steps.term(key).reads.issubset(exact) for key in self._keys)
             and all(is_own(part) for part in argument.walk() if scope.is_scalar(part.expr))
         )

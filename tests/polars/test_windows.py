@@ -231,6 +231,23 @@ def test_any_own_aggregate_stands_beside_borrowed_ones(rows, lazy):
     )
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [((size - 4).sqrt().round() * (units - 3).sign()).cast(pl.Float32)],
+        [age // 30, pl.when(units > 2).then(channel)],
+        [item.cast(pl.Categorical), channel.cast(pl.Enum(["web", "shop"]))],
+        [(size // 3).cast(pl.Decimal(4, 1)), day.dt.truncate("1q").cast(pl.Datetime("ns", "UTC"))],
+        [pl.struct(age // 30, "channel")],
+        [pl.concat_list(units // 2, age // 50)],
+        [pl.lit(1), pl.lit(None).alias("nothing")],
+    ],
+    ids=["nan and zeros", "nulls", "categories", "decimal and time", "struct", "list", "constant"],
+)
+def test_an_own_aggregate_finds_its_group_by_any_key(keys):
+    assert_means_what_polars_does(lambda q: q.group_by(keys).agg(first=size.first(), n=pl.len()))
+
+
 def test_own_aggregates_in_select_keep_their_types():
     outputs = [item.unique().sort(), day.last(), (units / 3).product(), pl.len()]
     result = start(rows="missing").select(outputs)
