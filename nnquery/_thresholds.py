@@ -104,3 +104,14 @@ FEW_EFFECTIVE_ROWS = 10
 IMPLAUSIBLE_COUNT = 5.0
 # Equal rows can score differently in their last bits, and a tie must go to the null class.
 TIED_SCORES = 1e-9
+
+# --- Intervals
+
+# A donor's noise is judged against this many of its nearest other donors.
+NEIGHBOURS = 2
+# The donors that carry a variance count as at least this many degrees of freedom. One outlier would
+# otherwise make an interval several times wider than it needs to be.
+LEAST_CARRIERS = 4
+# Up to this many pairs of a group and a donor, the noise that a correction brings in from other
+# groups' donors is exact. Past it, that noise is taken to be as the group's own.
+EXACT_CORRECTED_PAIRS = 500_000

@@ -19,6 +19,7 @@ from nnquery._execution.run import Run, local_runner, run_matches
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding, Findings
+from nnquery._findings.intervals import said_once
 from nnquery._findings.meaning import Cancellation
 from nnquery._inference.intervals import with_interval
 from nnquery._planning.pitfalls import pitfalls
@@ -48,7 +49,7 @@ def result_of(run: Run) -> Result:
     keys = [pl.concat(parts) for parts in zip(*(grouping.keys for grouping in sets), strict=True)]
     has_recipients = bool(run.cells.patterns.is_recipient(run.cells.pattern).any())
     findings.extend(pitfalls(plan, has_recipients=has_recipients))
-    return Result(pl.Series(numbers), keys, estimates, findings)
+    return Result(pl.Series(numbers), keys, estimates, Findings(said_once(findings)))
 
 
 def _own_summaries(run: Run, match: PlannedMatch | None) -> Summaries:

@@ -119,6 +119,7 @@ class Block(PlannedBlock):
             [factor_values(recipients[batch.plan.names[f]]) for f in batch.plan.factors],
             points,
             links,
+            batch.plan.crossings,
         )
 
 

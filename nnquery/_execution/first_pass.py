@@ -106,6 +106,7 @@ def donors_of(batch: Batch) -> pl.DataFrame:
     fields = [
         *(stratum for match in plan.matches for stratum in match.strata),
         *plan.donor_fields,
+        *plan.interval_fields,
         *((*plan.selectors, *plan.cell_fields, *plan.factors) if has_complete_rows(plan) else ()),
     ]
     names = [*map(scan_name, plan.match_columns), *(plan.names[field] for field in fields)]

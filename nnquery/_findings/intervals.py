@@ -1,40 +1,176 @@
-"""What users are told of an interval."""
+"""What users are told of an interval: why there is none, or why it is doubtful."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
-from nnquery._errors import ReliabilityWarning
+from nnquery._errors import ReliabilityWarning, listing
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
 
 
 @dataclass(frozen=True)
-class NoInterval(Finding):
-    """An output has no interval in some groups."""
+class IntervalFinding(Finding):
+    """One reason, for all of a query's outputs that have it. Further fields are its figures.
 
-    kind = "no_interval"
+    Attributes:
+        places: pairs of an output's name and its groups.
+    """
+
     _category = ReliabilityWarning
+    # Picks the figure that is told, from those of several groups or outputs.
+    _worst: ClassVar[Callable[[Iterable[Any]], Any]] = max
+
+    places: tuple[tuple[str, Keys], ...]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the outputs."""
+        return tuple(dict.fromkeys(name for name, _ in self.places))
+
+    @property
+    @abstractmethod
+    def _reason(self) -> str:
+        """The cause, and after a full stop the remedy."""
+
+    @property
+    def _where(self) -> str:
+        by_groups: dict[Keys, list[str]] = {}
+        for name, groups in self.places:
+            by_groups.setdefault(groups, []).append(f"`{name}`")
+        return " and ".join(listing(names, 8) + keys.in_groups for keys, names in by_groups.items())
+
+
+class NoInterval(IntervalFinding):
+    """The base of the reasons for which an output has no interval."""
+
     _rank = 1
 
-    output: str
-    groups: Keys
-    reason: str
+    def __str__(self) -> str:
+        return f"There is no interval for {self._where}: {self._reason}."
+
+
+class DoubtfulInterval(IntervalFinding):
+    """The base of the signs that an interval covers less often than it claims."""
 
     def __str__(self) -> str:
-        return f"There is no interval for `{self.output}`{self.groups.in_groups}: {self.reason}."
+        return f"The interval for {self._where} is doubtful: {self._reason}."
 
 
-@dataclass(frozen=True)
-class DoubtfulInterval(Finding):
-    """An output's interval probably covers less often than it claims, in some groups."""
+class Remark(NamedTuple):
+    """A finding that holds for some result rows of an output.
 
-    kind = "doubtful_interval"
-    _category = ReliabilityWarning
+    Attributes:
+        figures: its further fields. Each is a constant, or an array with a value for every row.
+    """
 
-    output: str
-    groups: Keys
-    reason: str
+    rows: Any
+    finding: type[IntervalFinding]
+    figures: tuple[Any, ...] = ()
 
-    def __str__(self) -> str:
-        return (
-            f"The interval for `{self.output}`{self.groups.in_groups} is doubtful: {self.reason}."
-        )
+    @property
+    def is_absence(self) -> bool:
+        """Whether those rows have no interval."""
+        return issubclass(self.finding, NoInterval)
+
+    def within(self, rows: Any) -> "Remark":
+        """The remark about only some rows."""
+        return self._replace(rows=self.rows & rows)
+
+    def about(self, output: str, groups: Keys) -> IntervalFinding:
+        """The finding, with the worst of its rows' figures."""
+        worst = self.finding._worst
+        figures = (worst(f[self.rows].tolist()) if hasattr(f, "shape") else f for f in self.figures)
+        return self.finding(((output, groups),), *figures)
+
+
+def said_once(findings: Iterable[Finding]) -> list[Finding]:
+    """The findings, with one for each reason about intervals."""
+    merged: dict[object, Finding] = {}
+    for position, finding in enumerate(findings):
+        if not isinstance(finding, IntervalFinding):
+            merged[position] = finding
+        elif (first := merged.setdefault(type(finding), finding)) is not finding:
+            ours, theirs = first.figures, finding.figures
+            places = tuple(dict.fromkeys((*ours.pop("places"), *theirs["places"])))
+            worst = {name: type(finding)._worst([ours[name], theirs[name]]) for name in ours}
+            merged[type(finding)] = replace(finding, places=places, **worst)
+    return list(merged.values())
+
+
+class NestedAggregate(NoInterval):
+    """An aggregate is inside another."""
+
+    kind = "nested_aggregate"
+    _reason = "an aggregate holds another, whose own error cannot be allowed for"
+
+
+class ListOfQuantiles(NoInterval):
+    """The output is a list."""
+
+    kind = "list_of_quantiles"
+    _reason = "it is a list. Ask for each quantile separately"
+
+
+class SingleValues(NoInterval):
+    """The output has an extreme, a mode or the like."""
+
+    kind = "single_values"
+    _reason = (
+        "a minimum, maximum, mode or the like rests on single values. Use a quantile or a share"
+    )
+
+
+class NotANumber(NoInterval):
+    """The output is a date, a duration or text."""
+
+    kind = "not_a_number"
+    _reason = "it is not a number. Convert dates and durations to numbers before aggregating"
+
+
+class MovesInJumps(NoInterval):
+    """The expression around the aggregates is a step function."""
+
+    kind = "moves_in_jumps"
+    _reason = "it moves only in jumps. Round or compare after taking the interval"
+
+
+class InfiniteVariance(NoInterval):
+    """The variance could not be computed."""
+
+    kind = "infinite_variance"
+    _reason = "it has no finite derivative or variance. Check for infinite values and empty groups"
+
+
+class OneRow(NoInterval):
+    """A group of one row is asked about its population."""
+
+    kind = "one_row"
+    _reason = "one row shows no spread. Use larger groups"
+
+
+class LonelyDonor(NoInterval):
+    """A donor has no other to be compared with."""
+
+    kind = "lonely_donor"
+    _reason = "a stratum has only one donor, whose noise cannot be estimated. Use coarser strata"
+
+
+class PastTheExtremes(DoubtfulInterval):
+    """A quantile's interval is cut short."""
+
+    kind = "past_the_extremes"
+    _rank = 4
+    _reason = "it would reach past the donors' extreme values. Ask for a more central quantile"
+
+
+class NoNoise(DoubtfulInterval):
+    """A borrowed output has an interval of no width."""
+
+    kind = "no_noise"
+    _rank = 2
+    _reason = (
+        "near donors never differ in it, so its width is 0, though a rare value may have been "
+        "missed. Use larger groups"
+    )

@@ -11,10 +11,11 @@ import polars as pl
 
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments, Power, monomial
-from nnquery._aggregates.summary import as_floats
-from nnquery._arrays import Floats, Ints, ratio
+from nnquery._aggregates.summary import Summary, as_floats
+from nnquery._arrays import Bools, Floats, Ints, ratio
 from nnquery._correction.regression import Projection
-from nnquery._planning.plan import Field, Part
+from nnquery._execution.donor_values import read_part
+from nnquery._planning.plan import Field, Part, Plan, PlannedCall
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,11 @@ class Polynomial:
     coefficients: dict[Power, Floats]
     centres: Sequence[Floats]
 
-    @classmethod
-    def of(cls, part: Part, moments: Moments) -> Self:
-        """Linearise an aggregate. Where it has no derivative, it has no value either."""
-        gradient = {p: np.where(np.isfinite(d), d, 0) for p, d in moments.gradient().items()}
-        return cls(part, gradient, moments.centres)
-
     @property
     def is_plain_count(self) -> bool:
         """Whether it counts every row, whichever donor that borrows from."""
         bare = all(isinstance(a, Field) and isinstance(a.source, str) for a in self.part.arguments)
-        return self.part.call.function == "count" and bare and not self.part.conditions
+        return len(self.coefficients) == 1 and bare and not self.part.conditions
 
     def scaled(self, factors: Floats) -> Self:
         """The influence on a multiple of the aggregate."""
@@ -110,3 +105,37 @@ class Step:
 
 
 Influence = Polynomial | Step
+
+
+def of_moments(call: PlannedCall, summary: Summary) -> list[Polynomial]:
+    """Linearise a function of sums. Where it has no derivative, it has no value either."""
+    if not isinstance(summary, Moments):
+        return of_sums(call, {(0, 0): np.zeros(summary.size), (1, 0): np.ones(summary.size)}, [])
+    gradient = {power: np.where(np.isfinite(d), d, 0) for power, d in summary.gradient().items()}
+    return of_sums(call, gradient, summary.centres)
+
+
+def of_sums(
+    call: PlannedCall, coefficients: dict[Power, Floats], centres: Sequence[Floats]
+) -> list[Polynomial]:
+    """The influence, through each part, on a linear combination of an aggregate's power sums."""
+    without_rows = coefficients | {(0, 0): np.zeros_like(coefficients[0, 0])}
+    return [
+        Polynomial(part, coefficients if part.counts_rows else without_rows, centres)
+        for part in call.parts
+        if part.counts_rows or len(coefficients) > 1
+    ]
+
+
+def by_aggregate(influences: Sequence[Influence]) -> list[list[int]]:
+    """For each aggregate, the positions of the influences whose parts count its rows."""
+    found: dict[object, list[int]] = {}
+    for position, influence in enumerate(influences):
+        if influence.part.counts_rows:
+            found.setdefault(influence.part.call, []).append(position)
+    return list(found.values())
+
+
+def read_own(plan: Plan, part: Part, frame: pl.DataFrame) -> tuple[Bools, list[pl.Series]]:
+    """Which real rows have the arguments of an own part, and those arguments."""
+    return read_part(part, frame.height, lambda field: frame[plan.names[field]])

@@ -10,28 +10,29 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary, with_nulls
-from nnquery._arrays import Floats, ratio
+from nnquery._arrays import Floats, ratio, sum_by
 from nnquery._execution.groups import Grouping
 from nnquery._execution.result import Estimate
 from nnquery._execution.run import Run
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings
-from nnquery._findings.intervals import DoubtfulInterval, NoInterval
+from nnquery._findings import intervals as told
+from nnquery._findings.intervals import Remark
 from nnquery._inference.gradient import gradient
-from nnquery._inference.influence import Influence, Polynomial, Step
-from nnquery._inference.variance import Remark, Variance, borrowing_rows, variance_of
+from nnquery._inference.influence import Influence, Step, of_moments
+from nnquery._inference.proportions import Proportion, borrowed_totals, korn_graubard, proportion_of
+from nnquery._inference.variance import Variance, borrowing_rows, variance_of
 from nnquery._planning.plan import PlannedCall, PlannedOutput
 
 # A standard error below this share of the estimate is rounding.
 _NOTHING = 1e-14
+_BOTH_WAYS = np.array([[-1], [1]])
 
 
 class _Interval(NamedTuple):
     se: Floats
-    low: Floats
-    high: Floats
-    absences: list[Remark]
-    doubts: list[Remark]
+    limits: Floats
+    remarks: list[Remark]
 
 
 def with_interval(
@@ -45,38 +46,29 @@ def with_interval(
 ) -> Estimate:
     """An output's aggregates with its interval, in one grouping set. Adds to the findings."""
     assert run.plan.query.intervals is not None
-    formula = output.output.formula
+    formula, everywhere = output.output.formula, np.ones(grouping.size, dtype=np.bool_)
     result = values[0] if formula is None else pl.Series(formula([*grouping.keys, *values]))
     estimate = _numbers(result)
-    exact = np.full(grouping.size, run.plan.query.intervals.target == "table")
+    exact = everywhere & (run.plan.query.intervals.target == "table")
     if weighting is not None:
         exact &= ~borrowing_rows(run, weighting.match, grouping, output.borrowed_parts())
-    nothing = np.full(grouping.size, np.nan)
-    interval = _Interval(nothing, nothing, nothing, [], [])
-    if reason := _obstacle(output, values, result):
-        interval.absences.append((~exact, reason))
+    interval = _Interval(np.full(grouping.size, np.nan), np.full((2, grouping.size), np.nan), [])
+    if obstacle := _obstacle(output, values, result):
+        interval.remarks.append(Remark(everywhere, obstacle))
     elif not exact.all():
-        interval = _Builder(run, weighting, grouping).build(output, summaries, values, estimate)
-    has_value = result.is_not_null().to_numpy() & ~(np.isnan(estimate) & _is_numeric(result))
-    null = ~has_value
-    undefined = (
-        ~np.isfinite(interval.se),
-        "it has no finite derivative or variance. Check for infinite values and empty groups",
-    )
-    for rows, why in (*interval.absences, undefined):
-        if (told := rows & ~null & ~exact).any():
-            findings.add(NoInterval(output.output.name, grouping.named(told), why))
-        null = null | (rows & ~exact)
-    for rows, why in interval.doubts:
-        if (told := rows & ~null & ~exact).any():
-            findings.add(DoubtfulInterval(output.output.name, grouping.named(told), why))
+        interval = _Builder(run, weighting, grouping, output, summaries, values).build(estimate)
+    null = result.is_null().to_numpy() | (np.isnan(estimate) & _is_numeric(result))
+    remarks = [*interval.remarks, Remark(~np.isfinite(interval.se), told.InfiniteVariance)]
+    for remark in sorted(remarks, key=lambda remark: not remark.is_absence):
+        remark = remark.within(~null & ~exact)
+        if remark.rows.any():
+            findings.add(remark.about(output.output.name, grouping.named(remark.rows)))
+            null = null | (remark.rows & remark.is_absence)
     se = with_nulls(np.where(exact, 0, interval.se), null)
     if not _is_numeric(result):
         bound = result.gather(pl.Series(np.arange(len(null))).scatter(np.flatnonzero(null), None))
         return Estimate(values, se, bound, bound)
-    low, high = (
-        with_nulls(np.where(exact, estimate, b), null) for b in (interval.low, interval.high)
-    )
+    low, high = (with_nulls(np.where(exact, estimate, limit), null) for limit in interval.limits)
     return Estimate(values, se, low, high)
 
 
@@ -90,114 +82,146 @@ def _numbers(series: pl.Series) -> Floats:
     )
 
 
-def _obstacle(output: PlannedOutput, values: Sequence[pl.Series], result: pl.Series) -> str | None:
+def _obstacle(
+    output: PlannedOutput, values: Sequence[pl.Series], result: pl.Series
+) -> type[told.NoInterval] | None:
     """Why an output can have no interval, whatever the data."""
     for call in output.calls:
         level = dict(call.call.parameters).get("quantile")
         if call.inner:
-            return f"`{call.call.text}` holds an aggregate, whose own error cannot be allowed for"
+            return told.NestedAggregate
         if isinstance(level, tuple):
-            return "it is a list. Ask for each quantile separately"
+            return told.ListOfQuantiles
         if level in (0, 1) or (
             level is None and AGGREGATES[call.call.function].family != "moments"
         ):
-            return f"`{call.call.text}` rests on single values. Use a quantile or a share"
-    if not all(map(_is_numeric, (*values, result))):
-        return "it is not a number. Convert dates and durations to numbers before aggregating"
-    return None
+            return told.SingleValues
+    return None if all(map(_is_numeric, (*values, result))) else told.NotANumber
 
 
 class _Builder:
-    def __init__(self, run: Run, weighting: Weighting | None, grouping: Grouping) -> None:
-        assert run.plan.query.intervals is not None
-        self._run, self._weighting, self._grouping = run, weighting, grouping
-        self._level = run.plan.query.intervals.level
-
-    def build(
+    def __init__(
         self,
+        run: Run,
+        weighting: Weighting | None,
+        grouping: Grouping,
         output: PlannedOutput,
         summaries: Sequence[Summary],
         values: Sequence[pl.Series],
-        estimate: Floats,
-    ) -> _Interval:
-        formula, first = output.output.formula, summaries[0]
+    ) -> None:
+        assert run.plan.query.intervals is not None
+        self._run, self._weighting, self._grouping = run, weighting, grouping
+        self._output, self._summaries = output, summaries
+        self._values = list(map(_numbers, values))
+        self._level = run.plan.query.intervals.level
+        self._for_table = run.plan.query.intervals.target == "table"
+
+    def build(self, estimate: Floats) -> _Interval:
+        formula, first = self._output.output.formula, self._summaries[0]
         if formula is None and isinstance(first, Distribution):
-            return self._quantile(output.calls[0], first, estimate)[0]
-        numbers = list(map(_numbers, values))
-        influences = list(map(self._influence, output.calls, summaries, numbers))
-        if formula is None:
-            return self._symmetric(influences[0], estimate, first.declaration.interval_scale)
-        slopes, jumps = gradient(
-            formula, self._grouping.keys, numbers, lambda n: self._variance(influences[n]).se
-        )
-        broken = ~np.isfinite(slopes).all(axis=0)
-        pairs = zip(influences, slopes, strict=True)
-        scaled = [i.scaled(np.where(broken, 0, slope)) for of_call, slope in pairs for i in of_call]
-        interval = self._symmetric(scaled, estimate, "linear")
-        interval.se[broken] = np.nan
-        interval.absences.append(
-            (jumps, "it moves only in jumps. Round or compare after taking the interval")
-        )
+            interval = self._quantile(0)[0]
+        else:
+            interval = self._smooth(estimate)
+        for summary in () if self._for_table else self._summaries:
+            is_total = summary.call.function in ("count", "sum")
+            if isinstance(summary, Moments | Distribution) and not is_total:
+                interval.remarks.append(Remark(summary.rows <= 1, told.OneRow))
         return interval
+
+    def _smooth(self, estimate: Floats) -> _Interval:
+        """By the delta method."""
+        formula, remarks = self._output.output.formula, []
+        of_calls = list(map(self._influences, range(len(self._values))))
+        influences, broken = of_calls[0], np.zeros(len(estimate), dtype=np.bool_)
+        if formula is not None:
+            slopes, jumps = gradient(
+                formula, self._grouping.keys, self._values, lambda n: self._variance(of_calls[n]).se
+            )
+            broken = ~np.isfinite(slopes).all(axis=0)
+            pairs = zip(of_calls, slopes, strict=True)
+            influences = [i.scaled(np.where(broken, 0, s)) for of_call, s in pairs for i in of_call]
+            remarks.append(Remark(jumps, told.MovesInJumps))
+        variance = self._variance(influences)
+        se = np.where(variance.se <= _NOTHING * np.abs(estimate), 0, variance.se)
+        se[broken] = np.nan
+        where = self._run, self._weighting, self._grouping, self._output, self._summaries
+        if (proportion := proportion_of(*where)) is not None:
+            limits = self._proportion(proportion, estimate, se, variance)
+        else:
+            scale = "linear" if formula else self._summaries[0].declaration.interval_scale
+            limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
+            remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
+        return _Interval(se, limits, [*variance.remarks, *remarks])
 
     def _variance(self, influences: Sequence[Influence]) -> Variance:
         return variance_of(self._run, self._weighting, self._grouping, influences)
 
-    def _influence(self, call: PlannedCall, summary: Summary, value: Floats) -> Sequence[Influence]:
+    def _influences(self, position: int) -> Sequence[Influence]:
         """An influence for each part of an aggregate."""
-        if isinstance(summary, Distribution):
-            return self._quantile(call, summary, value)[1]
-        if isinstance(summary, Moments):
-            return [Polynomial.of(part, summary) for part in call.parts]
-        total = {(0, 0): np.zeros(summary.size), (1, 0): np.ones(summary.size)}
-        return [Polynomial(part, total, []) for part in call.parts]
+        if isinstance(summary := self._summaries[position], Distribution):
+            return self._quantile(position)[1]
+        return of_moments(self._output.calls[position], summary)
 
-    def _symmetric(
-        self, influences: Sequence[Influence], estimate: Floats, scale: str
-    ) -> _Interval:
-        variance = self._variance(influences)
-        se = np.where(variance.se <= _NOTHING * np.abs(estimate), 0, variance.se)
-        half = variance.critical_value(self._level) * se * np.array([[-1], [1]])
-        with np.errstate(all="ignore"):
-            if scale == "log":
-                low, high = estimate * np.exp(ratio(half, estimate))
-            elif scale == "fisher":
-                bounded = np.clip(estimate, -1, 1)
-                low, high = np.tanh(np.arctanh(bounded) + ratio(half, 1 - bounded**2))
-            else:
-                low, high = estimate + half
-        return _Interval(
-            se, low, high, variance.absences, [*variance.doubts, _no_noise(variance, se)]
-        )
+    @np.errstate(all="ignore")
+    def _proportion(
+        self, proportion: Proportion, estimate: Floats, se: Floats, variance: Variance
+    ) -> Floats:
+        """For the table the observed rows are certain, so the limits are of the borrowed part."""
+        (events, trials, scale), calls = proportion, self._output.calls
+        summary = self._summaries[trials]
+        assert isinstance(summary, Moments)
+        p = borrowed = estimate / scale
+        part = np.ones(len(p))
+        if self._for_table and self._weighting is not None:
+            where = self._run, self._weighting, self._grouping
+            weight = borrowed_totals(*where, calls[trials], of_rows=True)
+            # In `count(y > 3) / count(*)` the trials are own, but they are still recipients.
+            weight = np.where(weight > 0, weight, self._recipients(calls[events]))
+            borrowed = ratio(borrowed_totals(*where, calls[events], of_rows=False), weight)
+            part = weight / summary.weight
+        rows = summary.rows * part
+        limits = korn_graubard(borrowed, ratio(se / scale, part), rows, variance, self._level)
+        return np.asarray(scale * np.clip(p + part * (limits - borrowed), 0, 1))
 
-    def _quantile(
-        self, call: PlannedCall, distribution: Distribution, estimate: Floats
-    ) -> tuple[_Interval, list[Step]]:
+    def _recipients(self, call: PlannedCall) -> Floats:
+        """The weight of the matched recipients that pass an aggregate's own filters."""
+        assert self._weighting is not None
+        cells, own = self._run.cells, self._grouping.own
+        coverage = self._run.coverage[self._weighting.match]
+        chosen = coverage.borrows & cells.selected_by(call.borrowed_parts())
+        weights = chosen * cells.weight * (1 - coverage.unmatched / cells.rows)
+        return sum_by(self._grouping.own_of_cell, weights, own.max(initial=0) + 1)[own]
+
+    def _quantile(self, position: int) -> tuple[_Interval, list[Step]]:
         """Woodruff's interval: the quantiles at the ends of an interval for the share below."""
-        steps = [Step.of(part, distribution) for part in call.parts]
+        distribution, estimate = self._summaries[position], self._values[position]
+        assert isinstance(distribution, Distribution)
+        steps = [Step.of(part, distribution) for part in self._output.calls[position].parts]
         variance = self._variance(steps)
         critical = variance.critical_value(self._level)
         spread = np.nan_to_num(variance.se)
-        levels = distribution.parameters["quantile"] + critical * spread * np.array([[-1], [1]])
+        levels = distribution.parameters["quantile"] + critical * spread * _BOTH_WAYS
         low, high = (
             _numbers(distribution.quantile(q, "cumulative")) for q in np.clip(levels, 0, 1)
         )
         low, high = np.minimum(low, estimate), np.maximum(high, estimate)
         with np.errstate(invalid="ignore"):
             se = np.where(np.isfinite(variance.se), (high - low) / (2 * critical), np.nan)
-        is_cut = variance.borrows & ((levels[0] < 0) | (levels[1] > 1))
-        cut_short = (
-            is_cut,
-            "it would reach past the donors' extreme values. Ask for a more central quantile",
-        )
-        doubts = [*variance.doubts, cut_short, _no_noise(variance, spread)]
+        remarks = [
+            *variance.remarks,
+            Remark(variance.borrows & ((levels[0] < 0) | (levels[1] > 1)), told.PastTheExtremes),
+            Remark(variance.borrows & (spread == 0), told.NoNoise),
+        ]
         scaled = [step.scaled(-ratio(se, spread)) for step in steps]
-        return _Interval(se, low, high, variance.absences, doubts), scaled
+        return _Interval(se, np.array([low, high]), remarks), scaled
 
 
-def _no_noise(variance: Variance, se: Floats) -> Remark:
-    return (
-        variance.borrows & (se == 0),
-        "near donors never differ in it, so its width is 0, though a rare value may have been "
-        "missed. Use larger groups",
-    )
+@np.errstate(all="ignore")
+def _symmetric(estimate: Floats, half_width: Floats, scale: str) -> Floats:
+    half = half_width * _BOTH_WAYS
+    if scale == "log":
+        return estimate * np.exp(ratio(half, estimate))
+    if scale == "fisher":
+        bounded = np.clip(estimate, -1, 1)
+        return np.asarray(np.tanh(np.arctanh(bounded) + ratio(half, 1 - bounded**2)))
+    return np.asarray(estimate + half)

@@ -1,6 +1,8 @@
-"""A borrowed output's linearised value, for any cell, donor and result row."""
+"""A borrowed output's linearised value `z`, for any cell, donor and result row."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from nnquery._execution.blocks import Block
 from nnquery._execution.groups import Grouping
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import WeightedTable, Weighting
-from nnquery._inference.influence import Influence
+from nnquery._inference.influence import Influence, by_aggregate, read_own
 from nnquery._planning.plan import Plan
 
 
@@ -23,54 +25,91 @@ class Linearisation:
         self.weighting, self.grouping, self.influences = weighting, grouping, influences
         self._last: Linearised | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_last": None}
+
     def on(self, shard: Shard) -> "Linearised":
         """Its values at one shard's donors."""
-        if self._last is None or self._last.table.shard is not shard:
-            self._last = Linearised(self.weighting.on(shard), self.grouping, self.influences)
-        return self._last
+        last = self._last
+        if last is None or last.table.shard is not shard:
+            last = self._last = Linearised(self.weighting.on(shard), self.grouping, self.influences)
+        return last
 
 
 def uncertain_terms(plan: Plan, grouping: Grouping, influences: Sequence[Influence]) -> list[int]:
     """The influences that depend on which donor a recipient has."""
     is_filtered = bool(plan.conditions) or bool(grouping.borrowed_of_key.any())
-    return [n for n, each in enumerate(influences) if is_filtered or not each.is_plain_count]
+    borrowed = ((n, each) for n, each in enumerate(influences) if not each.part.is_own)
+    return [n for n, each in borrowed if is_filtered or not each.is_plain_count]
+
+
+class Component(NamedTuple):
+    """Borrowed terms with one own factor `f`: `z` is the sum, over components, of `f` times these.
+
+    Attributes:
+        factor: its position among the plan's; None stands for 1.
+        uncertain: those of the terms that depend on which donor a recipient has.
+        selected: the classes that any of those counts.
+    """
+
+    factor: int | None
+    terms: list[int]
+    uncertain: list[int]
+    selected: Bools
 
 
 class Linearised:
-    """The sum of some influences, in one grouping set.
+    """The sum of some influences, its *terms*, in one grouping set.
 
-    Cells that it cannot tell apart are one *kind*. A kind counts to every result row with its own
-    keys, so the rows are visited in *layers*, each of which gives a kind at most one row, or -1.
+    Cells that it cannot tell apart are one *class*. A class counts to every result row with its own
+    keys, so the rows are visited in *layers*, each of which gives a class at most one row, or -1.
 
     Attributes:
-        selected: for each influence, the kinds that pass its own filters.
-        variant: the copy of the donors' rows that each kind borrows from.
-        is_split: whether a borrowed key splits a kind among result rows.
-        uncertain: the influences that depend on which donor a recipient has.
+        selected: for each term, the classes that pass its own filters.
+        cells: the cells that any borrowed term counts.
+        own_keys: each class's code for them.
+        variant: the copy of the donors' rows that each class borrows from.
+        is_split: whether a borrowed key splits a class among result rows.
+        aggregates: for each aggregate, the terms that count its rows.
     """
 
     def __init__(
         self, table: WeightedTable, grouping: Grouping, influences: Sequence[Influence]
     ) -> None:
         self.table, self.grouping, self.influences = table, grouping, influences
-        cells, lent = table.cells, table.values
+        cells, values, self.plan = table.cells, table.values, table.shard.plan
         selected = [cells.selected_by([influence.part]) for influence in influences]
-        self.cells = np.logical_or.reduce(selected)
-        self.kind_of_cell, self.kinds = _classes(
-            [grouping.own_of_cell, cells.pattern, lent.variant_of_cell, *selected]
+        self.own_terms = [n for n, each in enumerate(influences) if each.part.is_own]
+        self.cells = cells.selected_by(i.part for i in influences if not i.part.is_own)
+        self.class_of_cell, self.classes = _classes(
+            [grouping.own_of_cell, cells.pattern, values.variant_of_cell, *selected]
         )
         self.complete = table.shard.complete_rows(table.match)
-        self._example = np.zeros(self.kinds, dtype=np.int64)
-        self._example[self.kind_of_cell] = np.arange(cells.size)
-        self.own = grouping.own_of_cell[self._example]
-        self.variant = lent.variant_of_cell[self._example]
+        self._example = np.zeros(self.classes, dtype=np.int64)
+        self._example[self.class_of_cell] = np.arange(cells.size)
+        self.own_keys = grouping.own_of_cell[self._example]
+        self.variant = values.variant_of_cell[self._example]
         self.selected = [passes[self._example] for passes in selected]
-        self.is_split = lent.key_of is not None and bool(grouping.borrowed_of_key.any())
-        readings = [lent.read(influence.part) for influence in influences]
-        self._counts = [counts for counts, _ in readings]
-        self._values = [i.read(values) for i, (_, values) in zip(influences, readings, strict=True)]
-        self.uncertain = uncertain_terms(table.shard.plan, grouping, influences)
+        self.is_split = values.key_of is not None and bool(grouping.borrowed_of_key.any())
+        self.uncertain = uncertain_terms(self.plan, grouping, influences)
+        self.aggregates = by_aggregate(influences)
+        self._readings: dict[int, tuple[Bools, list[Floats]]] = {}
         self._projections: dict[tuple[Correction, int], Projection] = {}
+
+    @cached_property
+    def components(self) -> list[Component]:
+        """The borrowed terms, by their own factors."""
+        found: dict[tuple[int | None, bytes], list[int]] = {}
+        for term, influence in enumerate(self.influences):
+            if not (part := influence.part).is_own:
+                factor = None if part.factor is None else self.plan.factors.index(part.factor)
+                found.setdefault((factor, b""), []).append(term)
+        components, none = [], np.zeros(self.classes, dtype=np.bool_)
+        for (factor, _), terms in found.items():
+            uncertain = [term for term in terms if term in self.uncertain]
+            selected = np.logical_or.reduce([none, *(self.selected[term] for term in uncertain)])
+            components.append(Component(factor, terms, uncertain, selected))
+        return components
 
     @property
     def depth(self) -> int:
@@ -78,68 +117,98 @@ class Linearised:
         return int(np.bincount(self.grouping.own).max(initial=0))
 
     def layers(self, pieces: Ints | None = None) -> Iterator[Ints]:
-        """The row of each kind, layer by layer. Kinds in different `pieces` come separately."""
+        """The row of each class, layer by layer. Classes in different `pieces` come separately."""
         own = self.grouping.own
-        counts = np.bincount(own, minlength=self.own.max(initial=0) + 1)
+        counts = np.bincount(own, minlength=self.own_keys.max(initial=0) + 1)
         by_own, starts = np.append(np.argsort(own, kind="stable"), -1), offsets_of(counts)
         is_read = np.logical_or.reduce(self.selected)
         for rank in range(self.depth):
-            has_row = is_read & (rank < counts[self.own])
-            layer = by_own[np.where(has_row, starts[self.own] + rank, -1)]
+            has_row = is_read & (rank < counts[self.own_keys])
+            layer = by_own[np.where(has_row, starts[self.own_keys] + rank, -1)]
             if pieces is None:
                 yield layer
             else:
                 yield from (np.where(pieces == p, layer, -1) for p in np.unique(pieces[has_row]))
 
-    def by_kind(self, amounts: Floats) -> Floats:
+    def by_class(self, amounts: Floats) -> Floats:
         """The totals of a row of amounts for each cell."""
-        return sum_rows_by(self.kind_of_cell, amounts, self.kinds)
+        return sum_rows_by(self.class_of_cell, amounts, self.classes)
 
     def read(self, term: int, variant: int, donors: Ints) -> tuple[Bools, list[Floats]]:
-        """Which of some donors pass an influence's borrowed filters, and their values."""
-        rows = variant * self.table.values.donors + donors
-        return self._counts[term][rows], [values[rows] for values in self._values[term]]
+        """Which of some donors pass a term's borrowed filters, and their values."""
+        rows, (counts, values) = variant * self.table.values.donors + donors, self._reading(term)
+        return counts[rows], [each[rows] for each in values]
 
-    def counts(self, term: int, layer: Ints, kinds: Ints, donors: Ints) -> Bools:
-        """Whether an influence's aggregate counts each of the survey's donors for each kind."""
-        lent = self.table.values
-        rows = lent.rows(self._example[kinds], donors) if lent.variants > 1 else donors
-        counts = self.selected[term][kinds] & self._counts[term][rows]
-        if self.is_split and lent.key_of is not None:
-            keys = self.grouping.borrowed_of_key[lent.key_of[rows]]
-            counts &= keys == self.grouping.borrowed[layer[kinds]]
-        return counts
+    def counts(self, terms: Sequence[int], layer: Ints, classes: Ints, donors: Ints) -> Bools:
+        """Whether any of some terms counts each of the shard's donors, for each class."""
+        counted, key_of = np.zeros(len(classes), dtype=np.bool_), self.table.values.key_of
+        for term in terms:
+            rows = self._rows(term, classes, donors)
+            counts = self.selected[term][classes] & self._reading(term)[0][rows]
+            if self.is_split and key_of is not None:
+                keys = self.grouping.borrowed_of_key[key_of[rows]]
+                counts &= keys == self.grouping.borrowed[layer[classes]]
+            counted |= counts
+        return counted
 
-    def at(
-        self, layer: Ints, kinds: Ints, donors: Ints, terms: Sequence[int] | None = None
-    ) -> Floats:
-        """The linearised value, or some of its terms, of the survey's donors for each kind."""
-        lent, total = self.table.values, np.zeros(len(kinds))
-        rows = lent.rows(self._example[kinds], donors) if lent.variants > 1 else donors
-        for term in range(len(self.influences)) if terms is None else terms:
-            with np.errstate(all="ignore"):
-                values = self.influences[term].at(
-                    layer[kinds], [v[rows] for v in self._values[term]]
-                )
-            total += np.where(self.counts(term, layer, kinds, donors), values, 0)
+    @np.errstate(all="ignore")
+    def at(self, terms: Sequence[int], layer: Ints, classes: Ints, donors: Ints) -> Floats:
+        """The sum of some terms, without their factors, at the shard's donors, for each class."""
+        total = np.zeros(len(classes))
+        for term in terms:
+            rows = self._rows(term, classes, donors)
+            values = [each[rows] for each in self._reading(term)[1]]
+            z = self.influences[term].at(layer[classes], values)
+            total += np.where(self.counts([term], layer, classes, donors), z, 0)
         return total
 
-    def slopes(self, layer: Ints, block: Block, correction: Correction) -> Floats:
-        """For each kind, the regression of its linearised value on a correction's basis."""
+    @np.errstate(all="ignore")
+    def projected(self, layer: Ints, block: Block, correction: Correction) -> Floats:
+        """By component and class, the total of `z` times a correction's weighted basis."""
         label_of_key = self.grouping.borrowed_of_key
-        totals = np.zeros((self.kinds, correction.width))
-        for term in self.uncertain:
-            if (correction, term) not in self._projections:
-                self._projections[correction, term] = self.table.projection(
-                    block, correction, self._counts[term], self._values[term], label_of_key
-                )
-            kinds = np.flatnonzero((layer >= 0) & self.selected[term])
-            variants, rows = self.variant[kinds], layer[kinds]
-            labels = variants * len(label_of_key) + self.grouping.borrowed[rows]
-            with np.errstate(all="ignore"):
+        totals = np.zeros((len(self.components), self.classes, correction.width))
+        for total, component in zip(totals, self.components, strict=True):
+            for term in component.uncertain:
+                if (correction, term) not in self._projections:
+                    self._projections[correction, term] = self.table.projection(
+                        block, correction, *self._reading(term), label_of_key
+                    )
+                classes = np.flatnonzero((layer >= 0) & self.selected[term])
+                variants, rows = self.variant[classes], layer[classes]
+                labels = variants * len(label_of_key) + self.grouping.borrowed[rows]
                 projection = self._projections[correction, term]
-                totals[kinds] += self.influences[term].project(projection, labels, rows)
-        return totals @ correction.inverse
+                total[classes] += self.influences[term].project(projection, labels, rows)
+        return totals
+
+    @np.errstate(all="ignore")
+    def slopes(self, layer: Ints, block: Block, correction: Correction) -> Floats:
+        """By component and class, the regression `beta` of `z` on a correction's basis."""
+        return self.projected(layer, block, correction) @ correction.inverse
+
+    @np.errstate(all="ignore")
+    def moved_by(self, block: Block, correction: Correction) -> Floats:
+        """How far a correction moves each result row."""
+        gaps = [correction.imbalance.gaps_under(each.factor) for each in self.components]
+        by_class = np.array([self.by_class(each[:, : correction.width]) for each in gaps])
+        total = np.zeros(self.grouping.size + 1)
+        for layer in self.layers():
+            np.add.at(total, layer, (by_class * self.slopes(layer, block, correction)).sum((0, 2)))
+        return total[:-1]
+
+    def _reading(self, term: int) -> tuple[Bools, list[Floats]]:
+        if term not in self._readings:
+            influence = self.influences[term]
+            if influence.part.is_own:
+                counts, values = read_own(self.plan, influence.part, self.table.shard.donors)
+            else:
+                counts, values = self.table.values.read(influence.part)
+            self._readings[term] = counts, influence.read(values)
+        return self._readings[term]
+
+    def _rows(self, term: int, classes: Ints, donors: Ints) -> Ints:
+        if self.table.values.variants == 1 or self.influences[term].part.is_own:
+            return donors
+        return self.table.values.rows(self._example[classes], donors)
 
 
 def _classes(columns: Sequence[Ints | Bools]) -> tuple[Ints, int]:

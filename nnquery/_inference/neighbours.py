@@ -8,9 +8,9 @@ import numpy as np
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
 from nnquery._correction.regression import product
 from nnquery._execution.blocks import Block
-from nnquery._execution.linking import LinkTotals
+from nnquery._matching.flows import Flows
+from nnquery._thresholds import NEIGHBOURS
 
-NEIGHBOURS = 2
 _SLOTS_AT_ONCE = 1 << 16
 
 
@@ -22,10 +22,10 @@ class Neighbourhood:
         is_lonely: whether its donor is the only one in its stratum.
     """
 
-    def __init__(self, block: Block, totals: LinkTotals) -> None:
+    def __init__(self, block: Block, flows: Flows) -> None:
         self._block, self._pools = block, block.matcher.pools
         pools = self._pools
-        self._sites, _ = renumber(totals.flows.pool % max(pools.sites, 1), pools.sites)
+        self._sites, _ = renumber(flows.pool % max(pools.sites, 1), pools.sites)
         slots = len(self._sites)
         self.slot_of_site = np.full(pools.sites, -1)
         self.slot_of_site[self._sites] = np.arange(slots)
@@ -46,24 +46,31 @@ class Neighbourhood:
         closed[self._sites] = (self._lengths == 1) & (self._each_at_home > 0)
         return closed
 
-    def contrast(self, value: Callable[[Ints, Ints], Floats], kinds: Ints, donors: Ints) -> Floats:
-        """A donor's value less its neighbours', scaled so that its square estimates a variance.
+    def slots(self, donors: Ints) -> Ints:
+        """The slot of each of some donors."""
+        return self.slot_of_site[self._pools.sites_of(donors)]
 
-        `value` takes kinds and donors, and each pair is compared within its kind.
+    def contrasts(
+        self, values: Callable[[Ints, Ints], list[Floats]], classes: Ints, donors: Ints
+    ) -> list[Floats]:
+        """Donors' values less their neighbours', scaled so that the squares estimate variances.
+
+        `values` takes classes and donors, and each pair is compared within its class.
         """
         pools = self._pools
-        own = value(kinds, donors)
-        pair_kind, pair_site, pair = self._distinct(kinds, pools.sites_of(donors))
+        pair_class, pair_site, pair = self._distinct(classes, pools.sites_of(donors))
         slots = self.slot_of_site[pair_site]
         link_pair, link = expand_runs(self._starts[slots], self._lengths[slots])
-        near_kind, near_site, near = self._distinct(pair_kind[link_pair], self._site[link])
+        near_class, near_site, near = self._distinct(pair_class[link_pair], self._site[link])
         position, members = pools.donors_at(near_site)
-        totals = sum_by(position, value(near_kind[position], members), len(near_site))
-        around = sum_by(link_pair, self._each[link] * totals[near], len(slots))
-        slots = slots[pair]
-        return np.asarray(
-            (own * (1 + self._each_at_home[slots]) - around[pair]) * self._scale[slots]
-        )
+        found, slot = [], slots[pair]
+        for own, others in zip(
+            values(classes, donors), values(near_class[position], members), strict=True
+        ):
+            totals = sum_by(position, others, len(near_site))
+            around = sum_by(link_pair, self._each[link] * totals[near], len(slots))
+            found.append((own * (1 + self._each_at_home[slot]) - around[pair]) * self._scale[slot])
+        return found
 
     @cached_property
     def basis_contrasts(self) -> Floats:
@@ -81,10 +88,12 @@ class Neighbourhood:
             contrasts[slots] = (own - around) * self._scale[slots, None]
         return contrasts
 
-    def _distinct(self, kinds: Ints, sites: Ints) -> tuple[Ints, Ints, Ints | slice]:
-        """Pairs of a kind and a site, each once if sites hold many donors; and where each went."""
+    def _distinct(self, classes: Ints, sites: Ints) -> tuple[Ints, Ints, Ints | slice]:
+        """Pairs of a class and a site, each once if sites hold many donors; and where each went."""
         width = self._pools.sites
         if self._pools.site_of is None:
-            return kinds, sites, slice(None)
-        codes, position = renumber(kinds * width + sites, (int(kinds.max(initial=0)) + 1) * width)
+            return classes, sites, slice(None)
+        codes, position = renumber(
+            classes * width + sites, (int(classes.max(initial=0)) + 1) * width
+        )
         return codes // width, codes % width, position

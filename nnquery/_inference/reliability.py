@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, ratio, sum_by, sum_rows_by
+from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
 from nnquery._correction.regression import Correction
 from nnquery._execution.blocks import Block
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.shard import imbalance
+from nnquery._findings import reliability as told
+from nnquery._findings.intervals import Remark
+from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.linearised import Linearised
-from nnquery._inference.noise import Lender
 from nnquery._matching.flows import Flows
 from nnquery._matching.metric import whiten
 from nnquery._table.batches import add_each
@@ -32,14 +34,14 @@ class Evidence:
     """What the doubts rest on. All of it is a sum over the donors.
 
     Attributes:
-        is_raked: with `debias`, whether raking converged in every block that lends.
+        is_raked: with `debias`, whether raking converged in every block that is borrowed from.
         moved: for each result row, how far the corrections move it, and their linear forms.
         crowding: for each result row, the two counts of `crowding`.
         gaps: without `debias`, for each block, uncertain influence and result row, its weight and
             then its imbalance; with the block's `basis_products`.
     """
 
-    lends: bool
+    borrows: bool
     is_raked: bool
     moved: Floats | None
     crowding: Floats
@@ -47,19 +49,19 @@ class Evidence:
     products: list[Floats]
 
     @classmethod
-    def of(cls, linearised: Linearised, lenders: Sequence[Lender]) -> "Evidence":
+    def of(cls, linearised: Linearised, blocks: Sequence[LinkedBlock]) -> "Evidence":
         """Gather it from the donors at hand."""
         linked = dict(linearised.table.blocks)
-        counts = np.zeros((linearised.kinds, 2))
-        for block, flows, _, _ in lenders:
-            counts += np.transpose(crowding(block, flows, linked[block].flows, linearised.kinds))
+        counts = np.zeros((linearised.classes, 2))
+        for block, flows, _, _ in blocks:
+            counts += np.transpose(crowding(block, flows, linked[block].flows, linearised.classes))
         unbalanced = {} if linearised.table.corrections else linked
-        corrections = {each.block: each.correction for each in lenders if each.correction}
+        corrections = {each.block: each.correction for each in blocks if each.correction}
         # The bends of a learned correction are there to move the spread and the tails.
         bends = linearised.table.shard.plan.options.scale == "learned"
         linear = {block: c if bends else c.linear for block, c in corrections.items()}
         return cls(
-            bool(lenders),
+            bool(blocks),
             all(correction.converged for correction in corrections.values()),
             np.array([_moved(linearised, c) for c in (corrections, linear)]) if linear else None,
             _by_row(linearised, counts),
@@ -71,44 +73,36 @@ class Evidence:
         """Donors are never split under a correction."""
         return replace(
             self,
-            lends=self.lends or other.lends,
+            borrows=self.borrows or other.borrows,
             crowding=self.crowding + other.crowding,
             gaps=add_each(self.gaps, other.gaps),
             products=add_each(self.products, other.products),
         )
 
 
-def doubts(evidence: Evidence, effective: Floats, table_se: Floats) -> Iterator[tuple[Bools, str]]:
-    """Result rows on which the matching casts doubt, each time with the cause and a remedy."""
-    limit = MOST_RENYI if evidence.moved is None else MOST_RENYI_DEBIASED
-    yield (
-        crowding_beyond_chance(*evidence.crowding.T) >= limit,
-        "the recipients crowd where donors are scarce. Look at `diagnose()`, and filter to where "
-        "both are found",
-    )
-    if evidence.moved is None:
-        yield (
-            np.sqrt(effective) * _imbalance(evidence) >= MOST_BIAS,
-            "the donors' covariates differ from the recipients' by enough to bias the estimate. "
-            "Use `debias`, or match on fewer covariates",
-        )
+def doubts(
+    evidence: Evidence, effective: Floats, donors: Floats, se: Floats, table_se: Floats
+) -> Iterator[Remark]:
+    """Result rows on which the matching casts doubt.
+
+    Args:
+        effective: Kish's number of rows for the query's target, with its `se`.
+        donors: that number for the table target, with its `table_se`.
+    """
+    yield Remark(effective < LEAST_EFFECTIVE_DONORS, told.FewDonors, (effective,))
+    if not evidence.borrows:
         return
-    yield (
-        np.full(len(table_se), not evidence.is_raked),
-        "raking could not balance the covariates, so the correction is only partial. Match on "
-        "fewer covariates, or filter to where there are donors",
-    )
+    limit = MOST_RENYI if evidence.moved is None else MOST_RENYI_DEBIASED
+    renyi = crowding_beyond_chance(*evidence.crowding.T)
+    yield Remark(renyi >= limit, told.PoorOverlap, (renyi,))
+    if evidence.moved is None:
+        bias = np.sqrt(donors) * _imbalance(evidence)
+        yield Remark(bias >= MOST_BIAS, told.PossibleBias, (bias,))
+        return
+    yield Remark(np.full(len(se), not evidence.is_raked), told.Unbalanced)
     moved, linear = evidence.moved
-    yield (
-        np.abs(moved) > MOST_CORRECTION * table_se,
-        "the correction moves the estimate by several standard errors, so it rests on the "
-        "regression more than on the match. Match on fewer covariates, or use a lower `k`",
-    )
-    yield (
-        np.abs(moved - linear) > MOST_SHIFT * table_se,
-        "the estimate moves by a standard error or more with the form of the correction. Transform "
-        "skewed covariates, or match on fewer",
-    )
+    yield Remark(np.abs(moved) > MOST_CORRECTION * table_se, told.LargeCorrection)
+    yield Remark(np.abs(moved - linear) > MOST_SHIFT * table_se, told.UnsteadyCorrection)
 
 
 def crowding(block: Block, flows: Flows, everyone: Flows, size: int) -> tuple[Floats, Floats]:
@@ -140,17 +134,17 @@ def crowding_beyond_chance(pairs: Floats, expected: Floats) -> Floats:
 
 
 def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
-    """Amounts for each kind, totalled for each result row with its own keys."""
+    """Amounts for each class, totalled for each result row with its own keys."""
     own = linearised.grouping.own
-    size = max(linearised.own.max(initial=0), own.max(initial=0)) + 1
-    return sum_rows_by(linearised.own, amounts, int(size))[own]
+    size = max(linearised.own_keys.max(initial=0), own.max(initial=0)) + 1
+    return sum_rows_by(linearised.own_keys, amounts, int(size))[own]
 
 
 def _gaps(linearised: Linearised, block: Block, totals: LinkTotals) -> Floats:
     """Each row's weight, and its recipients' total of the covariates less its donors'."""
     found = imbalance(block, totals, linearised.cells)
     weights = sum_by(found.flows.cell, found.flows.weight, len(linearised.cells))
-    amounts = linearised.by_kind(np.column_stack([weights, found.gaps[:, 1:]]))
+    amounts = linearised.by_class(np.column_stack([weights, found.gaps[:, 1:]]))
     by_term = [
         _by_row(linearised, amounts * linearised.selected[t][:, None]) for t in linearised.uncertain
     ]
@@ -190,10 +184,4 @@ def _whitening(products: Floats) -> Floats:
 
 def _moved(linearised: Linearised, corrections: Mapping[Block, Correction]) -> Floats:
     """How far some corrections move the estimate."""
-    total = np.zeros(linearised.grouping.size)
-    for block, correction in corrections.items():
-        gaps = linearised.by_kind(correction.gaps)
-        for layer in linearised.layers():
-            moved = (gaps * linearised.slopes(layer, block, correction)).sum(axis=1)
-            total += sum_by(layer[layer >= 0], moved[layer >= 0], len(total))
-    return total
+    return np.asarray(sum(linearised.moved_by(*pair) for pair in corrections.items()))

@@ -1,34 +1,41 @@
-"""Puts the parts of a variance together, for the table or for the population."""
+"""Turns unsquared influences into variances, for rows that are independent.
 
-from collections.abc import Sequence
+table       sum of t² + sum of a² w d²
+population  sum of R² - (sum of R)² / N + sum of t² - sum of (a w d)² + 2 sum of t a d
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import stdtrit
 
 from nnquery._aggregates import AGGREGATES
-from nnquery._arrays import Bools, Floats, ratio
+from nnquery._arrays import Bools, Floats, effective_size, sum_by, times
 from nnquery._execution.groups import Grouping
-from nnquery._execution.own import OwnRows
+from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
-from nnquery._inference import fit_error
-from nnquery._inference.donor_noise import donor_noise
-from nnquery._inference.influence import Influence
-from nnquery._inference.linearised import Linearisation, Linearised, uncertain_terms
-from nnquery._inference.neighbours import Neighbourhood
-from nnquery._inference.noise import Lender, Noise
-from nnquery._inference.reliability import LEAST_EFFECTIVE_DONORS, Evidence, doubts
-from nnquery._inference.row_spread import borrowed_spread, own_spread
+from nnquery._findings.intervals import LonelyDonor, Remark
+from nnquery._inference import row_influences
+from nnquery._inference.donor_influences import (
+    DonorInfluences,
+    bounded_layers,
+    errors_of_fit,
+    linked_blocks,
+)
+from nnquery._inference.donor_sums import DonorSums
+from nnquery._inference.influence import Influence, by_aggregate
+from nnquery._inference.linearised import Linearisation, uncertain_terms
+from nnquery._inference.reliability import Evidence, doubts
+from nnquery._inference.row_influences import RowInfluences
+from nnquery._inference.tied_sites import TiedSites, tied_sites
 from nnquery._planning.plan import Part, PlannedMatch
-from nnquery._table.batches import add_each
+from nnquery._table.batches import Batch, add_each
+from nnquery._thresholds import EXACT_CORRECTED_PAIRS, LEAST_CARRIERS
 
-Remark = tuple[Bools, str]
-# One outlier would otherwise make an interval several times wider than it needs to be.
-_LEAST_STEADINESS = 4
 # The degrees of freedom take fourth powers, which leave a float's range not far beyond this.
 _EXTREME = 1e60
 
@@ -39,117 +46,40 @@ class Variance:
 
     Attributes:
         freedom: its degrees of freedom.
+        effective: Kish's number of the rows behind it; for the table target, of the donors.
         borrows: whether it depends on any recipient's donor.
-        absences: where there is no interval, and why.
-        doubts: where it is doubtful, and why.
+        remarks: where there is no interval, or a doubtful one, and why.
     """
 
     se: Floats
     freedom: Floats
+    effective: Floats
     borrows: Bools
-    absences: list[Remark]
-    doubts: list[Remark]
+    remarks: list[Remark]
 
     def critical_value(self, level: float) -> Floats:
         """Student's t, which widens an interval whose standard error is itself uncertain."""
-        return np.asarray(stdtrit(np.maximum(self.freedom, 1), (1 + level) / 2), np.float64)
+        return critical_value(self.freedom, level)
+
+
+def critical_value(freedom: Floats, level: float) -> Floats:
+    """Student's t, with at least one degree of freedom."""
+    return np.asarray(stdtrit(np.maximum(freedom, 1), (1 + level) / 2), np.float64)
 
 
 def variance_of(
     run: Run, weighting: Weighting | None, grouping: Grouping, influences: Sequence[Influence]
 ) -> Variance:
-    """The variance of an own output, which has no weighted table, or of a borrowed one."""
-    if weighting is not None:
-        found = _borrowed(run, Linearisation(weighting, grouping, influences))
-        extreme = np.isfinite(found.se) & (found.se > 0)
-        extreme &= (found.se > _EXTREME) | (found.se < 1 / _EXTREME)
-        if not extreme.any():
-            return found
-        unit = np.where(extreme, found.se, 1)
-        scaled = [influence.scaled(1 / unit) for influence in influences]
-        return replace(_borrowed(run, Linearisation(weighting, grouping, scaled)), se=found.se)
-    spread = own_spread(OwnRows(run, None), grouping, influences)
-    se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)), 0))
-    effective = _effective(spread.loads[:, 0], spread.loads[:, 1])
-    alone = (effective < 1 + 1e-9) & any(
-        i.part.call.function not in ("count", "sum") for i in influences
-    )
-    absences = [(alone, "one row shows no spread. Use larger groups")]
-    return Variance(se, effective - 1, np.zeros(grouping.size, dtype=np.bool_), absences, [])
-
-
-def _borrowed(run: Run, linearised: Linearisation) -> Variance:
-    assert run.plan.query.intervals is not None
-    for_population = run.plan.query.intervals.target == "population"
-    sums = partial(_donor_sums, linearised, with_own_rows=for_population)
-    noise, evidence = run.runner.over_shards(sums, add_each)
-    if run.plan.options.scale == "learned":
-        noise.donors = np.maximum(noise.donors + _error_of_fit(run, linearised), noise.donors / 2)
-    table_se = np.sqrt(noise.donors + noise.recipients)
-    se = table_se
-    lent = effective = _effective(noise.loads, noise.load_squares)
-    grouping, influences = linearised.grouping, linearised.influences
-    uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
-    borrows = borrowing_rows(run, linearised.weighting.match, grouping, uncertain)
-    if for_population:
-        spread = borrowed_spread(run, linearised, lends=evidence.lends)
-        shared = noise.donors - noise.repeats + noise.own_rows
-        se = np.sqrt(np.maximum(spread.variance(_independent_rows(run)) + shared, 0))
-        squares = noise.load_squares + 2 * noise.own_loads + spread.loads[:, 1]
-        effective = _effective(noise.loads + spread.loads[:, 0], squares)
-    absences = [
-        (
-            noise.lonely > 0,
-            "a stratum has only one donor, whose noise cannot be estimated. Use coarser strata",
-        )
-    ]
-    few = f"it rests on fewer than {LEAST_EFFECTIVE_DONORS} effective donors"
-    found = [(effective < LEAST_EFFECTIVE_DONORS, f"{few}. Use larger groups, or a higher `k`")]
-    if evidence.lends:
-        found += doubts(evidence, lent, table_se)
-    freedom = np.fmin(effective - 1, _steadiness(se, noise.fourths, linearised.influences))
-    return Variance(se, freedom, borrows, absences, [(rows & borrows, why) for rows, why in found])
-
-
-def _error_of_fit(run: Run, linearisation: Linearisation) -> Floats:
-    """What the error of a learned model adds to the donors' variance."""
-    linearised = run.runner.over_shards(linearisation.on)
-    table, added = linearised.table, np.zeros(linearisation.grouping.size)
-    for block, totals in table.blocks:
-        columns = [column for column, _ in fit_error.predictions_of(block)]
-        if not columns or (correction := table.corrections.get(block)) is None:
-            continue
-        for layer in linearised.layers():
-            along = linearised.slopes(layer, block, correction.linear)[linearised.kind_of_cell]
-            cells = np.flatnonzero((row := layer[linearised.kind_of_cell]) >= 0)
-            shape = len(added), len(row)
-            slopes = [csr_array((along[cells, n], (row[cells], cells)), shape) for n in columns]
-            for change in fit_error.changes(run, block, totals, correction, slopes):
-                added[change.rows] += (change.added * (2 * change.before + change.added)).sum(
-                    axis=1
-                )
-    return added
-
-
-def _steadiness(se: Floats, fourths: Floats, influences: Sequence[Influence]) -> Floats:
-    """Satterthwaite's count of the donors that carry a variance, as degrees of freedom.
-
-    A few extreme donors carry it when the outcome is skewed, the more so the higher the moment.
-    """
-    order = max(max(AGGREGATES[i.part.call.function].order for i in influences), 1)
-    with np.errstate(all="ignore"):
-        carriers = np.where(np.isfinite(fourths), se**4 / fourths, np.nan)
-    return np.maximum(carriers / order, _LEAST_STEADINESS)
-
-
-def _donor_sums(
-    linearisation: Linearisation, shard: Shard, *, with_own_rows: bool
-) -> tuple[Noise, Evidence]:
-    """All that is read from one shard's donors."""
-    linearised = linearisation.on(shard)
-    lenders = _lenders(linearised)
-    noise = donor_noise(linearised, lenders, with_own_rows=with_own_rows)
-    return noise, Evidence.of(linearised, lenders)
+    """The variance of a sum of influences. An own output has no weighted table."""
+    if weighting is None or all(influence.part.is_own for influence in influences):
+        return _own(run, None if weighting is None else weighting.match, grouping, influences)
+    found = _borrowed(run, Linearisation(weighting, grouping, influences))
+    extreme = np.isfinite(found.se) & (found.se > 0)
+    extreme &= (found.se > _EXTREME) | (found.se < 1 / _EXTREME)
+    if not extreme.any():
+        return found
+    scaled = [influence.scaled(1 / np.where(extreme, found.se, 1)) for influence in influences]
+    return replace(_borrowed(run, Linearisation(weighting, grouping, scaled)), se=found.se)
 
 
 def borrowing_rows(
@@ -159,27 +89,129 @@ def borrowing_rows(
     return grouping.sharing_own_keys(run.coverage[match].borrows & run.cells.selected_by(parts))
 
 
-def _lenders(linearised: Linearised) -> list[Lender]:
-    table, lenders = linearised.table, []
-    for block, totals in table.blocks:
-        flows = totals.flows.within(linearised.cells)
-        if len(flows.cell):
-            neighbourhood = table.shard.remember(
-                (Neighbourhood, block), partial(Neighbourhood, block, totals)
-            )
-            by_kind = replace(flows, cell=linearised.kind_of_cell[flows.cell])
-            lenders.append(Lender(block, by_kind, neighbourhood, table.corrections.get(block)))
-    return lenders
+def _own(
+    run: Run, match: PlannedMatch | None, grouping: Grouping, influences: Sequence[Influence]
+) -> Variance:
+    sums = OwnRows(run, match).total(partial(_own_batch, grouping, influences))
+    effective = _least_effective(sums[1:, 0], sums[1:, 1])
+    se = np.sqrt(np.maximum(_as_if_real(run, sums), 0)) * _is_for_population(run)
+    return Variance(se, effective - 1, effective, np.zeros(grouping.size, dtype=np.bool_), [])
 
 
-def _effective(loads: Floats, squares: Floats) -> Floats:
+@np.errstate(invalid="ignore", over="ignore")
+def _borrowed(run: Run, linearisation: Linearisation) -> Variance:
+    grouping, influences = linearisation.grouping, linearisation.influences
+    for_population, runner = _is_for_population(run), run.runner
+    sums, evidence = runner.over_shards(
+        partial(_donor_sums, linearisation, for_population), add_each
+    )
+    least = sums.donors / 2
+    for change in errors_of_fit(run, linearisation):
+        sums.donors[change.rows] += (change.added * (2 * change.before + change.added)).sum(axis=1)
+    sums.donors = np.maximum(sums.donors, least)
+    variance = table = sums.donors + sums.recipients
+    effective = donors = _least_effective(sums.loads, sums.load_squares)
+    if for_population:
+        rows = runner.over_shards(partial(_complete_rows, linearisation))
+        if evidence.borrows or any(influence.part.is_own for influence in influences):
+            rows = rows + runner.over_batches(partial(_recipients, linearisation))
+        variance = _as_if_real(run, rows) + sums.donors - sums.repeats + sums.own_rows
+        squares = sums.load_squares + 2 * sums.own_loads + rows[1:, 1]
+        effective = _least_effective(sums.loads + rows[1:, 0], squares)
+    se, table_se = np.sqrt(np.maximum([variance, table], 0))
+    uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
+    borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
+    remarks = [Remark(sums.lonely > 0, LonelyDonor)]
+    remarks += [each.within(borrows) for each in doubts(evidence, effective, donors, se, table_se)]
+    freedom = np.fmin(effective - 1, _carriers(se, sums.fourths, influences))
+    return Variance(se, freedom, effective, borrows, remarks)
+
+
+def _is_for_population(run: Run) -> bool:
+    assert run.plan.query.intervals is not None
+    return run.plan.query.intervals.target == "population"
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _as_if_real(run: Run, sums: Floats) -> Floats:
+    """The variance of the total of `R`, over the sample whose rows enter the query by chance."""
+    counts = run.counts
+    size = counts.by_pattern.total()
+    if run.plan.options.source == "onto":
+        size = counts.rows(run.cells.patterns.is_recipient(counts.patterns))
+    return np.asarray(sums[0, 1] - sums[0, 0] ** 2 / max(size, 1))
+
+
+def _least_effective(loads: Floats, squares: Floats) -> Floats:
     """Kish's effective size for the aggregate that has least, of those that count anything."""
-    sizes = np.where(squares > 0, ratio(loads**2, squares), np.inf).min(axis=0)
+    sizes = np.where(squares > 0, effective_size(loads, squares), np.inf).min(axis=0)
     return np.where(np.isinf(sizes), 0, sizes)
 
 
-def _independent_rows(run: Run) -> int:
-    """The size of the sample whose rows fall into the query or out of it by chance."""
-    if run.plan.options.source == "onto":
-        return run.counts.rows(run.cells.patterns.is_recipient(run.counts.patterns))
-    return run.counts.by_pattern.total()
+@np.errstate(all="ignore")
+def _carriers(se: Floats, fourths: Floats, influences: Sequence[Influence]) -> Floats:
+    """Satterthwaite's count of the donors that carry a variance, as degrees of freedom.
+
+    A few extreme donors carry it when the outcome is skewed, the more so the higher the moment.
+    """
+    order = max(max(AGGREGATES[i.part.call.function].order for i in influences), 1)
+    carriers = np.where(np.isfinite(fourths), se**4 / fourths, np.nan)
+    return np.maximum(carriers / order, LEAST_CARRIERS)
+
+
+@np.errstate(all="ignore")
+def _donor_sums(
+    linearisation: Linearisation, for_population: bool, shard: Shard
+) -> tuple[DonorSums, Evidence]:
+    linearised = linearisation.on(shard)
+    blocks = linked_blocks(linearised)
+    evidence = Evidence.of(linearised, blocks)
+    sums, at_tied = DonorSums.zeros(linearised.grouping.size, len(linearised.aggregates)), None
+    if (tied := tied_sites(linearised, blocks)) is not None:
+        at_tied = TiedSites(linearised, blocks[0], tied).add_to(sums, for_population=for_population)
+        flows = blocks[0].flows
+        blocks = [blocks[0]._replace(flows=flows.where(~tied[flows.pool % len(tied)]))]
+    exact = [tied is None and each.corrected_pairs <= EXACT_CORRECTED_PAIRS for each in blocks]
+    for layer in bounded_layers(linearised, blocks) if blocks else ():
+        pairs = [
+            DonorInfluences(linearised, linked, layer, everywhere=everywhere)
+            for linked, everywhere in zip(blocks, exact, strict=True)
+        ]
+        sums.add(pairs, for_population=for_population)
+        for each in pairs:
+            if each.linked.correction is not None and not each.everywhere:
+                sums.add_unpaired(each, at_tied)
+    return sums, evidence
+
+
+def _row_sums(
+    grouping: Grouping, influences: Sequence[Influence], found: Iterable[RowInfluences]
+) -> Floats:
+    """The sum and the sum of squares, of `R` and then of the weights that each aggregate reads."""
+    sums = np.zeros((1 + len(by_aggregate(influences)), 2, grouping.size))
+    for each in found:
+        loads = (times(read.astype(np.float64), each.weights) for read in each.is_read)
+        for total, values in zip(sums, (each.R, *loads), strict=True):
+            total += [sum_by(each.rows, v, grouping.size) for v in (values, values**2)]
+    return sums
+
+
+@np.errstate(all="ignore")
+def _own_batch(grouping: Grouping, influences: Sequence[Influence], rows: RealRows) -> Floats:
+    return _row_sums(
+        grouping, influences, [row_influences.of_own_output(grouping, influences, rows)]
+    )
+
+
+@np.errstate(all="ignore")
+def _complete_rows(linearisation: Linearisation, shard: Shard) -> Floats:
+    linearised = linearisation.on(shard)
+    found = (row_influences.of_complete_rows(linearised, layer) for layer in linearised.layers())
+    return _row_sums(linearised.grouping, linearised.influences, found)
+
+
+@np.errstate(all="ignore")
+def _recipients(linearisation: Linearisation, shard: Shard, batch: Batch) -> Floats:
+    linearised = linearisation.on(shard)
+    found = row_influences.of_recipients(linearised, linked_blocks(linearised), batch)
+    return _row_sums(linearised.grouping, linearised.influences, found)

@@ -1,13 +1,16 @@
 """Flows: the weight that each cell's recipients hand to each pool of donors."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial, reduce
 
 import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Bools, Floats, Ints, renumber, sum_by
+
+# The positions of some own factors, ascending. One may come twice.
+Factors = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Flows:
         headcount: of `s`. With no survey weights it is the same array.
         squares: if intervals need them, of `a a s`, of `a a s s` and of `s s`.
         factored: of `a f s`, for each own factor `f`.
+        crossed: if intervals need them, of `a a` times one or two factors, times a power of `s`.
     """
 
     cell: Ints
@@ -27,6 +31,12 @@ class Flows:
     headcount: Floats
     squares: tuple[Floats, ...]
     factored: tuple[Floats, ...] = ()
+    crossed: Mapping[tuple[Factors, int], Floats] = field(default_factory=dict)
+
+    def squared(self, first: int | None, second: int | None, power: int) -> Floats:
+        """The sums of `a a` times two factors, of which None is 1, times `s` or `s s`."""
+        factors = tuple(sorted(factor for factor in (first, second) if factor is not None))
+        return self.crossed[factors, power] if factors else self.squares[power - 1]
 
     def times(self, factor: int | None) -> "Flows":
         """The flows, with the recipients' weights multiplied by one of the factors."""
@@ -85,7 +95,8 @@ def _combined(
     squares = tuple(map(combine, *(part.squares for part in parts)))
     with np.errstate(invalid="ignore"):  # A factor may be infinite.
         factored = tuple(map(combine, *(part.factored for part in parts)))
-    return Flows(cell, pool, weight, count, squares, factored)
+        crossed = {key: combine(*(p.crossed[key] for p in parts)) for key in parts[0].crossed}
+    return Flows(cell, pool, weight, count, squares, factored, crossed)
 
 
 def _merged_in_table(parts: Sequence[Flows], pools: int, size: int) -> Flows:

@@ -247,6 +247,23 @@ class Plan:
         return _once(part.factor for part in self.parts if part.factor is not None)
 
     @cached_property
+    def crossings(self) -> tuple[tuple[int, ...], ...]:
+        """The products of one or two `factors` of an output, by position, that intervals need."""
+        found: list[tuple[int, ...]] = []
+        for output in (each for each in self.outputs if each.output.interval):
+            used = {part.factor for part in output.borrowed_parts()}
+            own = [n for n, factor in enumerate(self.factors) if factor in used]
+            found += [*zip(own), *itertools.combinations_with_replacement(own, 2)]
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
+    def interval_fields(self) -> tuple[Field, ...]:
+        """What intervals read from the donors' rows, beside what is borrowed."""
+        outputs = [each for each in self.outputs if each.output.interval and each.match]
+        parts = (part for output in outputs for call in output.calls for part in call.parts)
+        return _once(field for part in parts if part.is_own for field in part.values())
+
+    @cached_property
     def cell_fields(self) -> tuple[Field, ...]:
         """The own values that decide to which groups and aggregates a row counts."""
         fields = [key for i, key in enumerate(self.keys) if i not in self.borrowed_keys]

@@ -93,7 +93,7 @@ class _Planner:
         splits: Splits = {call: Split([whole(call, is_own=not is_borrowed)]) for call in calls}
         known_values = None
         if is_borrowed and (sides := self._sides([*self.shared, *terms])):
-            splits, known_values = self._split(calls, sides, output)
+            splits, known_values = self._split(calls, sides)
         pieces = [piece for split in splits.values() for piece in split.pieces if not piece.is_own]
         scope = query_scope.for_output([piece.filters for piece in pieces])
         planned = tuple(self._call(call, splits, scope) for call in output.calls)
@@ -107,16 +107,13 @@ class _Planner:
         return PlannedOutput(output, planned, match, known_values)
 
     def _split(
-        self, calls: Sequence[Call], sides: Sides, output: Output
+        self, calls: Sequence[Call], sides: Sides
     ) -> tuple[Splits, Literal["own", "donor"] | None]:
         """One aggregate that needs the donor's whole row puts the whole output on it.
 
         Otherwise `cov(x, y) / var(x)` would mix two kinds of `x`.
         """
         splitter = Splitter(sides, is_filtered=bool(self.shared))
-        if output.interval:  # INTERIM: remove once _inference handles own parts and factors.
-            interim = Splitter(sides, is_filtered=True)
-            return {call: interim.on_donor_row(call) for call in calls}, None
         splits = {}
         is_whole = any(
             reads_known_values(sides, term, is_filter=term not in self.query.keys)

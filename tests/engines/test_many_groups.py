@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from nnquery._execution import weighted
-from nnquery._inference import crowds, donor_noise
+from nnquery._inference import donor_influences, tied_sites, variance
 from tests.engines.comparing import ignore_match_warnings, ignore_reliability_warnings
 from tests.engines.tables import simulated
 from tests.reference.answers import Answer
@@ -35,7 +35,7 @@ def answer(table, target):
 def test_the_compact_forms_stay_near_the_explicit_ones(monkeypatch, table, target):
     explicit = answer(TABLES[table], target)
     monkeypatch.setattr(weighted, "EXPLICIT_PAIRS", 0)
-    monkeypatch.setattr(donor_noise, "EXPLICIT_PAIRS", 0)
+    monkeypatch.setattr(variance, "EXACT_CORRECTED_PAIRS", 0)
     compact = answer(TABLES[table], target)
     assert compact["mean"].to_list() == pytest.approx(explicit["mean"].to_list(), rel=1e-12)
     assert compact["mean_se"].to_list() == pytest.approx(explicit["mean_se"].to_list(), rel=0.02)
@@ -45,13 +45,13 @@ def test_the_compact_forms_stay_near_the_explicit_ones(monkeypatch, table, targe
 
 def test_pairs_in_pieces_give_the_same_errors(monkeypatch):
     whole = answer(TABLE, "population")
-    monkeypatch.setattr(donor_noise, "_PAIRS_AT_ONCE", 500)
+    monkeypatch.setattr(donor_influences, "_PAIRS_AT_ONCE", 500)
     pieces = answer(TABLE, "population")
     assert pieces["mean_se"].to_list() == pytest.approx(whole["mean_se"].to_list(), rel=1e-9)
 
 
 x1, x2 = pl.col("x1"), pl.col("x2")
-CROWDED = TABLES["tied"].with_columns(y=y + 1e6)
+TIED = TABLES["tied"].with_columns(y=y + 1e6)
 MOMENTS = {
     "mean": y.mean(),
     "sum": y.sum(),
@@ -69,18 +69,18 @@ MOMENTS = {
 @pytest.mark.parametrize(
     "options", [{}, {"weight": "w", "k": 30}, {"weight": "w", "debias": True}], ids=str
 )
-def test_crowded_sites_give_the_errors_of_their_donors_one_by_one(monkeypatch, options, target):
+def test_tied_sites_give_the_errors_of_their_donors_one_by_one(monkeypatch, options, target):
     def moments():
-        query = CROWDED.nnw.all_rows("y", on=["x1", "x2", "x3"], auto_exact=False, **options)
+        query = TIED.nnw.all_rows("y", on=["x1", "x2", "x3"], auto_exact=False, **options)
         grouped = query.with_intervals(target=target).group_by("band", "g")
         return grouped.agg(**MOMENTS).sort("band", "g")
 
-    monkeypatch.setattr(donor_noise, "EXPLICIT_PAIRS", 0)
-    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", np.inf)
-    monkeypatch.setattr(donor_noise, "Crowds", spy := Mock(wraps=crowds.Crowds))
+    monkeypatch.setattr(variance, "EXACT_CORRECTED_PAIRS", 0)
+    monkeypatch.setattr(tied_sites, "LEAST_PAIRS_PER_DONOR", np.inf)
+    monkeypatch.setattr(variance, "TiedSites", spy := Mock(wraps=tied_sites.TiedSites))
     one_by_one = moments()
     spy.assert_not_called()
-    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", 0)
+    monkeypatch.setattr(tied_sites, "LEAST_PAIRS_PER_DONOR", 0)
     by_site = moments()
     spy.assert_called()
     # Nulls or zeros on both sides would agree too.
@@ -100,8 +100,8 @@ def test_sums_by_site_give_the_errors_of_the_reference(monkeypatch, engine, targ
     frame = TABLES["tied"].head(60)
     question = all_rows("y", on=["x2"], weight="w", auto_exact=False).by("g")
     question = question.select(mean=outcome.mean(), corr=outcome.corr(covariate))
-    monkeypatch.setattr(crowds, "LEAST_PAIRS_PER_DONOR", 0)
-    monkeypatch.setattr(donor_noise, "Crowds", spy := Mock(wraps=crowds.Crowds))
+    monkeypatch.setattr(tied_sites, "LEAST_PAIRS_PER_DONOR", 0)
+    monkeypatch.setattr(variance, "TiedSites", spy := Mock(wraps=tied_sites.TiedSites))
     groups = engine.groups(frame, question.with_intervals(target=target))
     spy.assert_called()
     reference = Answer(frame, question)

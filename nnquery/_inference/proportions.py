@@ -1,0 +1,157 @@
+"""Proportions: which outputs are one, and Korn and Graubard's limits, which stay inside [0, 1]."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import betaincinv
+
+from nnquery._aggregates.summary import Summary
+from nnquery._arrays import Floats, renumber, sum_by
+from nnquery._execution.groups import Grouping
+from nnquery._execution.own import OwnRows, RealRows
+from nnquery._execution.run import Run
+from nnquery._execution.shard import Shard
+from nnquery._execution.weighted import Weighting
+from nnquery._inference.influence import Polynomial
+from nnquery._inference.linearised import Linearisation
+from nnquery._inference.tied_sites import pool_means
+from nnquery._inference.variance import Variance, critical_value
+from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
+from nnquery._planning.query import Call
+
+
+class Proportion(NamedTuple):
+    """An output that is `scale` times the share of some rows that have an event.
+
+    Attributes:
+        events: with `trials`, a position among its calls. For a mean they are the same.
+    """
+
+    events: int
+    trials: int
+    scale: float
+
+
+def proportion_of(
+    run: Run,
+    weighting: Weighting | None,
+    grouping: Grouping,
+    output: PlannedOutput,
+    summaries: Sequence[Summary],
+) -> Proportion | None:
+    """Recognise the mean of values that are all 0 or 1, or a count over that of more rows."""
+    calls = [planned.call for planned in output.calls]
+    if [call.function for call in calls] == ["mean"] and not calls[0].parameters:
+        candidates = [(0, 0)]
+    else:
+        pairs = [(0, 1), (1, 0)] if len(calls) == 2 else []
+        candidates = [(e, t) for e, t in pairs if _counts_some_of(calls[e], calls[t])]
+    for events, trials in candidates:
+        if (scale := _scale(output, grouping, events, trials)) is not None:
+            call, summary = output.calls[events], summaries[events]
+            if call.call.function == "count" or _is_indicator(run, weighting, call, summary):
+                return Proportion(events, trials, scale)
+    return None
+
+
+def borrowed_totals(
+    run: Run, weighting: Weighting, grouping: Grouping, call: PlannedCall, *, of_rows: bool
+) -> Floats:
+    """The recipients' part of a call's total; or of its weight, `of_rows`."""
+    ones, count = np.ones(grouping.size), of_rows or call.call.function == "count"
+    powers = {(0, 0): ones} if count else {(0, 0): 0 * ones, (1, 0): ones}
+    parts = [p for p in call.parts if not p.is_own and (p.counts_rows or not count)]
+    if not parts:
+        return 0 * ones
+    total = Linearisation(weighting, grouping, [Polynomial(part, powers, []) for part in parts])
+    return run.runner.over_shards(partial(_borrowed_total, total))
+
+
+@np.errstate(all="ignore")
+def korn_graubard(p: Floats, se: Floats, rows: Floats, variance: Variance, level: float) -> Floats:
+    """The limits of a proportion: Clopper and Pearson's, for its effective number of trials."""
+    p = np.where(p < 1e-12, 0, np.where(p > 1 - 1e-12, 1, p))
+    widening = critical_value(rows - 1, level) / variance.critical_value(level)
+    trials = np.where((p > 0) & (p < 1), p * (1 - p) * (widening / se) ** 2, np.inf)
+    trials = np.fmin(trials, np.maximum(variance.effective, 1))
+    events, tail = trials * p, (1 - level) / 2
+    low = np.where(p > 0, betaincinv(events, trials - events + 1, tail), 0)
+    return np.array([low, np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)])
+
+
+def _counts_some_of(events: Call, trials: Call) -> bool:
+    """Whether every row that one call counts is in another's count."""
+    if trials.function != "count" or events.function not in ("count", "sum"):
+        return False
+    read = {name for term in events.terms() for name in term.reads}
+    is_bare = all(getattr(term, "column", None) in read for term in trials.arguments)
+    has_all = is_bare or set(trials.arguments) <= set(events.arguments)
+    return has_all and set(trials.filters) <= set(events.filters)
+
+
+def _scale(output: PlannedOutput, grouping: Grouping, events: int, trials: int) -> float | None:
+    """The positive constant by which the output multiplies the share, if it does only that."""
+    if (formula := output.output.formula) is None:
+        return 1.0
+    if not grouping.size:
+        return None
+    probes = np.array([[0.0, 3, 11, 13], [5, 7, 23, 13]]).repeat(grouping.size, axis=1)
+    shares, rows = probes[0] / probes[1], np.tile(np.arange(grouping.size), 4)
+    values = [shares] if events == trials else [probes[events], probes[trials]]
+    inputs = [*(key.gather(rows) for key in grouping.keys), *map(pl.Series, values)]
+    results = pl.Series(formula(inputs)).cast(pl.Float64).to_numpy()
+    scale = float(results[-1])
+    return scale if scale > 0 and np.allclose(results, scale * shares, 1e-6, 0) else None
+
+
+def _is_indicator(
+    run: Run, weighting: Weighting | None, call: PlannedCall, summary: Summary
+) -> bool:
+    if not all(part.counts_rows for part in call.parts):
+        return False
+    if summary.dtype == pl.Boolean:
+        return True
+    values = summary.value().cast(pl.Float64)
+    if call.call.function == "mean" and not values.is_between(-0.5, 1.5).all():
+        return False  # This spares a pass.
+    own, borrowed = ([p for p in call.parts if p.is_own == side] for side in (True, False))
+    if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed)):
+        return False
+    rows = OwnRows(run, None if weighting is None else weighting.match)
+    return not (own and rows.total(partial(_other_own_values, own)))
+
+
+def _other_borrowed_values(parts: Sequence[Part], shard: Shard) -> int:
+    readings = map(shard.values.read, parts)
+    return sum(_other_values(values[0].filter(counts)) for counts, values in readings)
+
+
+def _other_own_values(parts: Sequence[Part], rows: RealRows) -> int:
+    return sum(_other_values(rows.read(part, {})[1][0]) for part in parts)
+
+
+def _other_values(values: pl.Series) -> int:
+    numbers = values.cast(pl.Float64).to_numpy()
+    return int(np.count_nonzero((numbers != 0) & (numbers != 1)))
+
+
+def _borrowed_total(linearisation: Linearisation, shard: Shard) -> Floats:
+    linearised = linearisation.on(shard)
+    total = np.zeros(linearised.grouping.size)
+    for block, totals in linearised.table.blocks:
+        flows = totals.flows.within(linearised.cells)
+        classes, pools = linearised.class_of_cell[flows.cell], block.matcher.pools
+        for layer in linearised.layers():
+            chosen = layer[classes] >= 0
+            codes, pair = renumber(
+                (classes * pools.count + flows.pool)[chosen], linearised.classes * pools.count
+            )
+            means = pool_means(linearised, block, layer, *np.divmod(codes, max(pools.count, 1)))
+            amounts = flows.weight[chosen] * means.sum(axis=0)[pair]
+            total += sum_by(layer[classes[chosen]], amounts, len(total))
+        if (correction := linearised.table.corrections.get(block)) is not None:
+            total += linearised.moved_by(block, correction)
+    return total

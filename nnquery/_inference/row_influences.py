@@ -1,0 +1,159 @@
+"""Each real row's unsquared influence `R`: its weight times the mean `z` over what it reads."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats, Ints, renumber, sum_by, times
+from nnquery._correction.regression import paired_dots
+from nnquery._execution.batch_links import BatchLinks, MergedRecipients
+from nnquery._execution.groups import Grouping
+from nnquery._execution.own import RealRows
+from nnquery._inference.donor_influences import LinkedBlock, product
+from nnquery._inference.influence import Influence, by_aggregate, read_own
+from nnquery._inference.linearised import Linearised
+from nnquery._inference.tied_sites import pool_means
+from nnquery._planning.plan import Plan
+from nnquery._table.batches import Batch, weights_of
+
+_RECIPIENTS_AT_ONCE = 100_000
+
+
+class RowInfluences(NamedTuple):
+    """Some rows of a frame, each once.
+
+    Attributes:
+        rows: the result row that each counts to.
+        weights: their survey weights `a`. None is all ones.
+        is_read: for each aggregate, whether it reads the row's own values.
+    """
+
+    frame: pl.DataFrame
+    positions: Ints
+    rows: Ints
+    weights: Floats | None
+    R: Floats
+    is_read: list[Bools]
+
+
+def of_own_output(
+    grouping: Grouping, influences: Sequence[Influence], real: RealRows
+) -> RowInfluences:
+    """One batch's influences on aggregates that borrow nothing."""
+    rows = grouping.row_of[real.group]
+    selected = [real.cells.selected_by([influence.part])[real.cell] for influence in influences]
+    z, is_read = _own(real.batch.plan, influences, selected, real.frame, slice(None), rows)
+    positions = np.arange(len(rows))
+    return RowInfluences(real.frame, positions, rows, real.weights, times(z, real.weights), is_read)
+
+
+def of_complete_rows(linearised: Linearised, layer: Ints) -> RowInfluences:
+    """The influences of the shard's rows that have nothing to borrow."""
+    complete, shard = linearised.complete, linearised.table.shard
+    classes = linearised.class_of_cell[complete.cells]
+    chosen = np.flatnonzero(layer[classes] >= 0)
+    classes, donors = classes[chosen], complete.donors[chosen]
+    z, is_read = np.zeros(len(chosen)), [chosen > 0] * len(linearised.aggregates)
+    if len(chosen):
+        z += linearised.at(linearised.own_terms, layer, classes, donors)
+        for component in linearised.components:
+            value = linearised.at(component.terms, layer, classes, donors)
+            if component.factor is not None:
+                factor = shard.factor(linearised.plan.factors[component.factor], complete)
+                value = product(factor[chosen], value)
+            z += value
+        is_read = [linearised.counts(t, layer, classes, donors) for t in linearised.aggregates]
+    weights = None if complete.weights is None else complete.weights[chosen]
+    return RowInfluences(shard.donors, donors, layer[classes], weights, times(z, weights), is_read)
+
+
+def of_recipients(
+    linearised: Linearised, blocks: Sequence[LinkedBlock], batch: Batch
+) -> Iterator[RowInfluences]:
+    """The influences of a batch's rows that lack a value, layer by layer."""
+    table, plan = linearised.table, linearised.plan
+    cell = table.cells.of(batch)
+    lacks = ~table.cells.patterns.is_complete(table.cells.pattern, table.match.columns)[cell]
+    for block, totals in table.blocks if plan.options.unmatched == "drop" else ():
+        if totals.outcome.unmatched.any():
+            links = block.links(table.cells, batch)
+            lacks[links.chosen] &= ~links.is_unmatched
+    recipients = [Recipients(linearised, linked, batch) for linked in blocks]
+    classes, weights = linearised.class_of_cell[cell], weights_of(plan.options, batch.covered)
+    for layer in linearised.layers():
+        z = np.zeros(len(cell))
+        for each in recipients:
+            z[each.links.chosen] = each.times_factors(each.means(layer)).sum(axis=0)
+        positions = np.flatnonzero(lacks & (layer >= 0)[classes])
+        rows, z = layer[classes[positions]], z[positions]
+        own = [np.zeros(0, dtype=np.bool_)] * len(linearised.influences)
+        for term in linearised.own_terms:
+            own[term] = linearised.selected[term][classes[positions]]
+        own_z, is_read = _own(plan, linearised.influences, own, batch.covered, positions, rows)
+        a = None if weights is None else weights[positions]
+        yield RowInfluences(batch.covered, positions, rows, a, times(z + own_z, a), is_read)
+
+
+class Recipients:
+    """One batch's recipients in one block. Those of one cell and site share all that they read."""
+
+    def __init__(self, linearised: Linearised, linked: LinkedBlock, batch: Batch) -> None:
+        self._linearised, self._linked = linearised, linked
+        self.links: BatchLinks = linked.block.links(linearised.table.cells, batch)
+        self._merged: MergedRecipients = self.links.merged()
+        self._classes = linearised.class_of_cell[self._merged.cell]
+
+    def means(self, layer: Ints) -> Floats:
+        """For each component and recipient, the mean `z` of its donors, moved by any correction."""
+        linearised, merged = self._linearised, self._merged
+        block, _, _, correction = self._linked
+        pools, is_read = block.matcher.pools, linearised.cells[merged.cell]
+        is_read &= (layer[self._classes] >= 0) & self.links.is_served[merged.query]
+        link = np.flatnonzero(is_read[merged.recipient])
+        recipient = merged.recipient[link]
+        codes = self._classes[recipient] * pools.count + merged.pool[link]
+        codes, pair = renumber(codes, linearised.classes * pools.count)
+        classes, pool = np.divmod(codes, pools.count)
+        means = pool_means(linearised, block, layer, classes, pool)
+        values = np.zeros((len(means), len(is_read)))
+        if correction is not None:
+            slopes = linearised.slopes(layer, block, correction)
+            slots = np.searchsorted(correction.sites, pool % pools.sites)
+            means -= [paired_dots(correction.basis, slots, beta, classes) for beta in slopes]
+            chosen = np.flatnonzero(is_read)
+            for start in range(0, len(chosen), _RECIPIENTS_AT_ONCE):
+                piece = chosen[start : start + _RECIPIENTS_AT_ONCE]
+                basis = block.basis.of(self.links.links.queries.take(merged.query[piece]))
+                beta = slopes[:, self._classes[piece]]
+                values[:, piece] = np.einsum("ij,cij->ci", basis[:, : correction.width], beta)
+        for value, mean in zip(values, means, strict=True):
+            value += sum_by(recipient, merged.share[link] * mean[pair], len(value))
+        return values if merged.of_row is None else values[:, merged.of_row]
+
+    def times_factors(self, values: Floats) -> Floats:
+        """Multiply, in place, a row for each component by the recipients' own factors."""
+        for value, component in zip(values, self._linearised.components, strict=True):
+            if component.factor is not None:
+                value[:] = product(self.links.factors[component.factor], value)
+        return values
+
+
+def _own(
+    plan: Plan,
+    influences: Sequence[Influence],
+    selected: Sequence[Bools],
+    frame: pl.DataFrame,
+    positions: Ints | slice,
+    rows: Ints,
+) -> tuple[Floats, list[Bools]]:
+    """The `z` of the own terms in some real rows, and whether each aggregate reads those."""
+    z, counted = np.zeros(len(rows)), np.zeros((len(influences), len(rows)), dtype=np.bool_)
+    for term, influence in enumerate(influences):
+        if influence.part.is_own:
+            counts, values = read_own(plan, influence.part, frame)
+            counted[term] = selected[term] & counts[positions]
+            value = influence.at(rows, [each[positions] for each in influence.read(values)])
+            z += np.where(counted[term], value, 0)
+    return z, [counted[terms].any(axis=0) for terms in by_aggregate(influences)]
