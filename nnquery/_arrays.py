@@ -104,8 +104,3 @@ def effective_size(totals: Floats, squares: Floats) -> Floats:
 def times(amounts: Floats, factors: Floats | None) -> Floats:
     """A product in which None stands for all ones."""
     return amounts if factors is None else amounts * factors
-
-
-def effective_size(totals: Floats, squares: Floats) -> Floats:
-    """Kish's effective number of rows, from the sums of their weights and of those squared."""
-    return ratio(np.square(totals), squares)

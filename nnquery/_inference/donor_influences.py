@@ -164,7 +164,10 @@ class DonorInfluences:
         total = np.zeros(len(self.rows))
         for first, second in np.ndindex(len(self.d), len(self.d)):
             amounts = self._flows.squared(self._factors[first], self._factors[second], power)
-            total += product(self._shared(amounts, power), self.d[first] * self.d[second])
+            d, other = self.d[first], self.d[second]
+            total += np.where(
+                (d == 0) | (other == 0), 0, self._shared(amounts, power) * (d * other)
+            )
         return total
 
     def _shared(self, amounts: Floats, power: int) -> Floats:
