@@ -73,7 +73,7 @@ def check_pairs(count: int) -> None:
         count,
         _limits.LISTED_PAIRS,
         "pairs of a recipient and a donor",
-        "Each recipient is listed with every donor that ties for it. Keep only the recipients "
+        "Each recipient is listed with every donor that ties for it. Filter to the recipients "
         "that you want to see, add a covariate that tells donors apart, or use `weights`.",
     )
 

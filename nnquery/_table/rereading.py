@@ -16,12 +16,13 @@ from nnquery._table.interface import Table
 _ROUNDING = 1e-9
 
 
-def refuse_changed() -> NoReturn:
-    """Refuse a table that gave other rows."""
+def refuse_changed(*, or_order: bool = False) -> NoReturn:
+    """Refuse a table that gave other rows; or, where that matters, another order."""
     raise InputError(
-        "The table had to be read again, and it changed between two readings. If it is sampled, "
-        "random, in no fixed order or being written to, first store it: with `collect` or "
-        "`sink_parquet` in Polars, or with CREATE TEMP TABLE in DuckDB."
+        "The table changed between two readings: it gave different rows"
+        f"{', or another order,' * or_order} when it was read again. If it is sampled, random or "
+        "being written to, first store it: with `collect` or `sink_parquet` in Polars, or with "
+        "CREATE TEMP TABLE in DuckDB."
     )
 
 
@@ -76,7 +77,7 @@ def read_rows_again(
     scan = table.scan({**checked, **wanted})
     found = pl.concat(_picked(scan, rows), how="vertical_relaxed")
     if not all(found[name].equals(known[field]) for name, field in checked.items()):
-        refuse_changed()
+        refuse_changed(or_order=True)
     return found[list(wanted)]
 
 
