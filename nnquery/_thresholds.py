@@ -58,6 +58,13 @@ FEW_EFFECTIVE_DONORS = 30
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
 
+# --- Regression
+
+# A term is collinear if those before it leave at most this share of its weighted squares.
+COLLINEAR = 1e-14
+# There is separation if a step that gains nothing still moves some row's linear predictor so far.
+ESCAPING_STEP = 0.1
+
 # --- The correction
 
 # Standardised covariates are clipped here before they are squared, or skewed ones extrapolate.

@@ -36,7 +36,7 @@ class Aggregate:
     Attributes:
         meaning: its value under weights, for the manual.
         family: `moments` are functions of weighted power sums; `distribution` needs the weight
-            of each value; `extreme` needs only the least and the greatest.
+            of each value; `extreme` needs only the least and the greatest; `rows` needs them all.
         formula: for the moments family, the value from `Moments` and the parameters.
         order: the highest power that the formula uses.
         rows_above: from the parameters, the number of rows at or below which the value is null.
@@ -49,7 +49,7 @@ class Aggregate:
     """
 
     meaning: str
-    family: Literal["moments", "distribution", "extreme"] = "moments"
+    family: Literal["moments", "distribution", "extreme", "rows"] = "moments"
     formula: Callable[..., Any] | None = None
     order: int = 0
     rows_above: Callable[..., float] = lambda **_: 0
@@ -97,7 +97,7 @@ def _kurtosis(m: "Moments", bias: bool, fisher: bool = True) -> Any:
 AGGREGATES: dict[str, Aggregate] = {
     "count": Aggregate(
         meaning="sum of the weights",
-        formula=lambda m: m.weight,
+        formula=lambda m, unweighted=False: m.rows if unweighted else m.weight,
         result="count",
         sql=_names("count", "count_star", "regr_count"),
         polars=("len", "count"),
@@ -262,4 +262,6 @@ AGGREGATES: dict[str, Aggregate] = {
         refusal_when_borrowed="No donor lacks the value, so it would be 0. To count recipients, "
         "sum `is_null()` of the missing column.",
     ),
+    # Its arguments are the outcome and the predictors. Parameters: `family`, and their `names`.
+    "regression": Aggregate(meaning="the solution of the weighted score equations", family="rows"),
 }

@@ -7,11 +7,13 @@ from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.reductions import Reduction
 from nnquery._aggregates.summary import Sample, Summary
+from nnquery._aggregates.weighted_rows import WeightedRows
 
 _FAMILIES: dict[str, type[Summary]] = {
     "moments": Moments,
     "distribution": Distribution,
     "extreme": Reduction,
+    "rows": WeightedRows,
 }
 
 
@@ -27,4 +29,4 @@ def summarise(call: Call, sample: Sample, size: int, *, exact: bool = False) -> 
 def is_correctable(call: Call) -> bool:
     """Whether `debias` changes an aggregate. The others depend on which weights are positive."""
     is_moments = AGGREGATES[call.function].family == "moments"
-    return is_moments or call.function in ("quantile", "histogram")
+    return is_moments or call.function in ("quantile", "histogram", "regression")

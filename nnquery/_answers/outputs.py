@@ -10,7 +10,9 @@ import polars as pl
 from nnquery import _progress
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
+from nnquery._aggregates.weighted_rows import WeightedRows
 from nnquery._answers.overcorrection import correction_findings
+from nnquery._answers.regression import estimate_model
 from nnquery._arrays import Bools
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows
@@ -86,7 +88,10 @@ def _estimates(
                 judge = partial(correction_findings, weighting, grouping, output, gathered, values)
                 findings.extend(run.runner.over_shards(judge))
         estimate = Estimate(values)
-        if output.output.interval:
+        if isinstance(rows := gathered[0], WeightedRows):
+            where = run, output.calls[0], weighting, grouping
+            estimate = estimate_model(*where, rows, values[0].is_not_null().to_numpy(), findings)
+        elif output.output.interval:
             estimate = with_interval(run, output, weighting, grouping, gathered, values, findings)
         yield estimate
 

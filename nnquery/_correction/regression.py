@@ -3,7 +3,7 @@
 Cell `c` gives donor `j` the further weight `weights[j] * basis[site of j] @ coefficients[c]`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -150,6 +150,17 @@ class Projection:
                 self._sums[power] = product(self._labels, self._slots, amounts, self._size, basis)
         steps = [(self._origins[n][labels] - centre)[:, None] for n, centre in enumerate(centres)]
         return shift({power: self._sums[power][labels] for power in powers}, steps)
+
+    @property
+    def width(self) -> int:
+        """The number of columns of the basis."""
+        return self._correction.width
+
+    def total(self, label: int, function: Callable[[Sequence[Floats]], Floats]) -> Floats:
+        """One label's total of any function of the values."""
+        own = self._labels == label
+        amounts = self._weights[own] * function([values[own] for values in self._values])
+        return amounts @ self._correction.basis[self._slots[own]]
 
     def up_to(self, labels: Ints, limits: Floats) -> Floats:
         """For each of some labels, the total over the donors whose value is at most its limit."""

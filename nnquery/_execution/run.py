@@ -135,6 +135,8 @@ def run_matches(
         indexer: that of a match which is being fitted to be kept.
     """
     plan, kept = runner.plan, table if isinstance(table, KeptTable) else None
+    if kept is not None and plan.options.joined:
+        kept = None  # A regression's further columns make it another match.
     with _progress.watched():
         first = runner.read(partial(FirstPass.of, profiled=kept is None or kept.has_new_rows))
         if kept is not None:

@@ -225,7 +225,7 @@ class WeightedTable:
             len(examples) * len(correction.donors),
             _limits.WEIGHTED_ROWS,
             "rows in the weighted table",
-            "With `debias`, nesting needs one for each group and donor. Use fewer groups.",
+            "With `debias`, nesting and regression need one for each group and donor. Use fewer groups.",
         )
         coefficients = self._by_own_keys(correction.coefficients, cells)
         cell = np.repeat(chosen[examples], len(correction.donors))
@@ -250,11 +250,11 @@ class WeightedTable:
                 totals = projection.powers(labels, powers_of(part.call), summary.centres)
                 summary = summary.corrected({p: _dots(t, coefficients) for p, t in totals.items()})
             return summary
-        if groups.own_size * len(correction.donors) <= EXPLICIT_PAIRS:
+        is_few = groups.own_size * len(correction.donors) <= EXPLICIT_PAIRS
+        if is_few or not isinstance(summary, Distribution):
             entries = self._corrective_entries(block, correction, cells)
             return summary + self._direct(part, entries, counts, values)
         # Too many pairs: correct each group's distribution only at the values that it borrows.
-        assert isinstance(summary, Distribution)
         steps = summary.steps
         group = steps["group"].to_numpy()
         is_last = np.diff(group, append=-1) != 0

@@ -83,3 +83,11 @@ class Algebra(Protocol):
     def has_value(self, term: Term) -> Term:
         """Whether a term is not null. It reads the value, and is never a recipient test."""
         ...
+
+    def is_observed(self, column: str) -> Term:
+        """The test that a row is a donor of a missing column."""
+        ...
+
+    def equals(self, term: Term, level: str | bool) -> Term:
+        """Whether text or a Boolean is at a level."""
+        ...

@@ -29,6 +29,10 @@ def describe_plan(plan: Plan, kernel: str) -> str:
         lines.append(
             ("scores", f"each value as {model} predicts it{others}; the odds of its absence")
         )
+    if options.joined:
+        lines.append(
+            ("joined", f"{', '.join(options.joined)}: in `on`, since the model reads them")
+        )
     if options.exact:
         lines.append(("exact", ", ".join(options.exact)))
     within = "" if options.max_distance is None else f" within {options.max_distance:g}"

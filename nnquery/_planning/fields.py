@@ -95,7 +95,9 @@ class Fields:
 
     def factor(self, term: Term, scope: Scope, within: str) -> Field:
         """The field of an own value that multiplies a borrowed one."""
-        self._require_matched(term, within, "multiplies a borrowed value by an own one, which reads")
+        self._require_matched(
+            term, within, "multiplies a borrowed value by an own one, which reads"
+        )
         return self.own(term, scope)
 
     def borrowed(self, term: Term, scope: Scope, within: str) -> Field:

@@ -45,6 +45,8 @@ class Options:
     rows: Literal["missing", "all"] = "missing"
     # For `onto`: the columns that only the second table has.
     recipient_only: frozenset[str] = frozenset()
+    # The columns that are in `on` only because a regression reads them.
+    joined: tuple[str, ...] = ()
     # The Boolean column that says where all the missing columns apply, or pairs of the two.
     applies: str | tuple[tuple[str, str], ...] = ()
     # The missing columns that were named in `on`. They inform the others where they are known.

@@ -12,6 +12,7 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._errors import UnsupportedQueryError
 from nnquery._planning.branches import Condition
 from nnquery._planning.fields import Fields, Scope
+from nnquery._planning.models import REGRESSION
 from nnquery._planning.plan import (
     Field,
     Operand,
@@ -91,8 +92,10 @@ class _Planner:
         is_borrowed = bool(self.shared) or any(map(self.fields.is_borrowed, terms))
         is_borrowed |= self.options.keys == "donor" and not terms
         splits: Splits = {call: Split([whole(call, is_own=not is_borrowed)]) for call in calls}
-        known_values = None
-        if is_borrowed and (sides := self._sides([*self.shared, *terms])):
+        known_values: Literal["own", "donor"] | None = None
+        if is_borrowed and calls and calls[0].function == REGRESSION:
+            known_values = "donor"
+        elif is_borrowed and (sides := self._sides([*self.shared, *terms])):
             splits, known_values = self._split(calls, sides)
         pieces = [piece for split in splits.values() for piece in split.pieces if not piece.is_own]
         scope = query_scope.for_output([piece.filters for piece in pieces])

@@ -9,6 +9,7 @@ import polars as pl
 from nnquery._errors import InputError
 from nnquery._planning.algebra import Arithmetic, Operator, Shape
 from nnquery._planning.query import Term
+from nnquery._polars import compat
 from nnquery._polars.nodes import Node
 from nnquery._polars.scope import Scope
 from nnquery._polars.spellings import is_present
@@ -115,6 +116,12 @@ class ExprAlgebra:
 
     def has_value(self, term: Term) -> Term:
         return replace(self._term(is_present(term.native.expr)), text=f"{term.text} has a value")
+
+    def is_observed(self, column: str) -> Term:
+        return self._term(compat.column(column).is_not_null())
+
+    def equals(self, term: Term, level: str | bool) -> Term:
+        return self._term(term.native.expr == pl.lit(level))
 
     def _term(self, part: Node | pl.Expr) -> Term:
         return make_term((part if isinstance(part, Node) else Node(part)).unnamed, self.missing)

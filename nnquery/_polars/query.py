@@ -6,7 +6,7 @@ The executor and the report load NumPy and SciPy, so they are imported when firs
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, cast, overload
 
 import polars as pl
 
@@ -76,7 +76,47 @@ class _Inspectable:
         return diagnose(steps.plan(steps.read_outputs()), steps.source.table())
 
 
-class Query(_Inspectable, Reshaping, Shortcuts[FrameT]):
+class _Modelling(_Inspectable, Generic[FrameT]):
+    def regress(
+        self,
+        outcome: Expression,
+        predictors: Expressions,
+        family: Literal["linear", "logistic", "poisson"] = "linear",
+        level: float | None = None,
+    ) -> FrameT:
+        """Fit a regression, with intervals that allow for the borrowing and the design.
+
+        Each recipient counts as its donors' whole rows, so every column that the model reads joins
+        the match. Rows in which the outcome or a predictor is null are left out.
+
+        Args:
+            outcome: a row-wise expression; for `"logistic"` a Boolean, or from 0 to 1.
+            predictors: row-wise expressions. Text is set against its first level, in sorted or
+                Enum order. An `alias` names a term.
+            family: the coefficients of `"logistic"` are log odds, and of `"poisson"` log rates.
+            level: the confidence level: 0.95, unless `with_intervals` has set another. The target
+                is the population, unless that has set another.
+
+        Returns:
+            The keys, then `term`, `estimate`, `se`, `low`, `high` and `p_value`. The intercept is
+            first.
+
+        Raises:
+            InputError: the predictors are collinear, or they separate the outcome.
+        """
+        from nnquery._polars.models import regress
+
+        terms = parse([outcome], {}), parse([predictors], {})
+        return cast(FrameT, regress(self._steps, *terms, family, level))
+
+    def explain_regress(self, outcome: Expression, predictors: Expressions) -> str:
+        """The plan of `regress` as text, with the columns that join the match."""
+        from nnquery._polars.models import explain_regression
+
+        return explain_regression(self._steps, parse([outcome], {}), parse([predictors], {}))
+
+
+class Query(_Modelling[FrameT], Reshaping, Shortcuts[FrameT]):
     """Rows to aggregate, of which some borrow a missing value. Each step gives a new query.
 
     A row's own values decide which group it is in, and what is averaged is its donor's row.
@@ -133,6 +173,26 @@ class Query(_Inspectable, Reshaping, Shortcuts[FrameT]):
         layout |= {"label": label, "start_by": start_by}
         (index,), by = parse([index_column], {}), parse([] if group_by is None else [group_by], {})
         return GroupedQuery(grouped_by_time(self._steps, index, by, layout, include_boundaries))
+
+    def describe(
+        self, columns: Expressions | None = None, by: Expressions | None = None
+    ) -> pl.DataFrame:
+        """The first table of a paper. It is computed now, also on a LazyFrame.
+
+        Args:
+            columns: numbers, text or Booleans. By default, the missing and the matched columns.
+            by: keys, as for `group_by`.
+
+        Returns:
+            The keys, then a row for each `column` and `statistic`: the mean, standard deviation and
+            quartiles of a number, or the share of each `level`. It has the rows `observed` and
+            `borrowed`, the figure over the observed rows alone (`observed_only`), and the
+            `estimate` with its `se`, `low` and `high`, as `with_intervals` would give them.
+        """
+        from nnquery._polars.models import describe
+
+        steps = self._steps if by is None else self._steps.group_by(parse([by], {}), False)
+        return describe(steps, None if columns is None else parse([columns], {}))
 
     def pivot(
         self,
@@ -191,7 +251,7 @@ class Query(_Inspectable, Reshaping, Shortcuts[FrameT]):
         return cast(FrameT, answer(steps))
 
 
-class GroupedQuery(_Inspectable, Shortcuts[FrameT]):
+class GroupedQuery(_Modelling[FrameT], Shortcuts[FrameT]):
     """A query with group keys."""
 
     _NEXT_STEPS = (

@@ -137,6 +137,19 @@ class Steps(Rows):
         readings = tuple(Reader(windows).output(name, node) for name, node in outputs)
         return replace(windows.steps, outputs=tuple(outputs), readings=readings)
 
+    @recorded
+    def with_terms(self, exprs: Sequence[pl.Expr], step: str) -> "Steps":
+        """With row-wise expressions as its outputs, for a step that aggregates them itself."""
+        windows, terms = Windows(self, step), []
+        for expr in exprs:
+            for (name, node), (_, row_wise) in zip(
+                self.scope.expand([expr]), windows.row_wise([expr]), strict=True
+            ):
+                # Polars would call both `age` and its square "age".
+                is_named = node.column is not None or name != node.name
+                terms.append((name if is_named else node.text, row_wise))
+        return replace(windows.steps, outputs=tuple(terms))
+
     def gives_rows(self, exprs: Sequence[pl.Expr]) -> bool:
         """Whether a `select` has a value for each row, and so is a step and not the query's end."""
 
@@ -194,7 +207,6 @@ class Steps(Rows):
 
     def plan(self, readings: Sequence[Reading]) -> Plan:
         """The plan for the outputs that are not constants."""
-        options = self.source.options
         outputs = [
             Output(
                 each.name,
@@ -205,16 +217,18 @@ class Steps(Rows):
             for place, each in enumerate(readings)
             if each.calls
         ]
-        return make_plan(
-            Query(
-                options,
-                filters=tuple(make_term(node, options.columns) for node in self.filters),
-                keys=tuple(self.term(node) for _, node in self.keys),
-                outputs=tuple(outputs),
-                intervals=self.intervals,
-                keep_order=self.keep_order,
-                algebra=ExprAlgebra(self.scope.of_table(self.source.schema), options.columns),
-            )
+        return make_plan(replace(self.query(), outputs=tuple(outputs)))
+
+    def query(self) -> Query:
+        """The filters and the keys, with no output."""
+        options = self.source.options
+        return Query(
+            options,
+            filters=tuple(make_term(node, options.columns) for node in self.filters),
+            keys=tuple(self.term(node) for _, node in self.keys),
+            intervals=self.intervals,
+            keep_order=self.keep_order,
+            algebra=ExprAlgebra(self.scope.of_table(self.source.schema), options.columns),
         )
 
     def weighted(self, keys: Sequence[tuple[str, Node]], node: Node) -> pl.DataFrame:

@@ -20,6 +20,8 @@ def with_current_table(text):
 def _table():
     rows = [("Aggregate", "Value", "Polars", "SQL"), ("---",) * 4]
     for name, aggregate in AGGREGATES.items():
+        if aggregate.family == "rows":
+            continue
         methods = [m.__name__ for m, spelling in spellings._PLAIN if spelling.function == name]
         polars = dict.fromkeys([*aggregate.polars, *methods])
         sql = ["count(DISTINCT x)"] if name == "count_distinct" else aggregate.sql

@@ -173,6 +173,16 @@ class DuckAlgebra:
         test = syntax.operator("OPERATOR_IS_NOT_NULL", term.native)
         return self._terms.term({**test, names.TESTS_VALUE: True})
 
+    def is_observed(self, column: str) -> Term:
+        """The test that a row is a donor of a missing column."""
+        test = syntax.operator("OPERATOR_IS_NOT_NULL", names.source_column(column))
+        return self._terms.term(test)
+
+    def equals(self, term: Term, level: str | bool) -> Term:
+        """Whether text or a Boolean is at a level."""
+        text = syntax.constant(str(level).lower() if isinstance(level, bool) else level)
+        return self._terms.term(self._expression("CAST(a AS VARCHAR) = b", a=term.native, b=text))
+
     def _type(self, term: Term) -> DuckDBPyType:
         return self._terms.type_of(term.native)
 

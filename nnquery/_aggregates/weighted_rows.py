@@ -1,0 +1,66 @@
+"""The weighted rows themselves, which a regression needs, since no sums can stand in for them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from nnquery import _limits
+from nnquery._aggregates import Call
+from nnquery._aggregates.summary import Moves, Sample, Summary
+from nnquery._arrays import Floats, Ints, Members, sum_by, times
+
+
+@dataclass(frozen=True)
+class WeightedRows(Summary):
+    """Rows, each with its group, its weight, the rows that it represents, and its `values`."""
+
+    group: Ints
+    weight: Floats
+    headcount: Floats
+    values: list[pl.Series]
+
+    @classmethod
+    def of(cls, call: Call, sample: Sample, size: int) -> Self:
+        ones, values = np.ones(len(sample.group)), list(sample.values)
+        amounts = times(ones, sample.weight), times(ones, sample.headcount)
+        return cls(call, size, values[0].dtype, sample.group, *amounts, values)
+
+    def regroup(self, moves: Moves, size: int) -> Self:
+        members = Members(self.group, self.size)
+        check_values(int(members.sizes[moves.source].sum()) * len(self.values))
+        move, row = members.of(moves.source)
+        weight, headcount = (
+            ours[row] if factors is None else ours[row] * factors[move]
+            for ours, factors in ((self.weight, moves.weight), (self.headcount, moves.headcount))
+        )
+        values = [each[row] for each in self.values]
+        group = moves.target[move]
+        return replace(
+            self, size=size, group=group, weight=weight, headcount=headcount, values=values
+        )
+
+    def __add__(self, other: Self) -> Self:
+        check_values((len(self.group) + len(other.group)) * len(self.values))
+        return replace(
+            self,
+            group=np.append(self.group, other.group),
+            weight=np.append(self.weight, other.weight),
+            headcount=np.append(self.headcount, other.headcount),
+            values=[pl.concat(pair) for pair in zip(self.values, other.values, strict=True)],
+        )
+
+    def value(self) -> pl.Series:
+        """The number of rows that each group represents."""
+        return pl.Series(sum_by(self.group, self.headcount, self.size))
+
+
+def check_values(count: int) -> None:
+    """Refuse a regression whose rows would not fit in memory."""
+    _limits.check_limit(
+        count,
+        _limits.MODEL_VALUES,
+        "values in the rows of a regression",
+        "Use fewer groups, predictors or levels, or fit it on a sample.",
+    )

@@ -1,0 +1,183 @@
+"""The first table of a paper: each column's figures, as observed and as estimated."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from nnquery import _limits
+from nnquery._distinct import Distinct
+from nnquery._errors import InputError
+from nnquery._execution.result import Result
+from nnquery._findings import Findings
+from nnquery._planning.options import Options, read_intervals
+from nnquery._planning.plan import Plan
+from nnquery._planning.planner import make_plan
+from nnquery._planning.query import Call, Output, Query, Term
+
+SCHEMA = pl.Schema(
+    dict.fromkeys(("column", "statistic", "level"), pl.String())
+    | dict.fromkeys(("observed", "borrowed", "observed_only"), pl.Float64())
+    | dict.fromkeys(("estimate", "se", "low", "high"), pl.Float64())
+)
+_STATISTICS = {
+    "mean": ("mean", ()),
+    "std": ("std", (("ddof", 1),)),
+    **{
+        name: ("quantile", (("quantile", level), ("method", "linear")))
+        for name, level in (("25%", 0.25), ("median", 0.5), ("75%", 0.75))
+    },
+}
+
+
+class Described(NamedTuple):
+    """A column to describe. Unless it `is_number`, it is text or Boolean.
+
+    Attributes:
+        is_asked: whether the user named it. Otherwise it is left out if it has too many levels.
+    """
+
+    name: str
+    term: Term
+    is_number: bool
+    is_asked: bool
+
+
+class _Line(NamedTuple):
+    column: Described
+    statistic: str
+    level: str | None
+    call: Call
+
+
+def default_columns(options: Options) -> list[str]:
+    """The missing columns, and then the matched ones."""
+    others = (options.weight, *options.applies_columns)
+    names = dict.fromkeys((*options.columns, *options.on, *options.exact))
+    return [name for name in names if name not in others]
+
+
+def undescribable(name: str, dtype: object) -> InputError:
+    """The error for a column that is neither a number nor levels."""
+    return InputError(
+        f"{name!r} has type {dtype}, and `describe` takes numbers, text and Booleans. Turn it into "
+        "one of those first."
+    )
+
+
+def describe(
+    query: Query, columns: Sequence[Described], execute: Callable[[Plan], Result]
+) -> tuple[list[pl.Series], pl.DataFrame, Findings]:
+    """The keys and the figures, with a row for each column, statistic and group."""
+    query = replace(query, intervals=query.intervals or read_intervals(query.options))
+    asker = _Asker(query, execute)
+    lines = list(asker.lines(columns))
+    if not lines:
+        raise InputError("There is no column to describe. Name some in `columns`.")
+    columns = list({line.column.name: line.column for line in lines}.values())
+    outputs = [Output(_title(line), (line.call,), interval=True) for line in lines]
+    for each in columns:
+        outputs += [_plain(_rows(each)), _plain(asker.where_observed(each, _rows(each)))]
+    result = execute(make_plan(replace(query, outputs=tuple(outputs))))
+    values = [_floats(estimate.calls[0]) for estimate in result.outputs]
+    counts = values[len(lines) :]
+    borrowed = {c.name: a - b for c, a, b in zip(columns, counts[::2], counts[1::2], strict=True)}
+    wanted = [(line.column, line.call) for line in lines] + [(c, _rows(c)) for c in columns]
+    own = [*values[: len(lines)], *counts[::2]]
+    observed = asker.observed(wanted, own, result.keys)
+    rows = {
+        each.name: np.nan_to_num(n) for each, n in zip(columns, observed[len(lines) :], strict=True)
+    }
+    height, parts = len(result.grouping_set), []
+    for line, estimate, value, alone in zip(lines, result.outputs, values, observed, strict=False):
+        labels = ([label] * height for label in (line.column.name, line.statistic, line.level))
+        counted = rows[line.column.name], borrowed[line.column.name].round(9)
+        figures = [*labels, *counted, alone, value, estimate.se, estimate.low, estimate.high]
+        parts.append(pl.DataFrame(dict(zip(SCHEMA, figures, strict=True)), SCHEMA).fill_nan(None))
+    keys = [key[np.tile(np.arange(height), len(lines))] for key in result.keys]
+    return keys, pl.concat(parts), result.findings
+
+
+class _Asker:
+    """Asks about the rows that have a column, whichever rows the query itself covers."""
+
+    def __init__(self, query: Query, execute: Callable[[Plan], Result]) -> None:
+        assert query.algebra is not None
+        self._query, self._algebra, self._execute = query, query.algebra, execute
+
+    def lines(self, columns: Sequence[Described]) -> Iterator[_Line]:
+        """Each column's statistics. Those of text are the shares of the levels that occur."""
+        texts = [each for each in columns if not each.is_number]
+        calls = [(c, Call("histogram", c.name, (c.term,))) for c in texts]
+        outputs = tuple(_plain(self.where_observed(each, call)) for each, call in calls)
+        everything = replace(self._query, options=self._observed_options(), filters=(), keys=())
+        found = self._ask(replace(everything, outputs=outputs)).outputs if texts else []
+        histograms = {c.name: each.calls[0] for c, each in zip(texts, found, strict=True)}
+        for each in columns:
+            if each.is_number:
+                for name, (function, parameters) in _STATISTICS.items():
+                    call = Call(function, f"{name} of {each.name}", (each.term,), (), parameters)
+                    yield _Line(each, name, None, call)
+                continue
+            levels = histograms[each.name].explode().struct.field("value").drop_nulls()
+            if each.is_asked or len(levels) <= _limits.DESCRIBED_LEVELS:
+                what, remedy = f"levels of {each.name!r} in `describe`", "Merge rare levels first."
+                _limits.check_limit(len(levels), _limits.DESCRIBED_LEVELS, what, remedy)
+                for level, text in zip(levels, levels.cast(pl.String), strict=True):
+                    is_level = self._algebra.equals(each.term, level)
+                    yield _Line(each, "share", text, Call("mean", is_level.text, (is_level,)))
+
+    def where_observed(self, column: Described, call: Call) -> Call:
+        """An aggregate over the rows that borrow nothing of a column."""
+        return replace(call, filters=tuple(map(self._algebra.is_observed, self._missing(column))))
+
+    def observed(
+        self,
+        wanted: Sequence[tuple[Described, Call]],
+        estimates: Sequence[np.ndarray],
+        keys: Sequence[pl.Series],
+    ) -> list[np.ndarray]:
+        """Some aggregates over the observed rows of each group. An own column's are its estimates."""
+        found, height = list(estimates), len(estimates[0])
+        asked = [position for position, (column, _) in enumerate(wanted) if self._missing(column)]
+        if not asked:
+            return found
+        outputs = tuple(_plain(self.where_observed(*wanted[position])) for position in asked)
+        result = self._ask(replace(self._query, options=self._observed_options(), outputs=outputs))
+        groups = Distinct(result.keys, len(result.grouping_set))
+        row_of = np.append(np.argsort(groups.codes), -1)[groups.find(keys, height)]
+        for position, estimate in zip(asked, result.outputs, strict=True):
+            found[position] = np.append(_floats(estimate.calls[0]), np.nan)[row_of]
+        return found
+
+    def _missing(self, column: Described) -> list[str]:
+        return sorted(column.term.reads.intersection(self._query.options.columns))
+
+    def _observed_options(self) -> Options:
+        options = self._query.options
+        # The two tables of `onto` are then one, in which the second's rows lack what they borrow.
+        return replace(options, source="all_rows", unmatched="null", keys="own", debias=False)
+
+    def _ask(self, query: Query) -> Result:
+        return self._execute(make_plan(replace(query, intervals=None)))
+
+
+def _rows(column: Described) -> Call:
+    """The number of rows that have a value, whatever their survey weights."""
+    return Call(
+        "count", f"rows of {column.name}", (column.term,), parameters=(("unweighted", True),)
+    )
+
+
+def _plain(call: Call) -> Output:
+    return Output(call.text, (call,))
+
+
+def _title(line: _Line) -> str:
+    return line.call.text if line.level is None else f"{line.column.name} = {line.level}"
+
+
+def _floats(values: pl.Series) -> np.ndarray:
+    return values.cast(pl.Float64).to_numpy()

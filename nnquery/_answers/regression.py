@@ -1,0 +1,104 @@
+"""A regression's table of coefficients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtr
+
+from nnquery._aggregates.regression import Model
+from nnquery._aggregates.weighted_rows import WeightedRows
+from nnquery._arrays import Bools, Floats, Members
+from nnquery._execution.groups import Grouping
+from nnquery._execution.result import Estimate, Result
+from nnquery._execution.run import Run
+from nnquery._execution.weighted import Weighting
+from nnquery._findings import Findings
+from nnquery._findings.intervals import InfiniteVariance, Remark
+from nnquery._inference.score import Score
+from nnquery._inference.variance import critical_value, variance_of
+from nnquery._planning.plan import PlannedCall
+
+FIGURES = ("estimate", "se", "low", "high", "p_value")
+SCHEMA = pl.Schema({"term": pl.String(), **dict.fromkeys(FIGURES, pl.Float64())})
+
+
+def coefficient_table(result: Result) -> tuple[list[pl.Series], pl.DataFrame]:
+    """From a model's result: the keys and the figures, with a row for each group and term."""
+    (terms,) = result.outputs[0].calls
+    group = np.repeat(np.arange(len(terms)), terms.list.len().to_numpy())
+    table = terms.explode().struct.unnest() if len(terms) else pl.DataFrame(schema=SCHEMA)
+    return [key[group] for key in result.keys], table
+
+
+def estimate_model(
+    run: Run,
+    call: PlannedCall,
+    weighting: Weighting | None,
+    grouping: Grouping,
+    rows: WeightedRows,
+    is_known: Bools,
+    findings: Findings,
+) -> Estimate:
+    """For each result row, a list of its terms with their figures."""
+    assert run.plan.query.intervals is not None
+    model = Model.of(rows.parameters["family"], rows.parameters["names"], rows.values)
+    headcount, terms = rows.value().to_numpy(), model.terms
+    fitted, inverses = _fits(model, rows, grouping, is_known & (headcount > 0))
+    is_absent, fitted = np.isnan(fitted), np.nan_to_num(fitted)
+    estimates = np.where(is_absent, np.nan, fitted @ model.to_own_units.T)
+    directions, slopes = model.to_own_units @ inverses, (~is_absent).sum(axis=1) - 1
+    figures = np.full((grouping.size, len(terms), len(FIGURES)), np.nan)
+    for position in np.flatnonzero(~is_absent.all(axis=0)):
+        scores = [Score(part, model, fitted, directions[:, position]) for part in call.parts]
+        variance = variance_of(run, weighting, grouping, scores)
+        # With as many terms as rows the fit is perfect, and says nothing of its error.
+        se = np.where(headcount > slopes + 1, variance.se, np.nan)
+        remarks = [*variance.remarks, Remark(~np.isfinite(se), InfiniteVariance)]
+        null = _told(remarks, is_absent[:, position], terms[position], grouping, findings)
+        estimate, se = estimates[:, position], np.where(null, np.nan, se)
+        freedom = np.maximum(variance.freedom - slopes, 1)
+        half = critical_value(freedom, run.plan.query.intervals.level) * se
+        with np.errstate(all="ignore"):
+            p_value = 2 * stdtr(freedom, -np.abs(estimate / se))
+        figures[:, position] = np.transpose(
+            [estimate, se, estimate - half, estimate + half, p_value]
+        )
+    return Estimate([_listed(terms, figures)])
+
+
+def _fits(
+    model: Model, rows: WeightedRows, grouping: Grouping, wanted: Bools
+) -> tuple[Floats, Floats]:
+    """Each result row's coefficients, and its inverse information."""
+    width, columns = len(model.terms), model.read(rows.values)
+    coefficients, inverses = (
+        np.full((rows.size, width), np.nan),
+        np.zeros((rows.size, width, width)),
+    )
+    members = Members(rows.group, rows.size)
+    for group in np.flatnonzero(wanted):
+        own = members.of(np.array([group]))[1]
+        where = grouping.named(np.arange(rows.size) == group).in_groups
+        fit = model.fit([column[own] for column in columns], rows.weight[own], where)
+        coefficients[group], inverses[group] = fit.coefficients, fit.inverse
+    return coefficients, inverses
+
+
+def _told(
+    remarks: Sequence[Remark], null: Bools, term: str, grouping: Grouping, findings: Findings
+) -> Bools:
+    """Add a term's findings. Gives the result rows in which it has no interval."""
+    for remark in sorted(remarks, key=lambda remark: not remark.is_absence):
+        if (remark := remark.within(~null)).rows.any():
+            findings.add(remark.about(term, grouping.named(remark.rows)))
+            null = null | (remark.rows & remark.is_absence)
+    return null
+
+
+def _listed(terms: Sequence[str], figures: Floats) -> pl.Series:
+    groups = len(figures)
+    columns = dict(zip(FIGURES, figures.reshape(-1, len(FIGURES)).T, strict=True))
+    table = pl.DataFrame({"term": [*terms] * groups, **columns}, SCHEMA).fill_nan(None)
+    by_group = table.select(group=pl.int_range(pl.len()) // len(terms), terms=pl.struct(pl.all()))
+    return by_group.group_by("group", maintain_order=True).agg("terms")["terms"]
