@@ -11,6 +11,8 @@ nav:
   - Queries:
       - queries.md
       - matching.md
+      - kept-match.md
+      - models.md
       - expressions.md
       - polars-steps.md
       - covariates.md

@@ -109,12 +109,17 @@ class _Asker:
 
     def lines(self, columns: Sequence[Described]) -> Iterator[_Line]:
         """Each column's statistics. Those of text are the shares of the levels that occur."""
-        texts = [each for each in columns if not each.is_number]
-        calls = [(c, Call("histogram", c.name, (c.term,))) for c in texts]
-        outputs = tuple(_plain(self.where_observed(each, call)) for each, call in calls)
-        everything = replace(self._query, options=self._observed_options(), filters=(), keys=())
-        found = self._ask(replace(everything, outputs=outputs)).outputs if texts else []
-        histograms = {c.name: each.calls[0] for c, each in zip(texts, found, strict=True)}
+        histograms = {}
+        for is_borrowed in (False, True):
+            texts = [
+                c for c in columns if not c.is_number and bool(self._missing(c)) == is_borrowed
+            ]
+            calls = [self.where_observed(c, Call("histogram", c.name, (c.term,))) for c in texts]
+            everything = replace(
+                self._query, filters=(), keys=(), outputs=tuple(map(_plain, calls))
+            )
+            found = self._ask(everything, of_donors=is_borrowed).outputs if texts else []
+            histograms |= {c.name: each.calls[0] for c, each in zip(texts, found, strict=True)}
         for each in columns:
             if each.is_number:
                 for name, (function, parameters) in _STATISTICS.items():
@@ -139,13 +144,13 @@ class _Asker:
         estimates: Sequence[np.ndarray],
         keys: Sequence[pl.Series],
     ) -> list[np.ndarray]:
-        """Some aggregates over the observed rows of each group. An own column's are its estimates."""
+        """Aggregates over each group's observed rows. An own column's are its estimates."""
         found, height = list(estimates), len(estimates[0])
         asked = [position for position, (column, _) in enumerate(wanted) if self._missing(column)]
         if not asked:
             return found
         outputs = tuple(_plain(self.where_observed(*wanted[position])) for position in asked)
-        result = self._ask(replace(self._query, options=self._observed_options(), outputs=outputs))
+        result = self._ask(replace(self._query, outputs=outputs), of_donors=True)
         groups = Distinct(result.keys, len(result.grouping_set))
         row_of = np.append(np.argsort(groups.codes), -1)[groups.find(keys, height)]
         for position, estimate in zip(asked, result.outputs, strict=True):
@@ -155,13 +160,16 @@ class _Asker:
     def _missing(self, column: Described) -> list[str]:
         return sorted(column.term.reads.intersection(self._query.options.columns))
 
-    def _observed_options(self) -> Options:
-        options = self._query.options
-        # The two tables of `onto` are then one, in which the second's rows lack what they borrow.
-        return replace(options, source="all_rows", unmatched="null", keys="own", debias=False)
-
-    def _ask(self, query: Query) -> Result:
-        return self._execute(make_plan(replace(query, intervals=None)))
+    def _ask(self, query: Query, *, of_donors: bool) -> Result:
+        options = replace(query.options, unmatched="null", keys="own")
+        if of_donors and options.source == "onto":
+            # Its two tables are then one, in which the second's rows lack what they borrow.
+            calls = (call for output in query.outputs for call in output.calls)
+            terms = [*query.filters, *query.keys, *(t for call in calls for t in call.terms())]
+            read = [n for n in options.columns if any(n in t.reads | t.tests for t in terms)]
+            options = replace(options, columns=tuple(read))
+        options = replace(options, source="all_rows") if of_donors else options
+        return self._execute(make_plan(replace(query, options=options, intervals=None)))
 
 
 def _rows(column: Described) -> Call:

@@ -225,7 +225,7 @@ class WeightedTable:
             len(examples) * len(correction.donors),
             _limits.WEIGHTED_ROWS,
             "rows in the weighted table",
-            "With `debias`, nesting and regression need one for each group and donor. Use fewer groups.",
+            "With `debias`, this needs one for each group and donor. Use fewer groups.",
         )
         coefficients = self._by_own_keys(correction.coefficients, cells)
         cell = np.repeat(chosen[examples], len(correction.donors))

@@ -75,7 +75,7 @@ def describe(steps: Steps, columns: Sequence[pl.Expr] | None) -> pl.DataFrame:
 
 def _execute(steps: Steps, plan: Plan) -> Result:
     source = steps.source
-    # The observed rows of `onto` are asked about as one table, which is not the one that was fitted.
+    # The observed rows of `onto` are asked about as one table, which was not fitted.
     is_stacked = source.options.source == "onto" != plan.options.source
     return (replace(source, kept=None) if is_stacked else source).execute(plan)
 

@@ -119,7 +119,7 @@ class _Modelling(_Inspectable, Generic[FrameT]):
 class Query(_Modelling[FrameT], Reshaping, Shortcuts[FrameT]):
     """Rows to aggregate, of which some borrow a missing value. Each step gives a new query.
 
-    A row's own values decide which group it is in, and what is averaged is its donor's row.
+    A row keeps every value that it has, and borrows only what it lacks.
     """
 
     _NEXT_STEPS = (

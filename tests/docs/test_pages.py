@@ -71,6 +71,10 @@ LIMIT_ROWS = {
     "INDEXED_VALUES": "patterns of gaps",
     "WEIGHTED_ROWS": "rows in the weighted table",
     "INTERVAL_PAIRS": "for intervals",
+    "BRANCHES": "own conditions",
+    "MODEL_TERMS": "terms in a regression",
+    "MODEL_VALUES": "values in the rows of a regression",
+    "DESCRIBED_LEVELS": "in `describe`",
     "LISTED_PAIRS": "a recipient and a donor",
 }
 

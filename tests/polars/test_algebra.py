@@ -163,7 +163,7 @@ def test_built_terms_have_their_values_and_types():
 
 
 def test_built_terms_know_what_they_read_and_test():
-    lacks, present = ALGEBRA.lacks("y"), ALGEBRA.has_value(term(y))
+    lacks, present = term(y.is_null()), ALGEBRA.has_value(term(y))
     assert (present.reads, present.tests) == ({"y"}, set())
     for part in (lacks, ALGEBRA.is_true(lacks, negated=True), ALGEBRA.number(lacks)):
         assert (part.reads, part.tests) == (set(), {"y"})

@@ -1,6 +1,7 @@
 """The chart of a result's estimates and intervals."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import altair as alt
 import polars as pl
@@ -12,6 +13,8 @@ from nnquery._frames import to_frame
 
 _LINE_FROM, _LABELS, _POINTS, _COLOURS = 6, 60, 2_000, 20
 _BOUNDS = ("low", "high")
+# From 8 degrees of freedom on, Student's t lies between these at 95%, and not at 90% or 99%.
+_LEAST_T, _MOST_T = 1.9, 2.4
 
 
 def plot_intervals(
@@ -20,12 +23,14 @@ def plot_intervals(
     *,
     by: str | Sequence[str] | None = None,
     color: str | None = None,
+    level: float | None = None,
 ) -> Chart:
     """Draw estimates with their intervals, as an Altair chart. Needs the extra `plot`.
 
     Groups are dots with bars; six or more values of a number or a date are a line in a band. An
     estimate that has no interval is a hollow dot. Of more than 60 labels or 2,000 points on lines,
-    evenly spaced ones are drawn, and the chart says so.
+    evenly spaced ones are drawn, and the chart says so. The result of `regress` is drawn term by
+    term, without the intercept, against a line at 0.
 
     Args:
         result: a Polars, pandas or Arrow table, or a DuckDB relation, in which an estimate `name`
@@ -33,8 +38,12 @@ def plot_intervals(
         value: the estimates to draw, each in a panel. By default, all of them.
         by: the keys along the axis. By default, the columns before the first estimate.
         color: a key to tell apart by colour. If `by` is not given, the last of several keys.
+        level: the level that the intervals were made with, for the title. By default the title says
+            95%, as `with_intervals` does, unless the standard errors show another level.
     """
     frame = to_frame(result).lazy().collect()
+    if is_model := {"term", "estimate", *_BOUNDS} <= set(frame.columns):
+        frame = _coefficients(frame)
     estimates = [n for n in frame.columns if all(f"{n}_{b}" in frame.columns for b in _BOUNDS)]
     if not estimates:
         raise InputError(
@@ -49,7 +58,44 @@ def plot_intervals(
         if color is None and len(keys) > 1 and frame[keys[-1]].n_unique() <= len(PALETTE):
             color = keys.pop()
     _check_groups(frame, keys, color)
-    return style.stacked([_panel(frame, name, keys, color) for name in values])
+    panels = [_panel(frame, name, keys, color) for name in values]
+    if is_model:
+        zero = alt.Chart(pl.DataFrame({"estimate": [0.0]})).mark_rule(strokeDash=[4, 3])
+        panels = [panel + zero.encode(x="estimate:Q") for panel in panels]
+    return style.stacked([_titled(p, frame, n, level) for p, n in zip(panels, values, strict=True)])
+
+
+def _coefficients(table: pl.DataFrame) -> pl.DataFrame:
+    """A regression's table, in the form of a query's result. The terms are the first key."""
+    keys = table.columns[: table.columns.index("term")]
+    names = {"estimate": "coefficient"} | {n: f"coefficient_{n}" for n in ("se", *_BOUNDS)}
+    slopes = table.filter((pl.col("term") != "intercept") | (pl.col("term").n_unique() == 1))
+    return slopes[["term", *keys, *(n for n in names if n in table.columns)]].rename(
+        names, strict=False
+    )
+
+
+def _titled(
+    panel: alt.LayerChart, frame: pl.DataFrame, name: str, level: float | None
+) -> alt.LayerChart:
+    if level is None and _look_like_95(frame, name):
+        level = 0.95
+    if level is not None and not (isinstance(level, float) and 0 < level < 1):
+        raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
+    text = (
+        "Estimates and intervals" if level is None else f"Estimates and {100 * level:g}% intervals"
+    )
+    notes = [] if panel.title is alt.Undefined else panel.title["subtitle"]
+    return panel.properties(title=style.title(text, notes))
+
+
+def _look_like_95(frame: pl.DataFrame, name: str) -> bool:
+    """Whether the limits lie as many standard errors out as Student's t at 95% puts them."""
+    if f"{name}_se" not in frame.columns or not frame[f"{name}_low"].dtype.is_numeric():
+        return False
+    se, low, high = (frame[f"{name}_{part}"].cast(pl.Float64) for part in ("se", *_BOUNDS))
+    multiples = ((high - low) / (2 * se)).filter(se > 0).drop_nulls().drop_nans()
+    return not multiples.is_empty() and _LEAST_T < cast(float, multiples.median()) < _MOST_T
 
 
 def _names(option: str, given: str | Sequence[str] | None, known: list[str]) -> list[str]:
