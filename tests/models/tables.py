@@ -3,7 +3,7 @@ import polars as pl
 
 
 def people(rows=400, seed=3, missing=0.3):
-    """`y`, `event` and `visits` depend on `x`, `z` and `level`. Only `y` has gaps, more at high `x`."""
+    """`y`, `event` and `visits` depend on `x`, `z` and `level`. `y` has gaps, more at high `x`."""
     rng = np.random.default_rng(seed)
     x, z, level = rng.normal(size=rows), rng.normal(size=rows), rng.integers(3, size=rows)
     linear = 0.8 * x - 0.5 * z + 0.4 * (level == 2)
