@@ -14,13 +14,13 @@ from nnquery._execution.blocks import PlannedBlock, index_blocks, plan_blocks
 from nnquery._execution.cells import Cells
 from nnquery._execution.coverage import Coverage
 from nnquery._execution.distances import TableInHand
+from nnquery._execution.entries import reach
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
 from nnquery._execution.linking import Outcome
 from nnquery._execution.runner import LocalRunner, Runner
 from nnquery._execution.shard import Shard
 from nnquery._execution.unlike_rows import unlike_new_rows
-from nnquery._execution.weighted import reach
 from nnquery._findings import Finding
 from nnquery._findings.matching import Unmatched
 from nnquery._matching.fitted import KEPT, FittedMatch, Indexer

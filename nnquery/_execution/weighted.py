@@ -14,78 +14,24 @@ from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.families import is_correctable, summarise
 from nnquery._aggregates.moments import Moments, arguments_of, powers_of
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
-from nnquery._arrays import Bools, Floats, Ints, Members, renumber, sum_rows_by, times
+from nnquery._arrays import Bools, Floats, Ints, sum_rows_by
 from nnquery._correction.regression import Correction, Projection
-from nnquery._distinct import Distinct
 from nnquery._execution.blocks import Block
-from nnquery._execution.donor_values import DonorValues, read_part
+from nnquery._execution.donor_values import read_part
+from nnquery._execution.entries import (
+    Entries,
+    Parcels,
+    codes_at,
+    complete_entries,
+    entries_of,
+    parcels_of,
+)
 from nnquery._execution.groups import Groups
 from nnquery._execution.shard import Shard
-from nnquery._matching.flows import Flows
-from nnquery._planning.plan import Field, Part, PlannedCall, PlannedMatch
+from nnquery._planning.plan import Part, PlannedCall, PlannedMatch
 
 # Up to this many pairs of a group and a donor, a correction is written out pair by pair.
 EXPLICIT_PAIRS = 2_000_000
-
-
-class Entries(NamedTuple):
-    """Weight that cells give to rows of `DonorValues`, or to parcels of them. None is all ones."""
-
-    cell: Ints
-    row: Ints
-    weight: Floats | None
-    headcount: Floats | None
-
-    def where(self, kept: Bools) -> "Entries":
-        """Some of the entries."""
-        if kept.all():
-            return self
-        weight = None if self.weight is None else self.weight[kept]
-        count = (
-            weight
-            if self.headcount is self.weight or self.headcount is None
-            else self.headcount[kept]
-        )
-        return Entries(
-            self.cell[kept], self.row[kept], weight, None if self.headcount is None else count
-        )
-
-
-class Parcels(NamedTuple):
-    """The rows of each pool that have one borrowed key, summarised once for all who use them.
-
-    Attributes:
-        rows: with `parcel` and `share`, a row of `DonorValues` and its share of its pool. None
-            stands for every row, each counted once; the entries then hold the shares.
-        key: each parcel's borrowed key.
-        entries: the flows to the parcels.
-    """
-
-    rows: Ints | None
-    parcel: Ints
-    share: Floats | None
-    size: int
-    key: Ints | None
-    entries: Entries
-
-
-def reach(keys: Distinct, shard: Shard) -> list[tuple[Ints, Ints | None]]:
-    """The pairs of a cell and a borrowed key that a shard's matches give weight to, each once."""
-    values, found = shard.values.numbered_as(keys), []
-    direct = [_complete_entries(values, shard, match) for match in shard.plan.matches]
-    for block, totals in zip(shard.blocks, shard.totals, strict=True):
-        if block.matcher.pools.site_of is None:
-            direct.append(_entries(values, block, totals.flows))
-        else:
-            parcels = _parcels(values, block, totals.flows, values.passes)
-            found.append((parcels.entries.cell, _at(parcels.key, parcels.entries.row)))
-    for entries in direct:
-        kept = entries.where(values.passes[entries.row])
-        found.append((kept.cell, _at(values.key_of, kept.row)))
-    width = max(keys.size, 1)
-    codes = [cells * width + (0 if key is None else key) for cells, key in found]
-    cell, key = np.divmod(renumber(np.concatenate(codes), shard.cells.size * width)[0], width)
-    return [(cell, None if values.key_of is None else key)]
 
 
 class Weighting(NamedTuple):
@@ -118,20 +64,20 @@ class WeightedTable:
         cells, donor_values = self.cells.selected_by([part]), self.values
         factor = None if part.factor is None else self.shard.plan.factors.index(part.factor)
         corrections = self.corrections.items() if is_correctable(part.call) else ()
-        complete = _complete_entries(donor_values, self.shard, self.match, part.factor)
+        complete = complete_entries(donor_values, self.shard, self.match, part.factor)
         direct = [complete.where(cells[complete.cell])]
         flows = [(block, t.flows.times(factor).within(cells)) for block, t in self.blocks]
         if part.blends:
-            direct += [_entries(donor_values, *pair) for pair in flows]
+            direct += [entries_of(donor_values, *pair) for pair in flows]
             direct += [self._corrective_entries(*pair, cells) for pair in corrections]
             return reduce(operator.add, (self._blended(part, each, nested) for each in direct))
         counts, values = donor_values.read(part)
         summaries = []
         for block, block_flows in flows:
             if block.matcher.pools.site_of is None:
-                direct.append(_entries(donor_values, block, block_flows))
+                direct.append(entries_of(donor_values, block, block_flows))
             elif len(block_flows.cell):
-                parcels = _parcels(donor_values, block, block_flows, counts)
+                parcels = parcels_of(donor_values, block, block_flows, counts)
                 summaries.append(self._pooled(part, parcels, values))
         direct = [each for each in direct if len(each.cell)] or direct[: not summaries]
         summaries += [self._direct(part, each, counts, values) for each in direct]
@@ -173,7 +119,7 @@ class WeightedTable:
 
     def _located(self, entries: Entries, key_of: Ints | None) -> tuple[Ints, Entries]:
         """The entries' groups. A correction's entries for a group with no other weight are lost."""
-        group = self.groups.find(entries.cell, _at(key_of, entries.row))
+        group = self.groups.find(entries.cell, codes_at(key_of, entries.row))
         if group.min(initial=0) >= 0:
             return group, entries
         return group[group >= 0], entries.where(group >= 0)
@@ -273,72 +219,3 @@ class WeightedTable:
 
 def _dots(left: Floats, right: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", left, right))
-
-
-def _at(codes: Ints | None, rows: Ints) -> Ints | None:
-    return None if codes is None else codes[rows]
-
-
-def _complete_entries(
-    borrowed: DonorValues, shard: Shard, match: PlannedMatch, factor: Field | None = None
-) -> Entries:
-    donors, cells, weights = rows = shard.complete_rows(match)
-    if factor is not None:
-        weights = times(shard.factor(factor, rows), weights)
-    return Entries(cells, borrowed.rows(cells, donors), weights, None)
-
-
-def _entries(borrowed: DonorValues, block: Block, flows: Flows) -> Entries:
-    """An entry for each flow and each donor in its pool."""
-    pools = block.matcher.pools
-    if pools.site_of is None:
-        rows = borrowed.rows(flows.cell, block.rows_of(flows.pool))
-        return Entries(flows.cell, rows, flows.weight, flows.headcount)
-    flows = flows.merged()
-    flow, donor, part = pools.expand(flows.pool)
-    rows = borrowed.rows(flows.cell[flow], block.rows_of(donor))
-    return Entries(flows.cell[flow], rows, flows.weight[flow] * part, flows.headcount[flow] * part)
-
-
-def _parcels(borrowed: DonorValues, block: Block, flows: Flows, counts: Bools) -> Parcels:
-    pools = block.matcher.pools
-    assert pools.site_of is not None
-    is_plain = borrowed.variants == 1 and borrowed.key_of is None and block.donors is None
-    if is_plain and pools.masses is None and counts.all():
-        sizes = pools.sizes[flows.pool]
-        entries = Entries(flows.cell, flows.pool, flows.weight / sizes, flows.headcount / sizes)
-        return Parcels(None, pools.site_of, None, pools.sites, None, entries)
-    # A source is a pool in one variant.
-    wanted = borrowed.variant_of_cell[flows.cell] * pools.count + flows.pool
-    sources = borrowed.variants * pools.count
-    is_wanted = np.zeros(sources, dtype=np.bool_)
-    is_wanted[wanted] = True
-    pieces = []
-    for variant, sharing in np.ndindex(borrowed.variants, pools.sharings):
-        first = variant * pools.count + sharing * pools.sites
-        donors = np.flatnonzero(is_wanted[first:][pools.site_of])
-        rows = block.rows_of(donors) + variant * borrowed.donors
-        if not counts.all():
-            donors, rows = donors[counts[rows]], rows[counts[rows]]
-        pieces.append((rows, pools.site_of[donors] + first, pools.part_of(donors, sharing)))
-    rows, source, part = (
-        pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
-    )
-    if borrowed.key_of is None and counts.all():
-        entries = Entries(flows.cell, wanted, flows.weight, flows.headcount)
-        return Parcels(rows, source, part, sources, None, entries)
-    keys = max(borrowed.keys.size, 1)
-    key = 0 if borrowed.key_of is None else borrowed.key_of[rows]
-    codes, parcel = renumber(source * keys + key, sources * keys)
-    members = Members(codes // keys, sources)
-    _limits.check_limit(
-        int(members.sizes[wanted].sum()),
-        _limits.WEIGHTED_ROWS,
-        "rows in the weighted table",
-        "The borrowed key has many values among tied donors. Round it, or use fewer groups.",
-    )
-    flow, used = members.of(wanted)
-    entries = Entries(flows.cell[flow], used, flows.weight[flow], flows.headcount[flow])
-    return Parcels(
-        rows, parcel, part, len(codes), None if borrowed.key_of is None else codes % keys, entries
-    )
