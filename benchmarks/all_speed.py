@@ -9,6 +9,7 @@ SCRIPTS = [
     "speed",
     "imputer",
     "first_call",
+    "kept_match",
     "growth",
     "memory",
     "shapes",

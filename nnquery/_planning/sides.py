@@ -52,8 +52,6 @@ class Sides:
         if term.column is not None:
             is_filled = self.missing(term) and term.column not in self.options.asked_where
             return [] if is_filled else [term]
-        if not term.reads and not term.tests:
-            return [term] * self.is_null(term)
         if self.is_own(term):
             return [term]
         if arithmetic := algebra.arithmetic(term):

@@ -279,3 +279,11 @@ def test_a_value_that_was_never_asked_joins_to_nothing_and_marks_no_recipient(so
         f"SELECT count(code) FROM {source} LEFT JOIN (VALUES (7)) v(code) ON code = y", con
     ).fetchall()
     assert [listed + joined] == expected
+
+
+@pytest.mark.parametrize(
+    "factor", ["rate", "(SELECT max(rate) FROM rates WHERE false)", "nullif(1, 1)"]
+)
+def test_a_factor_that_reads_no_column_may_still_be_null(con, factor):
+    totals = f"avg(basket * amount * {factor}), count(basket * amount + {factor}), sum(amount * {factor})"
+    check(con, f"SELECT {totals} FROM SOURCE LEFT JOIN rates ON rate > 9")
