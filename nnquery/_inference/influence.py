@@ -15,6 +15,7 @@ from nnquery._aggregates.summary import Summary, as_floats
 from nnquery._arrays import Bools, Floats, Ints, ratio
 from nnquery._correction.regression import Projection
 from nnquery._execution.donor_values import read_part
+from nnquery._inference.score import Score
 from nnquery._planning.plan import Field, Part, Plan, PlannedCall
 
 
@@ -104,7 +105,7 @@ class Step:
         return (below - self.share[rows, None] * everything) * self.factors[rows, None]
 
 
-Influence = Polynomial | Step
+Influence = Polynomial | Step | Score
 
 
 def of_moments(call: PlannedCall, summary: Summary) -> list[Polynomial]:
