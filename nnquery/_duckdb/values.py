@@ -72,15 +72,17 @@ def outbound(sql: str, sql_type: DuckDBPyType, text: str) -> str:
 
 
 def to_frame(rows: pa.RecordBatch | pa.Table) -> pl.DataFrame:
-    """Arrow's rows, with instants in UTC: Polars lacks some of DuckDB's time zones, such as PST."""
-    fields = (
-        field.with_type(pa.timestamp(field.type.unit, "UTC"))
-        if pa.types.is_timestamp(field.type) and field.type.tz
-        else field
-        for field in rows.schema
-    )
-    schema = pa.schema(fields)
+    """Arrow's rows, in types that Polars can read."""
+    schema = pa.schema(field.with_type(_readable(field.type)) for field in rows.schema)
     return pl.DataFrame(rows if schema == rows.schema else rows.cast(schema))
+
+
+def _readable(dtype: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(dtype) and dtype.tz:  # Polars lacks some zones, such as PST.
+        return pa.timestamp(dtype.unit, "UTC")
+    if pa.types.is_decimal(dtype) and dtype.bit_width < 128:  # Polars 1.44 fails on these.
+        return pa.decimal128(dtype.precision, dtype.scale)
+    return dtype
 
 
 def arrived(values: pl.Series, sql_type: DuckDBPyType) -> pl.Series:

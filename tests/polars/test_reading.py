@@ -1,6 +1,5 @@
 """Expressions that are easy to misread, and the check that this Polars can be read at all."""
 
-import itertools
 import random
 
 import numpy as np
@@ -140,7 +139,7 @@ def batches(function):
     return x.map_batches(lambda s: pl.Series(function(len(s))), pl.Float64, is_elementwise=True)
 
 
-COUNTER = itertools.count()
+COUNTER = iter(range(10**9))
 
 
 @pytest.mark.parametrize(
