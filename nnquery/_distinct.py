@@ -14,6 +14,7 @@ from nnquery._arrays import Ints, positions_in, renumber
 _SAMPLE = 10_000
 _DENSE_RANGE = 1 << 16
 _ENUM_LEVELS = 1 << 14
+_FEW = 256
 
 
 def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
@@ -25,11 +26,16 @@ def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
         for rows in (min(_SAMPLE, len(codes)), len(codes)):
             if example.min(initial=0) < 0:
                 example[codes[:rows]] = np.arange(rows)
-        values = series[example]
+        is_head = bool((example == np.arange(len(example))).all())
+        values = series.head(len(example)) if is_head else series[example]
         if series.dtype != pl.Categorical:
             return values, codes
         ordered = values.sort(nulls_last=True)
         return ordered, look_up(values, ordered)[codes]
+    if 0 < len(series) <= _FEW and series.dtype == pl.String and not series.has_nulls():
+        texts = series.to_list()  # Python orders text by code point, as Polars does.
+        places = {text: place for place, text in enumerate(sorted(set(texts)))}
+        return pl.Series(series.name, list(places)), np.array([places[text] for text in texts])
     # A sample of text usually holds every value, which saves hashing the column twice.
     sample = series.head(_SAMPLE) if series.dtype == pl.String else series
     values = sample.unique().sort(nulls_last=True)
@@ -138,8 +144,9 @@ class Distinct:
                 present, self.codes = renumber(self.codes * width + codes, self.size * width)
             else:
                 present, self.codes = np.arange(len(values)), codes
-            self.columns = [earlier[present // width] for earlier in self.columns]
-            self.columns.append(values[present % width])
+            if len(present) != self.size:
+                self.columns = [earlier[present // width] for earlier in self.columns]
+            self.columns.append(values if self.size <= 1 else values[present % width])
             self.size = len(present)
             self._steps.append((values, present))
 

@@ -95,7 +95,7 @@ def _outcome(block: Block, linked: BatchLinks, batch: Batch, cells: int) -> Outc
 
     def strata_of(rows: Bools) -> pl.DataFrame:
         picked = np.flatnonzero(linked.chosen)[rows] if rows.any() else np.zeros(0, dtype=np.int64)
-        columns = block.stratum_values(batch.covered[picked])
+        columns = block.stratum_values(batch.covered[picked] if len(picked) else batch.covered[:0])
         return _merge_strata(pl.DataFrame([*columns, pl.Series(RECIPIENTS, np.ones(len(picked)))]))
 
     return Outcome(

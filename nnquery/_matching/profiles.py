@@ -17,6 +17,7 @@ from nnquery._table.columns import is_text
 # Squares of numbers outside these sizes overflow or vanish.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 _NEAR_ZERO = 1e4
+_LONG, _SMALL = 1 << 12, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,28 @@ def profile_of(name: str, series: pl.Series, weights: Floats | None) -> Profile:
     return LevelProfile(
         values, rows, rows if weights is None else sum_by(codes, weights, len(rows))
     )
+
+
+def counted_values(series: pl.Series) -> tuple[pl.Series, Floats] | None:
+    """A long column's distinct values and their rows, if they are a few small whole numbers.
+
+    Ages, years and codes are. This one pass then gives all that is asked of the column.
+    """
+    if len(series) < _LONG or not series.dtype.is_signed_integer() or series.has_nulls():
+        return None
+    if (
+        series.dtype == pl.Int128
+        or not 0 <= cast(int, series.min()) <= cast(int, series.max()) < _SMALL
+    ):
+        return None
+    rows = np.bincount(series.to_numpy())
+    values = np.flatnonzero(rows)
+    return pl.Series(values).cast(series.dtype), rows[values].astype(np.float64)
+
+
+def profile_of_counts(values: pl.Series, rows: Floats) -> NumberProfile:
+    """The profile of what `counted_values` found, with each row weighing 1."""
+    return replace(_number_profile(values, rows), rows=int(rows.sum()))
 
 
 def _number_profile(series: pl.Series, weights: Floats | None) -> NumberProfile:

@@ -16,7 +16,14 @@ from nnquery._matching.columns import offsets_from
 from nnquery._matching.gaps import GappedMetric
 from nnquery._matching.learned.fitting import Learning
 from nnquery._matching.metric import MANY_LEVELS, MahalanobisMetric, Metric, ScaledMetric
-from nnquery._matching.profiles import LevelProfile, NumberProfile, Profile, profile_of
+from nnquery._matching.profiles import (
+    LevelProfile,
+    NumberProfile,
+    Profile,
+    counted_values,
+    profile_of,
+    profile_of_counts,
+)
 from nnquery._planning.options import Options, Scale
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, Batches, add_each, keep_rows, weights_of
@@ -39,14 +46,20 @@ class TableProfile:
     def of(cls, options: Options, missing: Iterable[str], rows: pl.DataFrame) -> "TableProfile":
         """Describe one batch."""
         weights = _scaling_weights(options, rows)
-        profiles = {name: profile_of(name, rows[scan_name(name)], weights) for name in options.on}
         # The scale of a lone covariate changes no match.
         is_alone = len(options.on) == 1 == len(options.columns) and options.max_distance is None
         role: Role = "unscaled" if options.scale in ("none", "learned") or is_alone else "scaled"
         contents = {name: Contents.of(rows[scan_name(name)], "missing") for name in missing}
-        for name, profile in profiles.items():
-            levels = (profile.values, profile.rows) if isinstance(profile, LevelProfile) else None
-            contents[name] = Contents.of(rows[scan_name(name)], role, levels)
+        profiles: dict[str, Profile] = {}
+        for name in options.on:
+            column = rows[scan_name(name)]
+            if (counted := counted_values(column)) and weights is None:
+                profiles[name] = profile_of_counts(*counted)
+            elif isinstance(profile := profile_of(name, column, weights), LevelProfile):
+                profiles[name], counted = profile, (profile.values, profile.rows)
+            else:
+                profiles[name] = profile
+            contents[name] = Contents.of(column, role, counted)
         return cls(profiles, contents)
 
     def __add__(self, other: "TableProfile") -> "TableProfile":

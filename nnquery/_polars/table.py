@@ -33,6 +33,11 @@ class FrameTable:
         """Polars' thread limit."""
         return pl.thread_pool_size()
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether every scan reads the same columns."""
+        return isinstance(self.frame, pl.DataFrame)
+
     def scan(self, fields: Mapping[str, Field]) -> Iterator[pl.DataFrame]:
         """The fields of every row, in the table's order. No other column is read."""
         schema = self.frame.collect_schema()

@@ -16,6 +16,7 @@ from nnquery._arrays import Bools, Floats
 from nnquery._distinct import Distinct
 from nnquery._planning.options import Options
 from nnquery._planning.plan import Field, Plan, scan_name
+from nnquery._planning.query import Term
 from nnquery._remembering import Remembering
 from nnquery._table.columns import checked_weights, is_true
 from nnquery._table.interface import Table
@@ -89,7 +90,11 @@ def weights_of(options: Options, frame: pl.DataFrame) -> Floats | None:
 
 def keep_rows(frame: pl.DataFrame, kept: Bools) -> pl.DataFrame:
     """Filter a frame, with no copy if every row stays."""
-    return frame if kept.all() else frame.filter(kept)
+    count = np.count_nonzero(kept)
+    if count == len(kept):
+        return frame
+    # A filter reads every row, and runs a whole query.
+    return frame[np.flatnonzero(kept)] if count < len(kept) // 8 + 2_000 else frame.filter(kept)
 
 
 def batch_rows(plan: Plan) -> int:
@@ -149,6 +154,9 @@ class ScannedBatches(Batches):
         self._plan, self._table = plan, table
         self._most = sys.maxsize if whole else batch_rows(plan)
         self._only: Batch | None = None
+        # What is computed from a frame in memory may change between readings, but not its columns.
+        stored = [name for field, name in plan.names.items() if not isinstance(field.source, Term)]
+        self._constant = stored if getattr(table, "is_in_memory", False) else []
         self._first_reading: Fingerprint | None = None
 
     def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
@@ -168,7 +176,7 @@ class ScannedBatches(Batches):
                 if is_last and reading is None and self._first_reading is None:
                     self._only, self.is_single = batch, True
                 else:
-                    more = Fingerprint.of(frame)
+                    more = Fingerprint.of(frame, self._constant)
                     reading = more if reading is None else reading + more
                 # Neither a batch nor its result may be held here while the next is made.
                 results = [task(batch)]

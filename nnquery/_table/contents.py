@@ -52,7 +52,7 @@ class Contents:
     def of(
         cls, series: pl.Series, role: Role, levels: tuple[pl.Series, Floats] | None = None
     ) -> "Contents":
-        """Count one batch. `levels` are its different texts and their rows, if already counted."""
+        """Count one batch. `levels` are its distinct values and their rows, if already counted."""
         dtype = series.dtype
         if is_text(dtype):
             text = TextForms.of(series) if levels is None else TextForms.of_levels(*levels)
@@ -60,6 +60,8 @@ class Contents:
         is_measured = dtype.is_numeric() or (role == "scaled" and dtype in (pl.Date, pl.Datetime))
         if role == "unscaled" or not is_measured:
             return cls(role, dtype, series.has_nulls())
+        if levels is not None and role != "missing":
+            return cls(role, dtype, False, numbers=Extremes.of(levels[0].to_numpy(), levels[1]))
         numbers = _numbers(series)
         found = cls(role, dtype, len(numbers) < len(series), numbers=Extremes.of(numbers))
         if role == "missing" and not found.has_gaps:

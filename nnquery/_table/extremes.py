@@ -29,19 +29,20 @@ class Extremes:
     squares: float = 0.0
 
     @classmethod
-    def of(cls, values: NDArray[Any]) -> "Extremes":
-        """Describe one batch of finite numbers."""
+    def of(cls, values: NDArray[Any], rows: NDArray[Any] | None = None) -> "Extremes":
+        """Describe one batch of finite numbers; or its distinct ones in order, and their `rows`."""
         if not len(values):
             return cls()
-        distinct, rows = _outer_values(values)
-        mean, squares = _moments(distinct, rows) if rows.sum() == len(values) else _moments(values)
+        size = len(values) if rows is None else int(rows.sum())
+        distinct, rows = _outer_values(values) if rows is None else (values, rows.astype(np.int64))
+        mean, squares = _moments(distinct, rows) if rows.sum() == size else _moments(values)
         if len(distinct) > 2 * KEPT:
             distinct, rows = (np.r_[each[:KEPT], each[-KEPT:]] for each in (distinct, rows))
         if values.dtype == np.float32:
             # The shortest decimal is what was typed: 999.9, and not 999.900024.
             distinct = distinct.astype(str).astype(float)
         ends = dict(zip(distinct.tolist(), rows.tolist(), strict=True))
-        return cls(ends, len(values), mean, squares)
+        return cls(ends, size, mean, squares)
 
     def __add__(self, other: "Extremes") -> "Extremes":
         ends = sorted((Counter(self.ends) + Counter(other.ends)).items())
@@ -62,9 +63,6 @@ class Extremes:
 def _outer_values(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Different values, among which are all the lowest and highest; and their rows."""
     if len(values) > _SAMPLE:
-        if values.dtype.kind == "i" and 0 <= values.min() <= values.max() < _BLOCK:
-            rows = np.bincount(values)
-            return np.flatnonzero(rows), rows[rows > 0]
         # The ends of a sample lie within the column's, so only values beyond them need sorting.
         sample = np.unique(values[:: len(values) // _SAMPLE])
         if len(sample) > 2 * KEPT:

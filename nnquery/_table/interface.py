@@ -14,6 +14,8 @@ class Table(Protocol):
     For `onto` it is the two tables stacked by column name. A column of `weight` or `applies` that
     one of them lacks is 1 or true there. Where a missing column does not apply it reads as null,
     and neither of its recipient tests holds.
+
+    One whose columns cannot change may say so with `is_in_memory`, which spares checking them.
     """
 
     @property

@@ -1,6 +1,6 @@
 """The one check that a table which is read twice is the same."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -40,10 +40,10 @@ class Fingerprint:
     totals: Floats
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Fingerprint":
-        """That of one frame."""
+    def of(cls, frame: pl.DataFrame, constant: Collection[str] = ()) -> "Fingerprint":
+        """That of one frame, less the columns that are known not to change."""
         hashed, totals = [], []
-        for column in frame:
+        for column in (column for column in frame if column.name not in constant):
             if column.dtype.is_float():
                 values = column.cast(pl.Float64).to_numpy()
                 is_finite = np.isfinite(values)
@@ -53,7 +53,8 @@ class Fingerprint:
                 column = pl.Series(column.name, is_finite)
             # The codes of a Categorical differ from one process to the next.
             hashed.append(column.cast(pl.String) if column.dtype == pl.Categorical else column)
-        hashes = int(pl.DataFrame(hashed).hash_rows().to_numpy().sum()) if frame.height else 0
+        rows = pl.DataFrame(hashed)
+        hashes = int(rows.hash_rows().to_numpy().sum()) if rows.height else 0
         return cls(frame.height, hashes, np.array(totals).reshape(-1, 2))
 
     def __add__(self, other: "Fingerprint") -> "Fingerprint":

@@ -1,5 +1,7 @@
 """Equal rows become one site, wherever there are enough of them to matter."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from nnquery._distinct import factorize, look_up
 from nnquery._matching import sites
 from nnquery._matching.axes import Axes, number_axes
-from nnquery._matching.profiles import profile_of
+from nnquery._matching.profiles import counted_values, profile_of, profile_of_counts
 
 
 def sites_of(values):
@@ -47,3 +49,10 @@ def test_text_is_looked_up_with_its_nulls(known):
     assert codes.tolist() == [known.index(text) if text in known else -1 for text in texts]
     values, codes = factorize(pl.Series(texts))
     assert values[codes].to_list() == texts
+
+
+def test_a_profile_from_counts_is_that_of_the_rows():
+    years = pl.Series(np.random.default_rng(0).integers(1990, 2020, 9_000), dtype=pl.Int16)
+    ours, theirs = profile_of_counts(*counted_values(years)), profile_of("year", years, None)
+    assert (ours.mean, ours.squares) == pytest.approx((theirs.mean, theirs.squares), rel=1e-13)
+    assert replace(ours, mean=0, squares=0) == replace(theirs, mean=0, squares=0)
