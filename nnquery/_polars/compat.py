@@ -259,8 +259,8 @@ def _serialise(expr: pl.Expr) -> bytes:
     except pl.exceptions.ComputeError as error:
         raise UnsupportedQueryError(
             f"`{expr}` has to be rewritten, and Polars cannot copy a Python function in it "
-            f"({error}). Install `cloudpickle` if it is absent; or apply the function to the "
-            "table before the query, or to the result after it."
+            f"({error}). Apply the function to the table before the query, or to the result "
+            "after it."
         ) from error
 
 
