@@ -31,7 +31,7 @@ _CALL = {
     **({} if duckdb.__version__ == "2.0.0" else {"is_legacy_function_call": False}),
 }  # fmt: skip
 _TABLE = {"type": "BASE_TABLE", "alias": "", "sample": None, "qualified_name": {"path": ["t"]}}
-_TABLE_FUNCTION = {
+_TABLE_FUNCTION: Node = {
     "type": "TABLE_FUNCTION", "alias": "", "sample": None, "function": _CALL,
     "column_name_alias": [], "with_ordinality": "WITHOUT_ORDINALITY",
 }  # fmt: skip

@@ -225,7 +225,7 @@ def subquery(query: Node) -> Node:
 
 def derived_table(query: Node) -> Node:
     """A query in brackets, as a table."""
-    table = {"type": "SUBQUERY", "alias": "", "sample": None, "column_name_alias": []}
+    table: Node = {"type": "SUBQUERY", "alias": "", "sample": None, "column_name_alias": []}
     return {**table, "subquery": {"node": query}}
 
 

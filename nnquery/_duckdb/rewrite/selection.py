@@ -31,7 +31,7 @@ def unusable_columns(
             for batch in stream:
                 columns = zip(wanted, pl.DataFrame(batch), strict=True)
                 yield pl.DataFrame(
-                    {n: series.cast(schema[n], strict=False) for n, series in columns}
+                    {n: series.cast(schema[n] or pl.Null, strict=False) for n, series in columns}
                 )
 
     reasons = unusable(schema, scan)
