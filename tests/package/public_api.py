@@ -13,7 +13,7 @@ import nnquery
 from nnquery._cli.flags import make_parser
 from nnquery._diagnostics.plots import ReportPlots
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
-from nnquery._duckdb.rewrite.sources import SOURCES
+from nnquery._duckdb.rewrite.sources import TABLE_FUNCTIONS
 from nnquery._duckdb.udf.macros import COMPANIONS
 from nnquery._polars.functions import QueryOptions, WeightsOptions
 from nnquery._polars.namespace import Namespace
@@ -32,7 +32,9 @@ def describe():
     lines += [*_members("df.nnw", Namespace), *_members("report.plot", ReportPlots)]
     lines += [f"query option {name}" for name in sorted(QueryOptions.__annotations__)]
     lines += [f"weights option {name}" for name in sorted(WeightsOptions.__annotations__)]
-    lines += [f"SQL {name}" for name in sorted({*SOURCES, *INTERVAL_FUNCTIONS, *COMPANIONS})]
+    lines += [
+        f"SQL {name}" for name in sorted({*TABLE_FUNCTIONS, *INTERVAL_FUNCTIONS, *COMPANIONS})
+    ]
     flags = [flag for action in make_parser()._actions for flag in action.option_strings]
     return lines + [f"command {flag}" for flag in sorted(flags)]
 

@@ -1,20 +1,12 @@
 """One SELECT over a source: its plan, and the same SELECT over the plan's results."""
 
-from contextlib import closing
-from dataclasses import replace
-
 import duckdb
 from duckdb.sqltypes import DOUBLE
 
-from nnquery._answers import execute
 from nnquery._duckdb import names, syntax, values
-from nnquery._duckdb.rewrite.algebra import DuckAlgebra
-from nnquery._duckdb.rewrite.calls import CallReader, is_plain_moment
 from nnquery._duckdb.rewrite.clauses import Clauses
-from nnquery._duckdb.rewrite.enums import compared_as_text
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
 from nnquery._duckdb.rewrite.grouped import Draft, Grouped
-from nnquery._duckdb.rewrite.joins import JoinedTable
 from nnquery._duckdb.rewrite.own_aggregates import CORE_COUNT, OwnAggregates
 from nnquery._duckdb.rewrite.results import (
     GROUPING_SET,
@@ -22,18 +14,16 @@ from nnquery._duckdb.rewrite.results import (
     ResultTable,
     call_column,
     formula,
-    key_column,
 )
+from nnquery._duckdb.rewrite.selected_rows import SelectedRows
 from nnquery._duckdb.rewrite.stars import has_star
-from nnquery._duckdb.rewrite.terms import Terms
-from nnquery._duckdb.rewrite.volatile import Volatility
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
 from nnquery._findings import Findings
 from nnquery._planning.plan import Field, Plan
 from nnquery._planning.planner import make_plan
-from nnquery._planning.query import Call, Output, Query
+from nnquery._planning.query import Call, Output
 
 
 class Aggregation:
@@ -48,41 +38,23 @@ class Aggregation:
         self, select: Node, rows: WeightedRows, clauses: Clauses, functions: Functions
     ) -> None:
         self._rows, self._session = rows, rows.scope.session
-        source = rows.source
-        if rows.joins or source.recipients or _may_be_left_to_duckdb(clauses, functions):
-            source = Volatility(functions).drawn(source)
-        source = source.stacked([*rows.columns_read(), *clauses.columns_read()])
-        self._joined = JoinedTable(source, rows.joins, clauses)
-        self._source = source = self._joined.source
-        self._doubts = dict.fromkeys(compared_as_text(clauses.expressions(), source))
-        clauses = replace(clauses, filters=self._joined.filters)
-        self._terms = terms = Terms(source)
-        selecting = [*clauses.filters, *clauses.keys]
-        self._reader = reader = CallReader(source, functions, terms, selecting)
-        for node in self._joined.conditions:
-            reader.require_row_wise(node)
-        grouped = Grouped(clauses, rows, functions, reader)
+        self._selected = selected = SelectedRows(rows, clauses, functions)
+        source, clauses = selected.source, selected.clauses
+        self._terms, self._reader = selected.terms, selected.reader
+        grouped = Grouped(clauses, rows, functions, self._reader)
         rewritten = grouped.rewrite(select)
         drafts, own = grouped.drafts, grouped.left_to_duckdb
-        reader.bind([call for draft in drafts for call in draft.calls.values()], own)
+        self._reader.bind([call for draft in drafts for call in draft.calls.values()], own)
         column_names = self._native_names(select, len(clauses.items))
 
-        keys = [Column(key_column(i), terms.type_of(key)) for i, key in enumerate(clauses.keys)]
+        keys = selected.key_columns()
         outputs = [self._output(draft, keys) for draft in drafts]
         if own:
             # A count finds their groups, and `explain` shows it under their name.
             text = ", ".join(names.display(self._session, call) for call in own)
             outputs.append(Output(text, (Call("count", text),)))
-        query = Query(
-            source.options,
-            tuple(map(terms.condition, clauses.filters)),
-            tuple(map(terms.term, clauses.keys)),
-            tuple(outputs),
-            clauses.grouping_sets,
-            source.intervals if any(draft.interval for draft in drafts) else None,
-            algebra=DuckAlgebra(terms),
-        )
-        self.plan = make_plan(query)
+        intervals = source.intervals if any(draft.interval for draft in drafts) else None
+        self.plan = make_plan(selected.query(outputs, intervals))
         source.table().require_comparable(_compared(self.plan))
 
         columns = [*map(self._columns, drafts), *[[Column(CORE_COUNT, DOUBLE)]] * bool(own)]
@@ -98,11 +70,8 @@ class Aggregation:
     def run(self) -> Findings:
         """Match, aggregate, and fill the table that `rewritten` reads."""
         results, findings = [], Findings()
-        for doubt in self._doubts:
-            findings.add(doubt)
-        for _ in self._joined.runs():
-            with closing(self._source.table()) as table:
-                results.append(execute(self.plan, table))
+        for _ in self._selected.runs(findings):
+            results.append(self._selected.execute(self.plan))
             findings.extend(results[-1].findings)
             if self._own is not None:
                 self._own.run()
@@ -172,11 +141,6 @@ class Aggregation:
                 "out of subqueries, and cast a weighted count or sum, which is a DOUBLE, where "
                 f"a whole number is needed. DuckDB says: {str(error).splitlines()[0]}"
             ) from None
-
-
-def _may_be_left_to_duckdb(clauses: Clauses, functions: Functions) -> bool:
-    calls = filter(functions.is_aggregate, syntax.walk(*clauses.expressions()))
-    return not all(map(is_plain_moment, calls))
 
 
 def _compared(plan: Plan) -> list[Field]:

@@ -8,13 +8,21 @@ from typing import Any
 
 from nnquery._duckdb import compat, syntax
 from nnquery._duckdb.files import ReaderOptions
+from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.rewrite.aggregation import Aggregation
 from nnquery._duckdb.rewrite.clauses import Clauses, Resolver
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
+from nnquery._duckdb.rewrite.models import ModelTable
 from nnquery._duckdb.rewrite.namespace import alias_of, file_named
 from nnquery._duckdb.rewrite.pivots import list_values, split_pivot
 from nnquery._duckdb.rewrite.source_reader import SourceReader
-from nnquery._duckdb.rewrite.sources import PLANNER_SOURCES, Source, source_called, tables_named
+from nnquery._duckdb.rewrite.sources import (
+    MODELS,
+    PLANNER_SOURCES,
+    Source,
+    source_called,
+    tables_named,
+)
 from nnquery._duckdb.rewrite.stars import has_star
 from nnquery._duckdb.rewrite.steps import AGGREGATE_FIRST, joined, selected
 from nnquery._duckdb.rewrite.table_sources import (
@@ -27,7 +35,7 @@ from nnquery._duckdb.rewrite.volatile import Volatility
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.syntax import Node, fold
-from nnquery._errors import UnsupportedQueryError
+from nnquery._errors import InputError, UnsupportedQueryError
 from nnquery._findings import Findings
 from nnquery._planning.plan import Plan
 
@@ -188,6 +196,9 @@ class Rewriter:
         list_values(pivot, scope)
 
     def _table_function(self, table: Node, scope: Scope) -> WeightedRows | None:
+        if source_called(table) in MODELS:
+            self._model(table, scope)
+            return None
         self._descend([table["function"]], scope)
         for name in tables_named(table):
             if syntax.STAGE in (scope.cte(name) or ()):
@@ -208,6 +219,31 @@ class Rewriter:
             return WeightedRows.of(source).reading(table, scope)
         self._ordinary_table(called, table, source)
         return None
+
+    def _model(self, table: Node, scope: Scope) -> None:
+        name, (first, *rest) = source_called(table), table["function"]["arguments"] or [{}]
+        given = first.get("expression", syntax.null())
+        if given["class"] == "SUBQUERY":
+            source = syntax.derived_table(given["subquery"]["node"])
+        elif syntax.function_name(given) in PLANNER_SOURCES:
+            source = self._session.table("f()") | {"function": syntax.aliased(given, "")}
+        else:
+            named = self._session.string(given) or ".".join(given.get("column_names", "?"))
+            source = self._session.table(identifier(named))
+        rows = self._table(source, scope)
+        if rows is None or table["with_ordinality"] != "WITHOUT_ORDINALITY":
+            raise InputError(
+                f"`{name}` takes a source first, as in {name}(nnw_all_rows('table', 'column', "
+                "['x']), ...), or a subquery or CTE that gives a source's rows. It takes no WITH "
+                "ORDINALITY."
+            )
+        self._descend(rest, scope)
+        rows = rows.reading(rest, scope).seen_from(scope)
+        model = ModelTable(table["function"], rows, self._functions)
+        self.plans.append(model.plan)
+        if self._is_run:
+            self.findings.extend(model.run())
+        self._replace(table, model.sql, alias_of(table))
 
     def _ordinary_table(self, name: str, table: Node, source: Source) -> None:
         plan = match_plan(source)

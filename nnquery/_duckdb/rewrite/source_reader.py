@@ -51,8 +51,8 @@ class SourceReader:
             options = planning.read_options(kind, spelt(positional[1], columns), given, columns)
         else:
             options = planning.read_onto_options(given, rows.types, recipients.types)
-        intervals = planning.read_intervals(options, **interval_options)
-        return Source(scope, table["alias"] or name, options, intervals, rows, recipients)
+        planning.read_intervals(options, **interval_options)
+        return Source(scope, table["alias"] or name, options, interval_options, rows, recipients)
 
     def file(self, path: str, scope: Scope) -> str:
         """The SQL that reads a file, which is checked once for the statement."""

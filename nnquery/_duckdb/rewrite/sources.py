@@ -29,10 +29,15 @@ SOURCES: dict[str, planning.Source] = {
 }
 
 
+# These take a source as their first argument, and are ordinary tables.
+MODELS = ("nnw_regress", "nnw_describe")
+TABLE_FUNCTIONS = frozenset({*SOURCES, *MODELS})
+
+
 def source_called(table: Node) -> str | None:
     """The name of our source, if a table reference calls one."""
     name = syntax.function_name(table["function"]) if table["type"] == "TABLE_FUNCTION" else None
-    return name if name in SOURCES else None
+    return name if name in TABLE_FUNCTIONS else None
 
 
 def tables_named(tree: Any) -> set[str]:
@@ -76,6 +81,7 @@ class Source:
 
     Attributes:
         alias: the name that qualifies its columns.
+        interval_options: `level` and `target`, where they are given.
         rows: its table. For `onto`, the donors'.
         recipients: the second table of `onto`.
         joined: for each column that a join added to `rows`, the table's own that decide its value.
@@ -84,7 +90,7 @@ class Source:
     scope: Scope
     alias: str
     options: Options
-    intervals: Intervals
+    interval_options: Mapping[str, object]
     rows: Rows
     recipients: Rows | None = None
     joined: Mapping[str, frozenset[str]] = field(default_factory=dict)
@@ -93,6 +99,22 @@ class Source:
     def columns(self) -> list[str]:
         """The columns that a query can read."""
         return list(self.rows.types | (self.recipients.types if self.recipients else {}))
+
+    @property
+    def intervals(self) -> Intervals:
+        """What its intervals are to cover."""
+        return planning.read_intervals(self.options, **self.interval_options)
+
+    def with_joined_as_own(self) -> "Source":
+        """For a model, which then matches on a joined column, and not on its unmatched key."""
+        options = self.options
+        special = {*options.columns, *options.recipient_only}
+        joined = {
+            name: read
+            for name, read in self.joined.items()
+            if read & special or read <= {*options.on, *options.exact}
+        }
+        return replace(self, joined=joined)
 
     def stacked(self, read: Collection[str]) -> "Source":
         """For `onto`: both tables as one. Any of `read` that is empty in the second is missing."""

@@ -13,7 +13,7 @@ from nnquery._duckdb.files import ReaderOptions
 from nnquery._duckdb.files.frames import with_enums
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS
 from nnquery._duckdb.rewrite.rewriter import STRAY_INTERVAL, Rewriter, has_file, has_source
-from nnquery._duckdb.rewrite.sources import SOURCES
+from nnquery._duckdb.rewrite.sources import TABLE_FUNCTIONS
 from nnquery._duckdb.rewrite.tokens import (
     functions_called,
     names_a_file,
@@ -35,8 +35,9 @@ def sql(
 
     The sources `nnw_missing(table, column, on)`, `nnw_all_rows(table, column, on)` and
     `nnw_onto(donors, recipients, on)` stand in FROM, and every aggregate over them is weighted.
-    `nnw_weights`, `nnw_pairs` and `nnw_diagnose` are ordinary tables. Options follow as
-    `name := value`. A statement with none of these goes to DuckDB unchanged.
+    `nnw_weights`, `nnw_pairs` and `nnw_diagnose` are ordinary tables, and so are `nnw_regress` and
+    `nnw_describe` of a source. Options follow as `name := value`. A statement with none of these
+    goes to DuckDB unchanged.
 
     The data is read and matched during this call, which also gives any warning. The relation
     holds the results, so fetching it again matches nothing again.
@@ -104,11 +105,11 @@ def _run_one(
 ) -> duckdb.DuckDBPyRelation:
     query = statement.query
     called = functions_called(query)
-    if called & INTERVAL_FUNCTIONS.keys() and not called & SOURCES.keys():
+    if called & INTERVAL_FUNCTIONS.keys() and not called & TABLE_FUNCTIONS:
         raise UnsupportedQueryError(STRAY_INTERVAL)
     if called & COMPANIONS.keys():
         define_companions(connection)
-    if not called & SOURCES.keys() and reader_options is None:
+    if not called & TABLE_FUNCTIONS and reader_options is None:
         return run_as_caller(connection, query, params, namespace)
     namespace = with_enums(connection, namespace, query)
     if (marked := with_numbered_parameters(with_pivot_lists(query))) != query:
@@ -117,7 +118,7 @@ def _run_one(
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
     head, select, tail = split_around_query(statement)
     tree = session.parse(select)
-    if tree is None and _needs_rewriting(called & SOURCES.keys(), session):
+    if tree is None and _needs_rewriting(called & TABLE_FUNCTIONS, session):
         raise UnsupportedQueryError(
             "A source can stand only in a SELECT: alone, or in a plain EXPLAIN, CREATE TABLE name "
             "AS, INSERT or COPY (...) TO. Save the result in a table that way, and use the table."
