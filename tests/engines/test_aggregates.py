@@ -175,15 +175,16 @@ def test_an_infinite_outcome_reaches_only_the_groups_that_borrow_it(engine):
     assert engine.values(frame, BY_X.by("x"), y.median()) == {0: 1, 5: float("inf")}
 
 
-def test_a_kernel_smoother_and_a_local_line_can_be_written_as_aggregates(engine):
-    at, outcome = np.array([0, 1, 1, 5]), np.array([10, 20, 20, 50])
+@pytest.mark.parametrize(("keys", "places"), [("own", [0.1, 0.9, 1.2, 4]), ("donor", [0, 1, 1, 5])])
+def test_a_kernel_smoother_and_a_local_line_can_be_written_as_aggregates(engine, keys, places):
+    at, outcome = np.array(places), np.array([10, 20, 20, 50])
     closeness = np.exp(-((at - 2) ** 2) / 8)
     offset = x - 2
     kernel = (offset * offset / -8).exp()
     s0, s1, s2 = kernel.sum(), (kernel * offset).sum(), (kernel * offset * offset).sum()
     t0, t1 = (kernel * y).sum(), (kernel * offset * y).sum()
     question = BY_X.select(smooth=t0 / s0, line=(s2 * t0 - s1 * t1) / (s0 * s2 - s1 * s1))
-    assert engine.row(T, question) == pytest.approx(
+    assert engine.row(T, question.using(keys=keys)) == pytest.approx(
         {
             "smooth": np.average(outcome, weights=closeness),
             "line": np.polyfit(at - 2, outcome, 1, w=np.sqrt(closeness))[1],

@@ -46,7 +46,6 @@ def test_an_own_factor_is_the_rows_real_value(anyone):
         ((when(y > 15, y) + x).mean(), (90 + 6.1) / 3),
         (when(y > 15, x, 0).sum(), 6.1),
         (x.sum().where(y > 15), 6.1),
-        (((x - x.mean()) * y).sum(), 243 - 1.55 * 100),
         ((y * x).sum() / x.sum(), 243 / 6.2),
         (y.var_pop() + x.max(), 225 + 4),
         (when(x < 0.95, y, 1).sum(), 10 + 20 + 2),
@@ -54,7 +53,7 @@ def test_an_own_factor_is_the_rows_real_value(anyone):
         (when(x < 0.95, y).max(), 20),
         (when((x < 0.95) & (y > 15), y).count(), 1),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 def test_own_values_beside_borrowed_ones(anyone, output, expected):
     assert anyone.value(T, BY_X, output) == pytest.approx(expected)
@@ -75,6 +74,13 @@ def test_own_values_beside_borrowed_ones(anyone, output, expected):
 def test_what_cannot_be_split_reads_the_donors_whole_row(anyone, output, expected):
     question = BY_X.select(whole=output, beside=(y * x).sum())
     assert anyone.row(T, question) == pytest.approx({"whole": expected, "beside": 243})
+
+
+@pytest.mark.parametrize("anyone", [PolarsEngine(), ReferenceEngine()], ids=["polars", "reference"])
+def test_a_nested_aggregate_is_a_constant(anyone):
+    """SQL has no nested aggregates."""
+    question = BY_X.select(centred=((x - x.mean()) * y).sum(), shares=(x / x.sum() * y).sum())
+    assert anyone.row(T, question) == pytest.approx({"centred": 88, "shares": 243 / 6.2})
 
 
 def test_an_own_value_under_a_borrowed_key_is_shared_between_tied_donors(anyone):
