@@ -24,11 +24,6 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
     size = len(answer.rows)
     a = np.array(answer.rows.weights, dtype=float)[:, None]
     w = share_matrix(answer.edges[name], size)
-    is_recipient = np.isin(np.arange(size), match.recipients)[:, None]
-    v = np.zeros((size, size))
-    for j in match.donors:
-        for other, share in match.neighbours_of_donor(j, neighbours).items():
-            v[j, other] = share
 
     z = _linearised(answer.question.outputs[name], answer, name, group)
     by_row = (a * w * z).sum(axis=1)
@@ -40,19 +35,26 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
         by_row += (a * correction.gaps * coefficients).sum(axis=1)
         adjustment = correction.adjustment
 
-    d = (residual * v.sum(axis=1) - residual @ v.T) / np.sqrt(1 + (v**2).sum(axis=1))
+    # A value's noise is what is left once all that its recipient was matched on is given. So
+    # recipients that know other columns have other contrasts, with the donors' own rows too.
+    d, with_own_row = np.zeros((size, size)), np.zeros((size, size))
+    for known in {tuple(match.known(i)) for i in match.recipients}:
+        v = _neighbour_shares(match, neighbours, known)
+        contrast = (residual * v.sum(axis=1) - residual @ v.T) / np.sqrt(1 + (v**2).sum(axis=1))
+        alike = [i for i in match.recipients if tuple(match.known(i)) == known]
+        d[alike], with_own_row[alike] = contrast[alike], np.diag(a * w * contrast)
     t = a * w * d
     corrected_t = t + a * adjustment * d
+    by_donor = corrected_t.sum(axis=0)
     # The two tables of `onto` are separate samples, so the number of recipients is not chance.
     sampled = sum(answer.rows.in_query) if answer.question.source == "onto" else size
     as_if_real = (by_row**2).sum() - by_row.sum() ** 2 / sampled
-    shared_donors = (corrected_t.sum(axis=0) ** 2).sum() - (t**2).sum()
-    donors_noise = ((is_recipient * corrected_t).sum(axis=0) ** 2).sum()
-    recipients_noise = (is_recipient * a**2 * w * d**2).sum()
+    shared_donors = (by_donor**2).sum() - (t**2).sum() + 2 * (corrected_t * with_own_row).sum()
+    recipients_noise = (a**2 * w * d**2).sum()
     return {
         "population": max(as_if_real + shared_donors, 0),
-        "table": donors_noise + recipients_noise,
-        "fourths": ((is_recipient * corrected_t).sum(axis=0) ** 4).sum(),
+        "table": (by_donor**2).sum() + recipients_noise,
+        "fourths": (by_donor**4).sum(),
     }
 
 
@@ -64,6 +66,11 @@ def degrees_of_freedom(answer, name, target, group=()):
     sums = variances(answer, name, group)
     effective = by_donor.sum() ** 2 / (by_donor**2).sum()
     return min(max(effective - 1, 1), max(sums[target] ** 2 / sums["fourths"], 4))
+
+
+def _neighbour_shares(match, count, also_on):
+    shares = {j: match.neighbours_of_donor(j, count, also_on) for j in match.donors}
+    return share_matrix(shares, len(match.rows))
 
 
 def _linearised(expression, answer, name, group):

@@ -34,7 +34,7 @@ class Match:
         strata = [*map(Column, options.get("exact", [])), *strata]
         self.stratum = [tuple(evaluate(part, row) for part in strata) for row in rows.values]
         self.donors = [
-            j for j in range(len(rows)) if rows.may_donate[j] and self._known(j) == self.needed
+            j for j in range(len(rows)) if rows.may_donate[j] and self.known(j) == self.needed
         ]
         self.recipients = [
             i for i in range(len(rows)) if rows.in_query[i] and rows.lacks[i] & set(needed)
@@ -46,15 +46,15 @@ class Match:
         self.edges = {i: {i: Fraction(1)} for i in range(len(rows)) if rows.in_query[i]}
         self.edges |= {i: self._donors_of(i) for i in self.recipients}
 
-    def _neighbours_of_donor(self, j, count):
+    def _neighbours_of_donor(self, j, count, also_on=()):
         """These estimate noise, of which a heavier donor tells no more: ties share equally."""
-        distances = self._distances(j, also_on=[])
+        distances = self._distances(j, also_on)
         del distances[j]
         return nearest_shares(distances, count, dict.fromkeys(distances, 1))
 
     def squared_distances(self, i):
         """From a recipient to each donor of its stratum."""
-        return self._distances(i, also_on=self._known(i))
+        return self._distances(i, also_on=self.known(i))
 
     def _donors_of(self, i):
         distances = self.squared_distances(i)
@@ -70,5 +70,6 @@ class Match:
         metric = self._metrics[covariates]
         return {j: metric(i, j) for j in self.donors if self.stratum[j] == self.stratum[i]}
 
-    def _known(self, i):
+    def known(self, i):
+        """The needed columns that a row has."""
         return [name for name in self.needed if self.rows.values[i][name] is not None]
