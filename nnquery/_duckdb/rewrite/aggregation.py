@@ -132,7 +132,7 @@ class Aggregation:
         """Beside a bare column, DuckDB refuses any aggregate that would run over the results."""
         items = [*self.rewritten["select_list"], syntax.column(GROUPING_SET)]
         try:
-            self._source.scope.relation(
+            self._rows.scope.relation(
                 self.rewritten | {"select_list": items, "cte_map": {"map": []}}
             )
         except duckdb.BinderException as error:
