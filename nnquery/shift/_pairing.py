@@ -109,6 +109,7 @@ class Pairing:
                 )
         used = dict.fromkeys((*on, *exact, *weight))
         frames = [_read(source, ours, used), _read(target, theirs, used)]
+        self._predicted: list[str] = []
         if predicts:
             predicted = predictions(model, source, target)
             frames = [
@@ -116,7 +117,8 @@ class Pairing:
             ]
             if not on and not is_learned:
                 given.setdefault("k", PREDICTION_K)
-            on += predicted[0].columns
+            self._predicted = predicted[0].columns
+            on += self._predicted
         self._donors, self.recipients = frames
         self.outcome = "loss"
         while self.outcome in (*self._donors.columns, *self.recipients.columns):
@@ -133,6 +135,13 @@ class Pairing:
         """How many target rows each source row carries, by a match that is not kept."""
         table = self.tables(self.recipients, None).table()
         return self.counts_in(weigh_donors(bare_plan(self.options), table))
+
+    def pilot_counts(self, recipients: pl.DataFrame) -> Floats:
+        """Those of a quick match: on the prediction, if that is among the matched columns."""
+        on = self._predicted or self._given["on"]
+        quick = {"on": on, "scale": "standard", "k": PREDICTION_K, "max_distance": None}
+        tables = two_tables(self._donors, recipients, self._given | quick | {"debias": False})
+        return self.counts_in(weigh_donors(bare_plan(tables.options), tables.table()))[0]
 
     def counts_in(self, found: DonorWeights) -> tuple[Floats, list[Finding]]:
         """The same, given the donors' weights."""

@@ -1,6 +1,6 @@
 """A model's scores on labelled rows, under the weights that make those resemble the target."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import polars as pl
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
+from sklearn.utils.validation import _num_samples
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
@@ -53,7 +54,7 @@ class Score:
 
     def __init__(self, name: str, scorer: Scorer | None, model: Any, X: Any, y: Any) -> None:
         self.name, self._is_own, self._bound = name, scorer is None, (model, X, y)
-        self._score = bind(scorer, model, X, y)
+        self._score, self.rows = bind(scorer, model, X, y), _num_samples(X)
 
     def under(self, counts: Floats) -> Any:
         """The score. Counts are not rescaled, so a score that is a total is the target's total."""
@@ -61,9 +62,10 @@ class Score:
         rows = np.flatnonzero(counts)
         return _number(self._score(rows, counts[rows]))
 
-    def unweighted(self, rows: int) -> Any:
+    @cached_property
+    def unweighted(self) -> Any:
         """The score with every row alike."""
-        return _number(self._score(np.arange(rows), None))
+        return _number(self._score(np.arange(self.rows), None))
 
     def row_values(self, counts: Floats) -> RowValues | None:
         """Values whose mean under some weights is the score, if any are known."""
@@ -110,63 +112,69 @@ class Validation:
                 f"X_valid and y_valid must be in memory, and equally long. {error}"
             ) from error
         self.pairing = Pairing(source, target, options, model=model, by=by)
-        self._rows = source.rows
+        self._fits: dict[Score | None, FittedMatch] = {}
         self._scores = [Score(name, scorer, model, X, y) for name, scorer in scorers.items()]
 
     def estimates(
         self, recipients: pl.DataFrame, intervals: Intervals | None
     ) -> tuple[dict[str, ScoreEstimate], list[Finding]]:
         """Each score on some of the target's rows, and what the user must be told of them."""
-        estimates, findings = {}, []
-        for scores, outcome, kept in self._matches:
-            matched = Matched(self.pairing, recipients, outcome, kept)
-            for score in scores:
-                value = score.under(matched.counts)
-                if np.isnan(value).any():
-                    matched.findings.append(UndefinedScore(score.name))
-                interval = [] if intervals is None else _interval(score, value, matched, intervals)
-                estimates[score.name] = ScoreEstimate(
-                    value, self._unweighted[score], effective_rows(matched.counts), *interval
-                )
-            findings += matched.findings
-        return estimates, findings
-
-    @cached_property
-    def _unweighted(self) -> dict[Score, Any]:
-        return {score: score.unweighted(self._rows) for score in self._scores}
-
-    @cached_property
-    def _matches(self) -> list[tuple[list[Score], Floats | None, FittedMatch | None]]:
-        """The scores that share each match, what it learns from, and its fit if that is kept."""
-        is_kept = self.pairing.keys is not None
-        return [
-            (scores, outcome, fit_source(self.pairing, outcome) if is_kept else None)
-            for scores, outcome in self._outcomes()
-        ]
-
-    def _outcomes(self) -> Iterator[tuple[list[Score], Floats | None]]:
+        estimates, matches = {}, []
         if self.pairing.options.scale != "learned":
-            yield self._scores, None
-            return
+            matches.append(Matched(self.pairing, recipients, None, self._kept(None, None)))
         for score in self._scores:
-            found = score.row_values(np.ones(self._rows))
-            if found is None or found.values.ndim > 1:
-                raise InputError(
-                    f'scale="learned" learns from each row\'s part in a single score, which is not '
-                    f"known for `{score.name}` on these rows. Use another score, or match with "
-                    'on="prediction".'
-                )
-            yield [score], found.values
+            if self.pairing.options.scale == "learned":
+                matched, value, rows = self._learned(score, recipients)
+                matches.append(matched)
+            else:
+                (matched,), value = matches, score.under(matches[0].counts)
+                rows = None if intervals is None else score.row_values(matched.counts)
+            if np.isnan(value).any():
+                matched.findings.append(UndefinedScore(score.name))
+            interval = []
+            if rows is not None and intervals is not None:
+                interval = _interval(score.name, value, rows, matched, intervals)
+            size = effective_rows(matched.counts)
+            estimates[score.name] = ScoreEstimate(value, score.unweighted, size, *interval)
+        return estimates, [finding for matched in matches for finding in matched.findings]
+
+    def _learned(
+        self, score: Score, recipients: pl.DataFrame
+    ) -> tuple[Matched, Any, RowValues | None]:
+        """A match on what predicts each row's part in a score, the score, and those parts."""
+        rows = score.row_values(np.ones(score.rows))
+        if rows is None or rows.values.ndim > 1:
+            raise InputError(
+                'scale="learned" learns from each row\'s part in a single score, which is not '
+                f'known for `{score.name}` on these rows. Use another score, or on="prediction".'
+            )
+        if rows.is_mean:
+            matched = Matched(self.pairing, recipients, rows.values, self._kept(score, rows.values))
+            return matched, score.under(matched.counts), rows
+        # The parts depend on the weights, so they are taken under weights that are nearly right.
+        # Learned ones balance the parts alone, and so serve only to correct that first estimate.
+        pilot = self.pairing.pilot_counts(recipients)
+        if (near := score.row_values(pilot)) is None:
+            return Matched(self.pairing, recipients, rows.values), score.under(pilot), None
+        matched = Matched(self.pairing, recipients, near.values)
+        value = np.clip(np.average(near.values, weights=matched.counts), near.least, near.most)
+        return matched, float(value), near
+
+    def _kept(self, score: Score | None, outcome: Floats | None) -> FittedMatch | None:
+        """The fit that all the groups share, if there are any. A learned one serves one score."""
+        if self.pairing.keys is not None and score not in self._fits:
+            self._fits[score] = fit_source(self.pairing, outcome)
+        return self._fits.get(score)
 
 
-def _interval(score: Score, value: Any, matched: Matched, intervals: Intervals) -> list[Any]:
+def _interval(
+    name: str, value: Any, rows: RowValues, matched: Matched, intervals: Intervals
+) -> list[Any]:
     """The standard error and the limits, or nothing."""
-    if (rows := score.row_values(matched.counts)) is None:
-        return []
     if not rows.is_mean and np.ptp(rows.values[matched.counts > 0], axis=0).max() == 0:
         return []  # A perfect score has no slope, from which to tell its error.
     outputs = rows.values.reshape(len(rows.values), -1).T
-    found = np.array([matched.interval(score.name, each, intervals) for each in outputs], float)
+    found = np.array([matched.interval(name, each, intervals) for each in outputs], float)
     if np.isnan(found).all():
         return []
     se, low, high = (part.reshape(np.shape(value)) for part in found.T)
