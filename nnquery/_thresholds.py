@@ -50,13 +50,35 @@ KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 
 # --- Doubts about intervals. `benchmarks/doubts` counts their false alarms and misses.
 
-# Weights are reported if they rest on fewer effective donors.
-FEW_EFFECTIVE_DONORS = 30
+# In standard errors: the bias that the imbalance gives, how far the form of a correction moves an
+# estimate, and how far the correction itself does.
+MOST_BIAS, MOST_SHIFT, MOST_CORRECTION = 0.8, 1.0, 3.0
+# The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
+# on standardised columns is this times their number, as if they explained two thirds of the value.
+BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5
+# An interval needs so many effective donors for each unit of the value's squared skewness, times
+# the order of its moments; but within this range.
+DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
+# Overlap is poor from this mean density ratio. It does no harm with so many effective donors.
+POOR_OVERLAP, THIN_OVERLAP_DONORS = 5.0, 100
+# Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
+NEGLIGIBLE_ERROR = 0.2
+
+# --- The report
+
+# The most donors, and the most recipients, from which it learns what predicts a missing column.
+SAMPLED_FOR_REPORT = 4_000
+# An unused column is named if it explains this share of both the column and its absence, and if
+# chance would do as much for any unused column less often than this.
+OMITTED_SHARE, OMITTED_CHANCE = 0.002, 0.01
 
 # --- Scores under shift
 
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
+# Weights are reported, whatever the score, under so many effective rows; or from this mean density
+# ratio, under `THIN_OVERLAP_DONORS`.
+FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0
 
 # --- Regression
 

@@ -54,6 +54,14 @@ def result_of(run: Run) -> Result:
     return Result(pl.Series(numbers), keys, estimates, Findings(said_once(findings)))
 
 
+def findings_of(run: Run, outputs: Sequence[PlannedOutput]) -> list[Finding]:
+    """What the user must be told of some outputs that share a match, apart from that match."""
+    findings, own = Findings(), _own_summaries(run, outputs[0].match) if outputs else {}
+    for output in outputs:
+        list(_estimates(run, output, own, findings))
+    return list(findings)
+
+
 def _own_summaries(run: Run, match: PlannedMatch | None) -> Summaries:
     calls = [call for o in run.plan.outputs if o.match == match for call in o.all_calls()]
     is_needed = any(part.is_own for call in calls for part in call.parts)

@@ -21,7 +21,8 @@ class Basis:
         """Choose the columns from the donors.
 
         Args:
-            strata: the number of donors in each. If None, the columns end with the covariates.
+            strata: the number of donors in each. If None, as when the basis only serves to
+                estimate a bias, it has neither strata nor products.
         """
         self._axes, donors = axes, margins.donors
         enough = max(COMMON_ROWS, COMMON_SHARE * donors)
@@ -45,9 +46,9 @@ class Basis:
         self._strata = common(np.zeros(0) if strata is None else strata)
         self.covariates = 1 + len(self._numbers) + sum(map(len, self._levels))
         self.linear = self.covariates + len(self._strata)
-        curved = len(self._curved)
-        self.width = self.linear + curved * (curved + 1) // 2
-        if strata is None or self.width > MOST_BASIS_COLUMNS:
+        curved, self._reach = len(self._curved), 1 if strata is None else len(self._curved)
+        self.width = self.linear + (curved if strata is None else curved * (curved + 1) // 2)
+        if self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
 
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
@@ -72,6 +73,6 @@ class Basis:
             np.clip(matrix[:, 1 + column], -BASIS_CLIP, BASIS_CLIP) for column in self._curved
         ]
         for position, first in enumerate(clipped):
-            for second in clipped[position:]:
+            for second in clipped[position : position + self._reach]:
                 np.multiply(first, second, out=next(columns))
         return matrix

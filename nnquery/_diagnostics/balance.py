@@ -9,9 +9,12 @@ import polars as pl
 from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._diagnostics.frames import RANKED_DIGITS, as_text
 from nnquery._distinct import factorize, look_up
-from nnquery._matching.axes import Axes, NumberAxis
+from nnquery._execution.blocks import Block
+from nnquery._execution.run import Run
+from nnquery._matching.axes import NumberAxis
 from nnquery._matching.columns import offsets_from, tick_size
-from nnquery._planning.plan import Plan, scan_name
+from nnquery._matching.learned.axes import LearnedAxes
+from nnquery._planning.plan import scan_name
 from nnquery._table.columns import nan_as_null
 
 # Differences below this share of a covariate's size are rounding.
@@ -89,9 +92,12 @@ class Levels:
 Covariate = Number | Levels
 
 
-def covariates_of(plan: Plan, axes: Axes, donors: pl.DataFrame) -> list[Covariate]:
+def covariates_of(run: Run, block: Block, donors: pl.DataFrame) -> list[Covariate]:
     """What one block is matched on. Every matched recipient has a donor's value of `exact`."""
-    options = plan.options
+    options, axes = run.plan.options, block.metric.axes
+    if isinstance(axes, LearnedAxes):
+        # Scores have no meaning of their own, so the balance is of the columns behind them.
+        axes = run.fitted.metric((), options.on, "standard").axes
     found: list[Covariate] = [Number(axis) for axis in axes.numbers]
     found += [Levels(axis.name, axis.column, axis.values) for axis in axes.levels]
     for name in options.exact:

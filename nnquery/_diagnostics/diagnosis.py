@@ -7,17 +7,25 @@ from functools import cached_property, reduce
 import numpy as np
 import polars as pl
 
+from nnquery import _progress
+from nnquery._answers.overcorrection import raking_findings
 from nnquery._answers.pairs import DISTANCE, DONOR, RECIPIENT, SHARE, list_pairs
-from nnquery._arrays import Floats, sum_by
+from nnquery._arrays import Floats, effective_size, sum_by
 from nnquery._diagnostics.balance import Covariate, balance_table, covariates_of, sums_of
 from nnquery._diagnostics.distances import Distances
 from nnquery._diagnostics.frames import RANKED_DIGITS, keyed
+from nnquery._diagnostics.judgement import Judgement
+from nnquery._diagnostics.predictors import Predictors, Schema, find_predictors
 from nnquery._diagnostics.recipients import describe_recipients
-from nnquery._diagnostics.signs import CellSigns, Signs, effective_sizes
+from nnquery._diagnostics.signs import CellSigns
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
 from nnquery._execution.run import Run, run_locally
 from nnquery._execution.shard import Shard
+from nnquery._findings import Finding, by_category
+from nnquery._findings.matching import Unmatched
+from nnquery._findings.report import UnmatchedIsError
+from nnquery._planning.options import read_intervals
 from nnquery._planning.plan import Field, Marker, Plan, PlannedMatch, scan_name
 from nnquery._planning.planner import make_plan
 from nnquery._table.batches import ROW, keep_rows, weights_of
@@ -26,15 +34,16 @@ from nnquery._table.interface import Table
 from nnquery._table.rereading import read_rows_again
 
 
-def diagnoses(plan: Plan, table: Table) -> list["Diagnosis"]:
-    """Examine each of a plan's matches."""
-    if not any(output.match for output in plan.outputs):
-        plan = make_plan(replace(plan.query, outputs=()))
-        if len(plan.options.columns) == 1:
-            # `onto` reads no missing column unless asked, but any borrowed output reads this one.
-            plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
-    run, shard = run_locally(plan, table, is_detailed=True)
-    return [Diagnosis(run, shard, match, table) for match in plan.matches]
+def diagnoses(plan: Plan, table: Table, schema: Schema) -> list["Diagnosis"]:
+    """Examine each of a plan's matches. `schema` has the type of each column of the table."""
+    outputs = [replace(each.output, interval=True) for each in plan.outputs if each.match]
+    intervals = plan.query.intervals or read_intervals(plan.options)
+    plan = make_plan(replace(plan.query, outputs=tuple(outputs), intervals=intervals))
+    if not outputs and len(plan.options.columns) == 1:
+        # `onto` reads no missing column unless asked, but any borrowed output reads this one.
+        plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
+    run, shard = run_locally(plan, table)
+    return [Diagnosis(run, shard, match, table, schema) for match in plan.matches]
 
 
 class Diagnosis:
@@ -48,8 +57,11 @@ class Diagnosis:
         pairs: the number of pairs of a recipient and one of its donors.
     """
 
-    def __init__(self, run: Run, shard: Shard, match: PlannedMatch, table: Table) -> None:
-        self.run, self.shard, self.match, self.table = run, shard, match, table
+    def __init__(
+        self, run: Run, shard: Shard, match: PlannedMatch, table: Table, schema: Schema
+    ) -> None:
+        self.run, self.shard, self.match = run, shard, match
+        self.table, self._schema = table, schema
         self.plan = plan = run.plan
         self.coverage, linked = run.coverage[match], shard.linked(match)
         self.blocks = [block for block, _ in linked]
@@ -62,7 +74,7 @@ class Diagnosis:
         self.raw_weights = sum(raw, np.zeros(self.donors.height))
         self.weights = sum(self.block_weights, np.zeros(self.donors.height))
 
-        covariates = [covariates_of(plan, b.matcher.metric.axes, self.donors) for b in self.blocks]
+        covariates = [covariates_of(run, block, self.donors) for block in self.blocks]
         self._recipients = describe_recipients(run, list(zip(self.blocks, covariates, strict=True)))
         self.pairs = sum(part.pairs for part in self._recipients)
         self.distances = reduce(
@@ -72,7 +84,31 @@ class Diagnosis:
         )
         self.balance = self._balance(covariates, raw)
         self._signs = CellSigns(linked, self.corrections, shard.donors.height, run.cells.size)
-        self.signs = self._signs.overall(self.raw_weights, self.weights)
+        self.signs = self._signs.overall(self.weights)
+        self.judgement = Judgement.of(run, shard, match)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """What the query and its intervals would warn of, each once and the worst first."""
+        found = [
+            UnmatchedIsError(**each.figures)
+            if isinstance(each, Unmatched) and each.policy == "raise"
+            else each
+            for each in (*self.run.fitted.findings, *self.coverage.findings(self.plan))
+        ]
+        # An interval has a doubt of its own about raking.
+        found += self.judgement.findings
+        found += [] if self.judgement.judged else raking_findings(self.corrections.values())
+        ranked = (each for category in by_category(found).values() for each in category)
+        return list({str(each): each for each in ranked}.values())
+
+    @cached_property
+    def predictors(self) -> list[Predictors]:
+        """What predicts each column that is borrowed. It takes a pass over the table."""
+        if not (columns := self.borrowed_columns):
+            return []
+        with _progress.watched():
+            return list(find_predictors(self.run, self.match, self.table, self._schema, columns))
 
     @property
     def label(self) -> str:
@@ -112,7 +148,11 @@ class Diagnosis:
         return keyed(
             (key.alias(field.text) for key, field in zip(strata.columns, fields, strict=True)),
             {name: values.astype(np.int64) for name, values in numbers.items()}
-            | {"effective_donors": effective_sizes(of_donor, self.weights, size)},
+            | {
+                "effective_donors": effective_size(
+                    *(sum_by(of_donor, self.weights**n, size) for n in (1, 2))
+                )
+            },
         )
 
     @cached_property
@@ -121,26 +161,18 @@ class Diagnosis:
         return [key for i, key in enumerate(self.plan.keys) if i not in self.plan.borrowed_keys]
 
     @cached_property
-    def own_groups(self) -> Distinct:
-        """The cells, by their own keys."""
-        cells = self.run.cells
-        return Distinct([cells.column(key).alias(key.text) for key in self.own_keys], cells.size)
-
-    @cached_property
-    def group_signs(self) -> Signs:
-        """The signs of each of `own_groups`."""
-        if not self.own_keys:
-            return self.signs
-        return self._signs.grouped(self.own_groups.codes, self.own_groups.size)
-
-    @cached_property
     def groups(self) -> pl.DataFrame:
-        """The recipients and the signs of each group."""
-        groups, signs, cells = self.own_groups, self.group_signs, self.run.cells
+        """The recipients and the signs of each group of the own keys."""
+        cells, signs = self.run.cells, self.signs
+        groups = Distinct([cells.column(key).alias(key.text) for key in self.own_keys], cells.size)
+        if self.own_keys:
+            signs = self._signs.grouped(groups.codes, groups.size)
         recipients = sum((cells.rows * block.cells for block in self.blocks), np.zeros(cells.size))
         counts = {"recipients": recipients, "unmatched": self.coverage.unmatched}
         size = len(signs.effective)
-        figures = {"effective_donors": signs.effective, "bias": signs.bias, "renyi2": signs.renyi}
+        bias = np.full(size, np.nan)
+        bias[groups.codes] = self.judgement.bias
+        figures = {"effective_donors": signs.effective, "bias": bias, "renyi2": signs.renyi}
         return keyed(
             groups.columns,
             {name: sum_by(groups.codes, n, size).astype(np.int64) for name, n in counts.items()}
@@ -223,5 +255,5 @@ class Diagnosis:
                 sums = np.concatenate([own, sums_of(covariate, self.donors, weightings)])
                 _, earlier = totals.get(covariate.key, (covariate, 0))
                 totals[covariate.key] = covariate, sums + earlier
-        order = (*options.on, *options.exact, *self.match.columns)
+        order = (*options.on, *options.exact, *options.columns)
         return balance_table(list(totals.values()), order, debias=options.debias)

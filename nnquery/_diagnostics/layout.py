@@ -10,8 +10,8 @@ import polars as pl
 from nnquery._diagnostics.balance import balance_labels, least_balanced
 from nnquery._diagnostics.diagnosis import Diagnosis
 from nnquery._diagnostics.frames import as_text
-from nnquery._diagnostics.summary import summary_of
-from nnquery._diagnostics.verdict import caveats, concerns_of, headline
+from nnquery._diagnostics.summary import importance_of, omitted_of, summary_of
+from nnquery._diagnostics.verdict import headline, remarks
 
 _WIDTH, _CELL_WIDTH = 96, 72
 _ROWS, _COVARIATES, _DONORS, _DONOR_COLUMNS = 10, 15, 5, 9
@@ -24,12 +24,12 @@ class _Section(NamedTuple):
 
 def as_plain_text(diagnosis: Diagnosis) -> str:
     """The report for a terminal."""
-    concerns = concerns_of(diagnosis)
+    concerns = list(map(str, diagnosis.findings))
     verdict = [
-        _wrapped(headline(diagnosis, concerns)),
+        _wrapped(headline(diagnosis)),
         *(_wrapped(concern, "- ") for concern in concerns),
     ]
-    parts = [_wrapped(_title(diagnosis)), "\n".join(verdict), *map(_wrapped, caveats(diagnosis))]
+    parts = [_wrapped(_title(diagnosis)), "\n".join(verdict), *map(_wrapped, remarks(diagnosis))]
     for title, table in _sections(diagnosis):
         columns = []
         for column in table:
@@ -43,12 +43,12 @@ def as_plain_text(diagnosis: Diagnosis) -> str:
 
 def as_html(diagnosis: Diagnosis) -> str:
     """The report for a notebook. All text is escaped, and MathJax is told to leave `$` alone."""
-    concerns = concerns_of(diagnosis)
+    concerns = list(map(str, diagnosis.findings))
     parts = [
         f"<p>{escape(_title(diagnosis))}</p>",
-        f"<p><strong>{escape(headline(diagnosis, concerns))}</strong></p>",
+        f"<p><strong>{escape(headline(diagnosis))}</strong></p>",
         f"<ul>{''.join(f'<li>{escape(c)}</li>' for c in concerns)}</ul>" if concerns else "",
-        *(f"<p>{escape(caveat)}</p>" for caveat in caveats(diagnosis)),
+        *(f"<p>{escape(remark)}</p>" for remark in remarks(diagnosis)),
     ]
     for title, table in _sections(diagnosis):
         columns = []
@@ -75,7 +75,8 @@ def _title(diagnosis: Diagnosis) -> str:
         ("weighted by", [] if options.weight is None else [options.weight]),
     )
     said = [f"{word} {', '.join(names)}" for word, names in clauses if names]
-    return "; ".join([*said, f"k = {options.k}", *["debiased"] * options.debias])
+    said += [f"k = {options.k}", *["learned"] * (options.scale == "learned")]
+    return "; ".join([*said, *["debiased"] * options.debias])
 
 
 def _sections(diagnosis: Diagnosis) -> Iterator[_Section]:
@@ -86,6 +87,13 @@ def _sections(diagnosis: Diagnosis) -> Iterator[_Section]:
         shown = least_balanced(balance, _COVARIATES)
         shown = shown.with_columns(covariate=balance_labels(shown)).drop("level")
         yield _some("Balance", shown, balance, "that differ most")
+    # With one missing column, the title has named it.
+    named = ["column"] * (len(diagnosis.match.columns) == 1)
+    if (importance := importance_of(diagnosis).drop(named)).height > 1:
+        shown = importance.filter(pl.col("importance").rank("ordinal", descending=True) <= _ROWS)
+        yield _some("Importance", shown, importance, "that matter most")
+    if not (omitted := omitted_of(diagnosis).drop(named)).is_empty():
+        yield _some("Omitted", omitted.head(_ROWS), omitted, "that predict most")
     if (strata := diagnosis.strata).height > 1:
         worst = strata.sort(
             -pl.col("unmatched"), -pl.col("recipients") / pl.col("donors"), maintain_order=True

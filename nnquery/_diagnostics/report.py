@@ -9,8 +9,8 @@ from nnquery import _progress
 from nnquery._answers.pairs import check_pairs
 from nnquery._diagnostics.diagnosis import Diagnosis
 from nnquery._diagnostics.layout import as_html, as_plain_text
-from nnquery._diagnostics.summary import summary_of
-from nnquery._diagnostics.verdict import concerns_of
+from nnquery._diagnostics.summary import importance_of, omitted_of, summary_of
+from nnquery._findings import Finding
 
 if TYPE_CHECKING:
     from nnquery._diagnostics.plots import ReportPlots
@@ -41,7 +41,12 @@ class Report:
     @property
     def concerns(self) -> list[str]:
         """Each sign of trouble, with its remedy. A sound match has none."""
-        return [self._named(d, concern) for d in self._diagnoses for concern in concerns_of(d)]
+        return [self._named(d, str(finding)) for d in self._diagnoses for finding in d.findings]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The same as typed values, each with a `kind` and its `figures`, as warnings carry them."""
+        return [finding for diagnosis in self._diagnoses for finding in diagnosis.findings]
 
     @property
     def summary(self) -> pl.DataFrame:
@@ -70,6 +75,22 @@ class Report:
         adds `debiased` and `smd_debiased`.
         """
         return self._stacked(lambda diagnosis: diagnosis.balance)
+
+    @property
+    def importance(self) -> pl.DataFrame:
+        """For each missing `column`, each `covariate` with its `importance`, the greatest first.
+
+        That is its share of what a model of the column can predict from the covariates.
+        """
+        return self._stacked(importance_of)
+
+    @property
+    def omitted(self) -> pl.DataFrame:
+        """For each missing `column`, the `unused` ones that predict both it and its absence.
+
+        `value` and `absence` are the shares that each explains of what the covariates leave.
+        """
+        return self._stacked(omitted_of)
 
     @property
     def donors(self) -> pl.DataFrame:

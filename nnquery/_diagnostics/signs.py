@@ -1,4 +1,4 @@
-"""The figures by which intervals are judged, for any grouping of the cells."""
+"""How evenly the recipients draw on the donors, for any grouping of the cells."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,15 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
-from nnquery._arrays import Floats, Ints, ratio, sum_by, sum_rows_by
+from nnquery._arrays import Floats, Ints, effective_size, sum_by, sum_rows_by
 from nnquery._correction.regression import Correction
 from nnquery._execution.blocks import Block
 from nnquery._execution.linking import LinkTotals
-from nnquery._execution.shard import imbalance
-from nnquery._inference.reliability import crowding, crowding_beyond_chance, whitening
-
-# A perfect match would otherwise show a bias of rounding errors.
-_DECIMALS = 9
+from nnquery._inference.overlap import Overlap, shared_donors
 
 
 class Signs(NamedTuple):
@@ -22,20 +18,11 @@ class Signs(NamedTuple):
 
     Attributes:
         effective: Kish's effective number of donors; with `debias`, of the corrected weights.
-        bias: the Mahalanobis distance from the recipients' mean covariates to their donors', in
-            units of the noise of a weighted mean. Both are before any correction.
-        renyi: `exp` of the Renyi-2 divergence; `sure_renyi` is less what chance could add.
+        renyi: `exp` of the Renyi-2 divergence.
     """
 
     effective: Floats
-    bias: Floats
     renyi: Floats
-    sure_renyi: Floats
-
-
-def effective_sizes(codes: Ints, weights: Floats, size: int) -> Floats:
-    """Kish's effective number of donors, for each code."""
-    return ratio(sum_by(codes, weights, size) ** 2, sum_by(codes, weights**2, size))
 
 
 class CellSigns:
@@ -50,52 +37,34 @@ class CellSigns:
     ) -> None:
         self._blocks = [(block, totals) for block, totals in blocks if len(totals.flows.cell)]
         self._corrections, self._donors = corrections, donors
-        self._weights, self._pairs, self._expected = np.zeros((3, cells))
-        self._gaps: list[Floats] = []
+        self._weights, self._shared = np.zeros(cells), np.zeros((cells, 2))
         for block, totals in self._blocks:
-            flows = totals.flows
-            pairs, expected = crowding(block, flows, flows, cells)
-            self._weights += sum_by(flows.cell, flows.weight, cells)
-            self._pairs += pairs
-            self._expected += expected
-            gaps = imbalance(block, totals, np.ones(cells, dtype=np.bool_)).gaps
-            self._gaps.append(gaps[:, 1:] @ whitening(block))
+            self._weights += sum_by(totals.flows.cell, totals.flows.weight, cells)
+            self._shared += shared_donors(block, totals.flows, totals.flows, cells)
 
-    def overall(self, raw: Floats, corrected: Floats) -> Signs:
+    def overall(self, weights: Floats) -> Signs:
         """The signs of all the cells as one group, whose donors have these weights."""
         group = np.zeros(len(self._weights), dtype=np.int64)
-        return self._signs(group, np.array([raw @ raw]), np.array([corrected @ corrected]))
+        return self._signs(group, np.array([weights @ weights]))
 
     def grouped(self, group: Ints, size: int) -> Signs:
         """The signs of each group, given each cell's."""
-        return self._signs(group, *self._squared_weights(group, size))
+        return self._signs(group, self._squared_weights(group, size))
 
-    def _signs(self, group: Ints, squares: Floats, corrected_squares: Floats) -> Signs:
-        size = len(squares)
-        weights, pairs, expected = (
-            sum_by(group, amounts, size) for amounts in (self._weights, self._pairs, self._expected)
-        )
-        lengths = sum(
-            (np.linalg.norm(sum_rows_by(group, gaps, size), axis=1) for gaps in self._gaps),
-            np.zeros(size),
-        )
-        pairs = np.maximum(pairs, 0)
-        figures = (
-            ratio(weights**2, corrected_squares),
-            ratio(lengths, np.sqrt(squares)).round(_DECIMALS),
-            ratio(pairs, expected),
-            crowding_beyond_chance(pairs, expected),
-        )
+    def _signs(self, group: Ints, squares: Floats) -> Signs:
+        weights = sum_by(group, self._weights, len(squares))
+        overlap = Overlap.of(sum_rows_by(group, self._shared, len(squares)))
+        figures = effective_size(weights, squares), overlap.estimate
         return Signs(*(np.where(weights > 0, figure, np.nan) for figure in figures))
 
-    def _squared_weights(self, group: Ints, size: int) -> tuple[Floats, Floats]:
-        """Each group's sum of its donors' squared weights, before the corrections and after.
+    def _squared_weights(self, group: Ints, size: int) -> Floats:
+        """Each group's sum of its donors' squared weights, after any corrections.
 
         They are quadratic forms in the pools' weights and the corrections' coefficients, so donors
         are not listed for each group.
         """
         if not self._blocks:
-            return np.zeros(size), np.zeros(size)
+            return np.zeros(size)
         loads, parts = [], []
         for block, totals in self._blocks:
             pools, flows = block.matcher.pools, totals.flows
@@ -120,10 +89,9 @@ class CellSigns:
             )
             for block, c in self._corrections.items()
         ]
-        corrected = squares.copy()
         for spread, basis, coefficients in tilts:
             factors = np.asarray(2 * (load @ (members @ spread)) @ basis)
             for other_spread, other_basis, others in tilts:
                 factors += others @ (other_basis.T @ np.asarray((other_spread.T @ spread) @ basis))
-            corrected += (factors * coefficients).sum(axis=1)
-        return squares, corrected
+            squares += (factors * coefficients).sum(axis=1)
+        return squares

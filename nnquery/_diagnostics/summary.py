@@ -7,8 +7,10 @@ import polars as pl
 from nnquery._diagnostics.balance import balance_labels
 from nnquery._diagnostics.diagnosis import Diagnosis
 from nnquery._diagnostics.frames import RANKED_DIGITS
-from nnquery._diagnostics.verdict import caveats, concerns_of, headline, renyi_limit
-from nnquery._inference import reliability
+from nnquery._diagnostics.judgement import worst_bias
+from nnquery._diagnostics.verdict import headline, remarks
+from nnquery._errors import listing
+from nnquery._thresholds import MOST_BIAS
 
 Figure = tuple[str, float | None, str]
 _SCHEMA = {"measure": pl.String, "value": pl.Float64, "note": pl.String}
@@ -16,13 +18,13 @@ _SCHEMA = {"measure": pl.String, "value": pl.Float64, "note": pl.String}
 
 def summary_of(diagnosis: Diagnosis) -> pl.DataFrame:
     """A row for each figure. The last counts the concerns, and its note is the verdict."""
-    concerns = concerns_of(diagnosis)
-    verdict = " ".join([headline(diagnosis, concerns), *concerns, *caveats(diagnosis)])
+    verdict = " ".join([headline(diagnosis), *map(str, diagnosis.findings), *remarks(diagnosis)])
     figures = [
         *_counts(diagnosis),
         *_concentration(diagnosis),
         *_likeness(diagnosis),
-        ("concerns", len(concerns), verdict),
+        *_prediction(diagnosis),
+        ("concerns", len(diagnosis.findings), verdict),
     ]
     return pl.DataFrame(figures, schema=_SCHEMA, orient="row").fill_nan(None)
 
@@ -40,10 +42,9 @@ def _counts(diagnosis: Diagnosis) -> list[Figure]:
 
 def _concentration(diagnosis: Diagnosis) -> list[Figure]:
     weights, total = diagnosis.weights, diagnosis.weights.sum()
-    needed = f"doubtful under {reliability.LEAST_EFFECTIVE_DONORS}"
     largest = weights.max() / total if total else None
     return [
-        ("effective_donors", diagnosis.signs.effective[0], f"equal donors worth as much; {needed}"),
+        ("effective_donors", diagnosis.signs.effective[0], "equal donors worth as much"),
         ("largest_share", largest, "of the borrowed weight, on one donor"),
     ]
 
@@ -58,17 +59,43 @@ def _likeness(diagnosis: Diagnosis) -> list[Figure]:
             if worst is not None and sizes[worst]:
                 note += f": {balance_labels(balance.slice(worst, 1)).item()}"
             figures.append((name, None if worst is None else sizes[worst], note))
-    limit = f"doubtful from {reliability.MOST_BIAS:g}"
+    bias = f"of the mean, in standard errors; doubtful from {MOST_BIAS:g}"
     if diagnosis.plan.options.debias:
-        limit = "before `debias`"
+        bias = "not estimated, since `debias` corrects for it"
     return [
         *figures,
-        ("bias", signs.bias[0], f"imbalance left, relative to noise; {limit}"),
-        (
-            "renyi2",
-            signs.renyi[0],
-            f"1 if recipients are spread as donors are; doubtful from {renyi_limit(diagnosis):g}",
-        ),
+        ("bias", worst_bias(diagnosis.judgement.overall, 1)[0], bias),
+        ("renyi2", signs.renyi[0], "1 if recipients are spread as donors are"),
         ("median_distance", distances.quantile(0.5), "from a recipient to its donors"),
         ("largest_distance", distances.quantile(1), "the same, for the worst matched"),
     ]
+
+
+def _prediction(diagnosis: Diagnosis) -> list[Figure]:
+    found = diagnosis.predictors
+    least = min(found, key=lambda each: each.explained, default=None)
+    column = "the value" if least is None else least.column
+    omitted = dict.fromkeys(name for each in found for name in each.omitted)
+    return [
+        ("explained", least and least.explained, f"of the variance of {column}, by the covariates"),
+        (
+            "omitted",
+            len(omitted) if found else None,
+            "unused columns that predict it and its absence"
+            + f": {listing(omitted, 3)}" * bool(omitted),
+        ),
+    ]
+
+
+def importance_of(diagnosis: Diagnosis) -> pl.DataFrame:
+    """A row for each borrowed column and covariate."""
+    rows = [(p.column, *pair) for p in diagnosis.predictors for pair in p.importances.items()]
+    schema = {"column": pl.String, "covariate": pl.String, "importance": pl.Float64}
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def omitted_of(diagnosis: Diagnosis) -> pl.DataFrame:
+    """A row for each borrowed column, and each unused one that predicts it and its absence."""
+    rows = [(p.column, n, *shares) for p in diagnosis.predictors for n, shares in p.omitted.items()]
+    schema = {"column": pl.String, "unused": pl.String, "value": pl.Float64, "absence": pl.Float64}
+    return pl.DataFrame(rows, schema, orient="row")

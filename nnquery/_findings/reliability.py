@@ -1,4 +1,4 @@
-"""The signs that the matching makes an interval doubtful."""
+"""The signs that the matching makes an interval doubtful. A figure is that of the worst group."""
 
 from dataclasses import dataclass
 
@@ -6,70 +6,102 @@ from nnquery._findings.intervals import DoubtfulInterval
 
 
 @dataclass(frozen=True)
-class FewDonors(DoubtfulInterval):
-    """An interval rests on few effective donors."""
-
-    kind = "few_donors"
-    _worst = min
-    _reason = "it rests on fewer than 30 effective donors. Use larger groups, or a higher `k`"
-
-    effective: float
-
-
-@dataclass(frozen=True)
-class PoorOverlap(DoubtfulInterval):
-    """The recipients' mean density ratio is high."""
-
-    kind = "poor_overlap"
-    _rank = 3
-    _reason = (
-        "the recipients crowd where donors are scarce. Look at `diagnose()`, and filter to where "
-        "both are found"
-    )
-
-    density_ratio: float
-
-
-@dataclass(frozen=True)
 class PossibleBias(DoubtfulInterval):
-    """The imbalance could cause a bias of so many standard errors."""
+    """The covariates' imbalance biases an output by about so many standard `errors`."""
 
     kind = "possible_bias"
-    _rank = 3
-    _reason = (
-        "the donors' covariates differ from the recipients' by enough to bias the estimate. Use "
-        "`debias`, or match on fewer covariates"
-    )
+    _rank = 2
 
     errors: float
+    is_learned: bool
+
+    @property
+    def _reason(self) -> str:
+        remedy = 'Use `debias` or scale="learned", or match on fewer covariates'
+        return (
+            "the donors' covariates differ from the recipients' by enough to bias the estimate, "
+            f"by some {self.errors:.1f} standard errors. "
+            + ("Leave `debias` on" if self.is_learned else remedy)
+        )
 
 
 class Unbalanced(DoubtfulInterval):
     """Raking did not converge."""
 
     kind = "unbalanced"
-    _rank = 3
+    _rank = 2
     _reason = (
         "raking could not balance the covariates, so the correction is only partial. Match on "
         "fewer covariates, or filter to where there are donors"
     )
 
 
+@dataclass(frozen=True)
 class LargeCorrection(DoubtfulInterval):
-    """The estimate rests on the correction."""
+    """The correction moves an estimate by so many standard `errors`."""
 
     kind = "large_correction"
-    _reason = (
-        "the correction moves the estimate by several standard errors, so it rests on the "
-        "regression more than on the match. Match on fewer covariates, or use a lower `k`"
-    )
+    _rank = 3
+
+    errors: float
+    is_learned: bool
+
+    @property
+    def _reason(self) -> str:
+        remedy = 'Use scale="learned", fewer covariates or a lower `k`'
+        return (
+            f"the correction moves the estimate by several standard errors ({self.errors:.1f}), so "
+            "it rests on the regression more than on the match. "
+            + ("Use a lower `k`" if self.is_learned else remedy)
+        )
 
 
+@dataclass(frozen=True)
 class UnsteadyCorrection(DoubtfulInterval):
-    """The estimate depends on the form of the correction."""
+    """The squares and products in the correction move an estimate by so many standard `errors`."""
 
     kind = "unsteady_correction"
-    _reason = (
-        "the estimate moves by a standard error or more with the form of the correction. Transform "
-        "skewed covariates, or match on fewer"
-    )
+    _rank = 3
+
+    errors: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"the estimate moves by {self.errors:.1f} standard errors with the form of the "
+            'correction. Use scale="learned", transform skewed covariates, or match on fewer'
+        )
+
+
+@dataclass(frozen=True)
+class PoorOverlap(DoubtfulInterval):
+    """The recipients' mean density ratio is high, and few donors carry them."""
+
+    kind = "poor_overlap"
+    _rank = 4
+
+    density_ratio: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"the recipients crowd where donors are scarce, some {self.density_ratio:.0f} times as "
+            "densely. Filter to where both are found"
+        )
+
+
+@dataclass(frozen=True)
+class FewDonors(DoubtfulInterval):
+    """An interval rests on too few `effective` donors for a value as skewed as its own."""
+
+    kind = "few_donors"
+    _worst = min
+
+    effective: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"it rests on too few effective donors ({self.effective:.1f}) to show how widely the "
+            "value varies. Use larger groups, or a higher `k`"
+        )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnquery._errors import ReliabilityWarning, counted, warn
-from nnquery._findings import Finding, by_category
+from nnquery._findings import Finding, by_category, reliability
 from nnquery._findings.groups import Keys
-from nnquery._findings.intervals import DoubtfulInterval
+from nnquery._findings.intervals import DoubtfulInterval, said_once
 from nnquery._findings.matching import Extrapolation
 
 
@@ -18,7 +18,7 @@ class ShiftFinding(Finding):
 def warn_of(findings: Iterable[Finding], source: str) -> None:
     """Give findings as warnings, with a key to the words of those that need one."""
     key = f"The donors are the rows of {source}, and the recipients those of X_target."
-    for category, found in by_category(findings).items():
+    for category, found in by_category(said_once(findings)).items():
         inner = (each.finding if isinstance(each, InGroups) else each for each in found)
         needs_key = not all(isinstance(each, ShiftFinding) for each in inner)
         warn([*found, *[key] * needs_key], category)
@@ -28,8 +28,8 @@ def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Fin
     """The doubts about an interval that no finding about the match accounts for."""
     accounts_for = {
         Extrapolation: DoubtfulInterval,
-        PoorOverlap: DoubtfulInterval,
-        FewEffectiveRows: DoubtfulInterval,
+        PoorOverlap: (reliability.PoorOverlap, reliability.FewDonors),
+        FewEffectiveRows: (reliability.PoorOverlap, reliability.FewDonors),
     }
     covered = tuple(accounts_for[t] for each in said for t in accounts_for if isinstance(each, t))
     return [each for each in doubts if not isinstance(each, covered)]
@@ -37,7 +37,7 @@ def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Fin
 
 def subject(finding: Finding) -> Hashable:
     """Equal for findings that say the same thing, with other figures."""
-    return finding.kind, *map(finding.figures.get, ("column", "output", "score"))
+    return finding.kind, *map(finding.figures.get, ("column", "places", "score"))
 
 
 @dataclass(frozen=True)

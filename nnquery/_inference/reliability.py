@@ -1,32 +1,37 @@
-"""The signs that an interval covers less often than it claims."""
+"""The signs that an interval covers less often than it claims.
 
-from collections.abc import Iterator, Mapping, Sequence
+Each is judged by what it can do to the output at hand.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from nnquery._aggregates import AGGREGATES
 from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
-from nnquery._correction.regression import Correction
-from nnquery._execution.blocks import Block
-from nnquery._execution.linking import LinkTotals
-from nnquery._execution.shard import imbalance
+from nnquery._execution.run import Run
+from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
+from nnquery._inference.bias import BiasSums
 from nnquery._inference.donor_influences import LinkedBlock
-from nnquery._inference.linearised import Linearised
-from nnquery._matching.flows import Flows
-from nnquery._matching.metric import whiten
+from nnquery._inference.influence import Polynomial
+from nnquery._inference.linearised import Linearisation, Linearised
+from nnquery._inference.overlap import Overlap, shared_donors
+from nnquery._inference.row_influences import of_complete_rows
 from nnquery._table.batches import add_each
-
-LEAST_EFFECTIVE_DONORS = 30
-MOST_BIAS = 0.5
-# In standard errors: how far the correction's form may move an estimate, and the correction itself.
-MOST_SHIFT, MOST_CORRECTION = 1.0, 3.0
-MOST_RENYI, MOST_RENYI_DEBIASED = 3.0, 5.0
-# Voronoi cells differ in size, so even with no shift more recipients share a donor than equal
-# cells would give: by these factors, in so many dimensions.
-_DIMENSIONS, _CELL_FACTORS = (1, 2, 3, 5), (1.5, 1.32, 1.2, 1.15)
-_COVARIANCE_SITES = 1 << 16
+from nnquery._thresholds import (
+    DONORS_PER_SKEWNESS,
+    MOST_BIAS,
+    MOST_CORRECTION,
+    MOST_SHIFT,
+    NEEDED_DONORS,
+    NEGLIGIBLE_ERROR,
+    POOR_OVERLAP,
+    THIN_OVERLAP_DONORS,
+)
 
 
 @dataclass(frozen=True)
@@ -36,152 +41,134 @@ class Evidence:
     Attributes:
         is_raked: with `debias`, whether raking converged in every block that is borrowed from.
         moved: for each result row, how far the corrections move it, and their linear forms.
-        crowding: for each result row, the two counts of `crowding`.
-        gaps: without `debias`, for each block, uncertain influence and result row, its weight and
-            then its imbalance; with the block's `basis_products`.
+        shared: for each result row, the two counts of `shared_donors`.
+        biases: without `debias`, the sums of each block that the output reads.
     """
 
     borrows: bool
     is_raked: bool
     moved: Floats | None
-    crowding: Floats
-    gaps: list[Floats]
-    products: list[Floats]
+    shared: Floats
+    biases: list[BiasSums]
 
     @classmethod
     def of(cls, linearised: Linearised, blocks: Sequence[LinkedBlock]) -> "Evidence":
         """Gather it from the donors at hand."""
-        linked = dict(linearised.table.blocks)
-        counts = np.zeros((linearised.classes, 2))
+        linked, options = dict(linearised.table.blocks), linearised.plan.options
+        shared = np.zeros((linearised.classes, 2))
         for block, flows, _, _ in blocks:
-            counts += np.transpose(crowding(block, flows, linked[block].flows, linearised.classes))
-        unbalanced = {} if linearised.table.corrections else linked
-        corrections = {each.block: each.correction for each in blocks if each.correction}
-        # The bends of a learned correction are there to move the spread and the tails.
-        bends = linearised.table.shard.plan.options.scale == "learned"
-        linear = {block: c if bends else c.linear for block, c in corrections.items()}
-        return cls(
-            bool(blocks),
-            all(correction.converged for correction in corrections.values()),
-            np.array([_moved(linearised, c) for c in (corrections, linear)]) if linear else None,
-            _by_row(linearised, counts),
-            [_gaps(linearised, block, totals) for block, totals in unbalanced.items()],
-            [basis_products(block) for block in unbalanced],
-        )
+            shared += shared_donors(block, flows, linked[block].flows, linearised.classes)
+        own, keys = linearised.grouping.own, linearised.own_keys
+        shared = sum_rows_by(keys, shared, int(max(keys.max(initial=0), own.max(initial=0))) + 1)
+        corrections = [(each.block, each.correction) for each in blocks if each.correction]
+        moved = None
+        if corrections:
+            full = sum(linearised.moved_by(block, c) for block, c in corrections)
+            # The bends of a learned correction are there to move the spread and the tails.
+            linear = (linearised.moved_by(block, c.linear) for block, c in corrections)
+            moved = np.array([full, full if options.scale == "learned" else sum(linear)])
+        is_biased = not options.debias and linearised.uncertain and linearised.grouping.size
+        biases = [
+            BiasSums.of(linearised, block, totals)
+            for block, totals in linked.items()
+            if is_biased and (block.cells & linearised.cells).any()
+        ]
+        is_raked = all(correction.converged for _, correction in corrections)
+        return cls(bool(blocks), is_raked, moved, shared[own], biases)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         """Donors are never split under a correction."""
         return replace(
             self,
             borrows=self.borrows or other.borrows,
-            crowding=self.crowding + other.crowding,
-            gaps=add_each(self.gaps, other.gaps),
-            products=add_each(self.products, other.products),
+            shared=self.shared + other.shared,
+            biases=add_each(self.biases, other.biases),
         )
 
 
+@np.errstate(all="ignore")
 def doubts(
-    evidence: Evidence, effective: Floats, donors: Floats, se: Floats, table_se: Floats
-) -> Iterator[Remark]:
+    run: Run,
+    linearisation: Linearisation,
+    evidence: Evidence,
+    effective: Floats,
+    errors: tuple[Floats, Floats],
+) -> list[Remark]:
     """Result rows on which the matching casts doubt.
 
     Args:
-        effective: Kish's number of rows for the query's target, with its `se`.
-        donors: that number for the table target, with its `table_se`.
+        effective: Kish's number of rows for the query's target.
+        errors: the standard error for that target, and for the table.
     """
-    yield Remark(effective < LEAST_EFFECTIVE_DONORS, told.FewDonors, (effective,))
-    if not evidence.borrows:
-        return
-    limit = MOST_RENYI if evidence.moved is None else MOST_RENYI_DEBIASED
-    renyi = crowding_beyond_chance(*evidence.crowding.T)
-    yield Remark(renyi >= limit, told.PoorOverlap, (renyi,))
+    se, table_se = errors
+    bias = sum((each.bias(len(se)) for each in evidence.biases), np.zeros(len(se)))
+    needed = _needed_donors(run, linearisation, effective)
+    found = [Remark(effective < needed, told.FewDonors, (effective,))]
+    if evidence.borrows:
+        found += _match_doubts(evidence, effective, bias, se, run.plan.options.scale == "learned")
+    if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
+        return found
+    # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.
+    rows, totals, squares = run.runner.over_shards(partial(_observed_rows, linearisation))
+    sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
+    reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
+    return [each.within(~(reach < NEGLIGIBLE_ERROR * sampling_error)) for each in found]
+
+
+def _match_doubts(
+    evidence: Evidence, effective: Floats, bias: Floats, se: Floats, is_learned: bool
+) -> Iterator[Remark]:
+    overlap = Overlap.of(evidence.shared)
+    is_thin = (overlap.at_least >= POOR_OVERLAP) & (effective < THIN_OVERLAP_DONORS)
+    yield Remark(is_thin, told.PoorOverlap, (overlap.estimate,))
     if evidence.moved is None:
-        bias = np.sqrt(donors) * _imbalance(evidence)
-        yield Remark(bias >= MOST_BIAS, told.PossibleBias, (bias,))
+        errors = ratio(np.abs(bias), se)
+        yield Remark(errors >= MOST_BIAS, told.PossibleBias, (errors, is_learned))
         return
+    full, linear = evidence.moved
+    moved, shifted = ratio(np.abs([full, full - linear]), se)
+    is_large = moved > MOST_CORRECTION
     yield Remark(np.full(len(se), not evidence.is_raked), told.Unbalanced)
-    moved, linear = evidence.moved
-    yield Remark(np.abs(moved) > MOST_CORRECTION * table_se, told.LargeCorrection)
-    yield Remark(np.abs(moved - linear) > MOST_SHIFT * table_se, told.UnsteadyCorrection)
+    yield Remark(is_large, told.LargeCorrection, (moved, is_learned))
+    yield Remark((shifted > MOST_SHIFT) & ~is_large, told.UnsteadyCorrection, (shifted,))
 
 
-def crowding(block: Block, flows: Flows, everyone: Flows, size: int) -> tuple[Floats, Floats]:
-    """For each cell of `flows`: the pairs that one of its recipients forms with any other by
-    sharing a donor, and the number expected if recipients were spread as the donors are.
-
-    Their ratio is the recipients' mean density ratio, `exp` of the Renyi-2 divergence.
-    """
-    matcher = block.matcher
-    pools, strata = matcher.pools, matcher.sites.strata
-    site = flows.pool % pools.sites
-    loads = sum_by(everyone.pool % pools.sites, everyone.headcount, pools.sites)
-    sizes, repeats = pools.sizes[site], flows.squares[2]
-    pairs = sum_by(flows.cell, (flows.headcount * loads[site] - repeats) / sizes, size)
-    pressure: Floats | float = block.recipients_per_donor
-    if strata is not None:
-        # A stratum in which more is missing is not one in which overlap is worse.
-        in_stratum = sum_by(strata, loads, 0) / matcher.stratum_sizes
-        pressure = np.maximum(in_stratum, block.recipients_per_donor)[strata[site]]
-    unevenness = np.interp(matcher.metric.dimensions, _DIMENSIONS, _CELL_FACTORS) - 1
-    return pairs, sum_by(
-        flows.cell, (flows.headcount + unevenness * repeats / sizes) * pressure, size
-    )
+def _needed_donors(run: Run, linearisation: Linearisation, effective: Floats) -> float:
+    """Student's t allows for few donors, but not for the long tail that so few seldom show."""
+    least, most = NEEDED_DONORS
+    needed = [least]
+    if ((effective >= least) & (effective < most)).any():
+        by_shard = run.runner.over_shards(partial(_moments, linearisation))
+        for order, rows, means, squares, cubes in np.transpose(by_shard, (1, 2, 0)):
+            steps = means - ratio(rows @ means, rows.sum())
+            second = ratio((squares + rows * steps**2).sum(), rows.sum())
+            third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
+            needed.append(DONORS_PER_SKEWNESS * order[0] * ratio(third**2, second**3))
+    return min(float(np.nanmax(needed)), most)
 
 
-def crowding_beyond_chance(pairs: Floats, expected: Floats) -> Floats:
-    """The ratio of what `crowding` counts, less what chance could add to a small count."""
-    return ratio(pairs - 2 * np.sqrt(2 * np.maximum(pairs, 0)), expected)
+@np.errstate(all="ignore")
+def _moments(linearisation: Linearisation, shard: Shard) -> list[Floats]:
+    """For each value whose moments an output takes: their order, and its own up to the third."""
+    linearised, found = linearisation.on(shard), []
+    for term in linearised.uncertain:
+        if isinstance(influence := linearised.influences[term], Polynomial):
+            counts, arguments = linearised.read(term, 0, np.arange(shard.donors.height))
+            order = AGGREGATES[influence.part.call.function].order or 1
+            # The interval of a share allows for its skew.
+            for values in (each[counts] for each in arguments):
+                kept = values[: 0 if ((values == 0) | (values == 1)).all() else None]
+                steps = kept - (mean := kept.sum() / max(len(kept), 1))
+                found.append((order, len(kept), mean, steps @ steps, steps**2 @ steps))
+    return [np.array(found).reshape(-1, 5)]
 
 
-def _by_row(linearised: Linearised, amounts: Floats) -> Floats:
-    """Amounts for each class, totalled for each result row with its own keys."""
-    own = linearised.grouping.own
-    size = max(linearised.own_keys.max(initial=0), own.max(initial=0)) + 1
-    return sum_rows_by(linearised.own_keys, amounts, int(size))[own]
-
-
-def _gaps(linearised: Linearised, block: Block, totals: LinkTotals) -> Floats:
-    """Each row's weight, and its recipients' total of the covariates less its donors'."""
-    found = imbalance(block, totals, linearised.cells)
-    weights = sum_by(found.flows.cell, found.flows.weight, len(linearised.cells))
-    amounts = linearised.by_class(np.column_stack([weights, found.gaps[:, 1:]]))
-    by_term = [
-        _by_row(linearised, amounts * linearised.selected[t][:, None]) for t in linearised.uncertain
-    ]
-    return np.array(by_term).reshape(len(by_term), linearised.grouping.size, amounts.shape[1])
-
-
-def _imbalance(evidence: Evidence) -> Floats:
-    """The Mahalanobis distance from the recipients' mean covariates to their donors'."""
-    lengths, weights = np.zeros((2, *evidence.gaps[0].shape[:2]))
-    for gaps, products in zip(evidence.gaps, evidence.products, strict=True):
-        if gaps[..., 0].any():
-            weights += gaps[..., 0]
-            lengths += np.linalg.norm(gaps[..., 1:] @ _whitening(products), axis=-1)
-    return np.asarray(ratio(lengths, weights).max(axis=0, initial=0))
-
-
-def basis_products(block: Block) -> Floats:
-    """The products of the basis' columns, summed over the donors."""
-    sites, sizes = block.matcher.sites, block.matcher.pools.sizes
-    products = np.zeros((block.basis.width, block.basis.width))
-    for start in range(0, sites.size, _COVARIANCE_SITES):
-        piece = np.arange(start, min(start + _COVARIANCE_SITES, sites.size))
-        basis = block.basis.of(sites.take(piece))
-        products += (basis.T * sizes[piece]) @ basis
-    return products
-
-
-def whitening(block: Block) -> Floats:
-    """Whitens the basis, less its constant, over the donors."""
-    return _whitening(basis_products(block))
-
-
-def _whitening(products: Floats) -> Floats:
-    means = products / products[0, 0]
-    return whiten(means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:]))
-
-
-def _moved(linearised: Linearised, corrections: Mapping[Block, Correction]) -> Floats:
-    """How far some corrections move the estimate."""
-    return np.asarray(sum(linearised.moved_by(*pair) for pair in corrections.items()))
+@np.errstate(all="ignore")
+def _observed_rows(linearisation: Linearisation, shard: Shard) -> Floats:
+    """The number of rows that borrow nothing, and the sums of their influences and squares."""
+    linearised = linearisation.on(shard)
+    sums = np.zeros((3, size := linearised.grouping.size))
+    for layer in linearised.layers():
+        found = of_complete_rows(linearised, layer)
+        sums += [sum_by(found.rows, values, size) for values in (None, found.R, found.R**2)]
+    return sums

@@ -110,7 +110,7 @@ def _borrowed(run: Run, linearisation: Linearisation) -> Variance:
         sums.donors[change.rows] += (change.added * (2 * change.before + change.added)).sum(axis=1)
     sums.donors = np.maximum(sums.donors, least)
     variance = table = sums.donors + sums.recipients
-    effective = donors = _least_effective(sums.loads, sums.load_squares)
+    effective = _least_effective(sums.loads, sums.load_squares)
     if for_population:
         rows = runner.over_shards(partial(_complete_rows, linearisation))
         if evidence.borrows or any(influence.part.is_own for influence in influences):
@@ -122,7 +122,10 @@ def _borrowed(run: Run, linearisation: Linearisation) -> Variance:
     uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
     borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
     remarks = [Remark(sums.lonely > 0, LonelyDonor)]
-    remarks += [each.within(borrows) for each in doubts(evidence, effective, donors, se, table_se)]
+    remarks += [
+        each.within(borrows)
+        for each in doubts(run, linearisation, evidence, effective, (se, table_se))
+    ]
     freedom = np.fmin(effective - 1, _carriers(se, sums.fourths, influences))
     return Variance(se, freedom, effective, borrows, remarks)
 

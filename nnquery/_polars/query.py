@@ -66,14 +66,14 @@ class _Inspectable:
         """Match now, also on a LazyFrame, and report how far the match can be trusted.
 
         Args:
-            *aggs: aggregates whose match to examine. They matter when they add strata, or read
-                only some of several missing columns.
+            *aggs: aggregates whose matches and intervals to examine. With none, the interval is
+                that of each missing column's mean.
             **named_aggs: the same, named by their keywords.
         """
         from nnquery._diagnostics import diagnose
 
         steps = self._steps.aggregate(parse(aggs, named_aggs)).settled()
-        return diagnose(steps.plan(steps.read_outputs()), steps.source.table())
+        return diagnose(steps.plan(steps.read_outputs()), steps.source.table(), steps.source.schema)
 
 
 class _Modelling(_Inspectable, Generic[FrameT]):

@@ -11,12 +11,13 @@ from nnquery._errors import ReliabilityWarning
 from nnquery._execution.run import KeptTable, run_locally
 from nnquery._findings import by_category
 from nnquery._findings.shift import PoorOverlap, not_yet_said
-from nnquery._inference import reliability
+from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._matching.fitted import FittedMatch
 from nnquery._planning.options import Intervals
 from nnquery._polars.scope import Scope
 from nnquery._polars.steps import Steps
-from nnquery.shift._pairing import Pairing
+from nnquery._thresholds import POOR_OVERLAP, POOR_OVERLAP_OF_WEIGHTS, THIN_OVERLAP_DONORS
+from nnquery.shift._pairing import Pairing, effective_rows
 
 
 def fit_source(pairing: Pairing, outcome: Floats | None) -> FittedMatch:
@@ -55,10 +56,10 @@ class Matched:
         self.counts, self.findings = pairing.counts_in(weights_in(run, shard))
         self.findings += pairing.judge_size(self.counts)
         (block,), (totals,) = shard.blocks, shard.totals
-        pairs, expected = reliability.crowding(block, totals.flows, totals.flows, 1)
-        limit = reliability.MOST_RENYI_DEBIASED if plan.options.debias else reliability.MOST_RENYI
-        if reliability.crowding_beyond_chance(pairs, expected)[0] >= limit:
-            self.findings.append(PoorOverlap(pairing.source_name, float(pairs[0] / expected[0])))
+        overlap = Overlap.of(shared_donors(block, totals.flows, totals.flows, 1))
+        limit = POOR_OVERLAP if plan.options.debias else POOR_OVERLAP_OF_WEIGHTS
+        if overlap.at_least[0] >= limit and effective_rows(self.counts) < THIN_OVERLAP_DONORS:
+            self.findings.append(PoorOverlap(pairing.source_name, float(overlap.estimate[0])))
 
     def interval(self, name: str, values: Floats, intervals: Intervals) -> list[float]:
         """The standard error and the limits of the target's mean of some values. NaN if none."""

@@ -18,7 +18,7 @@ def unusable_columns(
     scope: Scope, rows: Rows, recipients: Rows | None, names: Sequence[str]
 ) -> dict[str, str]:
     """Those of some columns that cannot be matched on, each with the reason."""
-    schema = {name: _read_as(rows.types[name]) for name in names}
+    schema = {name: judged_as(rows.types[name]) for name in names}
 
     def scan(wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
         items = (
@@ -48,7 +48,7 @@ def unusable_columns(
     return reasons
 
 
-def _read_as(sql_type: DuckDBPyType) -> pl.DataType | None:
+def judged_as(sql_type: DuckDBPyType) -> pl.DataType | None:
     """A type that is judged as this one is."""
     if sql_type.id in values.TEXTS:
         return pl.String()

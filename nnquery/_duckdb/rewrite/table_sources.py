@@ -53,10 +53,12 @@ def pairs_table(source: Source, *, is_run: bool) -> tuple[str, Findings]:
 
 def diagnosis_table(source: Source, plan: Plan) -> str:
     """`nnw_diagnose`: the summary of the match."""
-    from nnquery._diagnostics import summary_table
+    from nnquery._diagnostics import diagnose
+    from nnquery._duckdb.rewrite.selection import judged_as
 
+    schema = {name: judged_as(sql_type) for name, sql_type in source.rows.types.items()}
     with closing(source.table()) as table:
-        summary = summary_table(plan, table)
+        summary = diagnose(plan, table, schema).summary
     return f"(FROM {source.scope.session.hold(summary.to_arrow())})"
 
 

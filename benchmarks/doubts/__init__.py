@@ -1,0 +1,1 @@
+"""How often the warnings about intervals are right, on real tables."""

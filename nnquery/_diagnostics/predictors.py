@@ -1,0 +1,148 @@
+"""What predicts a missing column: which covariates, and which columns that the match leaves out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc
+
+from nnquery._arrays import Floats, Ints, ratio, sum_by
+from nnquery._diagnostics.sample import draw_sample
+from nnquery._execution.run import Run
+from nnquery._learning.basis import Rows
+from nnquery._learning.grids import Column
+from nnquery._learning.model import grids_for
+from nnquery._learning.sampling import draw_rows, hash_rows
+from nnquery._learning.scores import learn_absence, learn_outcome
+from nnquery._matching.columns import is_measurable
+from nnquery._matching.learned.columns import Reader, gaps_in
+from nnquery._matching.selection import unusable
+from nnquery._planning.plan import PlannedMatch, scan_name
+from nnquery._table.batches import PATTERN, weights_of
+from nnquery._table.interface import Table
+from nnquery._thresholds import (
+    ABSENT_RATIO,
+    ABSENT_SHARE,
+    FEWEST_TO_LEARN,
+    OMITTED_CHANCE,
+    OMITTED_SHARE,
+)
+
+Schema = Mapping[str, pl.DataType | None]
+_BINS = 12
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """What a model of one missing `column` finds in a sample.
+
+    Attributes:
+        explained: the share of its variance that the covariates predict in left-out rows.
+        importances: each covariate's share of the prediction's variance, the most first.
+        omitted: for each unused column that predicts both it and its absence, the share that it
+            explains of what the covariates leave of each. The strongest come first.
+    """
+
+    column: str
+    explained: float
+    importances: dict[str, float]
+    omitted: dict[str, tuple[float, float]]
+
+
+def find_predictors(
+    run: Run, match: PlannedMatch, table: Table, schema: Schema, columns: Sequence[str]
+) -> Iterator[Predictors]:
+    """For each of some missing columns that varies among enough donors."""
+    plan, options = run.plan, run.plan.options
+    # A stratum is matched on, though it be an expression.
+    strata = {field.text: plan.names[field] for field in match.strata}
+    used = {*options.columns, *options.on, *options.roles, *options.recipient_only}
+    used = used.union(*(field.reads for field in match.strata))
+    others = [n for n, dtype in schema.items() if n not in used and dtype and is_measurable(dtype)]
+    donors, recipients = (
+        frame.with_columns(frame[old].alias(scan_name(text)) for text, old in strata.items())
+        for frame in draw_sample(run, match, table, others)
+    )
+    for column in columns:
+        lacks = recipients[PATTERN].to_numpy() & run.cells.patterns.mask([column]) != 0
+        sample = pl.concat([donors, recipients.filter(lacks)], how="vertical_relaxed")
+        named = dict.fromkeys((column, *options.on, *options.exact, *strata, *others))
+        frame = pl.DataFrame({name: sample[scan_name(name)] for name in named})
+        unfit = unusable({name: frame[name].dtype for name in others}, lambda _: [frame])  # noqa: B023
+        names = [name for name in named if name not in unfit and is_measurable(frame[name].dtype)]
+        reader = Reader.of(donors, names)
+        read = {name: reader.read(sample, name) for name in names}
+        unused = {name: read.pop(name) for name in others if name in read}
+        if column in read and len(read) > 1:
+            weights = weights_of(options, sample)
+            weights = np.ones(sample.height) if weights is None else weights
+            yield from _predictors(column, read, unused, weights, donors.height)
+
+
+def _predictors(
+    column: str, read: dict[str, Column], unused: dict[str, Column], weights: Floats, donors: int
+) -> Iterator[Predictors]:
+    """The columns have the donors first, and then the recipients."""
+    order = draw_rows(hash_rows(read.values(), len(weights)), len(weights), weights)
+    outcome = read.pop(column)
+    is_recipient = order >= donors
+    known = order[~is_recipient & ~gaps_in(outcome)[order]]
+    if len(known) < FEWEST_TO_LEARN:
+        return
+    rows = Rows(grids_for(list(read.values()), len(known)), list(read.values()))
+    if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
+        return
+    # Of a text column, the level that is predicted best.
+    score = max(scores, key=lambda each: each.explained)
+    shares = score.importances(rows.take(known)) if score.is_useful else np.zeros(len(read))
+    importances = dict(zip(read, ratio(shares, shares.sum()).tolist(), strict=True))
+    omitted = {}
+    if unused and is_recipient.sum() >= FEWEST_TO_LEARN:
+        absence = learn_absence(rows.take(order), is_recipient.astype(np.float64))
+        chances = 0 if absence is None else absence.model.predict(rows.take(order))
+        for name, values in unused.items():
+            gaps = gaps_in(values)
+            # What goes missing with the outcome is no use to the recipients.
+            if gaps[donors:].mean() < max(ABSENT_SHARE, ABSENT_RATIO * gaps[:donors].mean()):
+                pairs = (values[known], score.residuals), (values[order], is_recipient - chances)
+                first, second = (_further(*pair, len(unused)) for pair in pairs)
+                if min(first, second) >= OMITTED_SHARE:
+                    omitted[name] = first, second
+    yield Predictors(
+        column,
+        max(score.explained, 0),
+        dict(sorted(importances.items(), key=lambda pair: -pair[1])),
+        dict(sorted(omitted.items(), key=lambda pair: -pair[1][0] * pair[1][1])),
+    )
+
+
+def _further(values: Column, residuals: Floats, tried: int) -> float:
+    """The share of some residuals' variance that a column explains; 0 if chance could give it."""
+    codes = _binned(values)
+    # A few extreme rows would hide what holds for all the others.
+    residuals = np.clip(residuals, *np.quantile(residuals, [0.005, 0.995]))
+    residuals = residuals - residuals.mean()
+    sizes, totals, squares = (sum_by(codes, w, 0) for w in (None, residuals, residuals**2))
+    # Each bin is judged by its own noise, which may differ from the others'.
+    chance = chdtrc(len(sizes) - 1, ratio(totals**2, squares).sum()) if len(sizes) > 1 else 1
+    if values.dtype.kind == "f":
+        trend = (codes - codes.mean()) * residuals
+        chance = min(chance, chdtrc(1, ratio(trend.sum() ** 2, np.asarray(trend @ trend))))
+    if 2 * chance * tried > OMITTED_CHANCE:
+        return 0.0
+    return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
+
+
+def _binned(values: Column) -> Ints:
+    """Dense codes of a number's quantiles, or of the commonest levels. The rest share the last."""
+    if values.dtype.kind == "f":
+        present = values[~np.isnan(values)]
+        cuts = np.quantile(present, np.arange(1, _BINS) / _BINS) if len(present) else []
+        # A value with a heap, such as either of a Boolean's, gets a bin of its own.
+        ends = np.append(np.unique(cuts), np.inf)
+        codes = np.searchsorted(ends, values) + np.searchsorted(ends, values, side="right")
+    else:
+        _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+        codes = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _BINS)[level]
+    return np.unique(codes, return_inverse=True)[1]

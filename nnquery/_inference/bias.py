@@ -1,0 +1,89 @@
+"""The bias that the covariates' imbalance gives an output.
+
+It is the donors' total of a basis less their recipients', times the regression of the output's
+linearised value on that basis. So an imbalance in what the output does not depend on is no bias.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by, sum_rows_by
+from nnquery._execution.blocks import Block
+from nnquery._execution.linking import LinkTotals
+from nnquery._execution.shard import imbalance
+from nnquery._inference.linearised import Linearised
+from nnquery._thresholds import BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE
+
+_MOST_VALUES = 8_000_000
+
+
+class _Regressors:
+    """A block's basis at its donors, centred within strata, in the form that a correction has.
+
+    All the donors serve, used or not: the few that one group uses would give noisy slopes.
+    """
+
+    def __init__(self, block: Block, recipients: int) -> None:
+        pools, sites, self.width = block.matcher.pools, block.matcher.sites, block.basis.width
+        count = int(block.matcher.stratum_sizes.sum())
+        wanted = min(BIAS_DONORS_PER_RECIPIENT * recipients, _MOST_VALUES // self.width)
+        self.donors = np.arange(count)
+        if count > (most := max(wanted, BIAS_DONORS)):
+            self.donors = np.flatnonzero(np.random.default_rng(0).random(count) < most / count)
+        self.weights = np.ones(len(self.donors))
+        used, self.slots = renumber(pools.sites_of(self.donors), pools.sites)
+        sizes = sum_by(self.slots, None, len(used))
+        self.basis = np.ascontiguousarray(block.basis.of(sites.take(used)))
+        strata = np.zeros(len(used), dtype=np.int64) if sites.strata is None else sites.strata[used]
+        rows = sum_by(strata, sizes, 0)
+        self.basis -= ratio(sum_rows_by(strata, self.basis, len(rows), sizes), rows[:, None])[
+            strata
+        ]
+        self.products = (self.basis.T * sizes) @ self.basis
+
+
+@dataclass(frozen=True)
+class BiasSums:
+    """One block's sums over the donors.
+
+    Attributes:
+        rows: for each layer and class, its result row or -1.
+        gaps: by component and class, the basis' total over the recipients less their donors'.
+        totals: by layer, component and class, the total of `z` times the centred basis.
+        products: those of the centred basis' columns, over so many `donors`.
+    """
+
+    rows: Ints
+    gaps: Floats
+    totals: Floats
+    products: Floats
+    donors: int
+
+    @classmethod
+    def of(cls, linearised: Linearised, block: Block, totals: LinkTotals) -> "BiasSums":
+        """Gather them from the donors at hand."""
+        shard, layers = linearised.table.shard, list(linearised.layers())
+        recipients = int(shard.cells.rows[block.cells].sum())
+        regressors = shard.remember((_Regressors, block), partial(_Regressors, block, recipients))
+        found = imbalance(block, totals, linearised.cells)
+        gaps = [linearised.by_class(found.gaps_under(c.factor)) for c in linearised.components]
+        projected = [linearised.projected(layer, block, regressors) for layer in layers]
+        sums = np.array(gaps), np.array(projected), regressors.products, len(regressors.donors)
+        return cls(np.array(layers), *sums)
+
+    def __add__(self, other: "BiasSums") -> "BiasSums":
+        sums = self.gaps + other.gaps, self.totals + other.totals, self.products + other.products
+        return BiasSums(self.rows, *sums, self.donors + other.donors)
+
+    def bias(self, size: int) -> Floats:
+        """The bias in each result row. A ridge keeps few donors from giving wild slopes."""
+        spreads = np.sqrt(np.diag(self.products) / max(self.donors, 1))
+        # The basis is standardised, so a column with less spread is constant within the strata.
+        scales = ratio(spreads > 1e-9, spreads)
+        ridge = np.eye(len(scales)) * BIAS_RIDGE * max(np.count_nonzero(scales), 1)
+        inverse = np.linalg.inv(self.products * np.outer(scales, scales) + ridge)
+        moves = self.gaps @ (inverse * np.outer(scales, scales))
+        by_class = np.einsum("cij,lcij->li", moves, self.totals)
+        return -sum_by(self.rows[self.rows >= 0], by_class[self.rows >= 0], size)
