@@ -5,6 +5,7 @@ Cell `c` gives donor `j` the further weight `weights[j] * basis[site of j] @ coe
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -115,6 +116,16 @@ class Correction:
         return (coefficients @ self.basis.T)[:, self.slots] * self.weights
 
 
+class Regressors(Protocol):
+    """The donors on which a value is regressed, as a `Correction` has them."""
+
+    donors: Ints
+    weights: Floats
+    slots: Ints
+    basis: Floats
+    width: int
+
+
 class Projection:
     """Totals, over the donors with each label, of weight times basis times functions of values.
 
@@ -124,7 +135,7 @@ class Projection:
 
     def __init__(
         self,
-        correction: Correction,
+        correction: Regressors,
         donors: Ints,
         labels: Ints,
         size: int,

@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import polars as pl
-
 from nnquery import _progress
 from nnquery._diagnostics.diagnosis import diagnoses
 from nnquery._diagnostics.predictors import Schema

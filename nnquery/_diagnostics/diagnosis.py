@@ -23,8 +23,8 @@ from nnquery._errors import InputError
 from nnquery._execution.run import Run, run_locally
 from nnquery._execution.shard import Shard
 from nnquery._findings import Finding, by_category
+from nnquery._findings.diagnosis import UnmatchedIsError
 from nnquery._findings.matching import Unmatched
-from nnquery._findings.report import UnmatchedIsError
 from nnquery._planning.options import read_intervals
 from nnquery._planning.plan import Field, Marker, Plan, PlannedMatch, scan_name
 from nnquery._planning.planner import make_plan

@@ -45,7 +45,7 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        """The same as typed values, each with a `kind` and its `figures`, as warnings carry them."""
+        """The same as typed values with a `kind` and `figures`, as warnings carry them."""
         return [finding for diagnosis in self._diagnoses for finding in diagnosis.findings]
 
     @property

@@ -2,7 +2,7 @@
 
 from nnquery._diagnostics.diagnosis import Diagnosis
 from nnquery._errors import listing
-from nnquery._findings.report import ASSUMPTION, OmittedColumns
+from nnquery._findings.diagnosis import ASSUMPTION, OmittedColumns
 
 
 def headline(diagnosis: Diagnosis) -> str:

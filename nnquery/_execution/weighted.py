@@ -15,7 +15,7 @@ from nnquery._aggregates.families import is_correctable, summarise
 from nnquery._aggregates.moments import Moments, arguments_of, powers_of
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
 from nnquery._arrays import Bools, Floats, Ints, sum_rows_by
-from nnquery._correction.regression import Correction, Projection
+from nnquery._correction.regression import Correction, Projection, Regressors
 from nnquery._execution.blocks import Block
 from nnquery._execution.donor_values import read_part
 from nnquery._execution.entries import (
@@ -97,7 +97,7 @@ class WeightedTable:
     def projection(
         self,
         block: Block,
-        correction: Correction,
+        correction: Regressors,
         counts: Bools,
         values: Sequence[Floats],
         label_of_key: Ints,

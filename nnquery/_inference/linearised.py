@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnquery._arrays import Bools, Floats, Ints, offsets_of, renumber, sum_rows_by
-from nnquery._correction.regression import Correction, Projection
+from nnquery._correction.regression import Correction, Projection, Regressors
 from nnquery._execution.blocks import Block
 from nnquery._execution.groups import Grouping
 from nnquery._execution.shard import Shard
@@ -94,7 +94,7 @@ class Linearised:
         self.uncertain = uncertain_terms(self.plan, grouping, influences)
         self.aggregates = by_aggregate(influences)
         self._readings: dict[int, tuple[Bools, list[Floats]]] = {}
-        self._projections: dict[tuple[Correction, int], Projection] = {}
+        self._projections: dict[tuple[Regressors, int], Projection] = {}
 
     @cached_property
     def components(self) -> list[Component]:
@@ -163,7 +163,7 @@ class Linearised:
         return total
 
     @np.errstate(all="ignore")
-    def projected(self, layer: Ints, block: Block, correction: Correction) -> Floats:
+    def projected(self, layer: Ints, block: Block, correction: Regressors) -> Floats:
         """By component and class, the total of `z` times a correction's weighted basis."""
         label_of_key = self.grouping.borrowed_of_key
         totals = np.zeros((len(self.components), self.classes, correction.width))

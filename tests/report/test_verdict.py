@@ -11,19 +11,13 @@ import nnquery
 from tests.report.tables import T, figures, mixed, shifted
 
 y = pl.col("y")
-CAUSES = {
-    "few": ("effective donors", "rest on few donors"),
-    "crowded": ("donors are scarce", "donors are scarce"),
-    "biased": ("enough to bias", "enough to bias"),
-    "unraked": ("could not balance", "could not balance"),
-}
 DESIGNS = {
     "sound": (shifted(2000, 500, 0.3), False, set()),
-    "few": (shifted(500, 12, 0), False, {"few"}),
-    "biased": (shifted(3000, 1500, 0.7, columns=8), False, {"biased"}),
+    "few": (shifted(500, 12, 0), False, {"few_donors"}),
+    "biased": (shifted(3000, 1500, 0.7, columns=8), False, {"possible_bias"}),
     "corrected": (shifted(3000, 1500, 0.5, columns=4), True, set()),
-    "crowded": (shifted(3000, 1000, 2), True, {"crowded"}),
-    "apart": (shifted(200, 200, 9), True, {"few", "crowded", "unraked"}),
+    "thin": (shifted(3000, 1000, 2), True, {"poor_overlap"}),
+    "apart": (shifted(200, 200, 9), True, {"few_donors", "poor_overlap", "unbalanced"}),
 }
 
 
@@ -39,10 +33,11 @@ def test_the_verdict_gives_the_causes_that_an_interval_warns_of(design, keys):
         warnings.simplefilter("always")
         intervals = query.with_intervals()
         intervals.group_by(keys).agg(y.mean()) if keys else intervals.select(y.mean())
-    warned = " ".join(str(each.message) for each in caught)
+    warned = {finding.kind for each in caught for finding in each.message.findings}
     report = (query.group_by(keys) if keys else query).diagnose()
-    found = {cause for cause, (_, words) in CAUSES.items() if words in report.verdict}
-    assert found == {cause for cause, (words, _) in CAUSES.items() if words in warned}
+    found = {finding.kind for finding in report.findings}
+    assert found == warned - {"partial_correction"}
+    assert all(concern in report.verdict for concern in report.concerns)
     assert found >= expected
     assert ("no sign of trouble" in report.verdict) == (not expected) == (not report.concerns)
     assert 'No data can prove "missing at random"' in report.verdict
@@ -61,9 +56,18 @@ def test_a_small_group_is_named_though_the_whole_is_sound():
     )
     query = table.nnw.missing("y", on="x0")
     assert query.diagnose().concerns == []
-    report = query.group_by(y > 0, "g").diagnose()
-    assert "few donors in 1 group (g = 'small')" in report.verdict
-    assert "Not judged here" in report.verdict
+    (concern,) = query.group_by("g").diagnose().concerns
+    assert "in 1 group (g = 'small')" in concern
+    assert "effective donors" in concern
+
+
+def test_borrowed_keys_and_the_aggregates_given_are_judged():
+    query = shifted(2000, 500, 0).nnw.missing("y", on="x0")
+    assert query.diagnose(y.mean()).concerns == []
+    (finding,) = query.diagnose(y.mean(), top=y.filter(y > 3).mean()).findings
+    assert (finding.kind, finding.outputs) == ("few_donors", ("top",))
+    (concern,) = query.group_by(top=y > 3).diagnose().concerns
+    assert "in 1 group" in concern
 
 
 def test_extrapolation_is_a_concern_and_not_a_warning():

@@ -34,6 +34,9 @@ def test_every_part(source, table):
     deviation = ((donors + recipients) / 2) ** 0.5
     balance = ("x", None, 1.55, 2, 1.75, -0.45 / deviation, -0.2 / deviation)
     assert report.balance.rows() == near([balance])
+    slope = statistics.linear_regression([0, 1, 5], [10, 20, 50]).slope
+    with pytest.warns(nnquery.ReliabilityWarning):
+        se = T.nnw.missing("y", on="x").with_intervals().select(y.mean())["y_se"].item()
     assert figures(report) == pytest.approx(
         {
             "recipients": 4,
@@ -44,11 +47,14 @@ def test_every_part(source, table):
             "largest_share": 0.5,
             "smd_before": 0.45 / deviation,
             "smd_after": 0.2 / deviation,
-            "bias": (16 / 6) ** 0.5 * 0.2 / donors**0.5,
+            # The imbalance is 0.2, and a ridge of 0.5 beside 3 donors shrinks the slope.
+            "bias": 0.2 * slope * 3 / 3.5 / se,
             # Two ordered pairs share a donor; 1.5 * 4 * 4 / 3 would by chance.
             "renyi2": 2 / 8,
             "median_distance": 0.1,
             "largest_distance": 1,
+            "explained": None,
+            "omitted": None,
             "concerns": 1,
         }
     )

@@ -94,6 +94,7 @@ def test_periods_can_be_given_as_labels(by, name):
     assert found.equals(expected.rename({"month": name}))
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 def test_rows_borrow_within_their_segment():
     """The model is right in one segment and wrong in the other, at the same predictions."""
     valid, new = (t.with_columns(s=pl.int_range(pl.len()) % 2) for t in (VALID, NEW))

@@ -59,6 +59,7 @@ def test_an_adapter_is_fitted_to_the_whole_target(routing):
     assert search.best_params_ == {"blend": 0}
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 def test_a_search_chooses_for_the_target_and_pickles():
     model, grid = DummyRegressor(strategy="constant"), {"constant": [0.0, 0.4]}
     assert GridSearchCV(model, grid, scoring=MSE).fit(X, X[:, 0]).best_params_ == {"constant": 0}
