@@ -34,7 +34,11 @@ def test_every_part(source, table):
     deviation = ((donors + recipients) / 2) ** 0.5
     balance = ("x", None, 1.55, 2, 1.75, -0.45 / deviation, -0.2 / deviation)
     assert report.balance.rows() == near([balance])
-    slope = statistics.linear_regression([0, 1, 5], [10, 20, 50]).slope
+    # The bias is the imbalance in `x` and its square, times the slopes of a ridge of 1.
+    basis = (T["x"] - T["x"].mean()).to_numpy()[:, None] ** [1, 2]
+    basis = (basis - basis[:3].mean(axis=0)) / basis[:3].std(axis=0)
+    slopes = np.linalg.solve(basis[:3].T @ basis[:3] + np.eye(2), basis[:3].T @ [10, 20, 50])
+    bias = (basis[[0, 1, 1, 2]] - basis[3:]).mean(axis=0) @ slopes
     with pytest.warns(nnquery.ReliabilityWarning):
         se = T.nnw.missing("y", on="x").with_intervals().select(y.mean())["y_se"].item()
     assert figures(report) == pytest.approx(
@@ -47,8 +51,7 @@ def test_every_part(source, table):
             "largest_share": 0.5,
             "smd_before": 0.45 / deviation,
             "smd_after": 0.2 / deviation,
-            # The imbalance is 0.2, and a ridge of 0.5 beside 3 donors shrinks the slope.
-            "bias": 0.2 * slope * 3 / 3.5 / se,
+            "bias": bias / se,
             # Two ordered pairs share a donor; 1.5 * 4 * 4 / 3 would by chance.
             "renyi2": 2 / 8,
             "median_distance": 0.1,
