@@ -1,5 +1,6 @@
 """Other ways to estimate the statistics of the hidden values. Each gets every other column."""
 
+import atexit
 import subprocess
 import tempfile
 import warnings
@@ -43,7 +44,9 @@ def pooled(imputations, cut):
 def r_session():
     script = Path(__file__).with_name("mice.R")
     pipe = subprocess.PIPE
-    return subprocess.Popen(["Rscript", script], stdin=pipe, stdout=pipe, text=True)
+    session = subprocess.Popen(["Rscript", script], stdin=pipe, stdout=pipe, text=True)
+    atexit.register(session.communicate)
+    return session
 
 
 def common_levels(column):
@@ -116,12 +119,13 @@ def aipw(draw):
     first = np.quantile(y, 0.5, weights=odds, method="inverted_cdf")
     # The augmentation at a first guess of the median moves the rank at which it is read.
     shift = mean(y <= first, num_iterations=50) - odds @ (y <= first)
-    return {
+    found = {
         "mean": centre,
         "std": np.sqrt(max(mean((y - centre) ** 2, num_iterations=50), 0)),
         "median": np.quantile(y, np.clip(0.5 - shift, 0, 1), weights=odds, method="inverted_cdf"),
         "top": mean(y > draw.cut, num_iterations=50),
     }
+    return {name: float(value) for name, value in found.items()}
 
 
 PEERS = {"mice": mice, "miceforest": forest, "boosted AIPW": aipw}
