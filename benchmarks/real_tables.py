@@ -49,15 +49,18 @@ def measure(name):
             query = nnquery.missing(table, "y", on=on, auto_exact=False)
             return query.group_by("group").agg(pl.col("y").mean())
 
-    (default, answer), (fast, fast_answer), (peer, theirs) = in_turns(
+    (default, answer), (fast, fast_answer), (peer, _) = in_turns(
         partial(ours, "default"),
         partial(ours, "fast"),
         partial(recipe, table, on, [], pykdtree_nearest),
     )
     deviation = table["y"].std()
     check_agreement(answer, fast_answer, 1e-9 * deviation)
-    # The peer takes any one of the tied donors, and hands it all the recipients that tie with it.
-    check_agreement(answer, theirs, deviation)
+    # The peer takes any one of the tied donors. Giving equal donors their mean leaves our answer as
+    # it is, and leaves the peer to choose only between donors that differ and are equally far.
+    y = pl.col("y")
+    levelled = table.with_columns(y=pl.when(y.is_not_null()).then(y.mean().over(on)))
+    check_agreement(answer, recipe(levelled, on, [], pykdtree_nearest), 0.1 * deviation)
     return {
         "table": f"{TABLES[name].package}/{name}",
         "rows": f"{table.height:,}",
