@@ -17,6 +17,12 @@ _ENUM_LEVELS = 1 << 14
 _FEW = 256
 
 
+def take(series: pl.Series, rows: Ints) -> pl.Series:
+    """Some rows of a series. Often they are its first ones in order, which costs nothing."""
+    is_head = len(rows) <= _SAMPLE and (rows == np.arange(len(rows))).all()
+    return series.head(len(rows)) if is_head else series[rows]
+
+
 def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
     """The sorted distinct values, and each row's position among them."""
     if (dense := _dense_codes(series)) is not None:
@@ -26,8 +32,7 @@ def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
         for rows in (min(_SAMPLE, len(codes)), len(codes)):
             if example.min(initial=0) < 0:
                 example[codes[:rows]] = np.arange(rows)
-        is_head = bool((example == np.arange(len(example))).all())
-        values = series.head(len(example)) if is_head else series[example]
+        values = take(series, example)
         if series.dtype != pl.Categorical:
             return values, codes
         ordered = values.sort(nulls_last=True)
@@ -145,8 +150,8 @@ class Distinct:
             else:
                 present, self.codes = np.arange(len(values)), codes
             if len(present) != self.size:
-                self.columns = [earlier[present // width] for earlier in self.columns]
-            self.columns.append(values if self.size <= 1 else values[present % width])
+                self.columns = [take(earlier, present // width) for earlier in self.columns]
+            self.columns.append(values if self.size <= 1 else take(values, present % width))
             self.size = len(present)
             self._steps.append((values, present))
 

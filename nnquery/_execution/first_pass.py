@@ -51,11 +51,11 @@ class FirstPass:
     donors: list[tuple[int, pl.DataFrame]]
 
     @classmethod
-    def of(cls, batch: Batch, *, profiled: bool) -> "FirstPass":
+    def of(cls, batch: Batch, *, profiled: bool, threads: int) -> "FirstPass":
         """Read one batch."""
         plan, profile = batch.plan, None
         if profiled:
-            profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked)
+            profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked, threads)
         counts = RowCounts(batch.scanned, _count_patterns(batch))
         return cls(counts, profile, count_cells(batch), [(0, donors_of(batch))])
 

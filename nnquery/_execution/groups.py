@@ -8,7 +8,7 @@ import polars as pl
 
 from nnquery._aggregates.summary import Moves, Summary
 from nnquery._arrays import Bools, Ints, positions_in, renumber
-from nnquery._distinct import Distinct
+from nnquery._distinct import Distinct, take
 from nnquery._execution.cells import Cells
 from nnquery._execution.coverage import Coverage
 from nnquery._findings.groups import Keys
@@ -125,8 +125,8 @@ class Groups:
 
         own_code = coarsened(self._own_columns, self.own_size)
         borrowed_code = coarsened(self._borrowed_columns, self.key_size)
-        columns = {i: column.gather(self.own) for i, column in self._own_columns.items()}
-        columns |= {i: column.gather(self.key) for i, column in self._borrowed_columns.items()}
+        columns = {i: take(column, self.own) for i, column in self._own_columns.items()}
+        columns |= {i: take(column, self.key) for i, column in self._borrowed_columns.items()}
         rows = Distinct([columns[i] for i in sorted(positions)], self.size)
         size, row_of = (rows.size if positions else 1), rows.codes
         if self._plan.query.keep_order and positions:
@@ -134,7 +134,7 @@ class Groups:
         example = np.zeros(size, dtype=np.int64)
         example[row_of] = np.arange(self.size)
         keys = [
-            columns[i].gather(example) if i in positions else columns[i].clear(size)
+            take(columns[i], example) if i in positions else columns[i].clear(size)
             for i in range(len(columns))
         ]
         own, borrowed = np.zeros((2, size), dtype=np.int64)

@@ -93,9 +93,14 @@ def _outcome(block: Block, linked: BatchLinks, batch: Batch, cells: int) -> Outc
         is_small = matcher.stratum_sizes < FEW_DONORS
         has_few = is_small[points.strata] & ~unmatched if is_small.any() else has_few
 
+    empty = [batch.covered[name].clear() for name in block.strata]
+    nobody = pl.DataFrame([*empty, pl.Series(RECIPIENTS, np.ones(0))])
+
     def strata_of(rows: Bools) -> pl.DataFrame:
-        picked = np.flatnonzero(linked.chosen)[rows] if rows.any() else np.zeros(0, dtype=np.int64)
-        columns = block.stratum_values(batch.covered[picked] if len(picked) else batch.covered[:0])
+        if not rows.any():
+            return nobody
+        picked = np.flatnonzero(linked.chosen)[rows]
+        columns = block.stratum_values(batch.covered[picked])
         return _merge_strata(pl.DataFrame([*columns, pl.Series(RECIPIENTS, np.ones(len(picked)))]))
 
     return Outcome(

@@ -138,7 +138,8 @@ def run_matches(
     if kept is not None and plan.options.joined:
         kept = None  # A regression's further columns make it another match.
     with _progress.watched():
-        first = runner.read(partial(FirstPass.of, profiled=kept is None or kept.has_new_rows))
+        profiled = kept is None or kept.has_new_rows
+        first = runner.read(partial(FirstPass.of, profiled=profiled, threads=runner.threads))
         if kept is not None:
             fitted = kept.fitted.with_new_rows(first.profile) if first.profile else kept.fitted
         else:

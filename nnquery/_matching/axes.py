@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -132,6 +133,17 @@ class Points:
         for array in (*self.numbers, *self.residues, *self.levels, self.strata):
             if array is not None:
                 yield array
+
+    def with_arrays(self, arrays: Sequence[Any]) -> "Points":
+        """Other points of the same axes, from at least one array, in the order of `arrays`."""
+        given = iter(arrays)
+        return Points(
+            len(arrays[0]),
+            [next(given) for _ in self.numbers],
+            [None if values is None else next(given) for values in self.residues],
+            [next(given) for _ in self.levels],
+            next(given, None),
+        )
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,9 @@ class Matcher:
         self.metric, self.k, self._max_distance = metric, k, max_distance
         self.strata = Distinct(strata, donors.height) if strata else None
         codes = None if self.strata is None else self.strata.take_codes()
-        self.sites, site_of = find_sites(metric.axes.encode(donors, codes), metric.axes)
+        points = metric.axes.encode(donors, codes)
+        self.sites, site_of = find_sites(points, metric.axes, searches=k * expected_queries)
+        del points
         self.pools = Pools(site_of, self.sites.size, weights, k)
         # Recipients fall into sites about as donors do, and each site is searched once.
         expected_queries = expected_queries * self.sites.size // max(donors.height, 1)

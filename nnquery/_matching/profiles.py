@@ -17,7 +17,6 @@ from nnquery._table.columns import is_text
 # Squares of numbers outside these sizes overflow or vanish.
 _LARGEST, _SMALLEST = 1e140, 1e-140
 _NEAR_ZERO = 1e4
-_LONG, _SMALL = 1 << 12, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -116,26 +115,16 @@ def profile_of(name: str, series: pl.Series, weights: Floats | None) -> Profile:
     )
 
 
-def counted_values(series: pl.Series) -> tuple[pl.Series, Floats] | None:
-    """A long column's distinct values and their rows, if they are a few small whole numbers.
-
-    Ages, years and codes are. This one pass then gives all that is asked of the column.
-    """
-    if len(series) < _LONG or not series.dtype.is_signed_integer() or series.has_nulls():
-        return None
-    if (
-        series.dtype == pl.Int128
-        or not 0 <= cast(int, series.min()) <= cast(int, series.max()) < _SMALL
-    ):
-        return None
-    rows = np.bincount(series.to_numpy())
-    values = np.flatnonzero(rows)
-    return pl.Series(values).cast(series.dtype), rows[values].astype(np.float64)
-
-
-def profile_of_counts(values: pl.Series, rows: Floats) -> NumberProfile:
-    """The profile of what `counted_values` found, with each row weighing 1."""
-    return replace(_number_profile(values, rows), rows=int(rows.sum()))
+def profile_of_counts(values: pl.Series, rows: Floats, height: int) -> NumberProfile:
+    """The profile of what `counted_values` found among so many rows, each weighing 1."""
+    numbers, count = values.to_numpy(), int(rows.sum())
+    least, most = numbers[[0, -1]].tolist()
+    steps = np.subtract(numbers, least, dtype=np.float64)
+    mean = Fraction(int((steps * rows).sum()), count)
+    squares, gaps = float(((steps - float(mean)) ** 2 * rows).sum()), height - count
+    return NumberProfile(
+        values.dtype, gaps, gaps, count, count, int(least) + mean, squares, least, most
+    )
 
 
 def _number_profile(series: pl.Series, weights: Floats | None) -> NumberProfile:

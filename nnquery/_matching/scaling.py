@@ -1,6 +1,6 @@
 """The metrics of a table, with the further passes that medians and covariances need."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from nnquery import _limits
 from nnquery._arrays import Floats
 from nnquery._findings import Finding
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
-from nnquery._matching.columns import offsets_from
+from nnquery._matching.columns import check_measurable, offsets_from
 from nnquery._matching.gaps import GappedMetric
 from nnquery._matching.learned.fitting import Learning
 from nnquery._matching.metric import MANY_LEVELS, MahalanobisMetric, Metric, ScaledMetric
@@ -20,19 +20,21 @@ from nnquery._matching.profiles import (
     LevelProfile,
     NumberProfile,
     Profile,
-    counted_values,
     profile_of,
     profile_of_counts,
 )
 from nnquery._planning.options import Options, Scale
 from nnquery._planning.plan import scan_name
+from nnquery._search.batches import for_each
 from nnquery._table.batches import Batch, Batches, add_each, keep_rows, weights_of
 from nnquery._table.columns import is_absent
 from nnquery._table.contents import Contents, Role
+from nnquery._table.counting import counted_values
 
 # What one batch may report of a column while its median is sought.
 _BUCKETS = 2048
 _MATRIX_VALUES = 2_000_000
+_ROWS_FOR_THREADS = 100_000
 
 
 @dataclass(frozen=True)
@@ -43,24 +45,37 @@ class TableProfile:
     contents: dict[str, Contents]
 
     @classmethod
-    def of(cls, options: Options, missing: Iterable[str], rows: pl.DataFrame) -> "TableProfile":
+    def of(
+        cls, options: Options, missing: Sequence[str], rows: pl.DataFrame, threads: int = 1
+    ) -> "TableProfile":
         """Describe one batch."""
         weights = _scaling_weights(options, rows)
         # The scale of a lone covariate changes no match.
         is_alone = len(options.on) == 1 == len(options.columns) and options.max_distance is None
         role: Role = "unscaled" if options.scale in ("none", "learned") or is_alone else "scaled"
-        contents = {name: Contents.of(rows[scan_name(name)], "missing") for name in missing}
-        profiles: dict[str, Profile] = {}
         for name in options.on:
+            check_measurable(name, rows[scan_name(name)].dtype)
+        names = list(dict.fromkeys([*missing, *options.on]))
+        profiles: dict[str, Profile] = {}
+        contents: dict[str, Contents] = {}
+
+        def describe(position: int) -> None:
+            name = names[position]
             column = rows[scan_name(name)]
-            if (counted := counted_values(column)) and weights is None:
-                profiles[name] = profile_of_counts(*counted)
-            elif isinstance(profile := profile_of(name, column, weights), LevelProfile):
-                profiles[name], counted = profile, (profile.values, profile.rows)
+            counted = counted_values(column)
+            if name not in options.on:
+                contents[name] = Contents.of(column, "missing", counted)
+                return
+            if counted and weights is None:
+                profiles[name] = profile_of_counts(*counted, len(column))
             else:
-                profiles[name] = profile
+                profiles[name] = profile = profile_of(name, column, weights)
+                if isinstance(profile, LevelProfile):
+                    counted = profile.values, profile.rows
             contents[name] = Contents.of(column, role, counted)
-        return cls(profiles, contents)
+
+        for_each(describe, len(names), threads if rows.height > _ROWS_FOR_THREADS else 1)
+        return cls({n: profiles[n] for n in options.on}, {n: contents[n] for n in names})
 
     def __add__(self, other: "TableProfile") -> "TableProfile":
         return TableProfile(

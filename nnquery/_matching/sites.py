@@ -12,59 +12,69 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _CACHED = 1 << 14
 # Merging costs a sort, which does not pay if the average point equals fewer others than this.
 _FEW_EQUALS = 0.1
-# A sample of this many times the root of the points expects 20 equal pairs at that rate.
-_SAMPLE = 20
+# With few searches it takes more: sorting a point costs about this share of settling one tie.
+_SORT_OVER_TIE, _MANY_EQUALS = 0.25, 2.0
+# A sample is large enough to hold so many equal pairs at the rate in question.
+_EXPECTED_PAIRS = 20
 
 
-def find_sites(points: Points, axes: Axes, *, surely: bool = False) -> tuple[Points, Ints | None]:
+def find_sites(
+    points: Points, axes: Axes, *, surely: bool = False, searches: float = math.inf
+) -> tuple[Points, Ints | None]:
     """The sites, and each point's site; None if every point is its own.
 
     Different points never share a site. Equal ones may fall into several, which then tie: often
-    if few are equal, but hardly ever if `surely`.
+    if few are equal, or if few `searches` will meet them, but hardly ever if `surely`.
     """
     arrays = list(points.arrays())
-    if points.size < 2 or (not surely and _are_mostly_distinct(arrays, points.size)):
+    if points.size < 2:
         return points, None
-    found = _on_grid(arrays, points.size) if all(a.is_whole for a in axes.numbers) else None
-    site_of, examples = _by_hash(arrays, points.size) if found is None else found
+    if all(axis.is_whole for axis in axes.numbers) and (grid := _on_grid(arrays, points.size)):
+        site_of, sites = grid[0], points.with_arrays(grid[1])
+        return (points, None) if sites.size == points.size else (sites, site_of)
+    few = min(max(_FEW_EQUALS, _SORT_OVER_TIE * points.size / max(searches, 1)), _MANY_EQUALS)
+    if not surely and _have_fewer_equals(arrays, points.size, few):
+        return points, None
+    site_of, examples = _by_hash(arrays, points.size)
     return (points, None) if len(examples) == points.size else (points.take(examples), site_of)
 
 
-def _are_mostly_distinct(arrays: list[Floats | Ints], size: int) -> bool:
+def _have_fewer_equals(arrays: list[Floats | Ints], size: int, few: float) -> bool:
     """Judged from scattered rows, if those are far fewer than all. Only speed rests on it."""
-    count = _SAMPLE * math.isqrt(size)
+    count = math.isqrt(int(2 * _EXPECTED_PAIRS * size / few))
     if 4 * count > size:
         return False
     # Rows at even steps would miss the repeats of a sorted table.
-    rows = np.sort(np.random.default_rng(0).integers(size, size=count))
-    rows = rows[np.diff(rows, prepend=-1) > 0]
+    rows = np.cumsum(np.random.default_rng(0).geometric(count / size, count)) - 1
+    rows = rows[rows < size]
     hashes = np.sort(_hashes([array[rows] for array in arrays], len(rows)))
-    pairs = (np.arange(len(rows)) - np.searchsorted(hashes, hashes)).sum()
-    return bool(2 * pairs * size < _FEW_EQUALS * len(rows) ** 2)
+    runs = np.diff(np.flatnonzero(hashes[1:] != hashes[:-1]), prepend=-1, append=len(rows) - 1)
+    return bool((runs * (runs - 1)).sum() * size < few * len(rows) ** 2)
 
 
-def _on_grid(arrays: list[Floats | Ints], size: int) -> tuple[Ints, Ints] | None:
-    """Sites by arithmetic, if whole-numbered points lie on a small grid."""
-    bounds, cells = [], 1
-    for array in arrays:
-        least = array.min()
-        bounds.append((least, int(array.max() - least) + 1))
-        if (cells := cells * bounds[-1][1]) > 4 * size + 1024:
+def _on_grid(arrays: list[Floats | Ints], size: int) -> tuple[Ints, list[Floats | Ints]] | None:
+    """Each point's site, and the sites' arrays, if whole-numbered points lie on a small grid."""
+    room, bounds = 4 * size + 1024, []
+    # Most grids that are too large show it in a few rows.
+    for step in (size // 64 + 1, 1):
+        bounds = [(part.min(), part.max()) for part in (array[::step] for array in arrays)]
+        widths = [int(most - least) + 1 for least, most in bounds]
+        if not arrays or math.prod(widths) > room:
             return None
-    codes = np.empty(size, dtype=np.int64)
+    codes, scratch = np.empty(size, dtype=np.int64), np.empty(min(size, _CACHED))
     for start in range(0, size, _CACHED):
-        piece = np.zeros(min(_CACHED, size - start))
-        for array, (least, width) in zip(arrays, bounds, strict=True):
+        parts = [array[start : start + _CACHED] for array in arrays]
+        piece = np.subtract(parts[0], bounds[0][0], out=scratch[: len(parts[0])])
+        for part, (least, _), width in zip(parts[1:], bounds[1:], widths[1:], strict=True):
             piece *= width
-            piece += array[start : start + _CACHED] - least
+            piece += part - least if least else part
         codes[start : start + _CACHED] = piece
-    present, site_of = renumber(codes, cells)
-    # The first rows usually hold an example of every site, if there are few.
-    examples = np.full(len(present), -1)
-    for rows in (min(64 * len(present), size), size):
-        if examples.min() < 0:
-            examples[site_of[:rows]] = np.arange(rows)
-    return site_of, examples
+    present, site_of = renumber(codes, math.prod(widths))
+    columns = []
+    for (least, _), width in zip(bounds[::-1], widths[::-1], strict=True):
+        present, place = np.divmod(present, width)
+        columns.append(place + least)
+    return site_of, columns[::-1]
 
 
 def _by_hash(arrays: list[Floats | Ints], size: int) -> tuple[Ints, Ints]:

@@ -101,10 +101,16 @@ class Support:
         """Whether too many recipients fall in `slots` of the gaps between and beyond the donors."""
         if count <= NOTABLE_SHARE * total or slots > self._donors:
             return False
-        from scipy.stats import beta, betabinom
-
-        others = self._donors + 1 - slots
         chance = CHANCE / (len(self.axes.numbers) + len(self.axes.levels))
-        if total > 100_000:
-            return bool(beta.sf(count / total, slots, others) < chance)
-        return bool(betabinom.sf(count - 1, int(total), slots, others) < chance)
+        return beta_binomial_tail(count, total, slots, self._donors + 1 - slots) < chance
+
+
+def beta_binomial_tail(count: float, total: float, a: float, b: float) -> float:
+    """The chance of at least `count` of `total`. `scipy.stats` is too slow to import for this."""
+    from scipy.special import betainc, betaln
+
+    if total > 100_000:
+        return float(betainc(b, a, 1 - count / total))
+    hits = np.arange(count, total + 1)
+    ways = -np.log1p(total) - betaln(hits + 1, total - hits + 1)
+    return float(np.exp(ways + betaln(hits + a, total - hits + b) - betaln(a, b)).sum())

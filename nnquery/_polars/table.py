@@ -40,9 +40,13 @@ class FrameTable:
 
     def scan(self, fields: Mapping[str, Field]) -> Iterator[pl.DataFrame]:
         """The fields of every row, in the table's order. No other column is read."""
-        schema = self.frame.collect_schema()
-        read = self.columns_for(fields.values())
-        needed = self.frame.select(column(name, schema) for name in schema if name in read)
+        frame, read = self.frame, self.columns_for(fields.values())
+        needed: pl.DataFrame | pl.LazyFrame
+        if isinstance(frame, pl.DataFrame):
+            needed = pl.DataFrame([frame.get_column(n) for n in frame.columns if n in read])
+        else:
+            schema = frame.collect_schema()
+            needed = frame.select(column(name, schema) for name in schema if name in read)
         for batch in self.read(needed):
             yield self.evaluate(batch, fields)
 

@@ -11,6 +11,8 @@ from nnquery import _progress
 _SECONDS = 0.04
 # Work that ends sooner is a preparation, whose end must not fill the progress bar.
 _SECONDS_TO_COUNT = 0.2
+# Starting a thread takes as long as cheap work on about half so many items.
+_WORTH_A_THREAD = 100_000
 
 
 def in_batches(
@@ -66,7 +68,7 @@ def in_batches(
 
 def in_blocks(work: Callable[[int, int], None], size: int, threads: int) -> None:
     """`in_batches` for cheap work on each item, in blocks that stay in the processor's cache."""
-    in_batches(work, size, threads, first=1 << 15, most=1 << 15)
+    in_batches(work, size, min(threads, 1 + size // _WORTH_A_THREAD), first=1 << 15, most=1 << 15)
 
 
 def for_each(work: Callable[[int], None], size: int, threads: int) -> None:

@@ -46,7 +46,7 @@ class Batch(Remembering):
             weights = checked_weights(name, frame[scan_name(name)])
             frame = frame if weights.all() else frame.filter(weights > 0)
         self.pattern = Patterns(plan).of(frame)
-        self.frame = frame.with_columns(pl.Series(PATTERN, self.pattern))
+        self.frame = frame.hstack([pl.Series(PATTERN, self.pattern)])
 
     @cached_property
     def asked(self) -> pl.DataFrame:

@@ -1,10 +1,15 @@
 """Columns as the core reads them: gaps, conditions and weights."""
 
+import math
+
 import numpy as np
 import polars as pl
 
 from nnquery._arrays import Bools, Floats
 from nnquery._errors import InputError, counted
+
+# Up to this length, a copy in NumPy is quicker than a query in Polars.
+_SHORT = 1 << 15
 
 
 def is_text(dtype: pl.DataType) -> bool:
@@ -14,13 +19,15 @@ def is_text(dtype: pl.DataType) -> bool:
 
 def is_absent(series: pl.Series) -> Bools:
     """Where a value is null or NaN."""
-    absent = series.is_nan().fill_null(True) if series.dtype.is_float() else series.is_null()
-    return absent.to_numpy()
+    if series.dtype.is_float() and (len(series) < _SHORT or math.isnan(series.sum())):
+        return np.isnan(series.to_numpy())
+    return series.is_null().to_numpy() if series.has_nulls() else np.zeros(len(series), np.bool_)
 
 
 def is_true(series: pl.Series) -> Bools:
     """Where a condition holds. Null does not."""
-    return series.cast(pl.Boolean).fill_null(False).to_numpy()
+    holds = series.cast(pl.Boolean)
+    return (holds.fill_null(False) if holds.has_nulls() else holds).to_numpy()
 
 
 def nan_as_null(series: pl.Series) -> pl.Series:

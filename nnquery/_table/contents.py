@@ -60,10 +60,11 @@ class Contents:
         is_measured = dtype.is_numeric() or (role == "scaled" and dtype in (pl.Date, pl.Datetime))
         if role == "unscaled" or not is_measured:
             return cls(role, dtype, series.has_nulls())
-        if levels is not None and role != "missing":
-            return cls(role, dtype, False, numbers=Extremes.of(levels[0].to_numpy(), levels[1]))
-        numbers = _numbers(series)
-        found = cls(role, dtype, len(numbers) < len(series), numbers=Extremes.of(numbers))
+        if levels is None:
+            numbers = Extremes.of(_numbers(series))
+        else:
+            numbers = Extremes.of(levels[0].to_numpy(), levels[1])
+        found = cls(role, dtype, numbers.rows < len(series), numbers=numbers)
         if role == "missing" and not found.has_gaps:
             return replace(found, near_codes=count_near_codes(series))
         return found

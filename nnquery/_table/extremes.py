@@ -1,5 +1,6 @@
 """The lowest and highest values of a numeric column, where placeholders such as -999 lie."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 # How many different values are kept at each end.
 KEPT = 12
-_SAMPLE = 4096
+_SHORT = 2048
 _BLOCK = 1 << 15
 
 
@@ -37,7 +38,7 @@ class Extremes:
         distinct, rows = _outer_values(values) if rows is None else (values, rows.astype(np.int64))
         mean, squares = _moments(distinct, rows) if rows.sum() == size else _moments(values)
         if len(distinct) > 2 * KEPT:
-            distinct, rows = (np.r_[each[:KEPT], each[-KEPT:]] for each in (distinct, rows))
+            distinct, rows = (np.append(each[:KEPT], each[-KEPT:]) for each in (distinct, rows))
         if values.dtype == np.float32:
             # The shortest decimal is what was typed: 999.9, and not 999.900024.
             distinct = distinct.astype(str).astype(float)
@@ -62,9 +63,9 @@ class Extremes:
 
 def _outer_values(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Different values, among which are all the lowest and highest; and their rows."""
-    if len(values) > _SAMPLE:
+    if len(values) > _SHORT:
         # The ends of a sample lie within the column's, so only values beyond them need sorting.
-        sample = np.unique(values[:: len(values) // _SAMPLE])
+        sample = np.unique(values[:: math.isqrt(len(values) // (2 * KEPT))])
         if len(sample) > 2 * KEPT:
             low, high = sample[KEPT - 1], sample[-KEPT]
             outer = [block.compress((block <= low) | (block >= high)) for block in _blocks(values)]

@@ -8,6 +8,7 @@ import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
@@ -111,6 +112,7 @@ def _stand_apart(column: Extremes, codes: list[float], nearest: list[float]) -> 
     return is_repeated and is_short_scale and gap >= 2 * spacing
 
 
+@lru_cache(maxsize=256, typed=True)
 def _is_long_code(value: float) -> bool:
     return _LONG_CODE.fullmatch(repr(value).removesuffix(".0")) is not None
 

@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import betabinom
 
 from nnquery._distinct import factorize, look_up
 from nnquery._matching import sites
 from nnquery._matching.axes import Axes, number_axes
-from nnquery._matching.profiles import counted_values, profile_of, profile_of_counts
+from nnquery._matching.profiles import profile_of, profile_of_counts
+from nnquery._matching.support import beta_binomial_tail
+from nnquery._table.counting import counted_values
 
 
 def sites_of(values):
@@ -51,8 +54,28 @@ def test_text_is_looked_up_with_its_nulls(known):
     assert values[codes].to_list() == texts
 
 
-def test_a_profile_from_counts_is_that_of_the_rows():
-    years = pl.Series(np.random.default_rng(0).integers(1990, 2020, 9_000), dtype=pl.Int16)
-    ours, theirs = profile_of_counts(*counted_values(years)), profile_of("year", years, None)
+@pytest.mark.parametrize("dtype", [pl.Int16, pl.Int64, pl.Float32, pl.Float64])
+@pytest.mark.parametrize("least", [-9, 0, 19_900])
+@pytest.mark.parametrize("gap", [1, None, np.nan])
+def test_a_profile_from_counts_is_that_of_the_rows(dtype, least, gap):
+    values = np.random.default_rng(0).integers(least, least + 30, 9_000).tolist()
+    column = pl.Series(values + [gap] * 50, dtype=pl.Float64).cast(dtype, strict=False)
+    if gap == 1 and least > 0:
+        assert counted_values(column) is None  # Wider than it is long.
+        return
+    ours = profile_of_counts(*counted_values(column), len(column))
+    theirs = profile_of("x", column, None)
     assert (ours.mean, ours.squares) == pytest.approx((theirs.mean, theirs.squares), rel=1e-13)
     assert replace(ours, mean=0, squares=0) == replace(theirs, mean=0, squares=0)
+
+
+@pytest.mark.parametrize("odd", [2.5, -0.5, np.inf, -np.inf, 1e300])
+def test_one_value_that_is_not_a_small_whole_number_stops_the_count(odd):
+    assert counted_values(pl.Series([1.0, np.nan, None] * 20_000 + [odd])) is None
+
+
+@pytest.mark.parametrize("case", [(3, 10, 2, 7), (40, 900, 5, 800), (10, 10, 1, 1)])
+def test_the_beta_binomial_tail_is_scipys(case):
+    count, *rest = case
+    expected = betabinom.pmf(np.arange(count, rest[0] + 1), *rest).sum()
+    assert beta_binomial_tail(*case) == pytest.approx(expected, rel=1e-9)

@@ -22,6 +22,8 @@ _SPLIT_BUDGET = 1 << 24
 _BATCH_ENTRIES = 1 << 16
 _DIGIT_BITS = 11
 _SPILL = 1 << 16
+# Queries times 2 to the number of coordinates. Below this, a second thread would start too late.
+_BRIEF_SEARCH = 50_000
 _LEAF = 2 * RUN
 
 
@@ -97,7 +99,8 @@ class CompiledTreeIndex:
             return start + done
 
         batch = max(1, _BATCH_ENTRIES // (queries.shape[1] + 1))
-        in_batches(work, len(queries), self._threads, first=64, most=batch)
+        is_brief = len(queries) << min(queries.shape[1], 20) < _BRIEF_SEARCH
+        in_batches(work, len(queries), 1 if is_brief else self._threads, first=64, most=batch)
         return found.finish()
 
 
