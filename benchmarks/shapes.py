@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import polars as pl
 from timing import against, show
+from workloads import WORKLOADS
 
 import nnquery
 
@@ -39,7 +40,18 @@ def placeholder(rows, random):
     return table.nnw.missing("y", on=["x", "z"], scale="none"), pl.col("y").mean()
 
 
-SHAPES = {"postcodes": 500_000, "questionnaire": 50_000, "placeholder": 150_000}
+def medians(rows, _):
+    """Medians with intervals in 50 groups, under heavy ties."""
+    query = WORKLOADS["ties"].query(WORKLOADS["ties"].table(rows, groups=50))
+    return query.with_intervals().group_by("group"), pl.col("y").median()
+
+
+SHAPES = {
+    "postcodes": 500_000,
+    "questionnaire": 50_000,
+    "medians": 1_000_000,
+    "placeholder": 150_000,
+}
 
 
 def run(name, rows):
@@ -48,7 +60,7 @@ def run(name, rows):
     for size in (1_000, rows):
         query, output = globals()[name](size, np.random.default_rng(0))
         start = time.perf_counter()
-        query.select(output)
+        query.agg(output) if name == "medians" else query.select(output)
     print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 

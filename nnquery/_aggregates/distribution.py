@@ -44,7 +44,7 @@ class Distribution(Summary):
         return cls(call, size, sample.values[0].dtype, entries)
 
     def regroup(self, moves: Moves, size: int) -> Self:
-        entries = _merged(self.entries)
+        entries = merged(self.entries)
         members = Members(entries["group"].to_numpy(), self.size)
         _check_size(self.call, int(members.sizes[moves.source].sum()))
         move, entry = members.of(moves.source)
@@ -59,7 +59,7 @@ class Distribution(Summary):
         return replace(self, size=size, entries=moved)
 
     def __add__(self, other: Self) -> Self:
-        entries = _merged(pl.concat([self.entries, other.entries]))
+        entries = merged(pl.concat([self.entries, other.entries]))
         _check_size(self.call, entries.height)
         return replace(self, entries=entries)
 
@@ -84,7 +84,7 @@ class Distribution(Summary):
         reached = pl.col("weight").cum_sum()
         # A corrected distribution can fall. Its running maximum does not.
         share = (reached.cum_max() / reached.last()).clip(0, 1).over("group")
-        return _merged(self.entries).sort("group", "value").with_columns(share=share)
+        return merged(self.entries).sort("group", "value").with_columns(share=share)
 
     @cached_property
     def weights(self) -> Floats:
@@ -105,7 +105,7 @@ class Distribution(Summary):
         if method == "linear":
             return self._typed(self._window_mean(rank, np.minimum(rank + 1, rows)))
         if method == "midpoint":
-            low, high = (self._numbers[self._past(r)] for r in (np.floor(rank), np.ceil(rank)))
+            low, high = (self._numbers[self.step_past(r)] for r in (np.floor(rank), np.ceil(rank)))
             with np.errstate(invalid="ignore"):
                 return self._typed(np.where(low == high, low, (low + high) / 2))
         if method in ("equiprobable", "cumulative"):
@@ -117,7 +117,7 @@ class Distribution(Summary):
                 "higher": np.ceil(rank),
                 "nearest": np.floor(rank + 0.5),
             }
-            step = self._past(rounded[method])
+            step = self.step_past(rounded[method])
         values = self.steps["value"].extend_constant(None, 1)
         return values.gather(np.where(rows > 0, step, self.steps.height))
 
@@ -157,7 +157,7 @@ class Distribution(Summary):
             found, self._bounds[:-1], np.maximum(self._bounds[1:] - 1, self._bounds[:-1])
         )
 
-    def _past(self, ranks: Floats) -> Ints:
+    def step_past(self, ranks: Floats) -> Ints:
         """The first step whose cumulative weight exceeds each group's rank."""
         return self._search(ranks, "right")
 
@@ -169,7 +169,7 @@ class Distribution(Summary):
 
     def _window_mean(self, start: Floats, end: Floats) -> Floats:
         """The mean of the sorted values between two cumulative weights."""
-        first, last = self._past(start), self._search(end, "left")
+        first, last = self.step_past(start), self._search(end, "left")
         group, step = expand_runs(first, np.maximum(last - first + 1, 1) * (self.rows > 0))
         before = np.where(step > self._bounds[group], self._reached[step - 1], 0)
         overlap = np.minimum(self._reached[step], end[group]) - np.maximum(before, start[group])
@@ -197,7 +197,8 @@ class Distribution(Summary):
         return modes.fill_null([]) if self.parameters["pick"] == "all" else modes
 
 
-def _merged(entries: pl.DataFrame) -> pl.DataFrame:
+def merged(entries: pl.DataFrame) -> pl.DataFrame:
+    """Each pair of a group and a value once."""
     return entries.group_by("group", "value").agg(pl.col("weight", "count").sum())
 
 

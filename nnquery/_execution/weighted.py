@@ -13,6 +13,7 @@ from nnquery import _limits
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.families import is_correctable, summarise
 from nnquery._aggregates.moments import Moments, arguments_of, powers_of
+from nnquery._aggregates.pooled_quantiles import regrouped
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
 from nnquery._arrays import Bools, Floats, Ints, sum_rows_by
 from nnquery._correction.regression import Correction, Projection, Regressors
@@ -137,7 +138,8 @@ class WeightedTable:
         sample = Sample(parcels.parcel, gathered, parcels.share, parcels.share)
         group, (_, parcel, weight, count) = self._located(parcels.entries, parcels.key)
         summary = summarise(part.call, sample, parcels.size)
-        return summary.regroup(Moves(parcel, group, weight, count), self.groups.size)
+        moves, size = Moves(parcel, group, weight, count), self.groups.size
+        return summary.regroup(moves, size) if self.corrections else regrouped(summary, moves, size)
 
     def _blended(
         self, part: Part, entries: Entries, nested: Mapping[PlannedCall, pl.Series]

@@ -2,7 +2,7 @@
 
 There, a donor's contrast is its value less the site's mean. A linearised moment is a combination
 of a few *features* of the donor, so a sum of its squares needs only the site's sums of products of
-features, which all groups share.
+features, which all groups share. A quantile's features count on one side of the group's own cut.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,10 @@ from nnquery._aggregates.moments import monomial
 from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
 from nnquery._correction.regression import paired_dots
 from nnquery._execution.blocks import Block
+from nnquery._inference.cut_sums import CutSums
 from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.donor_sums import DonorSums
-from nnquery._inference.influence import Polynomial
+from nnquery._inference.influence import Polynomial, Step
 from nnquery._inference.linearised import Linearised
 
 # With fewer pairs of a class and a donor for each donor, or at smaller sites, little is saved.
@@ -26,7 +27,19 @@ LEAST_PAIRS_PER_DONOR, LEAST_DONORS = 4, 4
 
 def _has_features(linearised: Linearised) -> bool:
     is_moment = all(isinstance(influence, Polynomial) for influence in linearised.influences)
-    return is_moment and not linearised.is_split
+    return (is_moment or _step_of(linearised) is not None) and not linearised.is_split
+
+
+def _step_of(linearised: Linearised) -> Step | None:
+    """The influence, if the output is one quantile that every class reads from the same values."""
+    first, is_alone = linearised.influences[0], len(linearised.influences) == 1
+    is_plain = is_alone and linearised.table.values.variants == 1 and not linearised.own_terms
+    return first if is_plain and isinstance(first, Step) else None
+
+
+def _sides(step: Step, rows: Ints) -> Floats:
+    """For some result rows, `z` at or below the cut, and above it."""
+    return np.asarray(np.array([1 - step.share[rows], -step.share[rows]]) * step.factors[rows])
 
 
 def _features(
@@ -75,6 +88,13 @@ def pool_means(
         return np.array([sum_by(position, part * z, len(chosen)) for z in values])
     donors, means = np.arange(len(home)), np.zeros((len(components), len(chosen)))
     parts = [pools.part_of(donors, each) for each in range(pools.sharings)]
+    if step := _step_of(linearised):
+        counts, (values,) = linearised.read(0, 0, block.rows_of(donors))
+        sums, rows = CutSums(home, values, sites, step.cut[layer[classes]]), layer[classes]
+        shares = np.choose(way, [sums.of(part * counts) for part in parts])
+        return np.asarray(linearised.selected[0][classes] * (_sides(step, rows) * shares).sum(0))[
+            None
+        ]
     for mean, component in zip(means, components, strict=True):
         for term in component.terms:
             for feature, (factors,) in _features(
@@ -101,6 +121,13 @@ def tied_sites(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Bools |
     return tied if pairs > LEAST_PAIRS_PER_DONOR * len(pools.site_of) else None
 
 
+class _Feature(NamedTuple):
+    """A value for each donor. With a `side`, it is 0 but below (0) or above (1) the row's cut."""
+
+    values: Floats
+    side: int | None = None
+
+
 class _Combination(NamedTuple):
     """A value of a class and a donor: the sum of the donor's features times the class's factors.
 
@@ -109,7 +136,7 @@ class _Combination(NamedTuple):
             for each donor that is read for itself.
     """
 
-    features: list[Floats]
+    features: list[_Feature]
     factors: list[Floats]
     own_factors: list[Floats]
 
@@ -151,6 +178,9 @@ class TiedSites:
         codes, self._joint = renumber(self._row * len(sites) + self._site, rows * len(sites))
         self._joint_row, self._joint_site = np.divmod(codes, len(sites))
         self._find_own_rows(codes)
+        if step := _step_of(linearised):
+            _, (values,) = linearised.read(0, 0, self._donors)
+            self._cuts = CutSums(self._home, values, self._joint_site, step.cut[self._joint_row])
 
     def _find_own_rows(self, joints: Ints) -> None:
         """The donors that are read for themselves in a result row that also borrows from them."""
@@ -167,12 +197,13 @@ class TiedSites:
 
     def add_to(self, sums: DonorSums, *, for_population: bool) -> Floats:
         """Add these sites' sums. Gives each class's sums of `K`, `K d²` and `(L - K)²` here."""
-        rows, contrast = len(sums.donors), self._contrast()
+        rows, step = len(sums.donors), _step_of(self._linearised)
+        contrast = self._step_contrast(step) if step else self._contrast()
         features, factors, _ = contrast
         weight, weighted_noise, added = np.zeros((3, len(self._class)))
         for way, part in enumerate(self._parts[: self._ways]):
             once, twice = (
-                self._products(p, features, factors, self._site) for p in (part, part**2)
+                self._products(p, features, factors, self._joint) for p in (part, part**2)
             )
             sums.recipients += sum_by(self._row, self._exposures[way] * once, rows)
             sums.repeats += sum_by(self._row, self._repeats[way] * twice, rows)
@@ -182,7 +213,7 @@ class TiedSites:
             added = self._amounts[-1] ** 2 * self._by_site(self._parts[-1] ** 2)[self._site]
         _, squares, own = self._donor_totals(contrast)
         sums.donors += sum_by(self._joint_row, squares, rows)
-        sums.fourths += sum_by(self._joint_row, squares**2 * self._peaks(features), rows)
+        sums.fourths += sum_by(self._joint_row, squares**2 * self._peaks(contrast), rows)
         sums.own_rows += 2 * own * for_population
         for position, terms in enumerate(self._linearised.aggregates):
             loads, squares, own = self._donor_totals(self._counted(terms))
@@ -198,7 +229,7 @@ class TiedSites:
         for term, variant in product(terms, range(linearised.table.values.variants)):
             counts, _ = linearised.read(term, variant, self._donors)
             reads = linearised.selected[term] & (linearised.variant == variant)
-            found.features.append(counts.astype(np.float64))
+            found.features.append(_Feature(counts.astype(np.float64)))
             found.factors.append(reads[self._class].astype(np.float64))
             found.own_factors.append(reads[self._own_class].astype(np.float64))
         return found
@@ -213,9 +244,26 @@ class TiedSites:
             ):
                 feature = feature - (self._by_site(feature) / self._sizes)[self._home]
                 if feature.any():
-                    found.features.append(feature * scale)
+                    found.features.append(_Feature(feature * scale))
                     found.factors.append(factors[0])
                     found.own_factors.append(factors[1])
+        return found
+
+    def _step_contrast(self, step: Step) -> _Combination:
+        """`z` has one value on each side of the cut, and is 0 at a donor that does not count."""
+        linearised, found = self._linearised, _Combination([], [], [])
+        counts, _ = linearised.read(0, 0, self._donors)
+        scale = np.sqrt(self._sizes / (self._sizes - 1))[self._home]
+        z, donors = _sides(step, self._joint_row), self._cuts.of(counts.astype(np.float64)).round()
+        mean = (z * (donors / self._sizes[self._joint_site])).sum(axis=0)
+        contrasts = [(counts, 0, z[0] - mean), (counts, 1, z[1] - mean), (~counts, None, -mean)]
+        for members, side, d in contrasts:
+            if members.any():
+                found.features.append(_Feature(members * scale, side))
+                found.factors.append(linearised.selected[0][self._class] * d[self._joint])
+                found.own_factors.append(
+                    linearised.selected[0][self._own_class] * d[self._own_joint]
+                )
         return found
 
     def _donor_totals(self, value: _Combination) -> tuple[Floats, Floats, Floats]:
@@ -225,7 +273,7 @@ class TiedSites:
         its product with the weighted value of the donor's own row.
         """
         joints = len(self._joint_row)
-        features = [part * feature for part in self._parts for feature in value.features]
+        features = [_Feature(part * v, side) for part in self._parts for v, side in value.features]
         factors = [
             sum_by(self._joint, amounts * factor, joints)
             for amounts in self._amounts
@@ -233,40 +281,55 @@ class TiedSites:
         ]
         sums, totals, own = np.zeros(joints), np.zeros(len(self._own)), np.zeros(len(self._own))
         for feature, factor in zip(features, factors, strict=True):
-            sums += _times(factor, self._by_site(feature)[self._joint_site])
-            totals += _times(factor[self._own_joint], feature[self._own])
+            sums += _times(factor, self._by_joint(*feature))
+            totals += _times(factor[self._own_joint], self._at_own_rows(*feature))
         for feature, factor in zip(value.features, value.own_factors, strict=True):
-            own += _times(factor, feature[self._own])
-        squares = self._products(1.0, features, factors, self._joint_site)
+            own += _times(factor, self._at_own_rows(*feature))
+        squares = self._products(1.0, features, factors, np.arange(joints))
         rows = self._linearised.grouping.size
         shared = sum_by(self._row_of[self._own_class], totals * own * self._own_weight, rows)
         return sums, squares, shared
 
     def _products(
-        self,
-        weights: Floats | float,
-        features: list[Floats],
-        factors: list[Floats],
-        sites: Ints,
+        self, weights: Floats | float, features: list[_Feature], factors: list[Floats], joints: Ints
     ) -> Floats:
-        """The weighted sum, over the donors at each of some sites, of a combination's square."""
-        total = np.zeros(len(sites))
-        for first, feature in enumerate(features):
-            for second in range(first + 1):
-                sums = self._by_site(weights * feature * features[second])[sites]
-                total += _times((1 + (first != second)) * factors[first] * factors[second], sums)
+        """The weighted sum of a combination's square, over the donors of some rows and sites."""
+        total = np.zeros(len(joints))
+        for first, (ours, side) in enumerate(features):
+            for second, (theirs, other) in enumerate(features[: first + 1]):
+                if {side, other} != {0, 1}:
+                    sums = self._by_joint(weights * ours * theirs, other if side is None else side)
+                    both = (1 + (first != second)) * factors[first] * factors[second]
+                    total += _times(both, sums[joints])
         return np.maximum(total, 0)
 
-    def _peaks(self, features: list[Floats]) -> Floats:
+    def _peaks(self, contrast: _Combination) -> Floats:
         """For each row and site, the sum of fourth powers over the squared sum of squares.
 
-        It is that of the most uneven feature, which for a mean is the only one.
+        It is that of the most uneven feature, which for a mean is the only one. No donor has two
+        of a quantile's features, so their powers add up.
         """
-        peaks = np.zeros(self._sites)
-        for feature in features:
-            squares = (self._parts[0] * feature) ** 2
-            peaks = np.fmax(peaks, ratio(self._by_site(squares**2), self._by_site(squares) ** 2))
-        return peaks[self._joint_site]
+        squares = [_Feature((self._parts[0] * v) ** 2, side) for v, side in contrast.features]
+        shape = len(squares), len(self._joint_row)
+        second, fourth = (
+            np.reshape([self._by_joint(v**power, side) for v, side in squares], shape)
+            for power in (1, 2)
+        )
+        if _step_of(self._linearised):
+            d = np.reshape([sum_by(self._joint, f, shape[1]) for f in contrast.factors], shape)
+            return ratio((d**4 * fourth).sum(axis=0), (d**2 * second).sum(axis=0) ** 2)
+        return np.asarray(np.fmax.reduce(ratio(fourth, second**2), initial=0))
+
+    def _by_joint(self, amounts: Floats, side: int | None) -> Floats:
+        """A feature's total for each row and site."""
+        if side is None:
+            return self._by_site(amounts)[self._joint_site]
+        return np.asarray(self._cuts.of(amounts)[side])
+
+    def _at_own_rows(self, amounts: Floats, side: int | None) -> Floats:
+        if side is None:
+            return amounts[self._own]
+        return amounts[self._own] * (self._cuts.is_below(self._own, self._own_joint) != side)
 
     def _by_site(self, amounts: Floats) -> Floats:
         return sum_by(self._home, amounts, self._sites)

@@ -8,6 +8,7 @@ import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
+from nnquery._aggregates import pooled_quantiles
 from nnquery._execution import weighted
 from nnquery._inference import donor_influences, tied_sites, variance
 from tests.engines.comparing import ignore_match_warnings, ignore_reliability_warnings
@@ -60,6 +61,8 @@ MOMENTS = {
     "corr": pl.corr(y, x2),
     "count": y.filter(y > 1e6 + 1).count(),
     "difference": y.filter(x2 > 0).mean() - y.filter(x2 <= 0).mean(),
+    "median": y.median(),
+    "filtered_quantile": y.filter(x2 > 0).round(1).quantile(0.3),
     "what_if": pl.when(y.is_null()).then(2 * y - 1e6).otherwise(y).mean(),
 }
 
@@ -89,7 +92,7 @@ def test_tied_sites_give_the_errors_of_their_donors_one_by_one(monkeypatch, opti
         by_site.select(cs.ends_with("_se")), one_by_one.select(cs.ends_with("_se")), rel_tol=1e-6
     )
     # The degrees of freedom take a site's unevenness from one feature, so they are only near.
-    for name in ("mean", "sum", "var"):
+    for name in ("mean", "sum", "var", "median"):
         widths = [(r[f"{name}_high"] - r[f"{name}_low"]).to_list() for r in (by_site, one_by_one)]
         assert widths[0] == pytest.approx(widths[1], rel=0.05)
 
@@ -108,3 +111,29 @@ def test_sums_by_site_give_the_errors_of_the_reference(monkeypatch, engine, targ
     for group, name in [(("a",), "mean"), (("b",), "corr")]:
         expected = variances(reference, name, group)[target]
         assert groups[group][f"{name}_se"] ** 2 == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("source", ["missing", "all_rows"])
+@pytest.mark.parametrize("options", [{}, {"weight": "w", "k": 30}], ids=str)
+def test_quantiles_by_buckets_are_those_of_the_listed_values(monkeypatch, source, options):
+    methods = ("nearest", "lower", "higher", "midpoint", "linear")
+    outputs = {method: y.quantile(0.3, method) for method in methods} | {
+        "least": y.quantile(0),
+        "greatest": y.quantile(1),
+        "heaped": y.clip(1e6).median(),
+        "few": y.filter(y > 1e6 + 4).median(),
+    }
+
+    def quantiles():
+        query = getattr(TIED.nnw, source)("y", on=["x1", "x2"], auto_exact=False, **options)
+        return query.with_intervals().group_by("band", "g").agg(**outputs).sort("band", "g")
+
+    listed = quantiles()
+    monkeypatch.setattr(pooled_quantiles, "LEAST_PAIRS", 0)
+    monkeypatch.setattr(pooled_quantiles, "BUCKETS_PER_GROUP", 0)
+    monkeypatch.setattr(pooled_quantiles.PooledDistribution, "_listed", None)
+    monkeypatch.setattr(
+        pooled_quantiles, "expand_runs", spy := Mock(wraps=pooled_quantiles.expand_runs)
+    )
+    assert_frame_equal(quantiles(), listed, rel_tol=0, abs_tol=1e-7)
+    spy.assert_called()
