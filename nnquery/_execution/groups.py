@@ -100,7 +100,7 @@ class Groups:
         own_of_cell, width = self.own_of_cell, self.key_size
         drops = self._plan.options.unmatched == "drop"
         if reached is None:
-            if not drops or not coverage:
+            if not (drops and coverage and self._plan.keys):
                 return np.arange(self.own_size)
             return np.unique(own_of_cell[self._surviving_cells(coverage)])
         pairs = [own_of_cell[cells] * width + (0 if k is None else k) for cells, k in reached]

@@ -112,7 +112,7 @@ class OwnRows:
     def _count(self, part: Part) -> Summary:
         """A count of rows, which the cells hold already."""
         cells = self._run.cells
-        chosen = cells.selected_by([part])
+        chosen = cells.selected_by([part]) & (self._group_of_cell >= 0)
         sample = Sample(self._group_of_cell[chosen], [], cells.weight[chosen], cells.rows[chosen])
         return summarise(part.call, sample, self._run.groups.size)
 
@@ -130,6 +130,9 @@ def _on_batch(
         linked = (pair for match in dropping for pair in shard.linked(match))
         blocks = [block for block, totals in linked if totals.outcome.unmatched.any()]
         kept = ~dropped_rows(blocks, cells, batch)
+        frame, cell = keep_rows(frame, kept), cell[kept]
+    if (group_of_cell < 0).any():  # a group of dropped recipients alone is not in the result
+        kept = group_of_cell[cell] >= 0
         frame, cell = keep_rows(frame, kept), cell[kept]
     weights = weights_of(batch.plan.options, frame)
     return task(RealRows(batch, frame, cells, cell, group_of_cell[cell], weights))

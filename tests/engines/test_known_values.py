@@ -171,6 +171,7 @@ def test_an_own_branch_keeps_a_row_that_another_output_drops(anyone):
         count=when((q > 0) & (y > 2), 1, 0).count(),
     )
     assert anyone.row(frame, question) == {"spread": None, "count": 1}
+    assert anyone.groups(frame, question.by("x")) == {}
 
 
 def test_a_branch_that_needs_a_donor_and_has_none_is_null(engine):
