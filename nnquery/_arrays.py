@@ -101,6 +101,11 @@ def effective_size(totals: Floats, squares: Floats) -> Floats:
     return ratio(totals**2, squares)
 
 
+def effective_rows(weights: Floats) -> float:
+    """The same, of the weights themselves."""
+    return float(effective_size(weights.sum(), np.asarray(weights @ weights)))
+
+
 def times(amounts: Floats, factors: Floats | None) -> Floats:
     """A product in which None stands for all ones."""
     return amounts if factors is None else amounts * factors

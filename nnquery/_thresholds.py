@@ -59,8 +59,9 @@ BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
-# Overlap is poor from this mean density ratio. It does no harm with so many effective donors.
-POOR_OVERLAP, THIN_OVERLAP_DONORS = 5.0, 100
+# Overlap is poor from this mean density ratio. More donors are no cure: they shrink the standard
+# error faster than the bias from the tail that they still do not reach.
+POOR_OVERLAP = 5.0
 # Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
 NEGLIGIBLE_ERROR = 0.2
 
@@ -76,8 +77,8 @@ OMITTED_SHARE, OMITTED_CHANCE = 0.002, 0.01
 
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
-# Weights are reported, whatever the score, under so many effective rows; or from this mean density
-# ratio, under `THIN_OVERLAP_DONORS`.
+# Weights are reported, whatever the score, under so many effective rows; or, without `debias`,
+# from this mean density ratio.
 FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0
 
 # --- Regression

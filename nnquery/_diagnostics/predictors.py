@@ -1,7 +1,7 @@
 """What predicts a missing column: which covariates, and which columns that the match leaves out."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -41,13 +41,14 @@ class Predictors:
         explained: the share of its variance that the covariates predict in left-out rows.
         importances: each covariate's share of the prediction's variance, the most first.
         omitted: for each unused column that predicts both it and its absence, the share that it
-            explains of what the covariates leave of each. The strongest come first.
+            explains of what the covariates leave of each. The strongest come first. None if the
+            unused columns cannot be read.
     """
 
     column: str
     explained: float
     importances: dict[str, float]
-    omitted: dict[str, tuple[float, float]]
+    omitted: dict[str, tuple[float, float]] | None
 
 
 def find_predictors(
@@ -60,9 +61,15 @@ def find_predictors(
     used = {*options.columns, *options.on, *options.roles, *options.recipient_only}
     used = used.union(*(field.reads for field in match.strata))
     others = [n for n, dtype in schema.items() if n not in used and dtype and is_measurable(dtype)]
+    is_whole = True
+    try:
+        sampled = draw_sample(run, match, table, others)
+    except Exception:
+        # A query runs though a column that it never reads holds a bad value, and so must this.
+        sampled, others, is_whole = draw_sample(run, match, table, []), [], False
     donors, recipients = (
         frame.with_columns(frame[old].alias(scan_name(text)) for text, old in strata.items())
-        for frame in draw_sample(run, match, table, others)
+        for frame in sampled
     )
     for column in columns:
         lacks = recipients[PATTERN].to_numpy() & run.cells.patterns.mask([column]) != 0
@@ -77,7 +84,8 @@ def find_predictors(
         if column in read and len(read) > 1:
             weights = weights_of(options, sample)
             weights = np.ones(sample.height) if weights is None else weights
-            yield from _predictors(column, read, unused, weights, donors.height)
+            for found in _predictors(column, read, unused, weights, donors.height):
+                yield found if is_whole else replace(found, omitted=None)
 
 
 def _predictors(

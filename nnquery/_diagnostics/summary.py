@@ -10,7 +10,7 @@ from nnquery._diagnostics.frames import RANKED_DIGITS
 from nnquery._diagnostics.judgement import worst_bias
 from nnquery._diagnostics.verdict import headline, remarks
 from nnquery._errors import listing
-from nnquery._thresholds import MOST_BIAS
+from nnquery._thresholds import MOST_BIAS, POOR_OVERLAP
 
 Figure = tuple[str, float | None, str]
 _SCHEMA = {"measure": pl.String, "value": pl.Float64, "note": pl.String}
@@ -34,8 +34,8 @@ def _counts(diagnosis: Diagnosis) -> list[Figure]:
     notes = {
         "recipients": "rows that borrow",
         "unmatched": "recipients with no donor",
-        "donors": "rows that can lend",
-        "donors_used": "donors that do",
+        "donors": "rows that have the value",
+        "donors_used": "donors that some recipient is matched to",
     }
     return [(name, cast(int, strata[name].sum()), note) for name, note in notes.items()]
 
@@ -60,12 +60,13 @@ def _likeness(diagnosis: Diagnosis) -> list[Figure]:
                 note += f": {balance_labels(balance.slice(worst, 1)).item()}"
             figures.append((name, None if worst is None else sizes[worst], note))
     bias = f"of the mean, in standard errors; doubtful from {MOST_BIAS:g}"
+    poor = f"doubtful from {POOR_OVERLAP:g}"
     if diagnosis.plan.options.debias:
         bias = "not estimated, since `debias` corrects for it"
     return [
         *figures,
         ("bias", worst_bias(diagnosis.judgement.overall, 1)[0], bias),
-        ("renyi2", signs.renyi[0], "1 if recipients are spread as donors are"),
+        ("renyi2", signs.renyi[0], f"1 if recipients are spread as donors are; {poor}"),
         ("median_distance", distances.quantile(0.5), "from a recipient to its donors"),
         ("largest_distance", distances.quantile(1), "the same, for the worst matched"),
     ]
@@ -75,12 +76,12 @@ def _prediction(diagnosis: Diagnosis) -> list[Figure]:
     found = diagnosis.predictors
     least = min(found, key=lambda each: each.explained, default=None)
     column = "the value" if least is None else least.column
-    omitted = dict.fromkeys(name for each in found for name in each.omitted)
+    omitted = dict.fromkeys(name for each in found for name in each.omitted or ())
     return [
         ("explained", least and least.explained, f"of the variance of {column}, by the covariates"),
         (
             "omitted",
-            len(omitted) if found else None,
+            len(omitted) if any(each.omitted is not None for each in found) else None,
             "unused columns that predict it and its absence"
             + f": {listing(omitted, 3)}" * bool(omitted),
         ),
@@ -96,6 +97,7 @@ def importance_of(diagnosis: Diagnosis) -> pl.DataFrame:
 
 def omitted_of(diagnosis: Diagnosis) -> pl.DataFrame:
     """A row for each borrowed column, and each unused one that predicts it and its absence."""
-    rows = [(p.column, n, *shares) for p in diagnosis.predictors for n, shares in p.omitted.items()]
+    found = diagnosis.predictors
+    rows = [(p.column, name, *shares) for p in found for name, shares in (p.omitted or {}).items()]
     schema = {"column": pl.String, "unused": pl.String, "value": pl.Float64, "absence": pl.Float64}
     return pl.DataFrame(rows, schema, orient="row")

@@ -12,6 +12,8 @@ def headline(diagnosis: Diagnosis) -> str:
     if count := len(diagnosis.findings):
         reasons = "one reason" if count == 1 else f"{count} reasons"
         return f"Treat the estimates with caution, for {reasons}."
+    if any(each.omitted for each in diagnosis.predictors):
+        return "The match shows no sign of trouble in the columns that it uses."
     return "The match shows no sign of trouble."
 
 

@@ -36,6 +36,6 @@ class OmittedColumns(Finding):
         learned = ', with scale="learned" if that makes many' * (not self.is_learned)
         return (
             f"The match leaves out {listing(map(repr, self.unused))}, which {verb} both "
-            f"{self.column!r} and whether it is missing. That biases an estimate in a way that "
+            f"{self.column!r} and whether it is missing. That can bias an estimate in a way that "
             f"no interval shows. Add {them} to `on`{learned}."
         )

@@ -75,7 +75,7 @@ class UnsteadyCorrection(DoubtfulInterval):
 
 @dataclass(frozen=True)
 class PoorOverlap(DoubtfulInterval):
-    """The recipients' mean density ratio is high, and few donors carry them."""
+    """The recipients' mean density ratio is high."""
 
     kind = "poor_overlap"
     _rank = 4
@@ -85,7 +85,7 @@ class PoorOverlap(DoubtfulInterval):
     @property
     def _reason(self) -> str:
         return (
-            f"the recipients crowd where donors are scarce, some {self.density_ratio:.0f} times as "
+            f"the recipients lie where donors are scarce, some {self.density_ratio:.0f} times as "
             "densely. Filter to where both are found"
         )
 

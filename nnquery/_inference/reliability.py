@@ -30,7 +30,6 @@ from nnquery._thresholds import (
     NEEDED_DONORS,
     NEGLIGIBLE_ERROR,
     POOR_OVERLAP,
-    THIN_OVERLAP_DONORS,
 )
 
 
@@ -105,7 +104,7 @@ def doubts(
     needed = _needed_donors(run, linearisation, effective)
     found = [Remark(effective < needed, told.FewDonors, (effective,))]
     if evidence.borrows:
-        found += _match_doubts(evidence, effective, bias, se, run.plan.options.scale == "learned")
+        found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
     if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
         return found
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.
@@ -116,11 +115,10 @@ def doubts(
 
 
 def _match_doubts(
-    evidence: Evidence, effective: Floats, bias: Floats, se: Floats, is_learned: bool
+    evidence: Evidence, bias: Floats, se: Floats, is_learned: bool
 ) -> Iterator[Remark]:
     overlap = Overlap.of(evidence.shared)
-    is_thin = (overlap.at_least >= POOR_OVERLAP) & (effective < THIN_OVERLAP_DONORS)
-    yield Remark(is_thin, told.PoorOverlap, (overlap.estimate,))
+    yield Remark(overlap.at_least >= POOR_OVERLAP, told.PoorOverlap, (overlap.estimate,))
     if evidence.moved is None:
         errors = ratio(np.abs(bias), se)
         yield Remark(errors >= MOST_BIAS, told.PossibleBias, (errors, is_learned))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from nnquery import _progress
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, effective_rows
 from nnquery._learning.basis import Block, Rows, Term
 from nnquery._learning.effects import Effects
 from nnquery._learning.links import Link
@@ -182,7 +182,7 @@ class Ridge:
 
 def _normalised(weights: Floats) -> Floats:
     weights = weights / weights.max()
-    return np.asarray(weights * weights.sum() / (weights @ weights))
+    return np.asarray(weights * effective_rows(weights) / weights.sum())
 
 
 def _products(matrix: Floats, weights: Floats) -> Floats:

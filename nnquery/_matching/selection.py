@@ -44,11 +44,12 @@ def unusable(schema: Mapping[str, pl.DataType | None], scan: Scan) -> dict[str, 
     for batch in scan(list(suspects)) if suspects else ():
         for name, repeats in list(suspects.items()):
             # Most integers are cleared by a repeat among their first few values.
-            is_plain = batch[name].dtype.is_integer() and not _is_named(name)
-            if is_plain and batch[name].head(2_000).drop_nulls().is_duplicated().any():
+            values = batch[name].alias("values")  # Polars would read `^a$` as a pattern.
+            is_plain = values.dtype.is_integer() and not _is_named(name)
+            if is_plain and values.head(2_000).drop_nulls().is_duplicated().any():
                 del suspects[name]
             else:
-                suspects[name] = repeats.with_values(nan_as_null(batch[name]).drop_nulls())
+                suspects[name] = repeats.with_values(nan_as_null(values).drop_nulls())
         if not suspects:
             break
     for name, repeats in suspects.items():

@@ -67,7 +67,7 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy that there would be with nothing missing.
 
-        Within each class, the complete rows are weighted to stand for all of its rows.
+        Within each class, the complete rows are weighted to represent all of its rows.
         """
         check_is_fitted(self)
         values = read_table(self, X, "X", reset=False)

@@ -26,8 +26,8 @@ def blaming(what: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        kind = _InputTypeError if isinstance(error, TypeError) else InputError
-        raise kind(f"Cannot use {what}. {error}") from error
+        refusal = _InputTypeError if isinstance(error, TypeError) else InputError
+        raise refusal(f"Cannot use {what}. {error}") from error
 
 
 def read_table(
@@ -40,7 +40,7 @@ def read_table(
         table: A Polars or pandas frame, or anything that NumPy reads.
         what: What to call the table in an error.
         reset: Whether this is the first table of a fit.
-        flat: Whether a series or 1-D array may stand for one column.
+        flat: Whether a series or 1-D array is taken as one column.
     """
     with blaming(what):
         _refuse_non_numeric(table)

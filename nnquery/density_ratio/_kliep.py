@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError
 from nnquery._findings import report
 from nnquery._findings.density_ratio import FewEffectiveRows
@@ -144,7 +144,7 @@ class KLIEP(Ratio):
         self.ridge_ = ridge
         self.width_ = _width_of(features)
         self.centers_ = features.centers if isinstance(features, Radial) else None
-        self.effective_rows_ = _effective_rows(found.tilted)
+        self.effective_rows_ = effective_rows(found.tilted)
         _warn_of_few_rows(numerator.weights, found.tilted, where)
         return self
 
@@ -191,14 +191,10 @@ def _width_of(features: FeatureMap) -> float | None:
     return features.width if isinstance(features, Radial) else None
 
 
-def _effective_rows(weights: Floats) -> float:
-    return float(1 / (weights @ weights))
-
-
 def _warn_of_few_rows(numerator: Floats, denominator: Floats, where: str) -> None:
     """Warn when weighting, not the sample's size, leaves the fit resting on a few rows."""
     samples = (
-        FewEffectiveRows("numerator", _effective_rows(numerator), len(numerator), where),
-        FewEffectiveRows("denominator", _effective_rows(denominator), len(denominator), where),
+        FewEffectiveRows("numerator", effective_rows(numerator), len(numerator), where),
+        FewEffectiveRows("denominator", effective_rows(denominator), len(denominator), where),
     )
     report(*(s for s in samples if s.effective_rows < min(FEW_EFFECTIVE_ROWS, s.rows / 10)))

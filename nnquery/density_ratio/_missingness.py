@@ -1,4 +1,4 @@
-"""From a sample with missing draws to its observed rows, weighted to stand for all of it."""
+"""From a sample with missing draws to its observed rows, weighted to represent all of it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -12,12 +12,12 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError
 from nnquery._findings import report
 from nnquery._findings.shift import NotAdapted
 from nnquery._planning.options import Scale
-from nnquery.shift._pairing import OPTIONS, Columns, Pairing, effective_rows
+from nnquery.shift._pairing import OPTIONS, Columns, Pairing
 from nnquery.shift._routing import WEIGHT, weight_argument
 from nnquery.shift._tables import Features
 

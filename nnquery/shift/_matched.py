@@ -16,8 +16,8 @@ from nnquery._matching.fitted import FittedMatch
 from nnquery._planning.options import Intervals
 from nnquery._polars.scope import Scope
 from nnquery._polars.steps import Steps
-from nnquery._thresholds import POOR_OVERLAP, POOR_OVERLAP_OF_WEIGHTS, THIN_OVERLAP_DONORS
-from nnquery.shift._pairing import Pairing, effective_rows
+from nnquery._thresholds import POOR_OVERLAP, POOR_OVERLAP_OF_WEIGHTS
+from nnquery.shift._pairing import Pairing
 
 
 def fit_source(pairing: Pairing, outcome: Floats | None) -> FittedMatch:
@@ -58,7 +58,7 @@ class Matched:
         (block,), (totals,) = shard.blocks, shard.totals
         overlap = Overlap.of(shared_donors(block, totals.flows, totals.flows, 1))
         limit = POOR_OVERLAP if plan.options.debias else POOR_OVERLAP_OF_WEIGHTS
-        if overlap.at_least[0] >= limit and effective_rows(self.counts) < THIN_OVERLAP_DONORS:
+        if overlap.at_least[0] >= limit:
             self.findings.append(PoorOverlap(pairing.source_name, float(overlap.estimate[0])))
 
     def interval(self, name: str, values: Floats, intervals: Intervals) -> list[float]:

@@ -9,7 +9,7 @@ import polars as pl
 from nnquery import _limits
 from nnquery._answers import bare_plan, weigh_donors
 from nnquery._answers.weights import DonorWeights
-from nnquery._arrays import Floats, effective_size
+from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError, listing, suggest
 from nnquery._findings import Finding
 from nnquery._findings.shift import FewEffectiveRows, warn_of
@@ -163,11 +163,6 @@ class Pairing:
     def warn(self, findings: Iterable[Finding]) -> None:
         """Give the findings about the tables, and these, as warnings."""
         warn_of([*self.findings, *findings], self.source_name)
-
-
-def effective_rows(weights: Floats) -> float:
-    """The number of equally weighted rows whose mean would be as precise."""
-    return float(effective_size(weights.sum(), np.asarray(weights @ weights)))
 
 
 def _read(table: Features, names: list[str], used: Iterable[str]) -> pl.DataFrame:

@@ -30,7 +30,7 @@ def is_several(scoring: object) -> bool:
 
 
 def read_scorers(scoring: Any) -> dict[str, Scorer | None]:
-    """Each score's name and scorer. None stands for the model's own `score`."""
+    """Each score's name and scorer. None means the model's own `score`."""
     if not is_several(scoring):
         return {scoring if isinstance(scoring, str) else "score": _scorer(scoring)}
     if not scoring or not all(isinstance(name, str) for name in scoring):

@@ -12,7 +12,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 from sklearn.utils.validation import _num_samples
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError
 from nnquery._findings import Finding
 from nnquery._findings.shift import UndefinedScore
@@ -21,7 +21,7 @@ from nnquery._planning.options import Intervals
 from nnquery.shift._linearising import RowValues, linearised
 from nnquery.shift._losses import is_mean_of, range_of, row_scores
 from nnquery.shift._matched import Matched, fit_source
-from nnquery.shift._pairing import MatchOptions, Pairing, effective_rows
+from nnquery.shift._pairing import MatchOptions, Pairing
 from nnquery.shift._scoring import Metric, Scorer, bind, metric_of
 from nnquery.shift._tables import Features
 

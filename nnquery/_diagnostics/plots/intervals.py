@@ -121,8 +121,8 @@ def _check_groups(frame: pl.DataFrame, keys: list[str], color: str | None) -> No
 
 
 def _panel(frame: pl.DataFrame, name: str, keys: list[str], color: str | None) -> alt.LayerChart:
-    estimate, kind = style.plottable(frame[name])
-    if kind == "nominal":
+    estimate, data_type = style.plottable(frame[name])
+    if data_type == "nominal":
         raise InputError(f"{name!r} is not a number or a time. Name other estimates in `value`.")
     bounds = {bound: style.plottable(frame[f"{name}_{bound}"])[0] for bound in _BOUNDS}
     data = pl.DataFrame({"estimate": estimate, **bounds})
@@ -139,8 +139,8 @@ def _panel(frame: pl.DataFrame, name: str, keys: list[str], color: str | None) -
         colour = alt.Color("series:N", scale=scale, legend=legend)
     measure = style.position(frame[name])
     if len(keys) == 1:
-        key, key_kind = style.plottable(frame[keys[0]])
-        if key_kind != "nominal" and not key.has_nulls() and key.n_unique() >= _LINE_FROM:
+        key, key_type = style.plottable(frame[keys[0]])
+        if key_type != "nominal" and not key.has_nulls() and key.n_unique() >= _LINE_FROM:
             x = alt.X("key", **style.position(frame[keys[0]]))
             return _lines(data.with_columns(key=key), x, alt.Y("estimate", **measure), colour)
     labels = pl.DataFrame([style.labels(frame[key]).alias(str(i)) for i, key in enumerate(keys)])

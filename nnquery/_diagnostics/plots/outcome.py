@@ -19,9 +19,9 @@ def outcome_chart(diagnosis: Diagnosis, name: str, notes: list[str]) -> Chart:
     """Two histograms, or pairs of bars. Each distribution adds up to 1."""
     column = diagnosis.donor_column(name)
     weights = {"observed": diagnosis.own_weights, "borrowed": diagnosis.weights_for(name)}
-    shares = {kind: amounts / amounts.sum() for kind, amounts in weights.items()}
-    values, kind = style.plottable(column)
-    if kind == "nominal" or values.n_unique() <= _FEW_VALUES:
+    shares = {side: amounts / amounts.sum() for side, amounts in weights.items()}
+    values, data_type = style.plottable(column)
+    if data_type == "nominal" or values.n_unique() <= _FEW_VALUES:
         chart, more = _bars(column, shares)
     else:
         chart, more = _histograms(column, shares)
@@ -49,7 +49,7 @@ def _bars(column: pl.Series, shares: dict[str, Floats]) -> tuple[Chart, list[str
 
 
 def _histograms(column: pl.Series, shares: dict[str, Floats]) -> tuple[Chart, list[str]]:
-    values, kind = style.plottable(column)
+    values, data_type = style.plottable(column)
     numbers, notes = values.to_numpy(), []
     if values.has_nulls():
         finite = ~np.isnan(numbers)
@@ -58,7 +58,7 @@ def _histograms(column: pl.Series, shares: dict[str, Floats]) -> tuple[Chart, li
     edges = _edges(numbers, np.abs(np.add(*shares.values())))
     if edges[0] > numbers.min() or edges[-1] < numbers.max():
         notes.append("The end bins also hold the values beyond them")
-    if kind == "quantitative" and not values.has_nulls():
+    if data_type == "quantitative" and not values.has_nulls():
         means = (f"{rows} {_short(numbers @ part)}" for rows, part in shares.items())
         notes.insert(0, f"Means: {', '.join(means)}")
     bins = np.searchsorted(edges[1:-1], numbers, side="right")

@@ -13,7 +13,7 @@ from nnquery._diagnostics.frames import as_text
 from nnquery._matching.columns import tick_size
 
 Chart = alt.Chart | alt.LayerChart | alt.VConcatChart
-Kind = Literal["quantitative", "temporal", "nominal"]
+DataType = Literal["quantitative", "temporal", "nominal"]
 
 WIDTH, HEIGHT = 480, 260
 # Told apart by readers with any common colour blindness (Okabe and Ito).
@@ -58,7 +58,7 @@ def stacked(charts: Sequence[Chart]) -> Chart:
     return alt.VConcatChart(vconcat=list(charts), resolve=alt.Resolve(scale=scales))
 
 
-def plottable(values: pl.Series) -> tuple[pl.Series, Kind]:
+def plottable(values: pl.Series) -> tuple[pl.Series, DataType]:
     """A column in a type that Vega-Lite draws. A value that has no position is null."""
     values, dtype = values.alias("values"), values.dtype  # a name like `^a$` would be a pattern
     if dtype in (pl.Date, pl.Datetime):
@@ -75,12 +75,12 @@ def plottable(values: pl.Series) -> tuple[pl.Series, Kind]:
 
 def position(column: pl.Series, *, nice: bool = True) -> dict[str, Any]:
     """The options of an `x` or `y` channel that shows a column's `plottable` values."""
-    values, kind = plottable(column)
+    values, data_type = plottable(column)
     unit = " (seconds)" * (column.dtype in (pl.Duration, pl.Time))
-    options: dict[str, Any] = {"type": kind, "title": inert(column.name) + unit}
-    if kind == "temporal":
+    options: dict[str, Any] = {"type": data_type, "title": inert(column.name) + unit}
+    if data_type == "temporal":
         options["scale"] = alt.Scale(type="utc", nice=nice)
-    elif kind == "quantitative":
+    elif data_type == "quantitative":
         options["scale"] = alt.Scale(zero=False, nice=nice)
         if values.is_between(1000, 2500).all() and (values == values.round()).all():
             options["axis"] = alt.Axis(format="d", tickMinStep=1)  # years have no comma

@@ -1,0 +1,63 @@
+"""A doubt about an interval is judged by what it can do to that output."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from tests.reference.expressions import columns
+from tests.reference.questions import all_rows, missing
+
+(y,) = columns("y")
+WIDE = [f"x{i}" for i in range(8)]
+
+
+def shifted(outcome, rows=2_000, width=8, by=0.8, hidden=0.35, seed=0):
+    """The recipients' `x0` is shifted. `truth` is `outcome` of the covariates, and noise."""
+    random = np.random.default_rng(seed)
+    lacks, x = np.arange(rows) < hidden * rows, random.normal(size=(width, rows))
+    x[0] += by * lacks
+    truth = outcome(x) + random.normal(size=rows)
+    values = {"truth": truth, "y": np.where(lacks, np.nan, truth)}
+    return pl.DataFrame(dict(zip(WIDE, x, strict=False)) | values)
+
+
+def doubts(engine, frame, question, **outputs):
+    """The findings about intervals, by their kinds."""
+    outcome = engine.outcome(frame, question.with_intervals().select(**outputs or {"m": y.mean()}))
+    caught = (each for each in outcome.warnings if each.category is nnquery.ReliabilityWarning)
+    return {finding.kind: finding for each in caught for finding in each.message.findings}
+
+
+def test_the_bias_that_is_told_is_near_the_true_one(engine):
+    frame, question = shifted(lambda x: 3 * x[0]), missing("y", on=WIDE)
+    found = doubts(engine, frame, question)["possible_bias"]
+    with pytest.warns(nnquery.ReliabilityWarning, match='scale="learned"'):
+        row = engine.row(frame, question.with_intervals().select(m=y.mean()))
+    error = abs(row["m"] - frame["truth"].head(700).mean()) / row["m_se"]
+    assert error > 4
+    assert found.figures["errors"] == pytest.approx(error, abs=1.5)
+
+
+def test_an_imbalance_that_the_value_does_not_depend_on_is_no_bias(engine):
+    assert doubts(engine, shifted(lambda x: 0 * x[0]), missing("y", on=WIDE)) == {}
+
+
+def test_each_output_is_judged_by_its_own_dependence(engine):
+    """`x0` moves the value's size, and leaves its sign to chance."""
+    frame = shifted(lambda x: 0 * x[0]).with_columns(pl.col("y").sign() * (9 + pl.col("x0")))
+    found = doubts(engine, frame, missing("y", on=WIDE), size=(y * y).mean(), up=(y > 0).sum())
+    assert found["possible_bias"].outputs == ("size",)
+
+
+def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
+    frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=7 / 11_378)
+    assert "few_donors" in doubts(engine, frame, missing("y", on=WIDE))
+    assert doubts(engine, frame, all_rows("y", on=WIDE)) == {}
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("debias", [False, True])
+def test_poor_overlap_is_told_however_many_the_donors(engine, debias):
+    frame = shifted(lambda x: np.exp(x[0]), rows=30_000, width=1, by=1.6)
+    assert "poor_overlap" in doubts(engine, frame, missing("y", on=["x0"], debias=debias))
