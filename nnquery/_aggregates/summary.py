@@ -20,7 +20,7 @@ class Sample(NamedTuple):
     """Weighted rows in groups, with a value for each of an aggregate's arguments.
 
     Attributes:
-        weight: None stands for all ones.
+        weight: None means all ones.
         headcount: the rows represented, which is the weight with no survey weights.
     """
 

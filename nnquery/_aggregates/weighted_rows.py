@@ -1,4 +1,4 @@
-"""The weighted rows themselves, which a regression needs, since no sums can stand in for them."""
+"""The weighted rows themselves, which a regression needs, since no sums can replace them."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -60,7 +60,7 @@ def list_pairs(run: Run, shard: Shard, match: PlannedMatch) -> pl.DataFrame:
 
 
 def count_pairs(matcher: Matcher, links: Links) -> int:
-    """The number of pairs that some links stand for, counted site by site."""
+    """The number of pairs in some links, counted site by site."""
     sizes = matcher.pools.sizes[links.pool % max(matcher.pools.sites, 1)]
     if links.query_of is not None:
         sizes = sizes * sum_by(links.query_of, None, links.queries.size)[links.query]

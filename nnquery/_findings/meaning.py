@@ -77,6 +77,24 @@ class NothingToFill(Finding):
 
 
 @dataclass(frozen=True)
+class NeverNull(Finding):
+    """A value that is computed from a missing `column` is tested for null."""
+
+    kind = "never_null"
+    _rank = 2
+
+    column: str
+    expression: str
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.expression}` finds no null, since it tests a value computed from the borrowed "
+            f"{self.column!r}. To find the rows that lack it, use {_null_test(self.column)}, "
+            "before any cast or arithmetic."
+        )
+
+
+@dataclass(frozen=True)
 class Cancellation(Finding):
     """The terms of a product that was multiplied out are far larger than their total."""
 

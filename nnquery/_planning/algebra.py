@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from nnquery._planning.query import Term
 
-Shape = Literal["case", "and", "or", "not", "coalesce", "null", "other"]
+Shape = Literal["case", "and", "or", "not", "coalesce", "null", "null test", "other"]
 Operator = Literal["add", "subtract", "multiply", "divide", "negate", "same"]
 
 

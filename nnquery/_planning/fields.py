@@ -95,9 +95,7 @@ class Fields:
 
     def factor(self, term: Term, scope: Scope, within: str) -> Field:
         """The field of an own value that multiplies a borrowed one."""
-        self._require_matched(
-            term, within, "multiplies a borrowed value by an own one, which reads"
-        )
+        self._require_matched(term, within, "depends on what is borrowed, and also reads")
         return self.own(term, scope)
 
     def borrowed(self, term: Term, scope: Scope, within: str) -> Field:

@@ -20,7 +20,7 @@ def model_intervals(options: Options, asked: Intervals | None, level: object) ->
 def with_model(query: Query, named: Sequence[tuple[str, Term]], family: object) -> Query:
     """A query, with intervals, whose output is the regression of one term on the others.
 
-    Each recipient stands for its donors' whole rows. So every column that the model reads must be
+    Each recipient counts as its donors' whole rows. So every column that the model reads must be
     matched: beside a borrowed value, an unmatched one would have its slope shrunk towards 0.
     """
     if not isinstance(family, str) or family not in FAMILIES:

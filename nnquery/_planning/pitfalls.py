@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from nnquery._findings import Finding
 from nnquery._findings.meaning import (
     CountsRecipients,
+    NeverNull,
     NothingBorrowed,
     NothingToFill,
     RecipientOnlyKey,
 )
+from nnquery._planning.algebra import Shape
 from nnquery._planning.plan import Plan
 from nnquery._planning.query import Call, Term
+from nnquery._planning.sides import Sides
 
 
 def pitfalls(plan: Plan, *, has_recipients: bool) -> Iterator[Finding]:
@@ -24,8 +27,13 @@ def pitfalls(plan: Plan, *, has_recipients: bool) -> Iterator[Finding]:
         for output in plan.outputs:
             yield from _counts(plan, [call.call for call in output.calls], filled)
         terms = [*plan.query.filters, *plan.query.keys, *(t for c in calls for t in c.terms())]
+        tested = frozenset[str]().union(*(term.tests for term in terms))
         for term in dict.fromkeys(terms):
-            yield from (NothingToFill(name, term.text) for name in _defaulted(plan, term, filled))
+            for shape, name in _never_null(plan, term, filled):
+                if shape == "coalesce":
+                    yield NothingToFill(name, term.text)
+                elif name not in tested:
+                    yield NeverNull(name, term.text)
 
 
 def _of_onto(plan: Plan, calls: list[Call]) -> Iterator[Finding]:
@@ -45,7 +53,7 @@ def _of_onto(plan: Plan, calls: list[Call]) -> Iterator[Finding]:
 def _counts(plan: Plan, calls: list[Call], filled: frozenset[str]) -> Iterator[Finding]:
     """Where one output compares a missing column's count with that of all the rows."""
     counts = [call for call in calls if call.function == "count"]
-    of_all_rows = {call.filters for call in counts if not call.arguments}
+    of_all_rows = {call.filters for call in counts if _counts_every_row(plan, call)}
     for call in counts:
         argument, *others = call.arguments or (None,)
         if isinstance(argument, Term) and not others and call.filters in of_all_rows:
@@ -53,6 +61,14 @@ def _counts(plan: Plan, calls: list[Call], filled: frozenset[str]) -> Iterator[F
             is_tested = any(isinstance(term, Term) and term.tests for term in filters)
             if (name := _counted_column(plan, argument)) in filled and not is_tested:
                 yield CountsRecipients(name, call.text)
+
+
+def _counts_every_row(plan: Plan, call: Call) -> bool:
+    """Polars' `y.len()` is a count of whether `y` has a value."""
+    algebra, (term, *_) = plan.query.algebra, call.arguments or (None,)
+    if algebra is None or not isinstance(term, Term):
+        return term is None
+    return any(term == algebra.has_value(each) for each in algebra.operands(term)[:1])
 
 
 def _counted_column(plan: Plan, term: Term) -> str | None:
@@ -66,13 +82,17 @@ def _counted_column(plan: Plan, term: Term) -> str | None:
     return tested[0].column if is_wrapper and algebra.shape(otherwise) == "null" else None
 
 
-def _defaulted(plan: Plan, term: Term, filled: frozenset[str]) -> Iterator[str]:
-    """The missing columns that come first in a `coalesce`."""
+def _never_null(plan: Plan, term: Term, filled: frozenset[str]) -> Iterator[tuple[Shape, str]]:
+    """Each `coalesce` or null test of a missing column that is only cast or rescaled, if at all."""
     algebra = plan.query.algebra
     if algebra is None or term.column or term.reads.isdisjoint(filled):
         return
-    operands = algebra.operands(term)
-    if len(operands) > 1 and algebra.shape(term) == "coalesce" and operands[0].column in filled:
-        yield operands[0].column
+    shape, operands = algebra.shape(term), algebra.operands(term)
+    if len(operands) > (shape == "coalesce") and shape in ("coalesce", "null test"):
+        nullable = Sides(algebra, plan.options, several=False).nullable(operands[0])
+        if not any(each.reads or each.tests or algebra.shape(each) == "null" for each in nullable):
+            yield from ((shape, name) for name in sorted(operands[0].reads))
+    # Polars writes `fill_nan` with a null test under an OR.
     for operand in operands:
-        yield from _defaulted(plan, operand, filled)
+        if shape != "or" or algebra.shape(operand) != "null test":
+            yield from _never_null(plan, operand, filled)

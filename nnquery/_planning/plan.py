@@ -209,7 +209,7 @@ class Plan:
         conditions: the borrowed filters.
         borrowed_keys: the positions in `keys` that are evaluated on the donor's row.
         alternatives: for each borrowed condition or key that depends on a row's own values, what
-            it is in each kind of row. The first that chooses a row holds.
+            it is in each case. The first that chooses a row holds.
     """
 
     query: Query

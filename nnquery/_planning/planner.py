@@ -114,7 +114,7 @@ class _Planner:
     ) -> tuple[Splits, Literal["own", "donor"] | None]:
         """One aggregate that needs the donor's whole row puts the whole output on it.
 
-        Otherwise `cov(x, y) / var(x)` would mix two kinds of `x`.
+        Otherwise `cov(x, y) / var(x)` would mix the rows' `x` with their donors'.
         """
         splitter = Splitter(sides, is_filtered=bool(self.shared))
         splits = {}

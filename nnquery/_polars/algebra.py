@@ -27,6 +27,8 @@ _SHAPES: tuple[tuple[Shape, int | None, _Build], ...] = (
     ("not", 1, operator.invert),
     ("coalesce", 2, pl.Expr.fill_null),
     ("coalesce", None, pl.coalesce),
+    ("null test", 1, pl.Expr.is_null),
+    ("null test", 1, pl.Expr.is_not_null),
 )
 _BINARY: dict[Operator, _Build] = {
     "add": operator.add,
@@ -153,6 +155,8 @@ class ExprAlgebra:
 
     def _stands_alone(self, node: Node) -> bool:
         """False of a Series of levels, and of `pl.field`, which mean something only in place."""
+        if node.has_stratum and not node.has_lookup:  # Taken out, a key would lose its mark.
+            return False
         try:
             self._dtype(node)
             return self.scope.is_row_wise(node.expr)

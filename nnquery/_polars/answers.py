@@ -1,6 +1,7 @@
 """Runs a query's steps, at once or when collected, and shapes the result as Polars would."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import polars as pl
@@ -9,6 +10,7 @@ from nnquery._answers import execute
 from nnquery._errors import InputError, NNQueryError
 from nnquery._execution.result import Estimate, Result
 from nnquery._findings import Findings
+from nnquery._findings.meaning import NothingBorrowed
 from nnquery._findings.windows import FixedWindow
 from nnquery._planning.plan import Plan
 from nnquery._polars.deferring import deferred
@@ -33,9 +35,18 @@ def computed(steps: Steps, *, on_rows: bool) -> tuple[pl.DataFrame, Findings]:
         result = layer.source.execute(plan) if on_rows else execute(plan, layer.empty_table())
         frames.append(_shape(layer, plan, result))
         findings.extend(result.findings)
+    if steps.source.kept is not None:
+        # The planner does not know that a column which `onto` finds values in was to be borrowed.
+        listed = set(steps.source.kept.indexer.options.columns) - {*steps.source.options.columns}
+        read = (term.reads for each in steps.readings for c in each.calls for term in c.terms())
+        if given := sorted(listed.intersection(itertools.chain(*read))):
+            findings.add(NothingBorrowed(tuple(given)))
     if steps.windows and steps.intervals and steps.intervals.target == "population":
         findings.add(FixedWindow(tuple(dict.fromkeys(steps.windows))))
-    frame = pl.concat(frames)
+    # With no rows, the lists of a `select` need not be of one length.
+    frame = pl.concat(frames) if on_rows or steps.keys else frames[0].clear()
+    if not steps.keys and (lists := [each.name for each in steps.readings if each.is_list]):
+        frame = _one_row_for_each_value(frame, lists)
     return frame if steps.finish is None else steps.finish(frame), findings
 
 
@@ -89,8 +100,7 @@ def _shape(steps: Steps, plan: Plan, result: Result) -> pl.DataFrame:
     frame = pl.DataFrame(columns)
     if steps.conditions:
         frame = frame.filter(*(read(each)[0].cast(pl.Boolean) for each in steps.conditions))
-    listed = [reading.name for reading in steps.readings if reading.is_list]
-    return frame if steps.keys or not listed else _one_row_for_each_value(frame, listed)
+    return frame
 
 
 def _value(

@@ -26,6 +26,12 @@ def operands(expr: pl.Expr) -> list[pl.Expr]:
     return expr.meta.pop()[::-1]
 
 
+def is_choice(expr: pl.Expr) -> bool:
+    """Whether it is a `when`."""
+    parts = operands(expr)
+    return len(parts) == 3 and expr.meta.eq(pl.when(parts[2]).then(parts[0]).otherwise(parts[1]))
+
+
 @lru_cache(maxsize=1024)
 def column(name: str) -> pl.Expr:
     """A column by its exact name, which `pl.col` would take for a pattern if it were `^a$`."""
@@ -37,11 +43,10 @@ def with_operands(expr: pl.Expr, new: Sequence[pl.Expr]) -> pl.Expr:
 
     An operand's bytes are part of its parent's, and are swapped there. JSON would lose infinities.
     """
-    old = operands(expr)
-    if len(old) == 3 and expr.meta.eq(pl.when(old[2]).then(old[0]).otherwise(old[1])):
+    if is_choice(expr):
         return pl.when(new[2]).then(new[0]).otherwise(new[1])
     swaps: dict[bytes, list[bytes]] = {}
-    for before, after in zip(old, new, strict=True):
+    for before, after in zip(operands(expr), new, strict=True):
         swaps.setdefault(_serialise(before), []).append(_serialise(after))
     # Longest first, since one operand may also occur inside another.
     longest_first = sorted(swaps.items(), key=lambda swap: -len(swap[0]))

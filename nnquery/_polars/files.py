@@ -9,8 +9,8 @@ import polars as pl
 
 from nnquery._errors import InputError
 from nnquery._orders import Orders, parquet_orders
+from nnquery._polars.compat import column
 from nnquery._polars.stacking import common_type
-from nnquery._polars.terms import column
 from nnquery._table.paths import find_files, is_url
 
 _OTHER_FORMATS = {".csv": "csv", ".tsv": "csv", ".arrow": "ipc", ".ipc": "ipc", ".ndjson": "ndjson"}
@@ -39,6 +39,7 @@ class Files:
         frame = _scan(
             paths,
             schema=self.stored,
+            extra_columns="ignore",  # As in SQL, the first file names the columns.
             cast_options=None if self.are_alike else _widening(),
             include_file_paths=_PATH if self.keys else None,
         )
@@ -46,10 +47,7 @@ class Files:
         places = list({path: place for place, path in enumerate(paths)}.values())
         distinct = [paths[place] for place in places]
         return frame.with_columns(
-            *(
-                column(name, self.stored).cast(pl.Enum(order))
-                for name, order in self.orders.items()
-            ),
+            *(column(name).cast(pl.Enum(order)) for name, order in self.orders.items()),
             *(
                 pl.col(_PATH).replace_strict(distinct, key[files].gather(places)).alias(key.name)
                 for key in self.keys

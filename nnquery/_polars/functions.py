@@ -10,7 +10,6 @@ from nnquery._planning import options as planning
 from nnquery._planning.options import Scale, read_options
 from nnquery._polars.match import Match, fitted
 from nnquery._polars.query import Query
-from nnquery._polars.scope import Scope
 from nnquery._polars.selection import with_selection
 from nnquery._polars.sources import Source, opened
 from nnquery._polars.steps import Steps
@@ -105,7 +104,7 @@ def missing(
         >>> missing(df, "pay", on="age").select(pl.col("pay").mean()).item()
         30.0
     """
-    return _query(_source("missing", table, column, {"on": on, **options}))
+    return Query(Steps.of(_source("missing", table, column, {"on": on, **options})))
 
 
 @overload
@@ -131,7 +130,7 @@ def all_rows(
         >>> all_rows(df, "pay", on="age").select(pl.col("pay").sum()).item()
         140.0
     """
-    return _query(_source("all_rows", table, column, {"on": on, **options}))
+    return Query(Steps.of(_source("all_rows", table, column, {"on": on, **options})))
 
 
 @overload
@@ -181,8 +180,8 @@ def onto(
     """
     given: dict[str, object] = {"on": on, **options}
     client = given.pop("client", None)
-    (first, first_origin), (second, second_origin) = opened(donors), opened(recipients)
-    return _query(two_tables(first, second, given).placed((first_origin, second_origin), client))
+    (first, second), origins = zip(opened(donors), opened(recipients), strict=True)
+    return Query(Steps.of(two_tables(first, second, given).placed(origins, client)))
 
 
 @overload
@@ -210,8 +209,8 @@ def weights(
         **options: those of `missing`, without `keys` and `auto_exact`, and with those below.
 
     Keyword Args:
-        rows (str): `"missing"` (the default) gives the number of recipients that a donor stands
-            for, and `"all"` adds the donor's own weight.
+        rows (str): `"missing"` (the default) gives the number of recipients that a donor
+            represents, and `"all"` adds the donor's own weight.
         unmatched (str): `"raise"` (the default) or `"drop"`.
 
     Examples:
@@ -284,14 +283,10 @@ def fit(
 
 
 def _source(
-    kind: planning.Source, table: object, column: Names, given: dict[str, object]
+    rows: planning.Source, table: object, column: Names, given: dict[str, object]
 ) -> Source:
     client = given.pop("client", None)
     frame, origin = opened(table)
     schema = frame.collect_schema()
-    options = read_options(kind, column, with_selection(given, frame), schema)
+    options = read_options(rows, column, with_selection(given, frame), schema)
     return Source(frame, schema, options).placed((origin,), client)
-
-
-def _query(source: Source) -> Query[Any]:
-    return Query(Steps(source, Scope(source.schema)))

@@ -13,9 +13,7 @@ _VALUE, _COUNT = (pl.element().struct.field(name) for name in ("value", "count")
 
 def histogram_in(node: Node) -> Node | None:
     """The `value_counts` or `hist` that a node is, or that it reshapes and nothing else."""
-    if node.operands and node.text.removeprefix(node.operands[0].text).startswith(
-        (".value_counts(", ".hist(")
-    ):
+    if node.method in ("value_counts", "hist"):
         return node if all(each.is_constant for each in node.operands[1:]) else None
     varying = [child for child in node.children if not child.is_constant]
     return histogram_in(varying[0]) if len(varying) == 1 else None

@@ -35,15 +35,22 @@ class Join:
     coalesce: bool | None
 
 
+def check_supported(how: str, validate: str) -> None:
+    """Refuse a join that could add rows to the query's, or that would check its table."""
+    if how not in _WAYS:
+        raise UnsupportedQueryError(
+            f"A query can join with how={', '.join(map(repr, _WAYS))}, and not with how={how!r}. "
+            "Join the tables before the query."
+        )
+    if validate not in ("m:m", "m:1"):
+        raise UnsupportedQueryError(
+            f"A query cannot check validate={validate!r}. Use 'm:1', or join before the query."
+        )
+
+
 @recorded
 def joined(steps: Steps, join: Join) -> Steps:
     """With the other table's columns, and without the rows that the join drops."""
-    if join.how not in _WAYS or join.validate not in ("m:m", "m:1"):
-        raise UnsupportedQueryError(
-            f"A query can join with how={', '.join(map(repr, _WAYS))}, to a table with one row for "
-            f"each key, and not with how={join.how!r} and validate={join.validate!r}. Join the "
-            "tables before the query."
-        )
     added = _added_columns(steps, join)
     windows = Windows(steps, "join")
     nodes = [node for expr in join.left_on for _, node in windows.row_wise([expr])]

@@ -13,7 +13,6 @@ from nnquery._errors import InputError, listing
 from nnquery._frames import Frame
 from nnquery._planning.options import Options, read_options
 from nnquery._polars.query import Query
-from nnquery._polars.scope import Scope
 from nnquery._polars.sources import Source, opened
 from nnquery._polars.steps import Steps
 from nnquery._polars.two_tables import TwoTables, two_tables
@@ -42,12 +41,12 @@ class Match:
 
     def missing(self) -> Query[pl.DataFrame]:
         """Query the rows that lack a value, as `nnquery.missing` would."""
-        return _query(self._source)
+        return Query(Steps.of(self._source))
 
     def all_rows(self) -> Query[pl.DataFrame]:
         """Query every row, as `nnquery.all_rows` would."""
         options = replace(self._source.options, source="all_rows")
-        return _query(replace(self._source, options=options))
+        return Query(Steps.of(replace(self._source, options=options)))
 
     @overload
     def onto(self, recipients: pl.LazyFrame) -> Query[pl.LazyFrame]: ...  # type: ignore[overload-overlap]
@@ -64,7 +63,7 @@ class Match:
         """
         frame, origin = opened(recipients)
         tables = self._stacked(self._frame, frame, self._given)
-        return _query(replace(tables, origins=(self._frame, origin)))
+        return Query(Steps.of(replace(tables, origins=(self._frame, origin))))
 
     def weights(
         self, *, rows: Rows = "missing", onto: object = None, unmatched: Unmatched | None = None
@@ -108,7 +107,7 @@ class Match:
         recipients = opened(onto)[0].lazy().collect()
         require_unused(recipients.columns, pairs.SCHEMA)
         for name in set(options.columns).intersection(recipients.columns):
-            if not is_absent(recipients[name]).all():
+            if not is_absent(recipients[name].alias("")).all():
                 raise InputError(
                     f"The second table has values of {name!r}, which borrowed ones would replace. "
                     "Drop or rename that column, or keep only the rows that lack it."
@@ -165,7 +164,3 @@ def fitted(source: Source, given: Mapping[str, object]) -> Match:
     applies = options.applies if isinstance(options.applies, str) else dict(options.applies) or None
     names = {"on": options.on, "exact": options.exact, "weight": options.weight, "applies": applies}
     return Match(replace(source, kept=run.fitted), {**given, **names})
-
-
-def _query(source: Source) -> Query[Any]:
-    return Query(Steps(source, Scope(source.schema)))

@@ -1,8 +1,8 @@
 """A Polars expression as a tree that can be walked and rebuilt.
 
-Polars gives a node's operands but not its kind, so a node is identified by building the same one
-again and comparing. That serialises nothing, and so works on any Python function. Only giving a
-node new operands goes through its serialised form, in `compat`.
+Polars gives a node's operands but not its operation, so a node is identified by building it again
+and comparing. That serialises nothing, and so works on any Python function. Only giving a node
+new operands goes through its serialised form, in `compat`.
 """
 
 import re
@@ -14,7 +14,7 @@ import polars as pl
 from nnquery import _limits
 from nnquery._errors import LimitError
 from nnquery._polars import compat
-from nnquery._polars.hidden import shown
+from nnquery._polars.hidden import STRATUM, shown
 
 # Each `with_columns` step can double an expression without making it much deeper.
 EXPRESSION_PARTS = 20_000
@@ -76,6 +76,28 @@ class Node:
         text = _LOOKUP.sub(r".lookup(\1)", shown(text))
         # A Python function that has been copied has lost its name.
         return re.sub("dyn (int|float): ", "", text).replace(").()", ").python_udf()")
+
+    @property
+    def has_lookup(self) -> bool:
+        """Whether it looks a value up, as a joined column does."""
+        return ".lookup(" in self.text
+
+    @cached_property
+    def is_stratum(self) -> bool:
+        """Whether it is the mark that `as_stratum` puts on a key."""
+        return self.expr.meta.output_name(raise_if_undetermined=False) == STRATUM
+
+    @cached_property
+    def has_stratum(self) -> bool:
+        """Whether it holds such a mark."""
+        return self.is_stratum or any(operand.has_stratum for operand in self.operands)
+
+    @property
+    def method(self) -> str:
+        """The name of the method that it calls on its first operand, as Polars prints it."""
+        rest = self.text.removeprefix(self.operands[0].text) if self.operands else ""
+        found = re.match(r"\.(?:\w+\.)?(\w+)\(", rest)
+        return found[1] if found else ""
 
     @property
     def name(self) -> str:

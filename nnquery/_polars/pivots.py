@@ -1,6 +1,6 @@
 """`pivot`: a `group_by` on the index and the pivoted columns, whose result is then spread out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,7 +47,7 @@ def pivoted(
     steps = steps.group_by([*map(compat.column, [*rows, *columns])], True).aggregate(named)
     with steps.scope.explained():
         empty = pl.DataFrame(schema=steps.scope.schema).select(named)
-    return replace(steps, finish=_Spread(columns, rows, empty, layout))
+    return replace(steps, finish=_Spread(columns, rows, empty, layout, steps.finish))
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,17 @@ class _Spread:
 
     Attributes:
         empty: each value's aggregate over no rows, which a cell without rows gets.
+        order: puts the groups in the order of a `sort`.
     """
 
     on: list[str]
     index: list[str]
     empty: pl.DataFrame
     layout: Mapping[str, Any]
+    order: Callable[[pl.DataFrame], pl.DataFrame] | None
 
     def __call__(self, long: pl.DataFrame) -> pl.DataFrame:
+        long = long if self.order is None else self.order(long)
         keys, given = [*self.index, *self.on], self.layout["on_columns"]
         columns = long[self.on].unique(maintain_order=True)
         if given is not None:

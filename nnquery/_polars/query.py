@@ -123,8 +123,8 @@ class Query(_Modelling[FrameT], Reshaping, Shortcuts[FrameT]):
     """
 
     _NEXT_STEPS = (
-        "It gives no filled-in rows. For a frame, end with aggregates, in `select(...)` or "
-        "`group_by(...).agg(...)`."
+        "It gives no filled-in rows. Take that step on the table before the query, or on the "
+        "result. For a result, end with aggregates, in `select(...)` or `group_by(...).agg(...)`."
     )
 
     def with_intervals(self, level: float = 0.95, target: Target | None = None) -> "Query[FrameT]":

@@ -80,6 +80,9 @@ class Reader:
 
     def output(self, name: str, node: Node) -> Reading:
         """An output's aggregates and formula. A constant has no aggregates."""
+        return self._windows.keeping_own_values(lambda: self._output(name, node))
+
+    def _output(self, name: str, node: Node) -> Reading:
         calls = _Slots[Call]("call")
         listed = self._take_list(node, calls)
         expr = self._take_parts(node, None, calls) if listed is None else listed
@@ -187,8 +190,7 @@ class Reader:
 
     def _call_of(self, node: Node, spelling: spellings.Spelling, operands: list[Node]) -> Call:
         if not self._windows.steps.is_own(node):
-            is_linear = spelling.function in ("count", "sum", "mean")
-            operands = [Node(self._windows.within_groups(o, is_linear=is_linear)) for o in operands]
+            operands = [Node(self._windows.within_groups(each)) for each in operands]
         if len(operands) == 1 and not spelling.sees_nulls:
             operands = [self._with_dropped_as_null(operands[0])]
         if any(self._scope.is_scalar(each.expr) or each.is_constant for each in operands):

@@ -7,9 +7,9 @@ from nnquery._errors import UnsupportedQueryError
 from nnquery._polars.nodes import Node
 
 _ADD_FIRST = "add it to the table as a column before the query"
-_BEFOREHAND = (
-    f"If it does not read the missing column, {_ADD_FIRST}. If it does, compute it from the donors "
-    "and their weights, which `weights` gives."
+_FROM_WEIGHTS = (
+    "Compute it from the donors and their weights, which `weights` gives. Any part that borrows "
+    "nothing can be added to the table before the query."
 )
 AFTER_BORROWING = (
     "a borrowed filter or key has left only a share of each row. Compute it in a step before that "
@@ -42,7 +42,9 @@ _REMEDIES = {
     ),
     "strptime": "Give the `format`, which Polars would otherwise guess from other rows.",
     "fold|reduce": "Use operators, or a horizontal function such as `pl.sum_horizontal`.",
-    "over": f"Use `group_by` for a value of each group. {_BEFOREHAND}",
+    "over": "Use `group_by` for a value of each group, and a window on the result.",
+    "qcut|bin_.*": "Ask for the `quantile` of each edge first, and bin by those numbers.",
+    "mean|median|quantile|sum|min|max|std|var": "Ask for it first, and use the number.",
 }
 
 
@@ -58,8 +60,8 @@ def no_weighted_form(node: Node) -> UnsupportedQueryError:
 def not_row_wise(node: Node, step: str) -> UnsupportedQueryError:
     """For an operation across rows in a filter, a key or an added column."""
     return UnsupportedQueryError(
-        f"`{node.text}` works across rows, and `{step}` takes only own expressions that do "
-        f"so. {_remedy(node)} An aggregate can also be used inside another, as in "
+        f"`{node.text}` works across rows, and `{step}` allows that only where nothing is "
+        f"borrowed. {_remedy(node)} An aggregate can also be used inside another, as in "
         "`y.filter(y > y.mean()).mean()`."
     )
 
@@ -67,6 +69,13 @@ def not_row_wise(node: Node, step: str) -> UnsupportedQueryError:
 def not_computed(node: Node, obstacle: str) -> UnsupportedQueryError:
     """For an own operation across rows, which needs whole rows of equal weight."""
     return UnsupportedQueryError(f"`{node.text}` works across the query's rows, and {obstacle}")
+
+
+def not_in_table(node: Node) -> UnsupportedQueryError:
+    """For a Series in the place of a column."""
+    return UnsupportedQueryError(
+        f"`{node.text}` is not in the table, so donors cannot be matched on it: {_ADD_FIRST}."
+    )
 
 
 def window_on_donors(text: str) -> UnsupportedQueryError:
@@ -119,9 +128,5 @@ def misaligned(node: Node) -> UnsupportedQueryError:
 
 
 def _remedy(node: Node) -> str:
-    after_operand = node.text.removeprefix(node.operands[0].text) if node.operands else ""
-    method = re.match(r"\.(?:\w+\.)?(\w+)\(", after_operand)
-    for pattern, remedy in _REMEDIES.items():
-        if method and re.fullmatch(pattern, method[1]):
-            return remedy
-    return _BEFOREHAND
+    found = (remedy for pattern, remedy in _REMEDIES.items() if re.fullmatch(pattern, node.method))
+    return next(found, _FROM_WEIGHTS)

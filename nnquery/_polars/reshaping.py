@@ -7,7 +7,7 @@ import polars as pl
 
 from nnquery._errors import InputError
 from nnquery._polars import compat
-from nnquery._polars.joins import Join, joined
+from nnquery._polars.joins import Join, check_supported, joined
 from nnquery._polars.scope import parse
 from nnquery._polars.sources import opened
 from nnquery._polars.steps import Steps
@@ -124,11 +124,8 @@ class Reshaping:
             InputError: if the join would multiply a row.
         """
         left, right = (left_on, right_on) if on is None else (on, on)
-        if (
-            left is None
-            or right is None
-            or (on is not None and (left_on, right_on) != (None, None))
-        ):
+        check_supported(how, validate)
+        if left is None or right is None or (on is not None and (left_on, right_on) != (None,) * 2):
             raise InputError("`join` needs either `on`, or both `left_on` and `right_on`.")
         keys = parse([left], {})
         others = parse([right], {}) if on is None else keys

@@ -68,7 +68,7 @@ class Rows:
         """An expression of the scope, for the planner."""
         term = self._term(self.scope.inline(node))
         # A joined column or a window is better known by its name than by how it is looked up.
-        return replace(term, text=self._name(node)) if ".lookup(" in term.text else term
+        return replace(term, text=self._name(node)) if term.native.has_lookup else term
 
     def is_own(self, node: Node) -> bool:
         """Whether an expression of the scope borrows nothing."""

@@ -7,7 +7,8 @@ import polars as pl
 
 from nnquery._frames import Frame
 from nnquery._planning.selection import Selection, with_everything
-from nnquery._polars.terms import column, is_missing
+from nnquery._polars.compat import column
+from nnquery._polars.terms import is_missing
 
 
 def with_selection(given: Mapping[str, object], *frames: Frame) -> dict[str, object]:
@@ -34,7 +35,7 @@ def _unusable(frames: Sequence[Frame], names: Sequence[str]) -> dict[str, str]:
     schema = first.collect_schema()
 
     def scan(wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
-        narrow = first.select(column(name, schema) for name in wanted)
+        narrow = first.select(column(name) for name in wanted)
         yield from [narrow] if isinstance(narrow, pl.DataFrame) else narrow.collect_batches()
 
     reasons = unusable({name: schema[name] for name in names}, scan)

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec
 
 import polars as pl
 
-from nnquery._errors import InputError
+from nnquery._errors import InputError, UnsupportedQueryError
 from nnquery._planning.options import Intervals
 from nnquery._planning.plan import Plan
 from nnquery._planning.planner import make_plan
@@ -18,6 +18,7 @@ from nnquery._polars.nodes import Node
 from nnquery._polars.reader import Reader, Reading
 from nnquery._polars.rows import Need, Ordering, Rows
 from nnquery._polars.scope import Scope
+from nnquery._polars.sources import Source
 from nnquery._polars.terms import make_term
 from nnquery._polars.windows import Windows
 
@@ -63,6 +64,11 @@ class Steps(Rows):
     finish: Callable[[pl.DataFrame], pl.DataFrame] | None = None
     layers: tuple["Steps", ...] = ()
     history: tuple[tuple[Callable[..., "Steps"], Any, Any], ...] = ()
+
+    @classmethod
+    def of(cls, source: Source) -> "Steps":
+        """None yet."""
+        return cls(source, Scope(source.schema))
 
     @recorded
     def filter(self, predicates: Sequence[pl.Expr]) -> "Steps":
@@ -196,7 +202,7 @@ class Steps(Rows):
             is_read_again or self.need == Need.ROWS_IN_MEMORY
         ):
             source = replace(source, frame=source.frame.collect())
-        steps = Steps(source, Scope(source.schema), is_live=True, intervals=self.intervals)
+        steps = replace(Steps.of(source), is_live=True, intervals=self.intervals)
         for step, args, kwargs in self.history:
             steps = step(steps, *args, **kwargs)
         return steps
@@ -218,6 +224,13 @@ class Steps(Rows):
             if each.calls
         ]
         return make_plan(replace(self.query(), outputs=tuple(outputs)))
+
+    def keeps_known_values(self, reading: Reading) -> bool:
+        """Whether an output can be planned, and without reading the donor's whole row."""
+        try:
+            return self.plan([reading]).outputs[0].known_values != "donor"
+        except UnsupportedQueryError:
+            return False
 
     def query(self) -> Query:
         """The filters and the keys, with no output."""

@@ -8,7 +8,8 @@ import polars as pl
 
 from nnquery._planning.plan import Field, Marker
 from nnquery._planning.query import Term
-from nnquery._polars.terms import check_donors_have, column, is_missing, resolve_tests
+from nnquery._polars.compat import column
+from nnquery._polars.terms import check_donors_have, is_missing, resolve_tests
 from nnquery._polars.volatile import check_repeatable
 
 
@@ -46,7 +47,7 @@ class FrameTable:
             needed = pl.DataFrame([frame.get_column(n) for n in frame.columns if n in read])
         else:
             schema = frame.collect_schema()
-            needed = frame.select(column(name, schema) for name in schema if name in read)
+            needed = frame.select(column(name) for name in schema if name in read)
         for batch in self.read(needed):
             yield self.evaluate(batch, fields)
 
@@ -59,7 +60,7 @@ class FrameTable:
         """Some rows, with each missing column null where it does not apply."""
         schema = batch.schema
         limited = [
-            pl.when(asked).then(column(name, schema)).alias(name)
+            pl.when(asked).then(column(name)).alias(name)
             for name in self.asked_where
             if name in schema and (asked := self._is_asked(name, schema)) is not None
         ]
@@ -142,7 +143,7 @@ class FrameTable:
         condition = self.asked_where.get(name)
         if condition is None or schema[condition] != pl.Boolean:
             return None
-        return column(condition, schema).fill_null(False)
+        return column(condition).fill_null(False)
 
 
 class _Rows:

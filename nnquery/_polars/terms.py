@@ -41,18 +41,15 @@ def check_donors_have(term: Term) -> None:
 
 def is_missing(name: str, schema: pl.Schema) -> pl.Expr:
     """Whether a row lacks a column's value. NaN counts as missing."""
-    values = column(name, schema)
+    values = compat.column(name)
     return values.is_null() | values.is_nan() if schema[name].is_float() else values.is_null()
-
-
-def column(name: str, schema: pl.Schema) -> pl.Expr:
-    """A column by its exact name, which `pl.col` would take for a pattern if it were `^a$`."""
-    return compat.column(name)
 
 
 def _uses(node: Node, missing: Collection[str]) -> Iterator[tuple[str, bool]]:
     """Each use of a column, and whether it is a recipient test."""
-    if node.columns.isdisjoint(missing) or node.column is not None:
+    if node.is_stratum:
+        return
+    if node.column is not None or (node.columns.isdisjoint(missing) and not node.has_stratum):
         for name in node.columns:
             window = hidden(name) or Hidden(name, [name], [])
             yield from ((each, False) for each in window.reads)

@@ -8,10 +8,11 @@ import polars as pl
 from nnquery._errors import InputError
 from nnquery._frames import Frame
 from nnquery._planning.options import Options, read_onto_options
+from nnquery._polars.compat import column
 from nnquery._polars.selection import with_selection
 from nnquery._polars.sources import Source, marker_name
 from nnquery._polars.stacking import common_type, widened
-from nnquery._polars.terms import column, is_missing
+from nnquery._polars.terms import is_missing
 
 
 @dataclass(frozen=True)
@@ -89,14 +90,13 @@ def _conformed(
         is_used = name in own and not (is_recipient and name in options.columns)
         # A column whose types clash is an error if it is read, and until then is left out.
         if is_used and common_type(dtype, own[name]) is not None:
-            return widened(column(name, own), own[name], dtype)
+            return widened(column(name), own[name], dtype)
         is_one = name in (options.weight, *options.applies_columns)
         return pl.lit(1 if is_one else None).cast(dtype).alias(name)
 
     marker = pl.lit(is_recipient).alias(marker_name(schema))
     added = frame.lazy().with_columns(*(values(*item) for item in schema.items()), marker)
-    names = added.collect_schema()
-    return added.select(column(name, names) for name in (*schema, marker_name(schema)))
+    return added.select(column(name) for name in (*schema, marker_name(schema)))
 
 
 def _empty_columns(frame: Frame, names: list[str]) -> list[str]:

@@ -66,9 +66,10 @@ def with_borrowed(
     recipients: pl.DataFrame, donors: pl.DataFrame, found: pl.DataFrame, missing: Sequence[str]
 ) -> pl.DataFrame:
     """Each pair's recipient, with its donor's values where it has none."""
-    columns = {column.name: column for column in recipients[found[pairs.RECIPIENT]]}
+    # A series's methods would take a name such as `^y$` for a pattern.
+    columns = {column.name: column.alias("") for column in recipients[found[pairs.RECIPIENT]]}
     for name in missing:
-        borrowed = donors[name][found[pairs.DONOR]]
+        borrowed = donors[name].alias("")[found[pairs.DONOR]]
         if name in columns and not (lacks := is_absent(columns[name])).all():
             borrowed = borrowed.zip_with(pl.Series(lacks), columns[name])
         columns[name] = borrowed

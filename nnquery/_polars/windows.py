@@ -4,6 +4,8 @@ They need no match, so Polars computes them beforehand, on the rows that the que
 planner then sees row-wise expressions that look the values up.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,13 +13,15 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from nnquery._polars import compat, refusals, spellings
-from nnquery._polars.hidden import hidden_name
+from nnquery._polars.hidden import as_stratum, hidden_name
 from nnquery._polars.lookups import lookup
 from nnquery._polars.nodes import Node
 from nnquery._polars.rows import POSITION, Need
 from nnquery._polars.scope import Scope
+from nnquery._polars.terms import make_term
 
 if TYPE_CHECKING:
+    from nnquery._polars.reader import Reading
     from nnquery._polars.steps import Steps
 
 
@@ -28,6 +32,7 @@ class Windows:
         self.steps = steps
         self._step = step
         self._computed: dict[Node, pl.Expr] = {}
+        self._looks_up = self._has_looked_up = False
 
     @property
     def scope(self) -> Scope:
@@ -41,50 +46,58 @@ class Windows:
             for name, node in self.scope.expand(exprs)
         ]
 
-    def within_groups(self, argument: Node, *, is_linear: bool) -> pl.Expr:
-        """A borrowed aggregate's argument, with its own windows computed within each group.
+    def keeping_own_values(self, read: Callable[[], "Reading"]) -> "Reading":
+        """Read an output, in which an own aggregate inside a borrowed one is of the real rows.
 
-        Args:
-            is_linear: whether the aggregate is a count, a sum or a mean, which keep own values.
+        If the output then needs the donor's whole row, all its aggregates must. So it is read
+        again, and those are left to the planner.
         """
+        before = self.steps, dict(self._computed)
+        self._looks_up, self._has_looked_up = True, False
+        reading = read()
+        if not self._has_looked_up or self.steps.keeps_known_values(reading):
+            return reading
+        (self.steps, self._computed), self._looks_up = before, False
+        return read()
+
+    def within_groups(self, argument: Node) -> pl.Expr:
+        """A borrowed aggregate's argument, with its own windows computed within each group."""
         scope, is_own = self.scope, self.steps.is_own
         if scope.is_row_wise(argument.expr):
             return argument.expr
         can_look_up = self.obstacle(weighted=True) is None
-        # A nested aggregate is otherwise left to the planner, which takes it on the donors' rows.
-        # That is right wherever their whole rows are read, and a donor may be of another group.
-        exact = self.steps.source.options.exact
-        is_fixed = (
-            can_look_up
-            and is_linear
-            and all(self.steps.term(key).reads.issubset(exact) for key in self._keys)
-            and all(is_own(part) for part in argument.walk() if scope.is_scalar(part.expr))
-        )
+        # Around a borrowed aggregate, even the condition of a `when` is read on the donor's row.
+        has_branches = all(is_own(part) for part in argument.walk() if scope.is_scalar(part.expr))
 
-        def computed(node: Node, is_fixed: bool) -> pl.Expr:
+        def condition(node: Node, looks_up: bool) -> pl.Expr:
+            parts = (computed(c, looks_up or (can_look_up and is_own(c))) for c in node.conjuncts())
+            return functools.reduce(operator.and_, parts)
+
+        def computed(node: Node, looks_up: bool) -> pl.Expr:
             if node.is_constant or scope.is_row_wise(node.expr):
                 return node.expr
             if spellings.is_filter(node):
-                values, condition = node.operands
-                parts = [
-                    computed(c, is_fixed or (can_look_up and is_own(c)))
-                    for c in condition.conjuncts()
-                ]
-                return computed(values, is_fixed).filter(*parts)
+                values, kept = node.operands
+                return computed(values, looks_up).filter(condition(kept, looks_up))
+            if has_branches and compat.is_choice(node.expr):
+                *branches, test = node.operands
+                parts = [computed(each, looks_up) for each in branches]
+                return node.with_children([*parts, condition(test, looks_up)])
             if (
                 is_own(node)
                 and scope.works_across_rows(node)
                 and not node.operand_of(pl.Expr.implode)
             ):
                 is_declared = spellings.is_declared(node)
-                if scope.is_scalar(node.expr) and (is_fixed or not (is_declared or self._keys)):
+                if scope.is_scalar(node.expr) and (looks_up or not (is_declared or self._keys)):
+                    self._has_looked_up = True
                     return self._once(node, lambda: self._row_wise(node, self._keys))
                 if not is_declared:
                     self._check(node, weighted=False)
                     return self._once(node, lambda: self._by_position(node, self._keys, [node]))
-            return node.with_children([computed(child, is_fixed) for child in node.children])
+            return node.with_children([computed(child, looks_up) for child in node.children])
 
-        return computed(argument, is_fixed)
+        return computed(argument, can_look_up and self._looks_up)
 
     def of_groups(self, node: Node) -> pl.Expr:
         """Each group's value of an aggregate, as an expression of the columns `key_0` and so on."""
@@ -122,16 +135,29 @@ class Windows:
             return node.with_children(children)
         if not self.steps.is_own(node):
             raise refusals.not_row_wise(node, self._step)
+        if (parsed := self._by_value(node)) is not None:
+            return self._hide(node, parsed)
         if keys := self._partition(node):
             return self._row_wise(node.operands[0], [*partition, *keys]).alias(node.name)
         is_scalar = scope.is_scalar(node.expr)
         self._check(node, weighted=is_scalar)
         if is_scalar:
-            inlined = [scope.inline(key).expr for key in partition]
-            return self._hide(node, self._by_group(node, partition, inlined))
+            return self._hide(node, self._by_group(node, partition, [*map(self._key, partition)]))
         if not partition and (binned := self._by_bin(node)) is not None:
             return self._hide(node, binned)
         return self._by_position(node, partition, reads=[node, *partition])
+
+    def _key(self, key: Node) -> pl.Expr:
+        """A key in the table's columns, marked if it is one of the query's and is a stratum."""
+        term, options = self.steps.term(key), self.steps.source.options
+        is_stratum = (
+            key in self._keys
+            and options.auto_exact
+            and not (term.tests or term.reads & options.recipient_only)
+            and not term.reads <= {*options.on, *options.exact}
+        )
+        inlined = self.scope.inline(key).expr
+        return as_stratum(inlined) if is_stratum else inlined
 
     def _once(self, node: Node, compute: Callable[[], pl.Expr]) -> pl.Expr:
         """One column for equal windows, so that equal filters on them are seen to be equal."""
@@ -167,8 +193,24 @@ class Windows:
                     rows = frame.with_columns(by).group_by(names).agg(value=expr) if by else None
                     found = frame.select(value=expr) if rows is None else rows
                 found = found.cast({"value": self._dtype(node)})
-        typed = [key.cast(dtype) for key, dtype in zip(keys, dtypes, strict=True)]
+        # A bare literal has no type yet.
+        pairs = zip(keys, dtypes, strict=True)
+        typed = [key if key.meta.root_names() else key.cast(dtype) for key, dtype in pairs]
         return lookup(typed, found.select(names), found["value"].alias(node.text))
+
+    def _by_value(self, node: Node) -> pl.Expr | None:
+        """A date that is read from text with no format, which Polars guesses from the first row."""
+        if node.method != "strptime" or not self.scope.is_row_wise(node.operands[0].expr):
+            return None
+        text = node.operands[0]
+        self.steps = self.steps.needing(Need.ROWS, [node])
+        frame, (given, expr) = self.steps.own_values([text, node], whole_table=True)
+        try:
+            found = frame.drop(POSITION).unique(maintain_order=True).select(key=given, value=expr)
+        except pl.exceptions.PolarsError:  # It may be on rows that a filter has left out.
+            return None
+        values = found["value"].cast(self._dtype(node)).alias(node.text)
+        return lookup([self.scope.inline(text).expr], found.select("key"), values)
 
     def _by_bin(self, node: Node) -> pl.Expr | None:
         """Bins whose edges come from the rows, as in `qcut`, with the edges fixed.
@@ -205,6 +247,8 @@ class Windows:
         if steps.source.client is not None:
             raise refusals.not_computed(node, refusals.ON_A_CLUSTER)
         terms = [steps.term(each) for each in reads]
+        if not node.columns:  # A row's number follows from the keys of `sort`.
+            terms += [make_term(each.node, steps.source.options.columns) for each in steps.order]
         tests = frozenset[str]().union(*(term.tests for term in terms))
         options = steps.source.options
         # What reads no column would be taken for a constant, as a row's number is not.
@@ -217,9 +261,13 @@ class Windows:
         source = steps.source
         if steps.is_live:
             frame, (expr, *by) = steps.own_values([node, *partition])
+            assert isinstance(source.frame, pl.DataFrame)
+            for part in (node, *node.children):
+                is_series = not part.operands and part.text.startswith("Series")
+                if is_series and pl.select(part.expr).height == source.frame.height:
+                    raise refusals.not_in_table(part)
             with self.scope.explained():
                 values = frame.with_columns(value=expr.over(by) if by else expr)["value"]
-            assert isinstance(source.frame, pl.DataFrame)
             rows = pl.repeat(None, source.frame.height, dtype=pl.UInt32, eager=True)
             rows = rows.scatter(frame[POSITION], pl.int_range(frame.height, eager=True))
             column = values.cast(dtype).gather(rows).alias(name)

@@ -128,6 +128,13 @@ def test_a_type_fits_every_file(read):
     ]
 
 
+@pytest.mark.parametrize("read", [in_polars, in_sql])
+def test_a_column_that_only_a_later_file_has_is_left_out(read):
+    write("t/a.parquet")
+    write("t/b.parquet", z=[1])
+    assert read("t/").shape == (2, 2)
+
+
 def test_a_column_that_a_file_lacks_is_no_gap():
     write("t/a.parquet", z=[1])
     write("t/b.parquet")

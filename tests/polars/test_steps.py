@@ -156,3 +156,22 @@ def test_a_frame_method_that_a_query_lacks_names_the_next_step():
         QUERY.collect()
     with pytest.raises(AttributeError, match=r"no 'head'.*`agg\(pl.len\(\)\)`"):
         QUERY.group_by("x").head()
+
+
+def test_a_pivot_follows_a_sort():
+    table = pl.DataFrame({"x": [3, 2, 1], "y": [30, None, 20], "row": [*"abc"], "at": [*"uvw"]})
+    query = table.nnw.all_rows("y", on="x", auto_exact=False).sort("x")
+    result = query.pivot("at", index="row", values="y", aggregate_function="max")
+    assert result.columns == ["row", "w", "v", "u"]
+    assert result.rows() == [("c", 20, None, None), ("b", None, 30, None), ("a", None, None, 30)]
+
+
+def test_a_lazy_select_takes_an_own_histogram_beside_a_borrowed_one():
+    query = pl.LazyFrame({"x": [1, 2, 9], "y": [1, None, 9]}).nnw.all_rows("y", on="x")
+    result = query.select(pl.col("y").hist([0, 5, 10]), pl.col("x").hist([0, 1, 10]))
+    assert result.collect().rows() == [(2, 1), (1, 2)]
+
+
+def test_pairs_take_a_column_whose_name_is_a_pattern():
+    pairs = pl.DataFrame({"x": [1, 2, 9], "^y$": [1, None, 9]}).nnw.pairs("^y$", on="x", rows="all")
+    assert pairs["^y$"].to_list() == [1, 1, 9]

@@ -303,3 +303,58 @@ def test_selectors_and_messages_do_not_show_hidden_columns():
     query = start().with_columns(value=size.rank()).select("value", "price")
     assert query.max().columns == ["value", "price"]
     assert '[(col("size").rank()) > (3' in query.filter(value > 3).explain()
+
+
+@both_sources
+@pytest.mark.parametrize(
+    ("keys", "strata"), [([region], [region]), ([size > 5], []), ([channel, size > 5], [channel])]
+)
+def test_an_own_aggregate_inside_a_borrowed_one_is_of_the_real_rows_of_its_group(
+    keys, strata, rows
+):
+    large = size > size.median()
+    outputs = {
+        "shares": (price * size / size.sum()).sum(),
+        "filtered": price.filter(large).mean(),
+        "branch": pl.when(large).then(price).median(),
+        "scaled": (price / units.mean()).mean(),
+    }
+    if not strata or len(keys) > 1:  # A donor may then be of another group.
+        del outputs["scaled"]
+    assert_means_what_polars_does(lambda q: q.group_by(keys).agg(**outputs), strata, rows)
+
+
+def test_a_when_with_an_own_aggregate_of_an_unmatched_column_is_a_stratum():
+    older = age > age.median()
+    assert_means_what_polars_does(lambda q: q.select(pl.when(older).then(price).std()), [older])
+
+
+def test_an_output_that_needs_the_donors_row_takes_nested_aggregates_there_too():
+    query = start(rows="missing").group_by(size > 5)
+    centred = pl.max_horizontal(size - size.mean(), price * 0 - 99)
+    assert quietly(lambda: query.agg(zero=centred.sum()))["zero"].to_list() == pytest.approx(
+        [0, 0], abs=1e-9
+    )
+
+
+@both_sources
+def test_a_date_that_is_read_from_text_is_a_stratum_like_any_other(rows):
+    def steps(frame):
+        texts = frame.filter(size > 2).with_columns(day.cast(pl.String))
+        return texts.group_by(day.str.to_date().dt.month()).agg(price.mean())
+
+    assert_means_what_polars_does(steps, [day.dt.month()], rows)
+
+
+def test_the_first_rows_after_a_sort_are_a_stratum_if_its_key_is_unmatched():
+    def steps(frame):
+        first = frame.sort("units", maintain_order=True).filter(pl.int_range(pl.len()) < 60)
+        return first.select(price.mean())
+
+    assert_means_what_polars_does(steps, [units.rank("ordinal") <= 60])
+
+
+@pytest.mark.parametrize("series", [ORDERS["units"] > 2, (size > 0) & (ORDERS["units"] > 2)])
+def test_a_series_is_no_column_to_filter_by(series):
+    with pytest.raises(nnquery.UnsupportedQueryError, match="not in the table"):
+        start().filter(series).select(price.mean())
