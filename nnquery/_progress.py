@@ -26,7 +26,8 @@ _thread = threading.local()
 class _Watch:
     """One run's progress. The bar is made only when there is something to show."""
 
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[], None] | None) -> None:
+        self.check = check
         self._started = self._pulsed = time.monotonic()
         self._bar: Any = None
         self.begin("computing", None)
@@ -41,7 +42,9 @@ class _Watch:
         if now - self._pulsed < _PULSE_SECONDS:
             return
         self._pulsed = now
-        if threading.current_thread() is not threading.main_thread():
+        if self.check is not None:
+            self.check()
+        elif threading.current_thread() is not threading.main_thread():
             pl.LazyFrame().collect(engine="in-memory")  # Raises if Polars has seen a Ctrl-C.
         if now - self._started >= QUIET_SECONDS and _has_audience():
             # A batch may be searched several times, and the bar must not run backwards.
@@ -85,12 +88,16 @@ def current() -> _Watch | None:
 
 
 @contextmanager
-def watched() -> Iterator[None]:
-    """Follow a run on this thread, unless one is being followed. Its bar is cleared at the end."""
+def watched(check: Callable[[], None] | None = None) -> Iterator[None]:
+    """Follow a run on this thread, unless one is being followed. Its bar is cleared at the end.
+
+    Args:
+        check: called now and then, to raise if the run must stop.
+    """
     if current() is not None:
         yield
         return
-    _thread.watch = watch = _Watch()
+    _thread.watch = watch = _Watch(check)
     try:
         yield
     finally:
@@ -129,7 +136,8 @@ def interruptible(work: Callable[[], T]) -> T:
 
     Python tells only the main thread, but Polars tells any thread inside one of its queries.
     """
-    if threading.current_thread() is threading.main_thread():
+    watch = current()
+    if threading.current_thread() is threading.main_thread() or (watch and watch.check):
         return work()
     results: list[T] = []
 

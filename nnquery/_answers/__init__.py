@@ -1,12 +1,12 @@
 """What the front ends ask of the core: a plan's result, its weights, and the plan as text."""
 
 from nnquery._answers.outputs import execute
-from nnquery._answers.weights import bare_plan, donor_weights, weigh_donors
+from nnquery._answers.weights import bare_plan, weigh_donors
 from nnquery._planning.explain import describe_plan
 from nnquery._planning.plan import Plan
 from nnquery._search import describe_kernel
 
-__all__ = ["bare_plan", "donor_weights", "execute", "explain", "weigh_donors"]
+__all__ = ["bare_plan", "execute", "explain", "weigh_donors"]
 
 
 def explain(plan: Plan, rows: int | None = None) -> str:

@@ -48,14 +48,6 @@ def bare_plan(options: Options, columns: tuple[str, ...] | None = None) -> Plan:
     return plan if columns is None else replace(plan, matches=(PlannedMatch(columns, ()),))
 
 
-def donor_weights(options: Options, table: Table) -> tuple[Floats, Findings]:
-    """For each row of the table, the weight that it carries; NaN unless it is a donor."""
-    found = weigh_donors(bare_plan(options), table)
-    every_row = np.full(found.scanned, np.nan)
-    every_row[found.rows] = found.weights
-    return every_row, found.findings
-
-
 def weigh_donors(plan: Plan, table: Table) -> DonorWeights:
     """The weights of the donors alone, which take no memory for the recipients."""
     with _progress.watched():

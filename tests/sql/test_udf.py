@@ -1,6 +1,8 @@
 """The table nnw_weights in plain DuckDB, after register."""
 
 import gc
+import threading
+import time
 from functools import partial
 
 import duckdb
@@ -10,7 +12,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import nnquery
+from nnquery import _progress
 from nnquery._duckdb.compat import HAS_PARSE_TREE
+from nnquery._duckdb.udf import jobs, search
 
 TABLE = """
     CREATE TABLE t AS FROM (VALUES
@@ -247,7 +251,54 @@ def test_register_refuses_what_is_not_a_connection():
         nnquery.register("people.duckdb")
 
 
-def test_weights_stay_with_their_rows_in_a_parallel_scan(con):
+def stream_past(monkeypatch, rows):
+    monkeypatch.setattr("nnquery._duckdb.udf.tables.LISTED_ROWS", rows)
+    monkeypatch.setattr("nnquery._duckdb.udf.spool._ROWS_AT_ONCE", rows)
+    monkeypatch.setattr("nnquery._duckdb.rewrite.table_sources.COPIED_ROWS", rows)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 25 * rows)
+
+
+def test_a_search_stops_when_its_query_is_interrupted(con, monkeypatch):
+    stopped = threading.Event()
+
+    def endless(*_):
+        con.interrupt()
+        try:
+            for _ in range(2_000):
+                time.sleep(0.01)
+                _progress.pulse()
+        except Exception:
+            stopped.set()
+            raise
+
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "weigh_donors", endless)
+        with pytest.raises(duckdb.InterruptException):
+            weights(con)
+        assert stopped.wait(15)
+    assert weights(con) == WEIGHTS
+
+
+def test_a_search_that_gave_up_on_a_slow_query_starts_again(monkeypatch):
+    monkeypatch.setattr(jobs, "_PATIENCE", 0)
+    job, runs, gave_up = jobs.Job(), [], threading.Event()
+    job.rows.write = gave_up.set
+
+    def work():
+        runs.append(None)
+        while len(runs) == 1:
+            time.sleep(0.01)
+            _progress.pulse()
+        return len(runs)
+
+    job.start(work)
+    assert gave_up.wait(15)
+    assert job.result() == 2
+    assert job.number not in jobs._jobs
+
+
+def test_weights_stay_with_their_rows_in_a_parallel_scan(con, monkeypatch):
+    stream_past(monkeypatch, 40_000)
     rng = np.random.default_rng(2)
     size = 300_000
     x, y = rng.random(size), np.where(rng.random(size) < 0.3, np.nan, rng.random(size))
@@ -297,7 +348,10 @@ def test_times_that_polars_lacks(con):
         (["y", "z"], {"applies": {"z": "asked"}}),
     ],
 )
-def test_the_tables_are_those_of_polars(con, table, column, options):
+@pytest.mark.parametrize("streams", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_the_tables_are_those_of_polars(con, monkeypatch, streams, table, column, options):
+    if streams:
+        stream_past(monkeypatch, 7)
     rng = np.random.default_rng(3)
     frame = pl.DataFrame(
         {

@@ -13,7 +13,9 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 Functions = Mapping[str, tuple[Callable[..., Any], str]]
 
 
-def define_functions(connection: duckdb.DuckDBPyConnection, functions: Functions) -> None:
+def define_functions(
+    connection: duckdb.DuckDBPyConnection, functions: Functions, *, pure: bool = True
+) -> None:
     """Make the functions callable on this connection. The database file gets none of them.
 
     A rollback removes a function, yet the connection never accepts its name again. So each is
@@ -34,6 +36,7 @@ def define_functions(connection: duckdb.DuckDBPyConnection, functions: Functions
                 duckdb.sqltype(return_type),
                 type=PythonUDFType.ARROW,
                 null_handling=FunctionNullHandling.SPECIAL,
+                side_effects=not pure,
             )
         parameters = ", ".join(f'"{word}"' for word in inspect.signature(function).parameters)
         connection.execute(

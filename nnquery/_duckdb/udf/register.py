@@ -6,7 +6,8 @@ from nnquery._duckdb.quoting import identifier, literal
 from nnquery._duckdb.rewrite.sources import SOURCES
 from nnquery._duckdb.udf.functions import define_functions
 from nnquery._duckdb.udf.macros import define_companions
-from nnquery._duckdb.udf.tables import TABLE_FUNCTIONS, TABLE_MACROS
+from nnquery._duckdb.udf.search import SEARCH_FUNCTIONS
+from nnquery._duckdb.udf.tables import TABLE_MACROS, table_sql
 from nnquery._errors import InputError
 from nnquery._planning.options import QUERY_OPTIONS
 
@@ -40,7 +41,8 @@ def register(con: duckdb.DuckDBPyConnection) -> None:
             f"`register` takes a DuckDB connection, not {type(con).__name__!r}. Pass the result "
             "of duckdb.connect() or duckdb.default_connection()."
         )
-    define_functions(con, TABLE_FUNCTIONS)
+    define_functions(con, {"__nnw_table_sql": (table_sql, "VARCHAR")})
+    define_functions(con, SEARCH_FUNCTIONS, pure=False)
     define_companions(con)
     signposts = (_signpost(source) for source in SOURCES if source not in TABLE_MACROS)
     con.execute(";".join([*TABLE_MACROS.values(), *signposts]))

@@ -1,0 +1,156 @@
+"""The Python functions behind `nnw_weights` and `nnw_pairs`, in the order of their calls."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from nnquery._answers import bare_plan, pairs
+from nnquery._answers.weights import weigh_donors
+from nnquery._duckdb.names import ROW, WEIGHT, require_unused, spelt
+from nnquery._duckdb.udf.functions import Functions
+from nnquery._duckdb.udf.jobs import Job
+from nnquery._duckdb.udf.spool import Spool
+from nnquery._duckdb.values import END_OF_DAY, MICROSECONDS_A_DAY, require_finite, to_frame
+from nnquery._errors import InputError
+from nnquery._findings import Findings
+from nnquery._matching.selection import unusable
+from nnquery._planning.options import COLUMN_OPTIONS, Options, read_options
+from nnquery._planning.plan import Field
+from nnquery._planning.selection import with_everything
+
+NAMING_OPTIONS = ("column", *COLUMN_OPTIONS, "applies")
+
+
+def _open(_: pa.ChunkedArray) -> pa.Array:
+    return pa.array([Job().number], pa.int64())
+
+
+def _feed(job: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.Array:
+    _job(job).rows.add(pa.Table.from_struct_array(rows))
+    return pa.nulls(len(rows), pa.bool_())
+
+
+def _start(
+    job: pa.ChunkedArray,
+    lists: pa.ChunkedArray,
+    fed: pa.ChunkedArray,
+    schema: pa.ChunkedArray,
+    macro: pa.ChunkedArray,
+    call: pa.ChunkedArray,
+    threads: pa.ChunkedArray,
+) -> pa.ChunkedArray:
+    """`lists` has the first rows, column by column. `fed` only makes DuckDB feed the rest first."""
+    found, first = _job(job), pa.Table.from_struct_array(lists)
+    columns = [column.chunk(0).flatten() for column in first.columns]
+    found.rows.add(pa.table(columns, first.column_names), may_write=False)
+    given = (column[0].as_py() for column in (schema, macro, call, threads))
+    found.start(partial(_search, found.rows, *given))
+    return job
+
+
+def _is_done(job: pa.ChunkedArray) -> pa.Array:
+    return pa.array([_job(job).is_done()])
+
+
+def _listed(job: pa.ChunkedArray) -> pa.Array:
+    """The answer, as one list of rows."""
+    columns, findings = _job(job).result()
+    findings.warn()
+    structs = pa.StructArray.from_arrays(list(columns.values()), list(columns))
+    return pa.ListArray.from_arrays([0, len(structs)], structs)
+
+
+def _job(number: pa.ChunkedArray) -> Job:
+    return Job.numbered(number[0].as_py())
+
+
+def _search(
+    rows: Spool, schema: list[str], macro: str, call: str, threads: int
+) -> tuple[dict[str, Any], Findings]:
+    schema = [name for name in schema if name != ROW]
+    require_unused(schema, pairs.SCHEMA if macro == "nnw_pairs" else [WEIGHT])
+    given = {name: value for name, value in json.loads(call).items() if value is not None}
+    del given["table"]
+    given |= {option: spelt(given[option], schema) for option in given.keys() & NAMING_OPTIONS}
+    given["on"] = with_everything(given.get("on"), schema, partial(_unusable, rows))
+    options = read_options("weights", given.pop("column", None), given, schema)
+    plan, table = bare_plan(options), _SpooledTable(rows, options, threads)
+    if macro == "nnw_weights":
+        donors = weigh_donors(plan, table)
+        return {ROW: rows.numbers(donors.rows), WEIGHT: donors.weights}, donors.findings
+    found, findings = pairs.find_pairs(plan, table)
+    columns = {column.name: column.to_numpy() for column in found}
+    # The rows need not have come in the table's order.
+    return columns | {s: rows.numbers(columns[s]) for s in (pairs.RECIPIENT, pairs.DONOR)}, findings
+
+
+def _unusable(rows: Spool, names: Sequence[str]) -> dict[str, str]:
+    """The columns that `['*']` leaves out, each with the reason."""
+
+    def scan(wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for part in rows:
+            yield pl.DataFrame({name: _series(name, part, is_distance=False) for name in wanted})
+
+    return unusable(next(scan(names)).schema, scan)
+
+
+@dataclass(frozen=True)
+class _SpooledTable:
+    """The core's `Table`, for a plan that reads only plain columns."""
+
+    rows: Spool
+    options: Options
+    threads: int
+    is_in_memory = True  # Or as good as: its columns cannot change.
+
+    def scan(self, fields: Mapping[str, Field]) -> Iterator[pl.DataFrame]:
+        options = self.options
+        read = {*(field.text for field in fields.values()), *options.applies_columns}
+        for part in self.rows:
+            columns = {n: _series(n, part, is_distance=n in options.on) for n in sorted(read)}
+            for name, condition in options.asked_where.items():
+                # The core refuses a condition that is no Boolean.
+                if name in columns and columns[condition].dtype == pl.Boolean:
+                    masked = pl.when(pl.lit(columns[condition])).then(pl.lit(columns[name]))
+                    columns[name] = pl.select(masked).to_series()
+            yield pl.DataFrame({name: columns[field.text] for name, field in fields.items()})
+
+
+def _series(name: str, rows: pa.Table, *, is_distance: bool) -> pl.Series:
+    values = rows[name].chunk(0) if rows[name].num_chunks == 1 else rows[name].combine_chunks()
+    if pa.types.is_interval(values.type):
+        spans = values.to_pylist()
+        if any(span is not None and span.months for span in spans):
+            raise InputError(
+                f"{name!r} has months or years, whose length varies. Use its `epoch(...)`."
+            )
+        lengths = [
+            span and span.days * MICROSECONDS_A_DAY + span.nanoseconds // 1000 for span in spans
+        ]
+        return pl.Series(name, lengths, pl.Duration("us"))
+    if is_distance and (pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)):
+        # Before Polars has it, whose conversion of seconds would overflow.
+        ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        require_finite(name, pl.Series(ticks))
+    series = to_frame(pa.table({"values": values})).to_series().alias(name)
+    if pa.types.is_time(values.type) and series.null_count() > values.null_count:
+        raise InputError(f"`{name}` {END_OF_DAY}")
+    return series
+
+
+_PAIR = ", ".join(
+    f"{name} {'DOUBLE' if dtype.is_float() else 'BIGINT'}" for name, dtype in pairs.SCHEMA.items()
+)
+SEARCH_FUNCTIONS: Functions = {
+    "__nnw_open": (_open, "BIGINT"),
+    "__nnw_feed": (_feed, "BOOLEAN"),
+    "__nnw_start": (_start, "BIGINT"),
+    "__nnw_is_done": (_is_done, "BOOLEAN"),
+    "__nnw_list_weights": (_listed, f"STRUCT({ROW} BIGINT, {WEIGHT} DOUBLE)[]"),
+    "__nnw_list_pairs": (_listed, f"STRUCT({_PAIR})[]"),
+}
