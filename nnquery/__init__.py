@@ -12,6 +12,7 @@ from nnquery._errors import (
     UnsupportedQueryError,
 )
 from nnquery._findings import Finding
+from nnquery._planning.design import Design
 from nnquery._polars import namespace as _namespace  # noqa: F401  (registers `df.nnw`)
 from nnquery._polars.functions import all_rows, fit, missing, onto, pairs, weights
 from nnquery._polars.match import Match
@@ -49,6 +50,7 @@ else:
 
 
 __all__ = [
+    "Design",
     "Finding",
     "GroupedQuery",
     "InputError",

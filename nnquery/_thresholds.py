@@ -145,3 +145,21 @@ LEAST_CARRIERS = 4
 # Up to this many pairs of a group and a donor, the noise that a correction brings in from other
 # groups' donors is exact. Past it, that noise is taken to be as the group's own.
 EXACT_CORRECTED_PAIRS = 500_000
+
+# --- Survey designs. `benchmarks/study` counts the false alarms and misses of their warning.
+
+# A donor's noise is judged against this many of its nearest donors in other clusters.
+DESIGN_NEIGHBOURS = 8
+# A variance is reported if fewer clusters carry it than this, and than this share of its degrees of
+# freedom. Of clusters that are alike, about a third do.
+FEW_CARRYING_CLUSTERS, FEW_CARRYING_SHARE = 5, 0.12
+# Replicate weights are not full ones if their mean is off the weights' by more than this factor.
+REPLICATE_FACTOR = 1.9
+# The rank of replicate weights is found to R's tolerance, from so many of a batch's rows, and with
+# at least so many of each group's for each replicate. Past so many products it is not looked for.
+RANK_TOLERANCE, RANKED_ROWS, RANKED_ROWS_PER_REPLICATE, RANKED_PRODUCTS = (
+    1e-5,
+    20_000,
+    20,
+    8_000_000,
+)

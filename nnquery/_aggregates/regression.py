@@ -5,7 +5,7 @@ The coefficients solve the score equations, `sum of w x (y - mu) = 0`. A row's i
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from nnquery._arrays import Floats
 from nnquery._distinct import look_up
 from nnquery._errors import InputError
 from nnquery._newton import NoMaximumError, maximise
-from nnquery._thresholds import COLLINEAR, ESCAPING_STEP
+from nnquery._thresholds import COLLINEAR, ESCAPING_STEP, RANK_CUTOFF
 
 INTERCEPT = "intercept"
 
@@ -128,6 +128,24 @@ class Model:
         inverse[np.ix_(kept, kept)] = np.linalg.inv(likelihood.derivatives(solution)[1]) / total
         return Fit(coefficients, inverse)
 
+    def refit(
+        self, x: Floats, outcome: Floats, weights: Floats, start: Floats, score: Floats
+    ) -> Floats | None:
+        """Solve again under other weights, whose `score` at `start` is given. None if it fails."""
+        # In these units, the tolerance means the same for any outcome.
+        total = np.abs(weights) @ (outcome if self.family == "poisson" else np.ones(len(outcome)))
+        plain = _Likelihood(self, x, outcome, weights / total)
+        gradient, curvature = plain.derivatives(start)
+        roots = np.linalg.eigvalsh(curvature)
+        if not roots[0] > RANK_CUTOFF * roots[-1]:
+            return None
+        if self.family == "linear":
+            return start + np.linalg.solve(curvature, score / total)
+        try:
+            return maximise(replace(plain, tilt=score / total - gradient), start)
+        except NoMaximumError:
+            return None
+
     def _require_independent(
         self, x: Floats, weights: Floats, terms: Sequence[str], where: str
     ) -> None:
@@ -169,12 +187,13 @@ _RANGES = {"linear": (-np.inf, np.inf), "logistic": (0, 1), "poisson": (0, np.in
 
 @dataclass(frozen=True)
 class _Likelihood:
-    """The mean quasi-likelihood, whose gradient is the score."""
+    """The mean quasi-likelihood, whose gradient is the score, plus any constant `tilt`."""
 
     model: Model
     x: Floats
     y: Floats
     shares: Floats
+    tilt: Floats | float = 0.0
 
     def solution(self) -> Floats:
         start, size = np.zeros(self.x.shape[1]), self.shares @ self.y
@@ -195,13 +214,13 @@ class _Likelihood:
     def value(self, point: Floats) -> float:
         linear = self.x @ point
         cumulant = np.logaddexp(0, linear) if self.model.family == "logistic" else np.exp(linear)
-        return float(self.shares @ (self.y * linear - cumulant))
+        return float(self.shares @ (self.y * linear - cumulant) + (self.tilt * point).sum())
 
     def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         mean = self.model.mean(self.x @ point)
         variance = {"linear": 1, "logistic": mean * (1 - mean), "poisson": mean}[self.model.family]
         weighted = self.x.T * (self.shares * variance)
-        return (self.shares * (self.y - mean)) @ self.x, weighted @ self.x
+        return (self.shares * (self.y - mean)) @ self.x + self.tilt, weighted @ self.x
 
     def is_escaping(self, point: Floats, step: Floats) -> bool:
         return bool(np.abs(self.x @ step).max() > ESCAPING_STEP)

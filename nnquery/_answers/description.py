@@ -55,7 +55,9 @@ class _Line(NamedTuple):
 def default_columns(options: Options) -> list[str]:
     """The missing columns, and then the matched ones."""
     others = (options.weight, *options.applies_columns)
-    names = dict.fromkeys((*options.columns, *options.on, *options.exact))
+    # In `onto`, a design's columns are missing ones if only the donors have them.
+    missing = (name for name in options.columns if name not in options.design_columns)
+    names = dict.fromkeys((*missing, *options.on, *options.exact))
     return [name for name in names if name not in others]
 
 

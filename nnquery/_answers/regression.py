@@ -1,6 +1,7 @@
 """A regression's table of coefficients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,10 @@ from nnquery._execution.run import Run
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings
 from nnquery._findings.intervals import InfiniteVariance, Remark
+from nnquery._inference.design.refitting import refitted
+from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.score import Score
-from nnquery._inference.variance import critical_value, variance_of
+from nnquery._inference.variance import critical_value
 from nnquery._planning.plan import PlannedCall
 
 FIGURES = ("estimate", "se", "low", "high", "p_value")
@@ -49,9 +52,16 @@ def estimate_model(
     estimates = np.where(is_absent, np.nan, fitted @ model.to_own_units.T)
     directions, slopes = model.to_own_units @ inverses, (~is_absent).sum(axis=1) - 1
     figures = np.full((grouping.size, len(terms), len(FIGURES)), np.nan)
-    for position in np.flatnonzero(~is_absent.all(axis=0)):
-        scores = [Score(part, model, fitted, directions[:, position]) for part in call.parts]
-        variance = variance_of(run, weighting, grouping, scores)
+    (part,), variances = call.parts, {}
+    for position in np.flatnonzero(~is_absent.all(axis=0)).tolist():
+        score = Score(part, model, fitted, directions[:, position])
+        variances[position] = variance_of(run, weighting, grouping, [score])
+    if linear := {n: each.deviations for n, each in variances.items() if each.deviations.size}:
+        moves = refitted(run, weighting, grouping, score, rows, inverses, linear)
+        for position, variance in variances.items():
+            se = replicated_se(run, moves[:, position], variance.unreplicated)
+            variances[position] = replace(variance, se=se)
+    for position, variance in variances.items():
         # With as many terms as rows the fit is perfect, and says nothing of its error.
         se = np.where(headcount > slopes + 1, variance.se, np.nan)
         remarks = [*variance.remarks, Remark(~np.isfinite(se), InfiniteVariance)]

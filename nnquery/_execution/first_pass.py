@@ -10,21 +10,24 @@ from nnquery._arrays import Bools, Ints
 from nnquery._errors import InputError, counted, listing
 from nnquery._execution.cells import Cells, count_cells, moved_by
 from nnquery._matching.scaling import TableProfile
-from nnquery._planning.plan import Plan, scan_name
-from nnquery._table.batches import PATTERN, ROW, Batch, is_covered, keep_rows
+from nnquery._planning.plan import Field, Marker, Plan, scan_name
+from nnquery._table.batches import PATTERN, ROW, Batch, add_each, is_covered, keep_rows
 from nnquery._table.columns import is_true
 from nnquery._table.patterns import Patterns
+from nnquery._table.samples import SampleCounts
 
 
 @dataclass(frozen=True)
 class RowCounts:
-    """The table's rows, before any filter. Those of weight 0 count only in `scanned`."""
+    """The table's rows, unfiltered. Those of weight 0 count only in `scanned` and `samples`."""
 
     scanned: int
     by_pattern: Counter[int]
+    samples: tuple[SampleCounts, ...] = ()
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
-        return RowCounts(self.scanned + other.scanned, self.by_pattern + other.by_pattern)
+        samples = tuple(add_each(self.samples, other.samples))
+        return RowCounts(self.scanned + other.scanned, self.by_pattern + other.by_pattern, samples)
 
     @property
     def patterns(self) -> Ints:
@@ -56,7 +59,7 @@ class FirstPass:
         plan, profile = batch.plan, None
         if profiled:
             profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked, threads)
-        counts = RowCounts(batch.scanned, _count_patterns(batch))
+        counts = RowCounts(batch.scanned, _count_patterns(batch), SampleCounts.of(batch))
         return cls(counts, profile, count_cells(batch), [(0, donors_of(batch))])
 
     def all_donors(self) -> pl.DataFrame:
@@ -107,9 +110,11 @@ def donors_of(batch: Batch) -> pl.DataFrame:
         *(stratum for match in plan.matches for stratum in match.strata),
         *plan.donor_fields,
         *plan.interval_fields,
+        *[Field(Marker.IS_RECIPIENT)] * (len(plan.designs) > 1),
         *((*plan.selectors, *plan.cell_fields, *plan.factors) if has_complete_rows(plan) else ()),
     ]
     names = [*map(scan_name, plan.match_columns), *(plan.names[field] for field in fields)]
+    names += [name for name in map(scan_name, plan.design_columns) if name in frame]
     return keep_rows(frame[[ROW, PATTERN, *dict.fromkeys(names)]], is_kept(plan, frame))
 
 

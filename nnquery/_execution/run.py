@@ -31,6 +31,7 @@ from nnquery._matching.support import Support
 from nnquery._planning.plan import Field, Plan, PlannedMatch
 from nnquery._table.batches import Batches, ScannedBatches, add_each
 from nnquery._table.interface import Table
+from nnquery._table.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Run:
 
     Attributes:
         fitted: the match, apart from this plan.
+        samples: the clusters and design strata, if the plan has a design.
     """
 
     plan: Plan
@@ -78,6 +80,7 @@ class Run:
     counts: RowCounts
     cells: Cells
     coverage: dict[PlannedMatch, Coverage]
+    samples: Samples | None = None
 
     @cached_property
     def groups(self) -> Groups:
@@ -140,6 +143,7 @@ def run_matches(
     with _progress.watched():
         profiled = kept is None or kept.has_new_rows
         first = runner.read(partial(FirstPass.of, profiled=profiled, threads=runner.threads))
+        samples = Samples(plan, first.counts.samples) if plan.designs else None
         if kept is not None:
             fitted = kept.fitted.with_new_rows(first.profile) if first.profile else kept.fitted
         else:
@@ -169,7 +173,7 @@ def run_matches(
     coverage = {match: Coverage(cells, []) for match in plan.matches}
     for block, margin, outcome in zip(blocks, margins, outcomes, strict=True):
         coverage[block.match].blocks.append((block, Support(block.metric.axes, margin), outcome))
-    return Run(plan, runner, fitted, first.counts, cells, coverage)
+    return Run(plan, runner, fitted, first.counts, cells, coverage, samples)
 
 
 def _indexed(

@@ -157,6 +157,52 @@ class LonelyDonor(NoInterval):
     _reason = "a stratum has only one donor, whose noise cannot be estimated. Use coarser strata"
 
 
+class NoOtherCluster(NoInterval):
+    """A donor has none in another cluster to be compared with."""
+
+    kind = "no_other_cluster"
+    _reason = (
+        "all the donors of a match stratum are in one cluster, whose effect cannot be told from "
+        "their noise. Use coarser groups or `exact`, or auto_exact=False"
+    )
+
+
+class OneCluster(NoInterval):
+    """A group within one cluster is asked about its population."""
+
+    kind = "one_cluster"
+    _reason = "its rows are all in one cluster, which shows no variance. Use larger groups"
+
+
+@dataclass(frozen=True)
+class FewClusters(DoubtfulInterval):
+    """A few clusters carry the variance."""
+
+    kind = "few_clusters"
+    _rank = 3
+    _worst = min
+
+    clusters: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"in effect only {self.clusters:.1f} of the clusters carry its variance, so it may be "
+            "too narrow. Look for very large clusters or weights; a mean is steadier than a total"
+        )
+
+
+class UnknownClusters(DoubtfulInterval):
+    """The table target is asked of replicate weights alone."""
+
+    kind = "unknown_clusters"
+    _rank = 3
+    _reason = (
+        "for the table, replicate weights say nothing of the clusters, so rows are taken as "
+        "independent. Give the design's `psu`"
+    )
+
+
 class PastTheExtremes(DoubtfulInterval):
     """A quantile's interval is cut short."""
 

@@ -9,4 +9,5 @@ own factor `f`, and gives the share `w` to donor `j`.
     K, L    a donor's weight, the sum of `a f w`; and corrected   donor_influences
     t       a donor's influence through others, the sum of `L d`  donor_influences
     V       the variance, for the table or the population         variance
+    u       a row's whole influence, summed by cluster            design
 """

@@ -1,6 +1,6 @@
 """Each donor's unsquared influence through its recipients: its weight `L` times `d`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -36,27 +36,37 @@ class LinkedBlock(NamedTuple):
         return 0 if self.correction is None else classes * len(self.correction.donors)
 
 
-def linked_blocks(linearised: Linearised) -> list[LinkedBlock]:
+def linked_blocks(
+    linearised: Linearised, neighbours: Callable[[Block, Flows], Neighbourhood] = Neighbourhood
+) -> list[LinkedBlock]:
     """The blocks from which an output borrows."""
     table, found = linearised.table, []
     for block, totals in table.blocks:
         flows = totals.flows.within(linearised.cells)
         if len(flows.cell):
             neighbourhood = table.shard.remember(
-                (Neighbourhood, block), partial(Neighbourhood, block, totals.flows)
+                (Neighbourhood, block), partial(neighbours, block, totals.flows)
             )
             by_class = replace(flows, cell=linearised.class_of_cell[flows.cell])
             found.append(LinkedBlock(block, by_class, neighbourhood, table.corrections.get(block)))
     return found
 
 
-def bounded_layers(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Iterator[Ints]:
-    """The layers, in pieces of whole result rows and of a bounded number of pairs."""
+def bounded_layers(
+    linearised: Linearised, blocks: Sequence[LinkedBlock], *, everywhere: bool = False
+) -> Iterator[Ints]:
+    """The layers, in pieces of whole result rows and of a bounded number of pairs.
+
+    Args:
+        everywhere: as for `DonorInfluences`.
+    """
     own = linearised.own_keys
     work = np.zeros(own.max(initial=0) + 1)
-    for block, flows, _, _ in blocks:
+    for block, flows, _, correction in blocks:
         pools = block.matcher.pools
         work += sum_by(own[flows.cell], pools.sizes[flows.pool % pools.sites], len(work))
+        if everywhere and correction is not None:
+            work += sum_by(own[np.unique(flows.cell)], None, len(work)) * len(correction.donors)
     _limits.check_limit(
         int(work.sum()) * linearised.depth,
         _limits.INTERVAL_PAIRS,

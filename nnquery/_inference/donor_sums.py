@@ -57,7 +57,7 @@ class DonorSums:
                 self.lonely += sum_by(each.rows[each.is_lonely], None, size)
             if for_population:
                 self.repeats += sum_by(each.rows, each.by_recipient(2), size)
-                self._add_own_rows(each)
+                self.add_own_rows(each)
 
     def add_unpaired(self, pairs: DonorInfluences, at_tied_sites: Floats | None) -> None:
         """A correction gives other groups' donors small weights. Their noise is taken as this's.
@@ -83,7 +83,7 @@ class DonorSums:
             total += product(everywhere - paired, ratio(noise, weight))
         self.donors += sum_by(layer[layer >= 0], np.maximum(total, 0)[layer >= 0], len(self.donors))
 
-    def _add_own_rows(self, pairs: DonorInfluences) -> None:
+    def add_own_rows(self, pairs: DonorInfluences, *, with_noise: bool = True) -> None:
         """A donor that is read for itself too shares its noise with its recipients."""
         linearised, layer, size = pairs.linearised, pairs.layer, len(self.donors)
         complete = linearised.complete
@@ -95,8 +95,9 @@ class DonorSums:
         if not len(pair):
             return
         a = None if complete.weights is None else complete.weights[own[pair]]
-        d = _own_contrasts(linearised, pairs, classes, pair, own[pair])
-        self.own_rows += sum_by(layer[classes], 2 * pairs.t[pair] * times(d, a), size)
+        if with_noise:
+            d = _own_contrasts(linearised, pairs, classes, pair, own[pair])
+            self.own_rows += sum_by(layer[classes], 2 * pairs.t[pair] * times(d, a), size)
         for sums, terms, load in zip(
             self.own_loads, linearised.aggregates, pairs.loads, strict=True
         ):

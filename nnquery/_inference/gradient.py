@@ -38,7 +38,7 @@ def gradient(
             *(key.gather(repeated) for key in keys),
             *(pl.Series(v, nan_to_null=True) for v in inputs),
         ]
-        return moved, _evaluate(formula, series, len(moves), size)
+        return moved, evaluate(formula, series, len(moves), size)
 
     up, down = slice(len(_STEPS)), slice(len(_STEPS), 2 * len(_STEPS))
     for position, value in enumerate(values):
@@ -67,10 +67,11 @@ def gradient(
     return slopes, jumps | (flat & moves_at_all)
 
 
-def _evaluate(
+def evaluate(
     formula: Callable[[Sequence[pl.Series]], pl.Series],
     inputs: list[pl.Series],
     moves: int,
     size: int,
 ) -> Floats:
+    """The expression for so many moves of so many result rows."""
     return pl.Series(formula(inputs)).cast(pl.Float64).to_numpy().reshape(moves, size)

@@ -18,10 +18,12 @@ from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.gradient import gradient
+from nnquery._inference.design.replicates import Replication
+from nnquery._inference.design.variance import replicated_se, variance_of
+from nnquery._inference.gradient import evaluate, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
 from nnquery._inference.proportions import Proportion, borrowed_totals, korn_graubard, proportion_of
-from nnquery._inference.variance import Variance, borrowing_rows, variance_of
+from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedCall, PlannedOutput
 
 # A standard error below this share of the estimate is rounding.
@@ -142,7 +144,11 @@ class _Builder:
             influences = [i.scaled(np.where(broken, 0, s)) for of_call, s in pairs for i in of_call]
             remarks.append(Remark(jumps, told.MovesInJumps))
         variance = self._variance(influences)
-        se = np.where(variance.se <= _NOTHING * np.abs(estimate), 0, variance.se)
+        se = variance.se
+        if variance.deviations.size:
+            moved = self._replicated(of_calls, variance) - estimate[:, None]
+            se = replicated_se(self._run, moved, variance.unreplicated)
+        se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
         se[broken] = np.nan
         where = self._run, self._weighting, self._grouping, self._output, self._summaries
         if (proportion := proportion_of(*where)) is not None:
@@ -152,6 +158,19 @@ class _Builder:
             limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
             remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
         return _Interval(se, limits, [*variance.remarks, *remarks])
+
+    def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
+        """The output in each result row, computed again under each replicate."""
+        formula, (size, count) = self._output.output.formula, variance.deviations.shape
+        replication = Replication(self._run, self._weighting, self._grouping)
+        known = variance.deviations if formula is None else None
+        calls = zip(self._output.calls, self._summaries, self._values, of_calls, strict=True)
+        values = [replication.values(*call, known) for call in calls]
+        if formula is None:
+            return values[0]
+        keys = [key.gather(np.tile(np.arange(size), count)) for key in self._grouping.keys]
+        inputs = [pl.Series(each.T.ravel(), nan_to_null=True) for each in values]
+        return evaluate(formula, [*keys, *inputs], count, size).T
 
     def _variance(self, influences: Sequence[Influence]) -> Variance:
         return variance_of(self._run, self._weighting, self._grouping, influences)

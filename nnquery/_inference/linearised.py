@@ -93,6 +93,8 @@ class Linearised:
         self.is_split = values.key_of is not None and bool(grouping.borrowed_of_key.any())
         self.uncertain = uncertain_terms(self.plan, grouping, influences)
         self.aggregates = by_aggregate(influences)
+        # For each block, the last layer, classes and donors whose contrasts were kept, and those.
+        self.kept_contrasts: dict[Block, tuple[Ints, Ints, Ints, Floats]] = {}
         self._readings: dict[int, tuple[Bools, list[Floats]]] = {}
         self._projections: dict[tuple[Regressors, int], Projection] = {}
 
@@ -139,6 +141,11 @@ class Linearised:
         rows, (counts, values) = variant * self.table.values.donors + donors, self._reading(term)
         return counts[rows], [each[rows] for each in values]
 
+    def values(self, term: int, classes: Ints, donors: Ints) -> list[Floats]:
+        """A term's values at the shard's donors, for each class."""
+        rows = self._rows(term, classes, donors)
+        return [each[rows] for each in self._reading(term)[1]]
+
     def counts(self, terms: Sequence[int], layer: Ints, classes: Ints, donors: Ints) -> Bools:
         """Whether any of some terms counts each of the shard's donors, for each class."""
         counted, key_of = np.zeros(len(classes), dtype=np.bool_), self.table.values.key_of
@@ -156,9 +163,7 @@ class Linearised:
         """The sum of some terms, without their factors, at the shard's donors, for each class."""
         total = np.zeros(len(classes))
         for term in terms:
-            rows = self._rows(term, classes, donors)
-            values = [each[rows] for each in self._reading(term)[1]]
-            z = self.influences[term].at(layer[classes], values)
+            z = self.influences[term].at(layer[classes], self.values(term, classes, donors))
             total += np.where(self.counts([term], layer, classes, donors), z, 0)
         return total
 

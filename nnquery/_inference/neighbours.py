@@ -22,14 +22,14 @@ class Neighbourhood:
         is_lonely: whether its donor is the only one in its stratum.
     """
 
-    def __init__(self, block: Block, flows: Flows) -> None:
+    def __init__(self, block: Block, flows: Flows, count: int = NEIGHBOURS) -> None:
         self._block, self._pools = block, block.matcher.pools
         pools = self._pools
         self._sites, _ = renumber(flows.pool % max(pools.sites, 1), pools.sites)
         slots = len(self._sites)
         self.slot_of_site = np.full(pools.sites, -1)
         self.slot_of_site[self._sites] = np.arange(slots)
-        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, NEIGHBOURS)
+        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, count)
         is_home = self._site == self._sites[self._slot]
         self._each = self._share / (pools.sizes[self._site] - is_home)
         self._each_at_home = sum_by(self._slot, self._each * is_home, slots)
@@ -58,10 +58,12 @@ class Neighbourhood:
         `values` takes classes and donors, and each pair is compared within its class.
         """
         pools = self._pools
-        pair_class, pair_site, pair = self._distinct(classes, pools.sites_of(donors))
+        pair_class, pair_site, pair = self._distinct(classes, pools.sites_of(donors), pools.sites)
         slots = self.slot_of_site[pair_site]
         link_pair, link = expand_runs(self._starts[slots], self._lengths[slots])
-        near_class, near_site, near = self._distinct(pair_class[link_pair], self._site[link])
+        near_class, near_site, near = self._distinct(
+            pair_class[link_pair], self._site[link], pools.sites
+        )
         position, members = pools.donors_at(near_site)
         found, slot = [], slots[pair]
         for own, others in zip(
@@ -88,9 +90,8 @@ class Neighbourhood:
             contrasts[slots] = (own - around) * self._scale[slots, None]
         return contrasts
 
-    def _distinct(self, classes: Ints, sites: Ints) -> tuple[Ints, Ints, Ints | slice]:
+    def _distinct(self, classes: Ints, sites: Ints, width: int) -> tuple[Ints, Ints, Ints | slice]:
         """Pairs of a class and a site, each once if sites hold many donors; and where each went."""
-        width = self._pools.sites
         if self._pools.site_of is None:
             return classes, sites, slice(None)
         codes, position = renumber(

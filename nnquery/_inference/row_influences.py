@@ -1,6 +1,7 @@
 """Each real row's unsquared influence `R`: its weight times the mean `z` over what it reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def of_complete_rows(linearised: Linearised, layer: Ints) -> RowInfluences:
 
 
 def of_recipients(
-    linearised: Linearised, blocks: Sequence[LinkedBlock], batch: Batch
+    linearised: Linearised, recipients: Sequence["Recipients"], batch: Batch
 ) -> Iterator[RowInfluences]:
     """The influences of a batch's rows that lack a value, layer by layer."""
     table, plan = linearised.table, linearised.plan
@@ -80,7 +81,6 @@ def of_recipients(
         if totals.outcome.unmatched.any():
             links = block.links(table.cells, batch)
             lacks[links.chosen] &= ~links.is_unmatched
-    recipients = [Recipients(linearised, linked, batch) for linked in blocks]
     classes, weights = linearised.class_of_cell[cell], weights_of(plan.options, batch.covered)
     for layer in linearised.layers():
         z = np.zeros(len(cell))
@@ -100,7 +100,7 @@ class Recipients:
     """One batch's recipients in one block. Those of one cell and site share all that they read."""
 
     def __init__(self, linearised: Linearised, linked: LinkedBlock, batch: Batch) -> None:
-        self._linearised, self._linked = linearised, linked
+        self._linearised, self.linked = linearised, linked
         self.links: BatchLinks = linked.block.links(linearised.table.cells, batch)
         self._merged: MergedRecipients = self.links.merged()
         self._classes = linearised.class_of_cell[self._merged.cell]
@@ -108,29 +108,45 @@ class Recipients:
     def means(self, layer: Ints) -> Floats:
         """For each component and recipient, the mean `z` of its donors, moved by any correction."""
         linearised, merged = self._linearised, self._merged
-        block, _, _, correction = self._linked
-        pools, is_read = block.matcher.pools, linearised.cells[merged.cell]
-        is_read &= (layer[self._classes] >= 0) & self.links.is_served[merged.query]
-        link = np.flatnonzero(is_read[merged.recipient])
-        recipient = merged.recipient[link]
-        codes = self._classes[recipient] * pools.count + merged.pool[link]
-        codes, pair = renumber(codes, linearised.classes * pools.count)
-        classes, pool = np.divmod(codes, pools.count)
-        means = pool_means(linearised, block, layer, classes, pool)
-        values = np.zeros((len(means), len(is_read)))
-        if correction is not None:
-            slopes = linearised.slopes(layer, block, correction)
-            slots = np.searchsorted(correction.sites, pool % pools.sites)
-            means -= [paired_dots(correction.basis, slots, beta, classes) for beta in slopes]
-            chosen = np.flatnonzero(is_read)
-            for start in range(0, len(chosen), _RECIPIENTS_AT_ONCE):
-                piece = chosen[start : start + _RECIPIENTS_AT_ONCE]
-                basis = block.basis.of(self.links.links.queries.take(merged.query[piece]))
-                beta = slopes[:, self._classes[piece]]
-                values[:, piece] = np.einsum("ij,cij->ci", basis[:, : correction.width], beta)
-        for value, mean in zip(values, means, strict=True):
-            value += sum_by(recipient, merged.share[link] * mean[pair], len(value))
-        return values if merged.of_row is None else values[:, merged.of_row]
+        block, _, _, correction = self.linked
+        if correction is None:
+            return self.averaged(layer, partial(pool_means, linearised, block, layer))
+        slopes = linearised.slopes(layer, block, correction)
+
+        def residuals(classes: Ints, pool: Ints) -> Floats:
+            slots = np.searchsorted(correction.sites, pool % block.matcher.pools.sites)
+            fitted = [paired_dots(correction.basis, slots, beta, classes) for beta in slopes]
+            return pool_means(linearised, block, layer, classes, pool) - fitted
+
+        values, chosen = (
+            np.zeros((len(slopes), len(merged.cell))),
+            np.flatnonzero(self._reads(layer)),
+        )
+        for start in range(0, len(chosen), _RECIPIENTS_AT_ONCE):
+            piece = chosen[start : start + _RECIPIENTS_AT_ONCE]
+            basis = block.basis.of(self.links.links.queries.take(merged.query[piece]))
+            beta = slopes[:, self._classes[piece]]
+            values[:, piece] = np.einsum("ij,cij->ci", basis[:, : correction.width], beta)
+        return self._unmerged(values) + self.averaged(layer, residuals)
+
+    def averaged(self, layer: Ints, of_pools: Callable[[Ints, Ints], Floats]) -> Floats:
+        """Each recipient's means, over its pools, of some rows of values for classes and pools."""
+        merged, count = self._merged, self.linked.block.matcher.pools.count
+        link = np.flatnonzero(self._reads(layer)[merged.recipient])
+        recipient, share = merged.recipient[link], merged.share[link]
+        codes = self._classes[recipient] * count + merged.pool[link]
+        codes, pair = renumber(codes, self._linearised.classes * count)
+        means = of_pools(*np.divmod(codes, count))
+        sums = [sum_by(recipient, share * mean[pair], len(merged.cell)) for mean in means]
+        return self._unmerged(np.array(sums))
+
+    def _reads(self, layer: Ints) -> Bools:
+        merged = self._merged
+        is_read = self._linearised.cells[merged.cell] & (layer[self._classes] >= 0)
+        return np.asarray(is_read & self.links.is_served[merged.query])
+
+    def _unmerged(self, values: Floats) -> Floats:
+        return values if self._merged.of_row is None else values[:, self._merged.of_row]
 
     def times_factors(self, values: Floats) -> Floats:
         """Multiply, in place, a row for each component by the recipients' own factors."""

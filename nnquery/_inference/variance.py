@@ -5,7 +5,7 @@ population  sum of R² - (sum of R)² / N + sum of t² - sum of (a w d)² + 2 su
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -30,7 +30,7 @@ from nnquery._inference.donor_sums import DonorSums
 from nnquery._inference.influence import Influence, by_aggregate
 from nnquery._inference.linearised import Linearisation, uncertain_terms
 from nnquery._inference.reliability import Evidence, doubts
-from nnquery._inference.row_influences import RowInfluences
+from nnquery._inference.row_influences import Recipients, RowInfluences
 from nnquery._inference.tied_sites import TiedSites, tied_sites
 from nnquery._planning.plan import Part, PlannedMatch
 from nnquery._table.batches import Batch, add_each
@@ -49,6 +49,8 @@ class Variance:
         effective: Kish's number of the rows behind it; for the table target, of the donors.
         borrows: whether it depends on any recipient's donor.
         remarks: where there is no interval, or a doubtful one, and why.
+        deviations: under replicate weights, how far each moves the sum. Otherwise it has no column.
+        unreplicated: the part of the variance that replicates do not give.
     """
 
     se: Floats
@@ -56,6 +58,8 @@ class Variance:
     effective: Floats
     borrows: Bools
     remarks: list[Remark]
+    deviations: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    unreplicated: Floats | float = 0
 
     def critical_value(self, level: float) -> Floats:
         """Student's t, which widens an interval whose standard error is itself uncertain."""
@@ -93,15 +97,22 @@ def _own(
     run: Run, match: PlannedMatch | None, grouping: Grouping, influences: Sequence[Influence]
 ) -> Variance:
     sums = OwnRows(run, match).total(partial(_own_batch, grouping, influences))
-    effective = _least_effective(sums[1:, 0], sums[1:, 1])
-    se = np.sqrt(np.maximum(_as_if_real(run, sums), 0)) * _is_for_population(run)
-    return Variance(se, effective - 1, effective, np.zeros(grouping.size, dtype=np.bool_), [])
+    return of_own_rows(_as_if_real(run, sums) * is_for_population(run), sums)
+
+
+def of_own_rows(variance: Floats, rows: Floats) -> Variance:
+    """The variance of an output that borrows nothing, beside its `row_sums`."""
+    effective, se = _least_effective(rows[1:, 0], rows[1:, 1]), np.sqrt(np.maximum(variance, 0))
+    return Variance(se, effective - 1, effective, np.zeros(len(se), dtype=np.bool_), [])
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _borrowed(run: Run, linearisation: Linearisation) -> Variance:
-    grouping, influences = linearisation.grouping, linearisation.influences
-    for_population, runner = _is_for_population(run), run.runner
+    influences, for_population, runner = (
+        linearisation.influences,
+        is_for_population(run),
+        run.runner,
+    )
     sums, evidence = runner.over_shards(
         partial(_donor_sums, linearisation, for_population), add_each
     )
@@ -110,15 +121,36 @@ def _borrowed(run: Run, linearisation: Linearisation) -> Variance:
         sums.donors[change.rows] += (change.added * (2 * change.before + change.added)).sum(axis=1)
     sums.donors = np.maximum(sums.donors, least)
     variance = table = sums.donors + sums.recipients
-    effective = _least_effective(sums.loads, sums.load_squares)
+    rows = None
     if for_population:
         rows = runner.over_shards(partial(_complete_rows, linearisation))
         if evidence.borrows or any(influence.part.is_own for influence in influences):
             rows = rows + runner.over_batches(partial(_recipients, linearisation))
         variance = _as_if_real(run, rows) + sums.donors - sums.repeats + sums.own_rows
+    return judged(run, linearisation, (variance, table), sums, rows, evidence)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def judged(
+    run: Run,
+    linearisation: Linearisation,
+    variances: tuple[Floats, Floats],
+    sums: DonorSums,
+    rows: Floats | None,
+    evidence: Evidence,
+) -> Variance:
+    """A borrowed output's variance, with its degrees of freedom and the doubts about it.
+
+    Args:
+        variances: for the query's target, and for the table.
+        rows: the `row_sums`, if the target is the population.
+    """
+    grouping, influences = linearisation.grouping, linearisation.influences
+    effective = _least_effective(sums.loads, sums.load_squares)
+    if rows is not None:
         squares = sums.load_squares + 2 * sums.own_loads + rows[1:, 1]
         effective = _least_effective(sums.loads + rows[1:, 0], squares)
-    se, table_se = np.sqrt(np.maximum([variance, table], 0))
+    se, table_se = np.sqrt(np.maximum(variances, 0))
     uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
     borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
     remarks = [Remark(sums.lonely > 0, LonelyDonor)]
@@ -130,7 +162,8 @@ def _borrowed(run: Run, linearisation: Linearisation) -> Variance:
     return Variance(se, freedom, effective, borrows, remarks)
 
 
-def _is_for_population(run: Run) -> bool:
+def is_for_population(run: Run) -> bool:
+    """Whether that is the target of the intervals."""
     assert run.plan.query.intervals is not None
     return run.plan.query.intervals.target == "population"
 
@@ -187,7 +220,7 @@ def _donor_sums(
     return sums, evidence
 
 
-def _row_sums(
+def row_sums(
     grouping: Grouping, influences: Sequence[Influence], found: Iterable[RowInfluences]
 ) -> Floats:
     """The sum and the sum of squares, of `R` and then of the weights that each aggregate reads."""
@@ -201,7 +234,7 @@ def _row_sums(
 
 @np.errstate(all="ignore")
 def _own_batch(grouping: Grouping, influences: Sequence[Influence], rows: RealRows) -> Floats:
-    return _row_sums(
+    return row_sums(
         grouping, influences, [row_influences.of_own_output(grouping, influences, rows)]
     )
 
@@ -210,11 +243,12 @@ def _own_batch(grouping: Grouping, influences: Sequence[Influence], rows: RealRo
 def _complete_rows(linearisation: Linearisation, shard: Shard) -> Floats:
     linearised = linearisation.on(shard)
     found = (row_influences.of_complete_rows(linearised, layer) for layer in linearised.layers())
-    return _row_sums(linearised.grouping, linearised.influences, found)
+    return row_sums(linearised.grouping, linearised.influences, found)
 
 
 @np.errstate(all="ignore")
 def _recipients(linearisation: Linearisation, shard: Shard, batch: Batch) -> Floats:
     linearised = linearisation.on(shard)
-    found = row_influences.of_recipients(linearised, linked_blocks(linearised), batch)
-    return _row_sums(linearised.grouping, linearised.influences, found)
+    blocks = [Recipients(linearised, linked, batch) for linked in linked_blocks(linearised)]
+    found = row_influences.of_recipients(linearised, blocks, batch)
+    return row_sums(linearised.grouping, linearised.influences, found)

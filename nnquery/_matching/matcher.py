@@ -147,6 +147,7 @@ class Matcher:
         # Recipients fall into sites about as donors do, and each site is searched once.
         expected_queries = expected_queries * self.sites.size // max(donors.height, 1)
         self._search = SiteSearch(metric, self.sites, expected_queries, threads)
+        self._threads = threads
         if self.sites.size:
             self._search.prepare()
 
@@ -204,6 +205,12 @@ class Matcher:
             links.pool % max(self.pools.sites, 1),
         )
         return np.sqrt(squared)
+
+    def candidates(self, queries: Points, k: int, among: Points | None = None) -> Pairs:
+        """At least each query's k nearest sites; or else its nearest `among` some other points."""
+        if among is None:
+            return self._search.candidates(queries, k)
+        return SiteSearch(self.metric, among, queries.size, self._threads).candidates(queries, k)
 
     def neighbours(self, sites: Ints, count: int) -> Shares:
         """For a donor at each of `sites`, its nearest other donors, ties shared equally."""

@@ -1,5 +1,6 @@
 """A plan as text."""
 
+from nnquery._planning.design import describe_design
 from nnquery._planning.plan import Field, Plan, PlannedMatch
 
 _ROWS = {
@@ -39,6 +40,10 @@ def describe_plan(plan: Plan, kernel: str) -> str:
     lines.append(("donors", f"{options.k} nearest{within}, ties shared"))
     if options.weight is not None:
         lines.append(("weight", options.weight))
+    whose = ("recipients: ", "donors: ") if options.source == "onto" else ("",)
+    lines += [
+        ("design", w + describe_design(d)) for w, d in zip(whose, options.designs, strict=False)
+    ]
     lines += [("applies", f"{name}, where {where}") for name, where in options.asked_where.items()]
     if options.debias:
         moments = "scores" if options.scale == "learned" else "covariate moments"

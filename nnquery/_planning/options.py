@@ -9,6 +9,7 @@ from typing import Any, Literal, cast
 
 from nnquery import _limits
 from nnquery._errors import InputError, listing, suggest
+from nnquery._planning.design import Design, columns_of, read_design
 from nnquery._planning.selection import Selection
 from nnquery._thresholds import LEARNED_K
 
@@ -20,10 +21,12 @@ _MATCH_OPTIONS = (
     *("on", "exact", "k", "weight", "scale", "max_distance"),
     *("unmatched", "debias", "applies"),
 )
-QUERY_OPTIONS = (*_MATCH_OPTIONS, "keys", "auto_exact")
+QUERY_OPTIONS = (*_MATCH_OPTIONS, "keys", "auto_exact", "design")
+ONTO_OPTIONS = (*QUERY_OPTIONS, "donor_design")
 WEIGHTS_OPTIONS = (*_MATCH_OPTIONS, "rows")
 COLUMN_OPTIONS = ("on", "exact", "weight")
-_DESIGN_OPTIONS = ("cluster", "clusters", "psu", "strata", "fpc")
+DESIGN_OPTIONS = ("design", "donor_design")
+_DESIGN_FIELDS = ("cluster", "clusters", "psu", "strata", "fpc", "replicates")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,13 @@ class Options:
     left_out: tuple[tuple[str, str], ...] = ()
     has_default_k: bool = False
     learner: Any = field(default=None, compare=False)
+    # None; or the table's design; or for `onto`, the recipients' and then the donors'.
+    designs: tuple[Design, ...] = field(default=(), hash=False)
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """The columns of the designs."""
+        return tuple(dict.fromkeys(name for each in self.designs for name in columns_of(each)))
 
     @property
     def applies_columns(self) -> tuple[str, ...]:
@@ -66,16 +76,16 @@ class Options:
     @property
     def roles(self) -> tuple[str | None, ...]:
         """The columns that have a part in the match other than that of a covariate."""
-        return (*self.exact, self.weight, *self.applies_columns)
+        return (*self.exact, self.weight, *self.applies_columns, *self.design_columns)
 
     @cached_property
     def asked_where(self) -> dict[str, str]:
         """For each missing column that `applies` limits, the column that is true where it does."""
         if not isinstance(self.applies, str):
             return dict(self.applies)
-        # In `onto`, these two are missing columns if only the first table has them.
-        limited = (name for name in self.columns if name not in (self.applies, self.weight))
-        return dict.fromkeys(limited, self.applies)
+        # In `onto`, these are missing columns if only the first table has them.
+        others = self.applies, self.weight, *self.design_columns
+        return dict.fromkeys((name for name in self.columns if name not in others), self.applies)
 
     def with_empty_columns(self, empty: Iterable[str]) -> "Options":
         """For `onto`: add the missing columns that the second table has, but only with nulls."""
@@ -100,7 +110,8 @@ def read_options(
     _limits.check_limit(
         len(columns), _limits.MISSING_COLUMNS, "missing columns", "List only those that you use."
     )
-    options = _read(source, columns, given, schema)
+    design = read_design("design", given.get("design"), schema, "the table")
+    options = _read(source, columns, given, schema, (design,) if design else ())
     if len(columns) > 1:
         on = tuple(name for name in options.on if name not in columns)
         options = replace(options, on=on, informing=tuple(n for n in options.on if n in columns))
@@ -123,7 +134,12 @@ def read_onto_options(
 ) -> Options:
     """Check the options of `onto` against the column names of its two tables."""
     columns = tuple(name for name in donors if name not in recipients)
-    options = _read("onto", columns, given, [*donors, *recipients])
+    pair = (
+        read_design("design", given.get("design"), recipients, "the recipients' table"),
+        read_design("donor_design", given.get("donor_design"), donors, "the donors' table"),
+    )
+    designs = tuple(design or Design() for design in pair) if any(pair) else ()
+    options = _read("onto", columns, given, [*donors, *recipients], designs)
     for name in (*options.on, *options.exact):
         if name not in donors or name not in recipients:
             side = "recipients'" if name in donors else "donors'"
@@ -135,25 +151,34 @@ def read_onto_options(
 
 
 def read_intervals(options: Options, level: object = 0.95, target: object = None) -> Intervals:
-    """Check the options of an interval. Survey weights make the population the default target."""
+    """Check the options of an interval. A survey's default target is the population."""
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {level!r}.")
     if target is None:
-        target = "table" if options.weight is None else "population"
+        target = "table" if options.weight is None and not options.designs else "population"
     return Intervals(float(level), _choice("target", target, ("table", "population")))
 
 
 def _read(
-    source: Source, columns: tuple[str, ...], given: Mapping[str, object], schema: Collection[str]
+    source: Source,
+    columns: tuple[str, ...],
+    given: Mapping[str, object],
+    schema: Collection[str],
+    designs: tuple[Design, ...],
 ) -> Options:
     is_table = source == "weights"
-    allowed = WEIGHTS_OPTIONS if is_table else QUERY_OPTIONS
+    allowed = {"weights": WEIGHTS_OPTIONS, "onto": ONTO_OPTIONS}.get(source, QUERY_OPTIONS)
     for name in given:
-        if name in _DESIGN_OPTIONS:
+        if is_table and name in (*DESIGN_OPTIONS, *_DESIGN_FIELDS):
             raise InputError(
-                f"`{source}` has no option {name!r}. Of a survey's design it uses only `weight`: "
-                "intervals take rows as independent, so for a clustered sample they are too "
-                "narrow. To keep donors within a stratum, name its column in `exact`."
+                f"`{source}` has no option {name!r}: a survey's design changes only intervals. "
+                "Give it to `missing` or `all_rows`. To keep donors within a stratum, use `exact`."
+            )
+        if name in _DESIGN_FIELDS:
+            raise InputError(
+                f"`{source}` has no option {name!r}. Give a survey's design as "
+                "design=nnquery.Design(psu=..., strata=...), or in SQL design := {psu: ..., "
+                "strata: ...}. To keep donors within a stratum, name its column in `exact`."
             )
         if name not in (*allowed, "learner"):
             raise InputError(f"`{source}` has no option {name!r}. {suggest(name, allowed)}")
@@ -192,6 +217,7 @@ def _read(
         applies=_applies(given.get("applies"), schema if source == "onto" else columns, schema),
         has_default_k="k" not in given,
         learner=_learner(given.get("learner"), is_learned=is_learned),
+        designs=designs,
     )
     if selection:
         chosen, reasons = selection.choose({*columns, *on, *options.roles})

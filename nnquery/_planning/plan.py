@@ -7,6 +7,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from nnquery._planning.design import Design, replicates_of
 from nnquery._planning.options import Options
 from nnquery._planning.query import Blend, Call, Output, Query, Term
 
@@ -232,6 +233,16 @@ class Plan:
         """The positions of the keys in each grouping set."""
         return self.query.grouping_sets or (tuple(range(len(self.keys))),)
 
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        """The survey designs, if there are intervals for them to change."""
+        return self.options.designs if self.query.intervals else ()
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """Their columns."""
+        return self.options.design_columns if self.designs else ()
+
     def keeps_native_type(self, position: int) -> bool:
         """Whether an output is an unweighted aggregate of real rows, typed as the engine would."""
         return self.outputs[position].match is None and self.options.weight is None
@@ -310,7 +321,21 @@ class Plan:
     @cached_property
     def names(self) -> dict[Field, str]:
         """Every field to scan, and its column's name in the scan. None is a name of the user's."""
-        fields = _once(
+        fields = _once([*self._fields, *map(Field, self.design_columns)])
+        return {
+            field: scan_name(field.source) if isinstance(field.source, str) else f"field {position}"
+            for position, field in enumerate(fields)
+        }
+
+    @cached_property
+    def only_replicates(self) -> tuple[str, ...]:
+        """The scan's columns of replicate weights that nothing else reads."""
+        fields = _once(Field(name) for design in self.designs for name in replicates_of(design))
+        return tuple(self.names[field] for field in fields if field not in self._fields)
+
+    @cached_property
+    def _fields(self) -> tuple[Field, ...]:
+        return _once(
             [
                 *([Field(Marker.IS_RECIPIENT)] if self.options.source == "onto" else []),
                 *map(Field, (*self.match_columns, *self.options.applies_columns)),
@@ -322,10 +347,6 @@ class Plan:
                 *self.donor_fields,
             ]
         )
-        return {
-            field: scan_name(field.source) if isinstance(field.source, str) else f"field {position}"
-            for position, field in enumerate(fields)
-        }
 
     @cached_property
     def _borrowed(self) -> tuple[Field, ...]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from nnquery._frames import Frame
 from nnquery._planning import options as planning
+from nnquery._planning.design import Design
 from nnquery._planning.options import Scale, read_options
 from nnquery._polars.match import Match, fitted
 from nnquery._polars.query import Query
@@ -32,11 +33,18 @@ class _MatchOptions(TypedDict, total=False):
 
 
 class QueryOptions(_MatchOptions, total=False):
-    """The keyword options of `missing`, `all_rows` and `onto`."""
+    """The keyword options of `missing`, `all_rows` and `fit`."""
 
     keys: Literal["own", "donor"]
     auto_exact: bool
     unmatched: Literal["null", "drop", "raise"]
+    design: Design | None
+
+
+class OntoOptions(QueryOptions, total=False):
+    """The keyword options of `onto`."""
+
+    donor_design: Design | None
 
 
 class WeightsOptions(_MatchOptions, total=False):
@@ -79,6 +87,7 @@ def missing(
         k (int): the number of donors for each recipient; 1 by default, and 10 under `"learned"`.
             Tied donors share.
         weight (str): a column of survey weights.
+        design (Design): the survey's clusters and strata, or its replicate weights, for intervals.
         scale (str): `"standard"` (the default), `"mahalanobis"`, `"none"`, or `"learned"`, which
             measures distance on what the covariates predict, and turns `debias` on.
         learner (regressor): under `"learned"`, a scikit-learn regressor in place of the built-in
@@ -138,27 +147,27 @@ def onto(  # type: ignore[overload-overlap]
     donors: pl.LazyFrame,
     recipients: object,
     on: Covariates | None = None,
-    **options: Unpack[QueryOptions],
+    **options: Unpack[OntoOptions],
 ) -> Query[pl.LazyFrame]: ...
 @overload
 def onto(  # type: ignore[overload-overlap]
     donors: object,
     recipients: pl.LazyFrame,
     on: Covariates | None = None,
-    **options: Unpack[QueryOptions],
+    **options: Unpack[OntoOptions],
 ) -> Query[pl.LazyFrame]: ...
 @overload
 def onto(
     donors: object,
     recipients: object,
     on: Covariates | None = None,
-    **options: Unpack[QueryOptions],
+    **options: Unpack[OntoOptions],
 ) -> Query[pl.DataFrame]: ...
 def onto(
     donors: object,
     recipients: object,
     on: Covariates | None = None,
-    **options: Unpack[QueryOptions],
+    **options: Unpack[OntoOptions],
 ) -> Query[Any]:
     """Query the rows of a second table, which borrow from their nearest rows in the first.
 
@@ -170,7 +179,8 @@ def onto(
         donors: the table that has the values.
         recipients: the table whose rows are queried.
         on: the columns that distance is measured on, which both tables must have.
-        **options: those of `missing`. `weight` may be a column of one table alone.
+        **options: those of `missing`. `weight` may be a column of one table alone. `design` is
+            that of `recipients`, and `donor_design` that of `donors`.
 
     Examples:
         >>> known = pl.DataFrame({"age": [20, 40], "pay": [10, 40]})
@@ -206,7 +216,7 @@ def weights(
         table: a table or Parquet files, as for `missing`. A LazyFrame gives a LazyFrame.
         column: the column with missing values. With several, donors have them all.
         on: the columns that distance is measured on.
-        **options: those of `missing`, without `keys` and `auto_exact`, and with those below.
+        **options: those of `missing`, without `keys`, `auto_exact` and `design`, and with these.
 
     Keyword Args:
         rows (str): `"missing"` (the default) gives the number of recipients that a donor

@@ -11,6 +11,7 @@ import polars as pl
 
 from nnquery._errors import InputError, listing
 from nnquery._frames import Frame
+from nnquery._planning.design import Design
 from nnquery._planning.options import Options, read_options
 from nnquery._polars.query import Query
 from nnquery._polars.sources import Source, opened
@@ -49,10 +50,12 @@ class Match:
         return Query(Steps.of(replace(self._source, options=options)))
 
     @overload
-    def onto(self, recipients: pl.LazyFrame) -> Query[pl.LazyFrame]: ...  # type: ignore[overload-overlap]
+    def onto(  # type: ignore[overload-overlap]
+        self, recipients: pl.LazyFrame, *, design: Design | None = None
+    ) -> Query[pl.LazyFrame]: ...
     @overload
-    def onto(self, recipients: object) -> Query[pl.DataFrame]: ...
-    def onto(self, recipients: object) -> Query[Any]:
+    def onto(self, recipients: object, *, design: Design | None = None) -> Query[pl.DataFrame]: ...
+    def onto(self, recipients: object, *, design: Design | None = None) -> Query[Any]:
         """Query the rows of another table, which borrow from this one.
 
         Unlike `nnquery.onto`, it keeps the scale and the medians of the fitted table. So a row's
@@ -60,9 +63,11 @@ class Match:
 
         Args:
             recipients: a table or Parquet files, with the columns of `on` and `exact`.
+            design: that table's. The donors keep the design that the match was fitted with.
         """
         frame, origin = opened(recipients)
-        tables = self._stacked(self._frame, frame, self._given)
+        designs = {"design": design, "donor_design": next(iter(self._source.options.designs), None)}
+        tables = self._stacked(self._frame, frame, {**self._given, **designs})
         return Query(Steps.of(replace(tables, origins=(self._frame, origin))))
 
     def weights(
@@ -163,4 +168,5 @@ def fitted(source: Source, given: Mapping[str, object]) -> Match:
     options = source.options
     applies = options.applies if isinstance(options.applies, str) else dict(options.applies) or None
     names = {"on": options.on, "exact": options.exact, "weight": options.weight, "applies": applies}
-    return Match(replace(source, kept=run.fitted), {**given, **names})
+    others = {name: value for name, value in given.items() if name != "design"}
+    return Match(replace(source, kept=run.fitted), {**others, **names})

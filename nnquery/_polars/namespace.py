@@ -6,7 +6,7 @@ import polars as pl
 
 from nnquery._frames import Frame
 from nnquery._polars import functions
-from nnquery._polars.functions import Covariates, Names, QueryOptions, WeightsOptions
+from nnquery._polars.functions import Covariates, Names, OntoOptions, QueryOptions, WeightsOptions
 from nnquery._polars.match import Match
 from nnquery._polars.query import Query
 
@@ -30,7 +30,7 @@ class Namespace:
         return functions.all_rows(self._frame, column, on, **options)
 
     def onto(
-        self, recipients: object, on: Covariates | None = None, **options: Unpack[QueryOptions]
+        self, recipients: object, on: Covariates | None = None, **options: Unpack[OntoOptions]
     ) -> Query[Any]:
         """Query the rows of another table, which borrow from this one. See `nnquery.onto`."""
         return functions.onto(self._frame, recipients, on, **options)

@@ -56,7 +56,7 @@ def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) ->
     first, second = donors.collect_schema(), recipients.collect_schema()
     options = read_onto_options(with_selection(given, donors, recipients), first, second)
     used = [name for name in (*options.on, *options.exact, options.weight) if name is not None]
-    used += options.applies_columns
+    used += (*options.applies_columns, *options.design_columns)
     shared = [name for name in first if name in second]
     for name in set(used).intersection(shared):
         _check_types(name, donors, recipients)

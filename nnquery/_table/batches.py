@@ -33,14 +33,22 @@ PATTERN, ROW = "pattern", "row"
 class Batch(Remembering):
     """Consecutive rows of the table, less those of weight 0.
 
+    Args:
+        is_whole: whether they are all its rows. The replicate weights then stay in `sampled` alone,
+            where a row's number finds them, and no step copies them.
+
     Attributes:
+        sampled: with a design, the rows as they were scanned.
         scanned: the number of rows, those of weight 0 included.
         frame: the plan's fields, the pattern, and the row's number in the batch.
     """
 
-    def __init__(self, plan: Plan, frame: pl.DataFrame) -> None:
+    def __init__(self, plan: Plan, frame: pl.DataFrame, *, is_whole: bool = False) -> None:
         super().__init__()
-        self.plan, self.scanned = plan, frame.height
+        self.plan, self.scanned, self.is_whole = plan, frame.height, is_whole
+        self.sampled = frame if plan.designs else pl.DataFrame()
+        if is_whole and plan.only_replicates:
+            frame = frame[[name for name in frame.columns if name not in plan.only_replicates]]
         frame = frame.with_row_index(ROW)
         if (name := plan.options.weight) is not None:
             weights = checked_weights(name, frame[scan_name(name)])
@@ -97,9 +105,10 @@ def keep_rows(frame: pl.DataFrame, kept: Bools) -> pl.DataFrame:
     return frame[np.flatnonzero(kept)] if count < len(kept) // 8 + 2_000 else frame.filter(kept)
 
 
-def batch_rows(plan: Plan) -> int:
-    """The most rows that a batch has."""
-    return max(BATCH_VALUES // max(len(plan.names), 5), 1)
+def batch_rows(plan: Plan, replicate_cost: float = 0.25) -> int:
+    """The most rows that a batch has. A replicate weight takes less working memory than a field."""
+    fields = len(plan.names) - int(len(plan.only_replicates) * (1 - replicate_cost))
+    return max(BATCH_VALUES // max(fields, 5), 1)
 
 
 def scanned_fields(plan: Plan) -> dict[str, Field]:
@@ -152,11 +161,13 @@ class ScannedBatches(Batches):
 
     def __init__(self, plan: Plan, table: Table, *, whole: bool = False) -> None:
         self._plan, self._table = plan, table
-        self._most = sys.maxsize if whole else batch_rows(plan)
+        is_in_memory = getattr(table, "is_in_memory", False)
+        self._most = batch_rows(plan, 0) if is_in_memory else batch_rows(plan)
+        self._most = sys.maxsize if whole else self._most
         self._only: Batch | None = None
         # What is computed from a frame in memory may change between readings, but not its columns.
         stored = [name for field, name in plan.names.items() if not isinstance(field.source, Term)]
-        self._constant = stored if getattr(table, "is_in_memory", False) else []
+        self._constant = stored if is_in_memory else []
         self._first_reading: Fingerprint | None = None
 
     def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
@@ -172,8 +183,9 @@ class ScannedBatches(Batches):
         with closing(self._frames()) as frames:
             for frame, is_last in frames:
                 _progress.take_up(frame.height)
-                batch = Batch(self._plan, frame)
-                if is_last and reading is None and self._first_reading is None:
+                is_whole = is_last and reading is None and self._first_reading is None
+                batch = Batch(self._plan, frame, is_whole=is_whole)
+                if is_whole:
                     self._only, self.is_single = batch, True
                 else:
                     more = Fingerprint.of(frame, self._constant)

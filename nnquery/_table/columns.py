@@ -35,14 +35,14 @@ def nan_as_null(series: pl.Series) -> pl.Series:
     return series.fill_nan(None) if series.dtype.is_float() else series
 
 
-def checked_weights(name: str, series: pl.Series) -> Floats:
+def checked_weights(name: str, series: pl.Series, what: str = "weight") -> Floats:
     """Survey weights as floats, or an error."""
     if not (series.dtype.is_numeric() or series.dtype == pl.Boolean or series.is_empty()):
-        raise InputError(f"The weight {name!r} has type {series.dtype}. Cast it to a number.")
+        raise InputError(f"The {what} {name!r} has type {series.dtype}. Cast it to a number.")
     weights = series.cast(pl.Float64).to_numpy()
     if bad := len(weights) - int(np.count_nonzero((weights >= 0) & (weights < np.inf))):
         raise InputError(
-            f"The weight {name!r} is null, negative or infinite in {counted(bad, 'row')}. Mend "
+            f"The {what} {name!r} is null, negative or infinite in {counted(bad, 'row')}. Mend "
             "those weights, or set them to 0 to leave the rows out."
         )
     return weights

@@ -25,7 +25,7 @@ def variances(answer, name, group=(), neighbours=VARIANCE_NEIGHBOURS):
     a = np.array(answer.rows.weights, dtype=float)[:, None]
     w = share_matrix(answer.edges[name], size)
 
-    z = _linearised(answer.question.outputs[name], answer, name, group)
+    z = linearised(answer.question.outputs[name], answer, name, group)
     by_row = (a * w * z).sum(axis=1)
     residual, adjustment = z, 0
     if answer.is_corrected(name):
@@ -73,14 +73,14 @@ def _neighbour_shares(match, count, also_on):
     return share_matrix(shares, len(match.rows))
 
 
-def _linearised(expression, answer, name, group):
+def linearised(expression, answer, name, group):
     if isinstance(expression, Literal):
         return 0
     if isinstance(expression, Aggregate):
         return _linearised_aggregate(expression, answer, name, group)
     values = [float(answer.combined(part, name, group, "polars")) for part in expression.operands]
     return sum(
-        slope * _linearised(part, answer, name, group)
+        slope * linearised(part, answer, name, group)
         for slope, part in zip(
             _DERIVATIVES[expression.function](*values), expression.operands, strict=True
         )

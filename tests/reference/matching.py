@@ -48,13 +48,13 @@ class Match:
 
     def _neighbours_of_donor(self, j, count, also_on=()):
         """These estimate noise, of which a heavier donor tells no more: ties share equally."""
-        distances = self._distances(j, also_on)
+        distances = self.distances_from(j, also_on)
         del distances[j]
         return nearest_shares(distances, count, dict.fromkeys(distances, 1))
 
     def squared_distances(self, i):
         """From a recipient to each donor of its stratum."""
-        return self._distances(i, also_on=self.known(i))
+        return self.distances_from(i, also_on=self.known(i))
 
     def _donors_of(self, i):
         distances = self.squared_distances(i)
@@ -62,7 +62,7 @@ class Match:
             distances = {j: d for j, d in distances.items() if d <= Fraction(repr(limit)) ** 2}
         return nearest_shares(distances, self.options.get("k", 1), self.rows.weights)
 
-    def _distances(self, i, also_on):
+    def distances_from(self, i, also_on):
         covariates = (*self.options.get("on", []), *also_on)
         if covariates not in self._metrics:
             scale = self.options.get("scale", "standard")

@@ -15,6 +15,7 @@ from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, UnsupportedQueryError, suggest
 from nnquery._planning import options as planning
+from nnquery._planning.design import COLUMN_FIELDS
 from nnquery._planning.selection import with_everything
 
 
@@ -44,6 +45,8 @@ class SourceReader:
         columns = [*rows.types, *(recipients.types if recipients else ())]
         for option in (*planning.COLUMN_OPTIONS, "applies"):
             given[option] = spelt(given.get(option), columns)
+        for option in set(planning.DESIGN_OPTIONS).intersection(given):
+            given[option] = _design_fields(given[option], columns)
         offered = [name for name in rows.types if name in (recipients or rows).types]
         unusable = partial(unusable_columns, scope, rows, recipients)
         given["on"] = with_everything(given["on"], offered, unusable)
@@ -139,6 +142,20 @@ class SourceReader:
             return False
         plan = scope.session.plan(f"FROM {'.'.join(map(identifier, path))}")
         return not compat.lacks(plan, path[-1])
+
+
+def _design_fields(given: object, columns: list[str]) -> object:
+    """A design's struct, with its columns in the table's case, and its decimals as floats."""
+    if not isinstance(given, dict):
+        return given
+
+    def plain(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return float(value) if isinstance(value, Decimal) else value
+
+    fields = {fold(str(name)): value for name, value in given.items()}
+    return {n: spelt(v, columns) if n in COLUMN_FIELDS else plain(v) for n, v in fields.items()}
 
 
 def _names_as_text(node: Node, session: Session) -> Node:

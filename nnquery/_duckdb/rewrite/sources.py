@@ -121,7 +121,7 @@ class Source:
         if self.recipients is None:
             return self
         options, donors, recipients = self.options, self.rows, self.recipients
-        matched = {*options.on, *options.exact, options.weight, *options.applies_columns}
+        matched = {*options.on, *options.roles}
         shared = [
             name
             for name in donors.types

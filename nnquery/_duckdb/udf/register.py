@@ -9,7 +9,7 @@ from nnquery._duckdb.udf.macros import define_companions
 from nnquery._duckdb.udf.search import SEARCH_FUNCTIONS
 from nnquery._duckdb.udf.tables import TABLE_MACROS, table_sql
 from nnquery._errors import InputError
-from nnquery._planning.options import QUERY_OPTIONS
+from nnquery._planning.options import ONTO_OPTIONS
 
 
 def register(con: duckdb.DuckDBPyConnection) -> None:
@@ -54,7 +54,7 @@ def _signpost(source: str) -> str:
         f"{source} needs its query to be rewritten, which plain DuckDB cannot do. Run it with "
         "nnquery.sql(query, connection=con), or use nnw_weights and aggregates such as nnw_avg."
     )
-    options = (name for name in (*QUERY_OPTIONS, "level", "target") if name != "on")
+    options = (name for name in (*ONTO_OPTIONS, "level", "target") if name != "on")
     # A body that did not depend on an argument would fail already when the macro is created.
     return f"""
         CREATE OR REPLACE TEMP MACRO {source}(
