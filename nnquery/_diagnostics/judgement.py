@@ -15,8 +15,9 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding, intervals
 from nnquery._findings.reliability import PossibleBias
+from nnquery._inference.design.variance import variance_of
 from nnquery._inference.influence import of_moments
-from nnquery._inference.variance import Variance, variance_of
+from nnquery._inference.variance import Variance
 from nnquery._planning.plan import (
     Field,
     Part,

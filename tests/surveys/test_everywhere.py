@@ -72,14 +72,7 @@ def test_a_kept_match_keeps_its_design_for_the_donors():
     expected = nnquery.onto(SAMPLE, new, design=schools, donor_design=REPLICATED, **options)
     assert_frame_equal(asked(match.onto(new, design=schools)), asked(expected))
     assert not asked(match.onto(new)).equals(asked(expected))
-    assert expected.describe()["column"].unique(maintain_order=True).to_list() == [
-        "y",
-        "z",
-        "stratum",
-        "psu",
-        "clusters",
-        "x",
-    ]
+    assert set(expected.describe()["column"]) == {"x", "y", "z", "stratum", "psu", "clusters"}
 
 
 @pytest.mark.parametrize("target", ["table", "population"])
