@@ -15,8 +15,7 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding, intervals
 from nnquery._findings.reliability import PossibleBias
-from nnquery._inference.design.variance import variance_of
-from nnquery._inference.influence import of_moments
+from nnquery._inference.design.replicates import variance_of_moments
 from nnquery._inference.variance import Variance
 from nnquery._planning.plan import (
     Field,
@@ -47,12 +46,14 @@ class Judgement:
         judged: the names of those outputs. Empty if nothing could be judged.
         bias: that of the means, in standard errors: the worst column's, in each cell's group.
         overall: each column's variance, over all the groups.
+        design_effects: with a design, each of those over what independent rows would give.
     """
 
     findings: list[Finding]
     judged: list[str]
     bias: Floats
     overall: list[Variance]
+    design_effects: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, run: Run, shard: Shard, match: PlannedMatch) -> "Judgement":
@@ -69,6 +70,11 @@ class Judgement:
                 judged, findings = means, [*findings, *findings_of(run, means)]
             groups, whole = _groupings(run)
             overall = [_variance(run, shard, mean, whole) for mean in means]
+            independent, effects = replace(run, samples=None), []
+            for mean, variance in zip(means, overall, strict=True) if run.samples else ():
+                plain = _variance(independent, shard, mean, whole).se[0]
+                is_absent = any(each.is_absence and each.rows[0] for each in variance.remarks)
+                effects.append(np.nan if is_absent or not plain else (variance.se[0] / plain) ** 2)
             grouped = overall
             if groups.size > 1:
                 grouped = [_variance(run, shard, mean, groups) for mean in means]
@@ -77,7 +83,8 @@ class Judgement:
         by_own = np.full(groups.own_of_cell.max(initial=0) + 1, np.nan)
         by_own[groups.own] = worst_bias(grouped, groups.size)
         findings = intervals.said_once(f for f in findings if not isinstance(f, _UNJUDGED))
-        return cls(findings, [o.output.name for o in judged], by_own[groups.own_of_cell], overall)
+        names = [each.output.name for each in judged]
+        return cls(findings, names, by_own[groups.own_of_cell], overall, tuple(effects))
 
 
 def worst_bias(variances: list[Variance], size: int) -> Floats:
@@ -138,4 +145,4 @@ def _variance(run: Run, shard: Shard, mean: PlannedOutput, grouping: Grouping) -
     (call,) = mean.calls
     weighting = Weighting(mean.match, run.groups, run.cells.selected_by(call.parts))
     summary = grouping.gather(weighting.on(shard).summarise(call.parts[0], {}))
-    return variance_of(run, weighting, grouping, of_moments(call, summary))
+    return variance_of_moments(run, weighting, grouping, call, summary)

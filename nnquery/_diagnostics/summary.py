@@ -24,6 +24,7 @@ def summary_of(diagnosis: Diagnosis) -> pl.DataFrame:
         *_concentration(diagnosis),
         *_likeness(diagnosis),
         *_prediction(diagnosis),
+        *_design(diagnosis),
         ("concerns", len(diagnosis.findings), verdict),
     ]
     return pl.DataFrame(figures, schema=_SCHEMA, orient="row").fill_nan(None)
@@ -85,6 +86,22 @@ def _prediction(diagnosis: Diagnosis) -> list[Figure]:
             "unused columns that predict it and its absence"
             + f": {listing(omitted, 3)}" * bool(omitted),
         ),
+    ]
+
+
+def _design(diagnosis: Diagnosis) -> list[Figure]:
+    """With several missing columns, the worst of each figure."""
+    if not diagnosis.plan.designs:
+        return []
+    effects, variances = diagnosis.judgement.design_effects, diagnosis.judgement.overall
+    freedom = min((each.freedom[0] for each in variances), default=None)
+    return [
+        (
+            "design_effect",
+            max(effects, default=None),
+            "the mean's variance, over that with no design",
+        ),
+        ("degrees_of_freedom", freedom, "of the mean's interval"),
     ]
 
 

@@ -44,9 +44,8 @@ def linked_blocks(
     for block, totals in table.blocks:
         flows = totals.flows.within(linearised.cells)
         if len(flows.cell):
-            neighbourhood = table.shard.remember(
-                (Neighbourhood, block), partial(neighbours, block, totals.flows)
-            )
+            key = Neighbourhood, block, neighbours is Neighbourhood
+            neighbourhood = table.shard.remember(key, partial(neighbours, block, totals.flows))
             by_class = replace(flows, cell=linearised.class_of_cell[flows.cell])
             found.append(LinkedBlock(block, by_class, neighbourhood, table.corrections.get(block)))
     return found

@@ -68,7 +68,7 @@ def test_weighting_by_hand_is_told_that_it_is_done_already(engine):
 
 @pytest.mark.parametrize("option", ["cluster", "strata"])
 def test_a_field_of_a_design_points_to_the_design(engine, option):
-    with pytest.raises(nnquery.InputError, match="nnquery.Design"):
+    with pytest.raises(nnquery.InputError, match=r"nnquery\.Design"):
         engine.value(T, BY_X.using(**{option: "x"}), y.mean())
 
 

@@ -50,7 +50,7 @@ MAY_IMPORT = {
     "__main__": {"_cli"},
     "density_ratio": {"_search"},
     "shift": {*CORE, "_polars", "_diagnostics", "density_ratio"},
-    "__init__": {"_polars", "_duckdb", "_diagnostics"},
+    "__init__": {"_planning", "_polars", "_duckdb", "_diagnostics"},
 }
 
 # The libraries that only some parts may import.

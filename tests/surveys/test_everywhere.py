@@ -146,3 +146,19 @@ def test_the_command_takes_a_design_in_any_case(tmp_path, capsys):
     assert main([statement, "--format", "csv"]) == 0
     expected = source(SAMPLE, REPLICATED).with_intervals().select(y.mean())["y_se"].item()
     assert float(capsys.readouterr().out.split()[1]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("design", "freedom"), [(CLUSTERED, 24 - 6), (REPLICATED, 8 - 1)])
+def test_the_report_has_the_design_effect_and_the_degrees_of_freedom(design, freedom):
+    figures = dict(source(SAMPLE, design).diagnose().summary[:, :2].rows())
+    ours, plain = (source(SAMPLE, d).with_intervals().select(y.mean()) for d in (design, None))
+    effect = (ours["y_se"].item() / plain["y_se"].item()) ** 2
+    assert figures["design_effect"] == pytest.approx(effect)
+    assert figures["degrees_of_freedom"] == freedom
+
+
+def test_the_report_in_sql_has_them_too():
+    found = nnquery.sql("""
+        SELECT value FROM nnw_diagnose('SAMPLE', 'y', ['x'], design := {psu: 'cluster'})
+        WHERE measure = 'degrees_of_freedom'""")
+    assert found.fetchall() == [(23,)]

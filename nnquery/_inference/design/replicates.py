@@ -14,7 +14,9 @@ from nnquery._execution.run import Run
 from nnquery._execution.weighted import Weighting
 from nnquery._inference.design.cluster_sums import Request
 from nnquery._inference.design.influences import gather
-from nnquery._inference.influence import Influence, of_sums
+from nnquery._inference.design.variance import replicated_se, variance_of
+from nnquery._inference.influence import Influence, of_moments, of_sums
+from nnquery._inference.variance import Variance
 from nnquery._planning.plan import PlannedCall
 
 # A total that a replicate takes this close to 0 has lost all its rows.
@@ -73,6 +75,18 @@ class Replication:
         ones = {each: np.full(summary.size, float(each == power)) for each in powers}
         influences = of_sums(call, ones, summary.centres if any(power) else [])
         return _moved(summary.sums[power], self.deviations(influences))
+
+
+def variance_of_moments(
+    run: Run, weighting: Weighting | None, grouping: Grouping, call: PlannedCall, summary: Summary
+) -> Variance:
+    """The variance of one function of moments, which each replicate computes again."""
+    variance = variance_of(run, weighting, grouping, influences := of_moments(call, summary))
+    if not variance.deviations.size:
+        return variance
+    value, replication = summary.value().to_numpy(), Replication(run, weighting, grouping)
+    values = replication.values(call, summary, value, influences, variance.deviations)
+    return replace(variance, se=replicated_se(run, values - value[:, None], variance.unreplicated))
 
 
 def _moved(totals: Floats, deviations: Floats) -> Floats:
