@@ -26,7 +26,8 @@ people <- read.csv(commandArgs(TRUE)[1])
 seconds <- system.time({
   predictors <- make.predictorMatrix(people)
   predictors[, !startsWith(names(people), "x")] <- 0
-  imputed <- mice(people, m = 5, maxit = 1, predictorMatrix = predictors, printFlag = FALSE, seed = 1)
+  set.seed(1)
+  imputed <- mice(people, m = 5, maxit = 1, predictorMatrix = predictors, printFlag = FALSE)
   fits <- lapply(complete(imputed, "all"), function(each) {
     design <- svydesign(~psu, strata = ~design_stratum, weights = ~w, data = each, nest = TRUE)
     svyby(~y, ~group, design, svymean)

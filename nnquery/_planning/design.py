@@ -7,8 +7,6 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, get_args
 
-import polars as pl
-
 from nnquery._errors import InputError, listing, suggest
 
 Lonely = Literal["raise", "adjust", "average", "certainty"]
@@ -55,7 +53,7 @@ class Design:
     strata: str | None = None
     fpc: str | None = None
     lonely: Lonely = "raise"
-    replicates: Sequence[str] | str | pl.Expr = ()
+    replicates: Sequence[str] | str | Any = ()
     method: Method | None = None
     rho: float | None = None
     scale: float | None = None
@@ -64,11 +62,9 @@ class Design:
 
     def __post_init__(self) -> None:
         for name in ("replicates", "rscales"):
-            if isinstance(given := getattr(self, name), Iterable) and not isinstance(
-                given, str | pl.Expr
-            ):
+            if isinstance(given := getattr(self, name), Iterable) and not isinstance(given, str):
                 object.__setattr__(self, name, tuple(given))
-        if not isinstance(self.replicates, tuple | str | pl.Expr):
+        if not isinstance(self.replicates, tuple | str) and not has_selector(self):
             raise InputError(f"A design's `replicates` are columns, not {self.replicates!r}.")
         for name in ("psu", "strata", "fpc"):
             if not isinstance(getattr(self, name), str | None):
@@ -85,9 +81,14 @@ class Design:
         return f"Design({', '.join(f'{name}={value!r}' for name, value in _given(self).items())})"
 
 
+def has_selector(design: Design) -> bool:
+    """Whether its replicates are a Polars expression, which that front end turns into names."""
+    return hasattr(type(design.replicates), "meta")
+
+
 def _given(design: Design) -> dict[str, Any]:
     values = ((each, getattr(design, each.name)) for each in fields(design))
-    return {f.name: v for f, v in values if isinstance(v, pl.Expr) or v != f.default}
+    return {f.name: v for f, v in values if type(v) is not type(f.default) or v != f.default}
 
 
 def _require_choice(name: str, given: object, choices: Sequence[str]) -> None:
@@ -162,9 +163,6 @@ def read_design(option: str, given: object, schema: Collection[str], table: str)
 
 def _listed(design: Design, schema: Collection[str]) -> tuple[str, ...]:
     named = design.replicates
-    if isinstance(named, pl.Expr):
-        typed = schema if isinstance(schema, pl.Schema) else dict.fromkeys(schema, pl.Float64)
-        return tuple(pl.selectors.expand_selector(typed, named, strict=False))
     if isinstance(named, str) and named.startswith("^") and named.endswith("$"):
         try:
             return tuple(name for name in schema if re.search(named, name))

@@ -1,11 +1,15 @@
 """Reads `on="*"` and Polars selectors."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import polars as pl
 
+from nnquery._errors import InputError
 from nnquery._frames import Frame
+from nnquery._planning.design import Design, has_selector
 from nnquery._planning.selection import Selection, with_everything
 from nnquery._polars.compat import column
 from nnquery._polars.terms import is_missing
@@ -14,6 +18,9 @@ from nnquery._polars.terms import is_missing
 def with_selection(given: Mapping[str, object], *frames: Frame) -> dict[str, object]:
     """The options, in which a selection offers the columns that all the frames have."""
     on, schemas = given.get("on"), [frame.collect_schema() for frame in frames]
+    for option, schema in (("design", schemas[-1]), ("donor_design", schemas[0])):
+        if isinstance(design := given.get(option), Design) and has_selector(design):
+            given = {**given, option: _with_replicates(design, schema)}
     shared = {n: dtype for n, dtype in schemas[0].items() if all(n in s for s in schemas)}
     unusable = partial(_unusable, frames)
     listed = list(on) if isinstance(on, list | tuple) else [on]
@@ -26,6 +33,16 @@ def with_selection(given: Mapping[str, object], *frames: Frame) -> dict[str, obj
             "on": on if isinstance(on, Selection) else Selection(named, offered, unusable),
         }
     return {**given, "on": with_everything(on, shared, unusable)}
+
+
+def _with_replicates(design: Design, schema: pl.Schema) -> Design:
+    selector = cast(pl.Expr, design.replicates)
+    is_selection = selector.meta.is_column_selection()
+    if not is_selection or not (
+        names := pl.selectors.expand_selector(schema, selector, strict=False)
+    ):
+        raise InputError(f"`replicates` must select columns of the table, and {selector} does not.")
+    return replace(design, replicates=names)
 
 
 def _unusable(frames: Sequence[Frame], names: Sequence[str]) -> dict[str, str]:
