@@ -26,12 +26,14 @@ from nnquery._findings.contents import DatesAsText, NumbersAsText
 from nnquery._table.paths import format_of
 
 _SHELL_QUOTES = "Between a shell's double quotes, write the dollar sign as \\$."
+_FIRST_BYTES = {"parquet": rb"PAR1", "json": rb"\s*\[?\s*\{", "csv.gz": rb"\x1f\x8b", "csv": rb""}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     arguments = make_parser().parse_args(argv)
     messages: list[str] = []
+    failure = None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
@@ -44,15 +46,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except UserWarning as warning:
-        print(f"nnquery: warning: {warning}", file=sys.stderr)
-        print("nnquery: error: --strict stopped the query at that warning.", file=sys.stderr)
-        return 1
+        messages.append(str(warning))
+        failure = "--strict stopped the query at that warning."
     except Exception as error:
-        print(f"nnquery: error: {_describe(error)}", file=sys.stderr)
-        return 1
+        failure = _describe(error)
+    # After a failure too, since earlier statements may have written their results.
     for message in dict.fromkeys(messages):
         print(f"nnquery: warning: {message}", file=sys.stderr)
-    return 0
+    if failure is not None:
+        print(f"nnquery: error: {failure}", file=sys.stderr)
+    return int(failure is not None)
 
 
 def _note(arguments: argparse.Namespace, messages: list[str], warning: object, *_: object) -> None:
@@ -119,8 +122,11 @@ def _saved_input(arguments: argparse.Namespace, stack: ExitStack) -> str:
     if sys.stdin.isatty():
         raise InputError("The table '-' is standard input. Pipe a file to the command.")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="nnquery"))
-    path = Path(folder, f"stdin.{arguments.stdin_format}")
+    start = sys.stdin.buffer.read(1024)
+    ending = next(ending for ending, sign in _FIRST_BYTES.items() if re.match(sign, start))
+    path = Path(folder, f"stdin.{ending}")
     with path.open("wb") as file:
+        file.write(start)
         shutil.copyfileobj(sys.stdin.buffer, file)
     return str(path)
 

@@ -65,7 +65,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="nnquery",
         description="Run DuckDB SQL over rows whose value is missing, by nearest-neighbour\n"
-        "weights. Sources: nnw_missing, nnw_all_rows, nnw_onto, nnw_weights, nnw_diagnose.",
+        "weights. Sources: nnw_missing, nnw_all_rows, nnw_onto. Tables: nnw_pairs, nnw_weights,\n"
+        "nnw_diagnose, nnw_regress, nnw_describe. The table '-' is standard input.",
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -88,12 +89,6 @@ def make_parser() -> argparse.ArgumentParser:
         help="the value of $NAME: a number, true, false, null, a JSON list, or text; repeatable",
     )
     add("--strict", action="store_true", help="stop at a warning, with exit status 1")
-    add(
-        "--stdin-format",
-        choices=("csv", "json", "parquet"),
-        default="csv",
-        help="that of the table '-', which is standard input (default: csv)",
-    )
     add("--version", action="version", version=f"nnquery {version('nnquery')}")
 
     add = parser.add_argument_group(

@@ -1,7 +1,9 @@
 """One statement's use of a connection: its parser, its parameters and the caller's variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +72,19 @@ class Session:
         self._held = 0
         self._values: dict[str, str] = {}
         self._drawn: dict[str, str] = {}
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Give every query the same rows and the same `now()`, as one statement would have."""
+        ids = {self.connection.execute("SELECT txid_current()").fetchall()[0] for _ in range(2)}
+        if len(ids) == 1:  # The user's own transaction does that.
+            yield
+            return
+        self.connection.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self.connection.execute("ROLLBACK")
 
     def parse(self, query: str) -> Node | None:
         """The tree of one SELECT statement; None for any other text."""
@@ -273,7 +288,8 @@ class Scope:
         texts = tuple(map(_text, nodes))
         if None not in texts:
             return texts
-        return tuple(self.relation(syntax.select(nodes)).fetchall()[0])
+        row = self.relation(syntax.select(nodes)).fetchall()[0]
+        return tuple(float(value) if isinstance(value, Decimal) else value for value in row)
 
 
 def _text(node: Node) -> str | list[Any] | None:

@@ -258,12 +258,40 @@ def test_a_dash_is_the_table_on_standard_input(run):
     assert run(twice, "--format", "csv", "--missing=-9", stdin=coded) == (0, ANSWER, "")
 
 
-@pytest.mark.parametrize("format", ["json", "parquet"])
+@pytest.mark.parametrize("format", ["json", "ndjson", "parquet", "csv.gz"])
 def test_standard_input_in_another_format(run, format):
-    run("FROM 't.csv'", "-o", f"t.{format}")
-    flags = ("--stdin-format", format, "--format", "csv")
+    run(f"COPY (FROM 't.csv') TO 't.{format}' {'(ARRAY)' * (format == 'json')}")
     table = Path(f"t.{format}").read_bytes()
-    assert run(QUERY.replace("t.csv", "-"), *flags, stdin=table) == (0, ANSWER, "")
+    assert run(QUERY.replace("t.csv", "-"), "--format", "csv", stdin=table) == (0, ANSWER, "")
+
+
+def test_a_later_failure_hides_no_warning_about_what_was_written(run):
+    doubtful = QUERY.replace("['x']", "['x'], max_distance := 0")
+    status, _, messages = run(f"COPY ({doubtful}) TO 'out.csv'; SELECT nothing")
+    assert status == 1
+    assert messages.index("warning: There is no donor") < messages.index("error: ")
+
+
+@pytest.mark.parametrize("statement", ["COPY ({}) TO 'out.csv'", "CREATE TABLE r AS {}"])
+def test_explain_shows_the_plan_of_a_statement_that_writes(run, statement):
+    assert "borrowed, by match 1" in run(statement.format(QUERY), "--explain")[1]
+    assert not Path("out.csv").exists()
+
+
+def test_a_subquery_that_reads_a_file_keeps_its_name(run):
+    query = "SELECT (SELECT max(y) FROM 't.csv')"
+    assert (
+        run(query, "--format", "csv")[1].splitlines()[0].strip('"').replace('""', '"')
+        == (duckdb.sql(query).columns[0])
+    )
+
+
+def test_a_mean_of_text_names_the_column_and_the_flag(run):
+    Path("t.csv").write_text(TABLE.replace("NA", "none"))
+    assert (
+        "'y' is text. If a mark such as n/a made it so, name that with --missing" in run(QUERY)[2]
+    )
+    assert run(QUERY, "--missing", "none", "--format", "csv") == (0, ANSWER, "")
 
 
 def test_standard_input_that_is_empty_or_gives_the_query(run):

@@ -71,6 +71,19 @@ def test_a_description(con, source):
     )
 
 
+def test_a_description_takes_the_columns_that_a_step_made_of_its_own(con):
+    expected = in_polars(con, "all_rows").describe([(amount * 100).alias("cents"), "basket"])
+    step = f"SELECT basket, amount * 100 AS cents, channel FROM {ALL_ROWS}"
+    assert_same(con, f"nnw_describe(({step}))", expected)
+
+
+@pytest.mark.parametrize("predictors", ["ARRAY[basket, channel]", "getvariable('predictors')"])
+def test_other_ways_to_list_predictors(con, predictors):
+    con.execute("SET VARIABLE predictors = ['basket', 'channel']")
+    expected = in_polars(con, "all_rows").regress("amount", ["basket", "channel"])
+    assert_same(con, f"nnw_regress({ALL_ROWS}, amount, {predictors})", expected)
+
+
 def test_explain_shows_the_columns_that_a_model_adds_to_the_match(con):
     query = f"EXPLAIN FROM nnw_regress({ALL_ROWS}, amount, [channel]), nnw_describe({ALL_ROWS})"
     (_, model), (_, description), _ = nnquery.sql(query, con).fetchall()
@@ -87,6 +100,7 @@ def test_explain_shows_the_columns_that_a_model_adds_to_the_match(con):
         ("nnw_regress(SOURCE, [amount, basket], [])", "one outcome"),
         ("nnw_regress(SOURCE, amount, ['baskt'])", "Did you mean 'basket'"),
         ("nnw_regress(SOURCE, amount, ['1) FROM orders WHERE (true'])", "no column"),
+        ("nnw_regress(SOURCE, amount, ['*'])", "no column"),
         ("nnw_regress(SOURCE, amount, [avg(basket)])", "aggregate"),
         ("nnw_regress(SOURCE, amount, [random()])", "would change"),
         ("nnw_regress(SOURCE, amount, [basket], family := 'probit')", "`family` cannot be"),

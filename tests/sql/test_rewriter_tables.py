@@ -105,9 +105,10 @@ def test_a_null_test_of_the_missing_column_is_about_the_row(con):
     assert rows(query, con) == [pytest.approx((4, 3, 170, 7, 180 / 7))]
 
 
-def test_an_alias_is_a_finished_column_and_an_expression_has_one_side(con):
+def test_an_own_factor_and_an_own_sum_are_the_rows_by_alias_or_not(con):
+    """0.1 * 10 + 0.9 * 20 + 1.2 * 20 + 4 * 50 is 243."""
     query = f"SELECT sum(y * x) AS a, sum(x) AS b, a / b, sum(y * x) / sum(x) FROM {SOURCE}"
-    assert rows(query, con) == [pytest.approx((290, 6.2, 290 / 6.2, 290 / 7))]
+    assert rows(query, con) == [pytest.approx((243, 6.2, 243 / 6.2, 243 / 6.2))]
 
 
 def test_a_transaction_sees_its_own_rows_and_stays_open(con):

@@ -6,6 +6,7 @@ import duckdb
 import pytest
 
 import nnquery
+from nnquery._duckdb.rewrite.own_aggregates import OwnAggregates
 
 SOURCE = "nnw_all_rows('t', 'y', ['x'], auto_exact := false)"
 # Every value is 1, so the counts and sums agree unless they saw different rows.
@@ -91,6 +92,24 @@ def test_a_random_join_condition_is_refused(con):
     for how in ("INNER", "LEFT", "SEMI"):
         with pytest.raises(nnquery.UnsupportedQueryError, match="would change"):
             nnquery.sql(query.format(how), con)
+
+
+def test_every_reading_has_the_same_now(con):
+    query = f"SELECT list(DISTINCT now()) = [max(now())], count(*) FROM {SOURCE} GROUP BY now()"
+    assert nnquery.sql(query, con).fetchall() == [(True, 900)]
+
+
+def test_rows_that_another_connection_adds_midway_are_not_read(monkeypatch):
+    con, run = duckdb.connect(), OwnAggregates.run
+    con.execute("CREATE TABLE t AS FROM (VALUES (1, 5), (2, NULL)) v(x, y)")
+
+    def after_an_insert(self):
+        con.cursor().execute("INSERT INTO t VALUES (3, 7)")
+        run(self)
+
+    monkeypatch.setattr(OwnAggregates, "run", after_an_insert)
+    assert nnquery.sql(f"SELECT sum(y), list(x) FROM {SOURCE}", con).fetchall() == [(10, [1, 2])]
+    assert con.sql("SELECT count(*) FROM t").fetchall() == [(3,)]
 
 
 def test_a_python_function_that_repeats_itself_runs(con):

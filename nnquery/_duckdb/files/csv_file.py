@@ -33,7 +33,7 @@ def csv_table(reader: Reader) -> Table:
                 "or name its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
             ) from error
         # DuckDB's advice names its options, and not our flags.
-        lines = re.split(r"\n\n|Possible (?:fixes|Solution)", report)[0].strip().splitlines()
+        lines = re.split(r"\n\n|Po\w+ (?:[Ff]ixes|Solution)", report)[0].strip().splitlines()
         cause = "; ".join(line[:200].rstrip(".") for line in lines) + "."
         raise unreadable(reader.name, UNEVEN if "when sniffing" in report else cause) from error
 

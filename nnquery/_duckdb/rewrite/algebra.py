@@ -95,7 +95,8 @@ class DuckAlgebra:
         node = term.native
         if node["class"] == "CAST":
             inner = self._terms.term(node["child"])
-            is_kept = _keeps_values(self._type(inner), self._type(term)) and not node["try_cast"]
+            is_kept = _keeps_values(self._type(inner), self._type(term))
+            is_kept &= not node["try_cast"] or self._type(term).id == "double"
             if not is_kept or (operand := self._numeric(inner)) == term:
                 return None
             return Arithmetic("same", (operand,))

@@ -11,7 +11,7 @@ from nnquery._duckdb.rewrite.sources import Source
 from nnquery._duckdb.rewrite.terms import Terms
 from nnquery._duckdb.rewrite.volatile import Volatility
 from nnquery._duckdb.syntax import Node
-from nnquery._errors import UnsupportedQueryError
+from nnquery._errors import InputError, UnsupportedQueryError
 from nnquery._planning.query import Call, Term
 
 _SPELLINGS = {
@@ -31,7 +31,7 @@ _INSTEAD = {
 _IN_GENERAL = (
     "Counts, sums, means, moments, regressions, quantiles, histograms, mode, min and max are "
     "weighted. Any other takes only the rows' own values, with no borrowed filter or key and no "
-    "survey weights. Or compute it from the table nnw_weights(...) and its column nnw_weight."
+    "survey weights. Or compute it from the table nnw_pairs(...) or nnw_weights(...)."
 )
 # These, and any with DISTINCT, depend only on which rows have weight.
 _IGNORING_WEIGHTS = re.compile(
@@ -110,6 +110,9 @@ class CallReader:
         if family != "moments" and len(operands) != 1:
             raise self._no_weighted_form(node, "Give it one value to aggregate.")
         if node["distinct"] and spelling == "count":
+            is_split = not all(map(self._terms.is_own, [node, *self._selecting]))
+            if is_split and self._terms.is_own(operands[0]):
+                raise self._no_weighted_form(node, _IN_GENERAL)
             function = "count_distinct"
         elif node["distinct"] and family != "extreme":
             raise self._no_weighted_form(node, "Group by the value, and aggregate that result.")
@@ -123,6 +126,14 @@ class CallReader:
         parts = {syntax.identity(node): node for node in (*self._selecting, *inner)}
         for node in parts.values():
             self.require_row_wise(node)
+        for call in (c for c in calls if is_plain_moment(c.node) and c.function != "count"):
+            for name in filter(None, map(names.source_name, call.operands)):
+                if self._source.rows.types[name].id == "varchar":
+                    raise InputError(
+                        f"`{names.display(self._session, call.node)}` needs numbers, and {name!r} "
+                        "is text. If a mark such as n/a made it so, name that with --missing in "
+                        "the command, or TRY_CAST the column in a CTE that the source reads."
+                    )
         whole = [*(call.node for call in calls), *left_to_duckdb]
         aggregates = {syntax.identity(node): node for node in whole}
         self._terms.bind(list(parts.values()), list(aggregates.values()))
@@ -171,9 +182,8 @@ class CallReader:
         if written.level is not None:
             (given,) = self._source.scope.constants([written.level])
         is_list = isinstance(given, list | tuple)
-        levels = [
-            float(str(level)) for level in (given if isinstance(given, list | tuple) else [given])
-        ]
+        listed = given if isinstance(given, list | tuple) else [given]
+        levels = [float(str(level)) for level in listed]
         if not levels:
             raise self._no_weighted_form(written.node, "Give at least one level.")
         # DuckDB counts a negative level from the top.

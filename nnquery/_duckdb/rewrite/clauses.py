@@ -1,5 +1,6 @@
 """The clauses of a SELECT over a source, with stars, names, aliases and macros resolved."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from nnquery._duckdb.rewrite.subqueries import resolve_subquery
 from nnquery._duckdb.rewrite.volatile import Volatility
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
-from nnquery._errors import InputError, suggest
+from nnquery._errors import InputError, UnsupportedQueryError, suggest
 
 # Set on a reference to an alias: the position of the select item that has it.
 ITEM = "item"
@@ -20,6 +21,10 @@ ITEM = "item"
 _BARE_FUNCTIONS = frozenset(
     {"localtime", "localtimestamp", "session_user", "user"}
     | {f"current_{x}" for x in ("catalog", "date", "role", "schema", "time", "timestamp", "user")}
+)
+_READING_IN_ORDER = re.compile(
+    r"(first|last|nth)(_value)?|list|array_agg|string_agg|listagg|group_concat"
+    r"|row_number|ntile|lag|lead"
 )
 
 
@@ -169,6 +174,13 @@ class Resolver:
     def _resolve(self, node: Node) -> Node:
         node = names.resolve(self._by_name(node), self._lookup, self._unknown, self._subquery)
         node = self.functions.expand_macros(node, self.rows.source.options.columns)
+        for part in syntax.walk(node) if self.rows.is_sorted else ():
+            has_order = part.get("order_bys", part).get("orders") or part.get("arg_orders")
+            if _READING_IN_ORDER.fullmatch(fold(part.get("function_name", ""))) and not has_order:
+                raise UnsupportedQueryError(
+                    f"`{names.display(self.rows.scope.session, part)}` would not follow the ORDER "
+                    "BY of an earlier step. Move that into it, as in list(x ORDER BY day)."
+                )
         return in_frames_order(node, self.rows.source)
 
     def _subquery(self, node: Node) -> Node:
@@ -185,9 +197,8 @@ class Resolver:
 
     def _by_name(self, node: Node) -> Node:
         """With `#2` as a name of the second column."""
-        if node["class"] == "POSITIONAL_REFERENCE" and node["index"] <= len(
-            self.rows.namespace.listed
-        ):
+        width = len(self.rows.namespace.listed)
+        if node["class"] == "POSITIONAL_REFERENCE" and node["index"] <= width:
             return syntax.aliased(syntax.column(NUMBERED, str(node["index"] - 1)), node["alias"])
         return syntax.mapped(node, self._by_name)
 
@@ -213,10 +224,9 @@ class Resolver:
         if fold(parts[-1]) == names.WEIGHT:
             hint = "Only nnw_weights(...) has it. Here, plain aggregates such as avg are weighted."
         elif len(parts) > 1 and not self.rows.namespace.of_table(parts[0]):
-            hint += (
-                f" To call the source {parts[0]!r}, give it that alias. A SELECT over a source "
-                "cannot read the columns of a query around it: group it by them, and join to its "
-                "result."
+            hint = (
+                f"To call a table here {parts[0]!r}, give it that alias. A SELECT over a source "
+                "cannot read a query around it: group the source in a CTE, and join to that."
             )
         tables = {column.table for column in listed}
         where = tables.pop() if len(tables) == 1 else ""

@@ -1,6 +1,7 @@
 """Finds the aggregates among the functions that a query calls, those inside macros too."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ _MACRO_DEPTH = 50
 
 class _Kind(Enum):
     SCALAR = auto()
+    MACRO = auto()
     AGGREGATE = auto()
     # A macro that may hold an aggregate, a window, `unnest` or a volatile function.
     SUSPECT = auto()
@@ -57,8 +59,17 @@ class Functions:
         return self._kind(node) is _Kind.AGGREGATE
 
     def expand_macros(self, node: Node, missing: Collection[str], depth: int = 0) -> Node:
-        """A resolved expression, with each macro that hides an aggregate replaced by its body."""
+        """A resolved expression, with each macro that hides an aggregate replaced by its body.
+
+        So is one that mixes own and borrowed values, if it can be, for the planner to split.
+        """
         node = syntax.mapped(node, lambda operand: self.expand_macros(operand, missing, depth))
+        if self._kind(node) is _Kind.MACRO:
+            read = names.columns_read(node)
+            if len(read) > 1 and any(name in missing for name in read):
+                with suppress(UnsupportedQueryError):
+                    if not (macro := self._macro(node)).is_built_in:
+                        return self._body(node, macro, missing, depth)
         if self._kind(node) is not _Kind.SUSPECT:
             return node
         if syntax.function_name(node) in COMPANIONS:
@@ -69,8 +80,9 @@ class Functions:
         macro = self._macro(node)
         if depth > _MACRO_DEPTH:
             raise self._refusal(node, "it calls itself")
-        if not self._aggregates(macro, depth):
-            return node
+        return self._body(node, macro, missing, depth) if self._aggregates(macro, depth) else node
+
+    def _body(self, node: Node, macro: _Macro, missing: Collection[str], depth: int) -> Node:
         given = dict(zip(map(fold, macro.parameters), syntax.arguments(node), strict=False))
         named = {
             fold(each["name"]): each["expression"] for each in node["arguments"] if each["name"]
@@ -126,7 +138,7 @@ class Functions:
         if found != "macro":
             return _Kind.SCALAR if found == "scalar" else _Kind.AGGREGATE
         is_plain = compat.is_row_wise(self._session.plan(call), but=names.VOLATILE)
-        return _Kind.SCALAR if is_plain else _Kind.SUSPECT
+        return _Kind.MACRO if is_plain else _Kind.SUSPECT
 
     def _macro(self, call: Node) -> _Macro:
         *prefix, name = map(fold, call["qualified_name"]["path"])

@@ -4,6 +4,7 @@ That table has a row for each group. Each key and each aggregate is one of its c
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from nnquery._duckdb import names, syntax
 from nnquery._duckdb.rewrite.calls import CallReader, Written
@@ -23,6 +24,7 @@ _EVERY_BIN = """CASE WHEN counts IS NOT NULL THEN map_concat(map_from_entries([
     (__nnw_bin, CAST(0 AS DOUBLE))
     FOR __nnw_bin IN map_keys(list_aggregate(map_keys(counts), '{}', bins))
     IF list_contains(bins, __nnw_bin)]), counts) END"""
+_column = partial(syntax.column, RESULTS)
 
 
 @dataclass
@@ -76,11 +78,7 @@ class Grouped:
             qualify = self._condition(clauses.qualify)
         modifiers = [with_sort_keys(m, lambda key: [self._output(key)]) for m in clauses.modifiers]
         if not self._drafts and not self.left_to_duckdb:
-            raise UnsupportedQueryError(
-                f"A SELECT from {self._source.alias} needs an aggregate, here or in a SELECT that "
-                "has this one in FROM: its rows carry weights, which would be lost. Aggregate "
-                "them, or read the donors and their weights from nnw_weights(...)."
-            )
+            raise self._no_aggregate()
         return syntax.select(items) | {
             "cte_map": select["cte_map"],
             "where_clause": having,
@@ -135,19 +133,21 @@ class Grouped:
         return [column.name for column in self._namespace.starred if column.value == plain]
 
     def _aggregate(self, node: Node, draft: Draft) -> Node:
-        call, name = (
-            syntax.aliased(inline(node, self._clauses.items), ""),
-            syntax.function_name(node),
-        )
+        call = syntax.aliased(inline(node, self._clauses.items), "")
+        name = syntax.function_name(node)
         if self._reader.is_left_to_duckdb(call):
             if call not in self.left_to_duckdb:
                 self.left_to_duckdb.append(call)
-            return self._column(own_column(self.left_to_duckdb.index(call)))
+            return _column(own_column(self.left_to_duckdb.index(call)))
         if name in ("histogram", "histogram_exact") and len(call["arguments"]) == 2:
-            expression, (value, bins) = (
-                self._source.scope.session.expression,
-                syntax.arguments(call),
-            )
+            scope, (value, bins) = self._source.scope, syntax.arguments(call)
+            expression = scope.session.expression
+            if any(syntax.DRAWN in part for part in syntax.walk(bins)):
+                # DuckDB takes no subquery in the expressions below.
+                text, sql_type = scope.constants(
+                    [syntax.cast(bins, "VARCHAR"), expression("typeof(a)", a=bins)]
+                )
+                bins = expression(f"CAST(a AS {sql_type})", a=syntax.constant(text))
             counted = expression(f"histogram({_BIN.format(name)})", a=value, bins=bins)
             counted |= {"filter": call["filter"], "distinct": call["distinct"]}
             counts, bins = self._aggregate(counted, draft), self._moved(bins, draft)
@@ -155,7 +155,7 @@ class Grouped:
         key = syntax.identity(call)
         if key not in draft.calls:
             draft.calls[key] = self._reader.sort_out(call)
-        return self._column(draft.column(list(draft.calls).index(key)))
+        return _column(draft.column(list(draft.calls).index(key)))
 
     def _moved(self, node: Node, draft: Draft, window: Node | None = None) -> Node:
         if syntax.function_name(node) in INTERVAL_FUNCTIONS:
@@ -180,10 +180,7 @@ class Grouped:
         position = self._key_position(node)
         if position is None:
             return None
-        return syntax.aliased(self._column(key_column(position)), node["alias"])
-
-    def _column(self, name: str) -> Node:
-        return syntax.column(RESULTS, name)
+        return syntax.aliased(_column(key_column(position)), node["alias"])
 
     def _interval(self, node: Node) -> Node:
         name = syntax.function_name(node) or ""
@@ -210,7 +207,7 @@ class Grouped:
             )
         draft = self._draft(estimate)
         draft.interval = True
-        return self._column(draft.column(INTERVAL_FUNCTIONS[name]))
+        return _column(draft.column(INTERVAL_FUNCTIONS[name]))
 
     def _grouping(self, node: Node) -> Node:
         """GROUPING(...), looked up by the row's grouping set."""
@@ -232,11 +229,18 @@ class Grouped:
                 "their weights. Use GROUP BY, and put the window over its aggregates, as in "
                 "sum(sum(y)) OVER (); or compute it in a CTE first, and give that to the source."
             )
+        if not self._clauses.aggregates:
+            return self._no_aggregate()
         return UnsupportedQueryError(
-            f"{name!r} is neither inside an aggregate nor in GROUP BY. A SELECT from "
-            f"{self._source.alias} needs an aggregate, and gives no single "
-            "rows: they carry weights, which would be lost. Aggregate or group the column here, "
-            "or read the donors and their weights from nnw_weights(...)."
+            f"{name!r} is neither inside an aggregate nor in GROUP BY. Aggregate or group it here, "
+            "outside any subquery."
+        )
+
+    def _no_aggregate(self) -> UnsupportedQueryError:
+        return UnsupportedQueryError(
+            f"A SELECT from {self._source.alias} needs an aggregate, here or in a SELECT that has "
+            "this one in FROM, with no UNION between: its rows carry weights, which would be lost. "
+            "To list rows, read nnw_pairs(...) or nnw_weights(...), which show the weights."
         )
 
     def _text(self, node: Node) -> str:

@@ -20,7 +20,7 @@ from nnquery._duckdb.rewrite.weighted_rows import Join
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
 
-_PARTNER = "__nnw_partner"
+_PARTNER, _KEY, _COUNT = "__nnw_partner", "__nnw_group", "__nnw_partners"
 _IS_IN_GROUP = "the row has a partner in this group"
 _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM")
 
@@ -41,6 +41,7 @@ class JoinedTable:
         self._reads: dict[str, frozenset[str]] = {}
         # The columns of which a row has several values.
         self._multiple: set[str] = set()
+        self._repeating: list[str] = []
         self._groups: tuple[str, str, int] | None = None
         if not joins:
             return
@@ -86,7 +87,9 @@ class JoinedTable:
                 "over the whole of nnw_all_rows, with no survey weights. Compute it first, in a "
                 "CTE, and give that to the source; or put it over the groups."
             )
-        self._reads[name] = self._read_by(read)
+        # With no column to read, it is a constant or else a position, which is not matched.
+        if read or join.table["function_name"].startswith("count"):
+            self._reads[name] = self._read_by(read)
         window = f"{self._session.print_expression(join.table)} AS {identifier(name)}"
         self._start_from(self._scope.drawn(f"SELECT *, {window} FROM {self._plain} AS {SOURCE}"))
 
@@ -111,6 +114,7 @@ class JoinedTable:
         read = set(names.columns_read(join.table, *conditions)) - set(join.columns)
         if not is_single or read & self._multiple:
             self._multiple.update(used)
+        self._repeating += [join.label] * (not is_single)
         self._reads |= dict.fromkeys(used, self._read_by(read))
         if join.type == "inner":
             self.filters = [each for each in self.filters if each not in conditions]
@@ -166,7 +170,10 @@ class JoinedTable:
         return f"(FROM {rows} {'ASOF ' * (join.type == 'asof')}LEFT JOIN {other} ON {condition})"
 
     def _one_group_at_a_time(self, clauses: Clauses) -> str:
-        """The table in which each row has its partner in the current group, if it has one."""
+        """The table in which each row has its partner in the current group.
+
+        A row with none may still be a donor, so it takes the values that the whole group shares.
+        """
 
         def tells_apart(node: Node) -> bool:
             read = set(names.columns_read(node))
@@ -179,16 +186,19 @@ class JoinedTable:
         key = f"row({', '.join(['0', *self._session.print_expressions(keys)])})"
         passes = self._conjunction(choosing)
         rows = f"FROM {self._numbered} AS {SOURCE}"
+        columns = list(map(identifier, sorted(self._multiple)))
+        each = ", ".join(f"min({c}) AS {c}" for c in columns)
+        shared = ", ".join(f"if(min({c}) = max({c}), min({c}), NULL) AS {c}" for c in columns)
         groups = self._scope.relation(
-            f"SELECT key, max(partners) AS partners, row_number() OVER (ORDER BY key) AS {ROW} "
-            f"FROM (SELECT {key} AS key, count(*) AS partners {rows} WHERE {passes} "
-            f"GROUP BY {ROW}, 1) GROUP BY key"
+            f"SELECT {_KEY}, max({_COUNT}), row_number() OVER (ORDER BY {_KEY}) AS {ROW}, {shared} "
+            f"FROM (SELECT {key} AS {_KEY}, count(*) AS {_COUNT}, {each} {rows} WHERE {passes} "
+            f"GROUP BY {ROW}, 1) GROUP BY {_KEY}"
         ).materialize()
-        count, most = groups.aggregate("count(*), coalesce(max(partners), 0)").fetchall()[0]
+        count, most = groups.aggregate("count(*), coalesce(max(#2), 0)").fetchall()[0]
         if most > 1:
             raise UnsupportedQueryError(
                 f"A join would count a row of {self._given.alias} up to {most:,} times in one "
-                "group, since the joined table has its key that often. Make that key unique, "
+                f"group, since {' or '.join(self._repeating)} repeats its key. Make that unique, "
                 "with DISTINCT or GROUP BY; or filter with EXISTS; or group by a joined column "
                 "that tells the rows apart, in every grouping set."
             )
@@ -207,10 +217,11 @@ class JoinedTable:
         others = [each for each in self.filters if each not in choosing]
         self.filters = [names.source_column(_IS_IN_GROUP), *others]
         flag = identifier(_IS_IN_GROUP)
-        is_current = f"{key} IS NOT DISTINCT FROM (SELECT key FROM {current})"
+        is_current = f"{key} IS NOT DISTINCT FROM (SELECT {_KEY} FROM {current})"
+        chosen = ", ".join(f"if({flag}, {c}, (SELECT {c} FROM {current})) AS {c}" for c in columns)
         return (
-            f"(SELECT * EXCLUDE ({ROW}), CASE WHEN {passes} THEN {is_current} ELSE false END "
-            f"AS {flag} {rows} "
+            f"(SELECT * EXCLUDE ({ROW}) REPLACE ({chosen}) FROM "
+            f"(SELECT *, CASE WHEN {passes} THEN {is_current} ELSE false END AS {flag} {rows}) "
             f"QUALIFY row_number() OVER (PARTITION BY {ROW} ORDER BY {flag} DESC) = 1)"
         )
 

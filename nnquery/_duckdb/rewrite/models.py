@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from decimal import Decimal
 
 import polars as pl
 import pyarrow as pa
 
 from nnquery._answers import description, regression
 from nnquery._duckdb import syntax, values
-from nnquery._duckdb.names import source_name
+from nnquery._duckdb.names import columns_read
 from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.rewrite.clauses import Clauses, Resolver, inline
 from nnquery._duckdb.rewrite.functions import Functions
 from nnquery._duckdb.rewrite.selected_rows import SelectedRows
+from nnquery._duckdb.rewrite.stars import has_star
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, suggest
@@ -99,9 +99,10 @@ class ModelTable:
         is_asked = "columns" in self._given
         names, columns = self._listed(self._given.get("columns"))
         if not is_asked:
-            offered = {source_name(c.value): c for c in reversed(self._rows.namespace.starred)}
+            # A step may have renamed them, or changed their units.
+            offered = [c for c in self._rows.namespace.starred if c.value not in keys]
             wanted = description.default_columns(self._rows.source.options)
-            found = [offered[n] for n in wanted if n in offered and offered[n].value not in keys]
+            found = [c for name in wanted for c in offered if columns_read(c.value) == [name]]
             names, columns = [c.name for c in found], [c.value for c in found]
         selected, described = self._select(columns, keys), []
         for name, node in zip(names, columns, strict=True):
@@ -141,17 +142,17 @@ class ModelTable:
         node = self._given[name]
         if node["class"] == "COLUMN_REF":
             return ".".join(node["column_names"])
-        (value,) = self._rows.scope.constants([node])
-        return float(value) if isinstance(value, Decimal) else value
+        return self._rows.scope.constants([node])[0]
 
     def _listed(self, given: Node | None) -> tuple[list[str], list[Node]]:
         """The names and the resolved expressions of an argument that gives one or a list."""
         if given is None:
             return [], []
-        is_list = syntax.function_name(given) == "list_value"
-        written = [
-            e for n in (syntax.arguments(given) if is_list else [given]) for e in self._spelt_out(n)
-        ]
+        is_list = (
+            syntax.function_name(given) == "list_value" or given["type"] == "ARRAY_CONSTRUCTOR"
+        )
+        listed = syntax.operands(given) if is_list else [given]
+        written = [each for node in listed for each in self._spelt_out(node)]
         if not written:
             return [], []
         select = syntax.select([syntax.aliased(node, "") for node in written])
@@ -161,17 +162,15 @@ class ModelTable:
 
     def _spelt_out(self, node: Node) -> list[Node]:
         """A string is a column's name, or else an expression. A parameter only ever holds names."""
-        if node["class"] == "PARAMETER":
+        if node["class"] == "PARAMETER" or syntax.function_name(node) == "getvariable":
             (value,) = self._rows.scope.constants([node])
-            return [
-                syntax.column(str(name)) for name in (value if isinstance(value, list) else [value])
-            ]
+            return [syntax.column(str(n)) for n in (value if isinstance(value, list) else [value])]
         if (text := self._session.string(node)) is None:
             return [node]
         if self._rows.namespace.find([text]) is None:
             query = self._session.parse(f"SELECT ({text}\n)") or {}
             items = query.get("select_list", [])
-            if len(items) == 1 and query == syntax.select(items):
+            if len(items) == 1 and query == syntax.select(items) and not has_star(items[0]):
                 return list(items)
         return [syntax.column(text)]
 

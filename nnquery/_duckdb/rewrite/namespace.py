@@ -50,6 +50,8 @@ class Namespace:
         columns = _called(self.starred, parts[0])
         if len(columns) > 1:
             choices = " or ".join(f"{column.table}.{column.name}" for column in columns)
+            if "__nnw_" in choices or not all(column.table for column in columns):
+                choices = "an alias after each subquery, and before the column"
             raise InputError(f"Several tables have a column {parts[0]!r}. Write {choices}.")
         if columns:
             return columns[0].value, parts[1:]

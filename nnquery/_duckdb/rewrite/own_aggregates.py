@@ -66,7 +66,7 @@ class OwnAggregates:
             )
         raise InputError(
             f"The table changed before it was read for `{text}`. If it is sampled or random, first "
-            "save it with CREATE TEMP TABLE; if others write to it, query it inside a transaction."
+            "save it with CREATE TEMP TABLE."
         )
 
     def _written(self) -> str:

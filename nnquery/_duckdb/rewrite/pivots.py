@@ -59,12 +59,15 @@ def list_values(pivot: Node, scope: Scope) -> None:
     """Fill in the values that a PIVOT leaves to be found, as DuckDB would."""
     session = scope.session
     for each in pivot["pivots"]:
-        if [entry["star_expr"] for entry in each["entries"]] != [syntax.constant(EVERY_VALUE)]:
+        entry, *asked = each["entries"] or [{}]
+        if entry.get("star_expr") != syntax.constant(EVERY_VALUE):
             continue
-        (node,), (entry,) = each["pivot_expressions"], each["entries"]
-        text = session.expression("CAST(a AS VARCHAR)", a=node)
-        query = syntax.select([text], pivot["source"])
-        found = scope.relation(query).filter("#1 IS NOT NULL").distinct().order("#1").fetchall()
-        values = [syntax.constant(value) for (value,) in found] or [syntax.null()]
+        text = session.expression("CAST(a AS VARCHAR)", a=each["pivot_expressions"][0])
+        if asked:
+            found = scope.relation(asked[0]["star_expr"]["subquery"]["node"]).project("#1::VARCHAR")
+        else:
+            found = scope.relation(syntax.select([text], pivot["source"])).distinct().order("#1")
+        listed = dict.fromkeys(found.filter("#1 IS NOT NULL").fetchall())
+        values = [syntax.constant(value) for (value,) in listed] or [syntax.null()]
         each["pivot_expressions"] = [text]
         each["entries"] = [{**entry, "star_expr": value} for value in values]

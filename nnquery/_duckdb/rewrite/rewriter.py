@@ -111,7 +111,7 @@ class Rewriter:
             return None
         for item in node.get("select_list", ()):
             # The column's name is its SQL as the user wrote it.
-            if not item["alias"] and has_source(item) and not has_star(item):
+            if not item["alias"] and (has_source(item) or has_file(item)) and not has_star(item):
                 item["alias"] = self._session.print_expression(item)
         rows = self._table(node["from_table"], scope) if "from_table" in node else None
         rest = [value for key, value in node.items() if key not in ("cte_map", "from_table")]

@@ -36,14 +36,7 @@ def unusable_columns(
 
     reasons = unusable(schema, scan)
     if recipients is not None:
-        counts = ", ".join(
-            f"count({identifier(name)})"
-            + f" FILTER (NOT isnan({identifier(name)}))"
-            * (recipients.types[name].id in values.FLOATS)
-            for name in names
-        )
-        found = scope.relation(f"SELECT {counts} FROM {recipients.sql}").fetchall()[0]
-        empty = (name for name, count in zip(names, found, strict=True) if not count)
+        empty, _ = recipients.empty_columns(scope, names)
         reasons |= dict.fromkeys(empty, "empty in the second table")
     return reasons
 

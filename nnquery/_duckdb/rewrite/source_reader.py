@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
 
 from nnquery._duckdb import compat, syntax
@@ -91,10 +90,7 @@ class SourceReader:
                 for position, node in enumerate(nodes)
             ]
         )
-        found = [
-            subqueries.get(position, float(value) if isinstance(value, Decimal) else value)
-            for position, value in enumerate(constants)
-        ]
+        found = [subqueries.get(position, value) for position, value in enumerate(constants)]
         return found[:3], dict(zip(labels[3:], found[3:], strict=True))
 
     def _table(self, name: object, scope: Scope) -> Rows:
@@ -127,6 +123,8 @@ class SourceReader:
         tables = session.connection.execute("SELECT name FROM (SHOW ALL TABLES)").fetchall()
         known = [row[0] for row in tables] + [cte["key"] for level in scope.levels for cte in level]
         hint = suggest(name, known) if known else "Check that the connection is the right one."
+        if "/" in name or os.path.exists(name):
+            hint = "The name of a file, or a pattern, ends in its format, such as .csv or .parquet."
         raise InputError(f"There is no table, view, CTE or data frame {name!r}. {hint}")
 
     def _is_known(self, path: list[str], scope: Scope) -> bool:

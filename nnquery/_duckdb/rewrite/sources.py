@@ -1,6 +1,6 @@
 """The sources that can stand in FROM, and the table that each gives to the core."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,6 +74,18 @@ class Rows:
         relation = scope.relation(f"SELECT * FROM {sql}")
         return cls(sql, dict(zip(relation.columns, relation.types, strict=True)))
 
+    def empty_columns(self, scope: Scope, names: Sequence[str]) -> tuple[list[str], bool]:
+        """Those of some columns that hold only nulls and NaN, and whether there are any rows."""
+        if not names:
+            return [], True
+        counts = "".join(
+            f", count({identifier(name)})"
+            + (f" FILTER (NOT isnan({identifier(name)}))" * (self.types[name].id in values.FLOATS))
+            for name in names
+        )
+        total, *present = scope.relation(f"SELECT count(*){counts} FROM {self.sql}").fetchall()[0]
+        return [name for name, count in zip(names, present, strict=True) if not count], total > 0
+
 
 @dataclass(frozen=True)
 class Source:
@@ -129,7 +141,7 @@ class Source:
         ]
         differing = [n for n in shared if _alike(donors.types[n]) != _alike(recipients.types[n])]
         asked = [name for name in shared if name not in matched or name in differing]
-        empty, has_rows = self._empty_columns(recipients, asked)
+        empty, has_rows = recipients.empty_columns(self.scope, asked)
         for name in differing:
             if name not in empty:
                 raise InputError(
@@ -166,19 +178,6 @@ class Source:
     def table(self) -> DuckTable:
         """The table for the core to read."""
         return DuckTable(self.scope, self.rows.sql, self.rows.types, self.options)
-
-    def _empty_columns(self, rows: Rows, names: list[str]) -> tuple[list[str], bool]:
-        if not names:
-            return [], True
-        counts = "".join(
-            f", count({identifier(name)})"
-            + (f" FILTER (NOT isnan({identifier(name)}))" * (rows.types[name].id in values.FLOATS))
-            for name in names
-        )
-        total, *present = self.scope.relation(
-            f"SELECT count(*){counts} FROM {rows.sql}"
-        ).fetchall()[0]
-        return [name for name, count in zip(names, present, strict=True) if not count], total > 0
 
 
 def _loses_digits(types: list[DuckDBPyType]) -> bool:

@@ -21,6 +21,7 @@ from nnquery._duckdb.rewrite.tokens import (
     split_statements,
     with_numbered_parameters,
     with_pivot_lists,
+    word_pairs,
 )
 from nnquery._duckdb.session import Params, Session, parameter_values, run_as_caller
 from nnquery._duckdb.udf.macros import COMPANIONS, define_companions
@@ -117,11 +118,14 @@ def _run_one(
     session = Session(connection, parameter_values(statement, params), namespace)
     is_explain = statement.type == duckdb.StatementType.EXPLAIN
     head, select, tail = split_around_query(statement)
+    if is_explain and next(word_pairs(select))[0] in ("create", "insert", "copy"):
+        select = split_around_query(connection.extract_statements(select)[0]).query
     tree = session.parse(select)
     if tree is None and _needs_rewriting(called & TABLE_FUNCTIONS, session):
         raise UnsupportedQueryError(
             "A source can stand only in a SELECT: alone, or in a plain EXPLAIN, CREATE TABLE name "
-            "AS, INSERT or COPY (...) TO. Save the result in a table that way, and use the table."
+            "AS, INSERT or COPY (...) TO. Save the result in a table that way, and use the table. "
+            "After nnquery.register, nnw_weights and nnw_pairs work in any statement."
         )
     if tree is None and reader_options not in (None, ReaderOptions()) and names_a_file(query):
         message = (
@@ -133,7 +137,8 @@ def _run_one(
     if tree is None or not (has_source(tree) or (reader_options is not None and has_file(tree))):
         return run_as_caller(connection, query, params, namespace)
     rewriter = Rewriter(session, reader_options, is_run=not is_explain)
-    rewritten = rewriter.rewrite(tree)
+    with session.snapshot():
+        rewritten = rewriter.rewrite(tree)
     if is_explain and not rewriter.plans:
         return session.relation(f"EXPLAIN {rewritten}")
     if is_explain:

@@ -52,8 +52,9 @@ def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows
         for item, sql_type in zip(items, bound.types, strict=True)
     )
     namespace = Namespace.of("", zip(bound.columns, values, strict=True))
-    filters = (*clauses.filters, *qualify)
-    return replace(rows, namespace=namespace, unweighted=table, filters=filters, joins=tuple(joins))
+    rows = replace(rows, namespace=namespace, unweighted=table, joins=tuple(joins))
+    is_sorted = rows.is_sorted or bool(select["modifiers"])
+    return replace(rows, filters=(*clauses.filters, *qualify), is_sorted=is_sorted)
 
 
 def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> WeightedRows:
@@ -77,7 +78,7 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
     conditions += syntax.conjuncts(Resolver(both, functions).condition(join["condition"]))
 
     has_row = syntax.operator("OPERATOR_COALESCE", names.source_column(found), syntax.false())
-    step, filters = Join("left", table, (*columns, found), tuple(conditions)), [has_row]
+    step, filters = Join("left", table, (*columns, found), tuple(conditions), label), [has_row]
     if only_filters(join):
         step, namespace = step._replace(type="exists"), rows.namespace
         if join["join_type"] == "ANTI":
@@ -111,7 +112,8 @@ def _require_every_row_weighted(join: Node, side: str) -> None:
     if join["join_type"] not in allowed:
         raise UnsupportedQueryError(
             f"This {join['join_type']} join gives rows that are not the source's, and so have no "
-            f"weight. Put the source first, in an inner or a LEFT join. Or else: {AGGREGATE_FIRST}"
+            "weight. Put the source first, in an inner or a LEFT join. To list every row of the "
+            "other table, group the source by the join's key in a CTE, and join to that."
         )
 
 
@@ -122,7 +124,9 @@ def _with_all_columns(join: Node) -> Node:
 
 def _with_aliases(table: Node, alias: str) -> Node:
     if table["type"] != "JOIN":
-        return table if alias_of(table) else {**table, "alias": alias}
+        # A table macro does not go by its own name.
+        is_named = table["type"] == "BASE_TABLE"
+        return table if is_named else {**table, "alias": alias_of(table) or alias}
     sides = {side: _with_aliases(table[side], f"{alias}_{side}") for side in ("left", "right")}
     return {**table, **sides}
 

@@ -95,7 +95,10 @@ def with_numbered_parameters(query: str) -> str:
 
 
 def with_pivot_lists(query: str) -> str:
-    """With `IN (EVERY_VALUE)` after each column of a PIVOT that lists no values."""
+    """With `IN (EVERY_VALUE)` after each column of a PIVOT that lists no values.
+
+    A query that is to give them comes second in that list.
+    """
     words, edits = _words(query), []
     for position, word in enumerate(words):
         if word.text in ("pivot", "pivot_wider"):
@@ -103,6 +106,9 @@ def with_pivot_lists(query: str) -> str:
                 if column and "in" not in (part.text for part in column):
                     start, end = column[0].start, column[-1].end
                     edits += [(start, start, " ("), (end, end, f") IN ('{EVERY_VALUE}') ")]
+                elif column[2:] and words[words.index(column[-2]) + 1].text in _QUERY_STARTS:
+                    start, end = column[-2].start, column[-1].end
+                    edits += [(start, start, f"('{EVERY_VALUE}', "), (end, end, ")")]
     return _edited(query, edits)
 
 

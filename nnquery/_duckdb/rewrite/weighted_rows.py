@@ -26,12 +26,14 @@ class Join(NamedTuple):
         columns: the names that they take among the source's.
         conditions: resolved. An inner join has none: its conditions are among the filters. A
             window's are the filters before it.
+        label: the table, for messages.
     """
 
     type: Literal["inner", "left", "asof", "exists", "window"]
     table: Node
     columns: tuple[str, ...]
     conditions: tuple[Node, ...] = ()
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class WeightedRows:
         unweighted: the same FROM with a plain table for the source, which DuckDB can bind.
         filters: resolved conditions, in the order in which they apply.
         mentions: the tables that the steps name, each with the scope in which it was named.
+        is_sorted: whether a step had an ORDER BY, which the rows do not keep.
     """
 
     source: Source
@@ -51,6 +54,7 @@ class WeightedRows:
     filters: tuple[Node, ...] = ()
     joins: tuple[Join, ...] = ()
     mentions: tuple[tuple[Scope, str], ...] = ()
+    is_sorted: bool = False
 
     @classmethod
     def of(cls, source: Source) -> "WeightedRows":
