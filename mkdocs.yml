@@ -23,6 +23,7 @@ nav:
       - accuracy.md
       - diagnostics.md
   - SQL:
+      - pipelines.md
       - sql.md
       - sql-functions.md
       - command.md

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 
 from nnquery._duckdb import compat, syntax
