@@ -43,7 +43,7 @@ class Algebra(Protocol):
         ...
 
     def arithmetic(self, term: Term) -> Arithmetic | None:
-        """Its outermost operation, if that is arithmetic and gives a number or a duration.
+        """Its outermost operation, if that is arithmetic and gives a number or a time.
 
         The operands are as `number` gives them, in such units that the result is `number(term)`.
         So the difference of two instants is one of their ticks since the epoch. An operand that is

@@ -1,7 +1,8 @@
 """Splits an aggregate into parts, so that no value that a row has is replaced by its donor's."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -106,8 +107,8 @@ class Splitter:
         """A piece for each branch that has a value."""
         brancher, base = Brancher(self._sides, is_linear=is_linear), whole(call, is_own=False)
         choices: list[Sequence[tuple[tuple[Condition, ...], Term | Blend]]] = [
-            brancher.branches(argument) if isinstance(argument, Term) else [((), argument)]
-            for argument in call.arguments
+            brancher.branches(each) if isinstance(each, Term) else _blended(brancher, each)
+            for each in call.arguments
         ]
         pieces: list[Piece] = []
         for chosen in itertools.product(*choices):
@@ -180,15 +181,23 @@ def _blends(call: Call) -> list[Blend]:
     return [part for part in (*call.arguments, *call.filters) if isinstance(part, Blend)]
 
 
+def _blended(brancher: Brancher, blend: Blend) -> list[tuple[tuple[Condition, ...], Blend]]:
+    """A blend for each combination of its terms' branches."""
+    choices = list(map(brancher.branches, blend.terms))
+    check_branches(math.prod(map(len, choices)))
+    return [
+        (
+            tuple(condition for branch in chosen for condition in branch.conditions),
+            replace(blend, terms=tuple(branch.term for branch in chosen)),
+        )
+        for chosen in itertools.product(*choices)
+    ]
+
+
 def _values(call: Call, piece: Piece) -> list[Term]:
     """The terms that a piece reads beside its row-wise filters, nested calls aside."""
-
-    def terms() -> Iterator[Term]:
-        yield from (argument for argument in piece.arguments if isinstance(argument, Term))
-        for blend in _blends(call):
-            yield from blend.terms
-
-    return list(terms())
+    parts = (*piece.arguments, *(each for each in call.filters if isinstance(each, Blend)))
+    return [term for part in parts for term in (part.terms if isinstance(part, Blend) else [part])]
 
 
 def _once(conditions: Sequence[Condition]) -> tuple[Condition, ...]:

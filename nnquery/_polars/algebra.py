@@ -78,8 +78,10 @@ class ExprAlgebra:
 
     def arithmetic(self, term: Term) -> Arithmetic | None:
         node: Node = term.native
-        if node.is_constant or not node.operands or not _is_quantity(self._dtype(node)):
+        if node.is_constant or not node.operands:
             return None
+        if not _is_quantity(dtype := self._dtype(node)):
+            return self._binary(node) if dtype == pl.Datetime else None
         if len(node.operands) == 1 and (unary := self._unary(node, node.operands[0].unnamed)):
             return unary
         return self._binary(node) or self._horizontal_sum(node)

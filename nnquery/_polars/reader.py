@@ -8,7 +8,7 @@ import polars as pl
 
 from nnquery._errors import UnsupportedQueryError
 from nnquery._planning.query import Blend, Call, Term
-from nnquery._polars import histograms, refusals, spellings
+from nnquery._polars import compat, histograms, refusals, spellings
 from nnquery._polars.nodes import Node
 from nnquery._polars.scope import Scope
 from nnquery._polars.terms import make_term
@@ -156,7 +156,11 @@ class Reader:
             return calls.take(call, dtype, node)
         if self._scope.works_across_rows(node):
             raise refusals.no_weighted_form(node)
-        return node.with_children([self._take_parts(c, terms, calls) for c in node.children])
+        children = node.children[:]
+        if terms and compat.is_choice(node.expr) and self._scope.is_row_wise(children[2].expr):
+            # The planner sees only row-wise terms, and must see that this one is a condition.
+            children[2] = Node(pl.when(children[2].expr).then(True).otherwise(False))
+        return node.with_children([self._take_parts(c, terms, calls) for c in children])
 
     def _take_histogram(self, node: Node, histogram: Node, calls: _Slots[Call]) -> pl.Expr:
         """A `value_counts` or a `hist`, and what a node then does with its rows."""

@@ -34,7 +34,10 @@ class Shortcuts(Generic[FrameT]):
 
     def quantile(self, quantile: float, interpolation: Interpolation = "nearest") -> FrameT:
         """A quantile of each column."""
-        return self._each(lambda values: values.quantile(quantile, interpolation), _has_a_middle)
+        return self._each(
+            lambda values: values.quantile(quantile, interpolation),
+            lambda dtype: dtype.is_numeric() or dtype.is_temporal(),
+        )
 
     def std(self, ddof: int = 1) -> FrameT:
         """The standard deviation of each column."""

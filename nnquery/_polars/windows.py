@@ -66,8 +66,6 @@ class Windows:
         if scope.is_row_wise(argument.expr):
             return argument.expr
         can_look_up = self.obstacle(weighted=True) is None
-        # Around a borrowed aggregate, even the condition of a `when` is read on the donor's row.
-        has_branches = all(is_own(part) for part in argument.walk() if scope.is_scalar(part.expr))
 
         def condition(node: Node, looks_up: bool) -> pl.Expr:
             parts = (computed(c, looks_up or (can_look_up and is_own(c))) for c in node.conjuncts())
@@ -79,7 +77,7 @@ class Windows:
             if spellings.is_filter(node):
                 values, kept = node.operands
                 return computed(values, looks_up).filter(condition(kept, looks_up))
-            if has_branches and compat.is_choice(node.expr):
+            if compat.is_choice(node.expr):
                 *branches, test = node.operands
                 parts = [computed(each, looks_up) for each in branches]
                 return node.with_children([*parts, condition(test, looks_up)])
