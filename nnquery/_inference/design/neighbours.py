@@ -14,7 +14,6 @@ from nnquery._arrays import (
     offsets_of,
     positions_in,
     renumber,
-    sort_with_order,
     sum_by,
 )
 from nnquery._execution.blocks import Block
@@ -52,10 +51,12 @@ class OutsideNeighbourhood(Neighbourhood):
         self._slot_of_donor = positions_in(used, subsite)
 
         slot, site, share = map(np.concatenate, zip(*self._links(), strict=True))
-        self._slot, order = sort_with_order(slot, len(used))
-        self._site, self._share = site[order], share[order]
-        self._inside = self._own_donors(self._slot, self._site)
-        self._each = self._share / (pools.sizes[self._site] - self._inside)
+        order = np.argsort(slot, kind="stable")  # It merges a few sorted runs.
+        self._slot, self._site, self._share = slot[order], site[order], share[order]
+        self._inside, self._each = np.zeros(len(order)), self._share
+        if pools.site_of is not None:
+            self._inside = self._own_donors(self._slot, self._site)
+            self._each = self._share / (pools.sizes[self._site] - self._inside)
         self._lengths = np.bincount(self._slot, minlength=len(used))
         self._starts, self.is_lonely = offsets_of(self._lengths), self._lengths == 0
         self._scale = ~self.is_lonely / np.sqrt(1 + self._squared_shares())
@@ -176,7 +177,16 @@ class OutsideNeighbourhood(Neighbourhood):
 
     def _squared_shares(self) -> Floats:
         """For each slot, the sum over other clusters of the square of their neighbours' share."""
-        slots, (site, cluster) = len(self._sites), np.divmod(self._codes, self._width)
+        slots, longest = len(self._sites), self._lengths.max(initial=0)
+        if self._pools.site_of is None and longest <= 2 * DESIGN_NEIGHBOURS:
+            # Comparing each link with the next few is quicker than sorting them.
+            codes, share = self._slot * self._width + self._cluster[self._site], self._share
+            total = sum_by(self._slot, share**2, slots)
+            for lag in range(1, longest):
+                same = np.flatnonzero(codes[lag:] == codes[:-lag])
+                total += 2 * sum_by(self._slot[same], share[same] * share[same + lag], slots)
+            return total
+        site, cluster = np.divmod(self._codes, self._width)
         # A slot's only site may have very many clusters, so their squares are summed once for all.
         is_only = self._lengths[self._slot] == 1
         only, link = np.flatnonzero(is_only), np.flatnonzero(~is_only)

@@ -13,7 +13,7 @@ from nnquery._table.batches import weights_of
 from nnquery._table.samples import Samples, replicate_weights
 
 # Up to so many result rows, a dense product beats a sparse one.
-_FEW_ROWS = 3
+_FEW_ROWS, _CACHED_ROWS = 40, 2_048
 
 
 class ReplicateSums:
@@ -78,13 +78,21 @@ class ReplicateSums:
     def _settle(self, frame: pl.DataFrame) -> None:
         rows, positions, ratios = map(np.concatenate, zip(*self._waiting, strict=True))
         self._waiting = []
-        loads = coo_array((ratios, (rows, positions)), shape=(self._size, frame.height))
-        dense = loads.toarray() if self._size <= _FEW_ROWS else None
-        for replicate, weights in enumerate(replicate_weights(self._design, frame)):
-            # Rows outside the design may have no weight, which only a sparse product passes over.
-            if dense is None or np.isnan(totals := dense @ weights).any():
-                dense, totals = None, loads @ weights
-            self._deviations[:, replicate] += totals
+        columns, size = list(replicate_weights(self._design, frame)), self._size
+        if size > _FEW_ROWS or 4 * len(rows) < frame.height:
+            loads = coo_array((ratios, (rows, positions)), shape=(size, frame.height))
+            self._deviations += np.transpose([loads @ weights for weights in columns])
+            return
+        pieces = Members(positions // _CACHED_ROWS, -(-frame.height // _CACHED_ROWS))
+        for piece in np.flatnonzero(pieces.sizes):
+            start, own = piece * _CACHED_ROWS, pieces.of(np.array([piece]))[1]
+            weights = np.array([each[start : start + _CACHED_ROWS] for each in columns])
+            codes = (positions[own] - start) * size + rows[own]
+            dense = sum_by(codes, ratios[own], weights.shape[1] * size).reshape(-1, size)
+            if np.isnan(totals := weights @ dense).any():
+                # A row outside the design need have no weight.
+                totals = np.nan_to_num(weights) @ dense
+            self._deviations += totals.T
 
     def _add_products(self, frame: pl.DataFrame, positions: Ints, rows: Ints) -> None:
         """Add the products of the weights of each result row's rows, or of enough of them."""
