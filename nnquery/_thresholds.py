@@ -150,9 +150,9 @@ EXACT_CORRECTED_PAIRS = 500_000
 
 # A donor's noise is judged against this many of its nearest donors in other clusters.
 DESIGN_NEIGHBOURS = 8
-# A variance is reported if fewer clusters carry it than this, and than this share of its degrees of
-# freedom. Of clusters that are alike, about a third do.
-FEW_CARRYING_CLUSTERS, FEW_CARRYING_SHARE = 5, 0.12
+# A variance is reported if in effect fewer clusters carry it than so many, and than this share of
+# them all: as their sizes foretell, or else as it fell out. Of equal clusters, about a third do.
+FEW_LARGE_CLUSTERS, FEW_CARRYING_CLUSTERS = (6, 0.3), (3, 0.1)
 # Replicate weights are not full ones if their mean is off the weights' by more than this factor.
 REPLICATE_FACTOR = 1.9
 # The rank of replicate weights is found to R's tolerance, from so many of a batch's rows, and with

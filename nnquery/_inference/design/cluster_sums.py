@@ -11,10 +11,10 @@ from nnquery._inference.design.replicate_sums import ReplicateSums
 from nnquery._table.batches import add_each
 from nnquery._table.samples import Samples
 
-# A unit's sums: of `u` and its square; of the rows behind the result, and of those that are its
-# own; and of their part `I` of the table variance. Then come three for each component: `M`, and the
-# donors' `e` and their number.
-U, SQUARES, ROWS, OWN_ROWS, NOISE, COMPONENTS = range(6)
+# A unit's sums: of `u` and its square; of the rows behind the result, and the weight of those that
+# are its own; and of their part `I` of the table variance. Then come three for each component: `M`,
+# and the donors' `e` and their number.
+U, SQUARES, ROWS, WEIGHT, NOISE, COMPONENTS = range(6)
 
 
 class Request(NamedTuple):

@@ -18,9 +18,9 @@ from nnquery._inference import row_influences
 from nnquery._inference.design.cluster_sums import (
     COMPONENTS,
     NOISE,
-    OWN_ROWS,
     ROWS,
     SQUARES,
+    WEIGHT,
     ClusterSums,
     Request,
     U,
@@ -107,7 +107,7 @@ def _donors_units(samples: Samples, shard: Shard) -> Ints:
 
 def _amounts(found: RowInfluences) -> dict[int, Floats]:
     counted = np.asarray(np.logical_or.reduce(found.is_read), dtype=np.float64)
-    return {U: found.R, ROWS: counted, OWN_ROWS: counted}
+    return {U: found.R, ROWS: counted, WEIGHT: times(counted, found.weights)}
 
 
 @np.errstate(all="ignore")
@@ -234,7 +234,7 @@ def _recipients(
                 noise[2:, chosen] = each.times_factors(np.array(is_read, dtype=np.float64))
         e, *table = (times(each[found.positions], found.weights) for each in noise)
         ones = np.ones(len(e))
-        amounts = {U: found.R - e, ROWS: ones, OWN_ROWS: ones}
+        amounts = {U: found.R - e, ROWS: ones, WEIGHT: times(ones, found.weights)}
         if table:
             amounts[NOISE] = times(table[0], found.weights)
             amounts |= {COMPONENTS + 3 * n: -weight for n, weight in enumerate(table[1:])}

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, Ints, ratio, renumber, sum_by
+from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by
 from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
@@ -21,9 +21,9 @@ from nnquery._inference import variance as independent
 from nnquery._inference.design.cluster_sums import (
     COMPONENTS,
     NOISE,
-    OWN_ROWS,
     ROWS,
     SQUARES,
+    WEIGHT,
     ClusterSums,
     Request,
     U,
@@ -35,7 +35,7 @@ from nnquery._inference.reliability import Evidence
 from nnquery._inference.variance import Variance
 from nnquery._planning.design import multipliers, replicates_of
 from nnquery._table.samples import Samples
-from nnquery._thresholds import FEW_CARRYING_CLUSTERS, FEW_CARRYING_SHARE
+from nnquery._thresholds import FEW_CARRYING_CLUSTERS, FEW_LARGE_CLUSTERS
 
 
 def variance_of(
@@ -55,11 +55,7 @@ def variance_of(
         if for_population:
             variance, carriers = _between_clusters(request, row, unit, sums)
             variance += sum_by(row, samples.F[samples.stratum[unit]] * table, size)
-            few = carriers < np.minimum(FEW_CARRYING_CLUSTERS, FEW_CARRYING_SHARE * freedom)
-            remarks = [
-                Remark(_is_in_one_cluster(clusters, row, unit, sums), told.OneCluster),
-                Remark(few, told.FewClusters, (carriers,)),
-            ]
+            remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
         else:
             variance = sum_by(row, table, size)
             freedom = np.where(samples.is_cluster.any(), freedom, np.inf)
@@ -186,10 +182,20 @@ def _freedom(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> Floa
     return freedom
 
 
-def _is_in_one_cluster(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> Bools:
-    """Whether a result row's own rows are all in one cluster, which was drawn by chance."""
-    samples, size = clusters.request.samples, clusters.request.size
-    has_rows = sums[OWN_ROWS] > 0
-    is_drawn = samples.is_cluster[unit] & (samples.F[samples.stratum[unit]] < 1)
-    found = (sum_by(row, 1.0 * each, size) for each in (has_rows, has_rows & is_drawn))
-    return np.logical_and.reduce([count == 1 for count in found])
+def _too_few_clusters(
+    request: Request, row: Ints, unit: Ints, weights: Floats, carriers: Floats
+) -> list[Remark]:
+    """Result rows that lie in one cluster, or whose variance a few clusters carry."""
+    samples, size = request.samples, request.size
+    chance = samples.is_cluster[unit] * (1 - samples.F[samples.stratum[unit]])
+    units, drawn = (sum_by(row, 1.0 * (each > 0), size) for each in (weights, weights * chance))
+    # A cluster's part of the variance grows as the square of its size.
+    parts = chance * ratio(weights, sum_by(row, weights, size)[row]) ** 2
+    large = sum_by(row, parts, size) ** 2 / sum_by(row, parts**2, size)
+    signs = (large, FEW_LARGE_CLUSTERS), (carriers, FEW_CARRYING_CLUSTERS)
+    few = [np.where(n < np.minimum(most, share * drawn), n, np.inf) for n, (most, share) in signs]
+    least = np.where(np.isnan(carriers), np.inf, np.minimum(*few))
+    return [
+        Remark((units == 1) & (drawn == 1), told.OneCluster),
+        Remark(least < np.inf, told.FewClusters, (least,)),
+    ]
