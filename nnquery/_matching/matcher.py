@@ -148,6 +148,7 @@ class Matcher:
         expected_queries = expected_queries * self.sites.size // max(donors.height, 1)
         self._search = SiteSearch(metric, self.sites, expected_queries, threads)
         self._threads = threads
+        self._neighbours: dict[int, tuple[Ints, Shares]] = {}
         if self.sites.size:
             self._search.prepare()
 
@@ -213,7 +214,18 @@ class Matcher:
         return SiteSearch(self.metric, among, queries.size, self._threads).candidates(queries, k)
 
     def neighbours(self, sites: Ints, count: int) -> Shares:
-        """For a donor at each of `sites`, its nearest other donors, ties shared equally."""
+        """For a donor at each of `sites`, which ascend, its nearest other donors, ties shared."""
+        # A kept match is asked again for the same sites, or for some of them.
+        known, found = self._neighbours.get(count, (sites[:0], None))
+        if found is None or (positions_in(known, sites) < 0).any():
+            found = self._search_neighbours(sites, count)
+            self._neighbours[count] = sites, found
+        elif len(sites) < len(known):
+            query = positions_in(sites, known)[found.query]
+            found = Shares(*(array[query >= 0] for array in found._replace(query=query)))  # type: ignore[arg-type]
+        return found
+
+    def _search_neighbours(self, sites: Ints, count: int) -> Shares:
         is_full = self.pools.sizes[sites] > count
         # Such a site's donors are each other's neighbours, and nothing need be searched.
         lonely, full = np.flatnonzero(~is_full), np.flatnonzero(is_full)

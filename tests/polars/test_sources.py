@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import pandas as pd
 import polars as pl
@@ -11,6 +12,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import nnquery
+from tests.polars import shop
 from tests.polars.tables import SMALL, x, y
 
 DONORS, RECIPIENTS = SMALL[:3], SMALL[3:]
@@ -166,3 +168,14 @@ def test_pandas_categories_that_are_numbers_are_levels():
     table = pd.DataFrame({"c": pd.Categorical([1, 2, 10, 3]), "y": [0, 30, 90, None]})
     assert nnquery.missing(table, "y", on="c").select(pl.col("y").mean()).item() == 40
     assert table["c"].cat.categories.tolist() == [1, 2, 3, 10]
+
+
+def test_intervals_on_a_kept_match_do_not_depend_on_earlier_questions():
+    match = nnquery.fit(shop.ORDERS, "price", on="size", k=2)
+    for limit in (5, 3, 9, 4, 9):
+
+        def ask(query, limit=limit):
+            return query.with_intervals().filter(shop.size < limit).select(shop.price.mean())
+
+        with warnings.catch_warnings(action="ignore"):
+            shop.assert_same(ask(match.missing()), ask(shop.start(rows="missing", k=2)))
