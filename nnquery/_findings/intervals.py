@@ -188,7 +188,7 @@ class FewClusters(DoubtfulInterval):
     def _reason(self) -> str:
         return (
             f"in effect only {self.clusters:.1f} of the clusters carry its variance, so it may be "
-            "too narrow. Look for very large clusters or weights; a mean is steadier than a total"
+            "too narrow. Look for clusters with very large weights or values, or use larger groups"
         )
 
 
