@@ -39,6 +39,7 @@ benchmark: $(UV)
 
 study: $(UV)
 	$(RUN) --all-extras --group benchmarks python -m benchmarks.study
+	$(RUN) --all-extras --group benchmarks python -m benchmarks.study.surveys
 
 check-install: $(CHECKS)
 

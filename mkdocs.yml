@@ -13,6 +13,7 @@ nav:
       - matching.md
       - kept-match.md
       - models.md
+      - surveys.md
       - expressions.md
       - polars-steps.md
       - covariates.md

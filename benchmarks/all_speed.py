@@ -17,6 +17,7 @@ SCRIPTS = [
     "nearest_join",
     "rewriting",
     "uncertainty",
+    "surveys",
 ]
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Every notebook runs from top to bottom, and is stored without outputs."""
+"""Every notebook runs from top to bottom, and is stored with all its outputs or none."""
 
 from pathlib import Path
 
@@ -14,15 +14,20 @@ def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def shown_text(notebook):
+    outputs = (output for cell in code_cells(notebook) for output in cell.outputs)
+    return "".join(output.get("text") or output.data["text/plain"] for output in outputs)
+
+
 def test_the_notebooks_are_found():
     assert "wages" in [path.stem for path in NOTEBOOKS]
 
 
 @each_notebook
-def test_a_notebook_is_stored_without_outputs(path):
+def test_a_notebook_is_stored_with_all_its_outputs_or_none(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
-    assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook))
+    assert {bool(cell.execution_count) for cell in code_cells(notebook)} == {path.stem == "nhanes"}
 
 
 @pytest.mark.slow
@@ -30,10 +35,12 @@ def test_a_notebook_is_stored_without_outputs(path):
 def test_a_notebook_runs_and_draws_a_plot(path, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook = nbformat.read(path, as_version=4)
+    stored = shown_text(notebook)
     client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}})
     client.create_kernel_manager().ip = "127.0.0.1"
     client.execute()
 
+    assert not stored or shown_text(notebook) == stored
     outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
     assert any("vega" in str(output.get("data")) for output in outputs)
     # nnquery's own warnings can be part of the story. A deprecation is not.
