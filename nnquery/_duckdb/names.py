@@ -69,7 +69,7 @@ def display(session: Session, node: Node) -> str:
     """How messages show a resolved expression."""
     if name := source_name(node):
         return name
-    text = session.print_as_written(node).replace(f"{SOURCE}.", "")
+    text = session.print_expressions([node], as_written=True)[0].replace(f"{SOURCE}.", "")
     text = text.replace("count_star()", "count(*)")
     is_bracketed = node["class"] in ("COMPARISON", "CONJUNCTION", "BETWEEN")
     return text[1:-1] if is_bracketed and text[0] + text[-1] == "()" else text

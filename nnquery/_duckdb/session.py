@@ -116,29 +116,25 @@ class Session:
         """A query's SQL."""
         return self.value(compat.printing(query))
 
-    def print_expressions(self, nodes: Iterable[Node]) -> list[str]:
-        """Each expression's SQL, which is also the name that DuckDB gives its column."""
+    def print_expressions(self, nodes: Iterable[Node], *, as_written: bool = False) -> list[str]:
+        """Each expression's SQL. `as_written` gives its subqueries, and not the rows they gave."""
         queries = (syntax.select([syntax.aliased(node, "")]) for node in nodes)
-        return [sql.removeprefix("SELECT ") for sql in self.values(map(compat.printing, queries))]
+        printed = self.values(compat.printing(query, as_written=as_written) for query in queries)
+        return [sql.removeprefix("SELECT ") for sql in printed]
 
     def print_expression(self, node: Node) -> str:
-        """An expression's SQL."""
+        """An expression's SQL, which is also the name that DuckDB gives its column."""
         return self.print_expressions([node])[0]
-
-    def print_as_written(self, node: Node) -> str:
-        """An expression's SQL, with its subqueries in place of the rows that they gave."""
-        query = syntax.select([syntax.aliased(node, "")])
-        return self.value(compat.printing(query, as_written=True)).removeprefix("SELECT ")
 
     def definitions(self, name: str) -> list[str]:
         """The SQL of each view, and of each relation in a variable, that has this folded name."""
-        relations = (
-            value
-            for key, value in self.variables.items()
-            if isinstance(value, duckdb.DuckDBPyRelation) and not key.startswith("__nnw_")
-            if syntax.fold(key) == name
-        )
+        relations = self.variables_called(name, duckdb.DuckDBPyRelation)
         return [*self._views.get(name, ()), *(relation.sql_query() for relation in relations)]
+
+    def variables_called(self, name: str, of_type: type) -> list[Any]:
+        """The caller's variables of one type that have this folded name."""
+        typed = ((k, value) for k, value in self.variables.items() if isinstance(value, of_type))
+        return [value for k, value in typed if syntax.fold(k) == name and "__nnw_" not in k]
 
     def is_stored(self, name: str) -> bool:
         """Whether a table's name is neither a view's nor a variable's."""
@@ -260,10 +256,6 @@ class Scope:
         found = [cte for level in self.levels for cte in level if syntax.fold(cte["key"]) == name]
         return found[-1] if found and name not in self.recursive else None
 
-    def has_cte(self, name: str) -> bool:
-        """Whether a name is that of a CTE."""
-        return self.cte(name) is not None
-
     def standalone(self, query: str | Node) -> str:
         """The SQL of a query together with the CTEs that it may read."""
         if isinstance(query, str) and not self.levels:
@@ -288,8 +280,16 @@ class Scope:
         texts = tuple(map(_text, nodes))
         if None not in texts:
             return texts
-        row = self.relation(syntax.select(nodes)).fetchall()[0]
-        return tuple(float(value) if isinstance(value, Decimal) else value for value in row)
+        return tuple(map(_with_floats, self.relation(syntax.select(nodes)).fetchall()[0]))
+
+
+def _with_floats(value: Any) -> Any:
+    """DuckDB reads 0.5 as a decimal."""
+    if isinstance(value, dict):
+        return {name: _with_floats(field) for name, field in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def _text(node: Node) -> str | list[Any] | None:

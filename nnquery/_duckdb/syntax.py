@@ -208,13 +208,8 @@ def star(table: str = "") -> Node:
 
 def comparison(how: str, left: Node, right: Node) -> Node:
     """A comparison, such as `EQUAL`."""
-    return {
-        "class": "COMPARISON",
-        "type": f"COMPARE_{how}",
-        "alias": "",
-        "left": left,
-        "right": right,
-    }
+    node = {"class": "COMPARISON", "type": f"COMPARE_{how}", "alias": ""}
+    return {**node, "left": left, "right": right}
 
 
 def subquery(query: Node) -> Node:

@@ -1,8 +1,10 @@
 """What is random is drawn once, or refused."""
 
 import random
+import warnings
 
 import duckdb
+import polars as pl
 import pytest
 
 import nnquery
@@ -92,6 +94,19 @@ def test_a_random_join_condition_is_refused(con):
     for how in ("INNER", "LEFT", "SEMI"):
         with pytest.raises(nnquery.UnsupportedQueryError, match="would change"):
             nnquery.sql(query.format(how), con)
+
+
+def test_a_shuffled_lazy_frame_is_drawn_once(con):
+    lazy = con.sql("FROM t").pl().lazy().with_columns(z=pl.col("x").shuffle())  # noqa: F841
+    query = "SELECT sum(x * z) - list_sum(list(x * z)) FROM nnw_all_rows('lazy', 'y', ['x'])"
+    assert nnquery.sql(query, con).fetchall() == [(0,)]
+
+
+def test_a_description_reads_one_draw_of_a_random_view(con):
+    query = """SELECT DISTINCT observed + borrowed
+        FROM nnw_describe(nnw_all_rows('half', 'y', ['x']), [x, x + y, x - y])"""
+    with warnings.catch_warnings(action="ignore", category=nnquery.ReliabilityWarning):
+        assert len(nnquery.sql(query, con).fetchall()) == 1
 
 
 def test_every_reading_has_the_same_now(con):

@@ -16,7 +16,6 @@ from nnquery._duckdb.rewrite.results import (
     formula,
 )
 from nnquery._duckdb.rewrite.selected_rows import SelectedRows
-from nnquery._duckdb.rewrite.stars import has_star
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import UnsupportedQueryError
@@ -114,12 +113,6 @@ class Aggregation:
     def _native_names(self, select: Node, count: int) -> list[str]:
         """Bind the SELECT over the plain table: DuckDB checks it, and names its columns."""
         native = syntax.mapped({**select, "cte_map": None, "from_table": None}, _without_intervals)
-        for position, item in enumerate(select["select_list"]):
-            if not item["alias"] and _has_interval(item) and not has_star(item):
-                name = self._session.print_expression(item)
-                native["select_list"][position] = syntax.aliased(
-                    native["select_list"][position], name
-                )
         native |= {"cte_map": {"map": []}, "from_table": self._rows.unweighted}
         found = self._rows.scope.relation(native).columns
         if len(found) != count:
@@ -147,10 +140,6 @@ def _compared(plan: Plan) -> list[Field]:
     """The fields whose values the core groups, sorts or adds up."""
     arguments = [each for part in plan.parts for each in part.arguments if isinstance(each, Field)]
     return [*plan.keys, *(field for match in plan.matches for field in match.strata), *arguments]
-
-
-def _has_interval(node: Node) -> bool:
-    return any(syntax.function_name(part) in INTERVAL_FUNCTIONS for part in syntax.walk(node))
 
 
 def _without_intervals(node: Node) -> Node:

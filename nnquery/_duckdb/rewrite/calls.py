@@ -9,7 +9,7 @@ from nnquery._duckdb import names, syntax, values
 from nnquery._duckdb.rewrite.functions import INTERVAL_FUNCTIONS, Functions
 from nnquery._duckdb.rewrite.sources import Source
 from nnquery._duckdb.rewrite.terms import Terms
-from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.volatile import varies
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import InputError, UnsupportedQueryError
 from nnquery._planning.query import Call, Term
@@ -181,8 +181,8 @@ class CallReader:
         given = written.parameters.get("quantile", 0.5)
         if written.level is not None:
             (given,) = self._source.scope.constants([written.level])
-        is_list = isinstance(given, list | tuple)
-        listed = given if isinstance(given, list | tuple) else [given]
+        is_list = isinstance(given, list)
+        listed = given if isinstance(given, list) else [given]
         levels = [float(str(level)) for level in listed]
         if not levels:
             raise self._no_weighted_form(written.node, "Give at least one level.")
@@ -204,7 +204,7 @@ class CallReader:
                 problem = "is an aggregate inside an aggregate, a filter or a key"
             elif name in names.UNNESTING:
                 problem = "changes the number of the source's rows"
-            elif Volatility(self._functions).varies(part, self._source):
+            elif varies(part, self._source, self._functions):
                 problem = "would change between two readings of the table"
             else:
                 continue

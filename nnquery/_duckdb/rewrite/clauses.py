@@ -9,7 +9,7 @@ from nnquery._duckdb.rewrite.enums import in_frames_order
 from nnquery._duckdb.rewrite.functions import Functions
 from nnquery._duckdb.rewrite.stars import NUMBERED, expand_stars
 from nnquery._duckdb.rewrite.subqueries import resolve_subquery
-from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.volatile import draw_ctes
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import InputError, UnsupportedQueryError, suggest
@@ -53,10 +53,6 @@ class Clauses:
         """Those of every clause."""
         rest = syntax.operands([self.having, self.qualify, self.modifiers])
         return [*self.items, *self.filters, *self.keys, *rest]
-
-    def columns_read(self) -> list[str]:
-        """The source's columns that any clause reads."""
-        return names.columns_read(*self.expressions())
 
 
 def inline(node: Node, items: list[Node]) -> Node:
@@ -133,7 +129,7 @@ class Resolver:
         scope = self.rows.scope
         if scope.levels:
             sql = scope.session.print(subquery["subquery"]["node"])
-            Volatility(self.functions).draw_ctes(sql, scope)
+            draw_ctes(sql, scope, self.functions)
         return resolve_subquery(subquery, self._lookup, self.rows.unweighted, scope)
 
     def _groups(self, select: Node) -> tuple[list[Node], tuple[tuple[int, ...], ...]]:

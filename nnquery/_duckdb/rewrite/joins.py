@@ -45,7 +45,7 @@ class JoinedTable:
         self._groups: tuple[str, str, int] | None = None
         if not joins:
             return
-        used = set(clauses.columns_read())
+        used = set(names.columns_read(*clauses.expressions()))
         for join in reversed(joins):
             if join.type != "window" or join.columns[0] in used:
                 used.update([join.columns[-1], *names.columns_read(join.table, *join.conditions)])
@@ -129,7 +129,7 @@ class JoinedTable:
         query = f"SELECT {kept} FROM {table} AS {_PARTNER}({listed})"
         written = join.table["subquery"]["node"]["from_table"]
         path = syntax.table_path(written)
-        is_stored = path and not written["sample"] and not self._scope.has_cte(path[-1])
+        is_stored = path and not written["sample"] and not self._scope.cte(path[-1])
         if syntax.OUTER in join.table or (is_stored and self._session.is_stored(path[-1])):
             return f"({query})"
         return self._scope.drawn(query)

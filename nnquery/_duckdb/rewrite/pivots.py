@@ -66,7 +66,8 @@ def list_values(pivot: Node, scope: Scope) -> None:
         if asked:
             found = scope.relation(asked[0]["star_expr"]["subquery"]["node"]).project("#1::VARCHAR")
         else:
-            found = scope.relation(syntax.select([text], pivot["source"])).distinct().order("#1")
+            query = syntax.select([text], pivot["source"])
+            found = scope.relation(query).distinct().order("#1 ASC")
         listed = dict.fromkeys(found.filter("#1 IS NOT NULL").fetchall())
         values = [syntax.constant(value) for (value,) in listed] or [syntax.null()]
         each["pivot_expressions"] = [text]

@@ -31,7 +31,7 @@ from nnquery._duckdb.rewrite.table_sources import (
     pairs_table,
     weights_table,
 )
-from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.volatile import draw_ctes
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.session import Scope, Session
 from nnquery._duckdb.syntax import Node, fold
@@ -55,6 +55,10 @@ def has_source(tree: Any) -> bool:
 def has_file(tree: Any) -> bool:
     """Whether a tree names a file as a table anywhere."""
     return any(map(file_named, syntax.dicts(tree)))
+
+
+def _has_interval(tree: Any) -> bool:
+    return any(fold(n.get("function_name", "")) in INTERVAL_FUNCTIONS for n in syntax.dicts(tree))
 
 
 class Rewriter:
@@ -89,9 +93,7 @@ class Rewriter:
                     "more than once. Make the change in a statement of its own."
                 )
         self._query(statement, Scope(self._session))
-        if any(
-            fold(n.get("function_name", "")) in INTERVAL_FUNCTIONS for n in syntax.dicts(statement)
-        ):
+        if _has_interval(statement):
             raise UnsupportedQueryError(STRAY_INTERVAL)
         return self._session.print(statement)
 
@@ -111,7 +113,8 @@ class Rewriter:
             return None
         for item in node.get("select_list", ()):
             # The column's name is its SQL as the user wrote it.
-            if not item["alias"] and (has_source(item) or has_file(item)) and not has_star(item):
+            is_rewritten = has_source(item) or has_file(item) or _has_interval(item)
+            if is_rewritten and not item["alias"] and not has_star(item):
                 item["alias"] = self._session.print_expression(item)
         rows = self._table(node["from_table"], scope) if "from_table" in node else None
         rest = [value for key, value in node.items() if key not in ("cte_map", "from_table")]
@@ -119,7 +122,7 @@ class Rewriter:
         if rows is None:
             return None
         _require_whole(node)
-        rows = rows.reading(rest, scope).seen_from(scope)
+        rows = rows.for_step(rest, scope)
         clauses = Resolver(rows, self._functions).read(node)
         if in_from and not clauses.aggregates:
             defined = [cte["key"] for cte in ctes]
@@ -181,7 +184,7 @@ class Rewriter:
         if (rows := left or right) is None:
             return None
         side, other = ("left", "right") if left else ("right", "left")
-        rows = rows.reading([join[other], join["condition"]], scope).seen_from(scope)
+        rows = rows.for_step([join[other], join["condition"]], scope)
         return joined(rows, join, side, self._functions)
 
     def _pivot(self, pivot: Node, scope: Scope) -> None:
@@ -189,7 +192,7 @@ class Rewriter:
         rest = [value for key, value in pivot.items() if key != "source"]
         self._descend(rest, scope)
         if rows is not None:
-            rows = rows.reading(rest, scope).seen_from(scope)
+            rows = rows.for_step(rest, scope)
             select, outer = split_pivot(pivot, rows, self._functions)
             query = self._aggregated(select, rows, Resolver(rows, self._functions).read(select))
             pivot.update(outer, source=syntax.derived_table(query))
@@ -214,7 +217,7 @@ class Rewriter:
             )
         source = self._sources.open(table, scope)
         for rows in filter(None, (source.rows, source.recipients)):
-            Volatility(self._functions).draw_ctes(rows.sql, scope)
+            draw_ctes(rows.sql, scope, self._functions)
         if called in PLANNER_SOURCES:
             return WeightedRows.of(source).reading(table, scope)
         self._ordinary_table(called, table, source)
@@ -238,7 +241,7 @@ class Rewriter:
                 "ORDINALITY."
             )
         self._descend(rest, scope)
-        rows = rows.reading(rest, scope).seen_from(scope)
+        rows = rows.for_step(rest, scope)
         model = ModelTable(table["function"], rows, self._functions)
         self.plans.append(model.plan)
         if self._is_run:

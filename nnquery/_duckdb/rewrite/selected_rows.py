@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from nnquery._answers import execute
+from nnquery._duckdb.names import columns_read
 from nnquery._duckdb.rewrite.algebra import DuckAlgebra
 from nnquery._duckdb.rewrite.calls import CallReader, is_plain_moment
 from nnquery._duckdb.rewrite.clauses import Clauses
@@ -13,7 +14,7 @@ from nnquery._duckdb.rewrite.functions import Functions
 from nnquery._duckdb.rewrite.joins import JoinedTable
 from nnquery._duckdb.rewrite.results import Column, key_column
 from nnquery._duckdb.rewrite.terms import Terms
-from nnquery._duckdb.rewrite.volatile import Volatility
+from nnquery._duckdb.rewrite.volatile import drawn_once
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import walk
 from nnquery._execution.result import Result
@@ -35,11 +36,12 @@ class SelectedRows:
         self, rows: WeightedRows, clauses: Clauses, functions: Functions, *, is_model: bool = False
     ) -> None:
         source = rows.source
-        calls = filter(functions.is_aggregate, walk(*clauses.expressions()))
-        # These read the table again, where the core cannot check that it is the same.
-        if rows.joins or source.recipients or not all(map(is_plain_moment, calls)):
-            source = Volatility(functions).drawn(source)
-        source = source.stacked([*rows.columns_read(), *clauses.columns_read()])
+        calls = list(filter(functions.is_aggregate, walk(*clauses.expressions())))
+        # Anything else may read the table again, where the core cannot check that it is the same.
+        if rows.joins or source.recipients or not (calls and all(map(is_plain_moment, calls))):
+            source = drawn_once(source, functions)
+        joining = (node for join in rows.joins for node in (join.table, *join.conditions))
+        source = source.stacked(columns_read(*joining, *clauses.expressions()))
         self._joined = JoinedTable(source, rows.joins, clauses)
         self.source = self._joined.source.with_joined_as_own() if is_model else self._joined.source
         self._doubts = dict.fromkeys(compared_as_text(clauses.expressions(), self.source))

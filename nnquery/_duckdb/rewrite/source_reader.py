@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from decimal import Decimal
 from functools import partial
 
 from nnquery._duckdb import compat, syntax
@@ -102,7 +101,7 @@ class SourceReader:
                 f"A source takes the name of a table, view, CTE, data frame or file, not {name!r}."
             )
         sql = self._reference(name, scope)
-        is_variable = name in scope.session.variables and not scope.has_cte(name)
+        is_variable = name in scope.session.variables and not scope.cte(name)
         return replace(Rows.of(scope, sql), is_foreign=is_variable or sql in self._files.values())
 
     def _reference(self, name: str, scope: Scope) -> str:
@@ -134,7 +133,7 @@ class SourceReader:
                 f"A source cannot read the recursive CTE {path[0]!r} from inside it. Query the "
                 "finished CTE instead."
             )
-        if len(path) == 1 and (scope.has_cte(path[0]) or path[0] in scope.session.variables):
+        if len(path) == 1 and (scope.cte(path[0]) or path[0] in scope.session.variables):
             return True
         if is_file(".".join(path)):
             # Binding it would open the file.
@@ -144,17 +143,11 @@ class SourceReader:
 
 
 def _design_fields(given: object, columns: list[str]) -> object:
-    """A design's struct, with its columns in the table's case, and its decimals as floats."""
+    """A design's struct, with its columns in the table's case."""
     if not isinstance(given, dict):
         return given
-
-    def plain(value: object) -> object:
-        if isinstance(value, list | tuple):
-            return list(map(plain, value))
-        return float(value) if isinstance(value, Decimal) else value
-
     fields = {fold(str(name)): value for name, value in given.items()}
-    return {n: spelt(v, columns) if n in COLUMN_FIELDS else plain(v) for n, v in fields.items()}
+    return {n: spelt(v, columns) if n in COLUMN_FIELDS else v for n, v in fields.items()}
 
 
 def _names_as_text(node: Node, session: Session) -> Node:

@@ -74,7 +74,9 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
     left, right = (rows.namespace, theirs) if side == "left" else (theirs, rows.namespace)
     namespace, conditions = left.joined(right, join)
     unweighted = {**join, side: rows.unweighted, other: plain}
-    both = replace(rows, namespace=namespace, unweighted=_with_all_columns(unweighted))
+    # The condition sees both sides, also where the join gives the columns of one.
+    seen = {**unweighted, "join_type": "INNER"} if only_filters(join) else unweighted
+    both = replace(rows, namespace=namespace, unweighted=seen)
     conditions += syntax.conjuncts(Resolver(both, functions).condition(join["condition"]))
 
     has_row = syntax.operator("OPERATOR_COALESCE", names.source_column(found), syntax.false())
@@ -90,13 +92,8 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
         filters += conditions
     if join["join_type"] in ("LEFT", "RIGHT"):
         filters = []
-    return replace(
-        rows,
-        namespace=namespace,
-        unweighted=unweighted,
-        filters=(*rows.filters, *filters),
-        joins=(*rows.joins, step),
-    )
+    rows = replace(rows, namespace=namespace, unweighted=unweighted)
+    return replace(rows, filters=(*rows.filters, *filters), joins=(*rows.joins, step))
 
 
 def _require_every_row_weighted(join: Node, side: str) -> None:
@@ -115,11 +112,6 @@ def _require_every_row_weighted(join: Node, side: str) -> None:
             "weight. Put the source first, in an inner or a LEFT join. To list every row of the "
             "other table, group the source by the join's key in a CTE, and join to that."
         )
-
-
-def _with_all_columns(join: Node) -> Node:
-    """A join's two sides, as its condition sees them."""
-    return {**join, "join_type": "INNER"} if only_filters(join) else join
 
 
 def _with_aliases(table: Node, alias: str) -> Node:

@@ -4,7 +4,7 @@ These rows are never listed. They stay a description, in the source's own column
 aggregates them. So the match sees the source's table whole, whatever was filtered on the way.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -68,12 +68,6 @@ class WeightedRows:
         """Where the steps are evaluated."""
         return self.source.scope
 
-    def columns_read(self) -> Iterator[str]:
-        """The columns that the filters and joins read."""
-        yield from names.columns_read(*self.filters)
-        for join in self.joins:
-            yield from names.columns_read(join.table, *join.conditions)
-
     def called(self, alias: str, column_names: list[str]) -> "WeightedRows":
         """The rows of a subquery, under an alias and with new names for the first columns."""
         table = self.unweighted | {"alias": "", "column_name_alias": []}
@@ -91,20 +85,17 @@ class WeightedRows:
         named = tables_named(tree) - set(map(syntax.fold, but))
         return replace(self, mentions=(*self.mentions, *((scope, name) for name in sorted(named))))
 
-    def seen_from(self, scope: Scope) -> "WeightedRows":
-        """These rows, for further steps that are written in another scope."""
-        rows = replace(self, source=replace(self.source, scope=scope.joined(self.scope)))
-        rows.require_clear_names()
-        return rows
-
-    def require_clear_names(self) -> None:
-        """All the steps run as one query, in which a name cannot have two meanings."""
-        for scope, name in self.mentions:
-            if scope.plain().cte(name) is not self.scope.plain().cte(name):
+    def for_step(self, tree: Any, scope: Scope) -> "WeightedRows":
+        """These rows, for a further step that may be written in another scope."""
+        rows, whole = self.reading(tree, scope), scope.joined(self.scope)
+        # All the steps run as one query, in which a name cannot have two meanings.
+        for place, name in rows.mentions:
+            if place.plain().cte(name) is not whole.plain().cte(name):
                 raise UnsupportedQueryError(
                     f"The name {name!r} has two meanings in the steps between a source and its "
                     "aggregate. Give one of the CTEs another name."
                 )
+        return replace(rows, source=replace(self.source, scope=whole))
 
 
 def _side_by_side(source: Source) -> str:
