@@ -1,6 +1,6 @@
 """Estimate a classifier's scores on unlabelled periods of real tables, beside CBPE.
 
-    python -m benchmarks.monitoring [--draws 9] [--tables wages insurance doctors]
+    python -m benchmarks.monitoring [--draws 6] [--tables wages insurance doctors]
 
 Each draw trains one of three models, validates it on other rows, and scores it on four periods.
 Each period leans towards one end of a covariate. Their labels only judge. CBPE follows NannyML's
@@ -159,7 +159,7 @@ def measure(tables, draws):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--draws", type=int, default=9)
+    parser.add_argument("--draws", type=int, default=6)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     options = parser.parse_args()
     # Here the truth is known, so the errors themselves say how far to trust each method.

@@ -53,6 +53,9 @@ KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 # In standard errors: the bias that the imbalance gives, how far the form of a correction moves an
 # estimate, and how far the correction itself does.
 MOST_BIAS, MOST_SHIFT, MOST_CORRECTION = 0.8, 1.0, 3.0
+# The same for the bias that a correction's lack of fit leaves. Its estimate reads low, since near
+# donors share only part of what the regression misses.
+MOST_MISFIT = 0.5
 # The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
 # on standardised columns is this times their number, as if they explained two thirds of the value.
 BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5

@@ -74,6 +74,24 @@ class UnsteadyCorrection(DoubtfulInterval):
 
 
 @dataclass(frozen=True)
+class PoorFit(DoubtfulInterval):
+    """What the correction's regression misses may bias an output by so many standard `errors`."""
+
+    kind = "poor_fit"
+    _rank = 3
+
+    errors: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "the correction's regression misses much of how the value depends on the covariates, "
+            f"which may leave a bias of {self.errors:.1f} standard errors or more. "
+            'Use scale="learned"'
+        )
+
+
+@dataclass(frozen=True)
 class PoorOverlap(DoubtfulInterval):
     """The recipients' mean density ratio is high."""
 

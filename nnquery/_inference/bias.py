@@ -2,6 +2,7 @@
 
 It is the donors' total of a basis less their recipients', times the regression of the output's
 linearised value on that basis. So an imbalance in what the output does not depend on is no bias.
+A correction removes that bias, and leaves the like for whatever its regression fails to fit.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by, sum_rows_by
 from nnquery._execution.blocks import Block
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.shard import imbalance
+from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.linearised import Linearised
 from nnquery._thresholds import BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE
 
@@ -87,3 +89,33 @@ class BiasSums:
         moves = self.gaps @ (inverse * np.outer(scales, scales))
         by_class = np.einsum("cij,lcij->li", moves, self.totals)
         return -sum_by(self.rows[self.rows >= 0], by_class[self.rows >= 0], size)
+
+
+def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:
+    """The spread of the signal that a correction's regression misses, over that which it fits.
+
+    Residuals that are pure noise vary as much between near donors as overall, so any excess of the
+    second is signal. It is taken less a standard error, and for the worst of the values read.
+    """
+    block, _, neighbourhood, correction = linked
+    assert correction is not None
+    found, step = [0.0], -(-len(correction.donors) // BIAS_DONORS)
+    donors, weights = correction.donors[::step], correction.weights[::step]
+    shares, classes = weights / weights.sum(), np.zeros(len(donors), dtype=np.int64)
+    for term in linearised.uncertain:
+        counts, arguments = linearised.read(term, 0, np.arange(linearised.table.values.donors))
+        for values in [np.where(counts, each, 0) for each in arguments] or [counts * 1.0]:
+            totals = correction.weights * values[block.rows_of(correction.donors)]
+            beta = sum_by(correction.slots, totals, 0) @ correction.basis @ correction.inverse
+            fitted = (correction.basis @ beta)[correction.slots[::step]]
+            (d,) = neighbourhood.contrasts(partial(_at_donors, block, values), classes, donors)
+            explained = neighbourhood.basis_contrasts[:, : correction.width] @ beta
+            d -= explained[neighbourhood.slots(donors)]
+            excess = (values[block.rows_of(donors)] - fitted) ** 2 - d**2
+            missed = shares @ excess - np.linalg.norm(shares * (excess - shares @ excess))
+            found.append(ratio(missed, shares @ (fitted - shares @ fitted) ** 2))
+    return float(np.sqrt(np.nanmax(found)))
+
+
+def _at_donors(block: Block, values: Floats, _classes: Ints, donors: Ints) -> list[Floats]:
+    return [values[block.rows_of(donors)]]

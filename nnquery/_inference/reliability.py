@@ -15,7 +15,7 @@ from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.bias import BiasSums
+from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation, Linearised
@@ -26,6 +26,7 @@ from nnquery._thresholds import (
     DONORS_PER_SKEWNESS,
     MOST_BIAS,
     MOST_CORRECTION,
+    MOST_MISFIT,
     MOST_SHIFT,
     NEEDED_DONORS,
     NEGLIGIBLE_ERROR,
@@ -40,6 +41,7 @@ class Evidence:
     Attributes:
         is_raked: with `debias`, whether raking converged in every block that is borrowed from.
         moved: for each result row, how far the corrections move it, and their linear forms.
+        misfit: the worst of the corrections' `lack_of_fit`.
         shared: for each result row, the two counts of `shared_donors`.
         biases: without `debias`, the sums of each block that the output reads.
     """
@@ -47,6 +49,7 @@ class Evidence:
     borrows: bool
     is_raked: bool
     moved: Floats | None
+    misfit: float
     shared: Floats
     biases: list[BiasSums]
 
@@ -60,12 +63,14 @@ class Evidence:
         own, keys = linearised.grouping.own, linearised.own_keys
         shared = sum_rows_by(keys, shared, int(max(keys.max(initial=0), own.max(initial=0))) + 1)
         corrections = [(each.block, each.correction) for each in blocks if each.correction]
-        moved = None
+        moved, misfit = None, 0.0
         if corrections:
             full = sum(linearised.moved_by(block, c) for block, c in corrections)
             # The bends of a learned correction are there to move the spread and the tails.
             linear = (linearised.moved_by(block, c.linear) for block, c in corrections)
             moved = np.array([full, full if options.scale == "learned" else sum(linear)])
+            if options.scale != "learned":
+                misfit = max(lack_of_fit(linearised, each) for each in blocks if each.correction)
         is_biased = not options.debias and linearised.uncertain and linearised.grouping.size
         biases = [
             BiasSums.of(linearised, block, totals)
@@ -73,7 +78,7 @@ class Evidence:
             if is_biased and (block.cells & linearised.cells).any()
         ]
         is_raked = all(correction.converged for _, correction in corrections)
-        return cls(bool(blocks), is_raked, moved, shared[own], biases)
+        return cls(bool(blocks), is_raked, moved, misfit, shared[own], biases)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         """Donors are never split under a correction."""
@@ -128,7 +133,9 @@ def _match_doubts(
     is_large = moved > MOST_CORRECTION
     yield Remark(np.full(len(se), not evidence.is_raked), told.Unbalanced)
     yield Remark(is_large, told.LargeCorrection, (moved, is_learned))
-    yield Remark((shifted > MOST_SHIFT) & ~is_large, told.UnsteadyCorrection, (shifted,))
+    is_unsteady, left = (shifted > MOST_SHIFT) & ~is_large, moved * evidence.misfit
+    yield Remark(is_unsteady, told.UnsteadyCorrection, (shifted,))
+    yield Remark((left >= MOST_MISFIT) & ~is_large & ~is_unsteady, told.PoorFit, (left,))
 
 
 def _needed_donors(run: Run, linearisation: Linearisation, effective: Floats) -> float:

@@ -50,6 +50,16 @@ def test_each_output_is_judged_by_its_own_dependence(engine):
     assert found["possible_bias"].outputs == ("size",)
 
 
+@pytest.mark.parametrize(
+    ("outcome", "kinds"),
+    [(lambda x: x[0], set()), (lambda x: x[0] + 2 * np.sin(2 * x[1]), {"poor_fit"})],
+    ids=["linear", "wavy"],
+)
+def test_a_correction_is_doubted_if_its_regression_misses_the_signal(engine, outcome, kinds):
+    frame = shifted(outcome, width=4, by=0.6)
+    assert set(doubts(engine, frame, missing("y", on=WIDE[:4], debias=True))) == kinds
+
+
 def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
     frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=7 / 11_378)
     assert "few_donors" in doubts(engine, frame, missing("y", on=WIDE))

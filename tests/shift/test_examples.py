@@ -35,6 +35,8 @@ def test_weights_remove_most_of_the_error_on_real_tables():
     assert summary.filter(method="nnquery, debias")["removed"].min() >= real.AIM
     diamonds = summary.filter(table="diamond prices", method="nnquery").row(0, named=True)
     assert diamonds["adapted_loss"] < 0.95 * diamonds["true_loss"]
+    ours = results.filter(pl.col("method").is_in(list(real.OURS)), table="diamond prices")
+    assert (ours["covers"] | ours["warns"]).all()
     real.chart(results).to_dict(validate=True)
 
 
