@@ -45,6 +45,7 @@ QUERIES = [
     "PIVOT SOURCE ON channel IN (SELECT DISTINCT channel FROM fees ORDER BY 1 DESC) USING sum(amount) GROUP BY product_id ORDER BY 1",
     "SELECT histogram(amount, (SELECT list(high) FROM bands)) FROM SOURCE",
     "SELECT first(channel ORDER BY placed), sum(amount) FROM (FROM SOURCE ORDER BY basket)",
+    "SELECT count(*) FILTER (nullif(amount // 100, 1)::INT IS NULL), count(*) FILTER (TRY_CAST(amount AS TINYINT) IS NULL), count(amount::VARCHAR), sum(if(if(basket > 9, amount, NULL)::INT IS NULL, 1, 0)) FROM SOURCE",
     "SELECT sum(amount / n) FROM (SELECT amount, count(*) OVER () AS n FROM SOURCE)",
 ]  # fmt: skip
 
@@ -52,6 +53,13 @@ QUERIES = [
 @pytest.mark.parametrize("query", QUERIES)
 def test_a_query_gives_the_filled_tables_answer(con, query):
     check(con, query, options=NO_STRATA)
+
+
+@pytest.mark.parametrize("value", ["amount::DECIMAL(9, 2)", "amount / 100", "amount::INT::VARCHAR"])
+def test_a_null_test_of_what_a_step_computed_is_told(con, value):
+    query = f"SELECT count(*) FILTER (paid IS NULL) FROM (SELECT {value} AS paid FROM {ALL_ROWS})"
+    with pytest.warns(nnquery.MatchWarning, match="finds no null.*`amount IS NULL`"):
+        assert nnquery.sql(query, con).fetchall() == [(0,)]
 
 
 def test_a_rows_position_is_its_own(con):

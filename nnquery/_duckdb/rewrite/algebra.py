@@ -16,6 +16,8 @@ _SHAPES: dict[str, Shape] = {
     "CONJUNCTION_OR": "or",
     "OPERATOR_NOT": "not",
     "OPERATOR_COALESCE": "coalesce",
+    "OPERATOR_IS_NULL": "null test",
+    "OPERATOR_IS_NOT_NULL": "null test",
 }
 # By name and number of arguments. DuckDB's `divide` is `//`, which rounds.
 _OPERATORS: dict[tuple[str, int], Operator] = {
@@ -49,6 +51,8 @@ class DuckAlgebra:
         node = term.native
         if syntax.function_name(node) == "if":
             return "case"
+        if node.get(names.TESTS_VALUE) or names.null_test(node):
+            return "other"
         inner = node
         while inner["class"] == "CAST":
             inner = inner["child"]
@@ -62,6 +66,8 @@ class DuckAlgebra:
         if shape == "case":
             condition, *branches = _case_parts(node)
             return [self._terms.condition(condition), *map(self._terms.term, branches)]
+        if shape == "null test":
+            return [self._terms.term(_before_casts(node["children"][0]))]
         found: list[Node] = []
 
         def collect(operand: Node) -> Node:
@@ -219,6 +225,12 @@ class DuckAlgebra:
         return Arithmetic(
             "subtract", tuple(map(self._terms.term, counts, (left.native, right.native)))
         )
+
+
+def _before_casts(node: Node) -> Node:
+    """What is null exactly where an expression is. A staging step often casts every column."""
+    is_cast = node["class"] == "CAST" and not node["try_cast"]
+    return _before_casts(node["child"]) if is_cast else node
 
 
 def _case_parts(node: Node) -> list[Node]:
