@@ -18,6 +18,8 @@ from workloads import INSTALLS, WORKLOADS, load_compiled_kernels
 import nnquery
 
 CLUSTERS, REPLICATES, R_ROWS = 2_000, 80, 100_000
+# Each case's workload, and whether its groups are match strata.
+CASES = {"three": ("three", True), "ties": ("ties", True), "shared": ("ties", False)}
 CLUSTERED = nnquery.Design(psu="psu", strata="design_stratum")
 REPLICATED = nnquery.Design(replicates=r"^r\d+$", method="successive_difference")
 R_SCRIPT = """
@@ -52,22 +54,28 @@ def sampled(workload, rows=None, replicates=REPLICATES):
     )
 
 
-def grouped_mean(workload, table, design):
-    query = nnquery.all_rows(table, "y", workload.on, weight="w", auto_exact=False, design=design)
+def grouped_mean(workload, table, design, auto_exact=True):
+    query = nnquery.all_rows(
+        table, "y", workload.on, weight="w", auto_exact=auto_exact, design=design
+    )
     return query.with_intervals().group_by("group").agg(pl.col("y").mean())
 
 
-def measure(name):
+def measure(case):
+    name, auto_exact = CASES[case]
     workload = WORKLOADS[name]
     table = sampled(workload)
     for install, kernel in INSTALLS.items():
-        tasks = [partial(grouped_mean, workload, table, d) for d in (None, CLUSTERED, REPLICATED)]
+        tasks = [
+            partial(grouped_mean, workload, table, d, auto_exact)
+            for d in (None, CLUSTERED, REPLICATED)
+        ]
         with nnquery.configure(kernel=kernel):
             (plain, ours), (clustered, first), (replicated, second) = in_turns(*tasks)
         assert ours["y"].equals(first["y"])
         assert (ours["y"] - second["y"]).abs().max() < 1e-9
         yield {
-            "workload": workload.title,
+            "workload": workload.title + ", groups share donors" * (not auto_exact),
             "install": install,
             "no design, ms": milliseconds(plain),
             "clusters and strata": against(clustered / plain, most=1.5),
@@ -96,6 +104,6 @@ def beside_r():
 
 if __name__ == "__main__":
     load_compiled_kernels()
-    cases = sys.argv[1:] or ["three", "ties", *["r"] * bool(shutil.which("Rscript"))]
+    cases = sys.argv[1:] or [*CASES, *["r"] * bool(shutil.which("Rscript"))]
     show(row for case in cases if case != "r" for row in measure(case))
     show(beside_r() if "r" in cases else ())

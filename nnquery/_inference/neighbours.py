@@ -22,14 +22,14 @@ class Neighbourhood:
         is_lonely: whether its donor is the only one in its stratum.
     """
 
-    def __init__(self, block: Block, flows: Flows, count: int = NEIGHBOURS) -> None:
+    def __init__(self, block: Block, flows: Flows) -> None:
         self._block, self._pools = block, block.matcher.pools
         pools = self._pools
         self._sites, _ = renumber(flows.pool % max(pools.sites, 1), pools.sites)
         slots = len(self._sites)
         self.slot_of_site = np.full(pools.sites, -1)
         self.slot_of_site[self._sites] = np.arange(slots)
-        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, count)
+        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, NEIGHBOURS)
         is_home = self._site == self._sites[self._slot]
         self._each = self._share / (pools.sizes[self._site] - is_home)
         self._each_at_home = sum_by(self._slot, self._each * is_home, slots)

@@ -49,13 +49,14 @@ class SampleCounts:
                         "Fill it in, or set the weight of those rows to 0 to leave them out."
                     )
             units = keep_rows(_units(design, frame), rows)
-            units = units.group_by(units.columns).agg(pl.len().cast(pl.Int64).alias(_ROWS))
+            distinct = Distinct(list(map(nan_as_null, units)), units.height)
+            sizes = pl.Series(_ROWS, sum_by(distinct.codes, None, distinct.size))
             totals = [
                 _checked_total(n, frame[scan_name(n)], weighted) for n in replicates_of(design)
             ]
             found.append(
                 cls(
-                    pl.DataFrame(list(map(nan_as_null, units))).drop_nulls(),
+                    pl.DataFrame([*distinct.columns, sizes]).drop_nulls(),
                     float(rows.sum() if weights is None else weights.sum(where=rows)),
                     sum(totals) / max(len(totals), 1),
                     frame if batch.is_whole and totals else None,

@@ -82,7 +82,7 @@ class ClusterSums:
             each.add(frame, unit, positions, rows, amounts[U], amounts.get(ROWS))
         if not self.request.with_variance:
             return
-        if not samples.is_cluster.all():
+        if not all(design.psu or design.method for design in samples.designs):
             amounts = {SQUARES: amounts[U] ** 2, **amounts}
         codes, merged = renumber(rows * samples.units + unit, self.request.size * samples.units)
         sums = np.zeros((self._width, len(codes)))

@@ -45,7 +45,6 @@ from nnquery._inference.variance import row_sums
 from nnquery._matching.flows import Flows
 from nnquery._table.batches import Batch, add_each
 from nnquery._table.samples import Samples
-from nnquery._thresholds import DESIGN_NEIGHBOURS
 
 _PAIRS_AT_ONCE = 2_000_000
 
@@ -91,9 +90,10 @@ def outside_blocks(samples: Samples, linearised: Linearised) -> list[LinkedBlock
     """The blocks from which an output borrows, with neighbours from outside a donor's cluster."""
 
     def neighbourhood(block: Block, flows: Flows) -> Neighbourhood:
-        if samples.designs[-1].psu is None:
-            return Neighbourhood(block, flows, DESIGN_NEIGHBOURS)
-        units = _donors_units(samples, linearised.table.shard)
+        shard = linearised.table.shard
+        units = np.arange(shard.donors.height)
+        if samples.designs[-1].psu is not None:
+            units = _donors_units(samples, shard)
         return OutsideNeighbourhood(
             block, flows, units if block.donors is None else units[block.donors]
         )
@@ -125,7 +125,7 @@ def _donors(
     request: Request, linearisation: Linearisation, shard: Shard
 ) -> tuple[ClusterSums, Floats, DonorSums]:
     linearised, units = linearisation.on(shard), _donors_units(request.samples, shard)
-    blocks = outside_blocks(request.samples, linearised)
+    blocks, design = outside_blocks(request.samples, linearised), request.samples.designs[-1]
     sums = ClusterSums(request, len(linearised.components))
     donor_sums = DonorSums.zeros(request.size, len(linearised.aggregates))
     summed = partial(row_sums, linearised.grouping, linearised.influences)
@@ -147,7 +147,7 @@ def _donors(
             row, donor, (u, loads, *table) = by_donor(pairs, amounts)
             found = {U: u, ROWS: 1.0 * (loads > 0)} | _table_amounts(sums, row, table)
             parts.append((donor, row, found))
-            if request.with_variance and request.samples.designs[-1].psu is None:
+            if not (design.psu or design.method):
                 parts = [_joined(parts, request.size, len(units))]
         for part in parts:
             sums.add(shard.donors, units, *part)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from nnquery._matching.flows import Flows
 from nnquery._matching.shares import Pairs, divide, union
 from nnquery._thresholds import DESIGN_NEIGHBOURS
 
-_PAIRS_AT_ONCE = 4_000_000
+_PAIRS_AT_ONCE, _CACHED_PAIRS = 400_000, 8_192
 # Searches allow for so many near sites of the donor's own cluster.
 _SPARE_SITES = (1, 6, 24)
 
@@ -67,6 +68,40 @@ class OutsideNeighbourhood(Neighbourhood):
     def contrasts(
         self, values: Callable[[Ints, Ints], list[Floats]], classes: Ints, donors: Ints
     ) -> list[Floats]:
+        """As for independent rows. But a class must come with all of a site's donors, in order."""
+        if self._pools.site_of is None:
+            pieces = [slice(n, n + _CACHED_PAIRS) for n in range(0, len(donors) + 1, _CACHED_PAIRS)]
+            found = (self._linked(values, classes[each], donors[each]) for each in pieces)
+            return list(map(np.concatenate, zip(*found, strict=True)))
+        # Where a site has enough donors of other clusters, the pairs at hand are all that it needs.
+        is_first, place, each, scale = (array[donors] for array in self._at_home)
+        run, contrasts = np.cumsum(is_first) - 1, []
+        subsite, others = np.flatnonzero(is_first)[run] + place, np.flatnonzero(each == 0)
+        linked = self._linked(values, classes[others], donors[others])
+        for own, elsewhere in zip(values(classes, donors), linked, strict=True):
+            around = sum_by(run, own, 0)[run] - sum_by(subsite, own, 0)[subsite]
+            contrasts.append((own - each * around) * scale)
+            contrasts[-1][others] = elsewhere
+        return contrasts
+
+    @cached_property
+    def _at_home(self) -> tuple[Bools, Ints, Floats, Floats]:
+        """For each donor: whether it is its site's first, and its cluster's place among the site's;
+        each neighbour's share if all are at that site, or else 0; and the scale of its contrast.
+        """
+        site, slot = self._pools.site_of, self._slot_of_donor
+        assert site is not None
+        donors, first = np.arange(len(site)), np.empty(self._pools.sites, dtype=np.int64)
+        first[site[::-1]] = donors[::-1]
+        starts = offsets_of(np.bincount(self._sites, minlength=self._pools.sites))
+        is_home = (self._lengths[self._slot] == 1) & (self._site == self._sites[self._slot])
+        each = sum_by(self._slot, self._each * is_home, len(self._sites))
+        return first[site] == donors, slot - starts[site], each[slot], self._scale[slot]
+
+    def _linked(
+        self, values: Callable[[Ints, Ints], list[Floats]], classes: Ints, donors: Ints
+    ) -> list[Floats]:
+        """Contrasts, link by link."""
         pools, slot, width = self._pools, self.slots(donors), self._width
         pair_class, slots, pair = self._distinct(classes, slot, len(self._sites))
         link_pair, link = expand_runs(self._starts[slots], self._lengths[slots])

@@ -4,16 +4,15 @@ from copy import copy
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 
 from nnquery import _thresholds
-from nnquery._arrays import Floats, Ints, Members, sum_by
+from nnquery._arrays import Bools, Floats, Ints, Members, sum_by
 from nnquery._planning.design import replicates_of
 from nnquery._table.batches import weights_of
 from nnquery._table.samples import Samples, replicate_weights
 
-# Up to so many result rows, a dense product beats a sparse one.
-_FEW_ROWS, _CACHED_ROWS = 40, 2_048
+_FEW_ROWS, _CACHED_ROWS = 256, 8_192
 
 
 class ReplicateSums:
@@ -24,8 +23,9 @@ class ReplicateSums:
         self._design = samples.designs[sample]
         count = len(replicates_of(self._design))
         self._deviations = np.zeros((size, count))
-        # Result rows, positions and `u / a`. A table in one batch has its weights read just once.
-        self._waiting: list[tuple[Ints, Ints, Floats]] = []
+        # Result rows, positions, `u / a`, and which are counted. They wait if the table is in one
+        # batch, whose weights are then read just once.
+        self._waiting: list[tuple[Ints, Ints, Floats, Bools]] = []
         count *= with_rank and size * count**2 <= _thresholds.RANKED_PRODUCTS
         self._products = np.zeros((size, count, count))
 
@@ -47,54 +47,50 @@ class ReplicateSums:
     ) -> None:
         """Add the influences of some of a frame's rows. Those `counted` are behind the result."""
         samples = self._samples
+        counts = np.zeros(len(rows), dtype=np.bool_) if counted is None else counted > 0
         if len(samples.designs) > 1:
             kept = np.flatnonzero(samples.sample[samples.stratum[unit]] == self.sample)
-            positions, rows, u = positions[kept], rows[kept], u[kept]
-            counted = None if counted is None else counted[kept]
+            positions, rows, u, counts = positions[kept], rows[kept], u[kept], counts[kept]
         a = weights_of(samples.plan.options, frame)
         self._deviations -= sum_by(rows, u, self._size)[:, None]
         ratios = u if a is None else u / a[positions]
         frame, positions = samples.locate(frame, positions)
-        self._waiting.append((rows, positions, ratios))
+        self._waiting.append((rows, positions, ratios, counts))
         if samples.whole is None:
             self._settle(frame)
-        if counted is not None and self._products.size:
-            self._add_products(frame, positions[counted > 0], rows[counted > 0])
 
     def deviations(self) -> Floats:
         """By result row and replicate, the sum of `(a_r / a - 1) u`."""
-        if self._samples.whole is not None and self._waiting:
-            self._settle(self._samples.whole)
+        self._settle(self._samples.whole)
         return self._deviations
 
     def ranks(self) -> Floats:
         """For each result row, the rank of its rows' replicate weights, or failing that a bound."""
+        self._settle(self._samples.whole)
         if not self._products.size:
             return np.full(self._size, float(self._deviations.shape[1]))
         largest = np.diagonal(self._products, axis1=1, axis2=2).max(axis=1, keepdims=True)
         roots = np.linalg.eigvalsh(self._products)
         return np.asarray((roots > _thresholds.RANK_TOLERANCE**2 * largest).sum(axis=1), np.float64)
 
-    def _settle(self, frame: pl.DataFrame) -> None:
-        rows, positions, ratios = map(np.concatenate, zip(*self._waiting, strict=True))
-        self._waiting = []
-        columns, size = list(replicate_weights(self._design, frame)), self._size
-        if size > _FEW_ROWS or 4 * len(rows) < frame.height:
-            loads = coo_array((ratios, (rows, positions)), shape=(size, frame.height))
-            self._deviations += np.transpose([loads @ weights for weights in columns])
+    def _settle(self, frame: pl.DataFrame | None) -> None:
+        if frame is None or not self._waiting:
             return
-        pieces = Members(positions // _CACHED_ROWS, -(-frame.height // _CACHED_ROWS))
-        for piece in np.flatnonzero(pieces.sizes):
-            start, own = piece * _CACHED_ROWS, pieces.of(np.array([piece]))[1]
-            weights = np.array([each[start : start + _CACHED_ROWS] for each in columns])
-            codes = (positions[own] - start) * size + rows[own]
-            dense = sum_by(codes, ratios[own], weights.shape[1] * size).reshape(-1, size)
-            if np.isnan(totals := weights @ dense).any():
-                # A row outside the design need have no weight.
-                totals = np.nan_to_num(weights) @ dense
-            self._deviations += totals.T
+        rows, positions, ratios, counts = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting, columns = [], list(replicate_weights(self._design, frame))
+        # Each result row is summed stretch by stretch, so that a stretch is read from the cache.
+        stretch = max(_CACHED_ROWS, _CACHED_ROWS * self._size // _FEW_ROWS)
+        shape = (frame.height // stretch + 1, self._size)
+        places = (
+            each.astype(np.int32) for each in (positions // stretch * shape[1] + rows, positions)
+        )
+        loads = csr_array((ratios, tuple(places)), shape=(shape[0] * shape[1], frame.height))
+        for replicate, weights in enumerate(columns):
+            self._deviations[:, replicate] += (loads @ weights).reshape(shape).sum(axis=0)
+        if self._products.size:
+            self._add_products(columns, positions[counts], rows[counts])
 
-    def _add_products(self, frame: pl.DataFrame, positions: Ints, rows: Ints) -> None:
+    def _add_products(self, columns: list[Floats], positions: Ints, rows: Ints) -> None:
         """Add the products of the weights of each result row's rows, or of enough of them."""
         if len(rows) > _thresholds.RANKED_ROWS:
             sizes = sum_by(rows, None, self._size)
@@ -102,7 +98,7 @@ class ReplicateSums:
             chances = np.maximum(_thresholds.RANKED_ROWS / len(rows), least / np.maximum(sizes, 1))
             kept = np.random.default_rng(0).random(len(rows)) < chances[rows]
             positions, rows = positions[kept], rows[kept]
-        weights = np.array([each[positions] for each in replicate_weights(self._design, frame)])
+        weights = np.array([each[positions] for each in columns])
         members = Members(rows, self._size)
         for row in np.flatnonzero(members.sizes):
             own = weights[:, members.of(np.array([row]))[1]]
