@@ -64,11 +64,21 @@ class FirstPass:
 
     def all_donors(self) -> pl.DataFrame:
         """The donors as one frame, each with its row number in the table."""
-        frames = [
-            rows.with_columns(pl.col(ROW) + pl.lit(start, pl.Int64)) if start else rows
-            for start, rows in self.donors
-        ]
-        return pl.concat(frames, how="vertical_relaxed", rechunk=True)
+        starts, frames = zip(*self.donors, strict=True)
+        if len(frames) == 1:
+            return frames[0].rechunk()
+        whole = pl.concat(frames, how="vertical_relaxed", rechunk=False)
+        columns = {column.name: _in_one_piece(column) for column in whole.drop(ROW)}
+        rows = np.repeat(np.array(starts, dtype=np.int64), [frame.height for frame in frames])
+        rows += np.concatenate([frame[ROW].to_numpy() for frame in frames])
+        return pl.DataFrame({ROW: rows} | columns)
+
+
+def _in_one_piece(column: pl.Series) -> pl.Series:
+    """NumPy gets its memory in large pages, which makes this several times quicker."""
+    if column.dtype not in (pl.Float64, pl.Int64, pl.Int32) or column.has_nulls():
+        return column.rechunk()
+    return pl.Series(column.name, np.concatenate([part.to_numpy() for part in column.get_chunks()]))
 
 
 def joined(plan: Plan, first: FirstPass, second: FirstPass) -> FirstPass:

@@ -164,6 +164,8 @@ class ScannedBatches(Batches):
         is_in_memory = getattr(table, "is_in_memory", False)
         self._most = batch_rows(plan, 0) if is_in_memory else batch_rows(plan)
         self._most = sys.maxsize if whole else self._most
+        # A stream's buffers need room too, so its batches are smaller.
+        self._streamed = self._most if is_in_memory else -(-self._most // 2)
         self._only: Batch | None = None
         # What is computed from a frame in memory may change between readings, but not its columns.
         stored = [name for field, name in plan.names.items() if not isinstance(field.source, Term)]
@@ -200,9 +202,7 @@ class ScannedBatches(Batches):
         _progress.begin("computing")
 
     def _frames(self) -> Generator[tuple[pl.DataFrame, bool], None, None]:
-        # A stream's buffers and the running totals need room too, so its batches are smaller.
-        streamed = -(-self._most // 2)
-        size = self._most if self._first_reading is None else streamed
+        size = self._most if self._first_reading is None else self._streamed
         held: list[pl.DataFrame] = []
         rows = 0
 
@@ -216,7 +216,7 @@ class ScannedBatches(Batches):
             held.append(frame)
             rows += frame.height
             while rows > size:
-                size = streamed
+                size = self._streamed
                 rows -= size
                 yield take(), False
         yield take(), True

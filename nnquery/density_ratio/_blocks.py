@@ -14,9 +14,9 @@ from nnquery._settings import current
 
 Part = TypeVar("Part")
 
-_BLOCK_CELLS = 1 << 19
+_BLOCK_CELLS = 1 << 20
 # Fewer blocks than this do not repay starting a thread.
-_BLOCKS_PER_THREAD = 4
+_BLOCKS_PER_THREAD = 2
 
 _lock, _limit, _fits = threading.Lock(), ExitStack(), 0
 

@@ -14,7 +14,7 @@ _FEWEST_FEATURES_TO_SKETCH = 32
 _LEAST_RIDGE_TO_SKETCH = 1e-5
 _SKETCHED_STEPS = 15
 # The tolerance of the first fit, which sees the sketch alone.
-_ROUGHLY = 0.03
+_ROUGHLY = 0.005
 # A step that moves the scores by less than this variance leaves the curvature much as it was.
 _SHORT_STEP = 1e-3
 
