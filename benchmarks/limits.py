@@ -1,9 +1,11 @@
-"""Jobs past each limit on memory, and the peak at which they are refused. Name some to run those.
+"""Jobs that need over 2 GB, and the peak at which they are refused. Name some to run those.
 
-Each has a process of its own, which ends itself if it passes the cap.
+Each has a process of its own, with a cap as from `ulimit -m`. Linux does not enforce that one, so
+the process ends itself if it passes it.
 """
 
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -64,12 +66,13 @@ def flows():
 
 def interval_pairs():
     table = TIES.table(groups=2_000).with_columns(pl.col("age") // 30)
-    query = TIES.query(table).with_intervals().group_by("group", y > 50)
+    query = TIES.query(table).with_intervals().group_by("group", high=y > 50)
     return query.agg(y.mean())
 
 
 JOBS = {
     "links, by k": lambda: ONE.grouped_mean(ONE.table(), k=1_000),
+    "links, by a lower k": lambda: ONE.grouped_mean(ONE.table(), k=200),
     "links across levels": tied_links,
     "indexes for patterns of gaps": patterns,
     "levels for Mahalanobis": levels,
@@ -78,6 +81,9 @@ JOBS = {
     "weighted table, by values": lambda: tied(5_000).group_by("group").agg(y.mode().min()),
     "weighted table, by a nested aggregate": lambda: (
         tied(5_000).group_by("group").agg((y - y.mean()).abs().mean())
+    ),
+    "weighted table, by `debias`": lambda: (
+        tied(100, debias=True).group_by("group").agg((y - y.mean()).abs().mean())
     ),
     "pairs for intervals": interval_pairs,
     "listed pairs, by ties": lambda: nnquery.pairs(TIES.table(), "y", on=TIES.on),
@@ -89,7 +95,7 @@ JOBS = {
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def report(outcome):
@@ -105,11 +111,12 @@ def watch():
 
 def run(name):
     warnings.simplefilter("ignore")
+    resource.setrlimit(resource.RLIMIT_RSS, (CAP_MB * 10**6,) * 2)
     threading.Thread(target=watch, daemon=True).start()
     try:
         JOBS[name]()
     except nnquery.LimitError as error:
-        report(str(error).partition(", and the limit")[0])
+        report(re.split(", and th", str(error))[0])
     report("ran to its end")
 
 

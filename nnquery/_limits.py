@@ -1,5 +1,6 @@
 """The stated limits. Each is checked before the memory that it guards is spent."""
 
+from nnquery import _memory
 from nnquery._errors import LimitError
 
 COVARIATES = 500
@@ -29,7 +30,21 @@ MODEL_VALUES = 200_000_000
 DESCRIBED_LEVELS = 100
 
 
-def check_limit(size: int, limit: int, what: str, remedy: str) -> None:
-    """Refuse a job that needs more than `limit` of `what`."""
+# A smaller step is not worth asking the system about.
+_LARGE_STEP = 100_000_000
+
+
+def check_limit(size: int, limit: int, what: str, remedy: str, *, bytes_each: int = 0) -> None:
+    """Refuse a job that needs more than `limit` of `what`, or more than would fit in memory."""
     if size > limit:
         raise LimitError(f"This needs {size:,} {what}, and the limit is {limit:,}. {remedy}")
+    check_memory(size, bytes_each, what, remedy)
+
+
+def check_memory(size: int, bytes_each: int, what: str, remedy: str) -> None:
+    """Refuse a step that would not fit. `bytes_each` is measured, and covers its working memory."""
+    if (needed := size * bytes_each) > _LARGE_STEP and needed > (room := _memory.room()):
+        raise LimitError(
+            f"This needs {size:,} {what}, which would take about {needed / 1e9:.1f} GB, and this "
+            f"process has room for {room / 1e9:.1f} GB. {remedy}"
+        )

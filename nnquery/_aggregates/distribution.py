@@ -46,7 +46,7 @@ class Distribution(Summary):
     def regroup(self, moves: Moves, size: int) -> Self:
         entries = merged(self.entries)
         members = Members(entries["group"].to_numpy(), self.size)
-        _check_size(self.call, int(members.sizes[moves.source].sum()))
+        _check_size(self.call, int(members.sizes[moves.source].sum()), bytes_each=150)
         move, entry = members.of(moves.source)
         moved = entries[entry].with_columns(
             pl.Series("group", moves.target[move]),
@@ -60,7 +60,7 @@ class Distribution(Summary):
 
     def __add__(self, other: Self) -> Self:
         entries = merged(pl.concat([self.entries, other.entries]))
-        _check_size(self.call, entries.height)
+        _check_size(self.call, entries.height, bytes_each=60)
         return replace(self, entries=entries)
 
     def value(self) -> pl.Series:
@@ -202,10 +202,11 @@ def merged(entries: pl.DataFrame) -> pl.DataFrame:
     return entries.group_by("group", "value").agg(pl.col("weight", "count").sum())
 
 
-def _check_size(call: Call, entries: int) -> None:
+def _check_size(call: Call, entries: int, *, bytes_each: int) -> None:
     _limits.check_limit(
         entries,
         _limits.WEIGHTED_ROWS,
         "rows in the weighted table",
         f"`{call.text}` needs one for each group and value. Use fewer groups, or round the values.",
+        bytes_each=bytes_each,
     )

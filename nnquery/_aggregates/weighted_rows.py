@@ -63,4 +63,5 @@ def check_values(count: int) -> None:
         _limits.MODEL_VALUES,
         "values in the rows of a regression",
         "Use fewer groups, predictors or levels, or fit it on a sample.",
+        bytes_each=50,
     )

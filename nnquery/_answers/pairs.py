@@ -15,6 +15,7 @@ from nnquery._execution.run import Run, run_locally
 from nnquery._execution.shard import Shard
 from nnquery._findings import Findings
 from nnquery._matching.matcher import Links, Matcher
+from nnquery._planning.options import Options
 from nnquery._planning.plan import Plan, PlannedMatch
 from nnquery._table.batches import ROW, Batch, keep_rows, weights_of
 from nnquery._table.interface import Table
@@ -75,7 +76,13 @@ def check_pairs(count: int) -> None:
         "pairs of a recipient and a donor",
         "Each recipient is listed with every donor that ties for it. Filter to the recipients "
         "that you want to see, add a covariate that tells donors apart, or use `weights`.",
+        bytes_each=100,
     )
+
+
+def lists_every_recipient(options: Options) -> bool:
+    """Whether the recipients alone can show that there are too many pairs, before any is held."""
+    return options.unmatched != "drop" and options.weight is None
 
 
 def _list_batch(

@@ -123,6 +123,7 @@ class BatchLinks:
             _limits.LINKS,
             "links between groups and sites",
             "Use fewer groups or a lower `k`, or add a covariate that tells tied donors apart.",
+            bytes_each=40,
         )
         recipient, link = expand_runs(offsets_of(lengths)[query], lengths[query])
         own_links = recipient, links.pool[link], links.share[link]

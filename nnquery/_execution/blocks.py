@@ -181,6 +181,7 @@ def index_blocks(
                 f"donors' values in {len(blocks):,} indexes, one for each pattern of gaps",
                 "Read fewer missing columns in one output. Without intervals, `debias` or scale="
                 '"mahalanobis", rare patterns share one index.',
+                bytes_each=40,
             )
         yield Block(
             **vars(block),

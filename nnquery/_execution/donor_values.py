@@ -89,6 +89,7 @@ class DonorValues(Remembering):
                 "rows in the weighted table",
                 "A key that some rows have and others borrow takes every donor for each of its "
                 'known values. Round it, or use keys="donor".',
+                bytes_each=25,
             )
         self.passes = np.ones(self.height, dtype=np.bool_)
         for condition in plan.conditions:

@@ -138,6 +138,7 @@ def parcels_of(borrowed: DonorValues, block: Block, flows: Flows, counts: Bools)
         _limits.WEIGHTED_ROWS,
         "rows in the weighted table",
         "The borrowed key has many values among tied donors. Round it, or use fewer groups.",
+        bytes_each=145,
     )
     flow, used = members.of(wanted)
     entries = Entries(flows.cell[flow], used, flows.weight[flow], flows.headcount[flow])

@@ -174,6 +174,7 @@ class WeightedTable:
             _limits.WEIGHTED_ROWS,
             "rows in the weighted table",
             "With `debias`, this needs one for each group and donor. Use fewer groups.",
+            bytes_each=65,
         )
         coefficients = self._by_own_keys(correction.coefficients, cells)
         cell = np.repeat(chosen[examples], len(correction.donors))

@@ -68,16 +68,15 @@ class Flows:
         size = (max(int(part.cell.max(initial=0)) for part in parts) + 1) * pools
         if size <= min(sum(len(part.pool) for part in parts), _limits.WEIGHTED_ROWS):
             return _merged_in_table(parts, pools, size)
+        what = "rows in the weighted table"
+        remedy = "Each group has one for each of its donors. Use fewer groups, or a lower `k`."
+        sums = 1 + len(self.squares) + len(self.factored) + len(self.crossed)
+        _limits.check_memory(sum(len(part.pool) for part in parts), 48 + 8 * sums, what, remedy)
         cell = np.concatenate([part.cell for part in parts])
         pool = np.concatenate([part.pool for part in parts])
         pairs, pair = renumber(cell * pools + pool, size)
         del cell, pool
-        _limits.check_limit(
-            len(pairs),
-            _limits.WEIGHTED_ROWS,
-            "rows in the weighted table",
-            "Each group has one for each of its donors. Use fewer groups, or a lower `k`.",
-        )
+        _limits.check_limit(len(pairs), _limits.WEIGHTED_ROWS, what, remedy)
 
         def total(*amounts: Floats) -> Floats:
             return sum_by(pair, np.concatenate(amounts), len(pairs))

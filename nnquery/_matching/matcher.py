@@ -68,6 +68,7 @@ class Pools:
             _limits.WEIGHTED_ROWS,
             "rows in the weighted table",
             "Many groups share the same tied donors. Use fewer groups, or add the key to `exact`.",
+            bytes_each=70,
         )
         return self._members.of(sites)
 

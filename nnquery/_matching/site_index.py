@@ -118,6 +118,7 @@ def check_ties(links: int) -> None:
         "links between recipients and tied donors",
         "Very many donors are equally far from each recipient. Move text covariates with many "
         "levels to `exact`, merge their rare levels, or add a covariate that tells donors apart.",
+        bytes_each=64,
     )
 
 

@@ -52,7 +52,13 @@ def paired_rows(source: Source) -> Frame:
 
     def run() -> pl.DataFrame:
         # The result has every recipient, so nothing is saved by reading a lazy table twice.
-        frame = source.frame.lazy().collect()
+        table, parts, recipients = source.local_table(), [], 0
+        for part in table.read(table.frame):
+            parts.append(part)
+            if source.is_lazy and pairs.lists_every_recipient(source.options):
+                recipients += int(table.lacks(part, table.missing).sum())
+                pairs.check_pairs(recipients)
+        frame = pl.concat(parts)
         in_memory = replace(source, frame=frame)
         found, findings = pairs.find_pairs(bare_plan(source.options), in_memory.table())
         findings.warn()

@@ -7,7 +7,6 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Bools, Floats, Ints, offsets_of
-from nnquery._errors import LimitError
 from nnquery._search.interface import RELATIVE_SLACK, Candidates
 
 # A little over the contract, to cover the rounding of the distances themselves.
@@ -56,11 +55,13 @@ def nearest_pairs(parts: list[Pairs], k: int, slack: Floats) -> tuple[Pairs, Flo
 
 def check_links(links: int) -> None:
     """Refuse to store more candidates than the limit."""
-    if links > _limits.LINKS:
-        raise LimitError(
-            f"This needs at least {links:,} links between recipients and donors, and the limit "
-            f"is {_limits.LINKS:,}. Lower k, or match on covariates that leave fewer donors tied."
-        )
+    _limits.check_limit(
+        links,
+        _limits.LINKS,
+        "or more links between recipients and donors",
+        "Lower k, or match on covariates that leave fewer donors tied.",
+        bytes_each=48,
+    )
 
 
 class Collector:

@@ -62,7 +62,13 @@ def candidate_maps(
 def _check_size(features: int, rows: int) -> None:
     remedy = "Use fewer columns or centers"
     check_limit(features, _MOST_FEATURES, "features", f"{remedy}.")
-    check_limit(features * rows, _MOST_CELLS, "feature values", f"{remedy}, or sample the rows.")
+    check_limit(
+        features * rows,
+        _MOST_CELLS,
+        "feature values",
+        f"{remedy}, or sample the rows.",
+        bytes_each=4,
+    )
 
 
 def _centers(

@@ -17,6 +17,7 @@ BASICS = {
     "_findings",
     "_frames",
     "_limits",
+    "_memory",
     "_newton",
     "_orders",
     "_progress",

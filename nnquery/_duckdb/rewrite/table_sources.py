@@ -57,7 +57,7 @@ def pairs_table(source: Source, *, is_run: bool) -> tuple[str, Findings]:
     require_unused(source.columns, pairs.SCHEMA)
     options, (rows, is_whole) = source.options, _numbered(source, is_run=is_run)
     if not is_whole:
-        if options.unmatched != "drop" and options.weight is None:
+        if pairs.lists_every_recipient(options):
             counted = f"SELECT count(*) FROM {source.rows.sql} WHERE {_is_recipient(source)}"
             pairs.check_pairs(source.scope.relation(counted).fetchall()[0][0])
         rows = source.scope.drawn(_numbering(source.rows.sql))
