@@ -36,8 +36,11 @@ ABSENCE_WEIGHT = 0.3
 FEWEST_TO_LEARN = 30
 # The most donors that an outcome is learned from, and the most rows of each side for its absence.
 SAMPLED_DONORS, SAMPLED_FOR_ABSENCE = 30_000, 4_000
-# A column of more levels gets so many sampled donors for each, up to a bound, and its levels' odds.
-MANY_LEVELS, DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 200, 20, 200_000
+# So many donors are sampled for each level of a text column, up to a bound.
+DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 20, 200_000
+# The z statistic at which the effects of a column's values go with their log odds of absence, and
+# how much a unit of those then counts in the distance.
+LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
 # A covariate is left out if this share of the recipients lack it, and so many times the donors'.
 ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
 # Recipients are divided by whether they have each of so many other missing columns; and so many of

@@ -88,15 +88,18 @@ class Rows:
             values += rises
         return values
 
-    def matrix(self, terms: Sequence[Term]) -> Floats:
+    def matrix(self, terms: Sequence[Term], out: Floats | None = None) -> Floats:
         """The values of some terms, in a row for each term. That of no factor is the constant."""
-        matrix = np.ones((len(terms), self.size))
+        matrix = np.empty((len(terms), self.size)) if out is None else out
         shared: dict[Factor, Floats] = {}
         for values, term in zip(matrix, terms, strict=True):
-            for factor in term:
-                if len(term) > 1 and factor not in shared:
-                    shared[factor] = self.read(factor)
-                values *= shared[factor] if factor in shared else self.read(factor)
+            if len(term) < 2:
+                values[:] = self.read(term[0]) if term else 1
+                continue
+            shared.update({factor: self.read(factor) for factor in term if factor not in shared})
+            np.multiply(shared[term[0]], shared[term[1]], out=values)
+            for factor in term[2:]:
+                values *= shared[factor]
         return matrix
 
     def total(self, curves: Sequence[Factor], products: Sequence[tuple[Term, float]]) -> Floats:
@@ -109,10 +112,9 @@ class Rows:
             total += self.read(curve)
         read: dict[Factor, Floats] = {}
         for term, coefficient in products:
-            product.fill(coefficient)
-            for factor in term:
-                if factor not in read:
-                    read[factor] = self.read(factor)
+            read.update({factor: self.read(factor) for factor in term if factor not in read})
+            np.multiply(read[term[0]] if term else 1.0, coefficient, out=product)
+            for factor in term[1:]:
                 product *= read[factor]
             total += product
         return total

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnquery._arrays import Floats, Ints
 from nnquery._learning.basis import Rows
-from nnquery._learning.grids import Column, position_in
+from nnquery._learning.grids import MOST_DISTINCT, Column, position_in
 
 # Twice the gain in log likelihood that a covariate's effects must bring.
 _LEAST_EVIDENCE = 8.0
@@ -48,10 +48,12 @@ class Effects:
         self.sums, self.inverse = np.zeros((2, rows.size))
         self._effects: list[tuple[Effect, Ints]] = []
         for number, (grid, column) in enumerate(zip(rows.grids, rows.columns, strict=True)):
-            values = column[:0] if grid.is_complete else np.unique(column[column == column])
+            if grid.is_complete or not grid.repeats:
+                continue
+            values = np.unique(column[column == column])
             if grid.is_text:
                 values = np.setdiff1d(values, grid.points)
-            if 0 < len(values) < 0.8 * rows.size and (grid.is_text or len(values) > 24):
+            if 0 < len(values) < MOST_DISTINCT * rows.size and (grid.is_text or len(values) > 24):
                 effect = Effect(number, values, *np.zeros((2, len(values) + 1)))
                 self._effects.append((effect, effect.locate(rows)))
 

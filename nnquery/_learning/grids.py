@@ -15,6 +15,8 @@ from nnquery._arrays import Floats, Ints
 Column = Floats | Ints
 
 _LEAST_ROWS_OF_LEVEL = 5
+# With a greater share of distinct values, too few rows have one value to show its effect.
+MOST_DISTINCT = 0.8
 
 
 class Places(NamedTuple):
@@ -31,11 +33,13 @@ class Grid:
     Attributes:
         shares: the share of the rows that lie nearest to each point, and then of the others.
         is_complete: whether every value that was seen is a point.
+        repeats: whether values recur often enough to have effects of their own.
     """
 
     points: Column
     shares: Floats
     is_complete: bool
+    repeats: bool = False
 
     @property
     def is_text(self) -> bool:
@@ -53,10 +57,10 @@ class Grid:
         # Counting the knots below is several times quicker than a binary search among so few.
         below = np.zeros(len(values), dtype=np.uint8)
         for knot in points[1:]:
-            below += values >= knot
+            below += (values >= knot).view(np.uint8)
         point = below.astype(np.int64)
-        fraction = values - points.take(point)
-        fraction /= np.append(points[1:] - points[:-1], np.inf).take(point)
+        fraction = values - points.take(point, mode="wrap")
+        fraction /= np.append(points[1:] - points[:-1], np.inf).take(point, mode="wrap")
         if (gaps := np.isnan(values)).any():
             point[gaps], fraction[gaps] = size, 0
         return Places(point, fraction if fraction.any() else None)
@@ -64,7 +68,10 @@ class Grid:
     def along(self, column: Column) -> Floats:
         """How far some numbers lie from the first knot to the last. Gaps stay NaN."""
         least, most = self.points[0], self.points[-1]
-        return np.asarray((np.clip(column, least, most) - least) / (most - least))
+        values: Floats = np.clip(column, least, most)
+        values -= least
+        values /= most - least
+        return values
 
     def steps(self) -> Floats:
         """Tables that part the rows: a rise from each knot to the next, or each level's flag."""
@@ -124,7 +131,8 @@ def grid_of(column: Column, pieces: int, levels: int) -> Grid:
     point, fraction = Grid(points, np.zeros(0), False).locate(column)
     nearest = point if fraction is None else point + (fraction > 0.5)
     shares = np.bincount(nearest, minlength=len(points) + 1) / len(column)
-    return Grid(points, shares, len(points) == len(values))
+    repeats = len(values) < MOST_DISTINCT * len(column)
+    return Grid(points, shares, len(points) == len(values), repeats)
 
 
 def _knots(values: Floats, counts: Ints, pieces: int) -> Floats:
@@ -133,7 +141,7 @@ def _knots(values: Floats, counts: Ints, pieces: int) -> Floats:
     ranks = (np.cumsum(mass) - mass / 2) / mass.sum()
     even = np.linspace(0, 1, pieces + 1)
     wanted = np.clip((even + (1 - np.cos(np.pi * even)) / 2) / 2, 0.005, 0.995)
-    knots = values[np.abs(ranks[:, None] - wanted).argmin(axis=0)]
+    knots = values[np.searchsorted((ranks[1:] + ranks[:-1]) / 2, wanted)]
     # A straight line follows a tail for a while, but not out to a placeholder or a slip of the pen.
     reach = (knots[-1] - knots[0]) / 2
     knots[0], knots[-1] = max(values[0], knots[0] - reach), min(values[-1], knots[-1] + reach)

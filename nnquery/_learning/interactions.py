@@ -108,7 +108,8 @@ class Search:
         # A product is judged less its parts along the region and the split, which the fit has.
         single = np.array([len(region) == 1 for region in regions])
         inside[single] -= (inside[single] @ curvature / curvature.sum())[:, None]
-        weighted = inside**2 * curvature
+        weighted = inside**2
+        weighted *= curvature
         totals = weighted.sum(axis=1, keepdims=True) + 1e-100
         centres = weighted @ splits.T / totals
         squares = splits**2

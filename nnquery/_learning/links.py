@@ -33,6 +33,12 @@ class Link:
             return sums
         return self.ceiling / (1 + np.exp(-np.clip(sums, -_FURTHEST, _FURTHEST)))
 
+    def sum_at(self, largest: float) -> float:
+        """The sum that predicts the largest outcome, if the link could run away past it."""
+        if self.ceiling is None or self.is_binary:
+            return np.inf
+        return float(np.log(largest / (self.ceiling - largest)))
+
     def slope(self, means: Floats) -> Floats:
         """The prediction's derivative, to which the noise is taken to be proportional."""
         return np.ones(len(means)) if self.ceiling is None else means * (1 - means / self.ceiling)

@@ -93,11 +93,11 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     first = slice(_CHOOSING_ROWS)
     choosing = rows.take(first)
     fit, idle = _additive(choosing, outcome[first], weights[first], links_for(outcome))
-    search, noise = Search(fit), fit.noise
+    search, noise = Search(fit) if rounds else None, fit.noise
     fit.add(smooth_products(fit, int(np.clip(choosing.size**0.5 / 3, 2, 14))))
     _settle(fit)
     for _ in range(rounds):
-        if not (blocks := search.round(max(choosing.size // 200, 6))):
+        if search is None or not (blocks := search.round(max(choosing.size // 200, 6))):
             break
         fit.add(blocks)
         fit.solve(1 + (fit.link.ceiling is not None), 2)
@@ -111,7 +111,9 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     least, most = float(fit.sums.min()), float(fit.sums.max())
     margin = (most - least) * _MARGIN
     effects = [replace(effect, amounts=rounded(effect.amounts)) for effect in fit.effects.found]
-    bounds = rounded(np.array([least - margin, most + margin]))
+    # Where effects multiply, that margin could take a prediction far past every outcome.
+    highest = max(most, fit.link.sum_at(float(fit.outcome.max())))
+    bounds = rounded(np.array([least - margin, min(most + margin, highest)]))
     return Model(fit.terms, rounded(fit.coefficients), effects, fit.link, *bounds), fit
 
 

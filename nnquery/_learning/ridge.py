@@ -23,6 +23,8 @@ _IDLE_GAIN, _IDLE_SHARE = 0.05, 3e-5
 _FIRST_VARIANCES = {"line": 0.02, "gap": 0.05, "level": 0.03, "chosen": 0.1}
 _FIRST_VARIANCE = 0.003
 _LEAST_NOISE = 1e-6
+# The further degrees of freedom of a term that a search has picked, much as MARS charges for a knot.
+_SEARCH_FREEDOM = 1.0
 
 
 class Ridge:
@@ -60,7 +62,9 @@ class Ridge:
         terms = [term for block in blocks for term in block.terms]
         self.blocks += blocks
         self.terms += terms
-        self.matrix = np.vstack([self.matrix, self.rows.matrix(terms)])
+        before, self.matrix = self.matrix, np.empty((len(self.terms), self.rows.size))
+        self.matrix[: len(before)] = before
+        self.rows.matrix(terms, out=self.matrix[len(before) :])
         self.coefficients = np.append(self.coefficients, np.zeros(len(terms)))
         first = [_FIRST_VARIANCES.get(block.family, _FIRST_VARIANCE) for block in blocks]
         self._variances = np.append(self._variances, first)
@@ -121,10 +125,22 @@ class Ridge:
             moved = self.effects.refit(self.weights * self.residuals, curvature, self.noise)
             self.sums = self.sums + moved
 
-    def leverages(self) -> Floats:
-        """How much of its own outcome is in each row's prediction."""
+    @property
+    def cost_of_choices(self) -> float:
+        """The degrees of freedom with those of choosing penalties and terms, over those without.
+
+        A row that is left out had a say in those choices, so its residual is still too small.
+        """
+        searched = sum(block.family == "chosen" for block in self.blocks)
+        # A penalty that silences its block has fitted nothing.
+        penalties = np.minimum(self._freedom, 1).sum()
+        return float(1 + (penalties + _SEARCH_FREEDOM * searched) / (1 + self._freedom.sum()))
+
+    def leverages(self, cost: float = 1.0) -> Floats:
+        """How much of its own outcome is in each row's prediction, if terms `cost` so many times."""
         own = np.einsum("ij,ij->j", self.inverse @ self.matrix, self.matrix)
-        rest = (1 - self.curvature * own) * (1 - self.curvature * self.effects.inverse)
+        rest = np.maximum(1 - self.curvature * own, 0) ** cost
+        rest *= 1 - self.curvature * self.effects.inverse
         return np.clip(1 - rest, 0, 0.95)
 
     def left_out(self, leverages: Floats) -> Floats:

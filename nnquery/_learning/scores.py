@@ -1,5 +1,6 @@
 """Scores: standardised predictions of an outcome, and of its absence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows, rounded
+from nnquery._learning.effects import Effect
 from nnquery._learning.fit_error import FitError
 from nnquery._learning.grids import Column
 from nnquery._learning.interactions import ranked_curves
@@ -16,6 +18,8 @@ from nnquery._learning.model import Model, fit_model
 # A text outcome gets a score for each of its commonest levels, if so many rows have it.
 _MOST_LEVELS, _LEAST_ROWS_OF_LEVEL = 10, 5
 _ROWS_FOR_IMPORTANCE = 2_000
+# The least number of values, and the least mean leverage of their effects, of small levels.
+_MANY_LEVELS, _LEVERAGE_OF_SMALL_LEVELS = 200, 0.1
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Score:
         explained: the share of the outcome's variance that it explains in rows left out of the fit.
         shifts: how far each row's score moves if the row is left out.
         residuals: each outcome less its left-out prediction, in units of the score.
+        has_small_levels: whether much of a row's score is its own outcome, through its level.
     """
 
     model: Model | CrossFitted
@@ -38,11 +43,17 @@ class Score:
     residuals: Floats
     leverages: Floats
     fit_error: FitError | None
+    has_small_levels: bool
 
     @property
     def is_useful(self) -> bool:
         """Whether it predicts better than the mean. If not, it would only part donors at random."""
         return self.explained > 0 and self.deviation > 0
+
+    @property
+    def effects(self) -> Sequence[Effect]:
+        """Those of the covariates that have one for each of their many values."""
+        return self.model.effects if isinstance(self.model, Model) else ()
 
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
@@ -97,7 +108,7 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     """The score of being a recipient, unless the covariates tell nothing of it."""
     if not np.ptp(is_recipient):
         return None
-    model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=1)
+    model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=0)
     left_out = fit.left_out(fit.leverages())
     explained = _explained(is_recipient, model.outcome(left_out), fit.weights)
     mean, deviation = _moments(model.sums(rows), fit.weights)
@@ -113,18 +124,23 @@ def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: in
     if learner is not None:
         model = cross_fit(learner, rows, outcome, weights)
         fitted = left_out = model.predict(rows)
-        leverages, fit_error = np.zeros(rows.size), None
+        leverages, fit_error, has_small_levels = np.zeros(rows.size), None, False
         explained = _explained(outcome, left_out, weights)
     else:
         model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
-        leverages, fit_error = fit.leverages(), FitError(model, fit.inverse, fit.weights)
+        leverages = fit.leverages(fit.cost_of_choices)
+        fit_error = FitError(model, fit.inverse, fit.weights)
+        has_small_levels = (
+            sum(len(effect.values) for effect in model.effects) >= _MANY_LEVELS
+            and float(np.mean(fit.curvature * fit.effects.inverse)) >= _LEVERAGE_OF_SMALL_LEVELS
+        )
         explained = _explained(outcome, model.outcome(fit.left_out(leverages)), weights)
         # A row's part in the mean moves every score alike, so it picks no donor.
         leverages = np.maximum(leverages - fit.curvature / fit.curvature.sum(), 0)
         fitted, left_out = model.outcome(fit.sums), model.outcome(fit.left_out(leverages))
     mean, deviation = _moments(model.predict(rows), weights)
     shifts, residuals = (np.array([left_out - fitted, outcome - left_out])) / (deviation or 1)
-    found = explained, rounded(shifts), residuals, leverages, fit_error
+    found = explained, rounded(shifts), residuals, leverages, fit_error, has_small_levels
     return Score(model, level, mean, deviation, *found)
 
 

@@ -232,17 +232,33 @@ def test_new_rows_are_judged_on_the_covariates_that_matter(match):
     assert idle.item() == pytest.approx(TRUTH["y"].mean(), abs=0.3)
 
 
-@pytest.mark.xfail(reason="fitted scores favour lucky donors where each level has few")
-def test_thousands_of_levels_that_decide_both_the_value_and_its_absence():
+def postcodes(rows, dependence, dtype=str):
+    """1,500 codes, each with an effect on `y`. Its absence rises with that by `dependence`."""
     random = np.random.default_rng(5)
-    code, effects = random.integers(0, 1_500, 12_000), random.normal(size=1_500)
-    full = pl.DataFrame(
-        {"postcode": code.astype(str), "y": effects[code] + random.normal(size=12_000)}
-    )
-    table, truth = hidden(full, effects[code] - 0.7, random)
+    code, effects = random.integers(0, 1_500, rows), random.normal(size=1_500)
+    x, noise = random.normal(size=(2, rows))
+    full = pl.DataFrame({"code": code.astype(dtype), "x": x, "y": effects[code] + x / 3 + noise})
+    return hidden(full, dependence * effects[code] - 0.7, random)
+
+
+@pytest.mark.parametrize("dtype", [str, int])
+def test_thousands_of_levels_that_decide_both_the_value_and_its_absence(dtype):
+    table, truth = postcodes(12_000, 1, dtype)
     found = learned(table).with_intervals(0.99).select(Y.mean()).row(0, named=True)
     assert found["y_low"] < truth["y"].mean() < found["y_high"]
     assert found["y_se"] < 0.04
+
+
+def test_levels_with_a_few_donors_each_keep_the_spread():
+    table, truth = postcodes(6_000, 0)
+    assert learned(table).select(Y.std()).item() == pytest.approx(truth["y"].std(), rel=0.03)
+
+
+def test_the_odds_of_levels_ignore_row_order_and_batches(monkeypatch):
+    table = postcodes(6_000, 0.7, int)[0]
+    expected = learned(table).select(**OUTPUTS)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 5_000)
+    same(learned(table.reverse().lazy()).select(**OUTPUTS).collect(), expected)
 
 
 def test_iso_dates_held_as_text_are_read_as_dates():

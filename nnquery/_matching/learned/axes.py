@@ -16,9 +16,10 @@ from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, Grid, position_in
 from nnquery._learning.scores import Absence, Score
 from nnquery._matching.axes import Axes, NumberAxis, Points
-from nnquery._matching.learned.columns import LevelOdds, Reader
+from nnquery._matching.learned.columns import Reader
+from nnquery._matching.learned.level_odds import LevelOdds
 from nnquery._matching.profiles import NumberProfile
-from nnquery._thresholds import ABSENCE_WEIGHT
+from nnquery._thresholds import ABSENCE_WEIGHT, LEVEL_ODDS_WEIGHT
 
 _PROFILE = NumberProfile(pl.Float64(), rows=1, weight=1.0, least=-1.0, most=1.0, whole=False)
 
@@ -63,12 +64,20 @@ class Prediction:
         totals = sum_by(position, self.score.shifts, len(distinct))
         return distinct, np.append(totals / np.bincount(position), 0)
 
-    def left_out(self, values: Floats) -> Floats:
-        """Some values of the score, each as it would be without the donor whose own it is.
+    def to_match(self, values: Floats) -> Floats:
+        """The coordinates of some values of the score.
 
-        The match must use fitted values, or among like rows it would pick donors by their outcome.
-        But a correction along those would lean on the donors' own noise, so it uses these.
+        Left-out values would, among like rows, pick donors by their outcome. But many small levels
+        leave no clump of like rows, and their fitted values would pick donors with too little noise.
         """
+        return self._left_out(values) if self.score.has_small_levels else values
+
+    def to_correct(self, coordinates: Floats) -> Floats:
+        """Left-out values always: a correction along fitted ones would lean on the donors' noise."""
+        return coordinates if self.score.has_small_levels else self._left_out(coordinates)
+
+    def _left_out(self, values: Floats) -> Floats:
+        """Some values of the score, each as it would be without the donor whose own it is."""
         distinct, shifts = self._shifts
         return values + shifts[position_in(distinct, values)]
 
@@ -96,13 +105,18 @@ class Learned:
         return [each for each in self.predictions if each.score.is_useful]
 
     def scores(self, frame: pl.DataFrame) -> list[Floats]:
-        """The coordinates of a frame's rows: each prediction in use, and then absence."""
+        """The coordinates of a frame's rows: each prediction in use, absence, and level odds."""
         scorers = [*(each.score for each in self.used), *filter(None, [self.absence])]
-        found = np.empty((len(scorers), frame.height))
-        for where, piece in self.covariates.rows(frame).pieces() if scorers else ():
+        if not scorers and not self.covariates.odds:
+            return []
+        rows, found = self.covariates.rows(frame), np.empty((len(scorers), frame.height))
+        for where, piece in rows.pieces():
             for values, scorer in zip(found, scorers, strict=True):
                 values[where] = scorer.of(piece)
-        return list(found)
+        for values, prediction in zip(found, self.used, strict=False):
+            values[:] = prediction.to_match(values)
+        odds = rows.columns[len(self.covariates.names) :]
+        return [*found, *(np.asarray(each, np.float64) for each in odds)]
 
     def importances(self, prediction: Prediction, donors: pl.DataFrame) -> dict[str, float]:
         """About how much of a prediction's variance each covariate brings, the most first."""
@@ -130,6 +144,10 @@ class LearnedAxes(Axes):
         scores = [NumberAxis(name, "", _PROFILE, 0.0, 1.0) for name in names]
         if learned.absence is not None:
             scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / ABSENCE_WEIGHT))
+        scores += [
+            NumberAxis(f"odds of absence by {name}", "", _PROFILE, 0.0, 1 / LEVEL_ODDS_WEIGHT)
+            for name in learned.covariates.odds
+        ]
         return cls((*scores, *close.numbers), close.levels, learned, close)
 
     @property
@@ -155,6 +173,9 @@ class LearnedAxes(Axes):
                 yield found
                 continue
             is_absence = (position := names.index(found.column)) == len(used)
+            # A level's odds count the recipient itself, so by chance alone many lie past the donors.
+            if position >= len(names) - len(self.learned.covariates.odds):
+                continue
             if is_absence and self.learned.absence and self.learned.absence.is_overfit:
                 continue
             column = self.learned.cause if is_absence else used[position].column

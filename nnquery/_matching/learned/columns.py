@@ -9,10 +9,9 @@ import polars as pl
 
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._distinct import factorize
-from nnquery._learning.grids import Column, position_in
+from nnquery._learning.grids import Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import tick_size, ticks
-from nnquery._matching.profiles import LevelProfile
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.columns import is_text
@@ -78,40 +77,6 @@ def _dates(series: pl.Series) -> pl.Series:
 def gaps_in(column: Column) -> Bools:
     """Where a column that was read has no value."""
     return np.asarray(np.isnan(column) if column.dtype.kind == "f" else column == NULL)
-
-
-@dataclass(frozen=True)
-class LevelOdds:
-    """For each level of a column that has very many, the log odds that its rows are not donors.
-
-    A level's effect is shrunk towards 0, and most where it has few donors: which is where the
-    recipients are. With these odds as a covariate, it is shrunk towards that of levels like it.
-
-    Attributes:
-        odds: for each of the sorted `codes`, and last for any other.
-    """
-
-    codes: Ints
-    odds: Floats
-
-    @classmethod
-    def of(cls, table: LevelProfile, donors: Column) -> "LevelOdds":
-        """From the table's rows at each level, and the donors' codes."""
-        codes = np.array([level_code(level) for level in table.values.to_list()], dtype=np.int64)
-        order = np.argsort(codes)
-        rows = np.append(table.rows[order], 0)
-        seen = np.bincount(position_in(codes[order], donors), minlength=len(rows))
-        share, others = (len(donors) + 1) / (rows.sum() + 2), np.maximum(rows - seen, 0)
-        # The beta-binomial's moments say how many rows' worth of the overall share to add.
-        spread = share * (1 - share)
-        excess = ((seen - share * rows) ** 2 - spread * rows).sum()
-        correlation = np.clip(excess / (spread * (rows * (rows - 1)).sum() + 1), 1e-3, 0.5)
-        added = 1 / correlation - 1
-        return cls(codes[order], np.log((others + added * (1 - share)) / (seen + added * share)))
-
-    def read(self, codes: Column) -> Floats:
-        """The odds of some rows."""
-        return self.odds[position_in(self.codes, codes)]
 
 
 @dataclass(frozen=True)

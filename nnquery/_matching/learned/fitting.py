@@ -18,11 +18,12 @@ from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
-from nnquery._matching.learned.columns import LevelOdds, Reader, RecipientSample, gaps_in
+from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
+from nnquery._matching.learned.level_odds import LevelOdds, count_values
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
-from nnquery._table.batches import Batches, weights_of
+from nnquery._table.batches import Batches, add_each, weights_of
 from nnquery._thresholds import (
     ABSENT_RATIO,
     ABSENT_SHARE,
@@ -30,7 +31,6 @@ from nnquery._thresholds import (
     DONORS_PER_LEVEL,
     FEWEST_TO_LEARN,
     KNOT_RANKS,
-    MANY_LEVELS,
     MOST_SAMPLED_DONORS,
     SAMPLED_DONORS,
     SAMPLED_FOR_ABSENCE,
@@ -77,7 +77,6 @@ class _Sample:
     donors: dict[str, Column]
     weights: Floats
     recipients: dict[str, Column]
-    odds: dict[str, LevelOdds]
 
 
 class Learning:
@@ -86,9 +85,9 @@ class Learning:
     def __init__(self, options: Options, batches: Batches, profiles: Mapping[str, Profile]) -> None:
         self._options, self._batches = options, batches
         self._levels = {
-            name: profile
+            name: len(profile.values)
             for name, profile in profiles.items()
-            if isinstance(profile, LevelProfile) and len(profile.values) > MANY_LEVELS
+            if isinstance(profile, LevelProfile)
         }
         self._found: dict[Hashable, Any] = {}
 
@@ -137,16 +136,38 @@ class Learning:
         read = tuple(name for name in names if question.is_shared or name not in unread)
         if not read:
             return Learned(Covariates(sample.reader), findings=findings)
-        odds = {name: each for name, each in sample.odds.items() if name not in unread}
-        covariates, size = Covariates(sample.reader, read, odds), len(sample.positions)
-        pooled = covariates.with_odds([np.append(sample.donors[n], recipients[n]) for n in read])
-        covariates = replace(covariates, grids=grids_for(pooled, size))
-        for position in (read.index(name) for name in unread.intersection(read)):
-            pooled[position] = np.full_like(pooled[position], pooled[position][0])
-        rows = Rows(covariates.grids, pooled)
-        predictions = [p for name in lacked for p in self._predictions(name, sample, rows)]
-        learned = Learned(covariates, predictions, findings=findings)
-        return learned if question.is_shared else _with_absence(learned, rows, size)
+        size = len(sample.positions)
+
+        def fit(odds: dict[str, LevelOdds]) -> tuple[Learned, Rows]:
+            covariates = Covariates(sample.reader, read, odds)
+            pooled = covariates.with_odds(
+                [np.append(sample.donors[n], recipients[n]) for n in read]
+            )
+            covariates = replace(covariates, grids=grids_for(pooled, size))
+            for position in (read.index(name) for name in unread.intersection(read)):
+                pooled[position] = np.full_like(pooled[position], pooled[position][0])
+            rows = Rows(covariates.grids, pooled)
+            predictions = [p for name in lacked for p in self._predictions(name, sample, rows)]
+            return Learned(covariates, predictions, findings=findings), rows
+
+        learned, rows = fit({})
+        if question.is_shared:
+            return learned
+        if odds := self._telling_odds(learned, donors):
+            learned, rows = fit(odds)
+        return _with_absence(learned, rows, size)
+
+    def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[str, LevelOdds]:
+        """The odds of the columns whose values tell of both an outcome and its absence."""
+        reader, names = learned.covariates.reader, learned.covariates.names
+        effects = [(names[e.column], e) for each in learned.used for e in each.score.effects]
+        coded = [name for name in dict(effects) if name not in self._options.columns]
+        if not coded:
+            return {}
+        counts = self._batches.total(partial(count_values, reader, coded), add_each, "counting")
+        pairs = zip(coded, counts, strict=True)
+        odds = {name: LevelOdds.of(rows, reader.read(donors, name)) for name, rows in pairs}
+        return {n: odds[n] for n, effect in effects if n in odds and odds[n].go_with(effect)}
 
     def _sample(
         self, names: tuple[str, ...], columns: tuple[str, ...], donors: pl.DataFrame
@@ -154,12 +175,8 @@ class Learning:
         every = _measurable(donors, (*names, *columns))
         reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
         hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
-        odds = {
-            name: LevelOdds.of(profile, reader.read(donors, name))
-            for name, profile in self._levels.items()
-            if name not in reader.dates
-        }
-        wanted = max([SAMPLED_DONORS, *(DONORS_PER_LEVEL * len(e.codes) for e in odds.values())])
+        levels = [count for name, count in self._levels.items() if name not in reader.dates]
+        wanted = max(SAMPLED_DONORS, DONORS_PER_LEVEL * max(levels, default=0))
         most = min(wanted, MOST_SAMPLED_DONORS, max(_SAMPLED_VALUES // len(every), _LEAST_SAMPLED))
         positions = draw_rows(hashes, most, weights)
         drawn = donors[positions]
@@ -172,7 +189,6 @@ class Learning:
             {name: reader.read(drawn, name) for name in every},
             np.ones(len(positions)) if weights is None else weights[positions],
             dict(zip(names, recipients, strict=True)),
-            odds,
         )
 
     def _predictions(self, name: str, sample: _Sample, rows: Rows) -> list[Prediction]:

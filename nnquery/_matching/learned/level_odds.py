@@ -1,0 +1,74 @@
+"""How often each value of a postcode, a date or another many-valued column goes missing.
+
+A value's effect is shrunk towards 0, and most where it has few donors: which is where the recipients
+are. With these odds as a covariate, it is shrunk towards that of values like it. And it is partly
+its donors' own noise, so recipients that were free to borrow from values that go missing less often
+would pick those whose donors were lucky. The odds thus join the distance too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnquery._arrays import Floats, sum_by
+from nnquery._learning.effects import Effect
+from nnquery._learning.grids import Column, position_in
+from nnquery._matching.learned.columns import Reader
+from nnquery._table.batches import Batch
+from nnquery._thresholds import LEVEL_ODDS_EVIDENCE
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """The number of `rows` with each of some sorted `values`."""
+
+    values: Column
+    rows: Floats
+
+    @classmethod
+    def of(cls, column: Column) -> "ValueCounts":
+        """Those of a column that was read. A number's gaps have a flag of their own."""
+        values, rows = np.unique(column[column == column], return_counts=True)
+        return cls(values, rows.astype(np.float64))
+
+    def __add__(self, other: "ValueCounts") -> "ValueCounts":
+        values, position = np.unique(np.append(self.values, other.values), return_inverse=True)
+        return ValueCounts(values, sum_by(position, np.append(self.rows, other.rows), len(values)))
+
+
+def count_values(reader: Reader, names: Sequence[str], batch: Batch) -> list[ValueCounts]:
+    """The counts of some columns in one batch, before any filter of the query."""
+    return [ValueCounts.of(reader.read(batch.frame, name)) for name in names]
+
+
+@dataclass(frozen=True)
+class LevelOdds:
+    """The log odds that a row is no donor: for each of the sorted `values`, and last for any other."""
+
+    values: Column
+    odds: Floats
+
+    @classmethod
+    def of(cls, table: ValueCounts, donors: Column) -> "LevelOdds":
+        """From the table's rows with each value, and the donors' values."""
+        rows = np.append(table.rows, 0)
+        seen = np.bincount(position_in(table.values, donors), minlength=len(rows))
+        seen[-1] = 0
+        share, others = (seen.sum() + 1) / (rows.sum() + 2), np.maximum(rows - seen, 0)
+        # The beta-binomial's moments say how many rows' worth of the overall share to add.
+        spread = share * (1 - share)
+        excess = ((seen - share * rows) ** 2 - spread * rows).sum()
+        correlation = np.clip(excess / (spread * (rows * (rows - 1)).sum() + 1), 1e-3, 0.5)
+        added = 1 / correlation - 1
+        return cls(table.values, np.log((others + added * (1 - share)) / (seen + added * share)))
+
+    def read(self, column: Column) -> Floats:
+        """The odds of some rows."""
+        return self.odds[position_in(self.values, column)]
+
+    def go_with(self, effect: Effect) -> bool:
+        """Whether the values' effects rise or fall with their odds, by more than chance."""
+        odds, amounts = self.read(effect.values), effect.amounts[:-1]
+        products = (odds - odds.mean()) * (amounts - amounts.mean())
+        return bool(products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum())
