@@ -23,7 +23,7 @@ _IDLE_GAIN, _IDLE_SHARE = 0.05, 3e-5
 _FIRST_VARIANCES = {"line": 0.02, "gap": 0.05, "level": 0.03, "chosen": 0.1}
 _FIRST_VARIANCE = 0.003
 _LEAST_NOISE = 1e-6
-# The further degrees of freedom of a term that a search has picked, much as MARS charges for a knot.
+# The further degrees of freedom of a term that a search picked, much as MARS charges for a knot.
 _SEARCH_FREEDOM = 1.0
 
 
@@ -137,7 +137,7 @@ class Ridge:
         return float(1 + (penalties + _SEARCH_FREEDOM * searched) / (1 + self._freedom.sum()))
 
     def leverages(self, cost: float = 1.0) -> Floats:
-        """How much of its own outcome is in each row's prediction, if terms `cost` so many times."""
+        """How much of its own outcome is in each row's prediction, with terms at this `cost`."""
         own = np.einsum("ij,ij->j", self.inverse @ self.matrix, self.matrix)
         rest = np.maximum(1 - self.curvature * own, 0) ** cost
         rest *= 1 - self.curvature * self.effects.inverse

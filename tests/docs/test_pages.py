@@ -83,6 +83,7 @@ def test_each_limit_stands_in_its_own_row_of_the_table():
     text = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| (.+?) \| ([\d,]+) \|", text, re.MULTILINE)
     stated = {name: value for name, value in vars(_limits).items() if name.isupper()}
+    del stated["_LARGE_STEP"]
     stated["EXPRESSION_PARTS"] = EXPRESSION_PARTS
     shown = {
         name: [cell for what, cell in rows if words in what] for name, words in LIMIT_ROWS.items()

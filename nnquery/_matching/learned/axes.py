@@ -68,12 +68,12 @@ class Prediction:
         """The coordinates of some values of the score.
 
         Left-out values would, among like rows, pick donors by their outcome. But many small levels
-        leave no clump of like rows, and their fitted values would pick donors with too little noise.
+        leave no clump of like rows, and their fitted values pick donors with too little noise.
         """
         return self._left_out(values) if self.score.has_small_levels else values
 
     def to_correct(self, coordinates: Floats) -> Floats:
-        """Left-out values always: a correction along fitted ones would lean on the donors' noise."""
+        """Left-out values always: a correction along fitted ones leans on the donors' noise."""
         return coordinates if self.score.has_small_levels else self._left_out(coordinates)
 
     def _left_out(self, values: Floats) -> Floats:
@@ -173,7 +173,7 @@ class LearnedAxes(Axes):
                 yield found
                 continue
             is_absence = (position := names.index(found.column)) == len(used)
-            # A level's odds count the recipient itself, so by chance alone many lie past the donors.
+            # A level's odds count the recipient itself, so by chance many lie past the donors.
             if position >= len(names) - len(self.learned.covariates.odds):
                 continue
             if is_absence and self.learned.absence and self.learned.absence.is_overfit:

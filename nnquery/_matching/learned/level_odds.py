@@ -1,9 +1,9 @@
 """How often each value of a postcode, a date or another many-valued column goes missing.
 
-A value's effect is shrunk towards 0, and most where it has few donors: which is where the recipients
-are. With these odds as a covariate, it is shrunk towards that of values like it. And it is partly
-its donors' own noise, so recipients that were free to borrow from values that go missing less often
-would pick those whose donors were lucky. The odds thus join the distance too.
+A value's effect is shrunk towards 0, and most where it has few donors: which is where the
+recipients are. With these odds as a covariate, it is shrunk towards that of values like it. And it
+is partly its donors' own noise, so recipients that were free to borrow from values that go missing
+less often would pick those whose donors were lucky. The odds thus join the distance too.
 """
 
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def count_values(reader: Reader, names: Sequence[str], batch: Batch) -> list[Val
 
 @dataclass(frozen=True)
 class LevelOdds:
-    """The log odds that a row is no donor: for each of the sorted `values`, and last for any other."""
+    """The log odds that a row is no donor: for each of the sorted `values`, then for others."""
 
     values: Column
     odds: Floats
