@@ -61,10 +61,13 @@ class Brancher:
     Args:
         is_linear: whether the term is counted, summed or averaged. Own values are then factors, so
             a matched one stays whole, and borrowed conditions that choose between them are split.
+        is_argument: whether it is an aggregate's. A condition on one of several missing columns is
+            then split too, since some rows have that column.
     """
 
-    def __init__(self, sides: Sides, *, is_linear: bool) -> None:
+    def __init__(self, sides: Sides, *, is_linear: bool, is_argument: bool = False) -> None:
         self._sides, self._algebra, self._is_linear = sides, sides.algebra, is_linear
+        self._splits_borrowed = is_linear or (is_argument and sides.several)
         self._matched = frozenset((*sides.options.on, *sides.options.exact))
 
     def branches(self, term: Term, *, is_filter: bool = False) -> list[Branch]:
@@ -84,7 +87,7 @@ class Brancher:
     def _cases(self, term: Term, is_filter: bool) -> list[Branch]:
         """The branches at a term's first condition, if it has any."""
         sides, algebra = self._sides, self._algebra
-        is_split_by_donor = self._is_linear and sides.is_mixed(term)
+        is_split_by_donor = self._splits_borrowed and sides.is_mixed(term)
         is_factor = self._is_linear and sides.is_own(term) and term.reads <= self._matched
         if term.column or is_factor or not (sides.own(term) or term.tests or is_split_by_donor):
             return []

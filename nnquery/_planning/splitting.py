@@ -105,7 +105,8 @@ class Splitter:
 
     def _branches(self, call: Call, *, is_linear: bool) -> list[Piece]:
         """A piece for each branch that has a value."""
-        brancher, base = Brancher(self._sides, is_linear=is_linear), whole(call, is_own=False)
+        brancher = Brancher(self._sides, is_linear=is_linear, is_argument=True)
+        base = whole(call, is_own=False)
         choices: list[Sequence[tuple[tuple[Condition, ...], Term | Blend]]] = [
             brancher.branches(each) if isinstance(each, Term) else _blended(brancher, each)
             for each in call.arguments

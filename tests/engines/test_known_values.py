@@ -146,8 +146,11 @@ def test_a_listed_column_is_own_in_the_rows_that_have_it(anyone):
         ratio=v.sum() / u.sum(),
         branch=when(u < 32, v, 0).sum(),
         filtered=v.count().where(u < 32),
+        middle=when(u < 32, v).quantile(0.5),
+        greatest=when(u < 32, v, 0).max(),
     )
     expected = {"product": 217, "ratio": 7 / 31, "branch": 7, "filtered": 1}
+    expected |= {"middle": 7, "greatest": 7}
     assert anyone.row(health, question) == pytest.approx(expected)
 
 

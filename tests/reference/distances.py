@@ -67,8 +67,10 @@ def _scaled_axes(rows, name, scale):
         i for i, row in enumerate(rows.values) if name not in rows.missing or row[name] is not None
     ]
     weights = [rows.weights[i] * rows.sets_scale[i] for i in numbers]
+    variance = 0
     for block in encode([rows.values[i][name] for i in numbers], weights):
-        variance = sum(covariance(axis, axis, weights) for axis in block)
+        # In a number that varies, a gap that only new rows have is 1 from every fitted row.
+        variance = sum(covariance(axis, axis, weights) for axis in block) or int(bool(variance))
         if not variance:
             continue
         if scale == "none":

@@ -83,7 +83,7 @@ def test_split_donors_never_meet(client, files, small_batches, monkeypatch):
     with clusters.plugged_in(client, clusters.ShardSizes()):
         estimate(files, client=client, exact="shop")
         sizes = [size for own in client.run(clusters.arrivals).values() for size in own]
-    assert here == [0]
+    assert here == []
     donors = PEOPLE.filter(y.is_not_null(), pl.col("w") > 0)
     assert sum(sizes) == donors.height
     assert max(sizes) < 150 + donors["shop"].value_counts()["count"].max() < donors.height / 2

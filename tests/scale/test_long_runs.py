@@ -19,7 +19,17 @@ from tests.scale.tables import people, x, y
 
 PEOPLE = people()
 pytestmark = ignore_match_warnings
-needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+needs_signals = pytest.mark.usefixtures("interrupts")
+
+
+@pytest.fixture
+def interrupts():
+    """A shell's background job ignores SIGINT, and so would its children."""
+    if sys.platform == "win32":
+        pytest.skip("sends SIGINT")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 class Terminal(io.StringIO):
@@ -74,7 +84,7 @@ def test_a_long_run_shows_a_bar_and_then_clears_it(run, screen, every_run_is_lon
 
 def test_a_cluster_shows_its_progress(client, every_run_is_long):
     text = shown(Terminal(), lambda: eager(client=client, exact="shop"))
-    assert all(f"nnquery: {step}" in text for step in ("reading", "dealing", "matching"))
+    assert all(f"nnquery: {step}" in text for step in ("reading", "shuffling", "matching"))
 
 
 def test_a_short_run_shows_nothing(small_batches, monkeypatch):
