@@ -7,7 +7,7 @@ import polars as pl
 
 COVARIATES = ["x0", "x1", "x2"]
 FILE_ROWS = 4_000_000
-REGIONS = 10
+REGIONS, PSUS = 10, 2_000
 
 
 def large_files(directory, donors, recipients):
@@ -28,7 +28,8 @@ def _written(path, rows, seed, has_value):
         x = rng.normal(0 if has_value else 0.2, size=(len(COVARIATES), rows))
         y = x.sum(axis=0) + rng.normal(size=rows) if has_value else pl.lit(None, pl.Float64)
         frame = pl.DataFrame(dict(zip(COVARIATES, x, strict=True)))
-        frame = frame.with_columns(y=y, region=rng.integers(REGIONS, size=rows))
+        psu = rng.integers(PSUS, size=rows)
+        frame = frame.with_columns(y=y, psu=psu, region=psu % REGIONS)
         unfinished = path.with_suffix(".part")
         frame.write_parquet(unfinished, compression="snappy")
         unfinished.rename(path)

@@ -25,6 +25,8 @@ QUERIES = {
     "interval": ({}, None, "population"),
     "debias": ({"debias": True}, None, None),
     "debias and interval": ({"debias": True}, None, "table"),
+    "design": ({"design": {"psu": "psu", "strata": "region"}}, None, "population"),
+    "learned and interval": ({"scale": "learned"}, None, "table"),
 }
 
 
@@ -46,7 +48,7 @@ def in_duckdb(files, options, key, target):
 
     connection = duckdb.connect(config={"threads": 2, "memory_limit": DUCKDB_LIMIT})
     connection.read_parquet(files).create_view("people")
-    named = "".join(f", {name} := {value}" for name, value in options.items())
+    named = "".join(f", {name} := {value!r}" for name, value in options.items())
     named += f", target := '{target}'" if target else ""
     interval = ", nnw_se(avg(y))" if target else ""
     groups = f"GROUP BY {key} ORDER BY {key}" if key else ""

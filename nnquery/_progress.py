@@ -44,7 +44,7 @@ class _Watch:
         self._pulsed = now
         if self.check is not None:
             self.check()
-        elif threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is not threading.main_thread():
             pl.LazyFrame().collect(engine="in-memory")  # Raises if Polars has seen a Ctrl-C.
         if now - self._started >= QUIET_SECONDS and _has_audience():
             # A batch may be searched several times, and the bar must not run backwards.
@@ -136,8 +136,7 @@ def interruptible(work: Callable[[], T]) -> T:
 
     Python tells only the main thread, but Polars tells any thread inside one of its queries.
     """
-    watch = current()
-    if threading.current_thread() is threading.main_thread() or (watch and watch.check):
+    if threading.current_thread() is threading.main_thread():
         return work()
     results: list[T] = []
 

@@ -138,7 +138,7 @@ def _cancellations(grouping: Grouping, call: PlannedCall, parts: Summaries) -> I
 def _is_unknown(run: Run, match: PlannedMatch, grouping: Grouping, call: PlannedCall) -> Bools:
     """The rows in which an aggregate would need an unmatched recipient's value."""
     unknown = (run.coverage[match].unmatched > 0) & (run.plan.options.unmatched == "null")
-    return grouping.sharing_own_keys(unknown & run.cells.selected_by(call.borrowed_parts()))
+    return grouping.sharing_own_keys(unknown & run.cells.read_by(call.borrowed_parts()))
 
 
 def _nulled(values: pl.Series, null: Bools) -> pl.Series:

@@ -197,5 +197,5 @@ def _needed_cells(plan: Plan, match: PlannedMatch, cells: Cells) -> Bools:
     """The cells that some aggregate reads. All decide which groups exist, if those are borrowed."""
     outputs = [output for output in plan.outputs if output.match == match]
     if plan.borrowed_keys or plan.conditions or not outputs:
-        return np.ones(cells.size, dtype=np.bool_)
-    return cells.selected_by(part for output in outputs for part in output.borrowed_parts())
+        return cells.may_pass(plan.conditions)
+    return cells.read_by(part for output in outputs for part in output.borrowed_parts())

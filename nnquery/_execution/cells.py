@@ -7,7 +7,7 @@ import polars as pl
 
 from nnquery._arrays import Bools, Ints, sum_by
 from nnquery._distinct import Distinct
-from nnquery._planning.plan import Alternative, Field, Part, Plan, Presence
+from nnquery._planning.plan import Alternative, Field, Operand, Part, Plan, Presence
 from nnquery._table.batches import ROW, Batch, cell_columns, weights_of
 from nnquery._table.columns import is_true
 from nnquery._table.patterns import Patterns
@@ -78,6 +78,33 @@ class Cells:
                 passes &= self._passing[selector]
             selected |= passes
         return selected
+
+    def alternative_of(self, field: Field) -> Ints:
+        """The position of each cell's alternative for a borrowed condition or key."""
+        choice = np.zeros(self.size, dtype=np.int64)
+        # A row that is read for itself gets its known values anyway, and needs no variant for them.
+        borrows = ~self.patterns.is_complete(self.pattern, self._plan.missing_columns)
+        for position, each in reversed(list(enumerate(self._plan.alternatives[field]))):
+            choice[self.selected_by([each]) & (borrows | (not each.presence.has))] = position
+        return choice
+
+    def may_pass(self, conditions: Iterable[Operand]) -> Bools:
+        """The cells whose known values fail none of some borrowed conditions."""
+        passes, alternatives = np.ones(self.size, dtype=np.bool_), self._plan.alternatives
+        for condition in conditions:
+            if isinstance(condition, Field) and condition in alternatives:
+                chosen = self.alternative_of(condition)
+                for position, each in enumerate(alternatives[condition]):
+                    if each.is_own:
+                        passes &= (chosen != position) | is_true(self.column(each.field))
+        return passes
+
+    def read_by(self, parts: Iterable[Part]) -> Bools:
+        """The cells whose donors some borrowed parts read."""
+        read = np.zeros(self.size, dtype=np.bool_)
+        for part in parts:
+            read |= self.selected_by([part]) & self.may_pass(part.conditions)
+        return read & self.may_pass(self._plan.conditions)
 
     def of(self, batch: Batch) -> Ints:
         """The cell of each of a batch's covered rows."""

@@ -138,17 +138,8 @@ class DonorValues(Remembering):
     def _copy(self, field: Field, absent: frozenset[str]) -> pl.Series:
         return self._donors[self._plan.names[field.borrowed_for(absent)]]
 
-    def _choice(self, field: Field) -> Ints:
-        """The position of each cell's alternative."""
-        cells, choice = self._cells, np.zeros(self._cells.size, dtype=np.int64)
-        # A row that is read for itself gets its known values anyway, and needs no variant for them.
-        borrows = ~cells.patterns.is_complete(cells.pattern, self._plan.missing_columns)
-        for position, each in reversed(list(enumerate(self._plan.alternatives[field]))):
-            choice[cells.selected_by([each]) & (borrows | (not each.presence.has))] = position
-        return choice
-
     def _condition_choice(self, field: Field) -> Ints:
-        chosen = self._choice(field)
+        chosen = self._cells.alternative_of(field)
         for position, each in enumerate(self._plan.alternatives[field]):
             if each.is_own:
                 holds = is_true(self._cells.column(each.field))
@@ -159,7 +150,7 @@ class DonorValues(Remembering):
 
     def _key_choice(self, field: Field) -> tuple[pl.Series, pl.Series]:
         """Each cell's alternative, and its value if that is an own one."""
-        chosen, size = self._choice(field), self._cells.size
+        chosen, size = self._cells.alternative_of(field), self._cells.size
         values = [
             self._cells.column(each.field) if each.is_own else pl.Series([None] * size)
             for each in self._plan.alternatives[field]

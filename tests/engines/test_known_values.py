@@ -139,6 +139,14 @@ def test_what_is_not_tied_to_the_borrowed_value_may_read_any_column(anyone):
     assert anyone.value(WITH_Q, BY_X, beside_a_whole_row) == 55 + 36
 
 
+@pytest.mark.parametrize("unmatched", ["null", "drop", "raise"])
+def test_a_row_whose_known_value_fails_a_condition_needs_no_donor(anyone, unmatched):
+    apart = pl.DataFrame({"x": [0, 0, 0], "g": list("aab"), "u": [2, 2, 1], "v": [5.0, None, None]})
+    question = missing(["u", "v"], on=["x"], exact=["g"], unmatched=unmatched)
+    assert anyone.value(apart, question, v.sum().where(u > 1)) == 5
+    assert anyone.value(apart, question.where(u > 1), v.sum()) == 5
+
+
 def test_a_listed_column_is_own_in_the_rows_that_have_it(anyone):
     health = pl.DataFrame({"x": [50, 50, 50], "u": [20, 32, 31], "v": [4.0, 7.0, None]})
     question = missing(["u", "v"], on=["x"]).select(

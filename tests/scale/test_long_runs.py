@@ -139,9 +139,12 @@ def interrupted(job, is_ready=lambda: True):
         assert "interrupt" in repr(error).lower(), repr(error)
     else:
         raise AssertionError("the job ended by itself")
+    for thread in threading.enumerate():
+        if thread.name.startswith("nnquery"):
+            thread.join(5)
+            assert not thread.is_alive()
     assert connection.sql("SELECT count(y) FROM people").fetchall() == [(200_000,)]
     assert table.lazy().head(9).nnw.missing("y", on="x1").select(pl.len()).collect().item() == 4
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("nnquery")]
 """
 _JOBS = """
 interrupted(lambda: table.nnw.missing("y", on=on).select(mean))

@@ -2,6 +2,7 @@
 
 DuckDB cannot interrupt a Python function, nor tell it of an interrupt. So the search has a thread
 of its own, and the query waits for it in short calls. When those cease, the search stops.
+DuckDB misses a Ctrl-C while only its workers are busy, so the search also asks Polars for one.
 """
 
 import itertools
@@ -79,7 +80,7 @@ class Job:
         while True:
             try:
                 with _progress.watched(self._check):
-                    outcome.set_result(self._work())
+                    outcome.set_result(_progress.interruptible(self._work))
                 return
             except _AbandonedError:
                 with self._lock:
