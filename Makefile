@@ -28,9 +28,10 @@ lint: $(UV)
 docs: $(UV)
 	$(RUN) --group docs mkdocs build --strict
 
-# Rewrites what the tests compare with: the manual's outputs, and the record of public names.
+# Rewrites what the tests compare with: the outputs of the manual and notebooks, and the record of public names.
 refresh: $(UV)
 	$(RUN) --all-extras --group test python -m tests.docs.refresh
+	$(RUN) --all-extras --group test python -m tests.examples.notebooks
 	$(RUN) --all-extras --group test python -m tests.package.public_api
 
 benchmark: $(UV)

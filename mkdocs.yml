@@ -8,35 +8,33 @@ theme:
 
 nav:
   - Getting started: index.md
-  - Queries:
-      - queries.md
-      - matching.md
-      - kept-match.md
-      - models.md
+  - Guides:
       - surveys.md
-      - expressions.md
-      - polars-steps.md
       - covariates.md
+      - pipelines.md
+      - shift.md
       - messy-data.md
+      - models.md
+      - kept-match.md
+      - migrating.md
   - Trusting an answer:
       - uncertainty.md
-      - coverage.md
-      - accuracy.md
       - diagnostics.md
-  - SQL:
-      - pipelines.md
-      - sql.md
-      - sql-functions.md
-      - command.md
-  - Machine learning:
-      - shift.md
-      - density-ratios.md
+      - accuracy.md
+      - coverage.md
   - Speed and scale:
       - speed.md
       - scale.md
   - Reference:
+      - queries.md
+      - matching.md
+      - expressions.md
+      - polars-steps.md
+      - sql.md
+      - sql-functions.md
+      - command.md
+      - density-ratios.md
       - limits.md
-      - migrating.md
       - reference.md
       - architecture.md
 

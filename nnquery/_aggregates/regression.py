@@ -122,7 +122,7 @@ class Model:
         try:
             solution = likelihood.solution()
         except NoMaximumError:
-            raise InputError(self._no_solution(where, (weights < 0).any())) from None
+            raise InputError(self._no_solution(where, bool((weights < 0).any()))) from None
         coefficients, inverse = np.full(len(is_level), np.nan), np.zeros((len(is_level),) * 2)
         coefficients[kept] = solution
         inverse[np.ix_(kept, kept)] = np.linalg.inv(likelihood.derivatives(solution)[1]) / total
@@ -218,8 +218,8 @@ class _Likelihood:
 
     def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         mean = self.model.mean(self.x @ point)
-        variance = {"linear": 1, "logistic": mean * (1 - mean), "poisson": mean}[self.model.family]
-        weighted = self.x.T * (self.shares * variance)
+        variances = {"linear": np.ones(1), "logistic": mean * (1 - mean), "poisson": mean}
+        weighted = self.x.T * (self.shares * variances[self.model.family])
         return (self.shares * (self.y - mean)) @ self.x + self.tilt, weighted @ self.x
 
     def is_escaping(self, point: Floats, step: Floats) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -111,7 +111,7 @@ class _Asker:
 
     def lines(self, columns: Sequence[Described]) -> Iterator[_Line]:
         """Each column's statistics. Those of text are the shares of the levels that occur."""
-        histograms = {}
+        histograms: dict[str, Any] = {}
         for is_borrowed in (False, True):
             texts = [
                 c for c in columns if not c.is_number and bool(self._missing(c)) == is_borrowed

@@ -80,7 +80,7 @@ class _Dual:
     def __init__(self, basis: Floats, shares: Floats, target: Floats, penalty: float) -> None:
         self._basis, self._shares, self._target = basis, shares, target
         # The constant goes free, so that counts stay exact.
-        self.penalty = np.diag(penalty * (np.arange(len(target)) > 0.0))
+        self.penalty: Floats = np.diag(np.where(np.arange(len(target)) > 0, penalty, 0.0))
 
     def tilt(self, point: Floats) -> Floats:
         """Each row's log tilt. One that runs away ends the search."""

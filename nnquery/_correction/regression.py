@@ -171,7 +171,7 @@ class Projection:
         """One label's total of any function of the values."""
         own = self._labels == label
         amounts = self._weights[own] * function([values[own] for values in self._values])
-        return amounts @ self._correction.basis[self._slots[own]]
+        return np.asarray(amounts @ self._correction.basis[self._slots[own]])
 
     def up_to(self, labels: Ints, limits: Floats) -> Floats:
         """For each of some labels, the total over the donors whose value is at most its limit."""

@@ -114,7 +114,7 @@ def _predictors(
             # What goes missing with the outcome is no use to the recipients.
             if gaps[donors:].mean() < max(ABSENT_SHARE, ABSENT_RATIO * gaps[:donors].mean()):
                 pairs = (values[known], score.residuals), (values[order], is_recipient - chances)
-                first, second = (_further(*pair, len(unused)) for pair in pairs)
+                first, second = (_further(column, rest, len(unused)) for column, rest in pairs)
                 if min(first, second) >= OMITTED_SHARE:
                     omitted[name] = first, second
     yield Predictors(
@@ -146,7 +146,7 @@ def _binned(values: Column) -> Ints:
     """Dense codes of a number's quantiles, or of the commonest levels. The rest share the last."""
     if values.dtype.kind == "f":
         present = values[~np.isnan(values)]
-        cuts = np.quantile(present, np.arange(1, _BINS) / _BINS) if len(present) else []
+        cuts = np.quantile(present, np.arange(1, _BINS) / _BINS) if len(present) else np.zeros(0)
         # A value with a heap, such as either of a Boolean's, gets a bin of its own.
         ends = np.append(np.unique(cuts), np.inf)
         codes = np.searchsorted(ends, values) + np.searchsorted(ends, values, side="right")

@@ -76,10 +76,10 @@ def _likeness(diagnosis: Diagnosis) -> list[Figure]:
 def _prediction(diagnosis: Diagnosis) -> list[Figure]:
     found = diagnosis.predictors
     least = min(found, key=lambda each: each.explained, default=None)
-    column = "the value" if least is None else least.column
+    column, explained = ("the value", None) if least is None else (least.column, least.explained)
     omitted = dict.fromkeys(name for each in found for name in each.omitted or ())
     return [
-        ("explained", least and least.explained, f"of the variance of {column}, by the covariates"),
+        ("explained", explained, f"of the variance of {column}, by the covariates"),
         (
             "omitted",
             len(omitted) if any(each.omitted is not None for each in found) else None,

@@ -66,7 +66,7 @@ class FirstPass:
         """The donors as one frame, each with its row number in the table."""
         starts, frames = zip(*self.donors, strict=True)
         if len(frames) == 1:
-            return frames[0].rechunk()
+            return self.donors[0][1].rechunk()
         whole = pl.concat(frames, how="vertical_relaxed", rechunk=False)
         columns = {column.name: _in_one_piece(column) for column in whole.drop(ROW)}
         rows = np.repeat(np.array(starts, dtype=np.int64), [frame.height for frame in frames])

@@ -1,7 +1,7 @@
 """What users are told of an interval: why there is none, or why it is doubtful."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,7 +20,7 @@ class IntervalFinding(Finding):
 
     _category = ReliabilityWarning
     # Picks the figure that is told, from those of several groups or outputs.
-    _worst: ClassVar[Callable[[Iterable[Any]], Any]] = max
+    _worst: ClassVar[Any] = max
 
     places: tuple[tuple[str, Keys], ...]
 

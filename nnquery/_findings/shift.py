@@ -26,8 +26,8 @@ def warn_of(findings: Iterable[Finding], source: str) -> None:
 
 def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Finding]:
     """The doubts about an interval that no finding about the match accounts for."""
-    accounts_for = {
-        Extrapolation: DoubtfulInterval,
+    accounts_for: dict[type, tuple[type, ...]] = {
+        Extrapolation: (DoubtfulInterval,),
         PoorOverlap: (reliability.PoorOverlap, reliability.FewDonors),
         FewEffectiveRows: (reliability.PoorOverlap, reliability.FewDonors),
     }

@@ -83,8 +83,8 @@ class BiasSums:
         """The bias in each result row. A ridge keeps few donors from giving wild slopes."""
         spreads = np.sqrt(np.diag(self.products) / max(self.donors, 1))
         # The basis is standardised, so a column with less spread is constant within the strata.
-        scales = ratio(spreads > 1e-9, spreads)
-        ridge = np.eye(len(scales)) * BIAS_RIDGE * max(np.count_nonzero(scales), 1)
+        scales = ratio(np.where(spreads > 1e-9, 1.0, 0.0), spreads)
+        ridge = np.eye(len(scales)) * BIAS_RIDGE * max(int(np.count_nonzero(scales)), 1)
         inverse = np.linalg.inv(self.products * np.outer(scales, scales) + ridge)
         moves = self.gaps @ (inverse * np.outer(scales, scales))
         by_class = np.einsum("cij,lcij->li", moves, self.totals)
@@ -113,7 +113,7 @@ def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:
             d -= explained[neighbourhood.slots(donors)]
             excess = (values[block.rows_of(donors)] - fitted) ** 2 - d**2
             missed = shares @ excess - np.linalg.norm(shares * (excess - shares @ excess))
-            found.append(ratio(missed, shares @ (fitted - shares @ fitted) ** 2))
+            found.append(float(ratio(missed, shares @ (fitted - shares @ fitted) ** 2)))
     return float(np.sqrt(np.nanmax(found)))
 
 

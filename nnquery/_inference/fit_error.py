@@ -137,7 +137,7 @@ class _Fit:
         tilts = correction.basis.T * sum_by(correction.slots, correction.weights, len(sites))
         matched = coo_array((flows.weight, (flows.cell, slot)), (cells, len(sites)))
         both = vstack([matched, coo_array(tilts)]).multiply(inflation)
-        found = error.gradients(rows, both)
+        found = error.gradients(rows, coo_array(both))
         return np.asarray(found[:cells] + correction.coefficients @ found[cells:])
 
 

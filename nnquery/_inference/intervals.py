@@ -139,7 +139,7 @@ class _Builder:
             slopes, jumps = gradient(
                 formula, self._grouping.keys, self._values, lambda n: self._variance(of_calls[n]).se
             )
-            broken = ~np.isfinite(slopes).all(axis=0)
+            broken = np.asarray(~np.isfinite(slopes).all(axis=0))
             pairs = zip(of_calls, slopes, strict=True)
             influences = [i.scaled(np.where(broken, 0, s)) for of_call, s in pairs for i in of_call]
             remarks.append(Remark(jumps, told.MovesInJumps))

@@ -118,10 +118,10 @@ def _is_indicator(
     if call.call.function == "mean" and not values.is_between(-0.5, 1.5).all():
         return False  # This spares a pass.
     own, borrowed = ([p for p in call.parts if p.is_own == side] for side in (True, False))
-    if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed)):
+    if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed)) > 0:
         return False
     rows = OwnRows(run, None if weighting is None else weighting.match)
-    return not (own and rows.total(partial(_other_own_values, own)))
+    return not (own and rows.total(partial(_other_own_values, own)) > 0)
 
 
 def _other_borrowed_values(parts: Sequence[Part], shard: Shard) -> int:

@@ -172,4 +172,4 @@ def _own(
             counted[term] = selected[term] & counts[positions]
             value = influence.at(rows, [each[positions] for each in influence.read(values)])
             z += np.where(counted[term], value, 0)
-    return z, [counted[terms].any(axis=0) for terms in by_aggregate(influences)]
+    return z, [np.asarray(counted[terms].any(axis=0)) for terms in by_aggregate(influences)]

@@ -42,7 +42,7 @@ class Score:
         for term, column in enumerate(values[1:], 1):
             linear += self.coefficients[rows, term] * column
             along += self.directions[rows, term] * column
-        return along * (values[0] - self.model.mean(linear))
+        return np.asarray(along * (values[0] - self.model.mean(linear)))
 
     def project(self, projection: Projection, labels: Ints, rows: Ints) -> Floats:
         """For each result row, the total of its influence times a correction's weighted basis."""

@@ -84,8 +84,8 @@ def pool_means(
     ):
         position, donors, part = pools.expand(chosen)
         where = layer, classes[position], block.rows_of(donors)
-        values = (linearised.at(component.terms, *where) for component in components)
-        return np.array([sum_by(position, part * z, len(chosen)) for z in values])
+        influences = (linearised.at(component.terms, *where) for component in components)
+        return np.array([sum_by(position, part * z, len(chosen)) for z in influences])
     donors, means = np.arange(len(home)), np.zeros((len(components), len(chosen)))
     parts = [pools.part_of(donors, each) for each in range(pools.sharings)]
     if step := _step_of(linearised):
@@ -329,7 +329,9 @@ class TiedSites:
     def _at_own_rows(self, amounts: Floats, side: int | None) -> Floats:
         if side is None:
             return amounts[self._own]
-        return amounts[self._own] * (self._cuts.is_below(self._own, self._own_joint) != side)
+        return np.asarray(
+            amounts[self._own] * (self._cuts.is_below(self._own, self._own_joint) != side)
+        )
 
     def _by_site(self, amounts: Floats) -> Floats:
         return sum_by(self._home, amounts, self._sites)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints
+from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import MOST_DISTINCT, Column, position_in
 
@@ -67,11 +67,11 @@ class Effects:
         before, self.inverse = self.sums, np.zeros(len(pull))
         for effect, position in self._effects:
             size = len(effect.amounts)
-            weight = np.bincount(position, curvature, size)[:-1]
-            total = np.bincount(position, pull, size)[:-1] + weight * effect.amounts[:-1]
+            weight = sum_by(position, curvature, size)[:-1]
+            total = sum_by(position, pull, size)[:-1] + weight * effect.amounts[:-1]
             # Judged against their own rows' noise, or one outlier would pass for an effect.
             own = pull + curvature * effect.amounts[position]
-            squares = np.bincount(position, own**2, size)[:-1]
+            squares = sum_by(position, own**2, size)[:-1]
             inverse = _shrinkage(total, weight, squares, noise)
             amounts = np.append(total * inverse, 0)
             change = (amounts - effect.amounts)[position]

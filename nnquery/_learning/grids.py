@@ -5,7 +5,7 @@ common level and one for all others. The last point stands for a gap.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Grid:
         for knot in points[1:]:
             below += (values >= knot).view(np.uint8)
         point = below.astype(np.int64)
-        fraction = values - points.take(point, mode="wrap")
+        fraction = np.asarray(values - points.take(point, mode="wrap"), dtype=np.float64)
         fraction /= np.append(points[1:] - points[:-1], np.inf).take(point, mode="wrap")
         if (gaps := np.isnan(values)).any():
             point[gaps], fraction[gaps] = size, 0
@@ -98,7 +98,7 @@ class Grid:
     def standardised(self, tables: Floats) -> Floats:
         """The functions with a mean of about 0, and a variance of about 1."""
         centred = tables - (tables * self.shares).sum(axis=-1, keepdims=True)
-        return centred / np.maximum(self.deviation(centred), 1e-100)[..., None]
+        return np.asarray(centred / np.maximum(self.deviation(centred), 1e-100)[..., None])
 
     def deviation(self, tables: Floats) -> Floats:
         """About the standard deviation of each function."""
@@ -122,6 +122,7 @@ def position_in(values: Column, wanted: Column) -> Ints:
 def grid_of(column: Column, pieces: int, levels: int) -> Grid:
     """A grid of at most so many straight pieces, or so many levels."""
     is_text = column.dtype.kind != "f"
+    values: Any
     values, counts = np.unique(column if is_text else column[~np.isnan(column)], return_counts=True)
     if is_text:
         common = np.argsort(-counts, kind="stable")[:levels]

@@ -31,7 +31,7 @@ class Link:
         """The prediction."""
         if self.ceiling is None:
             return sums
-        return self.ceiling / (1 + np.exp(-np.clip(sums, -_FURTHEST, _FURTHEST)))
+        return np.asarray(self.ceiling / (1 + np.exp(-np.clip(sums, -_FURTHEST, _FURTHEST))))
 
     def sum_at(self, largest: float) -> float:
         """The sum that predicts the largest outcome, if the link could run away past it."""
@@ -48,7 +48,7 @@ class Link:
         if self.ceiling is None:
             return np.zeros(len(outcome))
         near = np.maximum((outcome + outcome.mean()) / 2, 1e-6)
-        return np.log(near / np.maximum(self.ceiling - near, 1e-6))
+        return np.asarray(np.log(near / np.maximum(self.ceiling - near, 1e-6)))
 
     def loss(self, outcome: Floats, sums: Floats) -> Floats:
         """Each row's negative quasi-likelihood."""

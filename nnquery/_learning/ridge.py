@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from nnquery import _progress
-from nnquery._arrays import Floats, effective_rows
+from nnquery._arrays import Floats, effective_rows, sum_by
 from nnquery._learning.basis import Block, Rows, Term
 from nnquery._learning.effects import Effects
 from nnquery._learning.links import Link
@@ -48,7 +48,8 @@ class Ridge:
         self.coefficients, self.inverse = np.zeros(1), np.zeros((1, 1))
         self.sums, self.effects = link.start(outcome), Effects(rows)
         self.noise = 1.0 if link.is_binary else max(float(outcome.var()), _LEAST_NOISE)
-        self._variances, self._freedom = np.zeros(0), np.zeros(0)
+        self._variances = np.zeros(0)
+        self._freedom: Floats = np.zeros(0)
         self._products, self._settled, self.unused_share = np.zeros((0, 0)), 0, 1.0
         self.curvature, self._is_started = self.weights, False
 
@@ -141,7 +142,7 @@ class Ridge:
         own = np.einsum("ij,ij->j", self.inverse @ self.matrix, self.matrix)
         rest = np.maximum(1 - self.curvature * own, 0) ** cost
         rest *= 1 - self.curvature * self.effects.inverse
-        return np.clip(1 - rest, 0, 0.95)
+        return np.asarray(np.clip(1 - rest, 0, 0.95))
 
     def left_out(self, leverages: Floats) -> Floats:
         """Each row's sum from the other rows: exact for a plain ridge, else to one Newton step."""
@@ -152,13 +153,13 @@ class Ridge:
         sizes = [len(block.terms) for block in self.blocks]
         penalties = np.append(0, np.repeat(self.noise / self._variances, sizes))
         # The terms are collinear, so an outcome without noise needs a floor.
-        return np.maximum(penalties, 1e-8 * np.diag(products))
+        return np.asarray(np.maximum(penalties, 1e-8 * np.diag(products)))
 
     def _update_variances(self, coefficients: Floats, penalties: Floats) -> None:
         count = len(self.blocks)
         block = np.repeat(np.arange(count), [len(each.terms) for each in self.blocks])
         free = np.maximum(1 - penalties * np.diag(self.inverse), 1e-12)
-        self._freedom = np.bincount(block, free[1:], count)
+        self._freedom = sum_by(block, free[1:], count)
         squares = np.bincount(block, coefficients[1:] ** 2, count)
         names = np.array([each.family for each in self.blocks])
         variances, is_open = self._variances.copy(), np.arange(count) >= self._settled

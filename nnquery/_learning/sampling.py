@@ -18,7 +18,7 @@ def hash_rows(columns: Iterable[Column], size: int) -> Hashes:
     hashes = np.zeros(size, dtype=np.uint64)
     for column in columns:
         if column.dtype.kind == "f":
-            column = column + 0.0  # Turns -0.0 into 0.0.
+            column = np.asarray(column + 0.0)  # Turns -0.0 into 0.0.
             column[np.isnan(column)] = np.nan
         hashes += column.view(np.uint64)
         _stir(hashes)

@@ -93,7 +93,8 @@ class Absence:
 def learn_outcome(rows: Rows, outcome: Column, weights: Floats, learner: Any = None) -> list[Score]:
     """The scores of an outcome: one, or for text one for each level. None if it never varies."""
     if outcome.dtype.kind == "f":
-        return [_score(rows, outcome, weights, learner, None)] if np.ptp(outcome) else []
+        numbers = outcome.astype(np.float64, copy=False)
+        return [_score(rows, numbers, weights, learner, None)] if np.ptp(outcome) else []
     codes, counts = np.unique(outcome, return_counts=True)
     common = np.argsort(-counts, kind="stable")[
         : _MOST_LEVELS if len(codes) > 2 else len(codes) - 1

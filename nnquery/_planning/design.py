@@ -124,7 +124,7 @@ def _check_replication(design: Design) -> None:
         for value in values if name in given else ():
             is_number = isinstance(value, Real) and not isinstance(value, bool)
             is_idle = is_number and (name, value) in (("rho", 1), ("scale", 0))
-            if not is_number or is_idle or not 0 <= value < math.inf:
+            if value is None or not is_number or is_idle or not 0 <= value < math.inf:
                 raise InputError(f"A design's `{name}` must be {_RANGES[name]}, not {value!r}.")
 
 

@@ -220,7 +220,7 @@ def _read(
         designs=designs,
     )
     if selection:
-        chosen, reasons = selection.choose({*columns, *on, *options.roles})
+        chosen, reasons = selection.choose({*columns, *on, *filter(None, options.roles)})
         options = replace(options, on=(*on, *chosen), left_out=tuple(reasons.items()))
     limit = _limits.LEARNED_COVARIATES if is_learned else _limits.COVARIATES
     remedy = "Match on fewer columns" + ', or use scale="learned"' * (not is_learned)

@@ -190,7 +190,8 @@ def onto(
     """
     given: dict[str, object] = {"on": on, **options}
     client = given.pop("client", None)
-    (first, second), origins = zip(opened(donors), opened(recipients), strict=True)
+    (first, first_origin), (second, second_origin) = opened(donors), opened(recipients)
+    origins = first_origin, second_origin
     return Query(Steps.of(two_tables(first, second, given).placed(origins, client)))
 
 

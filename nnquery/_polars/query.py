@@ -220,7 +220,7 @@ class Query(_Modelling[FrameT], Reshaping, Shortcuts[FrameT]):
         return cast(FrameT, answer(steps))
 
     @overload
-    def select(self, *exprs: str) -> "Query[FrameT]": ...
+    def select(self, *exprs: str) -> "Query[FrameT]": ...  # type: ignore[overload-overlap]
     @overload
     def select(self, *exprs: Expressions, **named_exprs: Expression) -> FrameT: ...
     def select(self, *exprs: Expressions, **named_exprs: Expression) -> "FrameT | Query[FrameT]":

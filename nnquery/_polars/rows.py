@@ -140,7 +140,11 @@ class Rows:
         return pl.concat(batches)
 
     def _name(self, node: Node) -> str:
-        return node.column if node.column in self.scope.schema else node.text
+        return (
+            node.column
+            if node.column is not None and node.column in self.scope.schema
+            else node.text
+        )
 
     def _term(self, node: Node) -> Term:
         return make_term(node, self.source.options.columns)

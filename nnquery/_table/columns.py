@@ -20,7 +20,7 @@ def is_text(dtype: pl.DataType) -> bool:
 def is_absent(series: pl.Series) -> Bools:
     """Where a value is null or NaN."""
     if series.dtype.is_float() and (len(series) < _SHORT or math.isnan(series.sum())):
-        return np.isnan(series.to_numpy())
+        return np.asarray(np.isnan(series.to_numpy()))
     return series.is_null().to_numpy() if series.has_nulls() else np.zeros(len(series), np.bool_)
 
 

@@ -1,5 +1,6 @@
 """The feature maps f of the model log r(z) = theta @ f(z) - c."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ _REMOTE = 12.0
 # In widths from the middle. Further out, too many digits of a single-precision exponent cancel.
 _SINGLE_PRECISION_REACH = 10.0
 # Kernels are taken as powers of 2, which NumPy finds twice as fast, so many at a time.
-_LOG2_E, _CACHED_KERNELS = float(np.log2(np.e)), 1 << 18
+_LOG2_E, _CACHED_KERNELS = 1 / math.log(2), 1 << 18
 
 
 @dataclass(frozen=True)

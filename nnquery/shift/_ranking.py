@@ -24,11 +24,11 @@ def roc_auc(truth: Any, given: Floats, weights: Floats, options: Mapping[str, An
         if options.get("average") == "weighted":
             counted = (is_positive | (is_negative & is_paired)).astype(np.float64)
         areas.append(area)
-        sizes.append(weights @ counted if counted.any() else 1.0)
+        sizes.append(float(weights @ counted) if counted.any() else 1.0)
         slopes += sizes[-1] * slope, counted * area, counted
     if not areas:
         return np.nan, slopes[0]
-    mean = float(np.average(areas, weights=sizes))
+    mean = float(np.dot(areas, sizes) / sum(sizes))
     return mean, (slopes[0] + slopes[1] - mean * slopes[2]) / sum(sizes)
 
 

@@ -79,9 +79,9 @@ class Metric:
 
     def __call__(self, rows: Ints, weights: Floats | None) -> Any:
         """The score of some rows."""
-        truth, predicted = _safe_indexing(self.truth, rows), self.predicted
+        truth, whole = _safe_indexing(self.truth, rows), self.predicted
         # A classifier with several outputs gives a list, with one matrix for each.
-        predicted = [p[rows] for p in predicted] if isinstance(predicted, list) else predicted[rows]
+        predicted: Any = [p[rows] for p in whole] if isinstance(whole, list) else whole[rows]
         is_paired = (
             self.function is metrics.roc_auc_score and self.options.get("multi_class") == "ovo"
         )

@@ -31,7 +31,7 @@ class SourceReader:
         kind = SOURCES[name]
         positional, given = self._arguments(name, table["function"], scope)
         given["on"] = positional[2]
-        interval_options = {
+        interval_options: dict[str, object] = {
             option: given.pop(option)
             for option in ("level", "target")
             if option in given and name in PLANNER_SOURCES

@@ -145,7 +145,7 @@ def _donors(
         if pairs:
             amounts = [_through_recipients(each, with_table=request.with_table) for each in pairs]
             row, donor, (u, loads, *table) = by_donor(pairs, amounts)
-            found = {U: u, ROWS: 1.0 * (loads > 0)} | _table_amounts(sums, row, table)
+            found = {U: u, ROWS: (loads > 0).astype(np.float64)} | _table_amounts(sums, row, table)
             parts.append((donor, row, found))
             if not (design.psu or design.method):
                 parts = [_joined(parts, request.size, len(units))]
@@ -194,7 +194,8 @@ def _table_amounts(sums: ClusterSums, rows: Ints, totals: Sequence[Floats]) -> d
     if not totals:
         return {}
     t, weights, noises, matched = totals[0], totals[1::3], totals[2::3], totals[3::3]
-    e, has_one = list(map(ratio, noises, matched)), [1.0 * (each > 0) for each in matched]
+    e = list(map(ratio, noises, matched))
+    has_one = [(each > 0).astype(np.float64) for each in matched]
     for products, values in zip(sums.products, (e, has_one, weights), strict=True):
         for first, second in np.ndindex(len(e), len(e)):
             products[first, second] += sum_by(

@@ -74,7 +74,7 @@ class OutsideNeighbourhood(Neighbourhood):
             found = (self._linked(values, classes[each], donors[each]) for each in pieces)
             return list(map(np.concatenate, zip(*found, strict=True)))
         # Where a site has enough donors of other clusters, the pairs at hand are all that it needs.
-        is_first, place, each, scale = (array[donors] for array in self._at_home)
+        is_first, place, each, scale = (np.asarray(array[donors]) for array in self._at_home)
         run, contrasts = np.cumsum(is_first) - 1, []
         subsite, others = np.flatnonzero(is_first)[run] + place, np.flatnonzero(each == 0)
         linked = self._linked(values, classes[others], donors[others])
@@ -130,7 +130,7 @@ class OutsideNeighbourhood(Neighbourhood):
     def _own_donors(self, slots: Ints, sites: Ints) -> Floats:
         """How many of the donors at each site are of a slot's cluster."""
         if self._pools.site_of is None:
-            return (self._cluster[sites] == self._own[slots]).astype(np.float64)
+            return np.asarray((self._cluster[sites] == self._own[slots]).astype(np.float64))
         subsites = positions_in(self._codes, sites * self._width + self._own[slots])
         return np.append(self._counts, 0)[subsites]
 

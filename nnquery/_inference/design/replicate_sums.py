@@ -82,9 +82,10 @@ class ReplicateSums:
         stretch = max(_CACHED_ROWS, _CACHED_ROWS * self._size // _FEW_ROWS)
         shape = (frame.height // stretch + 1, self._size)
         places = (
-            each.astype(np.int32) for each in (positions // stretch * shape[1] + rows, positions)
+            (positions // stretch * shape[1] + rows).astype(np.int32),
+            positions.astype(np.int32),
         )
-        loads = csr_array((ratios, tuple(places)), shape=(shape[0] * shape[1], frame.height))
+        loads = csr_array((ratios, places), shape=(shape[0] * shape[1], frame.height))
         for replicate, weights in enumerate(columns):
             self._deviations[:, replicate] += (loads @ weights).reshape(shape).sum(axis=0)
         if self._products.size:

@@ -142,7 +142,7 @@ def _table_parts(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> 
     size, is_cluster = clusters.request.size, clusters.request.samples.is_cluster[unit]
     unmatched, e, donors = (sums[COMPONENTS + n :: 3] for n in range(3))
     if not len(e) or not clusters.request.samples.designs[-1].psu:
-        return np.maximum(sums[NOISE], 0)
+        return np.asarray(np.maximum(sums[NOISE], 0))
     squares, counts, loads = clusters.products
     tau, both = np.zeros(squares.shape), list(np.ndindex(len(e), len(e)))
     for first, second in both:
@@ -159,7 +159,7 @@ def _table_parts(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> 
         tau[first, second][row] * unmatched[first] * unmatched[second] for first, second in both
     )
     noise = np.maximum(sums[NOISE], 0)
-    return np.where(is_cluster, (1 - share[row]) * noise + np.maximum(shared, 0), noise)
+    return np.asarray(np.where(is_cluster, (1 - share[row]) * noise + np.maximum(shared, 0), noise))
 
 
 def _freedom(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> Floats:
@@ -188,7 +188,7 @@ def _too_few_clusters(
     """Result rows that lie in one cluster, or whose variance a few clusters carry."""
     samples, size = request.samples, request.size
     chance = samples.is_cluster[unit] * (1 - samples.F[samples.stratum[unit]])
-    units, drawn = (sum_by(row, 1.0 * (each > 0), size) for each in (weights, weights * chance))
+    units, drawn = (sum_by(row[each > 0], None, size) for each in (weights, weights * chance))
     # A cluster's part of the variance grows as the square of its size.
     parts = chance * ratio(weights, sum_by(row, weights, size)[row]) ** 2
     large = sum_by(row, parts, size) ** 2 / sum_by(row, parts**2, size)

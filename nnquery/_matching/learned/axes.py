@@ -106,7 +106,8 @@ class Learned:
 
     def scores(self, frame: pl.DataFrame) -> list[Floats]:
         """The coordinates of a frame's rows: each prediction in use, absence, and level odds."""
-        scorers = [*(each.score for each in self.used), *filter(None, [self.absence])]
+        scorers: list[Score | Absence] = [each.score for each in self.used]
+        scorers += filter(None, [self.absence])
         if not scorers and not self.covariates.odds:
             return []
         rows, found = self.covariates.rows(frame), np.empty((len(scorers), frame.height))

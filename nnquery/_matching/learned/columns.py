@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -57,7 +58,7 @@ class Reader:
             unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
             # Dividing by a whole number gives one instant the same float in every unit.
             stored = ticks(series).cast(pl.Float64).to_numpy()
-            return stored * unit if unit >= 1 else stored / round(1 / unit)
+            return np.asarray(stored * unit if unit >= 1 else stored / round(1 / unit))
         values: Floats = series.cast(pl.Float64).to_numpy()
         # Only a missing column can be infinite here. Its models then do without that row.
         return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
@@ -106,7 +107,10 @@ class RecipientSample:
         return RecipientSample(
             np.concatenate([self.hashes, other.hashes]),
             np.concatenate([self.counts, other.counts]),
-            [np.concatenate(pair) for pair in zip(self.columns, other.columns, strict=True)],
+            [
+                cast(Column, np.concatenate(pair))
+                for pair in zip(self.columns, other.columns, strict=True)
+            ],
             self.most,
         )._lowest()
 

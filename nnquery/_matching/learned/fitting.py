@@ -250,7 +250,7 @@ def _knots(score: Score, donors: Floats, recipients: Rows) -> Floats:
     values = score.of(recipients) if recipients.size >= DONORS_PAST_KNOT else ordered
     wanted = np.quantile(values, KNOT_RANKS, method="inverted_cdf")
     knots = np.unique(np.clip(wanted, ordered[DONORS_PAST_KNOT], ordered[-1 - DONORS_PAST_KNOT]))
-    return knots[(knots > ordered[0]) & (knots < ordered[-1])]
+    return np.asarray(knots[(knots > ordered[0]) & (knots < ordered[-1])])
 
 
 def _with_absence(learned: Learned, rows: Rows, donors: int) -> Learned:

@@ -8,6 +8,7 @@ less often would pick those whose donors were lucky. The odds thus join the dist
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -34,7 +35,9 @@ class ValueCounts:
 
     def __add__(self, other: "ValueCounts") -> "ValueCounts":
         values, position = np.unique(np.append(self.values, other.values), return_inverse=True)
-        return ValueCounts(values, sum_by(position, np.append(self.rows, other.rows), len(values)))
+        return ValueCounts(
+            cast(Column, values), sum_by(position, np.append(self.rows, other.rows), len(values))
+        )
 
 
 def count_values(reader: Reader, names: Sequence[str], batch: Batch) -> list[ValueCounts]:
