@@ -63,6 +63,7 @@ QUERIES = {
 def run(name, rows):
     """Print the seconds of one query, and the peak megabytes of the process."""
     warnings.simplefilter("ignore", nnquery.MatchWarning)
+    warnings.simplefilter("ignore", nnquery.ReliabilityWarning)
     for size in (1_000, rows):
         table = globals()[name](size, np.random.default_rng(0))
         start = time.perf_counter()

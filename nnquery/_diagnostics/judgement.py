@@ -128,7 +128,8 @@ def _as_number(column: pl.Series) -> pl.Series | None:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         text = column.cast(pl.String).alias("text")
         if len(levels := text.drop_nulls().mode().sort()):
-            return text.eq(levels[0]).cast(pl.Float64).alias(repr(levels[0]))
+            is_commonest: pl.Series = text == levels[0]
+            return is_commonest.cast(pl.Float64).alias(repr(levels[0]))
     return None
 
 

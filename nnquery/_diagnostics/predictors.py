@@ -113,7 +113,10 @@ def _predictors(
             gaps = gaps_in(values)
             # What goes missing with the outcome is no use to the recipients.
             if gaps[donors:].mean() < max(ABSENT_SHARE, ABSENT_RATIO * gaps[:donors].mean()):
-                pairs = (values[known], score.residuals), (values[order], is_recipient - chances)
+                pairs = (
+                    (values[known], score.residuals),
+                    (values[order], np.asarray(is_recipient - chances)),
+                )
                 first, second = (_further(column, rest, len(unused)) for column, rest in pairs)
                 if min(first, second) >= OMITTED_SHARE:
                     omitted[name] = first, second

@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[2] / "examples").glob("*.ipynb"))
 # Python puts a warning between the path of its file and the line that raised it.
-_WARNING = re.compile(r"^\S+:\d+: (\w*Warning: .*\n)(?:  .*\n)?", re.MULTILINE)
+_WARNING = re.compile(r"^\S+:\d+: (\w*Warning: .*\n(?:[^\s/].*\n)*)(?:  .*\n)?", re.MULTILINE)
 
 
 def code_cells(notebook):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class OutsideNeighbourhood(Neighbourhood):
             found = (self._linked(values, classes[each], donors[each]) for each in pieces)
             return list(map(np.concatenate, zip(*found, strict=True)))
         # Where a site has enough donors of other clusters, the pairs at hand are all that it needs.
-        is_first, place, each, scale = (np.asarray(array[donors]) for array in self._at_home)
+        is_first, place, each, scale = (cast(Any, array)[donors] for array in self._at_home)
         run, contrasts = np.cumsum(is_first) - 1, []
         subsite, others = np.flatnonzero(is_first)[run] + place, np.flatnonzero(each == 0)
         linked = self._linked(values, classes[others], donors[others])

@@ -141,7 +141,7 @@ class Learning:
         def fit(odds: dict[str, LevelOdds]) -> tuple[Learned, Rows]:
             covariates = Covariates(sample.reader, read, odds)
             pooled = covariates.with_odds(
-                [np.append(sample.donors[n], recipients[n]) for n in read]
+                [cast(Column, np.append(sample.donors[n], recipients[n])) for n in read]
             )
             covariates = replace(covariates, grids=grids_for(pooled, size))
             for position in (read.index(name) for name in unread.intersection(read)):
