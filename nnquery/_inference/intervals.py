@@ -218,7 +218,7 @@ class _Builder:
         steps = [Step.of(part, distribution) for part in self._output.calls[position].parts]
         variance = self._variance(steps)
         critical = variance.critical_value(self._level)
-        spread = np.nan_to_num(variance.se)
+        spread = np.where(variance.se > _NOTHING, np.nan_to_num(variance.se), 0)
         levels = distribution.parameters["quantile"] + critical * spread * _BOTH_WAYS
         low, high = (
             _numbers(distribution.quantile(q, "cumulative")) for q in np.clip(levels, 0, 1)
