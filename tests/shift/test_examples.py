@@ -37,6 +37,9 @@ def test_weights_remove_most_of_the_error_on_real_tables():
     assert diamonds["adapted_loss"] < 0.95 * diamonds["true_loss"]
     ours = results.filter(pl.col("method").is_in(list(real.OURS)), table="diamond prices")
     assert (ours["covers"] | ours["warns"]).all()
+    # A warning on every table would pass that. Under a mild shift, intervals hold and are quiet.
+    mild = results.filter(pl.col("method").is_in(list(real.OURS)), table="late flights")
+    assert mild.select("covers", "warns").unique().rows() == [(True, False)]
     real.chart(results).to_dict(validate=True)
 
 
