@@ -57,8 +57,8 @@ def _write_table(result: duckdb.DuckDBPyRelation, path: Path) -> None:
         as_text = ", ".join(f"#{i + 1}::VARCHAR" for i in range(len(result.columns)))
         rows = [result.columns, *result.project(as_text).fetchall()]
         columns = [
-            _aligned([row[i] for row in rows], right=bool(_NUMERIC.search(kind.id)))
-            for i, kind in enumerate(result.types)
+            _aligned([row[i] for row in rows], right=bool(_NUMERIC.search(sql_type.id)))
+            for i, sql_type in enumerate(result.types)
         ]
         lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -84,9 +84,11 @@ def _write_json(result: duckdb.DuckDBPyRelation, path: Path) -> None:
     columns = ", ".join(
         f"CASE WHEN isfinite(#{i}) THEN to_json(#{i}) ELSE to_json(#{i}::VARCHAR) END AS "
         f"{identifier(name)}"
-        if kind.id in ("float", "double")
+        if sql_type.id in ("float", "double")
         else f"#{i} AS {identifier(name)}"
-        for i, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), start=1)
+        for i, (name, sql_type) in enumerate(
+            zip(result.columns, result.types, strict=True), start=1
+        )
     )
     copy = f"COPY (SELECT {columns} FROM __nnw_result) TO {literal(str(path))} (FORMAT json, ARRAY)"
     result.query("__nnw_result", copy)

@@ -78,7 +78,7 @@ def _run_cell(
 
 def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     """Polars cannot import an INTERVAL. It becomes a duration, with DuckDB's 30 days a month."""
-    spans = [i for i, kind in enumerate(relation.types) if kind.id == "interval"]
+    spans = [i for i, sql_type in enumerate(relation.types) if sql_type.id == "interval"]
     items = (
         (f"epoch_us(#{i + 1})" if i in spans else f"#{i + 1}") + f" AS {identifier(name)}"
         for i, name in enumerate(relation.columns)

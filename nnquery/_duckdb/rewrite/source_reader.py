@@ -28,7 +28,7 @@ class SourceReader:
     def open(self, table: Node, scope: Scope) -> Source:
         """The source that a table reference calls."""
         name = fold(table["function"]["function_name"])
-        kind = SOURCES[name]
+        source = SOURCES[name]
         positional, given = self._arguments(name, table["function"], scope)
         given["on"] = positional[2]
         interval_options: dict[str, object] = {
@@ -37,7 +37,7 @@ class SourceReader:
             if option in given and name in PLANNER_SOURCES
         }
         rows, recipients = self._table(positional[0], scope), None
-        if kind == "onto":
+        if source == "onto":
             second = self._table(positional[1], scope)
             types = {spelling(column, rows.types): found for column, found in second.types.items()}
             recipients = Rows(second.sql, types)
@@ -50,7 +50,7 @@ class SourceReader:
         unusable = partial(unusable_columns, scope, rows, recipients)
         given["on"] = with_everything(given["on"], offered, unusable)
         if recipients is None:
-            options = planning.read_options(kind, spelt(positional[1], columns), given, columns)
+            options = planning.read_options(source, spelt(positional[1], columns), given, columns)
         else:
             options = planning.read_onto_options(given, rows.types, recipients.types)
         planning.read_intervals(options, **interval_options)
