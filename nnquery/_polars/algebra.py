@@ -59,6 +59,10 @@ class ExprAlgebra:
         node: Node = term.native
         if node.is_constant:
             return "null" if pl.select(node.expr).to_series().to_list() == [None] else "other"
+        # NaN counts as missing, so a borrowed value is no more NaN than it is null.
+        tested = node.operand_of(pl.Expr.is_nan) or node.operand_of(pl.Expr.is_not_nan)
+        if tested and tested.unnamed.column in self.missing:
+            return "null test"
         return self._spelling(node)[0]
 
     def operands(self, term: Term) -> Sequence[Term]:

@@ -18,6 +18,8 @@ def kinds(caught):
             lambda q: q.cast({"price": pl.Float32}).drop_nulls("price").select(pl.len()),
             "never_null",
         ),
+        (lambda q: q.select(price.is_nan().sum()), "never_null"),
+        (lambda q: q.filter(price.is_not_nan()).select(price.mean()), "never_null"),
         (lambda q: q.select((price / 100).is_null().sum()), "never_null"),
         (lambda q: q.select(price.cast(pl.Float32).fill_null(0).mean()), "nothing_to_fill"),
         (lambda q: q.select(price.len() - price.count()), "counts_recipients"),
@@ -34,6 +36,9 @@ def test_a_test_for_nulls_that_cannot_find_any_is_told(steps, kind):
     [
         lambda q: q.with_columns(double=price * 2).drop_nulls(["price", "double"]).select(pl.len()),
         lambda q: q.select(pl.when(price > 9).then(price).is_null().sum()),
+        lambda q: q.select((price.is_null() | price.is_nan()).sum()),
+        lambda q: q.select((price / price).is_nan().sum(), size.is_nan().sum()),
+        lambda q: q.select(price.fill_nan(None).mean(), dropped=price.drop_nans().mean()),
         lambda q: q.select((price + age).fill_null(0).count(), age.is_null().sum()),
         lambda q: q.select((price * 2).fill_nan(None).mean(), n=price.drop_nulls().len()),
     ],

@@ -62,6 +62,19 @@ def test_a_null_test_of_what_a_step_computed_is_told(con, value):
         assert nnquery.sql(query, con).fetchall() == [(0,)]
 
 
+def test_a_search_for_nan_in_the_missing_column_is_told(con):
+    with pytest.warns(nnquery.MatchWarning, match="isnan.*finds no null.*`amount IS NULL`"):
+        nnquery.sql(f"SELECT count(*) FILTER (isnan(amount)) FROM {ALL_ROWS}", con)
+
+
+@pytest.mark.parametrize(
+    "test", ["amount IS NULL OR isnan(amount)", "isnan(amount / amount)", "isnan(basket)"]
+)
+def test_a_search_for_nan_that_can_find_something_is_quiet(con, test):
+    query = f"SELECT count(*) FILTER ({test}), avg(amount) FROM {ALL_ROWS}"
+    assert len(nnquery.sql(query, con).fetchall()) == 1
+
+
 def test_a_rows_position_is_its_own(con):
     numbered = f"(SELECT *, row_number() OVER () - 1 AS n FROM {ALL_ROWS})"
     by_position = f"SELECT sum(amount) FROM {numbered} WHERE n < 300"

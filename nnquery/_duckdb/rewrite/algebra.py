@@ -53,6 +53,10 @@ class DuckAlgebra:
             return "case"
         if node.get(names.TESTS_VALUE) or names.null_test(node):
             return "other"
+        if syntax.function_name(node) == "isnan":
+            # NaN counts as missing, so a borrowed value is no more NaN than it is null.
+            is_of_column = self._terms.term(_tested(node)).column is not None
+            return "null test" if is_of_column else "other"
         inner = node
         while inner["class"] == "CAST":
             inner = inner["child"]
@@ -67,7 +71,7 @@ class DuckAlgebra:
             condition, *branches = _case_parts(node)
             return [self._terms.condition(condition), *map(self._terms.term, branches)]
         if shape == "null test":
-            return [self._terms.term(_before_casts(node["children"][0]))]
+            return [self._terms.term(_before_casts(_tested(node)))]
         found: list[Node] = []
 
         def collect(operand: Node) -> Node:
@@ -225,6 +229,12 @@ class DuckAlgebra:
         return Arithmetic(
             "subtract", tuple(map(self._terms.term, counts, (left.native, right.native)))
         )
+
+
+def _tested(node: Node) -> Node:
+    """The operand of `IS NULL`, `IS NOT NULL` or `isnan`."""
+    operand: Node = (syntax.arguments(node) if syntax.function_name(node) else node["children"])[0]
+    return operand
 
 
 def _before_casts(node: Node) -> Node:
