@@ -35,8 +35,13 @@ class Reshaping:
             *predicates: row-wise conditions, which may hold windows over own columns.
             **constraints: `name=value` means `pl.col(name) == value`.
         """
-        equalities: list[pl.Expr] = [pl.col(name).eq(value) for name, value in constraints.items()]
-        return type(self)(self._steps.filter([*parse(predicates, {}), *equalities]))
+        return type(self)(self._steps.filter(_conditions(predicates, constraints)))
+
+    def remove(self, *predicates: Expressions, **constraints: object) -> Self:
+        """Leave out the rows that meet every condition. The arguments are those of `filter`."""
+        if not (conditions := _conditions(predicates, constraints)):
+            raise InputError("`remove` needs at least one condition.")
+        return self.filter(~pl.all_horizontal(conditions).fill_null(False))
 
     def with_columns(self, *exprs: Expressions, **named_exprs: object) -> Self:
         """Add or replace columns for the later steps. The match still uses the table's own.
@@ -148,3 +153,10 @@ class Reshaping:
         scope = self._steps.scope
         with scope.explained():
             return step(pl.LazyFrame(schema=scope.schema)).collect_schema().names()
+
+
+def _conditions(
+    predicates: Sequence[Expressions], constraints: Mapping[str, object]
+) -> list[pl.Expr]:
+    equalities = (pl.col(name).eq(value) for name, value in constraints.items())
+    return [*parse(predicates, {}), *equalities]

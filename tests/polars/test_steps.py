@@ -5,7 +5,7 @@ import polars.selectors as cs
 import pytest
 from polars.testing import assert_frame_equal
 
-import nnquery  # noqa: F401  It registers `nnw`.
+import nnquery
 from tests.polars.tables import SMALL, x, y
 
 QUERY = SMALL.nnw.missing("y", on="x")
@@ -23,6 +23,18 @@ def test_filters_in_each_of_their_forms():
     both = (x < 3) & (y > 15)
     for query in (QUERY.filter(both), QUERY.filter(x < 3, y > 15), QUERY.filter([x < 3], y=20)):
         assert query.select(y.sum()).item() == 40
+
+
+def test_remove_leaves_out_recipients_and_keeps_their_donors():
+    assert QUERY.remove(x >= 0.95).select(y.mean()).item() == 15
+    assert QUERY.remove(x < 3, y=20).select(y.sum()).item() == 60
+    assert ALL_ROWS.remove(y.is_not_null()).select(y.mean()).item() == 25
+
+
+def test_remove_keeps_the_rows_whose_condition_is_null():
+    assert QUERY.remove(pl.when(x < 0.95).then(True)).select(y.mean()).item() == 35
+    with pytest.raises(nnquery.InputError, match="at least one condition"):
+        QUERY.remove()
 
 
 def test_a_filter_is_split_at_its_ands():
