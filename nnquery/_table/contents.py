@@ -121,8 +121,10 @@ class Contents:
     def _numbers_for_missing(self, name: str) -> Iterator[Finding]:
         far = far_values(self.numbers, only_codes=True)
         codes = {value: self.numbers.ends[value] for value in (far.values if far else ())}
-        if not self.has_gaps:
-            codes |= heaped_codes(self.numbers, self.near_codes)
+        # Beside nulls a heap is more often real, unless it is the column's only negative value.
+        heaps = heaped_codes(self.numbers, Counter() if self.has_gaps else self.near_codes)
+        is_positive = all(value >= 0 for value in self.numbers.ends if value not in heaps)
+        codes |= {c: n for c, n in heaps.items() if not self.has_gaps or (c < 0 and is_positive)}
         if codes:
             yield MissingCodes(name, tuple(sorted(codes)), sum(codes.values()), self.has_gaps)
 

@@ -100,6 +100,14 @@ def test_numbers_that_a_reader_took_for_text_are_refused(values, remedy):
         found(values, "scaled")
 
 
+def test_beside_nulls_only_a_negative_heap_is_a_code():
+    ozone = [*map(float, range(1, 120)), *[None] * 30]
+    [codes] = found([*ozone, *[-9] * 17], "missing")
+    assert (codes.kind, codes.values, codes.rows) == ("missing_codes", (-9,), 17)
+    assert found([*ozone, *[99] * 17], "missing") == []
+    assert found([*ozone, *[-9] * 17, -0.5], "missing") == []
+
+
 def test_blanks_and_marks_among_answers():
     [blanks] = found(["yes", "", "no", "  ", None], "missing")
     assert (blanks.kind, blanks.rows) == ("blank_answers", 2)

@@ -1,6 +1,7 @@
 """Standard errors and intervals, against worked values and the edge-by-edge reference."""
 
 import math
+import re
 from functools import cache
 
 import numpy as np
@@ -196,6 +197,17 @@ def test_the_target_is_the_population_only_with_survey_weights(engine):
         question = all_rows("y", on=PLANE, **options)
         named = interval(engine, SMOOTH, question, y.mean(), target=default)
         assert interval(engine, SMOOTH, question, y.mean()) == pytest.approx(named)
+
+
+def test_an_error_that_is_only_rounding_gives_no_ratio_of_bias():
+    random = np.random.default_rng(0)
+    x, group = random.integers(40, size=(3, 1_000)), random.integers(50, size=1_000)
+    y = np.where(random.random(1_000) < 0.3, np.nan, x.sum(axis=0) + random.normal(size=1_000))
+    people = pl.DataFrame(x.T, ["a", "b", "c"]).with_columns(y=y, group=group)
+    query = people.nnw.missing("y", on=["a", "b", "c"], auto_exact=False).with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning, match="its width is 0") as caught:
+        query.group_by("group").agg(pl.median("y"))
+    assert not re.search(r"\d{4}\.\d standard errors", str(caught[-1].message))
 
 
 def test_an_exact_output_has_no_width_for_the_table(engine):
