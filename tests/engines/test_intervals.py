@@ -201,9 +201,13 @@ def test_the_target_is_the_population_only_with_survey_weights(engine):
 
 def test_an_error_that_is_only_rounding_gives_no_ratio_of_bias():
     random = np.random.default_rng(0)
-    x, group = random.integers(40, size=(3, 1_000)), random.integers(50, size=1_000)
-    y = np.where(random.random(1_000) < 0.3, np.nan, x.sum(axis=0) + random.normal(size=1_000))
-    people = pl.DataFrame(x.T, ["a", "b", "c"]).with_columns(y=y, group=group)
+    lacks = random.random(1_000) < 0.3
+    a = np.clip(45 + 12 * (random.normal(size=1_000) + 0.5 * lacks), 18, 90).round()
+    b, c = random.integers(6, size=1_000), random.integers(12, size=1_000)
+    y = np.where(lacks, np.nan, a + b + c + random.normal(size=1_000))
+    people = pl.DataFrame(
+        {"a": a, "b": b, "c": c, "y": y, "group": random.integers(50, size=1_000)}
+    )
     query = people.nnw.missing("y", on=["a", "b", "c"], auto_exact=False).with_intervals()
     with pytest.warns(nnquery.ReliabilityWarning, match="its width is 0") as caught:
         query.group_by("group").agg(pl.median("y"))
