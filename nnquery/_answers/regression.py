@@ -55,7 +55,7 @@ def estimate_model(
     (part,), variances = call.parts, {}
     for position in np.flatnonzero(~is_absent.all(axis=0)).tolist():
         score = Score(part, model, fitted, directions[:, position])
-        variances[position] = variance_of(run, weighting, grouping, [score])
+        variances[position] = variance_of(run, weighting, grouping, [score], slopes)
     if linear := {n: each.deviations for n, each in variances.items() if each.deviations.size}:
         moves = refitted(run, weighting, grouping, score, rows, inverses, linear)
         for position, variance in variances.items():
@@ -67,7 +67,9 @@ def estimate_model(
         remarks = [*variance.remarks, Remark(~np.isfinite(se), InfiniteVariance)]
         null = _told(remarks, is_absent[:, position], terms[position], grouping, findings)
         estimate, se = estimates[:, position], np.where(null, np.nan, se)
-        freedom = np.maximum(variance.freedom - slopes, 1)
+        # The slopes use up rows, but not the few donors that may carry this term's variance.
+        of_rows = np.where(variance.borrows | (run.samples is None), variance.effective, np.inf)
+        freedom = np.maximum(np.fmin(variance.freedom, of_rows - 1 - slopes), 1)
         half = critical_value(freedom, run.plan.query.intervals.level) * se
         with np.errstate(all="ignore"):
             p_value = 2 * stdtr(freedom, -np.abs(estimate / se))

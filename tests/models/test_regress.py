@@ -72,6 +72,26 @@ def test_a_slope_has_the_error_of_the_same_slope_written_as_aggregates(target, d
     assert slopes["se"].to_numpy() == pytest.approx(expected["b_se"].to_numpy(), rel=1e-5)
 
 
+@pytest.mark.parametrize("design", [None, nnquery.Design(psu="cluster")], ids=["rows", "clusters"])
+def test_slopes_do_not_use_up_the_few_donors_that_carry_a_variance(design):
+    table = people(1200).with_columns(
+        kind=(pl.row_index() % 12).cast(pl.String).str.zfill(2), cluster=pl.row_index() // 12
+    )
+    # In the first level, an outlier is the donor of every row beyond it.
+    is_first = pl.col("kind") == "00"
+    table = table.with_columns(y=pl.when(~is_first | (x < 0.5)).then(y))
+    last = x.filter(y.is_not_null()).max().over("kind")
+    table = table.with_columns(y + 60 * (is_first & (x == last)))
+    query = table.nnw.all_rows("y", on="x", exact="kind", design=design)
+    # The intercept is the first level's mean, and one outlier carries its variance.
+    found = query.regress("y", "kind").row(0, named=True)
+    mean = query.with_intervals(target="population").select(y.filter(kind="00").mean())
+    _, se, _, high = mean.row(0)
+    multiple = (found["high"] - found["estimate"]) / found["se"]
+    assert multiple == pytest.approx((high - found["estimate"]) / se, rel=0.01)
+    assert multiple > 2.2
+
+
 def test_a_group_is_the_same_as_a_filter():
     query = PEOPLE.nnw.all_rows("y", on="x")
     grouped = query.group_by("side").regress("y", ["x", "level"]).filter(side=1).drop("side")

@@ -39,9 +39,16 @@ from nnquery._thresholds import FEW_CARRYING_CLUSTERS, FEW_LARGE_CLUSTERS
 
 
 def variance_of(
-    run: Run, weighting: Weighting | None, grouping: Grouping, influences: Sequence[Influence]
+    run: Run,
+    weighting: Weighting | None,
+    grouping: Grouping,
+    influences: Sequence[Influence],
+    slopes: Ints | int = 0,
 ) -> Variance:
-    """The variance of a sum of influences, under the query's design if it has one."""
+    """The variance of a sum of influences, under the query's design if it has one.
+
+    A model's `slopes` come off the design's degrees of freedom.
+    """
     if (samples := run.samples) is None:
         return independent.variance_of(run, weighting, grouping, influences)
     size, for_population = grouping.size, independent.is_for_population(run)
@@ -50,7 +57,7 @@ def variance_of(
     clusters, rows, donors, linearisation = gather(run, weighting, grouping, influences, request)
     with np.errstate(all="ignore"):
         row, unit, sums = clusters.by_unit()
-        freedom, deviations = _freedom(clusters, row, unit, sums), clusters.deviations()
+        freedom, deviations = _freedom(clusters, row, unit, sums) - slopes, clusters.deviations()
         table = _table_parts(clusters, row, unit, sums) if with_table else np.zeros(len(row))
         if for_population:
             variance, carriers = _between_clusters(request, row, unit, sums)
