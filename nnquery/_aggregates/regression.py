@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from nnquery import _limits
 from nnquery._aggregates.weighted_rows import check_values
-from nnquery._arrays import Floats
+from nnquery._arrays import Bools, Floats
 from nnquery._distinct import look_up
 from nnquery._errors import InputError
 from nnquery._newton import NoMaximumError, maximise
@@ -111,11 +111,12 @@ class Model:
     def fit(self, columns: Sequence[Floats], weights: Floats, where: str = "") -> "Fit":
         """Solve the score equations on rows as `read` gives them.
 
-        A level that no row has gets the coefficient NaN. `where` names the rows in an error.
+        A level that no row has gets the coefficient NaN. If that is a predictor's first level, the
+        next takes its place. `where` names the rows in an error.
         """
         outcome, x = columns[0], np.column_stack([np.ones(len(weights)), *columns[1:]])
-        is_level = [False, *(p.levels is not None for p in self.predictors for _ in p.terms)]
-        kept = np.flatnonzero(x[weights != 0].any(axis=0) | ~np.array(is_level))
+        is_kept, is_rebased = self._usable_terms(x[weights != 0])
+        kept = np.flatnonzero(is_kept)
         x, total = x[:, kept], weights.sum()
         self._require_independent(x, np.abs(weights), [self.terms[term] for term in kept], where)
         likelihood = _Likelihood(self, x, outcome, weights / total)
@@ -123,10 +124,10 @@ class Model:
             solution = likelihood.solution()
         except NoMaximumError:
             raise InputError(self._no_solution(where, bool((weights < 0).any()))) from None
-        coefficients, inverse = np.full(len(is_level), np.nan), np.zeros((len(is_level),) * 2)
+        coefficients, inverse = np.full(len(is_kept), np.nan), np.zeros((len(is_kept),) * 2)
         coefficients[kept] = solution
         inverse[np.ix_(kept, kept)] = np.linalg.inv(likelihood.derivatives(solution)[1]) / total
-        return Fit(coefficients, inverse)
+        return Fit(coefficients, inverse, is_rebased)
 
     def refit(
         self, x: Floats, outcome: Floats, weights: Floats, start: Floats, score: Floats
@@ -145,6 +146,19 @@ class Model:
             return maximise(replace(plain, tilt=score / total - gradient), start)
         except NoMaximumError:
             return None
+
+    def _usable_terms(self, x: Floats) -> tuple[Bools, Bools]:
+        """The terms that some rows can fit, and those that would need a first level they lack."""
+        is_kept, is_rebased = np.ones(x.shape[1], np.bool_), np.zeros(x.shape[1], np.bool_)
+        end = 1
+        for predictor in self.predictors:
+            own = slice(end, end := end + len(predictor.terms))
+            if predictor.levels is not None and predictor.terms:
+                is_kept[own] = x[:, own].any(axis=0)
+                if x[:, own].any(axis=1).all():
+                    is_kept[own.start + is_kept[own].argmax()] = False
+                    is_rebased[0] = is_rebased[own] = True
+        return is_kept, is_rebased
 
     def _require_independent(
         self, x: Floats, weights: Floats, terms: Sequence[str], where: str
@@ -176,10 +190,16 @@ class Model:
 
 @dataclass(frozen=True)
 class Fit:
-    """Coefficients, and the inverse of the weighted information."""
+    """Coefficients, and the inverse of the weighted information.
+
+    Attributes:
+        is_rebased: the terms that are set against another level than their names say. They serve
+            to find the rest, and are not shown.
+    """
 
     coefficients: Floats
     inverse: Floats
+    is_rebased: Bools
 
 
 _RANGES = {"linear": (-np.inf, np.inf), "logistic": (0, 1), "poisson": (0, np.inf)}

@@ -47,9 +47,9 @@ def estimate_model(
     assert run.plan.query.intervals is not None
     model = Model.of(rows.parameters["family"], rows.parameters["names"], rows.values)
     headcount, terms = rows.value().to_numpy(), model.terms
-    fitted, inverses = _fits(model, rows, grouping, is_known & (headcount > 0))
+    fitted, inverses, is_rebased = _fits(model, rows, grouping, is_known & (headcount > 0))
     is_absent, fitted = np.isnan(fitted), np.nan_to_num(fitted)
-    estimates = np.where(is_absent, np.nan, fitted @ model.to_own_units.T)
+    estimates = np.where(is_absent | is_rebased, np.nan, fitted @ model.to_own_units.T)
     directions, slopes = model.to_own_units @ inverses, (~is_absent).sum(axis=1) - 1
     figures = np.full((grouping.size, len(terms), len(FIGURES)), np.nan)
     (part,), variances = call.parts, {}
@@ -65,7 +65,8 @@ def estimate_model(
         # With as many terms as rows the fit is perfect, and says nothing of its error.
         se = np.where(headcount > slopes + 1, variance.se, np.nan)
         remarks = [*variance.remarks, Remark(~np.isfinite(se), InfiniteVariance)]
-        null = _told(remarks, is_absent[:, position], terms[position], grouping, findings)
+        null = is_absent[:, position] | is_rebased[:, position]
+        null = _told(remarks, null, terms[position], grouping, findings)
         estimate, se = estimates[:, position], np.where(null, np.nan, se)
         # The slopes use up rows, but not the few donors that may carry this term's variance.
         of_rows = np.where(variance.borrows | (run.samples is None), variance.effective, np.inf)
@@ -81,20 +82,21 @@ def estimate_model(
 
 def _fits(
     model: Model, rows: WeightedRows, grouping: Grouping, wanted: Bools
-) -> tuple[Floats, Floats]:
-    """Each result row's coefficients, and its inverse information."""
+) -> tuple[Floats, Floats, Bools]:
+    """Each result row's coefficients, its inverse information, and which terms are rebased."""
     width, columns = len(model.terms), model.read(rows.values)
     coefficients, inverses = (
         np.full((rows.size, width), np.nan),
         np.zeros((rows.size, width, width)),
     )
-    members = Members(rows.group, rows.size)
+    members, is_rebased = Members(rows.group, rows.size), np.zeros((rows.size, width), np.bool_)
     for group in np.flatnonzero(wanted):
         own = members.of(np.array([group]))[1]
         where = grouping.named(np.arange(rows.size) == group).in_groups
         fit = model.fit([column[own] for column in columns], rows.weight[own], where)
         coefficients[group], inverses[group] = fit.coefficients, fit.inverse
-    return coefficients, inverses
+        is_rebased[group] = fit.is_rebased
+    return coefficients, inverses, is_rebased
 
 
 def _told(

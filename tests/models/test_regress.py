@@ -136,6 +136,19 @@ def test_a_level_that_a_group_lacks_is_null_there():
     assert found.filter(pl.col("estimate").is_null())["side", "term"].rows() == [(1, "level = c")]
 
 
+@pytest.mark.parametrize("lacking", [["a"], ["a", "b"]], ids="".join)
+@pytest.mark.parametrize("design", [None, {"replicates": "^r.$", "method": "bootstrap"}], ids=bool)
+def test_a_group_that_lacks_the_first_level_keeps_its_other_slopes(lacking, design):
+    factors = np.random.default_rng(0).exponential(size=(10, 400))
+    table = PEOPLE.with_columns(pl.Series(f"r{n}", each) for n, each in enumerate(factors))
+    table = table.filter((pl.col("side") == 0) | ~pl.col("level").is_in(lacking))
+    query = table.nnw.all_rows("y", on="x", design=design)
+    model = y > 1, ["level", "x"], "logistic"
+    found = query.group_by("side").regress(*model).filter(side=1).drop("side")
+    assert found.head(3).drop("term").null_count().row(0) == (3,) * 5
+    assert_frame_equal(found.tail(1), query.filter(side=1).regress(*model).tail(1))
+
+
 def test_the_plan_names_the_columns_that_join_the_match():
     plan = PEOPLE.nnw.all_rows("y", on="x", exact="side").explain_regress("y", ["z", "side", "x"])
     assert "joined     z: in `on`" in plan
