@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -78,24 +78,23 @@ def describe(
     lines = list(asker.lines(columns))
     if not lines:
         raise InputError("There is no column to describe. Name some in `columns`.")
-    columns = list({line.column.name: line.column for line in lines}.values())
+    # Two columns may share a name.
+    columns = list(dict.fromkeys(line.column for line in lines))
     outputs = [Output(_title(line), (line.call,), interval=True) for line in lines]
     for each in columns:
         outputs += [_plain(_rows(each)), _plain(asker.where_observed(each, _rows(each)))]
     result = execute(make_plan(replace(query, outputs=tuple(outputs))))
     values = [_floats(estimate.calls[0]) for estimate in result.outputs]
     counts = values[len(lines) :]
-    borrowed = {c.name: a - b for c, a, b in zip(columns, counts[::2], counts[1::2], strict=True)}
+    borrowed = {c: a - b for c, a, b in zip(columns, counts[::2], counts[1::2], strict=True)}
     wanted = [(line.column, line.call) for line in lines] + [(c, _rows(c)) for c in columns]
     own = [*values[: len(lines)], *counts[::2]]
     observed = asker.observed(wanted, own, result.keys)
-    rows = {
-        each.name: np.nan_to_num(n) for each, n in zip(columns, observed[len(lines) :], strict=True)
-    }
+    rows = {each: np.nan_to_num(n) for each, n in zip(columns, observed[len(lines) :], strict=True)}
     height, parts = len(result.grouping_set), []
     for line, estimate, value, alone in zip(lines, result.outputs, values, observed, strict=False):
         labels = ([label] * height for label in (line.column.name, line.statistic, line.level))
-        counted = rows[line.column.name], borrowed[line.column.name].round(9)
+        counted = rows[line.column], borrowed[line.column].round(9)
         figures = [*labels, *counted, alone, value, estimate.se, estimate.low, estimate.high]
         parts.append(pl.DataFrame(dict(zip(SCHEMA, figures, strict=True)), SCHEMA).fill_nan(None))
     keys = [key[np.tile(np.arange(height), len(lines))] for key in result.keys]
@@ -111,7 +110,7 @@ class _Asker:
 
     def lines(self, columns: Sequence[Described]) -> Iterator[_Line]:
         """Each column's statistics. Those of text are the shares of the levels that occur."""
-        histograms: dict[str, Any] = {}
+        histograms: dict[Described, pl.Series] = {}
         for is_borrowed in (False, True):
             texts = [
                 c for c in columns if not c.is_number and bool(self._missing(c)) == is_borrowed
@@ -121,14 +120,19 @@ class _Asker:
                 self._query, filters=(), keys=(), outputs=tuple(map(_plain, calls))
             )
             found = self._ask(everything, of_donors=is_borrowed).outputs if texts else []
-            histograms |= {c.name: each.calls[0] for c, each in zip(texts, found, strict=True)}
+            histograms |= {c: each.calls[0] for c, each in zip(texts, found, strict=True)}
+        # An expression may give the rows that borrow a level that no observed row has.
+        computed = [c for c in histograms if self._missing(c) and c.term.column is None]
+        borrowed = dict(zip(computed, self._histograms(computed), strict=True))
         for each in columns:
             if each.is_number:
                 for name, (function, parameters) in _STATISTICS.items():
                     call = Call(function, f"{name} of {each.name}", (each.term,), (), parameters)
                     yield _Line(each, name, None, call)
                 continue
-            levels = histograms[each.name].explode().struct.field("value").drop_nulls()
+            levels = _levels(histograms[each])
+            if each in borrowed:
+                levels = pl.concat([levels, _levels(borrowed[each])]).unique().sort()
             if each.is_asked or len(levels) <= _limits.DESCRIBED_LEVELS:
                 what, remedy = f"levels of {each.name!r} in `describe`", "Merge rare levels first."
                 _limits.check_limit(len(levels), _limits.DESCRIBED_LEVELS, what, remedy)
@@ -159,6 +163,15 @@ class _Asker:
             found[position] = np.append(_floats(estimate.calls[0]), np.nan)[row_of]
         return found
 
+    def _histograms(self, columns: Sequence[Described]) -> list[pl.Series]:
+        """Each column's, over the query's own rows and groups."""
+        if not columns:
+            return []
+        outputs = tuple(_plain(Call("histogram", c.name, (c.term,))) for c in columns)
+        options = replace(self._query.options, debias=False)
+        query = replace(self._query, options=options, outputs=outputs, intervals=None)
+        return [each.calls[0] for each in self._execute(make_plan(query)).outputs]
+
     def _missing(self, column: Described) -> list[str]:
         return sorted(column.term.reads.intersection(self._query.options.columns))
 
@@ -179,6 +192,10 @@ def _rows(column: Described) -> Call:
     return Call(
         "count", f"rows of {column.name}", (column.term,), parameters=(("unweighted", True),)
     )
+
+
+def _levels(histograms: pl.Series) -> pl.Series:
+    return histograms.explode().struct.field("value").drop_nulls()
 
 
 def _plain(call: Call) -> Output:

@@ -71,3 +71,22 @@ def test_the_default_skips_what_a_name_would_have_refused():
         query.describe("day")
     with pytest.raises(nnquery.LimitError, match="400 levels of 'name'"):
         query.describe("name")
+
+
+def test_columns_that_share_a_name_keep_their_own_figures():
+    query = SMALL.nnw.all_rows(["y", "kind"], on="x")
+    for columns in (["y", "x"], ["kind", pl.col("x") > 4]):
+        alike = [(pl.col(c) if isinstance(c, str) else c).alias("it") for c in columns]
+        assert query.describe(alike).drop("column").equals(query.describe(columns).drop("column"))
+
+
+@pytest.mark.parametrize("debias", [False, True])
+def test_a_level_that_only_the_borrowing_rows_have_is_listed(debias):
+    y, table = pl.col("y"), people()
+    band = pl.when(y.is_null() & (y > 1)).then(pl.lit("high")).otherwise(pl.lit("rest"))
+    query = table.nnw.all_rows("y", on="x", debias=debias)
+    found = query.describe(band.alias("band"), by="side")
+    expected = query.group_by("side").agg(high=(band == "high").mean())["high"]
+    assert found["level"].to_list() == ["high", "high", "rest", "rest"]
+    assert found["estimate"].to_list() == pytest.approx([*expected, *(1 - expected)])
+    assert found["observed_only"].to_list() == [0, 0, 1, 1]
