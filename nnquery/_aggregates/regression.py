@@ -67,6 +67,11 @@ class Model:
     @classmethod
     def of(cls, family: str, names: Sequence[str], values: Sequence[pl.Series]) -> Self:
         """The model of some rows' values, the outcome first, or an error if they do not suit it."""
+        if INTERCEPT in names[1:]:
+            raise InputError(
+                f"A regression adds its own `{INTERCEPT}`. Leave out the predictor of that name, "
+                "or rename it."
+            )
         outcome, (low, high) = _numbers(names[0], values[0]), _RANGES[family]
         if len(odd := outcome[(outcome < low) | (outcome > high)]):
             needs = "be true or false, or from 0 to 1" if high == 1 else "not be negative"

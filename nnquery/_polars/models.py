@@ -58,7 +58,7 @@ def describe(steps: Steps, columns: Sequence[pl.Expr] | None) -> pl.DataFrame:
     if columns is None:
         names = description.default_columns(steps.source.options)
         columns = [compat.column(n) for n in names if n in steps.scope.schema and n not in keys]
-    steps = steps.with_terms(columns, "describe").settled()
+    steps = _named(steps, columns, "describe").settled()
     described = []
     for name, node in steps.outputs:
         dtype = steps.scope.dtype(node.expr)
@@ -86,7 +86,23 @@ def _with_terms(
     if len(steps.scope.expand(outcome)) != 1:
         raise InputError("A regression has one outcome. Fit a model for each.")
     intervals = model_intervals(steps.source.options, steps.intervals, level)
-    return replace(steps, intervals=intervals).with_terms([*outcome, *predictors], "regress")
+    return _named(replace(steps, intervals=intervals), [*outcome, *predictors], "regress")
+
+
+def _named(steps: Steps, exprs: Sequence[pl.Expr], step: str) -> Steps:
+    """With these terms. One keeps its column's name if an alias says so, or it is that as text."""
+    kept: list[str | None] = []
+    for expr in exprs:
+        is_aliased = not expr.meta.eq(expr.meta.undo_aliases())
+        for name, node in steps.scope.expand([expr]):
+            dtype = steps.scope.dtype(node.expr)
+            is_text = dtype in (pl.String, pl.Categorical, pl.Enum)
+            column, forms = compat.column(name), (dtype, pl.Categorical)
+            casts = (each.cast(to) for each in (column, column.cast(pl.String)) for to in forms)
+            kept.append(name if is_aliased or (is_text and any(map(node.matches, casts))) else None)
+    steps = steps.with_terms(exprs, step)
+    pairs = zip(kept, steps.outputs, strict=True)
+    return replace(steps, outputs=tuple((own or name, node) for own, (name, node) in pairs))
 
 
 def _plan(steps: Steps, family: str) -> Plan:

@@ -117,6 +117,14 @@ def test_terms_follow_an_enum_and_take_their_aliases():
     assert found["term"].n_unique() == 6
 
 
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["0", "1"])], ids=str)
+def test_codes_cast_to_text_keep_their_name_and_so_does_an_alias(dtype):
+    query, side = PEOPLE.nnw.all_rows("y", on="x"), pl.col("side").cast(pl.String)
+    terms = [side if dtype == pl.String else side.cast(dtype), x.abs().alias("x")]
+    assert query.regress("y", terms)["term"].to_list() == ["intercept", "side = 1", "x"]
+    assert set(query.describe(terms)["column"]) == {"side", "x"}
+
+
 def test_far_from_zero_no_digit_is_lost():
     near = PEOPLE.nnw.all_rows("y", on="x").regress("y", "x")
     far = PEOPLE.nnw.all_rows("y", on="x").regress("y", x + 1e8)
@@ -168,8 +176,9 @@ def test_the_plan_names_the_columns_that_join_the_match():
         ("level", ["y"], "logistic", "compare it with"),
         ("y", [x / 0], "linear", "infinite"),
         ("y", ["x"], "logit", "Did you mean 'logistic'"),
+        ("y", [x.alias("intercept")], "linear", "adds its own `intercept`"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_has_no_fit_is_refused(outcome, predictors, family, message):
     with pytest.raises(nnquery.InputError, match=message):
