@@ -1,8 +1,8 @@
 """How a survey's sample was drawn."""
 
-import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, KeysView, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, get_args
@@ -13,7 +13,7 @@ Lonely = Literal["raise", "adjust", "average", "certainty"]
 Method = Literal["jk1", "jkn", "brr", "fay", "bootstrap", "successive_difference"]
 COLUMN_FIELDS = ("psu", "strata", "fpc", "replicates")
 _RANGES = {
-    "rho": "a number, 0 or more, other than 1",
+    "rho": "a number from 0 to 2, other than 1",
     "scale": "a number above 0",
     "rscales": "numbers, 0 or more",
 }
@@ -61,15 +61,25 @@ class Design:
     mse: bool = False
 
     def __post_init__(self) -> None:
+        is_unordered = isinstance(self.replicates, Set) and not isinstance(
+            self.replicates, KeysView
+        )
+        if is_unordered and isinstance(self.rscales, Iterable):
+            raise InputError("A set has no order to pair with `rscales`. List the `replicates`.")
         for name in ("replicates", "rscales"):
             if isinstance(given := getattr(self, name), Iterable) and not isinstance(given, str):
                 object.__setattr__(self, name, tuple(given))
         if not isinstance(self.replicates, tuple | str) and not has_selector(self):
             raise InputError(f"A design's `replicates` are columns, not {self.replicates!r}.")
+        for name in replicates_of(self):
+            if not isinstance(name, str):
+                raise InputError(
+                    f"A list of `replicates` holds names, not {name!r}. Give a selector by itself."
+                )
         for name in ("psu", "strata", "fpc"):
             if not isinstance(getattr(self, name), str | None):
                 raise InputError(
-                    f"A design's `{name}` takes one column, not {getattr(self, name)!r}. "
+                    f"A design's `{name}` takes one column's name, not {getattr(self, name)!r}. "
                     "Only the first stage is needed. To cross several, join them into one."
                 )
         _require_choice("lonely", self.lonely, get_args(Lonely))
@@ -124,7 +134,9 @@ def _check_replication(design: Design) -> None:
         for value in values if name in given else ():
             is_number = isinstance(value, Real) and not isinstance(value, bool)
             is_idle = is_number and (name, value) in (("rho", 1), ("scale", 0))
-            if value is None or not is_number or is_idle or not 0 <= value < math.inf:
+            # Fay's factors are `rho` and `2 - rho`, and neither may be negative.
+            most = 2 if name == "rho" else sys.float_info.max
+            if value is None or not is_number or is_idle or not 0 <= value <= most:
                 raise InputError(f"A design's `{name}` must be {_RANGES[name]}, not {value!r}.")
 
 
@@ -144,8 +156,8 @@ def read_design(option: str, given: object, schema: Collection[str], table: str)
         )
     design = replace(given, replicates=names) if (names := _listed(given, schema)) else given
     for name in columns_of(design):
-        if not isinstance(name, str) or name not in schema:
-            hint = suggest(str(name), schema)
+        if name not in schema:
+            hint = suggest(name, schema)
             raise InputError(f"`{option}`: there is no column {name!r} in {table}. {hint}")
     count = len(replicates_of(design))
     if design.method and (count < 2 or len(set(replicates_of(design))) < count):
@@ -162,15 +174,19 @@ def read_design(option: str, given: object, schema: Collection[str], table: str)
 
 
 def _listed(design: Design, schema: Collection[str]) -> tuple[str, ...]:
-    named = design.replicates
-    if isinstance(named, str) and named.startswith("^") and named.endswith("$"):
-        try:
-            return tuple(name for name in schema if re.search(named, name))
-        except re.error as error:
-            raise InputError(
-                f"`replicates`: {named!r} is no regular expression: {error}."
-            ) from None
-    return (named,) if isinstance(named, str) else ()
+    if isinstance(design.replicates, str):
+        return _matching(design.replicates, schema)
+    # A pattern that matches nothing stays, to be reported as a column that is not there.
+    return tuple(n for each in replicates_of(design) for n in _matching(each, schema) or [each])
+
+
+def _matching(named: str, schema: Collection[str]) -> tuple[str, ...]:
+    if named in schema or not (named.startswith("^") and named.endswith("$")):
+        return (named,)
+    try:
+        return tuple(name for name in schema if re.search(named, name))
+    except re.error as error:
+        raise InputError(f"`replicates`: {named!r} is no regular expression: {error}.") from None
 
 
 def replicates_of(design: Design) -> tuple[str, ...]:

@@ -48,6 +48,7 @@ def first_row(name, value):
         ({"stratum": "stratum"}, [], "no field 'stratum'. Did you mean 'strata'"),
         ("psu", [], "takes a design"),
         (BRR | {"replicates": "^weight.*$"}, [], "two or more different columns"),
+        (BRR | {"replicates": ["r1", "r2", "^weight.*$"]}, [], "no column '.weight"),
         (BRR | {"rscales": [1, 2]}, [], "8 replicates and 2 `rscales`"),
     ],
 )
@@ -67,6 +68,9 @@ def test_a_design_that_does_not_suit_the_table(engine, design, change, message):
         (BRR | {"method": "BRR"}, "Did you mean 'brr'"),
         (BRR | {"method": "fay"}, "`rho`"),
         (BRR | {"method": "fay", "rho": 1}, "other than 1"),
+        (BRR | {"method": "fay", "rho": 30}, "from 0 to 2"),
+        (BRR | {"replicates": {"r1", "r2"}, "rscales": [1, 2]}, "no order"),
+        (BRR | {"replicates": [pl.col("r1"), pl.col("r2")]}, "holds names"),
         (BRR | {"method": "jkn"}, "needs `rscales`"),
         (BRR | {"scale": 0}, "above 0"),
         (BRR | {"fpc": "clusters"}, "takes no `fpc`"),
@@ -92,6 +96,14 @@ def test_weights_take_no_design():
 def told(engine, frame, asked):
     outcome = engine.outcome(frame, asked)
     return outcome.groups, " ".join(outcome.messages(nnquery.ReliabilityWarning))
+
+
+def test_a_list_of_replicates_may_hold_patterns(engine):
+    listed = BRR | {"replicates": ["^r[0-3]$", "^r[4-9]$"]}
+    found, expected = (
+        told(engine, SAMPLE, question(each).select(it=y.mean()))[0][()] for each in (listed, BRR)
+    )
+    assert found == pytest.approx(expected)
 
 
 def test_an_ordinary_sample_is_told_nothing(engine):
