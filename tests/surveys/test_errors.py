@@ -117,6 +117,17 @@ def test_a_group_inside_one_cluster_has_no_interval(engine):
     assert "all in one cluster" in message
 
 
+def test_lonely_strata_alone_have_no_variance_to_average(engine):
+    cluster = pl.col("cluster")
+    sample = SAMPLE.with_columns(stratum=pl.when(cluster < 3).then(cluster).otherwise(3))
+    asked = question({"psu": "cluster", "strata": "stratum", "lonely": "average"})
+    sample = sample.with_columns(is_lonely=cluster < 3)
+    groups, message = told(engine, sample, asked.by("is_lonely").select(it=x.mean()))
+    assert groups[True,]["it_se"] is None
+    assert groups[False,]["it_se"] > 0
+    assert "There is no interval" in message
+
+
 def test_donors_of_one_cluster_give_no_interval(engine):
     asked = question(NESTED).using(exact=["cluster"]).select(it=y.mean())
     groups, message = told(engine, SAMPLE, asked)

@@ -133,7 +133,8 @@ def _between_clusters(
             used, showing = (
                 sum_by(pair_row, 1.0 * each, size) for each in (is_its & is_used, shows)
             )
-            scale[is_its] *= (shows * ratio(used, showing)[pair_row])[is_its]
+            # With only lonely strata there is no variance to average, and so no interval.
+            scale[is_its] *= (shows * np.where(used > 0, used / showing, 0)[pair_row])[is_its]
     parts, absent = scale[pair] * squares, scale * mean**2
     by_stratum = np.maximum(sum_by(pair, parts, len(codes)) + others * absent, 0)
     total = sum_by(pair_row, by_stratum, size)
