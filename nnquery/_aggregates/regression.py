@@ -124,11 +124,13 @@ class Model:
         kept = np.flatnonzero(is_kept)
         x, total = x[:, kept], weights.sum()
         self._require_independent(x, np.abs(weights), [self.terms[term] for term in kept], where)
+        if (has_negative_weights := bool((weights < 0).any())) and _cancels(x, weights):
+            raise InputError(self._no_solution(where, has_negative_weights))
         likelihood = _Likelihood(self, x, outcome, weights / total)
         try:
             solution = likelihood.solution()
         except NoMaximumError:
-            raise InputError(self._no_solution(where, bool((weights < 0).any()))) from None
+            raise InputError(self._no_solution(where, has_negative_weights)) from None
         coefficients, inverse = np.full(len(is_kept), np.nan), np.zeros((len(is_kept),) * 2)
         coefficients[kept] = solution
         inverse[np.ix_(kept, kept)] = np.linalg.inv(likelihood.derivatives(solution)[1]) / total
@@ -249,6 +251,13 @@ class _Likelihood:
 
     def is_escaping(self, point: Floats, step: Floats) -> bool:
         return bool(np.abs(self.x @ step).max() > ESCAPING_STEP)
+
+
+def _cancels(x: Floats, weights: Floats) -> bool:
+    """Whether weights of both signs sum to nothing along some term, as on a level a group lacks."""
+    basis = np.linalg.qr(x * np.sqrt(np.abs(weights))[:, None])[0]
+    roots = np.linalg.eigvalsh((basis.T * np.sign(weights)) @ basis)
+    return bool(np.abs(roots).min() <= RANK_CUTOFF)
 
 
 def _numbers(name: str, values: pl.Series) -> Floats:

@@ -157,6 +157,16 @@ def test_a_group_that_lacks_the_first_level_keeps_its_other_slopes(lacking, desi
     assert_frame_equal(found.tail(1), query.filter(side=1).regress(*model).tail(1))
 
 
+@pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.parametrize("lacking", "ac")
+def test_corrected_weights_that_cancel_on_a_level_give_no_coefficient(seed, lacking):
+    table = people(1000, seed).filter((pl.col("side") == 0) | (pl.col("level") != lacking))
+    query = table.nnw.all_rows("y", on="x", debias=True)
+    with pytest.raises(nnquery.InputError, match=r"side = 1.* under a filter"):
+        query.group_by("side").regress("y", "level")
+    assert query.filter(side=1).regress("y", "level")["estimate"].abs().max() < 2
+
+
 def test_the_plan_names_the_columns_that_join_the_match():
     plan = PEOPLE.nnw.all_rows("y", on="x", exact="side").explain_regress("y", ["z", "side", "x"])
     assert "joined     z: in `on`" in plan
