@@ -9,7 +9,7 @@ from typing import Any, Literal, cast
 
 from nnquery import _limits
 from nnquery._errors import InputError, listing, suggest
-from nnquery._planning.design import Design, columns_of, read_design
+from nnquery._planning.design import Design, columns_of, read_design, replicates_of
 from nnquery._planning.selection import Selection
 from nnquery._thresholds import LEARNED_K
 
@@ -219,6 +219,11 @@ def _read(
         learner=_learner(given.get("learner"), is_learned=is_learned),
         designs=designs,
     )
+    if any(options.weight in replicates_of(design) for design in designs):
+        raise InputError(
+            f"The survey weight {options.weight!r} is also among the design's `replicates`, which "
+            "would shrink every standard error. List them without it, or narrow the pattern."
+        )
     if selection:
         chosen, reasons = selection.choose({*columns, *on, *filter(None, options.roles)})
         options = replace(options, on=(*on, *chosen), left_out=tuple(reasons.items()))

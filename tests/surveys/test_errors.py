@@ -49,6 +49,7 @@ def first_row(name, value):
         ("psu", [], "takes a design"),
         (BRR | {"replicates": "^weight.*$"}, [], "two or more different columns"),
         (BRR | {"replicates": ["r1", "r2", "^weight.*$"]}, [], "no column '.weight"),
+        (BRR | {"replicates": "^(w|r[0-9])$"}, [], "'w' is also among the design's `replicates`"),
         (BRR | {"rscales": [1, 2]}, [], "8 replicates and 2 `rscales`"),
     ],
 )

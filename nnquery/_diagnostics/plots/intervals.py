@@ -13,8 +13,9 @@ from nnquery._frames import to_frame
 
 _LINE_FROM, _LABELS, _POINTS, _COLOURS = 6, 60, 2_000, 20
 _BOUNDS = ("low", "high")
-# From 8 degrees of freedom on, Student's t lies between these at 95%, and not at 90% or 99%.
-_LEAST_T, _MOST_T = 1.9, 2.4
+# From 10 degrees of freedom on, Student's t at 95% lies between these. At 97.5% it never does, and
+# at 90% only with 5 or fewer.
+_LEAST_T, _MOST_T = 1.95, 2.235
 
 
 def plot_intervals(
