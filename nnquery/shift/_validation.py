@@ -25,6 +25,9 @@ from nnquery.shift._pairing import MatchOptions, Pairing
 from nnquery.shift._scoring import Metric, Scorer, bind, metric_of
 from nnquery.shift._tables import Features
 
+# A learned match is fitted again if its tangent is this many standard errors from the score.
+_STRAY, _MOST_TANGENTS = 0.25, 3
+
 
 @dataclass(frozen=True)
 class ScoreEstimate:
@@ -152,13 +155,21 @@ class Validation:
             matched = Matched(self.pairing, recipients, rows.values, self._kept(score, rows.values))
             return matched, score.under(matched.counts), rows
         # The parts depend on the weights, so they are taken under weights that are nearly right.
-        # Learned ones balance the parts alone, and so serve only to correct that first estimate.
+        # Their mean follows a tangent to the score. If it strays, they are taken again from there.
         pilot = self.pairing.pilot_counts(recipients)
         if (near := score.row_values(pilot)) is None:
             return Matched(self.pairing, recipients, rows.values), score.under(pilot), None
-        matched = Matched(self.pairing, recipients, near.values)
-        value = np.clip(np.average(near.values, weights=matched.counts), near.least, near.most)
-        return matched, float(value), near
+        for left in reversed(range(_MOST_TANGENTS)):
+            matched = Matched(self.pairing, recipients, near.values)
+            value = float(np.average(near.values, weights=matched.counts))
+            variance = np.average((near.values - value) ** 2, weights=matched.counts)
+            allowed = _STRAY * np.sqrt(variance / effective_rows(matched.counts))
+            if not left or abs(value - score.under(matched.counts)) <= allowed:
+                break
+            if (nearer := score.row_values(matched.counts)) is None:
+                break
+            near = nearer
+        return matched, float(np.clip(value, near.least, near.most)), near
 
     def _kept(self, score: Score | None, outcome: Floats | None) -> FittedMatch | None:
         """The fit that all the groups share, if there are any. A learned one serves one score."""

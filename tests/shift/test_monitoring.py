@@ -154,6 +154,24 @@ def test_a_learned_distance_finds_the_column_that_drives_the_loss(scoring):
     assert halves[f"{scoring}_low"][0] > truth > halves[f"{scoring}_high"][1]
 
 
+@pytest.mark.parametrize("scoring", ["neg_root_mean_squared_error", "r2", "average_precision"])
+def test_a_learned_score_is_right_where_the_prediction_hides_a_great_change(scoring):
+    """The target is far less noisy than the labelled rows, at the same predictions."""
+    random, is_ranked = np.random.default_rng(0), scoring == "average_precision"
+
+    def draw(mean, spread):
+        X = random.normal([0, mean], [1, spread], (3000, 2))
+        y = X[:, 0] + np.exp((1.5 if is_ranked else 1) * X[:, 1]) * random.normal(size=len(X))
+        return X, (y > 0.5) * 1 if is_ranked else y
+
+    model = (LogisticRegression() if is_ranked else LinearRegression()).fit(*draw(0, 1))
+    (valid, y), (new, hidden) = draw(0, 1), draw(-1, 0.4)
+    found = shift.estimate_score(model, valid, y, new, scoring=scoring, scale="learned")
+    truth = metrics.get_scorer(scoring)(model, new, hidden)
+    assert found.value == pytest.approx(truth, abs=0.025)
+    assert abs(found.value - truth) < 3 * found.se
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 @pytest.mark.parametrize("scoring", ["roc_auc", "f1", "neg_root_mean_squared_error"])
