@@ -4,11 +4,15 @@ from collections.abc import Iterable, Sized
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from nnquery._arrays import Bools
+from nnquery._distinct import factorize
 from nnquery._errors import InputError, suggest
 from nnquery._findings import Finding
 from nnquery._findings.shift import PairedByPosition
+from nnquery._table.columns import nan_as_null
 from nnquery.shift._tables import Features
 
 
@@ -81,12 +85,14 @@ def keys_of(by: Any, names: list[str], target: Features) -> list[pl.Series]:
     return target.read(list(map(names.index, chosen)), chosen).get_columns()
 
 
-def is_segment(key: pl.Series, names: list[str], source: Features) -> bool:
-    """Whether the source has a key's column, with all of its values. If not, it tells periods."""
+def is_labelled(key: pl.Series, names: list[str], source: Features) -> Bools:
+    """For each target row, whether some source row has its value of a key, as in a segment."""
     if key.name not in names:
-        return False
+        return np.zeros(len(key), dtype=np.bool_)
     labelled = source.read([names.index(key.name)], [key.name]).to_series()
-    return set(key.unique()) <= set(labelled.unique())
+    known = set(nan_as_null(labelled).unique())
+    values, position = factorize(nan_as_null(key))
+    return np.array([value in known for value in values], dtype=np.bool_)[position]
 
 
 def _check_order(source: Features, target: Features) -> None:

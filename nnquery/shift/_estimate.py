@@ -1,6 +1,7 @@
 """The score that a fitted model will have on unlabelled rows."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any, Unpack, overload
 
 import numpy as np
@@ -121,11 +122,14 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
     groups = Distinct(list(map(nan_as_null, keys)), pairing.recipients.height)
     members, rows = Members(groups.codes, groups.size), list[dict[str, Any]]()
     found: dict[object, tuple[Finding, list[int]]] = {}
+    within = cache(validation.within)
     for group in range(groups.size):
-        recipients = pairing.recipients[members.of(np.array([group]))[1]]
+        recipients = pairing.recipients[own := members.of(np.array([group]))[1]]
+        # Rows borrow within their segment. No labelled row is of a later period, or a new segment.
+        segments = tuple(name for name, is_known in pairing.segments.items() if is_known[own[0]])
         rows.append({"rows": recipients.height})
         try:
-            estimates, findings = validation.estimates(recipients, intervals)
+            estimates, findings = within(segments).estimates(recipients, intervals)
             rows[-1] |= _figures(estimates)
         except NothingMatched:
             findings = [NoScore()]

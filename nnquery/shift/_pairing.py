@@ -1,6 +1,7 @@
 """A source table and a target table, as the donors and recipients of `onto`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -9,14 +10,14 @@ import polars as pl
 from nnquery import _limits
 from nnquery._answers import bare_plan, weigh_donors
 from nnquery._answers.weights import DonorWeights
-from nnquery._arrays import Floats, effective_rows
+from nnquery._arrays import Bools, Floats, effective_rows
 from nnquery._errors import InputError, listing, suggest
 from nnquery._findings import Finding
 from nnquery._findings.shift import FewEffectiveRows, warn_of
 from nnquery._planning.options import COLUMN_OPTIONS, Scale, read_onto_options
 from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
-from nnquery.shift._columns import is_segment, keys_of, named, paired_names
+from nnquery.shift._columns import is_labelled, keys_of, named, paired_names
 from nnquery.shift._predictions import PREDICTION, predictions
 from nnquery.shift._tables import Features
 
@@ -64,6 +65,7 @@ class Pairing:
     Attributes:
         findings: what the user must be told of the tables.
         keys: the target's columns that `by` gives, or None.
+        segments: for those that rows may borrow within, the target rows whose value the source has.
         outcome: a name that no matched column has.
     """
 
@@ -89,11 +91,12 @@ class Pairing:
             named(name, options.get(name), ours, source) for name in COLUMN_OPTIONS
         )
         self.keys = None if by is None else keys_of(by, theirs, target)
+        self.segments: dict[str, Bools] = {}
         for key in self.keys or ():
-            # Rows borrow within their segment. No labelled row is of a later period.
             is_kept_close = not is_learned and (options.get("on") is None or key.name in on)
-            if key.name in theirs and key.name not in exact and not is_kept_close:
-                exact += [key.name] * is_segment(key, ours, source)
+            is_open = key.name in theirs and key.name not in exact and not is_kept_close
+            if is_open and (rows := is_labelled(key, ours, source)).any():
+                self.segments[key.name] = rows
         if options.get("on") is None:
             on = [name for name in ours if name not in (*exact, *weight)]
             on += [PREDICTION] * (is_learned and PREDICTION not in on)
@@ -107,7 +110,7 @@ class Pairing:
                     f"{table.what} has no column {listing(map(repr, absent))}, and both tables "
                     f"need each matched column. Choose those with `on`. {suggest(absent[0], names)}"
                 )
-        used = dict.fromkeys((*on, *exact, *weight))
+        used = dict.fromkeys((*on, *exact, *weight, *self.segments))
         frames = [_read(source, ours, used), _read(target, theirs, used)]
         self._predicted: list[str] = []
         if predicts:
@@ -123,8 +126,17 @@ class Pairing:
         self.outcome = "loss"
         while self.outcome in (*self._donors.columns, *self.recipients.columns):
             self.outcome += "_"
-        self._given = {"unmatched": "raise", **given, "on": on, "exact": exact, "weight": weight}
+        self._given: dict[str, Any] = {"unmatched": "raise", **given}
+        self._given |= {"on": on, "exact": exact, "weight": weight}
         self.options = self.tables(self.recipients, None).options
+
+    def within(self, segments: Sequence[str]) -> "Pairing":
+        """The same pairing, in which rows borrow only where they are equal in some keys."""
+        other, given = copy(self), self._given
+        on = [name for name in given["on"] if name not in segments] or given["on"]
+        other._given = given | {"on": on, "exact": [*given["exact"], *segments]}
+        other.options = other.tables(self.recipients, None).options
+        return other
 
     def tables(self, recipients: pl.DataFrame, outcome: Floats | None) -> TwoTables:
         """The source rows, with an outcome if they are given one, and some of the target's."""

@@ -1,6 +1,7 @@
 """A model's scores on labelled rows, under the weights that make those resemble the target."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -117,6 +118,12 @@ class Validation:
         self.pairing = Pairing(source, target, options, model=model, by=by)
         self._fits: dict[Score | None, FittedMatch] = {}
         self._scores = [Score(name, scorer, model, X, y) for name, scorer in scorers.items()]
+
+    def within(self, segments: Sequence[str]) -> "Validation":
+        """The same scores, for rows that borrow only where they are equal in some keys."""
+        other = copy(self)
+        other.pairing, other._fits = self.pairing.within(segments), {}
+        return other
 
     def estimates(
         self, recipients: pl.DataFrame, intervals: Intervals | None

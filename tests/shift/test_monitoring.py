@@ -8,7 +8,9 @@ import polars as pl
 import pytest
 from scipy.special import expit
 from sklearn import metrics
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from nnquery import InputError, MatchWarning, shift
@@ -104,6 +106,22 @@ def test_rows_borrow_within_their_segment():
         model, valid, y, new, by="s", on="prediction", scoring="neg_log_loss"
     )
     assert found["neg_log_loss"][0] > -0.5 > -1 > found["neg_log_loss"][1]
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("options", [{"on": "prediction"}, {"scale": "learned"}], ids=str)
+@pytest.mark.parametrize("new", [2.0, None, np.nan])
+def test_a_segment_that_has_no_labels_leaves_the_others_as_they_were(options, new):
+    valid, target = (t.with_columns(s=pl.int_range(pl.len()) % 2 * 1.0) for t in (VALID, NEW))
+    model = make_pipeline(make_column_transformer(("passthrough", NAMES)), LogisticRegression())
+    y = model.fit(valid, LABELS).predict(valid) ^ (valid["s"].to_numpy() == 1)
+    more = pl.concat([target, NEW.head(50).with_columns(s=pl.lit(new, pl.Float64))])
+    before, after = (
+        shift.estimate_score(model, valid, y, rows, by="s", **options) for rows in (target, more)
+    )
+    assert before["score"].to_list() == pytest.approx([1, 0], abs=1e-6)
+    assert after.filter(pl.col("s") < 2).equals(before)
+    assert after.filter(rows=50)["score"].is_not_null().item()
 
 
 def test_a_warning_names_its_groups_once():
