@@ -90,16 +90,17 @@ class Pairing:
         on, exact, weight = (
             named(name, options.get(name), ours, source) for name in COLUMN_OPTIONS
         )
+        if options.get("on") is None or ("*" in on and "*" not in ours):
+            every = [name for name in ours if name not in (*exact, *weight)]
+            added = [name for name in on if name != "*"] + [PREDICTION] * is_learned
+            on = list(dict.fromkeys([*every, *added]))
         self.keys = None if by is None else keys_of(by, theirs, target)
         self.segments: dict[str, Bools] = {}
         for key in self.keys or ():
-            is_kept_close = not is_learned and (options.get("on") is None or key.name in on)
+            is_kept_close = not is_learned and key.name in on
             is_open = key.name in theirs and key.name not in exact and not is_kept_close
             if is_open and (rows := is_labelled(key, ours, source)).any():
                 self.segments[key.name] = rows
-        if options.get("on") is None:
-            on = [name for name in ours if name not in (*exact, *weight)]
-            on += [PREDICTION] * (is_learned and PREDICTION not in on)
         predicts = model is not None and PREDICTION in on and PREDICTION not in ours
         on = [name for name in on if not (predicts and name == PREDICTION)]
         if not is_learned:

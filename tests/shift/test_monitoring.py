@@ -50,6 +50,23 @@ def test_the_prediction_can_join_other_columns():
     assert found.value == pytest.approx(MODEL.score(VALID[donors], LABELS[donors]))
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize(
+    ("star", "names", "scale"),
+    [
+        ("*", NAMES, "standard"),
+        (["*", "prediction"], [*NAMES, "prediction"], "standard"),
+        ("*", None, "learned"),
+    ],
+)
+def test_a_star_takes_every_column(star, names, scale):
+    found, expected = (
+        shift.estimate_score(MODEL, VALID, LABELS, MONTHS, on=on, scale=scale)
+        for on in (star, names)
+    )
+    assert found == expected
+
+
 def test_a_column_named_prediction_is_that_column():
     valid, new = (table.rename({"b": "prediction"}) for table in (VALID, NEW))
     model = LogisticRegression().fit(valid, LABELS)
