@@ -54,7 +54,7 @@ class Link:
         """Each row's negative quasi-likelihood."""
         if self.ceiling is None:
             return (outcome - sums) ** 2 / 2
-        return self.ceiling * np.log1p(np.exp(np.minimum(sums, 500))) - outcome * sums
+        return np.asarray(self.ceiling * np.logaddexp(0, sums) - outcome * sums)
 
 
 def links_for(outcome: Floats) -> list[Link]:

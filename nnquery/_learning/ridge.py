@@ -123,8 +123,7 @@ class Ridge:
                 self._update_variances(coefficients, penalties)
             self._step_to(coefficients, penalties)
             self._update_noise()
-            moved = self.effects.refit(self.weights * self.residuals, curvature, self.noise)
-            self.sums = self.sums + moved
+            self._refit_effects()
 
     @property
     def cost_of_choices(self) -> float:
@@ -188,6 +187,15 @@ class Ridge:
                     break
                 coefficients, sums = (coefficients + self.coefficients) / 2, (sums + self.sums) / 2
         self.coefficients, self.sums, self._is_started = coefficients, sums, True
+
+    def _refit_effects(self) -> None:
+        of_terms = self.sums - self.effects.sums
+
+        def loss(effects: Floats) -> Floats:
+            return self.weights * self.link.loss(self.outcome, of_terms + effects)
+
+        pull, checked = self.weights * self.residuals, None if self.link.ceiling is None else loss
+        self.sums = self.sums + self.effects.refit(pull, self.curvature, self.noise, checked)
 
     def _update_noise(self) -> None:
         used = 1 + self._freedom.sum() + self.curvature @ self.effects.inverse

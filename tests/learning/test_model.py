@@ -68,6 +68,24 @@ def test_each_of_a_thousand_codes_has_an_effect(dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("share", [0.003, 0.01])
+def test_the_effects_of_repeated_numbers_do_not_run_away_from_a_rare_outcome(share, seed):
+    random = np.random.default_rng(seed)
+    size = random.normal(size=8000)
+    columns = [np.round(size + random.normal(0, 0.05, 8000), 2) for _ in range(4)]
+    chance = share * np.exp(2 * size - 2)
+    score, found = fitted(columns, 1.0 * (random.random(8000) < chance))
+    assert -40 < score.model.least < score.model.most < 15
+    assert found.mean() == pytest.approx(share, abs=3 * np.sqrt(share / 4000))
+
+
+@pytest.mark.parametrize("sums", [-1e4, 1e4])
+def test_a_wild_sum_never_lowers_the_loss(sums):
+    losses = Link(0, 1, 1.0, is_binary=True).loss(np.array([0.0, 1.0]), np.full(2, sums))
+    assert sorted(losses) == [0, 1e4]
+
+
 def test_many_weak_columns_add_up():
     random = np.random.default_rng(3)
     x = random.normal(size=(200, 1_200))
