@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools
+from nnquery._arrays import Ints
 from nnquery._distinct import factorize
 from nnquery._errors import InputError, suggest
 from nnquery._findings import Finding
@@ -85,14 +85,31 @@ def keys_of(by: Any, names: list[str], target: Features) -> list[pl.Series]:
     return target.read(list(map(names.index, chosen)), chosen).get_columns()
 
 
-def is_labelled(key: pl.Series, names: list[str], source: Features) -> Bools:
-    """For each target row, whether some source row has its value of a key, as in a segment."""
-    if key.name not in names:
-        return np.zeros(len(key), dtype=np.bool_)
-    labelled = source.read([names.index(key.name)], [key.name]).to_series()
-    known = set(nan_as_null(labelled).unique())
-    values, position = factorize(nan_as_null(key))
-    return np.array([value in known for value in values], dtype=np.bool_)[position]
+class Segments:
+    """The keys that the source has too, so that target rows may borrow within them."""
+
+    def __init__(self, keys: Iterable[pl.Series], names: list[str], source: Features) -> None:
+        self._codes: dict[str, tuple[Ints, Ints]] = {}
+        for key in (key for key in keys if key.name in names):
+            labelled = source.read([names.index(key.name)], [key.name]).to_series()
+            (known, ours), (values, theirs) = (factorize(nan_as_null(s)) for s in (labelled, key))
+            code_of = {value: code for code, value in enumerate(known)}
+            codes = np.array([code_of.get(value, -1) for value in values], dtype=np.int64)
+            if (codes >= 0).any():
+                self._codes[key.name] = ours, codes[theirs]
+        self.names, self._rows = list(self._codes), source.rows
+
+    def of(self, row: int) -> tuple[str, ...]:
+        """A target row's keys, in order, less each that would leave it no source row.
+
+        Such is a later period, or a new segment.
+        """
+        kept, is_alike = [], np.ones(self._rows, dtype=np.bool_)
+        for name, (ours, theirs) in self._codes.items():
+            if (narrower := is_alike & (ours == theirs[row])).any():
+                kept.append(name)
+                is_alike = narrower
+        return tuple(kept)
 
 
 def _check_order(source: Features, target: Features) -> None:

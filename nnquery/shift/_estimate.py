@@ -125,8 +125,7 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
     within = cache(validation.within)
     for group in range(groups.size):
         recipients = pairing.recipients[own := members.of(np.array([group]))[1]]
-        # Rows borrow within their segment. No labelled row is of a later period, or a new segment.
-        segments = tuple(name for name, is_known in pairing.segments.items() if is_known[own[0]])
+        segments = pairing.segments.of(own[0])
         rows.append({"rows": recipients.height})
         try:
             estimates, findings = within(segments).estimates(recipients, intervals)

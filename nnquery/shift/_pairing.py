@@ -10,14 +10,14 @@ import polars as pl
 from nnquery import _limits
 from nnquery._answers import bare_plan, weigh_donors
 from nnquery._answers.weights import DonorWeights
-from nnquery._arrays import Bools, Floats, effective_rows
+from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError, listing, suggest
 from nnquery._findings import Finding
 from nnquery._findings.shift import FewEffectiveRows, warn_of
 from nnquery._planning.options import COLUMN_OPTIONS, Scale, read_onto_options
 from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
-from nnquery.shift._columns import is_labelled, keys_of, named, paired_names
+from nnquery.shift._columns import Segments, keys_of, named, paired_names
 from nnquery.shift._predictions import PREDICTION, predictions
 from nnquery.shift._tables import Features
 
@@ -65,7 +65,7 @@ class Pairing:
     Attributes:
         findings: what the user must be told of the tables.
         keys: the target's columns that `by` gives, or None.
-        segments: for those that rows may borrow within, the target rows whose value the source has.
+        segments: those that are not matched already, and that rows may borrow within.
         outcome: a name that no matched column has.
     """
 
@@ -95,12 +95,9 @@ class Pairing:
             added = [name for name in on if name != "*"] + [PREDICTION] * is_learned
             on = list(dict.fromkeys([*every, *added]))
         self.keys = None if by is None else keys_of(by, theirs, target)
-        self.segments: dict[str, Bools] = {}
-        for key in self.keys or ():
-            is_kept_close = not is_learned and key.name in on
-            is_open = key.name in theirs and key.name not in exact and not is_kept_close
-            if is_open and (rows := is_labelled(key, ours, source)).any():
-                self.segments[key.name] = rows
+        close = exact if is_learned else [*exact, *on]
+        loose = [key for key in self.keys or () if key.name in theirs and key.name not in close]
+        self.segments = Segments(loose, ours, source)
         predicts = model is not None and PREDICTION in on and PREDICTION not in ours
         on = [name for name in on if not (predicts and name == PREDICTION)]
         if not is_learned:
@@ -111,7 +108,7 @@ class Pairing:
                     f"{table.what} has no column {listing(map(repr, absent))}, and both tables "
                     f"need each matched column. Choose those with `on`. {suggest(absent[0], names)}"
                 )
-        used = dict.fromkeys((*on, *exact, *weight, *self.segments))
+        used = dict.fromkeys((*on, *exact, *weight, *self.segments.names))
         frames = [_read(source, ours, used), _read(target, theirs, used)]
         self._predicted: list[str] = []
         if predicts:

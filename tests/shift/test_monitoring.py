@@ -141,6 +141,16 @@ def test_a_segment_that_has_no_labels_leaves_the_others_as_they_were(options, ne
     assert after.filter(rows=50)["score"].is_not_null().item()
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
+def test_a_pair_of_keys_that_has_no_labels_borrows_within_the_first():
+    row = pl.int_range(pl.len())
+    valid, target = VALID.with_columns(s=row % 2, t=row % 2), NEW.with_columns(s=row % 2, t=1)
+    model = make_pipeline(make_column_transformer(("passthrough", NAMES)), LogisticRegression())
+    y = model.fit(valid, LABELS).predict(valid) ^ valid["s"].to_numpy()
+    found = shift.estimate_score(model, valid, y, target, by=["s", "t"], on="prediction")
+    assert found.select("s", "t", "score").rows() == [(0, 1, 1), (1, 1, 0)]
+
+
 def test_a_warning_names_its_groups_once():
     far = MONTHS.with_columns(pl.col("a") + 9 * (pl.col("month") > 0))
     with warnings.catch_warnings(record=True) as caught:
