@@ -269,6 +269,15 @@ def test_iso_dates_held_as_text_are_read_as_dates():
     same(learned(as_text, on=on).select(**OUTPUTS), learned(dated, on=on).select(**OUTPUTS))
 
 
+@pytest.mark.parametrize("form", ["%FT%T", "%F %T%.3f", "%FT%TZ"])
+def test_iso_times_held_as_text_are_read_as_times(form):
+    hours = (pl.col("age") * 20).cast(pl.Int64) * 3_600_000
+    timed, age = TABLE.with_columns(age=hours.cast(pl.Datetime("ms"))), pl.col("age")
+    text = pl.when(age.dt.hour() == 0).then(age.dt.strftime("%F")).otherwise(age.dt.strftime(form))
+    as_text, on = timed.with_columns(age=text), ["age", "zone"]
+    same(learned(as_text, on=on).select(**OUTPUTS), learned(timed, on=on).select(**OUTPUTS))
+
+
 @pytest.mark.parametrize("learner", [LinearRegression(), ExtraTreesRegressor(10)], ids=str)
 def test_a_learner_even_one_that_memorises_keeps_the_mean_and_the_spread(learner):
     first, again = (learned(TABLE, learner=learner).select(**OUTPUTS) for _ in range(2))

@@ -28,7 +28,7 @@ class Reader:
     """Reads a column as the same numbers, whatever its type in this table or engine.
 
     Attributes:
-        dates: the text columns in which the donors have only ISO dates. They are read as dates.
+        dates: the text columns in which the donors have only ISO dates or times, to read as such.
     """
 
     dates: frozenset[str] = frozenset()
@@ -72,7 +72,14 @@ def level_code(level: str | None) -> int:
 
 
 def _dates(series: pl.Series) -> pl.Series:
-    return series.cast(pl.String).str.to_date("%Y-%m-%d", strict=False)
+    """ISO dates, or times in UTC or in no zone. Any other text is null."""
+    text = series.cast(pl.String)
+    dates = text.str.to_date("%Y-%m-%d", strict=False)
+    if dates.null_count() == text.null_count():
+        return dates
+    plain = text.str.strip_suffix("Z").str.replace(" ", "T", literal=True)
+    times = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
+    return times.fill_null(dates.cast(times.dtype))
 
 
 def gaps_in(column: Column) -> Bools:
