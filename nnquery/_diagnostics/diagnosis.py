@@ -94,7 +94,7 @@ class Diagnosis:
             UnmatchedIsError(**each.figures)
             if isinstance(each, Unmatched) and each.policy == "raise"
             else each
-            for each in (*self.run.fitted.findings, *self.coverage.findings(self.plan))
+            for each in (*self.run.table_findings(), *self.coverage.findings(self.plan))
         ]
         # An interval has a doubt of its own about raking.
         found += self.judgement.findings

@@ -109,7 +109,8 @@ class Run:
     def table_findings(self) -> list[Finding]:
         """What is suspect in the table's columns."""
         axes = [block.metric.axes for each in self.coverage.values() for block, *_ in each.blocks]
-        return still_standing(self.fitted.findings, axes)
+        is_idle = self.plan.options.scale == "learned" and not axes
+        return still_standing(self.fitted.findings, axes, is_idle=is_idle)
 
 
 def local_runner(plan: Plan, table: Table) -> LocalRunner:

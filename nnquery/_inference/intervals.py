@@ -18,6 +18,7 @@ from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
+from nnquery._findings.reliability import LargeCorrection, PoorFit, PossibleBias, UnsteadyCorrection
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.gradient import evaluate, gradient
@@ -28,6 +29,7 @@ from nnquery._planning.plan import PlannedCall, PlannedOutput
 
 # A standard error below this share of the estimate is rounding.
 _NOTHING = 1e-14
+_IN_STANDARD_ERRORS = (PossibleBias, LargeCorrection, UnsteadyCorrection, PoorFit)
 _BOTH_WAYS = np.array([[-1], [1]])
 
 
@@ -72,6 +74,14 @@ def with_interval(
         return Estimate(values, se, bound, bound)
     low, high = (with_nulls(np.where(exact, estimate, limit), null) for limit in interval.limits)
     return Estimate(values, se, low, high)
+
+
+def _remarks(variance: Variance, se: Floats) -> list[Remark]:
+    """Those of a variance. Where its error was only rounding, nothing is measured against that."""
+    return [
+        each.within(se != 0) if each.finding in _IN_STANDARD_ERRORS else each
+        for each in variance.remarks
+    ]
 
 
 def _is_numeric(series: pl.Series) -> bool:
@@ -157,7 +167,7 @@ class _Builder:
             scale = "linear" if formula else self._summaries[0].declaration.interval_scale
             limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
             remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
-        return _Interval(se, limits, [*variance.remarks, *remarks])
+        return _Interval(se, limits, [*_remarks(variance, se), *remarks])
 
     def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
         """The output in each result row, computed again under each replicate."""
@@ -227,7 +237,7 @@ class _Builder:
         with np.errstate(invalid="ignore"):
             se = np.where(np.isfinite(variance.se), (high - low) / (2 * critical), np.nan)
         remarks = [
-            *variance.remarks,
+            *_remarks(variance, spread),
             Remark(variance.borrows & ((levels[0] < 0) | (levels[1] > 1)), told.PastTheExtremes),
             Remark(variance.borrows & (spread == 0), told.NoNoise),
         ]

@@ -33,9 +33,6 @@ from nnquery._thresholds import (
     POOR_OVERLAP,
 )
 
-# A standard error below this share of a bias is 0, which has a doubt of its own.
-_ROUNDING = 1e-10
-
 
 @dataclass(frozen=True)
 class Evidence:
@@ -128,7 +125,7 @@ def _match_doubts(
     overlap = Overlap.of(evidence.shared)
     yield Remark(overlap.at_least >= POOR_OVERLAP, told.PoorOverlap, (overlap.estimate,))
     if evidence.moved is None:
-        errors = ratio(np.abs(bias), se * (se > _ROUNDING * np.abs(bias)))
+        errors = ratio(np.abs(bias), se)
         yield Remark(errors >= MOST_BIAS, told.PossibleBias, (errors, is_learned))
         return
     full, linear = evidence.moved

@@ -269,6 +269,14 @@ def test_iso_dates_held_as_text_are_read_as_dates():
     same(learned(as_text, on=on).select(**OUTPUTS), learned(dated, on=on).select(**OUTPUTS))
 
 
+def test_dates_that_a_model_reads_are_doubted_nowhere():
+    as_text = TABLE.with_columns((pl.col("age") * 300).cast(pl.Int32).cast(pl.Date).cast(pl.String))
+    query = learned(as_text, on=["age", "zone"])
+    assert "dates" not in str(query.diagnose())
+    assert query.select(pl.len()).item() == TABLE["y"].null_count()
+    nnquery.fit(as_text.drop_nulls("y"), "y", on=["age", "zone"], scale="learned")
+
+
 @pytest.mark.parametrize("form", ["%FT%T", "%F %T%.3f", "%FT%TZ"])
 def test_iso_times_held_as_text_are_read_as_times(form):
     hours = (pl.col("age") * 20).cast(pl.Int64) * 3_600_000

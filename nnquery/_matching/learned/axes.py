@@ -185,8 +185,18 @@ class LearnedAxes(Axes):
             )
 
 
-def still_standing(findings: Iterable[Finding], axes: Iterable[Axes]) -> list[Finding]:
-    """The findings about a table, less those of dates as text that a model has read as dates."""
+def still_standing(
+    findings: Iterable[Finding], axes: Iterable[Axes], *, is_idle: bool
+) -> list[Finding]:
+    """The findings about a table, less those of dates as text that a model has read as dates.
+
+    Args:
+        is_idle: whether no model has been needed yet. One that is may read any covariate so.
+    """
     learned = (each.learned for each in axes if isinstance(each, LearnedAxes))
     dates = {name for each in learned for name in each.covariates.reader.dates}
-    return [f for f in findings if not (isinstance(f, DatesAsText) and f.column in dates)]
+    return [
+        f
+        for f in findings
+        if not (isinstance(f, DatesAsText) and (f.column in dates or (is_idle and f.is_covariate)))
+    ]
