@@ -65,6 +65,9 @@ BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
+# Under a learned distance the interval is narrow enough for a longer tail to matter. Past this
+# skewness it needs Cochran's number of effective donors for each unit of its square.
+LONG_TAIL, COCHRAN_DONORS = 5, 25
 # Overlap is poor from this mean density ratio. More donors are no cure: they shrink the standard
 # error faster than the bias from the tail that they still do not reach.
 POOR_OVERLAP = 5.0

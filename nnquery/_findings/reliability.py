@@ -123,3 +123,20 @@ class FewDonors(DoubtfulInterval):
             f"it rests on too few effective donors ({self.effective:.1f}) to show how widely the "
             "value varies. Use larger groups, or a higher `k`"
         )
+
+
+@dataclass(frozen=True)
+class LongTail(DoubtfulInterval):
+    """A value has so great a `skewness` that its donors may have missed the far end."""
+
+    kind = "long_tail"
+
+    skewness: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"the value has so long a tail (skewness {self.skewness:.1f}) that its donors may have "
+            "missed the far end, and the interval stop short on that side. A quantile, or the mean "
+            "of its logarithm, is safer"
+        )

@@ -32,7 +32,8 @@ def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Fin
         FewEffectiveRows: (reliability.PoorOverlap, reliability.FewDonors),
     }
     covered = tuple(accounts_for[t] for each in said for t in accounts_for if isinstance(each, t))
-    return [each for each in doubts if not isinstance(each, covered)]
+    # A row's part in a score is skewed by nature, and has no logarithm or quantile to turn to.
+    return [each for each in doubts if not isinstance(each, (covered, reliability.LongTail))]
 
 
 def subject(finding: Finding) -> Hashable:
