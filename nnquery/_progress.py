@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -138,11 +139,15 @@ def interruptible(work: Callable[[], T]) -> T:
     """
     if threading.current_thread() is threading.main_thread():
         return work()
-    results: list[T] = []
+    # Older versions of Polars would wrap an error in one of their own.
+    outcome: Future[T] = Future()
 
     def as_query() -> pl.DataFrame:
-        results.append(work())
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
         return pl.DataFrame(schema={"nothing": pl.Null})
 
     pl.defer(as_query, schema={"nothing": pl.Null}).collect(engine="in-memory")
-    return results[0]
+    return outcome.result()

@@ -195,7 +195,7 @@ def _rows(column: Described) -> Call:
 
 
 def _levels(histograms: pl.Series) -> pl.Series:
-    return histograms.explode().struct.field("value").drop_nulls()
+    return histograms.explode(empty_as_null=False).struct.field("value").drop_nulls()
 
 
 def _plain(call: Call) -> Output:
