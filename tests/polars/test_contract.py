@@ -134,6 +134,11 @@ def quietly(run):
         return run()
 
 
+def borrowed_natively(table, first):
+    """Polars 1.44 repeats this one row of aggregates, when the table has two rows."""
+    return table.select(first, **BORROWED).head(1)
+
+
 def assert_same(result, expected, check_dtypes=False):
     assert_frame_equal(result, expected, check_dtypes=check_dtypes, rel_tol=1e-9, abs_tol=1e-9)
 
@@ -146,7 +151,7 @@ def test_borrowed_outputs_by_group(table, rows):
     truth = filled(table, within=["g"], rows=rows)
     # One group at a time, since Polars cannot nest every aggregate inside `group_by`.
     groups = truth.sort("g").partition_by("g")
-    assert_same(result, pl.concat(each.select(pl.first("g"), **BORROWED) for each in groups))
+    assert_same(result, pl.concat(borrowed_natively(each, pl.first("g")) for each in groups))
 
 
 @pytest.mark.slow
@@ -163,7 +168,7 @@ def test_borrowed_outputs_under_a_borrowed_filter(table, least):
     query = table.lazy().nnw.missing("y", on="x", exact="g").filter(y >= least)
     result = quietly(lambda: query.select(pl.len().alias("rows"), **BORROWED).collect())
     truth = filled(table, within=["g"]).filter(y >= least)
-    assert_same(result, truth.select(pl.len().alias("rows"), **BORROWED))
+    assert_same(result, borrowed_natively(truth, pl.len().alias("rows")))
 
 
 @settings(max_examples=15, derandomize=True, deadline=None, phases=[Phase.generate])
