@@ -135,8 +135,9 @@ def quietly(run):
 
 
 def borrowed_natively(table, first):
-    """Polars 1.44 repeats this one row of aggregates, when the table has two rows."""
-    return table.select(first, **BORROWED).head(1)
+    """One at a time: Polars 1.44 can give these together a row for each of the table's."""
+    outputs = [first, *(each.alias(name) for name, each in BORROWED.items())]
+    return pl.DataFrame([table.select(each).to_series() for each in outputs])
 
 
 def assert_same(result, expected, check_dtypes=False):
