@@ -30,7 +30,11 @@ def coefficient_table(result: Result) -> tuple[list[pl.Series], pl.DataFrame]:
     """From a model's result: the keys and the figures, with a row for each group and term."""
     (terms,) = result.outputs[0].calls
     group = np.repeat(np.arange(len(terms)), terms.list.len().to_numpy())
-    table = terms.explode(empty_as_null=False).struct.unnest() if len(terms) else pl.DataFrame(schema=SCHEMA)
+    table = (
+        terms.explode(empty_as_null=False).struct.unnest()
+        if len(terms)
+        else pl.DataFrame(schema=SCHEMA)
+    )
     return [key[group] for key in result.keys], table
 
 
