@@ -142,7 +142,8 @@ class _Asker:
 
     def where_observed(self, column: Described, call: Call) -> Call:
         """An aggregate over the rows that borrow nothing of a column."""
-        return replace(call, filters=tuple(map(self._algebra.is_observed, self._missing(column))))
+        tests = map(self._algebra.is_recipient, self._missing(column))
+        return replace(call, filters=tuple(self._algebra.is_true(t, negated=True) for t in tests))
 
     def observed(
         self,

@@ -84,8 +84,8 @@ class Algebra(Protocol):
         """Whether a term is not null. It reads the value, and is never a recipient test."""
         ...
 
-    def is_observed(self, column: str) -> Term:
-        """The test that a row is a donor of a missing column."""
+    def is_recipient(self, column: str) -> Term:
+        """The test that a row is a recipient of a missing column."""
         ...
 
     def equals(self, term: Term, level: str | bool) -> Term:

@@ -125,8 +125,8 @@ class ExprAlgebra:
     def has_value(self, term: Term) -> Term:
         return replace(self._term(is_present(term.native.expr)), text=f"{term.text} has a value")
 
-    def is_observed(self, column: str) -> Term:
-        return self._term(compat.column(column).is_not_null())
+    def is_recipient(self, column: str) -> Term:
+        return self._term(compat.column(column).is_null())
 
     def equals(self, term: Term, level: str | bool) -> Term:
         return self._term(term.native.expr == pl.lit(level))

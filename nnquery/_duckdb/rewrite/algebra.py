@@ -184,9 +184,9 @@ class DuckAlgebra:
         test = syntax.operator("OPERATOR_IS_NOT_NULL", term.native)
         return self._terms.term({**test, names.TESTS_VALUE: True})
 
-    def is_observed(self, column: str) -> Term:
-        """The test that a row is a donor of a missing column."""
-        test = syntax.operator("OPERATOR_IS_NOT_NULL", names.source_column(column))
+    def is_recipient(self, column: str) -> Term:
+        """The test that a row is a recipient of a missing column."""
+        test = syntax.operator("OPERATOR_IS_NULL", names.source_column(column))
         return self._terms.term(test)
 
     def equals(self, term: Term, level: str | bool) -> Term:
