@@ -147,8 +147,8 @@ def test_built_terms_have_their_values(table):
 
 def test_only_a_written_null_test_is_about_the_row(table):
     algebra, y = table.algebra, table.term("y")
-    assert algebra.is_observed("y") == table.term("y IS NOT NULL")
-    assert (algebra.is_observed("y").reads, algebra.is_observed("y").tests) == (set(), {"y"})
+    assert algebra.is_recipient("y") == table.term("y IS NULL")
+    assert (algebra.is_recipient("y").reads, algebra.is_recipient("y").tests) == (set(), {"y"})
     unwrapped = algebra.with_operands(table.term("abs(y) IS NOT NULL"), [y])
     for term in (algebra.has_value(y), unwrapped):
         assert (term.reads, term.tests) == ({"y"}, set())
