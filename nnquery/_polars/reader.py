@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import polars as pl
 
@@ -88,7 +88,8 @@ class Reader:
         expr = self._take_parts(node, None, calls) if listed is None else listed
         is_native = not calls.names and not node.is_constant
         if is_native:  # The planner then gives its groups, without a match.
-            calls.take(Call("count", node.text, when_empty=0), pl.select(pl.len()).dtypes[0], node)
+            dtype = cast(pl.DataType, pl.get_index_type())
+            calls.take(Call("count", node.text, when_empty=0), dtype, node)
         keys = [f"key_{position}" for position in range(len(self._windows.steps.keys))]
         uses_keys = not set(keys).isdisjoint(expr.meta.root_names())
         formula = Formula(expr, (*(keys if uses_keys else ()), *calls.schema))

@@ -28,7 +28,7 @@ def roc_auc(truth: Any, given: Floats, weights: Floats, options: Mapping[str, An
         slopes += sizes[-1] * slope, counted * area, counted
     if not areas:
         return np.nan, slopes[0]
-    mean = float(np.dot(areas, sizes) / sum(sizes))
+    mean = float(np.average(np.array(areas), weights=sizes))
     return mean, (slopes[0] + slopes[1] - mean * slopes[2]) / sum(sizes)
 
 
