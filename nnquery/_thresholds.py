@@ -62,6 +62,9 @@ MOST_MISFIT = 0.5
 # The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
 # on standardised columns is this times their number, as if they explained two thirds of the value.
 BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5
+# A variance's bias rests on the products of the covariates. That regression has them up to so many
+# numbers; with more, the squares alone show enough of it.
+BIAS_CROSSED = 10
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)

@@ -5,7 +5,13 @@ import numpy as np
 from nnquery._arrays import Floats, Ints
 from nnquery._matching.axes import Axes, Points
 from nnquery._matching.margins import Margins
-from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, COMMON_SHARE, MOST_BASIS_COLUMNS
+from nnquery._thresholds import (
+    BASIS_CLIP,
+    BIAS_CROSSED,
+    COMMON_ROWS,
+    COMMON_SHARE,
+    MOST_BASIS_COLUMNS,
+)
 
 
 class Basis:
@@ -22,7 +28,7 @@ class Basis:
 
         Args:
             strata: the number of donors in each. If None, as when the basis only serves to
-                estimate a bias, it has neither strata nor products.
+                estimate a bias, it has no strata, and products only if they are few.
         """
         self._axes, donors = axes, margins.donors
         enough = max(COMMON_ROWS, COMMON_SHARE * donors)
@@ -46,8 +52,10 @@ class Basis:
         self._strata = common(np.zeros(0) if strata is None else strata)
         self.covariates = 1 + len(self._numbers) + sum(map(len, self._levels))
         self.linear = self.covariates + len(self._strata)
-        curved, self._reach = len(self._curved), 1 if strata is None else len(self._curved)
-        self.width = self.linear + (curved if strata is None else curved * (curved + 1) // 2)
+        curved = len(self._curved)
+        crosses = strata is not None or curved <= BIAS_CROSSED
+        self._reach = curved if crosses else 1
+        self.width = self.linear + (curved * (curved + 1) // 2 if crosses else curved)
         if self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
 

@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by, sum_rows_by
+from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by
+from nnquery._correction.regression import product
 from nnquery._execution.blocks import Block
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.shard import imbalance
@@ -18,7 +19,7 @@ from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.linearised import Linearised
 from nnquery._thresholds import BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE
 
-_MOST_VALUES = 8_000_000
+_MOST_VALUES, _CACHED_ROWS = 8_000_000, 8_192
 
 
 class _Regressors:
@@ -37,13 +38,17 @@ class _Regressors:
         self.weights = np.ones(len(self.donors))
         used, self.slots = renumber(pools.sites_of(self.donors), pools.sites)
         sizes = sum_by(self.slots, None, len(used))
-        self.basis = np.ascontiguousarray(block.basis.of(sites.take(used)))
         strata = np.zeros(len(used), dtype=np.int64) if sites.strata is None else sites.strata[used]
+        pieces = [slice(n, n + _CACHED_ROWS) for n in range(0, len(used), _CACHED_ROWS)]
+        self.basis = np.empty((len(used), self.width))
+        for piece in pieces:
+            self.basis[piece] = block.basis.of(sites.take(used[piece]))
         rows = sum_by(strata, sizes, 0)
-        self.basis -= ratio(sum_rows_by(strata, self.basis, len(rows), sizes), rows[:, None])[
-            strata
-        ]
-        self.products = (self.basis.T * sizes) @ self.basis
+        totals = product(strata, np.arange(len(used)), sizes, len(rows), self.basis)
+        means, self.products = ratio(totals, rows[:, None]), np.zeros((self.width, self.width))
+        for piece in pieces:
+            self.basis[piece] -= means[strata[piece]]
+            self.products += (self.basis[piece].T * sizes[piece]) @ self.basis[piece]
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,21 @@ def test_the_bias_that_is_told_is_near_the_true_one(engine):
     assert found.figures["errors"] == pytest.approx(error, abs=1.5)
 
 
+def test_a_variance_is_biased_through_the_products_of_covariates(engine):
+    """The value follows a diagonal, along which the donors fall short of the recipients' tail."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(5, 4_000))
+    total = x.sum(axis=0)
+    lacks = random.random(4_000) < 1 / (1 + np.exp(0.5 - 0.4 * total))
+    truth = total + total**2 / 8 + random.normal(size=4_000)
+    frame = pl.DataFrame(dict(zip(WIDE, x, strict=False)) | {"y": np.where(lacks, np.nan, truth)})
+    question = missing("y", on=WIDE[:5])
+    assert doubts(engine, frame, question, v=y.var())["possible_bias"].outputs == ("v",)
+    with pytest.warns(nnquery.ReliabilityWarning):
+        row = engine.row(frame, question.with_intervals().select(v=y.var()))
+    assert row["v_high"] < truth[lacks].var()
+
+
 def test_an_imbalance_that_the_value_does_not_depend_on_is_no_bias(engine):
     assert doubts(engine, shifted(lambda x: 0 * x[0]), missing("y", on=WIDE)) == {}
 

@@ -54,6 +54,7 @@ def as_weights(frame):
     frame.lazy().nnw.weights("y", on="x").collect()
 
 
+@pytest.mark.slow
 @ignore_reliability_warnings
 @pytest.mark.parametrize("ask", [in_polars, in_duckdb, as_weights])
 def test_arrays_do_not_grow_with_the_recipients(ask, monkeypatch):
