@@ -48,6 +48,7 @@ def inline_client(patch):
     return SimpleNamespace(status="running")
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.one_of(strategies.queries(), strategies.queries_on_two_columns(), strategies.queries_onto()),
