@@ -7,7 +7,6 @@ highest marginal likelihood, by MacKay's fixed point. So nothing is random and n
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
 
 from nnquery import _progress
 from nnquery._arrays import Floats, effective_rows, sum_by
@@ -219,9 +218,9 @@ def _products(matrix: Floats, weights: Floats) -> Floats:
 
 
 def _inverse(matrix: Floats) -> Floats:
-    """The inverse of a positive definite matrix."""
-    # The other triangle of a Cholesky factor is 0, and stays so.
-    half = lapack.dpotri(np.linalg.cholesky(matrix).T, overwrite_c=True)[0]
-    inverse = half + half.T
-    np.fill_diagonal(inverse, half.diagonal())
-    return np.asarray(inverse)
+    """The inverse of a positive definite matrix.
+
+    SciPy's routine does less work, but its BLAS threads and NumPy's then spin against each other.
+    """
+    inverse = np.linalg.inv(matrix)
+    return np.asarray((inverse + inverse.T) / 2)
