@@ -283,6 +283,18 @@ def test_the_columns_of_several_files_pair_by_name(tmp_path):
         assert con.sql(f"FROM {source}").fetchall() == [(1, 2, True), (6, 5.5, None)]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_many_marks_leave_the_rows_in_their_order(tmp_path, suffix):
+    options = ReaderOptions(missing=tuple(str(-code) for code in range(1, 9)))
+    with duckdb.connect(config={"threads": 4}) as con:
+        for part in range(8):
+            rows = f"SELECT i, 'row ' || i AS label FROM range({part}000, {part + 1}000) AS t(i)"
+            con.execute(f"COPY ({rows}) TO '{tmp_path}/{part}.{suffix}'")
+        source = file_source(con, str(tmp_path), options)
+        for _ in range(10):
+            assert con.sql(f"FROM {source}").fetchall() == [(i, f"row {i}") for i in range(8_000)]
+
+
 def test_several_totals_are_told(read):
     with pytest.warns(UserWarning, match="2 rows that are labelled as totals"):
         read(f"{CLEAN}Subtotal,160,7200.75\nTotal,160,7200.75\n")

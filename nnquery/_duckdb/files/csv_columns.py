@@ -9,7 +9,7 @@ all the same, and that cell raises an error, but only in a query that uses it.
 
 import polars as pl
 
-from nnquery._duckdb.files.reading import Reader, ReaderOptions
+from nnquery._duckdb.files.reading import Reader, ReaderOptions, unless_among
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._findings.files import NOT_A_DATE, NOT_A_NUMBER, POINT_IN_DOUBT
 from nnquery._table.text import TextForms
@@ -75,7 +75,7 @@ def _forms(reader: Reader, types: dict[str, str], rows: str) -> dict[str, TextFo
 def _unless(name: str, marks: tuple[str, ...]) -> str:
     """A cell's trimmed text, or null if that is empty or one of the marks."""
     trimmed = f"trim({identifier(name)})"
-    return f"if({trimmed} IN {literal(('', *marks))}, NULL, {trimmed})"
+    return unless_among(trimmed, literal(("", *marks)), trimmed)
 
 
 def _cell(options: ReaderOptions, name: str) -> str:

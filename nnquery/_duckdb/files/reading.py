@@ -14,6 +14,15 @@ from nnquery._table.paths import is_url
 Table = tuple[dict[str, str], str]
 
 
+def unless_among(key: str, marks: str, value: str) -> str:
+    """SQL for a value, or null if its key is in a list of marks.
+
+    DuckDB would run a long `IN` as a join, which does not keep the order of the file's rows.
+    """
+    # `list_distinct` drops the nulls, which a null key would match.
+    return f"if(list_position(list_distinct({marks}), {key}) IS NULL, {value}, NULL)"
+
+
 def _no_standard_input() -> str:
     raise InputError("Only the command reads the table '-', from standard input.")
 
@@ -57,7 +66,7 @@ class ReaderOptions:
             f"TRY_CAST({self.plain_number(mark)} AS DOUBLE), TRY_CAST({mark} AS DOUBLE)"
             for mark in map(literal, self.missing)
         )
-        return f"if(TRY_CAST({number} AS DOUBLE) IN ({codes}), NULL, {value})" if codes else value
+        return unless_among(f"TRY_CAST({number} AS DOUBLE)", f"[{codes}]", value) if codes else value
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Parquet and JSON files. Left to itself, DuckDB would cut later values to the first ones' type."""
 
 from nnquery._duckdb.files.frames import as_enum
-from nnquery._duckdb.files.reading import Reader, Table
+from nnquery._duckdb.files.reading import Reader, Table, unless_among
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._findings import report
 from nnquery._findings.files import DatesGuessed
@@ -50,7 +50,7 @@ def _value(reader: Reader, name: str, sql_type: str) -> str:
     """A column without the marks of `--missing`."""
     column, marks = identifier(name), reader.options.missing
     if marks and sql_type == "VARCHAR":
-        return f"if({column} IN {literal(marks)}, NULL, {column})"
+        return unless_among(column, literal(marks), column)
     if sql_type.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or sql_type.startswith("DECIMAL"):
         return reader.options.unless_code(column, f"CAST({column} AS VARCHAR)")
     return column
