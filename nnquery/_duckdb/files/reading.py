@@ -66,7 +66,8 @@ class ReaderOptions:
             f"TRY_CAST({self.plain_number(mark)} AS DOUBLE), TRY_CAST({mark} AS DOUBLE)"
             for mark in map(literal, self.missing)
         )
-        return unless_among(f"TRY_CAST({number} AS DOUBLE)", f"[{codes}]", value) if codes else value
+        key = f"TRY_CAST({number} AS DOUBLE)"
+        return unless_among(key, f"[{codes}]", value) if codes else value
 
 
 @dataclass(frozen=True)
