@@ -1,7 +1,6 @@
 """`describe`, against a table worked by hand and the queries that it stands in for."""
 
 import datetime as dt
-import warnings
 
 import polars as pl
 import pytest
@@ -94,11 +93,9 @@ def test_a_level_that_only_the_borrowing_rows_have_is_listed(debias):
 
 
 def test_a_row_that_was_never_asked_borrows_nothing():
-    people = pl.DataFrame(
+    table = pl.DataFrame(
         {"x": [1, 2, 3, 4, 5], "y": [2.0, 4.0, None, None, None], "asked": [1, 1, 1, 0, 0]}
     ).cast({"asked": pl.Boolean})
-    query = people.nnw.all_rows("y", on="x", applies="asked")
-    with warnings.catch_warnings(action="ignore", category=nnquery.ReliabilityWarning):
-        found = query.describe([pl.col("y").fill_null(0), "y"]).filter(statistic="mean")
-    figures = found["observed", "borrowed", "observed_only", "estimate"].rows()
-    assert figures == [(4, 1, 1.5, 2), (2, 1, 3, pytest.approx(10 / 3))]
+    query = table.nnw.all_rows("y", on="x", applies="asked")
+    found = query.describe([pl.col("y").fill_null(0), "y"]).filter(statistic="mean")
+    assert found.select(FIGURES).rows() == [(4, 1, 1.5, 2), (2, 1, 3, pytest.approx(10 / 3))]
