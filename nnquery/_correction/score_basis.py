@@ -45,7 +45,7 @@ class ScoreBasis(Basis):
         first = self._first
         own = replace(points, numbers=points.numbers[first:], residues=points.residues[first:])
         constant, *close = self._close.of(own).T
-        scores = [e.to_correct(v) for e, v in zip(self._used, points.numbers, strict=False)]
+        scores = points.numbers[: len(self._used)]
         columns = [constant, *scores, *close]
         for each, score in zip(self._used, scores, strict=True) if self._bends else ():
             columns += [np.maximum(score - knot, 0) for knot in each.knots]

@@ -1,17 +1,20 @@
 """An effect for each value of a covariate that has too many for the basis.
 
-Such are a postcode, a date, and an occupation's numeric code. Each value gets the mean residual of
-its rows, shrunk as a random effect is, so that thousands of them cost one pass over the rows.
+Such are a postcode, a date, an occupation's numeric code, and a month crossed with a day. Each
+value gets the mean residual of its rows, shrunk as a random effect is, so that thousands of them
+cost one pass over the rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import MOST_DISTINCT, Column, position_in
+from nnquery._learning.sampling import hash_rows
 
 # Twice the gain in log likelihood that a covariate's effects must bring.
 _LEAST_EVIDENCE = 8.0
@@ -26,32 +29,38 @@ Loss = Callable[[Floats], Floats]
 
 @dataclass
 class Effect:
-    """The effects of one covariate.
+    """The effects of one covariate's values, or of the combinations of a few covariates' values.
 
     Attributes:
         amounts: for each of `values`, and last, 0 for any other.
         inverse: likewise, the change in an amount for each unit of its rows' weighted residual.
     """
 
-    column: int
+    columns: tuple[int, ...]
     values: Column
     amounts: Floats
     inverse: Floats
 
     def locate(self, rows: Rows) -> Ints:
         """Each row's position in `amounts`."""
-        return position_in(self.values, rows.columns[self.column])
+        return position_in(self.values, _values_of(rows, self.columns))
+
+
+def _values_of(rows: Rows, columns: Sequence[int]) -> Column:
+    read = [rows.columns[column] for column in columns]
+    return read[0] if len(read) == 1 else hash_rows(read, rows.size).view(np.int64)
 
 
 class Effects:
     """The effects of all such covariates, on the rows that they are fitted to.
 
     Attributes:
-        sums: each row's total of amounts, and `inverse` its total of their inverses.
+        sums: each row's total of amounts, and `leverages` the part of its own outcome in that.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self.sums, self.inverse = np.zeros((2, rows.size))
+    def __init__(self, rows: Rows, crossings: Sequence[tuple[int, ...]] = ()) -> None:
+        self.sums, self.leverages = np.zeros((2, rows.size))
+        self._rows = rows
         self._effects: list[tuple[Effect, Ints]] = []
         for number, (grid, column) in enumerate(zip(rows.grids, rows.columns, strict=True)):
             if grid.is_complete or not grid.repeats:
@@ -60,8 +69,17 @@ class Effects:
             if grid.is_text:
                 values = np.setdiff1d(values, grid.points)
             if 0 < len(values) < MOST_DISTINCT * rows.size and (grid.is_text or len(values) > 24):
-                effect = Effect(number, values, *np.zeros((2, len(values) + 1)))
-                self._effects.append((effect, effect.locate(rows)))
+                self._add((number,), values)
+        for columns in crossings:
+            self.cross(columns)
+
+    def cross(self, columns: tuple[int, ...]) -> None:
+        """Take in an effect for each combination of some covariates' values."""
+        self._add(columns, cast(Column, np.unique(_values_of(self._rows, columns))))
+
+    def _add(self, columns: tuple[int, ...], values: Column) -> None:
+        effect = Effect(columns, values, *np.zeros((2, len(values) + 1)))
+        self._effects.append((effect, effect.locate(self._rows)))
 
     @property
     def found(self) -> list[Effect]:
@@ -75,7 +93,7 @@ class Effects:
             loss: if it is not quadratic. Where a value is rare it is nearly flat, and a whole
                 Newton step would run away.
         """
-        before, self.inverse = self.sums, np.zeros(len(pull))
+        before, self.leverages = self.sums, np.zeros(len(pull))
         for effect, position in self._effects:
             size = len(effect.amounts)
             weight = sum_by(position, curvature, size)[:-1]
@@ -92,7 +110,7 @@ class Effects:
             change = (amounts - effect.amounts)[position]
             effect.amounts, effect.inverse = amounts, np.append(inverse, 0)
             self.sums, pull = self.sums + change, pull - curvature * change
-            self.inverse += effect.inverse[position]
+            self.leverages += (1 - self.leverages) * curvature * effect.inverse[position]
         return self.sums - before
 
     def _damped(
@@ -113,13 +131,17 @@ class Effects:
         return amounts
 
 
+def agreement_of(total: Floats, squares: Floats) -> float:
+    """The z statistic of the products of residuals of one value, from their sums and squares."""
+    products = total**2 - squares
+    return float(products.sum() / (np.sqrt((products**2).sum()) or 1))
+
+
 def _variance_ratio(
     total: Floats, weight: Floats, squares: Floats, noise: float, most: float
 ) -> float:
     """The effects' variance over the noise: 0 unless the rows of one value agree."""
-    agreement = total**2 - squares
-    spread = np.sqrt((agreement**2).sum())
-    if agreement.sum() <= 2 * spread and not (len(total) < 10 and agreement.sum() > 0):
+    if agreement_of(total, squares) <= (0 if len(total) < 10 else 2):
         return 0.0
     ratios = np.minimum(_VARIANCES[:, None] / weight.mean(), most)
     evidence = (total**2 / noise / (weight + 1 / ratios) - np.log1p(ratios * weight)).sum(axis=1)

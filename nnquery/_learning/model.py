@@ -8,9 +8,11 @@ import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._learning.basis import Block, Factor, Rows, Term, curves, main_effects, rounded
+from nnquery._learning.crossing import best_crossing
 from nnquery._learning.effects import Effect
 from nnquery._learning.grids import Column, Grid, grid_of
 from nnquery._learning.interactions import Search, smooth_products
+from nnquery._learning.leverage import leverages
 from nnquery._learning.links import Link, links_for
 from nnquery._learning.ridge import Ridge
 
@@ -74,7 +76,7 @@ class Model:
                 self,
                 terms=[self.terms[position] for position in positions],
                 coefficients=self.coefficients[positions],
-                effects=[effect for effect in self.effects if effect.column == column],
+                effects=[effect for effect in self.effects if column in effect.columns],
             )
             moved = part.sums(rows.with_column(column, others)) - part.sums(rows)
             yield self.outcome(sums + moved) - self.outcome(sums)
@@ -96,6 +98,9 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     search, noise = Search(fit) if rounds else None, fit.noise
     fit.add(smooth_products(fit, int(np.clip(choosing.size**0.5 / 3, 2, 14))))
     _settle(fit)
+    if rounds and (crossed := best_crossing(fit)):
+        fit.effects.cross(crossed)
+        fit.solve(3, 1)
     for _ in range(rounds):
         if search is None or not (blocks := search.round(max(choosing.size // 200, 6))):
             break
@@ -141,7 +146,7 @@ def _additive(
         return fit, others + _settle(fit, 1 if link.ceiling is None else 2)
 
     def errors(fit: Ridge) -> Floats:
-        left_out = np.clip(fit.left_out(fit.leverages()), fit.sums.min(), fit.sums.max())
+        left_out = np.clip(fit.left_out(leverages(fit)), fit.sums.min(), fit.sums.max())
         predictions = fit.link.origin + fit.link.unit * fit.link.mean(left_out)
         return ((outcome - predictions) / links[0].unit) ** 2
 

@@ -102,7 +102,8 @@ class Ridge:
         """Go on with other rows. `solve` must follow."""
         self.rows, self.weights = rows, _normalised(weights)
         self.outcome = (outcome - self.link.origin) / self.link.unit
-        self.matrix, self.effects = rows.matrix(self.terms), Effects(rows)
+        crossings = [each.columns for each in self.effects.found if len(each.columns) > 1]
+        self.matrix, self.effects = rows.matrix(self.terms), Effects(rows, crossings)
         self.sums, self._products = self.coefficients @ self.matrix, np.zeros((0, 0))
 
     def solve(self, steps: int, updates: int) -> None:
@@ -131,16 +132,11 @@ class Ridge:
         A row that is left out had a say in those choices, so its residual is still too small.
         """
         searched = sum(block.family == "chosen" for block in self.blocks)
-        # A penalty that silences its block has fitted nothing.
-        penalties = np.minimum(self._freedom, 1).sum()
+        # As for James and Stein's estimate, a penalty costs twice the share that it shrinks away.
+        # But one that silences its block has fitted nothing.
+        shrunk = 1 - self._freedom / [len(block.terms) for block in self.blocks]
+        penalties = 2 * shrunk @ np.minimum(self._freedom, 1)
         return float(1 + (penalties + _SEARCH_FREEDOM * searched) / (1 + self._freedom.sum()))
-
-    def leverages(self, cost: float = 1.0) -> Floats:
-        """How much of its own outcome is in each row's prediction, with terms at this `cost`."""
-        own = np.einsum("ij,ij->j", self.inverse @ self.matrix, self.matrix)
-        rest = np.maximum(1 - self.curvature * own, 0) ** cost
-        rest *= 1 - self.curvature * self.effects.inverse
-        return np.asarray(np.clip(1 - rest, 0, 0.95))
 
     def left_out(self, leverages: Floats) -> Floats:
         """Each row's sum from the other rows: exact for a plain ridge, else to one Newton step."""
@@ -197,7 +193,7 @@ class Ridge:
         self.sums = self.sums + self.effects.refit(pull, self.curvature, self.noise, checked)
 
     def _update_noise(self) -> None:
-        used = 1 + self._freedom.sum() + self.curvature @ self.effects.inverse
+        used = 1 + self._freedom.sum() + self.effects.leverages.sum()
         self.unused_share = max(1 - float(used / self.weights.sum()), 0.05)
         if not self.link.is_binary:
             noise = self.weights @ self.residuals**2 / self.curvature.sum() / self.unused_share

@@ -13,13 +13,12 @@ from nnquery._learning.fit_error import FitError
 from nnquery._learning.grids import Column
 from nnquery._learning.interactions import ranked_curves
 from nnquery._learning.learner import CrossFitted, cross_fit
+from nnquery._learning.leverage import leverages, own_and_unshared
 from nnquery._learning.model import Model, fit_model
 
 # A text outcome gets a score for each of its commonest levels, if so many rows have it.
 _MOST_LEVELS, _LEAST_ROWS_OF_LEVEL = 10, 5
 _ROWS_FOR_IMPORTANCE = 2_000
-# The least number of values, and the least mean leverage of their effects, of small levels.
-_MANY_LEVELS, _LEVERAGE_OF_SMALL_LEVELS = 200, 0.1
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,9 @@ class Score:
     Attributes:
         level: for a text outcome, the code of the level whose chance it predicts.
         explained: the share of the outcome's variance that it explains in rows left out of the fit.
-        shifts: how far each row's score moves if the row is left out.
+        shifts: how far each row's score moves among its neighbours' if the row is left out.
         residuals: each outcome less its left-out prediction, in units of the score.
-        has_small_levels: whether much of a row's score is its own outcome, through its level.
+        leverages: the weight of each outcome in its own score, beyond that in its neighbours'.
     """
 
     model: Model | CrossFitted
@@ -43,7 +42,6 @@ class Score:
     residuals: Floats
     leverages: Floats
     fit_error: FitError | None
-    has_small_levels: bool
 
     @property
     def is_useful(self) -> bool:
@@ -110,7 +108,7 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     if not np.ptp(is_recipient):
         return None
     model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=0)
-    left_out = fit.left_out(fit.leverages())
+    left_out = fit.left_out(leverages(fit))
     explained = _explained(is_recipient, model.outcome(left_out), fit.weights)
     mean, deviation = _moments(model.sums(rows), fit.weights)
     if explained <= 0 or not deviation:
@@ -125,23 +123,18 @@ def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: in
     if learner is not None:
         model = cross_fit(learner, rows, outcome, weights)
         fitted = left_out = model.predict(rows)
-        leverages, fit_error, has_small_levels = np.zeros(rows.size), None, False
-        explained = _explained(outcome, left_out, weights)
+        unshared, fit_error, moved = np.zeros(rows.size), None, np.zeros(rows.size)
     else:
         model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
-        leverages = fit.leverages(fit.cost_of_choices)
-        fit_error = FitError(model, fit.inverse, fit.weights)
-        has_small_levels = (
-            sum(len(effect.values) for effect in model.effects) >= _MANY_LEVELS
-            and float(np.mean(fit.curvature * fit.effects.inverse)) >= _LEVERAGE_OF_SMALL_LEVELS
-        )
-        explained = _explained(outcome, model.outcome(fit.left_out(leverages)), weights)
-        # A row's part in the mean moves every score alike, so it picks no donor.
-        leverages = np.maximum(leverages - fit.curvature / fit.curvature.sum(), 0)
-        fitted, left_out = model.outcome(fit.sums), model.outcome(fit.left_out(leverages))
-    mean, deviation = _moments(model.predict(rows), weights)
-    shifts, residuals = (np.array([left_out - fitted, outcome - left_out])) / (deviation or 1)
-    found = explained, rounded(shifts), residuals, leverages, fit_error, has_small_levels
+        fitted, fit_error = model.predict(rows), FitError(model, fit.inverse, fit.weights)
+        own, unshared = own_and_unshared(fit, fitted)
+        sums = fit.left_out(own)
+        left_out = model.outcome(sums)
+        share = np.divide(unshared, own, out=np.zeros(rows.size), where=own > 0)
+        moved = model.outcome(fit.sums + share * (sums - fit.sums)) - model.outcome(fit.sums)
+    mean, deviation = _moments(fitted, weights)
+    shifts, residuals = np.array([moved, outcome - left_out]) / (deviation or 1)
+    found = _explained(outcome, left_out, weights), rounded(shifts), residuals, unshared, fit_error
     return Score(model, level, mean, deviation, *found)
 
 

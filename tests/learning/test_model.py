@@ -7,6 +7,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression
 
 from nnquery._learning.basis import Rows, main_effects
+from nnquery._learning.leverage import leverages, own_and_unshared
 from nnquery._learning.links import Link
 from nnquery._learning.model import grids_for
 from nnquery._learning.ridge import Ridge
@@ -67,6 +68,27 @@ def test_each_of_a_thousand_codes_has_an_effect(dtype):
     assert unexplained(predictions, truth) < 0.06
 
 
+@pytest.mark.parametrize("parts", [(12, 28), (8, 6, 9)])
+def test_values_that_tell_only_together_have_an_effect_for_each_combination(parts):
+    random = np.random.default_rng(2)
+    codes = [random.integers(0, size, 8_000) for size in (*parts, 7, 30)]
+    columns = [codes[0], *(code.astype(np.float64) for code in codes[1:])]
+    truth = random.normal(size=parts)[tuple(codes[: len(parts)])]
+    score, predictions = fitted(columns, truth + random.normal(0, 0.5, 8_000))
+    assert [set(e.columns) for e in score.effects if e.columns[1:]] == [set(range(len(parts)))]
+    assert unexplained(predictions, truth) < 0.08
+    assert score.explained == pytest.approx(0.78, abs=0.04)
+    importances = score.importances(rows_of(*columns).take(slice(4_000)))
+    assert importances[: len(parts)].min() > 0.5 > 0.05 > importances[len(parts) :].max()
+
+
+def test_values_are_not_crossed_for_outliers_or_for_effects_that_add_up():
+    random = np.random.default_rng(3)
+    codes = random.integers(0, 20, (8, 4_000))
+    outcome = random.normal(size=20)[codes].sum(axis=0) + random.standard_t(2, 4_000)
+    assert not [effect for effect in fitted(codes, outcome)[0].effects if effect.columns[1:]]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("share", [0.003, 0.01])
@@ -122,7 +144,36 @@ def test_left_out_predictions_equal_those_of_a_fit_without_the_row():
         own = fit.matrix[:, row]
         products = np.linalg.inv(fit.inverse) - np.outer(own, own)
         without = np.linalg.solve(products, fit.matrix @ fit.outcome - own * fit.outcome[row])
-        assert fit.left_out(fit.leverages())[row] == pytest.approx(own @ without)
+        assert fit.left_out(leverages(fit))[row] == pytest.approx(own @ without)
+
+
+def test_the_unshared_leverage_is_a_rows_own_less_that_on_its_ten_nearest():
+    random = np.random.default_rng(6)
+    x = random.normal(size=(12, 90))
+    fit = Ridge(rows_of(*x), x.sum(axis=0) + random.normal(size=90), np.ones(90), Link(0, 1))
+    fit.add(main_effects(fit.rows.grids, (), pooled=False))
+    fit.solve(1, 2)
+    hat = fit.matrix.T @ fit.inverse @ fit.matrix
+    nearest = np.abs(fit.sums[:, None] - fit.sums).argsort(axis=1)[:, 1:11]
+    shared = np.maximum(np.take_along_axis(hat, nearest, axis=1).mean(axis=1), 0)
+    expected = 1 - (1 - np.maximum(np.diag(hat) - shared, 0)) ** fit.cost_of_choices
+    assert own_and_unshared(fit, fit.sums)[1] == pytest.approx(expected)
+
+
+def test_a_donors_noise_does_not_move_it_along_the_score():
+    """Fitted values would rise with it, and left-out ones fall with it among like rows."""
+    random, correlations = np.random.default_rng(7), []
+    for _ in range(6):
+        x, noise = random.normal(size=(60, 600)), random.normal(size=600)
+        rows, truth = rows_of(*x), x.sum(axis=0) / 4
+        (score,) = learn_outcome(rows, truth + noise, np.ones(600))
+        error = score.model.predict(rows) - truth
+        correlations.append(np.corrcoef([noise, error, error + score.deviation * score.shifts])[0])
+    _, of_fitted, of_shifted = np.mean(correlations, axis=0)
+    assert of_fitted > 0.2 > 0.08 > abs(of_shifted)
+    cell = random.integers(0, 12, 600)
+    (score,) = learn_outcome(rows_of(cell), cell / 4 + noise, np.ones(600))
+    assert not score.shifts.any()
 
 
 def test_the_further_weights_give_a_total_of_predictions_from_the_outcomes():

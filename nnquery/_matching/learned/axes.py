@@ -64,20 +64,8 @@ class Prediction:
         totals = sum_by(position, self.score.shifts, len(distinct))
         return distinct, np.append(totals / np.bincount(position), 0)
 
-    def to_match(self, values: Floats) -> Floats:
-        """The coordinates of some values of the score.
-
-        Left-out values would, among like rows, pick donors by their outcome. But many small levels
-        leave no clump of like rows, and their fitted values pick donors with too little noise.
-        """
-        return self._left_out(values) if self.score.has_small_levels else values
-
-    def to_correct(self, coordinates: Floats) -> Floats:
-        """Left-out values always: a correction along fitted ones leans on the donors' noise."""
-        return coordinates if self.score.has_small_levels else self._left_out(coordinates)
-
-    def _left_out(self, values: Floats) -> Floats:
-        """Some values of the score, each as it would be without the donor whose own it is."""
+    def left_out(self, values: Floats) -> Floats:
+        """Some values of the score, each as it would be without the donors whose own it is."""
         distinct, shifts = self._shifts
         return values + shifts[position_in(distinct, values)]
 
@@ -115,7 +103,7 @@ class Learned:
             for values, scorer in zip(found, scorers, strict=True):
                 values[where] = scorer.of(piece)
         for values, prediction in zip(found, self.used, strict=False):
-            values[:] = prediction.to_match(values)
+            values[:] = prediction.left_out(values)
         odds = rows.columns[len(self.covariates.names) :]
         return [*found, *(np.asarray(each, np.float64) for each in odds)]
 

@@ -160,7 +160,8 @@ class Learning:
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[str, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
         reader, names = learned.covariates.reader, learned.covariates.names
-        effects = [(names[e.column], e) for each in learned.used for e in each.score.effects]
+        found = (effect for each in learned.used for effect in each.score.effects)
+        effects = [(names[e.columns[0]], e) for e in found if len(e.columns) == 1]
         coded = [name for name in dict(effects) if name not in self._options.columns]
         if not coded:
             return {}
