@@ -132,7 +132,9 @@ class LearnedAxes(Axes):
         ]
         scores = [NumberAxis(name, "", _PROFILE, 0.0, 1.0) for name in names]
         if learned.absence is not None:
-            scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / ABSENCE_WEIGHT))
+            # Against all predictions together. It alone guards the levels that have none.
+            weight = ABSENCE_WEIGHT * max(len(names), 1) ** 0.5
+            scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / weight))
         scores += [
             NumberAxis(f"odds of absence by {name}", "", _PROFILE, 0.0, 1 / LEVEL_ODDS_WEIGHT)
             for name in learned.covariates.odds
