@@ -10,7 +10,7 @@ import polars as pl
 from nnquery._arrays import Bools, Floats
 from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
-from nnquery._execution.linking import RECIPIENTS, Outcome
+from nnquery._execution.linking import RECIPIENTS, Outcome, merge_strata
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
 from nnquery._findings.matching import GroupsWithoutDonors, SmallStrata, Unmatched
@@ -65,9 +65,8 @@ class Coverage:
 
 
 def _strata(plan: Plan, parts: Sequence[pl.DataFrame]) -> Keys:
-    strata = pl.concat(parts)
+    strata = merge_strata(*parts)
     if not (names := strata.columns[:-1]):
         return Keys()
     texts = {name: field.text for field, name in plan.names.items()}
-    distinct = strata[names].unique(maintain_order=True)
-    return Keys.of([texts[name] for name in names], distinct.get_columns())
+    return Keys.of([texts[name] for name in names], strata[names].get_columns())

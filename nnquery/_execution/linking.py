@@ -38,8 +38,8 @@ class Outcome:
     def __add__(self, other: "Outcome") -> "Outcome":
         return Outcome(
             self.unmatched + other.unmatched,
-            _merge_strata(self.empty_strata, other.empty_strata),
-            _merge_strata(self.small_strata, other.small_strata),
+            merge_strata(self.empty_strata, other.empty_strata),
+            merge_strata(self.small_strata, other.small_strata),
             self.exposure + other.exposure,
         )
 
@@ -101,7 +101,7 @@ def _outcome(block: Block, linked: BatchLinks, batch: Batch, cells: int) -> Outc
             return nobody
         picked = np.flatnonzero(linked.chosen)[rows]
         columns = block.stratum_values(batch.covered[picked])
-        return _merge_strata(pl.DataFrame([*columns, pl.Series(RECIPIENTS, np.ones(len(picked)))]))
+        return merge_strata(pl.DataFrame([*columns, pl.Series(RECIPIENTS, np.ones(len(picked)))]))
 
     return Outcome(
         sum_by(linked.cell[unmatched], None, cells),
@@ -128,7 +128,7 @@ def _moments(basis: Basis, linked: BatchLinks, merged: MergedRecipients, cells: 
     return totals
 
 
-def _merge_strata(*parts: pl.DataFrame) -> pl.DataFrame:
+def merge_strata(*parts: pl.DataFrame) -> pl.DataFrame:
     """Each stratum once, those with most recipients first."""
     joined = pl.concat(parts)
     keys = joined.columns[:-1]

@@ -17,7 +17,7 @@ from nnquery._execution.linking import LinkTotals
 from nnquery._execution.shard import imbalance
 from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.linearised import Linearised
-from nnquery._thresholds import BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE
+from nnquery._thresholds import BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE, CANCELLED
 
 _MOST_VALUES, _CACHED_ROWS = 8_000_000, 8_192
 
@@ -118,7 +118,9 @@ def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:
             d -= explained[neighbourhood.slots(donors)]
             excess = (values[block.rows_of(donors)] - fitted) ** 2 - d**2
             missed = shares @ excess - np.linalg.norm(shares * (excess - shares @ excess))
-            found.append(float(ratio(missed, shares @ (fitted - shares @ fitted) ** 2)))
+            # A regression on the constant alone has only rounding for a spread.
+            if np.ptp(fitted) > CANCELLED * np.abs(fitted).max():
+                found.append(float(missed / (shares @ (fitted - shares @ fitted) ** 2)))
     return float(np.sqrt(np.nanmax(found)))
 
 

@@ -159,7 +159,7 @@ class _Builder:
             moved = self._replicated(of_calls, variance) - estimate[:, None]
             se = replicated_se(self._run, moved, variance.unreplicated)
         se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
-        se[broken] = np.nan
+        se[broken | np.isinf(estimate)] = np.nan
         where = self._run, self._weighting, self._grouping, self._output, self._summaries
         if (proportion := proportion_of(*where)) is not None:
             limits = self._proportion(proportion, estimate, se, variance)

@@ -75,6 +75,31 @@ def test_a_correction_is_doubted_if_its_regression_misses_the_signal(engine, out
     assert set(doubts(engine, frame, missing("y", on=WIDE[:4], debias=True))) == kinds
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_correction_with_nothing_to_fit_has_no_poor_fit(engine, seed):
+    """No level is common, so the regression has only its constant."""
+    random = np.random.default_rng(seed)
+    code = random.integers(800, size=2_500)
+    values = random.normal(size=2_500)[code] + random.normal(size=2_500)
+    values[random.random(2_500) < 0.3] = np.nan
+    frame = pl.DataFrame({"code": [f"p{each}" for each in code], "y": values})
+    frame = frame.with_columns(area=pl.col("code").str.slice(1, 1))
+    question = missing("y", on=["code"], k=3, debias=True, auto_exact=False).by("area")
+    assert "poor_fit" not in doubts(engine, frame, question)
+
+
+@pytest.mark.parametrize("groups", [2, 10])
+def test_an_infinite_mean_has_no_interval_however_many_groups_share_tied_donors(engine, groups):
+    row = np.arange(2_000)
+    values = np.where(row < 1_000, np.where(row, row % 7, np.inf), np.nan)
+    frame = pl.DataFrame({"x": row % 3, "y": values, "g": row % groups})
+    question = missing("y", on=["x"], auto_exact=False).with_intervals().by("g")
+    outcome = engine.outcome(frame, question.select(m=y.mean()))
+    assert "no finite" in outcome.messages(nnquery.ReliabilityWarning)[0]
+    assert {(row["m"], row["m_se"]) for row in outcome.groups.values()} == {(np.inf, None)}
+
+
 def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
     frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=7 / 11_378)
     assert "few_donors" in doubts(engine, frame, missing("y", on=WIDE))
