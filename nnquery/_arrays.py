@@ -7,10 +7,24 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
+_LONG = 1 << 14
+
 
 def sum_by(codes: Ints, values: Floats | None, size: int) -> Floats:
     """The sum of `values` for each code in `range(size)`. None stands for all ones."""
+    # In a sorted table each addition would wait for the last, which is several times slower.
+    if len(codes) > _LONG and _mostly_repeat(codes):
+        starts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
+        with np.errstate(all="ignore"):
+            totals = None if values is None else np.add.reduceat(values, starts, dtype=np.float64)
+        values = np.diff(starts, append=len(codes)) if totals is None else totals
+        codes = codes[starts]
     return np.bincount(codes, values, minlength=size).astype(np.float64, copy=False)
+
+
+def _mostly_repeat(codes: Ints) -> bool:
+    step = len(codes) // 64
+    return bool((codes[1::step] == codes[:-1:step]).mean() > 0.95)
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -53,7 +67,9 @@ def renumber(codes: Ints, size: int) -> tuple[Ints, Ints]:
     distinct = np.flatnonzero(occurs)
     if len(distinct) == size:
         return distinct, codes
-    return distinct, (np.cumsum(occurs) - 1)[codes]
+    ranks = np.empty(size, dtype=np.int64)
+    ranks[distinct] = np.arange(len(distinct))
+    return distinct, ranks.take(codes)
 
 
 class Members:

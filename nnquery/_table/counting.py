@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, sum_by
 
 _LONG, _WIDEST, _LARGEST = 1 << 12, 1 << 16, 1 << 24
 _BLOCK = 1 << 15
@@ -41,6 +41,6 @@ def counted_values(series: pl.Series) -> tuple[pl.Series, Floats] | None:
             if not (whole == block)[is_number := ~np.isnan(block)].all():
                 return None
             whole = whole[is_number]
-        rows += np.bincount(whole - origin if origin else whole, minlength=len(rows))
+        rows += sum_by(whole - origin if origin else whole, None, len(rows))
     present = np.flatnonzero(rows)
     return pl.Series((present + origin).astype(values.dtype)), rows[present]

@@ -5,6 +5,7 @@ stands apart, and one that is not written like a code must stand much further.
 """
 
 import itertools
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _LONG_CODE = re.compile(
 # These may lie among real values. A heap at one is measured against the numbers around it.
 _INNER_CODES = (99, 999, 9999, -99, -999, -9999)
 _AROUND = (-3, -2, 2, 3)
+_LEAST_GAP = min(bar[0] for bar in (FAR_LONG_CODES, FAR_SHORT_CODES, FAR_VALUES))
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ def far_values(column: Extremes, *, only_codes: bool) -> Far | None:
         far, others = values[:low] + values[len(values) - high :], values[low : len(values) - high]
         if not far or len(others) < 2:
             continue
-        gap = min(abs(value - end) for value in far for end in (others[0], others[-1]))
+        below = others[0] - values[low - 1] if low else math.inf
+        gap = min(below, values[-high] - others[-1] if high else math.inf)
+        if gap < _LEAST_GAP * (others[-1] - others[0]):
+            continue
         # The year 99 is no code beside 92 and 95.
         if all(map(_is_long_code, far)) and 10 * gap > min(map(abs, far)):
             bar = FAR_LONG_CODES

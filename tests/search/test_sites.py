@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scipy.stats import betabinom
 
+from nnquery._arrays import sum_by
 from nnquery._distinct import factorize, look_up
 from nnquery._matching import sites
 from nnquery._matching.axes import Axes, number_axes
@@ -79,3 +80,18 @@ def test_the_beta_binomial_tail_is_scipys(case):
     count, *rest = case
     expected = betabinom.pmf(np.arange(count, rest[0] + 1), *rest).sum()
     assert beta_binomial_tail(*case) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("values", ["ones", "numbers", "flags", "infinite"])
+@pytest.mark.parametrize("rows", [20_000, 32_769])
+def test_sums_over_long_runs_of_one_code_are_those_of_a_count_row_by_row(values, rows):
+    random = np.random.default_rng(0)
+    codes = random.integers(9, size=40).repeat(1_000)[:rows]
+    amounts = {
+        "ones": None,
+        "numbers": random.normal(size=rows),
+        "flags": random.random(rows) < 0.5,
+        "infinite": np.append([np.inf, -np.inf], np.ones(rows - 2)),
+    }[values]
+    expected = np.bincount(codes, amounts, minlength=12)
+    assert sum_by(codes, amounts, 12) == pytest.approx(expected, nan_ok=True)
