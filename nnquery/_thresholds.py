@@ -30,7 +30,7 @@ CANCELLED = 1e-10
 # --- The learned distance. Those of its models are in `_learning`.
 
 LEARNED_K = 10
-# How much the score of being a recipient counts in the distance, beside that of the outcome.
+# How much the score of being a recipient counts in the distance, beside those of the outcome.
 ABSENCE_WEIGHT = 0.3
 # With fewer donors nothing is learned; with fewer recipients, no score of being one.
 FEWEST_TO_LEARN = 30
@@ -41,6 +41,9 @@ DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 20, 200_000
 # The z statistic at which the effects of a column's values go with their log odds of absence, and
 # how much a unit of those then counts in the distance.
 LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
+# Too few donors share the recipients' values of crossed columns if the borrowed values would lose
+# this share of their variance, with this z statistic.
+LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 # A covariate is left out if this share of the recipients lack it, and so many times the donors'.
 ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
 # Recipients are divided by whether they have each of so many other missing columns; and so many of

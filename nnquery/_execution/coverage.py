@@ -56,6 +56,8 @@ class Coverage:
         for _, support, outcome in self.blocks:
             found, axes = support.findings(outcome.exposure), support.axes
             yield from axes.findings(found) if isinstance(axes, LearnedAxes) else found
+            if isinstance(axes, LearnedAxes) and plan.query.intervals and not plan.designs:
+                yield from axes.learned.doubts
             levels = support.axes.levels, support.margins.levels, outcome.exposure.levels
             for axis, donors, counts in zip(*levels, strict=True):
                 bare = np.flatnonzero((donors == 0) & (counts > 0))

@@ -8,12 +8,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
+import polars as pl
 
+from nnquery._arrays import Floats
 from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._findings import Finding
-from nnquery._matching.learned.axes import LearnedAxes
+from nnquery._findings.learning import UnknownCombinations
+from nnquery._matching.learned.axes import Learned, LearnedAxes
+from nnquery._matching.learned.thin_crossings import thin_crossings, unforeseen_sums
 from nnquery._matching.margins import Margins
 from nnquery._matching.support import Exposure, Support
 from nnquery._table.batches import PATTERN, Batch, keep_rows
@@ -23,11 +27,14 @@ from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 def unlike_new_rows(
     blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
 ) -> Iterator[Finding]:
-    """The extrapolations on covariates that are not in the distance themselves."""
+    """How they differ from the donors in covariates that are not in the distance themselves."""
     fitted = table.fitted
     for block in blocks if fitted.new_rows is not None else ():
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
+        if any(each.score.crossing for each in axes.learned.used):
+            sums = table.batches.total(partial(_unforeseen, axes.learned, block, cells))
+            yield from map(UnknownCombinations, sorted(thin_crossings(axes.learned, sums)))
         patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
         skips = patterns.skips(block.match.columns)
         usable = patterns.is_donor(pattern, block.match.columns)
@@ -47,5 +54,12 @@ def unlike_new_rows(
 
 
 def _exposure(support: Support, block: PlannedBlock, cells: Cells, batch: Batch) -> Exposure:
-    recipients = keep_rows(batch.covered, block.cells[cells.of(batch)])
-    return support.exposure(support.axes.encode(recipients))
+    return support.exposure(support.axes.encode(_recipients(block, cells, batch)))
+
+
+def _unforeseen(learned: Learned, block: PlannedBlock, cells: Cells, batch: Batch) -> Floats:
+    return unforeseen_sums(learned, learned.covariates.rows(_recipients(block, cells, batch)))
+
+
+def _recipients(block: PlannedBlock, cells: Cells, batch: Batch) -> pl.DataFrame:
+    return keep_rows(batch.covered, block.cells[cells.of(batch)])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nnquery._errors import counted, listing
+from nnquery._errors import ReliabilityWarning, counted, listing
 from nnquery._findings import Finding
 from nnquery._findings.matching import Extrapolation
 
@@ -50,6 +50,43 @@ class AbsentCovariate(Finding):
             f"{self.column!r} is absent in {self.recipients:.0%} of the recipients but "
             f"{self.donors:.1%} of the donors, so the learned distance leaves it out. List it "
             "among the missing columns to use it where it is known, or take it out of `on`."
+        )
+
+
+@dataclass(frozen=True)
+class RecipientsInClusters(Finding):
+    """Rows that agree in some `columns` are alike, and go missing together."""
+
+    kind = "recipients_in_clusters"
+    _category = ReliabilityWarning
+    _rank = 3
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Rows with the same {listing(map(repr, self.columns))} have like values, and tend to "
+            "go missing together. The intervals take rows as independent, so they are too narrow. "
+            "Name a column that tells such groups apart as the `cluster` of a `design`, or drop "
+            "rows that are mere copies."
+        )
+
+
+@dataclass(frozen=True)
+class UnknownCombinations(Finding):
+    """Few donors share the new rows' values of some `columns` that a kept model reads together."""
+
+    kind = "unknown_combinations"
+    _rank = 3
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"The match has learned an effect for each {listing(map(repr, self.columns))} "
+            "together, but many new rows have a combination that few donors have, or none. Their "
+            "borrowed values will vary too little, and intervals will be too narrow. Use `onto` "
+            "without a kept match, or fit one without one of those columns."
         )
 
 

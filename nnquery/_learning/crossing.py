@@ -26,7 +26,7 @@ _SHRINKAGES = np.array([0.3, 1, 3, 10, 30])[:, None]
 def best_crossing(fit: Ridge) -> tuple[int, ...]:
     """The covariates whose combinations of values best explain the residuals, or none."""
     rows, pull = fit.rows, fit.weights * fit.residuals
-    repeating = [number for number, grid in enumerate(rows.grids) if grid.repeats]
+    repeating = [n for n, grid in enumerate(rows.grids) if grid.repeats and grid.may_cross]
     codes = {n: np.unique(rows.columns[n], return_inverse=True)[1] for n in repeating}
     tried = sorted(codes, key=lambda number: -codes[number].max())[:_MOST_TRIED]
 

@@ -34,21 +34,24 @@ class Effect:
     Attributes:
         amounts: for each of `values`, and last, 0 for any other.
         inverse: likewise, the change in an amount for each unit of its rows' weighted residual.
+        excess: likewise, how much greater a new row's squared error is than a left-out row's, as a
+            share of that.
     """
 
     columns: tuple[int, ...]
     values: Column
     amounts: Floats
     inverse: Floats
+    excess: Floats
 
     def locate(self, rows: Rows) -> Ints:
         """Each row's position in `amounts`."""
-        return position_in(self.values, _values_of(rows, self.columns))
+        return position_in(self.values, combined([rows.columns[n] for n in self.columns]))
 
 
-def _values_of(rows: Rows, columns: Sequence[int]) -> Column:
-    read = [rows.columns[column] for column in columns]
-    return read[0] if len(read) == 1 else hash_rows(read, rows.size).view(np.int64)
+def combined(columns: Sequence[Column]) -> Column:
+    """A column with a value for each combination of some columns' values."""
+    return hash_rows(columns, len(columns[0])).view(np.int64) if columns[1:] else columns[0]
 
 
 class Effects:
@@ -75,10 +78,11 @@ class Effects:
 
     def cross(self, columns: tuple[int, ...]) -> None:
         """Take in an effect for each combination of some covariates' values."""
-        self._add(columns, cast(Column, np.unique(_values_of(self._rows, columns))))
+        values = np.unique(combined([self._rows.columns[column] for column in columns]))
+        self._add(columns, cast(Column, values))
 
     def _add(self, columns: tuple[int, ...], values: Column) -> None:
-        effect = Effect(columns, values, *np.zeros((2, len(values) + 1)))
+        effect = Effect(columns, values, *np.zeros((3, len(values) + 1)))
         self._effects.append((effect, effect.locate(self._rows)))
 
     @property
@@ -110,7 +114,10 @@ class Effects:
             change = (amounts - effect.amounts)[position]
             effect.amounts, effect.inverse = amounts, np.append(inverse, 0)
             self.sums, pull = self.sums + change, pull - curvature * change
-            self.leverages += (1 - self.leverages) * curvature * effect.inverse[position]
+            leverages = curvature * effect.inverse[position]
+            self.leverages += (1 - self.leverages) * leverages
+            errors = 1 + np.append(inverse, ratio) * curvature.mean()
+            effect.excess = errors / np.mean(1 / (1 - leverages)) - 1
         return self.sums - before
 
     def _damped(

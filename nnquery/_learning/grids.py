@@ -34,12 +34,14 @@ class Grid:
         shares: the share of the rows that lie nearest to each point, and then of the others.
         is_complete: whether every value that was seen is a point.
         repeats: whether values recur often enough to have effects of their own.
+        may_cross: whether their combinations with other covariates' values may, too.
     """
 
     points: Column
     shares: Floats
     is_complete: bool
     repeats: bool = False
+    may_cross: bool = True
 
     @property
     def is_text(self) -> bool:

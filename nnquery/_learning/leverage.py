@@ -3,12 +3,13 @@
 A donor's outcome pulls its own prediction, and those of rows like it. Matching on fitted values
 would thus move lucky donors to where recipients are dense. But among like rows, all of which it
 pulls alike, a left-out value would set it apart by its outcome. So only the pull that its
-neighbours along the prediction do not share is taken out.
+neighbours along the prediction, donors or recipients, do not share is taken out.
 """
 
 import numpy as np
 
 from nnquery._arrays import Floats, Ints
+from nnquery._learning.basis import Rows
 from nnquery._learning.ridge import Ridge
 
 # A row is compared with so many others, about as many as a recipient borrows from.
@@ -22,21 +23,27 @@ def leverages(fit: Ridge) -> Floats:
     return _combined(fit, own, fit.effects.leverages, 1)
 
 
-def own_and_unshared(fit: Ridge, predictions: Floats) -> tuple[Floats, Floats]:
-    """Each row's leverage, with the cost of choosing terms; and what its neighbours lack of it."""
+def own_and_unshared(fit: Ridge, others: Rows, predictions: Floats) -> tuple[Floats, Floats]:
+    """Each row's leverage, with the cost of choosing terms; and what its neighbours lack of it.
+
+    Args:
+        others: rows that were not fitted, but may be neighbours.
+        predictions: of the fitted rows, and then of those.
+    """
     directions = fit.inverse @ fit.matrix
     own = np.einsum("ij,ij->j", directions, fit.matrix)
-    size = min(_NEIGHBOURS + 1, fit.rows.size)
+    # A row is among its own nearest.
+    size = min(_NEIGHBOURS + 1, len(predictions))
     order, starts = _nearest_runs(predictions, size)
-    shared = np.zeros(fit.rows.size)
-    for direction, values in zip(directions, fit.matrix, strict=True):
-        shared += direction * _run_totals(values.take(order), size).take(starts)
-    # A row is among its own neighbours.
-    count = max(size - 1, 1)
-    of_terms, of_effects = np.clip((size * own - shared) / count, 0, own), np.zeros(len(own))
+    starts, shared, of_effects = starts[: len(own)], np.zeros(len(own)), np.zeros(len(own))
+    for direction, *values in zip(directions, fit.matrix, others.matrix(fit.terms), strict=True):
+        totals = np.correlate(np.concatenate(values).take(order), np.ones(size))
+        shared += direction * totals.take(starts)
+    of_terms = np.clip((size * own - shared) / (size - 1), 0, own)
     for effect in fit.effects.found:
         position = effect.locate(fit.rows)
-        unlike = sum(position[order[starts + step]] != position for step in range(size)) / count
+        ordered = np.append(position, effect.locate(others))[order]
+        unlike = sum(ordered[starts + step] != position for step in range(size)) / (size - 1)
         of_effects += (1 - of_effects) * fit.curvature * effect.inverse[position] * unlike
     cost, whole = fit.cost_of_choices, fit.effects.leverages
     unshared = _combined(fit, of_terms, np.minimum(of_effects, whole), cost)
@@ -55,8 +62,3 @@ def _nearest_runs(values: Floats, size: int) -> tuple[Ints, Ints]:
     starts = np.empty(len(order), dtype=np.int64)
     starts[order] = np.searchsorted(ordered[:-size] / 2 + ordered[size:] / 2, ordered)
     return order, starts
-
-
-def _run_totals(values: Floats, size: int) -> Floats:
-    running = np.append(0, np.cumsum(values))
-    return np.asarray(running[size:] - running[:-size])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,11 @@ class Score:
         """Those of the covariates that have one for each of their many values."""
         return self.model.effects if isinstance(self.model, Model) else ()
 
+    @property
+    def crossing(self) -> Effect | None:
+        """The effect of each combination of several covariates' values, if it has one."""
+        return next((effect for effect in self.effects if effect.columns[1:]), None)
+
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
         return (self.model.predict(rows) - self.mean) / self.deviation
@@ -88,17 +94,24 @@ class Absence:
         return (sums - self.mean) / self.deviation
 
 
-def learn_outcome(rows: Rows, outcome: Column, weights: Floats, learner: Any = None) -> list[Score]:
+def learn_outcome(
+    rows: Rows,
+    outcome: Column,
+    weights: Floats,
+    learner: Any = None,
+    recipients: Rows | None = None,
+) -> list[Score]:
     """The scores of an outcome: one, or for text one for each level. None if it never varies."""
+    score = partial(_score, rows, weights, recipients or rows.take(slice(0)), learner)
     if outcome.dtype.kind == "f":
         numbers = outcome.astype(np.float64, copy=False)
-        return [_score(rows, numbers, weights, learner, None)] if np.ptp(outcome) else []
+        return [score(numbers, None)] if np.ptp(outcome) else []
     codes, counts = np.unique(outcome, return_counts=True)
     common = np.argsort(-counts, kind="stable")[
         : _MOST_LEVELS if len(codes) > 2 else len(codes) - 1
     ]
     return [
-        _score(rows, (outcome == code).astype(np.float64), weights, learner, int(code))
+        score((outcome == code).astype(np.float64), int(code))
         for code in codes[common[counts[common] >= _LEAST_ROWS_OF_LEVEL]]
     ]
 
@@ -118,7 +131,9 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     return Absence(model, mean, deviation, explained, strongest, bool(fair < 0.75 * fitted))
 
 
-def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: int | None) -> Score:
+def _score(
+    rows: Rows, weights: Floats, recipients: Rows, learner: Any, outcome: Floats, level: int | None
+) -> Score:
     model: Model | CrossFitted
     if learner is not None:
         model = cross_fit(learner, rows, outcome, weights)
@@ -127,7 +142,9 @@ def _score(rows: Rows, outcome: Floats, weights: Floats, learner: Any, level: in
     else:
         model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
         fitted, fit_error = model.predict(rows), FitError(model, fit.inverse, fit.weights)
-        own, unshared = own_and_unshared(fit, fitted)
+        own, unshared = own_and_unshared(
+            fit, recipients, np.append(fitted, model.predict(recipients))
+        )
         sums = fit.left_out(own)
         left_out = model.outcome(sums)
         share = np.divide(unshared, own, out=np.zeros(rows.size), where=own > 0)

@@ -157,7 +157,7 @@ def test_the_unshared_leverage_is_a_rows_own_less_that_on_its_ten_nearest():
     nearest = np.abs(fit.sums[:, None] - fit.sums).argsort(axis=1)[:, 1:11]
     shared = np.maximum(np.take_along_axis(hat, nearest, axis=1).mean(axis=1), 0)
     expected = 1 - (1 - np.maximum(np.diag(hat) - shared, 0)) ** fit.cost_of_choices
-    assert own_and_unshared(fit, fit.sums)[1] == pytest.approx(expected)
+    assert own_and_unshared(fit, fit.rows.take(slice(0)), fit.sums)[1] == pytest.approx(expected)
 
 
 def test_a_donors_noise_does_not_move_it_along_the_score():

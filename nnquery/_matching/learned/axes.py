@@ -13,11 +13,12 @@ from nnquery._findings.contents import DatesAsText
 from nnquery._findings.learning import ScoreExtrapolation
 from nnquery._findings.matching import Extrapolation
 from nnquery._learning.basis import Rows
+from nnquery._learning.effects import Effect, combined
 from nnquery._learning.grids import Column, Grid, position_in
 from nnquery._learning.scores import Absence, Score
 from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.level_odds import LevelOdds
+from nnquery._matching.learned.level_odds import LevelOdds, Names
 from nnquery._matching.profiles import NumberProfile
 from nnquery._thresholds import ABSENCE_WEIGHT, LEVEL_ODDS_WEIGHT
 
@@ -30,7 +31,7 @@ class Covariates:
 
     reader: Reader
     names: tuple[str, ...] = ()
-    odds: Mapping[str, LevelOdds] = field(default_factory=dict)
+    odds: Mapping[Names, LevelOdds] = field(default_factory=dict)
     grids: Sequence[Grid] = ()
 
     def rows(self, frame: pl.DataFrame) -> Rows:
@@ -39,7 +40,13 @@ class Covariates:
 
     def with_odds(self, columns: list[Column]) -> list[Column]:
         """The columns of `names`, and then their odds."""
-        return columns + [odds.read(columns[self.names.index(n)]) for n, odds in self.odds.items()]
+        read = dict(zip(self.names, columns, strict=True))
+        coded = ((odds, [read[name] for name in names]) for names, odds in self.odds.items())
+        return columns + [odds.read(combined(values)) for odds, values in coded]
+
+    def names_of(self, effect: Effect) -> Names:
+        """The columns whose values have an effect."""
+        return tuple(self.names[column] for column in effect.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +84,7 @@ class Learned:
     Attributes:
         predictions: of each column that they lack, useful or not.
         absence: with the covariate that tells most of it, `cause`.
+        doubts: findings that bear only on intervals which take the rows as independent.
         is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
     """
 
@@ -85,6 +93,7 @@ class Learned:
     absence: Absence | None = None
     cause: str = ""
     findings: Sequence[Finding] = ()
+    doubts: Sequence[Finding] = ()
     is_fallback: bool = False
 
     @cached_property
@@ -111,8 +120,9 @@ class Learned:
         """About how much of a prediction's variance each covariate brings, the most first."""
         found = prediction.score.importances(self.covariates.rows(donors[prediction.fitted[:2000]]))
         shares = dict.fromkeys(self.covariates.names, 0.0)
-        for name, share in zip([*shares, *self.covariates.odds], found.tolist(), strict=True):
-            shares[name] += share
+        for names, share in zip([*zip(shares), *self.covariates.odds], found.tolist(), strict=True):
+            for name in names:
+                shares[name] += share
         return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
 
@@ -136,8 +146,8 @@ class LearnedAxes(Axes):
             weight = ABSENCE_WEIGHT * max(len(names), 1) ** 0.5
             scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / weight))
         scores += [
-            NumberAxis(f"odds of absence by {name}", "", _PROFILE, 0.0, 1 / LEVEL_ODDS_WEIGHT)
-            for name in learned.covariates.odds
+            NumberAxis(f"odds of absence by {by}", "", _PROFILE, 0.0, 1 / LEVEL_ODDS_WEIGHT)
+            for by in map(" and ".join, learned.covariates.odds)
         ]
         return cls((*scores, *close.numbers), close.levels, learned, close)
 

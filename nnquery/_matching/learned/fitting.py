@@ -10,7 +10,7 @@ import polars as pl
 
 from nnquery import _progress
 from nnquery._arrays import Bools, Floats, Ints
-from nnquery._findings.learning import AbsentCovariate, NothingLearned
+from nnquery._findings.learning import AbsentCovariate, NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column
 from nnquery._learning.model import grids_for
@@ -19,7 +19,8 @@ from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
-from nnquery._matching.learned.level_odds import LevelOdds, count_values
+from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
+from nnquery._matching.learned.thin_crossings import thin_crossings, unforeseen_sums
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -138,36 +139,44 @@ class Learning:
             return Learned(Covariates(sample.reader), findings=findings)
         size = len(sample.positions)
 
-        def fit(odds: dict[str, LevelOdds]) -> tuple[Learned, Rows]:
+        def fit(odds: dict[Names, LevelOdds], *, may_cross: bool) -> tuple[Learned, Rows]:
             covariates = Covariates(sample.reader, read, odds)
             pooled = covariates.with_odds(
                 [cast(Column, np.append(sample.donors[n], recipients[n])) for n in read]
             )
-            covariates = replace(covariates, grids=grids_for(pooled, size))
+            grids = [
+                replace(grid, may_cross=may_cross and number < len(read))
+                for number, grid in enumerate(grids_for(pooled, size))
+            ]
+            covariates = replace(covariates, grids=grids)
             for position in (read.index(name) for name in unread.intersection(read)):
                 pooled[position] = np.full_like(pooled[position], pooled[position][0])
             rows = Rows(covariates.grids, pooled)
             predictions = [p for name in lacked for p in self._predictions(name, sample, rows)]
             return Learned(covariates, predictions, findings=findings), rows
 
-        learned, rows = fit({})
+        learned, rows = fit({}, may_cross=not question.is_shared)
         if question.is_shared:
             return learned
-        if odds := self._telling_odds(learned, donors):
-            learned, rows = fit(odds)
+        odds = self._telling_odds(learned, donors)
+        # Such a crossing would shrink the spread. One that goes with its odds must stay even so.
+        sums = unforeseen_sums(learned, rows.take(slice(size, None)))
+        thin = thin_crossings(learned, sums) - odds.keys()
+        if odds or thin:
+            learned, rows = fit(odds, may_cross=not thin)
+        learned = replace(learned, doubts=[RecipientsInClusters(names) for names in sorted(thin)])
         return _with_absence(learned, rows, size)
 
-    def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[str, LevelOdds]:
+    def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
-        reader, names = learned.covariates.reader, learned.covariates.names
-        found = (effect for each in learned.used for effect in each.score.effects)
-        effects = [(names[e.columns[0]], e) for e in found if len(e.columns) == 1]
-        coded = [name for name in dict(effects) if name not in self._options.columns]
+        covariates, reader = learned.covariates, learned.covariates.reader
+        effects = [(covariates.names_of(e), e) for each in learned.used for e in each.score.effects]
+        coded = [names for names in dict(effects) if set(names).isdisjoint(self._options.columns)]
         if not coded:
             return {}
         counts = self._batches.total(partial(count_values, reader, coded), add_each, "counting")
         pairs = zip(coded, counts, strict=True)
-        odds = {name: LevelOdds.of(rows, reader.read(donors, name)) for name, rows in pairs}
+        odds = {n: LevelOdds.of(rows, values_of(reader, donors, n)) for n, rows in pairs}
         return {n: odds[n] for n, effect in effects if n in odds and odds[n].go_with(effect)}
 
     def _sample(
@@ -200,7 +209,7 @@ class Learning:
         donors, recipients = rows.take(known), rows.take(slice(len(sample.positions), None))
         outcome, weights = sample.donors[name][known], sample.weights[known]
         found = []
-        for score in learn_outcome(donors, outcome, weights, self._options.learner):
+        for score in learn_outcome(donors, outcome, weights, self._options.learner, recipients):
             values = score.of(donors) if score.is_useful else np.zeros(0)
             level = None
             if score.level is not None:

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+import polars as pl
 
 from nnquery._arrays import Floats, sum_by
-from nnquery._learning.effects import Effect
+from nnquery._learning.effects import Effect, combined
 from nnquery._learning.grids import Column, position_in
 from nnquery._matching.learned.columns import Reader
 from nnquery._table.batches import Batch
 from nnquery._thresholds import LEVEL_ODDS_EVIDENCE
+
+Names = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,14 @@ class ValueCounts:
         )
 
 
-def count_values(reader: Reader, names: Sequence[str], batch: Batch) -> list[ValueCounts]:
-    """The counts of some columns in one batch, before any filter of the query."""
-    return [ValueCounts.of(reader.read(batch.frame, name)) for name in names]
+def values_of(reader: Reader, frame: pl.DataFrame, names: Names) -> Column:
+    """The values of one column, or the combinations of several columns' values."""
+    return combined([reader.read(frame, name) for name in names])
+
+
+def count_values(reader: Reader, coded: Sequence[Names], batch: Batch) -> list[ValueCounts]:
+    """The counts of some `values_of` in one batch, before any filter of the query."""
+    return [ValueCounts.of(values_of(reader, batch.frame, names)) for names in coded]
 
 
 @dataclass(frozen=True)
