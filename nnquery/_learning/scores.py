@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,15 +94,22 @@ class Absence:
         return (sums - self.mean) / self.deviation
 
 
+class Surroundings(NamedTuple):
+    """Some `recipients`; and the further `coordinates` of the fitted rows and then of those."""
+
+    recipients: Rows
+    coordinates: Sequence[Floats] = ()
+
+
 def learn_outcome(
     rows: Rows,
     outcome: Column,
     weights: Floats,
     learner: Any = None,
-    recipients: Rows | None = None,
+    around: Surroundings | None = None,
 ) -> list[Score]:
     """The scores of an outcome: one, or for text one for each level. None if it never varies."""
-    score = partial(_score, rows, weights, recipients or rows.take(slice(0)), learner)
+    score = partial(_score, rows, weights, around or Surroundings(rows.take(slice(0))), learner)
     if outcome.dtype.kind == "f":
         numbers = outcome.astype(np.float64, copy=False)
         return [score(numbers, None)] if np.ptp(outcome) else []
@@ -132,24 +139,30 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
 
 
 def _score(
-    rows: Rows, weights: Floats, recipients: Rows, learner: Any, outcome: Floats, level: int | None
+    rows: Rows,
+    weights: Floats,
+    around: Surroundings,
+    learner: Any,
+    outcome: Floats,
+    level: int | None,
 ) -> Score:
     model: Model | CrossFitted
     if learner is not None:
         model = cross_fit(learner, rows, outcome, weights)
         fitted = left_out = model.predict(rows)
+        mean, deviation = _moments(fitted, weights)
         unshared, fit_error, moved = np.zeros(rows.size), None, np.zeros(rows.size)
     else:
         model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
         fitted, fit_error = model.predict(rows), FitError(model, fit.inverse, fit.weights)
-        own, unshared = own_and_unshared(
-            fit, recipients, np.append(fitted, model.predict(recipients))
-        )
+        mean, deviation = _moments(fitted, weights)
+        scores = (np.append(fitted, model.predict(around.recipients)) - mean) / (deviation or 1)
+        points = np.column_stack([scores, *around.coordinates])
+        own, unshared = own_and_unshared(fit, around.recipients, points)
         sums = fit.left_out(own)
         left_out = model.outcome(sums)
         share = np.divide(unshared, own, out=np.zeros(rows.size), where=own > 0)
         moved = model.outcome(fit.sums + share * (sums - fit.sums)) - model.outcome(fit.sums)
-    mean, deviation = _moments(fitted, weights)
     shifts, residuals = np.array([moved, outcome - left_out]) / (deviation or 1)
     found = _explained(outcome, left_out, weights), rounded(shifts), residuals, unshared, fit_error
     return Score(model, level, mean, deviation, *found)

@@ -147,17 +147,18 @@ def test_left_out_predictions_equal_those_of_a_fit_without_the_row():
         assert fit.left_out(leverages(fit))[row] == pytest.approx(own @ without)
 
 
-def test_the_unshared_leverage_is_a_rows_own_less_that_on_its_ten_nearest():
+def test_the_unshared_leverage_is_a_rows_own_less_that_on_its_near_rows():
     random = np.random.default_rng(6)
     x = random.normal(size=(12, 90))
     fit = Ridge(rows_of(*x), x.sum(axis=0) + random.normal(size=90), np.ones(90), Link(0, 1))
     fit.add(main_effects(fit.rows.grids, (), pooled=False))
     fit.solve(1, 2)
     hat = fit.matrix.T @ fit.inverse @ fit.matrix
-    nearest = np.abs(fit.sums[:, None] - fit.sums).argsort(axis=1)[:, 1:11]
+    points = np.column_stack([fit.sums, x[0]])
+    nearest = np.linalg.norm(points[:, None] - points, axis=2).argsort(axis=1)[:, [2, 4, 7, 10]]
     shared = np.maximum(np.take_along_axis(hat, nearest, axis=1).mean(axis=1), 0)
     expected = 1 - (1 - np.maximum(np.diag(hat) - shared, 0)) ** fit.cost_of_choices
-    assert own_and_unshared(fit, fit.rows.take(slice(0)), fit.sums)[1] == pytest.approx(expected)
+    assert own_and_unshared(fit, fit.rows.take(slice(0)), points)[1] == pytest.approx(expected)
 
 
 def test_a_donors_noise_does_not_move_it_along_the_score():

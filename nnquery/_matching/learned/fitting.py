@@ -15,7 +15,7 @@ from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column
 from nnquery._learning.model import grids_for
 from nnquery._learning.sampling import draw_rows, hash_rows
-from nnquery._learning.scores import Score, learn_absence, learn_outcome
+from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
@@ -26,12 +26,14 @@ from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batches, add_each, weights_of
 from nnquery._thresholds import (
+    ABSENCE_WEIGHT,
     ABSENT_RATIO,
     ABSENT_SHARE,
     DONORS_PAST_KNOT,
     DONORS_PER_LEVEL,
     FEWEST_TO_LEARN,
     KNOT_RANKS,
+    LEVEL_ODDS_WEIGHT,
     MOST_SAMPLED_DONORS,
     SAMPLED_DONORS,
     SAMPLED_FOR_ABSENCE,
@@ -139,23 +141,32 @@ class Learning:
             return Learned(Covariates(sample.reader), findings=findings)
         size = len(sample.positions)
 
-        def fit(odds: dict[Names, LevelOdds], *, may_cross: bool) -> tuple[Learned, Rows]:
+        def pooled(odds: dict[Names, LevelOdds], *, may_cross: bool) -> tuple[Covariates, Rows]:
             covariates = Covariates(sample.reader, read, odds)
-            pooled = covariates.with_odds(
+            columns = covariates.with_odds(
                 [cast(Column, np.append(sample.donors[n], recipients[n])) for n in read]
             )
             grids = [
                 replace(grid, may_cross=may_cross and number < len(read))
-                for number, grid in enumerate(grids_for(pooled, size))
+                for number, grid in enumerate(grids_for(columns, size))
             ]
-            covariates = replace(covariates, grids=grids)
             for position in (read.index(name) for name in unread.intersection(read)):
-                pooled[position] = np.full_like(pooled[position], pooled[position][0])
-            rows = Rows(covariates.grids, pooled)
-            predictions = [p for name in lacked for p in self._predictions(name, sample, rows)]
-            return Learned(covariates, predictions, findings=findings), rows
+                columns[position] = np.full_like(columns[position], columns[position][0])
+            return replace(covariates, grids=grids), Rows(grids, columns)
 
-        learned, rows = fit({}, may_cross=not question.is_shared)
+        def fit(covariates: Covariates, rows: Rows) -> Learned:
+            further = [
+                LEVEL_ODDS_WEIGHT * np.asarray(c, np.float64) for c in rows.columns[len(read) :]
+            ]
+            further += [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
+            found = [p for name in lacked for p in self._predictions(name, sample, rows, further)]
+            cause = read[absence.strongest] if absence else ""
+            return Learned(covariates, found, absence, cause, findings)
+
+        covariates, rows = pooled({}, may_cross=not question.is_shared)
+        # It does without the odds of a level, which count the row itself and would give it away.
+        absence = None if question.is_shared else _absence(rows, size)
+        learned = fit(covariates, rows)
         if question.is_shared:
             return learned
         odds = self._telling_odds(learned, donors)
@@ -163,9 +174,8 @@ class Learning:
         sums = unforeseen_sums(learned, rows.take(slice(size, None)))
         thin = thin_crossings(learned, sums) - odds.keys()
         if odds or thin:
-            learned, rows = fit(odds, may_cross=not thin)
-        learned = replace(learned, doubts=[RecipientsInClusters(names) for names in sorted(thin)])
-        return _with_absence(learned, rows, size)
+            learned = fit(*pooled(odds, may_cross=not thin))
+        return replace(learned, doubts=[RecipientsInClusters(names) for names in sorted(thin)])
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
@@ -201,15 +211,18 @@ class Learning:
             dict(zip(names, recipients, strict=True)),
         )
 
-    def _predictions(self, name: str, sample: _Sample, rows: Rows) -> list[Prediction]:
-        """`rows` has the sampled donors, and then the recipients."""
+    def _predictions(
+        self, name: str, sample: _Sample, rows: Rows, further: Sequence[Floats]
+    ) -> list[Prediction]:
+        """`rows` has the sampled donors, then the recipients; as have the `further` coordinates."""
         known = np.flatnonzero(~gaps_in(sample.donors[name]))
         if len(known) < FEWEST_TO_LEARN:
             return []
         donors, recipients = rows.take(known), rows.take(slice(len(sample.positions), None))
         outcome, weights = sample.donors[name][known], sample.weights[known]
-        found = []
-        for score in learn_outcome(donors, outcome, weights, self._options.learner, recipients):
+        both = np.append(known, np.arange(len(sample.positions), rows.size))
+        around, found = Surroundings(recipients, [values[both] for values in further]), []
+        for score in learn_outcome(donors, outcome, weights, self._options.learner, around):
             values = score.of(donors) if score.is_useful else np.zeros(0)
             level = None
             if score.level is not None:
@@ -263,15 +276,9 @@ def _knots(score: Score, donors: Floats, recipients: Rows) -> Floats:
     return np.asarray(knots[(knots > ordered[0]) & (knots < ordered[-1])])
 
 
-def _with_absence(learned: Learned, rows: Rows, donors: int) -> Learned:
-    """Add the score of being a recipient. It only parts rows, so it needs no survey weights."""
+def _absence(rows: Rows, donors: int) -> Absence | None:
+    """The score of being a recipient. It only parts rows, so it needs no survey weights."""
     if rows.size - donors < FEWEST_TO_LEARN:
-        return learned
+        return None
     picked = np.append(np.arange(min(donors, SAMPLED_FOR_ABSENCE)), np.arange(donors, rows.size))
-    # The odds of a level count the row itself, and would give it away.
-    named = len(learned.covariates.names)
-    both = Rows(rows.grids[:named], rows.columns[:named]).take(picked)
-    absence = learn_absence(both, (picked >= donors).astype(np.float64))
-    if absence is None:
-        return learned
-    return replace(learned, absence=absence, cause=learned.covariates.names[absence.strongest])
+    return learn_absence(rows.take(picked), (picked >= donors).astype(np.float64))
