@@ -58,7 +58,10 @@ def covers(row, name, truth):
 
 def doubts(finding, name):
     """Whether a finding is about one output, or about the match that all of them rest on."""
-    return f"`{name}`" in str(finding) or finding.kind == "extrapolation"
+    return f"`{name}`" in str(finding) or finding.kind in (
+        "extrapolation",
+        "recipients_in_clusters",
+    )
 
 
 def standard(draw):

@@ -67,8 +67,8 @@ class RecipientsInClusters(Finding):
         return (
             f"Rows with the same {listing(map(repr, self.columns))} have like values, and tend to "
             "go missing together. The intervals take rows as independent, so they are too narrow. "
-            "Name a column that tells such groups apart as the `cluster` of a `design`, or drop "
-            "rows that are mere copies."
+            "Name a column that tells such groups apart as the `psu` of a `design`, or drop rows "
+            "that are mere copies."
         )
 
 

@@ -12,7 +12,7 @@ from nnquery._learning.links import Link
 from nnquery._learning.model import grids_for
 from nnquery._learning.ridge import Ridge
 from nnquery._learning.sampling import draw_counted, draw_rows, hash_rows, lowest_distinct
-from nnquery._learning.scores import learn_absence, learn_outcome
+from nnquery._learning.scores import Surroundings, learn_absence, learn_outcome
 
 
 def rows_of(*columns):
@@ -175,6 +175,19 @@ def test_a_donors_noise_does_not_move_it_along_the_score():
     cell = random.integers(0, 12, 600)
     (score,) = learn_outcome(rows_of(cell), cell / 4 + noise, np.ones(600))
     assert not score.shifts.any()
+
+
+def test_a_levels_few_donors_do_not_move_away_from_its_recipients():
+    """The levels' scores overlap, but a further coordinate parts them."""
+    random = np.random.default_rng(8)
+    level, x, noise = np.tile(np.arange(60), 25), *random.normal(size=(2, 1_500))
+    rows, outcome = rows_of(level, x), (level / 20 + noise)[:300]
+    donors, recipients = rows.take(slice(300)), rows.take(slice(300, None))
+    alone, among = (
+        learn_outcome(donors, outcome, np.ones(300), around=around)[0].shifts.std()
+        for around in (None, Surroundings(recipients, [level % 7 * 1.0]))
+    )
+    assert among < alone / 5
 
 
 def test_the_further_weights_give_a_total_of_predictions_from_the_outcomes():

@@ -1,0 +1,68 @@
+"""Columns that tell only together, and rows that go missing in whole combinations of them."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from tests.learning.tables import Y, hidden, learned
+
+OUTPUTS = {"mean": Y.mean(), "std": Y.std()}
+
+
+def days(seed=0, rows=3_000):
+    """Each day of a year has an effect. Gives the table, and that and a chance number by row."""
+    random = np.random.default_rng(seed)
+    month, day = random.integers(12, size=rows), random.integers(28, size=rows)
+    effect, chance = random.normal(size=(2, 12, 28))[:, month, day]
+    x, noise = random.normal(size=(2, rows))
+    table = pl.DataFrame({"month": month, "day": day, "x": x, "y": 2 * effect + x / 2 + noise})
+    return table, effect, chance
+
+
+def test_scattered_gaps_borrow_from_days_like_their_own():
+    full, *_ = days()
+    table, truth = hidden(full, full["x"].to_numpy() - 0.7, np.random.default_rng(1))
+    found = learned(table).with_intervals().select(**OUTPUTS).row(0, named=True)
+    assert found["mean_low"] < truth["y"].mean() < found["mean_high"]
+    assert found["std"] == pytest.approx(truth["y"].std(), rel=0.05)
+    # Without the days the noise would be 2.2, and this 0.12.
+    assert found["mean_se"] < 0.08
+
+
+def test_the_answer_ignores_row_order_and_batches(monkeypatch):
+    full, effect, _ = days()
+    table, _ = hidden(full, effect / 2 - 0.7, np.random.default_rng(1))
+    expected = learned(table).select(**OUTPUTS).row(0)
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 5_000)
+    found = learned(table.reverse().lazy()).select(**OUTPUTS).collect().row(0)
+    assert found == pytest.approx(expected, rel=1e-7)
+
+
+def test_days_that_decide_both_the_value_and_its_absence():
+    full, effect, _ = days(rows=6_000)
+    table, truth = hidden(full, effect - 0.7, np.random.default_rng(1))
+    assert truth["y"].mean() - table["y"].mean() > 1.5
+    assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.15)
+
+
+def test_whole_days_missing_keep_the_spread_and_only_intervals_without_clusters_are_doubted():
+    full, _, chance = days()
+    table, truth = hidden(full, np.where(chance > 0.5, 50, -50), np.random.default_rng(1))
+    assert learned(table).select(Y.std()).item() == pytest.approx(truth["y"].std(), rel=0.1)
+    with pytest.warns(nnquery.ReliabilityWarning, match="go missing together") as caught:
+        plain = learned(table).with_intervals().select(Y.mean())
+    assert set(caught[0].message.findings[0].columns) == {"month", "day"}
+    dated = table.with_columns(date=100 * pl.col("month") + pl.col("day"))
+    query = dated.nnw.missing("y", on="*", scale="learned", design={"psu": "date"})
+    assert query.with_intervals(target="table").select(Y.mean())["y_se"][0] > 1.5 * plain["y_se"][0]
+
+
+def test_a_kept_match_tells_of_new_rows_whose_days_it_has_not_seen():
+    full, _, chance = days()
+    match = nnquery.fit(full.filter(chance < 0.5), "y", on="*", scale="learned")
+    with pytest.warns(nnquery.MatchWarning, match="vary too little"):
+        match.onto(full.filter(chance > 0.5).drop("y")).select(Y.std())
+    seen = full.filter(chance < 0.5).with_columns(pl.col("x").reverse())
+    found = match.onto(seen.drop("y")).select(Y.std()).item()
+    assert found == pytest.approx(seen["y"].std(), rel=0.05)
