@@ -41,7 +41,7 @@ DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 20, 200_000
 # The z statistic at which the effects of a column's values go with their log odds of absence, and
 # how much a unit of those then counts in the distance.
 LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
-# Too few donors share the recipients' values of crossed columns if the borrowed values would lose
+# Too few donors share the recipients' postcodes or dates if the borrowed values would lose
 # this share of their variance, with this z statistic.
 LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 # A covariate is left out if this share of the recipients lack it, and so many times the donors'.

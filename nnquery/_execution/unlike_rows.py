@@ -15,9 +15,9 @@ from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._findings import Finding
-from nnquery._findings.learning import UnknownCombinations
+from nnquery._findings.learning import UnknownValues
 from nnquery._matching.learned.axes import Learned, LearnedAxes
-from nnquery._matching.learned.thin_crossings import thin_crossings, unforeseen_sums
+from nnquery._matching.learned.thin_effects import lost_variances, thin_effects
 from nnquery._matching.margins import Margins
 from nnquery._matching.support import Exposure, Support
 from nnquery._table.batches import PATTERN, Batch, keep_rows
@@ -32,9 +32,9 @@ def unlike_new_rows(
     for block in blocks if fitted.new_rows is not None else ():
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
-        if any(each.score.crossing for each in axes.learned.used):
-            sums = table.batches.total(partial(_unforeseen, axes.learned, block, cells))
-            yield from map(UnknownCombinations, sorted(thin_crossings(axes.learned, sums)))
+        if axes.learned.effects:
+            sums = table.batches.total(partial(_lost, axes.learned, block, cells))
+            yield from map(UnknownValues, sorted(thin_effects(axes.learned, sums)))
         patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
         skips = patterns.skips(block.match.columns)
         usable = patterns.is_donor(pattern, block.match.columns)
@@ -57,8 +57,8 @@ def _exposure(support: Support, block: PlannedBlock, cells: Cells, batch: Batch)
     return support.exposure(support.axes.encode(_recipients(block, cells, batch)))
 
 
-def _unforeseen(learned: Learned, block: PlannedBlock, cells: Cells, batch: Batch) -> Floats:
-    return unforeseen_sums(learned, learned.covariates.rows(_recipients(block, cells, batch)))
+def _lost(learned: Learned, block: PlannedBlock, cells: Cells, batch: Batch) -> Floats:
+    return lost_variances(learned, learned.covariates.rows(_recipients(block, cells, batch)))
 
 
 def _recipients(block: PlannedBlock, cells: Cells, batch: Batch) -> pl.DataFrame:

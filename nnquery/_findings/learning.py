@@ -73,20 +73,20 @@ class RecipientsInClusters(Finding):
 
 
 @dataclass(frozen=True)
-class UnknownCombinations(Finding):
-    """Few donors share the new rows' values of some `columns` that a kept model reads together."""
+class UnknownValues(Finding):
+    """Few donors share the new rows' values of some `columns` that have effects of their own."""
 
-    kind = "unknown_combinations"
+    kind = "unknown_values"
     _rank = 3
 
     columns: tuple[str, ...]
 
     def __str__(self) -> str:
         return (
-            f"The match has learned an effect for each {listing(map(repr, self.columns))} "
-            "together, but many new rows have a combination that few donors have, or none. Their "
-            "borrowed values will vary too little, and intervals will be too narrow. Use `onto` "
-            "without a kept match, or fit one without one of those columns."
+            f"The match has learned an effect for each value of {listing(map(repr, self.columns))}"
+            ", but many new rows have one that few donors have, or none. Their borrowed values "
+            "will vary too little, and intervals will be too narrow. Use `onto` without a kept "
+            "match, or take such a column out of `on`."
         )
 
 

@@ -48,6 +48,12 @@ class Effect:
         """Each row's position in `amounts`."""
         return position_in(self.values, combined([rows.columns[n] for n in self.columns]))
 
+    def excess_of(self, rows: Rows) -> Floats:
+        """Each row's `excess`, or 0 if it has a flag in place of an effect."""
+        grid, column = rows.grids[self.columns[0]], rows.columns[self.columns[0]]
+        is_flagged = np.isin(column, grid.points) if grid.is_text else np.isnan(column)
+        return np.where(is_flagged & (len(self.columns) == 1), 0, self.excess[self.locate(rows)])
+
 
 def combined(columns: Sequence[Column]) -> Column:
     """A column with a value for each combination of some columns' values."""
@@ -117,7 +123,7 @@ class Effects:
             leverages = curvature * effect.inverse[position]
             self.leverages += (1 - self.leverages) * leverages
             errors = 1 + np.append(inverse, ratio) * curvature.mean()
-            effect.excess = errors / np.mean(1 / (1 - leverages)) - 1
+            effect.excess = errors / np.mean(1 / (1 - leverages[position < size - 1])) - 1
         return self.sums - before
 
     def _damped(

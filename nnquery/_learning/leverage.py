@@ -16,6 +16,9 @@ from nnquery._learning.ridge import Ridge
 # A row is compared with these of its nearest others, which stand for the ten that a match takes.
 _RANKS = (2, 4, 7, 10)
 _MOST_LEVERAGE = 0.95
+# So many levels, with this mean leverage, share none of it: recipients of other levels lie all
+# among them, and would pick the donors that have too little noise.
+_MANY_LEVELS, _LEVERAGE_OF_SMALL_LEVELS = 200, 0.1
 
 
 def leverages(fit: Ridge) -> Floats:
@@ -39,8 +42,12 @@ def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, 
     of_terms, of_effects = np.clip(own - shared / len(neighbours), 0, own), np.zeros(len(own))
     for effect in fit.effects.found:
         position = effect.locate(fit.rows)
-        unlike = (np.append(position, effect.locate(others))[neighbours] != position).mean(axis=0)
-        of_effects += (1 - of_effects) * fit.curvature * effect.inverse[position] * unlike
+        pull = fit.curvature * effect.inverse[position]
+        if len(effect.values) < _MANY_LEVELS or pull.mean() < _LEVERAGE_OF_SMALL_LEVELS:
+            pull *= (np.append(position, effect.locate(others))[neighbours] != position).mean(
+                axis=0
+            )
+        of_effects += (1 - of_effects) * pull
     cost, whole = fit.cost_of_choices, fit.effects.leverages
     unshared = _combined(fit, of_terms, np.minimum(of_effects, whole), cost)
     return _combined(fit, own, whole, cost), unshared

@@ -54,11 +54,6 @@ class Score:
         """Those of the covariates that have one for each of their many values."""
         return self.model.effects if isinstance(self.model, Model) else ()
 
-    @property
-    def crossing(self) -> Effect | None:
-        """The effect of each combination of several covariates' values, if it has one."""
-        return next((effect for effect in self.effects if effect.columns[1:]), None)
-
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
         return (self.model.predict(rows) - self.mean) / self.deviation

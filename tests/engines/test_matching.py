@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import nnquery
 from tests.engines.comparing import ignore_match_warnings
 from tests.engines.tables import BY_X, T, table
 from tests.reference.expressions import ROWS, columns
@@ -208,3 +209,14 @@ def test_weights_lists_every_donor_in_input_order(engine):
     assert donors.equals(frame[:4].with_columns(nnw_weight=pl.Series([1.0, 0, 1, 2])))
     assert engine.weights(frame, all_rows("y", on=["x"])) == [2, 1, 2, 3]
     assert engine.weights(frame, all_rows("y", on=["x"], weight="w")) == [3, 3, 5, 7]
+
+
+@pytest.mark.parametrize("first", ["y", "z"])
+def test_the_stratum_with_most_unmatched_rows_is_named_first_whatever_they_lack(first):
+    gaps = {"y": [1.0, 2, None, 3, 3, 3], "z": [1.0, 3, 2, None, None, None]}
+    if first == "z":
+        gaps = {"y": gaps["z"], "z": gaps["y"]}
+    rows = pl.DataFrame({"x": range(6), "town": list("ccabbb"), **gaps})
+    query = rows.nnw.missing(["y", "z"], on=["x", "y", "z"], exact="town", unmatched="drop")
+    with pytest.warns(nnquery.MatchWarning, match="town = 'b'; town = 'a'"):
+        query.select(pl.corr("y", "z"))

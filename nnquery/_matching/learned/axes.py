@@ -101,6 +101,11 @@ class Learned:
         """The predictions that are axes."""
         return [each for each in self.predictions if each.score.is_useful]
 
+    @property
+    def effects(self) -> list[tuple[Score, Effect]]:
+        """The effects of the predictions in use, each with its score."""
+        return [(each.score, effect) for each in self.used for effect in each.score.effects]
+
     def scores(self, frame: pl.DataFrame) -> list[Floats]:
         """The coordinates of a frame's rows: each prediction in use, absence, and level odds."""
         scorers: list[Score | Absence] = [each.score for each in self.used]

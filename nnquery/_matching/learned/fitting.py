@@ -20,7 +20,7 @@ from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
-from nnquery._matching.learned.thin_crossings import thin_crossings, unforeseen_sums
+from nnquery._matching.learned.thin_effects import lost_variances, thin_effects
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -141,15 +141,17 @@ class Learning:
             return Learned(Covariates(sample.reader), findings=findings)
         size = len(sample.positions)
 
-        def pooled(odds: dict[Names, LevelOdds], *, may_cross: bool) -> tuple[Covariates, Rows]:
+        def pooled(odds: dict[Names, LevelOdds], thin: set[Names]) -> tuple[Covariates, Rows]:
             covariates = Covariates(sample.reader, read, odds)
             columns = covariates.with_odds(
                 [cast(Column, np.append(sample.donors[n], recipients[n])) for n in read]
             )
-            grids = [
-                replace(grid, may_cross=may_cross and number < len(read))
-                for number, grid in enumerate(grids_for(columns, size))
-            ]
+            grids = grids_for(columns, size)
+            for position, name in enumerate(read):
+                repeats = grids[position].repeats and (name,) not in thin
+                may_cross = not (thin or question.is_shared)
+                grids[position] = replace(grids[position], repeats=repeats, may_cross=may_cross)
+            grids[len(read) :] = [replace(grid, may_cross=False) for grid in grids[len(read) :]]
             for position in (read.index(name) for name in unread.intersection(read)):
                 columns[position] = np.full_like(columns[position], columns[position][0])
             return replace(covariates, grids=grids), Rows(grids, columns)
@@ -163,24 +165,24 @@ class Learning:
             cause = read[absence.strongest] if absence else ""
             return Learned(covariates, found, absence, cause, findings)
 
-        covariates, rows = pooled({}, may_cross=not question.is_shared)
+        covariates, rows = pooled({}, set())
         # It does without the odds of a level, which count the row itself and would give it away.
         absence = None if question.is_shared else _absence(rows, size)
         learned = fit(covariates, rows)
         if question.is_shared:
             return learned
         odds = self._telling_odds(learned, donors)
-        # Such a crossing would shrink the spread. One that goes with its odds must stay even so.
-        sums = unforeseen_sums(learned, rows.take(slice(size, None)))
-        thin = thin_crossings(learned, sums) - odds.keys()
+        # Such an effect would shrink the spread. One that goes with its odds must stay even so.
+        sums = lost_variances(learned, rows.take(slice(size, None)))
+        thin = thin_effects(learned, sums) - odds.keys()
         if odds or thin:
-            learned = fit(*pooled(odds, may_cross=not thin))
+            learned = fit(*pooled(odds, thin))
         return replace(learned, doubts=[RecipientsInClusters(names) for names in sorted(thin)])
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
         covariates, reader = learned.covariates, learned.covariates.reader
-        effects = [(covariates.names_of(e), e) for each in learned.used for e in each.score.effects]
+        effects = [(covariates.names_of(effect), effect) for _, effect in learned.effects]
         coded = [names for names in dict(effects) if set(names).isdisjoint(self._options.columns)]
         if not coded:
             return {}

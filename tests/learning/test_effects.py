@@ -1,4 +1,4 @@
-"""Columns that tell only together, and rows that go missing in whole combinations of them."""
+"""Effects of dates, also as a month and a day, and rows that go missing by whole dates."""
 
 import numpy as np
 import polars as pl
@@ -66,3 +66,13 @@ def test_a_kept_match_tells_of_new_rows_whose_days_it_has_not_seen():
     seen = full.filter(chance < 0.5).with_columns(pl.col("x").reverse())
     found = match.onto(seen.drop("y")).select(Y.std()).item()
     assert found == pytest.approx(seen["y"].std(), rel=0.05)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Int64])
+def test_one_column_of_dates_that_mostly_go_missing_together_keeps_the_spread(dtype):
+    full, _, chance = days()
+    date = (100 * pl.col("month") + pl.col("day")).cast(dtype).alias("date")
+    table, truth = hidden(
+        full.select("y", date), np.where(chance > 0.5, 1.5, -2), np.random.default_rng(1)
+    )
+    assert learned(table).select(Y.std()).item() == pytest.approx(truth["y"].std(), rel=0.07)

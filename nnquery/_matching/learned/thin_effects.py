@@ -1,0 +1,28 @@
+"""Whether recipients have postcodes, dates or other values that too few donors have.
+
+The effect of such a value is unknown. Its rows would borrow from donors whose effect is known to be
+small, and so lose the variance between values.
+"""
+
+import numpy as np
+
+from nnquery._arrays import Floats
+from nnquery._learning.basis import Rows
+from nnquery._matching.learned.axes import Learned
+from nnquery._matching.learned.level_odds import Names
+from nnquery._thresholds import LOST_VARIANCE, LOST_VARIANCE_EVIDENCE
+
+
+def lost_variances(learned: Learned, recipients: Rows) -> Floats:
+    """For each effect: the count, sum and squares of the share of variance that rows lose."""
+    lost = ((1 - score.explained) * e.excess_of(recipients) for score, e in learned.effects)
+    return np.array([(len(shares), shares.sum(), (shares**2).sum()) for shares in lost])
+
+
+def thin_effects(learned: Learned, lost: Floats) -> set[Names]:
+    """The columns by whose effects recipients lose much variance, and more than by chance."""
+    return {
+        learned.covariates.names_of(effect)
+        for (_, effect), (rows, total, squares) in zip(learned.effects, lost, strict=True)
+        if total > max(LOST_VARIANCE * rows, LOST_VARIANCE_EVIDENCE * squares**0.5)
+    }
