@@ -5,6 +5,10 @@ import polars as pl
 import pytest
 
 import nnquery
+from nnquery._learning.effects import Effect
+from nnquery._matching.learned.axes import Covariates
+from nnquery._matching.learned.columns import Reader
+from nnquery._matching.learned.level_odds import LevelOdds
 from tests.learning.tables import Y, hidden, learned
 
 OUTPUTS = {"mean": Y.mean(), "std": Y.std()}
@@ -76,3 +80,10 @@ def test_one_column_of_dates_that_mostly_go_missing_together_keeps_the_spread(dt
         full.select("y", date), np.where(chance > 0.5, 1.5, -2), np.random.default_rng(1)
     )
     assert learned(table).select(Y.std()).item() == pytest.approx(truth["y"].std(), rel=0.07)
+
+
+def test_an_effect_of_the_odds_of_some_columns_is_named_by_those_columns():
+    odds = LevelOdds(np.zeros(0), np.zeros(1))
+    covariates = Covariates(Reader(), ("month", "day", "x"), {("month", "day"): odds})
+    effects = (Effect(columns, *np.zeros((4, 1))) for columns in [(2,), (1, 0), (3,)])
+    assert list(map(covariates.names_of, effects)) == [("x",), ("day", "month"), ("month", "day")]

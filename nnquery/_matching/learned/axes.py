@@ -44,9 +44,14 @@ class Covariates:
         coded = ((odds, [read[name] for name in names]) for names, odds in self.odds.items())
         return columns + [odds.read(combined(values)) for odds, values in coded]
 
+    @property
+    def sources(self) -> list[Names]:
+        """For each column of `with_odds`, those of the table that it comes from."""
+        return [*zip(self.names), *self.odds]
+
     def names_of(self, effect: Effect) -> Names:
         """The columns whose values have an effect."""
-        return tuple(self.names[column] for column in effect.columns)
+        return tuple(name for column in effect.columns for name in self.sources[column])
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +130,7 @@ class Learned:
         """About how much of a prediction's variance each covariate brings, the most first."""
         found = prediction.score.importances(self.covariates.rows(donors[prediction.fitted[:2000]]))
         shares = dict.fromkeys(self.covariates.names, 0.0)
-        for names, share in zip([*zip(shares), *self.covariates.odds], found.tolist(), strict=True):
+        for names, share in zip(self.covariates.sources, found.tolist(), strict=True):
             for name in names:
                 shares[name] += share
         return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
