@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 from numpy.typing import ArrayLike
 
 from nnquery._arrays import Floats
@@ -19,8 +20,10 @@ from nnquery.density_ratio._objective import Features
 _REMOTE = 12.0
 # In widths from the middle. Further out, too many digits of a single-precision exponent cancel.
 _SINGLE_PRECISION_REACH = 10.0
-# Kernels are taken as powers of 2, which NumPy finds twice as fast, so many at a time.
-_LOG2_E, _CACHED_KERNELS = 1 / math.log(2), 1 << 18
+_CACHED_KERNELS = 1 << 17
+# NumPy's `exp2` is twice as fast as its `exp` where it is vectorised, and half as fast elsewhere.
+_HAS_QUICK_EXP2 = "baseline" not in opt_func_info("^exp2$")["exp2"]["ff"]["current"]
+_POWER, _LOG_E = (np.exp2, 1 / math.log(2)) if _HAS_QUICK_EXP2 else (np.exp, 1.0)
 
 
 @dataclass(frozen=True)
@@ -158,7 +161,7 @@ class Radial(FeatureMap):
         half_norms = (points**2).sum(axis=0) / 2
         self._reach = float(np.sqrt(2 * half_norms.max()))
         # With two more coordinates on each side, one product gives the whole exponent.
-        factors = np.vstack([points, np.ones(self.size), -half_norms]) * _LOG2_E
+        factors = np.vstack([points, np.ones(self.size), -half_norms]) * _LOG_E
         self._factors = factors.astype(dtype)
 
     def __call__(self, rows: Floats) -> Features:
@@ -200,8 +203,8 @@ class Radial(FeatureMap):
     def _kernels(self, extended: Features, is_remote: bool, out: Features) -> Features:
         np.matmul(extended, self._factors, out=out)
         if is_remote:
-            np.clip(out, -(_REMOTE**2) / 2 * _LOG2_E, 0, out=out)
-        return np.exp2(out, out=out)
+            np.clip(out, -(_REMOTE**2) / 2 * _LOG_E, 0, out=out)
+        return _POWER(out, out=out)
 
     def quicker(self) -> "Radial":
         if self._reach > _SINGLE_PRECISION_REACH:
