@@ -74,6 +74,8 @@ DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
 # Under a learned distance the interval is narrow enough for a longer tail to matter. Past this
 # skewness it needs Cochran's number of effective donors for each unit of its square.
 LONG_TAIL, COCHRAN_DONORS = 5, 25
+# The same for the squared deviations behind a spread, whose interval on the log scale needs fewer.
+DONORS_FOR_SQUARES = 10
 # Overlap is poor from this mean density ratio. More donors are no cure: they shrink the standard
 # error faster than the bias from the tail that they still do not reach.
 POOR_OVERLAP = 5.0

@@ -140,3 +140,20 @@ class LongTail(DoubtfulInterval):
             "missed the far end, and the interval stop short on that side. A quantile, or the mean "
             "of its logarithm, is safer"
         )
+
+
+@dataclass(frozen=True)
+class UnsteadySpread(DoubtfulInterval):
+    """A value's squared deviations have so great a `skewness` that a few rows set its spread."""
+
+    kind = "unsteady_spread"
+
+    skewness: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "a few far values set the spread (the squared deviations have a skewness of "
+            f"{self.skewness:.1f}), so the recipients' may well be greater than their donors show. "
+            "The distance between two quantiles, or the spread of the logarithm, is safer"
+        )

@@ -9,28 +9,23 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._aggregates import AGGREGATES
-from nnquery._arrays import Floats, Ints, ratio, sum_by, sum_rows_by
+from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.donor_influences import LinkedBlock
-from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._inference.row_influences import of_complete_rows
+from nnquery._inference.tails import tail_doubts
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
-    COCHRAN_DONORS,
-    DONORS_PER_SKEWNESS,
-    LONG_TAIL,
     MOST_BIAS,
     MOST_CORRECTION,
     MOST_MISFIT,
     MOST_SHIFT,
-    NEEDED_DONORS,
     NEGLIGIBLE_ERROR,
     POOR_OVERLAP,
 )
@@ -108,7 +103,7 @@ def doubts(
     """
     se, table_se = errors
     bias = sum((each.bias(len(se)) for each in evidence.biases), np.zeros(len(se)))
-    found = _tail_doubts(run, linearisation, effective)
+    found = tail_doubts(run, linearisation, effective)
     if evidence.borrows:
         found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
     if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
@@ -137,56 +132,6 @@ def _match_doubts(
     is_unsteady, left = (shifted > MOST_SHIFT) & ~is_large, moved * evidence.misfit
     yield Remark(is_unsteady, told.UnsteadyCorrection, (shifted,))
     yield Remark((left >= MOST_MISFIT) & ~is_large & ~is_unsteady, told.PoorFit, (left,))
-
-
-def _tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> list[Remark]:
-    """Student's t allows for few donors, but not for the long tail that so few seldom show."""
-    (least, most), is_learned = NEEDED_DONORS, run.plan.options.scale == "learned"
-    needed, skewness = [least], [0.0]
-    if is_learned or ((effective >= least) & (effective < most)).any():
-        by_shard = run.runner.over_shards(partial(_moments, linearisation))
-        for order, rows, means, squares, cubes in np.transpose(by_shard, (1, 2, 0)):
-            steps = means - ratio(rows @ means, rows.sum())
-            second = ratio((squares + rows * steps**2).sum(), rows.sum())
-            third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
-            skewness.append(float(np.sqrt(ratio(third**2, second**3))))
-            needed.append(DONORS_PER_SKEWNESS * order[0] * skewness[-1] ** 2)
-    are_few, skewed = effective < min(np.nanmax(needed), most), float(np.nanmax(skewness))
-    is_long = (is_learned and skewed > LONG_TAIL) & (effective < COCHRAN_DONORS * skewed**2)
-    return [
-        Remark(are_few, told.FewDonors, (effective,)),
-        Remark(is_long & ~are_few, told.LongTail, (skewed,)),
-    ]
-
-
-@np.errstate(all="ignore")
-def _moments(linearisation: Linearisation, shard: Shard) -> list[Floats]:
-    """For each value whose moments an output takes: their order, and its own up to the third."""
-    linearised, found = linearisation.on(shard), []
-    is_learned = linearised.plan.options.scale == "learned"
-    donors = _donors_used(linearised) if is_learned else np.arange(shard.donors.height)
-    for term in linearised.uncertain:
-        if isinstance(influence := linearised.influences[term], Polynomial):
-            counts, arguments = linearised.read(term, 0, donors)
-            order = AGGREGATES[influence.part.call.function].order or 1
-            # The interval of a share allows for its skew.
-            for values in (each[counts] for each in arguments):
-                kept = values[: 0 if ((values == 0) | (values == 1)).all() else None]
-                steps = kept - (mean := kept.sum() / max(len(kept), 1))
-                found.append((order, len(kept), mean, steps @ steps, steps**2 @ steps))
-    return [np.array(found).reshape(-1, 5)]
-
-
-def _donors_used(linearised: Linearised) -> Ints:
-    """The shard's donors from which an output borrows."""
-    is_used = np.zeros(linearised.table.shard.donors.height, dtype=np.bool_)
-    for block, totals in linearised.table.blocks:
-        pools = block.matcher.pools
-        sites = np.flatnonzero(
-            np.bincount(totals.flows.within(linearised.cells).pool % pools.sites)
-        )
-        is_used[block.rows_of(pools.donors_at(sites)[1])] = True
-    return np.flatnonzero(is_used)
 
 
 @np.errstate(all="ignore")

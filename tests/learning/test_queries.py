@@ -286,6 +286,18 @@ def test_a_long_tail_is_doubted_but_not_its_logarithm_or_its_median():
     assert "long a tail" not in str([each.message for each in caught])
 
 
+def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():
+    noise = np.random.default_rng(0).standard_t(3, TABLE.height)
+    tailed = TABLE.with_columns(y=Y / Y.std() + 3 * pl.Series(noise))
+    query = learned(tailed).with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning) as caught:
+        query.select(mean=Y.mean(), std=Y.std(), iqr=Y.quantile(0.75) - Y.quantile(0.25))
+    [found] = (f for each in caught for f in each.message.findings)
+    used = tailed["y"][tailed.nnw.pairs("y", on="*", scale="learned")["nnw_donor"].unique()]
+    assert (found.kind, found.outputs) == ("unsteady_spread", ("std",))
+    assert found.skewness == pytest.approx(((used - used.mean()) ** 2).skew())
+
+
 def test_dates_that_a_model_reads_are_doubted_nowhere():
     as_text = TABLE.with_columns((pl.col("age") * 300).cast(pl.Int32).cast(pl.Date).cast(pl.String))
     query = learned(as_text, on=["age", "zone"])
