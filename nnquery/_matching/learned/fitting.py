@@ -1,7 +1,7 @@
 """Learns the scores of one table, from samples of its donors and its recipients."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -9,17 +9,16 @@ import numpy as np
 import polars as pl
 
 from nnquery import _progress
-from nnquery._arrays import Bools, Floats, Ints
-from nnquery._findings.learning import AbsentCovariate, NothingLearned, RecipientsInClusters
+from nnquery._arrays import Floats
+from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
-from nnquery._learning.grids import Column
-from nnquery._learning.model import grids_for
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
+from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import lost_variances, thin_effects
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
@@ -27,8 +26,6 @@ from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batches, add_each, weights_of
 from nnquery._thresholds import (
     ABSENCE_WEIGHT,
-    ABSENT_RATIO,
-    ABSENT_SHARE,
     DONORS_PAST_KNOT,
     DONORS_PER_LEVEL,
     FEWEST_TO_LEARN,
@@ -64,22 +61,6 @@ class Question(NamedTuple):
     known: tuple[str, ...]
     unknown: tuple[str, ...]
     is_shared: bool = False
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """Some donors, by their positions, and some recipients: the columns of each, by name.
-
-    Attributes:
-        frame: the donors' missing columns, as the table has them.
-    """
-
-    reader: Reader
-    positions: Ints
-    frame: pl.DataFrame
-    donors: dict[str, Column]
-    weights: Floats
-    recipients: dict[str, Column]
 
 
 class Learning:
@@ -130,53 +111,46 @@ class Learning:
         key = question.columns, question.asked, names
         sample = self._once(key, partial(self._sample, names, question.columns, donors))
         _progress.begin("learning")
-        recipients = sample.recipients
         if not question.is_shared and len(question.listed) > 1:
-            recipients = _alike(recipients, question)
-        findings = _absent_covariates(sample.donors, recipients, options.on)
+            sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
+        findings = sample.absent_covariates(options.on)
         unread = {*question.lacked, *question.unknown, *(each.column for each in findings)}
-        # A shared model has every column in its place, so that all read the same rows.
-        read = tuple(name for name in names if question.is_shared or name not in unread)
-        if not read:
-            return Learned(Covariates(sample.reader), findings=findings)
-        size = len(sample.positions)
+        if question.is_shared:
+            learned = self._shared(sample, lacked, names, unread)
+        elif read := tuple(name for name in names if name not in unread):
+            learned = self._own(sample, lacked, read, donors)
+        else:
+            learned = Learned(Covariates(sample.reader))
+        return replace(learned, findings=findings)
 
-        def pooled(odds: dict[Names, LevelOdds], thin: set[Names]) -> tuple[Covariates, Rows]:
-            covariates = Covariates(sample.reader, read, odds)
-            columns = covariates.with_odds(
-                [cast(Column, np.append(sample.donors[n], recipients[n])) for n in read]
-            )
-            grids = grids_for(columns, size)
-            for position, name in enumerate(read):
-                repeats = grids[position].repeats and (name,) not in thin
-                may_cross = not (thin or question.is_shared)
-                grids[position] = replace(grids[position], repeats=repeats, may_cross=may_cross)
-            grids[len(read) :] = [replace(grid, may_cross=False) for grid in grids[len(read) :]]
-            for position in (read.index(name) for name in unread.intersection(read)):
-                columns[position] = np.full_like(columns[position], columns[position][0])
-            return replace(covariates, grids=grids), Rows(grids, columns)
+    def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
+        """A model with every column in its place, so that those of all columns read one table."""
+        covariates, rows = sample.pooled(names, {}, may_cross=False)
+        pairs = zip(names, rows.columns, strict=True)
+        rows = Rows(rows.grids, [np.full_like(c, c[0]) if n in unread else c for n, c in pairs])
+        found = [p for name in lacked for p in self._predictions(name, sample, rows, [])]
+        return Learned(covariates, found)
+
+    def _own(self, sample: Sample, lacked: Names, read: Names, donors: pl.DataFrame) -> Learned:
+        """The scores of one pattern of gaps. A first fit shows which effects need a second."""
+        covariates, rows = sample.pooled(read, {}, may_cross=True)
+        # It does without the odds of a level, which count the row itself and would give it away.
+        absence = _absence(rows, len(sample.positions))
+        of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
 
         def fit(covariates: Covariates, rows: Rows) -> Learned:
-            further = [
-                LEVEL_ODDS_WEIGHT * np.asarray(c, np.float64) for c in rows.columns[len(read) :]
-            ]
-            further += [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
+            of_odds = (np.asarray(column, np.float64) for column in rows.columns[len(read) :])
+            further = [*(LEVEL_ODDS_WEIGHT * each for each in of_odds), *of_absence]
             found = [p for name in lacked for p in self._predictions(name, sample, rows, further)]
-            cause = read[absence.strongest] if absence else ""
-            return Learned(covariates, found, absence, cause, findings)
+            return Learned(covariates, found, absence, read[absence.strongest] if absence else "")
 
-        covariates, rows = pooled({}, set())
-        # It does without the odds of a level, which count the row itself and would give it away.
-        absence = None if question.is_shared else _absence(rows, size)
         learned = fit(covariates, rows)
-        if question.is_shared:
-            return learned
         odds = self._telling_odds(learned, donors)
-        # Such an effect would shrink the spread. One that goes with its odds must stay even so.
-        sums = lost_variances(learned, rows.take(slice(size, None)))
+        # A thin effect would shrink the spread. One that goes with its odds must stay even so.
+        sums = lost_variances(learned, rows.take(slice(len(sample.positions), None)))
         thin = thin_effects(learned, sums) - odds.keys()
         if odds or thin:
-            learned = fit(*pooled(odds, thin))
+            learned = fit(*sample.pooled(read, odds, thin, may_cross=not thin))
         return replace(learned, doubts=[RecipientsInClusters(names) for names in sorted(thin)])
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
@@ -193,7 +167,7 @@ class Learning:
 
     def _sample(
         self, names: tuple[str, ...], columns: tuple[str, ...], donors: pl.DataFrame
-    ) -> _Sample:
+    ) -> Sample:
         every = _measurable(donors, (*names, *columns))
         reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
         hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
@@ -204,7 +178,7 @@ class Learning:
         drawn = donors[positions]
         task = partial(RecipientSample.of, reader, names, columns, SAMPLED_FOR_ABSENCE)
         recipients = self._batches.total(task, label="sampling").drawn()
-        return _Sample(
+        return Sample(
             reader,
             positions,
             drawn[[scan_name(name) for name in columns]],
@@ -214,7 +188,7 @@ class Learning:
         )
 
     def _predictions(
-        self, name: str, sample: _Sample, rows: Rows, further: Sequence[Floats]
+        self, name: str, sample: Sample, rows: Rows, further: Sequence[Floats]
     ) -> list[Prediction]:
         """`rows` has the sampled donors, then the recipients; as have the `further` coordinates."""
         known = np.flatnonzero(~gaps_in(sample.donors[name]))
@@ -243,28 +217,6 @@ def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
 
 def _joined(parts: Sequence[Learned]) -> Learned:
     return replace(parts[0], predictions=[each for part in parts for each in part.predictions])
-
-
-def _alike(recipients: dict[str, Column], question: Question) -> dict[str, Column]:
-    """The sampled recipients that have the question's pattern of gaps."""
-    gaps = {name: gaps_in(column) for name, column in recipients.items()}
-    kept: Bools = np.ones(len(next(iter(gaps.values()))), dtype=np.bool_)
-    for name in gaps.keys() & {*question.lacked, *question.known, *question.unknown}:
-        kept &= gaps[name] != (name in question.known)
-    return {name: column[kept] for name, column in recipients.items()}
-
-
-def _absent_covariates(
-    donors: dict[str, Column], recipients: dict[str, Column], on: Sequence[str]
-) -> list[AbsentCovariate]:
-    """The covariates that go missing with the outcome. A model would lean on what is not there."""
-    found = []
-    for name in on:
-        if (lacking := gaps_in(recipients[name])).sum() >= 3:
-            ours, theirs = float(lacking.mean()), float(gaps_in(donors[name]).mean())
-            if ours >= max(ABSENT_SHARE, ABSENT_RATIO * theirs):
-                found.append(AbsentCovariate(name, ours, theirs))
-    return found
 
 
 def _knots(score: Score, donors: Floats, recipients: Rows) -> Floats:

@@ -1,0 +1,75 @@
+"""The donors and recipients that a table's models are fitted to."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats, Ints
+from nnquery._findings.learning import AbsentCovariate
+from nnquery._learning.basis import Rows
+from nnquery._learning.grids import Column
+from nnquery._learning.model import grids_for
+from nnquery._matching.learned.axes import Covariates
+from nnquery._matching.learned.columns import Reader, gaps_in
+from nnquery._matching.learned.level_odds import LevelOdds, Names
+from nnquery._thresholds import ABSENT_RATIO, ABSENT_SHARE
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some donors, by their positions, and some recipients: the columns of each, by name.
+
+    Attributes:
+        frame: the donors' missing columns, as the table has them.
+    """
+
+    reader: Reader
+    positions: Ints
+    frame: pl.DataFrame
+    donors: dict[str, Column]
+    weights: Floats
+    recipients: dict[str, Column]
+
+    def of_pattern(self, known: Collection[str], lacked: Collection[str]) -> "Sample":
+        """With only the recipients that have some columns, and lack others."""
+        gaps = {name: gaps_in(column) for name, column in self.recipients.items()}
+        kept: Bools = np.ones(len(next(iter(gaps.values()))), dtype=np.bool_)
+        for name in gaps.keys() & {*known, *lacked}:
+            kept &= gaps[name] != (name in known)
+        return replace(self, recipients={n: column[kept] for n, column in self.recipients.items()})
+
+    def absent_covariates(self, on: Sequence[str]) -> list[AbsentCovariate]:
+        """Those that go missing with the outcome. A model would lean on what is not there."""
+        found = []
+        for name in on:
+            if (lacking := gaps_in(self.recipients[name])).sum() >= 3:
+                ours, theirs = float(lacking.mean()), float(gaps_in(self.donors[name]).mean())
+                if ours >= max(ABSENT_SHARE, ABSENT_RATIO * theirs):
+                    found.append(AbsentCovariate(name, ours, theirs))
+        return found
+
+    def pooled(
+        self,
+        names: Names,
+        odds: Mapping[Names, LevelOdds],
+        thin: Collection[Names] = (),
+        *,
+        may_cross: bool,
+    ) -> tuple[Covariates, Rows]:
+        """Some columns and `odds` on grids, with their rows: the donors, then the recipients.
+
+        Args:
+            thin: the columns whose values get no effects of their own.
+        """
+        covariates = Covariates(self.reader, names, odds)
+        columns = covariates.with_odds(
+            [cast(Column, np.append(self.donors[n], self.recipients[n])) for n in names]
+        )
+        grids = [replace(g, may_cross=False) for g in grids_for(columns, len(self.positions))]
+        for position, name in enumerate(names):
+            repeats = grids[position].repeats and (name,) not in thin
+            grids[position] = replace(grids[position], repeats=repeats, may_cross=may_cross)
+        return replace(covariates, grids=grids), Rows(grids, columns)
