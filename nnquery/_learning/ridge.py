@@ -112,9 +112,9 @@ class Ridge:
             _progress.pulse()
             curvature = self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
             pull = self.weights * self.residuals
-            if len(self._products) != len(self.terms) or self.link.ceiling is not None:
-                self._products = _products(self.matrix, curvature)
-            products = self._products
+            # With no link the curvature never changes, so only new terms need their products.
+            known = self._products if self.link.ceiling is None else np.zeros((0, 0))
+            products = self._products = _products(self.matrix, curvature, known)
             target = self.matrix @ (pull + curvature * (self.sums - self.effects.sums))
             for _ in range(updates):
                 penalties = self._penalties(products)
@@ -205,11 +205,19 @@ def _normalised(weights: Floats) -> Floats:
     return np.asarray(weights * effective_rows(weights) / weights.sum())
 
 
-def _products(matrix: Floats, weights: Floats) -> Floats:
+def _products(matrix: Floats, weights: Floats, known: Floats) -> Floats:
+    """The weighted products of a matrix's rows, given those of its first few."""
+    if (old := len(known)) == len(matrix):
+        return known
     products, roots = np.zeros((len(matrix), len(matrix))), np.sqrt(weights)
     for start in range(0, len(weights), 2048):
-        piece = matrix[:, start : start + 2048] * roots[start : start + 2048]
-        products += piece @ piece.T
+        where = slice(start, start + 2048)
+        piece = matrix[old:, where] * roots[where]
+        products[old:, old:] += piece @ piece.T
+        if old:
+            piece *= roots[where]
+            products[old:, :old] += piece @ matrix[:old, where].T
+    products[:old, :old], products[:old, old:] = known, products[old:, :old].T
     return products
 
 
