@@ -11,6 +11,7 @@ from nnquery._arrays import Ints
 from nnquery._learning.sampling import Hashes, hash_rows, lowest_distinct
 from nnquery._matching.columns import is_measurable
 from nnquery._table.columns import is_text, nan_as_null
+from nnquery._table.text import MEASURE
 
 # Gives some columns of every row, in batches.
 Scan = Callable[[Sequence[str]], Iterable[pl.DataFrame]]
@@ -65,16 +66,21 @@ def _is_named(name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Repeats:
+    """A sample of a column's values. `measures` counts its dates and decimals held as text."""
+
     hashes: Hashes | None = None
     counts: Ints | None = None
     rows: int = 0
     least: float = np.inf
     most: float = -np.inf
+    measures: int = 0
 
     def with_values(self, values: pl.Series) -> "_Repeats":
-        least, most = self.least, self.most
+        least, most, measures = self.least, self.most, self.measures
         if is_text(values.dtype):
-            hashes = values.cast(pl.String).hash().to_numpy()
+            text = values.cast(pl.String)
+            hashes = text.hash().to_numpy()
+            measures += int(text.str.contains(MEASURE).sum())
         else:
             numbers = values.cast(pl.Float64).to_numpy()
             least, most = numbers.min(initial=least), numbers.max(initial=most)
@@ -83,10 +89,10 @@ class _Repeats:
         if self.hashes is not None and self.counts is not None:
             hashes, counts = np.append(self.hashes, hashes), np.append(self.counts, counts)
         kept, counts = lowest_distinct(hashes, counts, _SAMPLED_VALUES)
-        return _Repeats(hashes[kept], counts, self.rows + len(values), least, most)
+        return _Repeats(hashes[kept], counts, self.rows + len(values), least, most, measures)
 
     def identifies(self, *, is_text: bool, is_named: bool) -> bool:
-        if self.counts is None or self.rows < 2:
+        if self.counts is None or self.rows < 2 or (2 * self.measures > self.rows and not is_named):
             return False
         distinct = len(self.counts) / self.counts.sum()
         if is_named or is_text:

@@ -41,6 +41,8 @@ _PATTERNS = {
     "period": r"\d{4}-(?:0\d|1[012])|\d{4}[- ]?Q[1-4]|\d\d?(?::\d\d){1,2}(?: ?[AaPp][Mm])?",
     "annotated": rf"[<>≤≥~]=? ?{_FIGURE}|{_FIGURE}(?:[+*]+| [a-zµ°][A-Za-z/]*)",
 }
+# A date, a time or a number with a fraction, which no identifier is.
+MEASURE = rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|[-+]?\d*[.,]\d+{_EXPONENT})\s*$"
 PLAIN_NUMBERS = ("code", "whole", "signed", "three decimals", "decimal", "bare decimal")
 NUMBERS = (*PLAIN_NUMBERS, "comma", "formatted", "annotated")
 DATES = ("day", "zoned time", "time")

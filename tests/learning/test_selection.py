@@ -45,6 +45,22 @@ def test_everything_leaves_out_other_roles_odd_types_and_identifiers(table):
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        pl.col("day").cast(pl.String),
+        pl.col("day").dt.strftime("%d/%m/%Y"),
+        pl.col("day").dt.strftime("%Y-%m-%dT06:00:00Z"),
+        pl.col("age").cast(pl.String),
+    ],
+)
+def test_dates_and_decimals_held_as_text_are_no_identifiers(text):
+    table = TABLE.select("y", "zone", text=text, row_id=text)
+    said = lines(table.nnw.missing("y", on="*"))
+    assert said["on"] == "zone, text (scale: standard)"
+    assert said["left out"] == "row_id (an identifier)"
+
+
 def test_sql_takes_the_same_columns():
     found = nnquery.sql(
         "SELECT avg(y) FROM nnw_missing('TABLE', 'y', ['*'], exact := 'sex', weight := 'w')"
