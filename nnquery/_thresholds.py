@@ -76,6 +76,8 @@ DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
 LONG_TAIL, COCHRAN_DONORS = 5, 25
 # The same for the squared deviations behind a spread, whose interval on the log scale needs fewer.
 DONORS_FOR_SQUARES = 10
+# A group with fewer donors would seldom show its tail, so it is judged by those of all groups.
+DONORS_TO_SHOW_TAIL = 200
 # Overlap is poor from this mean density ratio. More donors are no cure: they shrink the standard
 # error faster than the bias from the tail that they still do not reach.
 POOR_OVERLAP = 5.0

@@ -1,7 +1,6 @@
 """`scale="learned"` through the public API, against the values that were hidden."""
 
 import pickle
-import warnings
 
 import duckdb
 import numpy as np
@@ -268,34 +267,6 @@ def test_iso_dates_held_as_text_are_read_as_dates():
     as_text = dated.with_columns(pl.col("age").cast(pl.String))
     on = ["age", "zone"]
     same(learned(as_text, on=on).select(**OUTPUTS), learned(dated, on=on).select(**OUTPUTS))
-
-
-def test_a_long_tail_is_doubted_but_not_its_logarithm_or_its_median():
-    y = pl.col("y")
-    skewed = TABLE.with_columns(y=(2 * (y - y.mean()) / y.std()).exp())
-    query = learned(skewed).with_intervals()
-    with pytest.warns(nnquery.ReliabilityWarning) as caught:
-        query.select(y.mean())
-    [found] = (f for each in caught for f in each.message.findings if f.kind == "long_tail")
-    used = skewed.nnw.pairs("y", on="*", scale="learned")["nnw_donor"].unique()
-    assert found.skewness == pytest.approx(skewed["y"][used].skew())
-    learned(TABLE).with_intervals().select(y.mean())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        query.select(median=y.median(), log=y.log().mean())
-    assert "long a tail" not in str([each.message for each in caught])
-
-
-def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():
-    noise = np.random.default_rng(0).standard_t(3, TABLE.height)
-    tailed = TABLE.with_columns(y=Y / Y.std() + 3 * pl.Series(noise))
-    query = learned(tailed).with_intervals()
-    with pytest.warns(nnquery.ReliabilityWarning) as caught:
-        query.select(mean=Y.mean(), std=Y.std(), iqr=Y.quantile(0.75) - Y.quantile(0.25))
-    [found] = (f for each in caught for f in each.message.findings)
-    used = tailed["y"][tailed.nnw.pairs("y", on="*", scale="learned")["nnw_donor"].unique()]
-    assert (found.kind, found.outputs) == ("unsteady_spread", ("std",))
-    assert found.skewness == pytest.approx(((used - used.mean()) ** 2).skew())
 
 
 def test_dates_that_a_model_reads_are_doubted_nowhere():

@@ -1,0 +1,65 @@
+"""The doubts that long tails cast on the intervals of a learned distance."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from tests.learning.tables import Y, hidden, learned, people
+
+TABLE, _ = people()
+
+
+def doubts(ask):
+    with pytest.warns(nnquery.ReliabilityWarning) as caught:
+        ask()
+    return {found.kind: found for each in caught for found in each.message.findings}
+
+
+def used_values(table):
+    return table["y"][table.nnw.pairs("y", on="*", scale="learned")["nnw_donor"].unique()]
+
+
+def test_a_long_tail_is_doubted_but_not_its_logarithm_or_its_median():
+    skewed = TABLE.with_columns(y=(2 * (Y - Y.mean()) / Y.std()).exp())
+    query = learned(skewed).with_intervals()
+    found = doubts(lambda: query.select(Y.mean()))["long_tail"]
+    assert found.skewness == pytest.approx(used_values(skewed).skew())
+    learned(TABLE).with_intervals().select(Y.mean())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        query.select(median=Y.median(), log=Y.log().mean())
+    assert "long a tail" not in str([each.message for each in caught])
+
+
+def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():
+    noise = np.random.default_rng(0).standard_t(3, TABLE.height)
+    tailed = TABLE.with_columns(y=Y / Y.std() + 3 * pl.Series(noise))
+    outputs = {"mean": Y.mean(), "std": Y.std(), "iqr": Y.quantile(0.75) - Y.quantile(0.25)}
+    [found] = doubts(lambda: learned(tailed).with_intervals().select(**outputs)).values()
+    used = used_values(tailed)
+    assert (found.kind, found.outputs) == ("unsteady_spread", ("std",))
+    assert found.skewness == pytest.approx(((used - used.mean()) ** 2).skew())
+
+
+@pytest.mark.parametrize("level", [5, 1_000])
+def test_each_large_group_is_judged_by_its_own_tail(level):
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 2_000))
+    kind = np.tile(["long", "plain"], 1_000)
+    y = np.where(kind == "long", np.exp(x / 2 + 1.7 * noise), level + x + noise)
+    table, _ = hidden(pl.DataFrame({"x": x, "kind": kind, "y": y}), 0 * x - 1, random)
+    groups = learned(table).with_intervals().group_by("kind")
+    assert "1 group (kind = 'long')" in str(doubts(lambda: groups.agg(Y.mean()))["long_tail"])
+
+
+def test_a_percentage_of_rare_events_has_no_tail():
+    random = np.random.default_rng(0)
+    x = random.normal(size=3_000)
+    full = pl.DataFrame({"x": x, "y": 100.0 * (random.uniform(size=3_000) < 0.02)})
+    table, truth = hidden(full, 0 * x - 1, random)
+    assert table["y"].skew() > 6
+    _, _, low, high = learned(table).with_intervals().select(Y.mean()).row(0)
+    assert low < truth["y"].mean() < high
