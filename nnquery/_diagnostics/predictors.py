@@ -58,7 +58,10 @@ def find_predictors(
     plan, options = run.plan, run.plan.options
     # A stratum is matched on, though it be an expression.
     strata = {field.text: plan.names[field] for field in match.strata}
-    used = {*options.columns, *options.on, *options.roles, *options.recipient_only}
+    covariates = *options.on, *options.exact, *options.sampling_covariates
+    # A design's strata change no estimate, so they are omitted like any other column.
+    roles = set(options.roles) - {design.strata for design in options.designs}
+    used = {*options.columns, *covariates, *roles, *options.recipient_only}
     used = used.union(*(field.reads for field in match.strata))
     others = [n for n, dtype in schema.items() if n not in used and dtype and is_measurable(dtype)]
     is_whole = True
@@ -74,7 +77,7 @@ def find_predictors(
     for column in columns:
         lacks = recipients[PATTERN].to_numpy() & run.cells.patterns.mask([column]) != 0
         sample = pl.concat([donors, recipients.filter(lacks)], how="vertical_relaxed")
-        named = dict.fromkeys((column, *options.on, *options.exact, *strata, *others))
+        named = dict.fromkeys((column, *covariates, *strata, *others))
         frame = pl.DataFrame({name: sample[scan_name(name)] for name in named})
         unfit = unusable({name: frame[name].dtype for name in others}, lambda _: [frame])  # noqa: B023
         names = [name for name in named if name not in unfit and is_measurable(frame[name].dtype)]

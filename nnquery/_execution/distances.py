@@ -79,6 +79,7 @@ class Distances:
             listed=options.columns if has_others else (),
             known=(*known, *others),
             unknown=tuple(n for n in (*match.columns, *self._others) if n not in (*asked, *others)),
+            sampling=options.sampling_covariates,
             is_shared=self._is_rare(pattern),
         )
         learned = fitted.scaling.learning.learned(question, partial(self._donors, skipped))

@@ -165,6 +165,11 @@ class Axes:
         )
 
     @property
+    def shares_by_weight(self) -> bool:
+        """Whether all k donors share in proportion to their survey weights, as tied ones do."""
+        return False
+
+    @property
     def width(self) -> int:
         """The number of columns of `standardised`."""
         return len(self.numbers) + sum(len(axis.values) for axis in self.levels)

@@ -193,6 +193,7 @@ class Matcher:
             self.k,
             self._max_distance,
             self.metric.between(queries, self.sites),
+            by_mass=self.metric.axes.shares_by_weight,
         )
         pool = shares.site
         if self.pools.sharings == 2:

@@ -69,12 +69,15 @@ def divide(
     k: int,
     max_distance: float | None,
     between: Between,
+    *,
+    by_mass: bool = False,
 ) -> Shares:
     """Give 1/k to each donor closer than the k-th, and the rest to those at its distance.
 
     Args:
         sizes: the number of donors at each pair's site.
         masses: their survey weight, in proportion to which the last donors share.
+        by_mass: whether all k do.
     """
     if max_distance is None and (pairs.query[1:] != pairs.query[:-1]).all():
         return Shares(*pairs, np.ones(len(sizes)), np.ones(len(sizes), dtype=np.bool_))
@@ -83,6 +86,12 @@ def divide(
     for piece in itertools.starmap(slice, itertools.pairwise([*cuts, len(sizes)])):
         own = sizes[piece], None if masses is None else masses[piece]
         share[piece], at_edge[piece] = _shares(pairs.where(piece), *own, k, max_distance, between)
+    if by_mass and masses is not None:
+        # Tied sites share by mass already, so together they take the mean weight of their donors.
+        tied = (sum_by(pairs.query, each * at_edge * (share > 0), 0) for each in (masses, sizes))
+        share *= np.where(at_edge, ratio(*tied)[pairs.query], masses / sizes)
+        share = ratio(share, sum_by(pairs.query, share, 0)[pairs.query])
+        at_edge[:] = True
     kept = share > 0
     if kept.all():
         return Shares(*pairs, share, at_edge)

@@ -30,6 +30,8 @@ def describe_plan(plan: Plan, kernel: str) -> str:
         lines.append(
             ("scores", f"each value as {model} predicts it{others}; the odds of its absence")
         )
+    if further := [name for name in options.sampling_covariates if name not in options.on]:
+        lines.append(("also read", f"{', '.join(further)}: by the model, for how rows were drawn"))
     if options.joined:
         lines.append(
             ("joined", f"{', '.join(options.joined)}: in `on`, since the model reads them")

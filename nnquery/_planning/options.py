@@ -56,6 +56,8 @@ class Options:
     informing: tuple[str, ...] = ()
     # The columns that `"*"` or a selector left out, each with the reason.
     left_out: tuple[tuple[str, str], ...] = ()
+    # The design's strata, if those offered them.
+    offered_strata: tuple[str, ...] = ()
     has_default_k: bool = False
     learner: Any = field(default=None, compare=False)
     # None; or the table's design; or for `onto`, the recipients' and then the donors'.
@@ -77,6 +79,16 @@ class Options:
     def roles(self) -> tuple[str | None, ...]:
         """The columns that have a part in the match other than that of a covariate."""
         return (*self.exact, self.weight, *self.applies_columns, *self.design_columns)
+
+    @property
+    def sampling_covariates(self) -> tuple[str, ...]:
+        """The weight and the strata, which a learned model reads beside `on`.
+
+        They tell how rows were drawn, and so often of the value. Two tables were drawn differently.
+        """
+        if self.scale != "learned" or self.source == "onto":
+            return ()
+        return (*filter(None, [self.weight]), *self.offered_strata)
 
     @cached_property
     def asked_where(self) -> dict[str, str]:
@@ -226,7 +238,9 @@ def _read(
         )
     if selection:
         chosen, reasons = selection.choose({*columns, *on, *filter(None, options.roles)})
-        options = replace(options, on=(*on, *chosen), left_out=tuple(reasons.items()))
+        strata = tuple(d.strata for d in designs if d.strata and d.strata in selection.offered)
+        left_out = tuple(reasons.items())
+        options = replace(options, on=(*on, *chosen), left_out=left_out, offered_strata=strata)
     limit = _limits.LEARNED_COVARIATES if is_learned else _limits.COVARIATES
     remedy = "Match on fewer columns" + ', or use scale="learned"' * (not is_learned)
     _limits.check_limit(len(options.on) + len(exact), limit, "covariates", f"{remedy}.")

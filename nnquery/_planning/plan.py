@@ -316,7 +316,8 @@ class Plan:
         """The table's columns that the match itself reads."""
         options = self.options
         weight = [] if options.weight is None else [options.weight]
-        return tuple(dict.fromkeys((*self.missing_columns, *options.on, *options.exact, *weight)))
+        covariates = *options.on, *options.exact, *weight, *options.sampling_covariates
+        return tuple(dict.fromkeys((*self.missing_columns, *covariates)))
 
     @cached_property
     def names(self) -> dict[Field, str]:

@@ -82,6 +82,18 @@ def test_one_column_of_dates_that_mostly_go_missing_together_keeps_the_spread(dt
     assert learned(table).select(Y.std()).item() == pytest.approx(truth["y"].std(), rel=0.07)
 
 
+def test_clusters_that_go_missing_keep_the_spread_though_two_columns_tell_them_apart():
+    random = np.random.default_rng(0)
+    place = np.repeat(np.arange(200), 10)
+    north, east, effect, chance = random.normal(size=(4, 200))[:, place]
+    x, noise = random.normal(size=(2, 2_000))
+    full = pl.DataFrame({"north": north, "east": east, "x": x, "y": x + effect + noise / 2})
+    table, truth = hidden(full, np.where(chance > 0.5, 50, -50), random)
+    with pytest.warns(nnquery.MatchWarning, match="of a sort that no donor is"):
+        found = learned(table).select(Y.std()).item()
+    assert found == pytest.approx(truth["y"].std(), rel=0.12)
+
+
 def test_an_effect_of_the_odds_of_some_columns_is_named_by_those_columns():
     odds = LevelOdds(np.zeros(0), np.zeros(1))
     covariates = Covariates(Reader(), ("month", "day", "x"), {("month", "day"): odds})

@@ -43,6 +43,13 @@ def test_only_a_column_that_predicts_the_value_and_its_absence_is_named(scale):
     assert PEOPLE.nnw.missing("y", on=[*ON, "both"], scale=scale).diagnose().omitted.is_empty()
 
 
+@pytest.mark.parametrize("scale", ["standard", "learned"])
+def test_a_designs_strata_are_left_out_like_any_other_column(scale):
+    table = PEOPLE.with_columns(both=(pl.col("both") > 0).cast(pl.String))
+    query = table.nnw.missing("y", on=ON, scale=scale, design={"strata": "both"})
+    assert query.diagnose().omitted["unused"].to_list() == ["both"]
+
+
 def test_a_key_is_matched_on_and_so_is_not_left_out():
     table = PEOPLE.with_columns(both=(pl.col("both") > 0).cast(pl.String))
     query = table.nnw.missing("y", on=ON)

@@ -166,6 +166,11 @@ class LearnedAxes(Axes):
         """The number of axes that are scores."""
         return len(self.numbers) - len(self.close.numbers)
 
+    @property
+    def shares_by_weight(self) -> bool:
+        """Unless the model has read the weight, heavy and light donors may differ in the value."""
+        return not (self.learned.is_fallback or self.learned.covariates.reader.units)
+
     def encode(self, frame: pl.DataFrame, strata: Ints | None = None) -> Points:
         points = self.close.encode(frame, strata)
         return replace(

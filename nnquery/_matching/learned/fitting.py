@@ -51,6 +51,7 @@ class Question(NamedTuple):
         lacked: those of `columns` that they lack.
         listed: the missing columns that may inform those.
         known: those of `listed` that they all have, and `unknown`, the others that none has.
+        sampling: the further covariates that tell how their table's rows were drawn.
         is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
     """
 
@@ -60,6 +61,7 @@ class Question(NamedTuple):
     listed: tuple[str, ...]
     known: tuple[str, ...]
     unknown: tuple[str, ...]
+    sampling: tuple[str, ...]
     is_shared: bool = False
 
 
@@ -104,7 +106,8 @@ class Learning:
     def _learn(self, question: Question, gather: Donors) -> Learned:
         options, donors = self._options, gather()
         lacked = _measurable(donors, question.lacked)
-        names = _measurable(donors, (*options.on, *options.exact, *question.listed))
+        sampling = [name for name in question.sampling if _varies(donors[scan_name(name)])]
+        names = _measurable(donors, (*options.on, *options.exact, *question.listed, *sampling))
         if donors.height < FEWEST_TO_LEARN or not lacked:
             finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN)
             return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
@@ -132,7 +135,7 @@ class Learning:
         return Learned(covariates, found)
 
     def _own(self, sample: Sample, lacked: Names, read: Names, donors: pl.DataFrame) -> Learned:
-        """The scores of one pattern of gaps. A first fit shows which effects need a second."""
+        """The scores of one pattern of gaps. A first fit shows which effects need another."""
         covariates, rows = sample.pooled(read, {}, may_cross=True)
         # It does without the odds of a level, which count the row itself and would give it away.
         absence = _absence(rows, len(sample.positions))
@@ -144,14 +147,22 @@ class Learning:
             found = [p for name in lacked for p in self._predictions(name, sample, rows, further)]
             return Learned(covariates, found, absence, read[absence.strongest] if absence else "")
 
+        def too_thin(learned: Learned, rows: Rows) -> set[Names]:
+            # Such an effect would shrink the spread. One that goes with its odds must stay even so.
+            sums = lost_variances(learned, rows.take(slice(len(sample.positions), None)))
+            return thin_effects(learned, sums) - odds.keys()
+
         learned = fit(covariates, rows)
         odds = self._telling_odds(learned, donors)
-        # A thin effect would shrink the spread. One that goes with its odds must stay even so.
-        sums = lost_variances(learned, rows.take(slice(len(sample.positions), None)))
-        thin = thin_effects(learned, sums) - odds.keys()
-        if odds or thin:
-            learned = fit(*sample.pooled(read, odds, thin, may_cross=not thin))
-        return replace(learned, doubts=[RecipientsInClusters(names) for names in sorted(thin)])
+        thin = first_thin = too_thin(learned, rows)
+        while odds or thin:
+            covariates, rows = sample.pooled(read, odds, thin, may_cross=not thin)
+            learned = fit(covariates, rows)
+            # Another column of the same clusters may have taken the effect over.
+            if not (further := too_thin(learned, rows) - thin):
+                break
+            thin, first_thin = thin | further, first_thin or further
+        return replace(learned, doubts=list(map(RecipientsInClusters, sorted(first_thin))))
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
@@ -170,6 +181,8 @@ class Learning:
     ) -> Sample:
         every = _measurable(donors, (*names, *columns))
         reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
+        if weights is not None and (weight := self._options.weight) in names:
+            reader = replace(reader, units={weight: float(weights.max())})
         hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
         levels = [count for name, count in self._levels.items() if name not in reader.dates]
         wanted = max(SAMPLED_DONORS, DONORS_PER_LEVEL * max(levels, default=0))
@@ -213,6 +226,10 @@ class Learning:
 def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
     schema = frame.schema
     return tuple(name for name in dict.fromkeys(names) if is_measurable(schema[scan_name(name)]))
+
+
+def _varies(column: pl.Series) -> bool:
+    return bool(column.ne_missing(column.head(1)).any())
 
 
 def _joined(parts: Sequence[Learned]) -> Learned:
