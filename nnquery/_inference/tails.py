@@ -5,6 +5,7 @@ Student's t allows for few donors, but not for the long tail that so few seldom 
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from nnquery._thresholds import (
     NEEDED_DONORS,
 )
 
-# Each group that is judged by its own donors costs a pass over the flows.
+# Each group that is judged by its own donors costs a pass over all of them.
 _MOST_JUDGED_APART = 100
 
 
@@ -53,25 +54,33 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
     return found
 
 
-def _values(linearised: Linearised, donors: Ints) -> Iterator[tuple[int, bool, Floats]]:
-    """Each value whose moments an output takes, after their order and whether it is alone."""
+class _Value(NamedTuple):
+    """A value whose moments an output takes, up to some `order`, at the `donors` that count."""
+
+    order: int
+    is_alone: bool
+    donors: Ints
+    values: Floats
+
+
+def _values(linearised: Linearised, donors: Ints) -> Iterator[_Value]:
     for term in linearised.uncertain:
         if isinstance(influence := linearised.influences[term], Polynomial):
             counts, arguments = linearised.read(term, 0, donors)
             order = AGGREGATES[influence.part.call.function].order or 1
-            for values in (each[counts] for each in arguments):
-                # The interval of a share allows for its skew.
-                is_share = ((values == 0) | (values == 1)).all()
-                yield order, len(arguments) == 1, values[:0] if is_share else values
+            for values in arguments:
+                yield _Value(order, len(arguments) == 1, donors[counts], values[counts])
 
 
 @np.errstate(all="ignore")
 def _moments(linearisation: Linearisation, shard: Shard) -> list[Floats]:
-    """For each of `_values`: that order, and its own moments up to the third."""
+    """For each of `_values`: its order, and its own moments up to the third."""
     found = []
-    for order, _, values in _values(linearisation.on(shard), np.arange(shard.donors.height)):
+    for each in _values(linearisation.on(shard), np.arange(shard.donors.height)):
+        # The interval of a share allows for its skew.
+        values = each.values[: 0 if ((each.values == 0) | (each.values == 1)).all() else None]
         steps = values - (mean := values.sum() / max(len(values), 1))
-        found.append((order, len(values), mean, steps @ steps, steps**2 @ steps))
+        found.append((each.order, len(values), mean, steps @ steps, steps**2 @ steps))
     return [np.array(found).reshape(-1, 5)]
 
 
@@ -79,39 +88,39 @@ def _skewnesses(linearisation: Linearisation, shard: Shard) -> Floats:
     """The `_greatest_skewnesses` for each own key. One with few donors takes those of all."""
     linearised, grouping = linearisation.on(shard), linearisation.grouping
     keys = int(grouping.own.max(initial=0)) + 1
-    pooled = _greatest_skewnesses(linearised, _donors_used(linearised, linearised.cells))
+    pooled = _greatest_skewnesses(linearised, _loads(linearised, linearised.cells))
     found = np.repeat(pooled[:, None], keys, axis=1)
     for key in range(keys) if 1 < keys <= _MOST_JUDGED_APART else ():
-        donors = _donors_used(linearised, linearised.cells & (grouping.own_of_cell == key))
-        if len(donors) >= DONORS_TO_SHOW_TAIL:
-            found[:, key] = _greatest_skewnesses(linearised, donors)
+        loads = _loads(linearised, linearised.cells & (grouping.own_of_cell == key))
+        if np.count_nonzero(loads) >= DONORS_TO_SHOW_TAIL:
+            found[:, key] = _greatest_skewnesses(linearised, loads)
     return found
 
 
 @np.errstate(all="ignore")
-def _greatest_skewnesses(linearised: Linearised, donors: Ints) -> Floats:
+def _greatest_skewnesses(linearised: Linearised, loads: Floats) -> Floats:
     """That of any value, and that of the squared deviations of any whose spread is taken."""
     of_values, of_squares = [0.0], [0.0]
-    for order, is_alone, values in _values(linearised, donors):
+    for order, is_alone, donors, values in _values(linearised, np.flatnonzero(loads)):
         # Two values, such as 0 and 100, have no far end to miss.
         if len(values) and ((values > values.min()) & (values < values.max())).any():
-            standardised = _standardised(values)
-            of_values.append(abs(float(standardised**2 @ standardised)) / len(values))
+            of_values.append(abs(_skewness(values)))
             if order > 1 and is_alone:
-                squares = _standardised(standardised**2)
-                of_squares.append(float(squares**2 @ squares) / len(values))
+                steps = values - np.average(values, weights=loads[donors])
+                of_squares.append(_skewness((steps / values.std()) ** 2))
     return np.array([np.nanmax(of_values), np.nanmax(of_squares)])
 
 
-def _standardised(values: Floats) -> Floats:
-    return np.asarray((values - values.mean()) / values.std())
+def _skewness(values: Floats) -> float:
+    standardised = (values - values.mean()) / values.std()
+    return float(standardised**2 @ standardised) / len(values)
 
 
-def _donors_used(linearised: Linearised, cells: Bools) -> Ints:
-    """The shard's donors from which some cells borrow."""
-    is_used = np.zeros(linearised.table.shard.donors.height, dtype=np.bool_)
+def _loads(linearised: Linearised, cells: Bools) -> Floats:
+    """The weight that some cells hand to each of the shard's donors."""
+    loads = np.zeros(linearised.table.shard.donors.height)
     for block, totals in linearised.table.blocks:
-        pools = block.matcher.pools
-        sites = np.flatnonzero(np.bincount(totals.flows.within(cells).pool % pools.sites))
-        is_used[block.rows_of(pools.donors_at(sites)[1])] = True
-    return np.flatnonzero(is_used)
+        flows = totals.flows.within(cells)
+        own = block.matcher.pools.spread(flows.pool, flows.weight)
+        loads[block.rows_of(np.arange(len(own)))] += own
+    return loads

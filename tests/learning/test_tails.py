@@ -41,7 +41,8 @@ def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():
     [found] = doubts(lambda: learned(tailed).with_intervals().select(**outputs)).values()
     used = used_values(tailed)
     assert (found.kind, found.outputs) == ("unsteady_spread", ("std",))
-    assert found.skewness == pytest.approx(((used - used.mean()) ** 2).skew())
+    centre = learned(tailed, debias=False).select(Y.mean()).item()
+    assert found.skewness == pytest.approx(((used - centre) ** 2).skew())
 
 
 @pytest.mark.parametrize("level", [5, 1_000])
