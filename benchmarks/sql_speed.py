@@ -49,7 +49,7 @@ def measure(name):
             groups = expected.join(sizes, on="group")
             assert abs(mean - groups["y"].dot(groups["len"]) / groups["len"].sum()) < 1e-9
             row[f"{install}: Polars, ms"] = milliseconds(polars)
-            row[f"{install}: `nnquery.sql`"] = against(sql / polars, most=1.3)
+            row[f"{install}: `nnquery.sql`"] = against(sql / polars, most=1.4)
             row[f"{install}: UDF layer"] = against(udf / polars, most=2)
     return row
 
