@@ -59,7 +59,7 @@ def find_predictors(
     # A stratum is matched on, though it be an expression.
     strata = {field.text: plan.names[field] for field in match.strata}
     covariates = *options.on, *options.exact, *options.sampling_covariates
-    # A design's strata change no estimate, so they are omitted like any other column.
+    # A design's strata that no model reads are omitted like any other column.
     roles = set(options.roles) - {design.strata for design in options.designs}
     used = {*options.columns, *covariates, *roles, *options.recipient_only}
     used = used.union(*(field.reads for field in match.strata))

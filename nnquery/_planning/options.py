@@ -84,11 +84,12 @@ class Options:
     def sampling_covariates(self) -> tuple[str, ...]:
         """The weight and the strata, which a learned model reads beside `on`.
 
-        They tell how rows were drawn, and so often of the value. Two tables were drawn differently.
+        They tell how rows were drawn, and so often of the value. Two tables' weights are not alike.
         """
-        if self.scale != "learned" or self.source == "onto":
+        if self.scale != "learned":
             return ()
-        return (*filter(None, [self.weight]), *self.offered_strata)
+        weight = () if self.weight is None or self.source == "onto" else (self.weight,)
+        return tuple(dict.fromkeys((*weight, *self.offered_strata)))
 
     @cached_property
     def asked_where(self) -> dict[str, str]:

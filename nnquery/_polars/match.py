@@ -134,14 +134,19 @@ class Match:
         given = {n: value for n, value in self._given.items() if n not in ("keys", "auto_exact")}
         unmatched = unmatched or ("drop" if fitted.unmatched == "drop" else "raise")
         given |= {"on": (*fitted.on, *fitted.informing), "rows": rows, "unmatched": unmatched}
-        return read_options("weights", fitted.columns, given, self._source.schema)
+        options = read_options("weights", fitted.columns, given, self._source.schema)
+        return replace(options, offered_strata=fitted.offered_strata)
 
     def _stacked(self, donors: Frame, recipients: Frame, given: Mapping[str, object]) -> TwoTables:
-        return replace(two_tables(donors, recipients, given), kept=self._source.kept)
+        tables, schema = two_tables(donors, recipients, given), recipients.collect_schema()
+        strata = tuple(name for name in self._source.options.offered_strata if name in schema)
+        options = replace(tables.options, offered_strata=strata)
+        return replace(tables, options=options, kept=self._source.kept)
 
     def _matched_columns(self, recipients: Frame, options: Options) -> TwoTables:
         """Both tables, of which the second has only what it is matched and weighted by."""
         used = {*options.on, *options.exact, options.weight, *options.applies_columns}
+        used.update(options.offered_strata)
         names = [name for name in recipients.collect_schema() if name in used]
         narrow = recipients.select(pl.selectors.by_name(names))
         tables = self._stacked(self._frame, narrow, {**self._given, "unmatched": options.unmatched})

@@ -29,6 +29,27 @@ def test_the_model_reads_the_weight(on):
     assert "also read  w:" in query.explain(Y.mean())
 
 
+def test_a_weight_that_tells_only_of_the_spread():
+    random = np.random.default_rng(2)
+    x, noise = random.normal(size=(2, 4_000))
+    is_heavy = random.uniform(size=4_000) < 0.2
+    y = x + noise * np.where(is_heavy, 3, 0.5)
+    table, truth = hidden(pl.DataFrame({"x": x, "w": 1 + 9 * is_heavy, "y": y}), 0 * x - 1, random)
+    found = learned(table, weight="w").select(Y.std()).item()
+    assert found == pytest.approx(np.cov(truth["y"], aweights=truth["w"]) ** 0.5, rel=0.12)
+
+
+def test_households_that_share_a_weight_and_go_missing_together_are_no_extrapolation():
+    random = np.random.default_rng(3)
+    home = np.repeat(np.arange(400), 5)
+    w, effect, chance = random.uniform(1, 3, size=(3, 400))[:, home]
+    x, noise = random.normal(size=(2, 2_000))
+    full = pl.DataFrame({"x": x, "w": w, "y": x + 2 * effect + noise})
+    table, truth = hidden(full, np.where(chance > 2.4, 50, -50), random)
+    found = learned(table, weight="w").select(Y.mean()).item()
+    assert found == pytest.approx(np.average(truth["y"], weights=truth["w"]), abs=0.3)
+
+
 def test_sql_reads_it_too():
     found = nnquery.sql(
         "SELECT avg(y) FROM nnw_missing('TABLE', 'y', ['x'], weight := 'w', scale := 'learned')"
@@ -71,5 +92,12 @@ def test_a_design_leaves_the_estimate_of_a_star_alone_though_its_strata_tell():
     found = learned(table, design={"strata": "stratum"}).select(Y.mean()).item()
     assert found == pytest.approx(learned(table).select(Y.mean()).item())
     assert found == pytest.approx(truth["y"].mean(), abs=0.15)
+    match = table.nnw.fit("y", on="*", scale="learned", design={"strata": "stratum"})
+    new = truth.drop("y")
+    for rows in (match.weights(), match.pairs(), match.weights(onto=new), match.pairs(onto=new)):
+        assert np.average(rows["y"], weights=rows["nnw_weight"]) == pytest.approx(found)
+    assert match.onto(new).select(Y.mean()).item() == pytest.approx(found)
+    onto = table.drop_nulls().nnw.onto(new, on="*", scale="learned", design={"strata": "stratum"})
+    assert onto.select(Y.mean()).item() == pytest.approx(found)
     named = learned(table, on="x", design={"strata": "stratum"}).select(Y.mean()).item()
     assert named == learned(table, on="x").select(Y.mean()).item()

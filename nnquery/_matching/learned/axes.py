@@ -168,8 +168,8 @@ class LearnedAxes(Axes):
 
     @property
     def shares_by_weight(self) -> bool:
-        """Unless the model has read the weight, heavy and light donors may differ in the value."""
-        return not (self.learned.is_fallback or self.learned.covariates.reader.units)
+        """They do, since heavy and light donors of one score may still differ, as in spread."""
+        return not self.learned.is_fallback
 
     def encode(self, frame: pl.DataFrame, strata: Ints | None = None) -> Points:
         points = self.close.encode(frame, strata)

@@ -196,6 +196,7 @@ class Learning:
             positions,
             drawn[[scan_name(name) for name in columns]],
             {name: reader.read(drawn, name) for name in every},
+            self._options.weight,
             np.ones(len(positions)) if weights is None else weights[positions],
             dict(zip(names, recipients, strict=True)),
         )

@@ -24,12 +24,14 @@ class Sample:
 
     Attributes:
         frame: the donors' missing columns, as the table has them.
+        weight: the name of the column that has the donors' `weights`.
     """
 
     reader: Reader
     positions: Ints
     frame: pl.DataFrame
     donors: dict[str, Column]
+    weight: str | None
     weights: Floats
     recipients: dict[str, Column]
 
@@ -70,6 +72,7 @@ class Sample:
         )
         grids = [replace(g, may_cross=False) for g in grids_for(columns, len(self.positions))]
         for position, name in enumerate(names):
-            repeats = grids[position].repeats and (name,) not in thin
+            # Rows of one survey weight are a household or a cluster, whose effect is mere chance.
+            repeats = grids[position].repeats and (name,) not in thin and name != self.weight
             grids[position] = replace(grids[position], repeats=repeats, may_cross=may_cross)
         return replace(covariates, grids=grids), Rows(grids, columns)
