@@ -23,14 +23,16 @@ from nnquery._thresholds import COMMON_SHARE
 class Pools:
     """The sets of donors that links point to.
 
-    Pool `s` is site `s`, whose donors share in proportion to their survey weights. Donors closer
-    than the k-th share equally whatever their weights, so with weights and k > 1 there is also
-    pool `sites + s`: the same donors in equal parts.
+    Pool `s` is site `s`, whose donors share in proportion to their survey weights. If those closer
+    than the k-th `share_equally` whatever their weights, there is also pool `sites + s`: the same
+    donors in equal parts.
     """
 
-    def __init__(self, site_of: Ints | None, sites: int, weights: Floats | None, k: int) -> None:
+    def __init__(
+        self, site_of: Ints | None, sites: int, weights: Floats | None, *, share_equally: bool
+    ) -> None:
         self.site_of, self.sites, self._weights = site_of, sites, weights
-        self.sharings = 2 if weights is not None and site_of is not None and k > 1 else 1
+        self.sharings = 2 if weights is not None and site_of is not None and share_equally else 1
         self.count = self.sharings * sites
 
     @cached_property
@@ -144,7 +146,8 @@ class Matcher:
         points = metric.axes.encode(donors, codes)
         self.sites, site_of = find_sites(points, metric.axes, searches=k * expected_queries)
         del points
-        self.pools = Pools(site_of, self.sites.size, weights, k)
+        share_equally = k > 1 and not metric.axes.shares_by_weight
+        self.pools = Pools(site_of, self.sites.size, weights, share_equally=share_equally)
         # Recipients fall into sites about as donors do, and each site is searched once.
         expected_queries = expected_queries * self.sites.size // max(donors.height, 1)
         self._search = SiteSearch(metric, self.sites, expected_queries, threads)

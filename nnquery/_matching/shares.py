@@ -91,7 +91,6 @@ def divide(
         tied = (sum_by(pairs.query, each * at_edge * (share > 0), 0) for each in (masses, sizes))
         share *= np.where(at_edge, ratio(*tied)[pairs.query], masses / sizes)
         share = ratio(share, sum_by(pairs.query, share, 0)[pairs.query])
-        at_edge[:] = True
     kept = share > 0
     if kept.all():
         return Shares(*pairs, share, at_edge)

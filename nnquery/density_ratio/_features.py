@@ -20,6 +20,7 @@ from nnquery.density_ratio._objective import Features
 _REMOTE = 12.0
 # In widths from the middle. Further out, too many digits of a single-precision exponent cancel.
 _SINGLE_PRECISION_REACH = 10.0
+# So many kernels are taken at a time, to stay in the processor's cache.
 _CACHED_KERNELS = 1 << 17
 # NumPy's `exp2` is twice as fast as its `exp` where it is vectorised, and half as fast elsewhere.
 _HAS_QUICK_EXP2 = "baseline" not in opt_func_info("^exp2$")["exp2"]["ff"]["current"]

@@ -29,11 +29,11 @@ class Reader:
 
     Attributes:
         dates: the text columns in which the donors have only ISO dates or times, to read as such.
-        units: for a survey weight, what it is divided by, so that its own unit changes nothing.
+        weight_units: what a survey weight is divided by, so that its own unit changes nothing.
     """
 
     dates: frozenset[str] = frozenset()
-    units: Mapping[str, float] = field(default_factory=dict)
+    weight_units: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
@@ -62,9 +62,9 @@ class Reader:
             stored = ticks(series).cast(pl.Float64).to_numpy()
             return np.asarray(stored * unit if unit >= 1 else stored / round(1 / unit))
         values: Floats = series.cast(pl.Float64).to_numpy()
-        if name in self.units:
+        if name in self.weight_units:
             # Single precision hides the rounding of the division.
-            return (values / self.units[name]).astype(np.float32).astype(np.float64)
+            return (values / self.weight_units[name]).astype(np.float32).astype(np.float64)
         # Only a missing column can be infinite here. Its models then do without that row.
         return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 

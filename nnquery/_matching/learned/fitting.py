@@ -182,7 +182,7 @@ class Learning:
         every = _measurable(donors, (*names, *columns))
         reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
         if weights is not None and (weight := self._options.weight) in names:
-            reader = replace(reader, units={weight: float(weights.max())})
+            reader = replace(reader, weight_units={weight: float(weights.max())})
         hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
         levels = [count for name, count in self._levels.items() if name not in reader.dates]
         wanted = max(SAMPLED_DONORS, DONORS_PER_LEVEL * max(levels, default=0))
@@ -196,7 +196,6 @@ class Learning:
             positions,
             drawn[[scan_name(name) for name in columns]],
             {name: reader.read(drawn, name) for name in every},
-            self._options.weight,
             np.ones(len(positions)) if weights is None else weights[positions],
             dict(zip(names, recipients, strict=True)),
         )

@@ -24,14 +24,12 @@ class Sample:
 
     Attributes:
         frame: the donors' missing columns, as the table has them.
-        weight: the name of the column that has the donors' `weights`.
     """
 
     reader: Reader
     positions: Ints
     frame: pl.DataFrame
     donors: dict[str, Column]
-    weight: str | None
     weights: Floats
     recipients: dict[str, Column]
 
@@ -73,6 +71,7 @@ class Sample:
         grids = [replace(g, may_cross=False) for g in grids_for(columns, len(self.positions))]
         for position, name in enumerate(names):
             # Rows of one survey weight are a household or a cluster, whose effect is mere chance.
-            repeats = grids[position].repeats and (name,) not in thin and name != self.weight
+            is_weight = name in self.reader.weight_units
+            repeats = grids[position].repeats and (name,) not in thin and not is_weight
             grids[position] = replace(grids[position], repeats=repeats, may_cross=may_cross)
         return replace(covariates, grids=grids), Rows(grids, columns)
