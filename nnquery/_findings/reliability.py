@@ -25,6 +25,24 @@ class PossibleBias(DoubtfulInterval):
         )
 
 
+@dataclass(frozen=True)
+class InformativeWeight(DoubtfulInterval):
+    """Picking donors whatever their weights biases an output by about so many standard `errors`."""
+
+    kind = "informative_weight"
+    _rank = 2
+
+    errors: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "among donors with like covariates, the value differs between those of high and low "
+            f"weight. That biases the estimate towards the low, by some {self.errors:.1f} standard "
+            'errors. Match on the weight too, or use scale="learned"'
+        )
+
+
 class Unbalanced(DoubtfulInterval):
     """Raking did not converge."""
 

@@ -106,14 +106,14 @@ def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:
     assert correction is not None
     found, step = [0.0], -(-len(correction.donors) // BIAS_DONORS)
     donors, weights = correction.donors[::step], correction.weights[::step]
-    shares, classes = weights / weights.sum(), np.zeros(len(donors), dtype=np.int64)
+    shares = weights / weights.sum()
     for term in linearised.uncertain:
         counts, arguments = linearised.read(term, 0, np.arange(linearised.table.values.donors))
         for values in [np.where(counts, each, 0) for each in arguments] or [counts * 1.0]:
             totals = correction.weights * values[block.rows_of(correction.donors)]
             beta = sum_by(correction.slots, totals, 0) @ correction.basis @ correction.inverse
             fitted = (correction.basis @ beta)[correction.slots[::step]]
-            (d,) = neighbourhood.contrasts(partial(_at_donors, block, values), classes, donors)
+            d = neighbourhood.contrasts_of(values, donors)
             explained = neighbourhood.basis_contrasts[:, : correction.width] @ beta
             d -= explained[neighbourhood.slots(donors)]
             excess = (values[block.rows_of(donors)] - fitted) ** 2 - d**2
@@ -122,7 +122,3 @@ def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:
             if np.ptp(fitted) > CANCELLED * np.abs(fitted).max():
                 found.append(float(missed / (shares @ (fitted - shares @ fitted) ** 2)))
     return float(np.sqrt(np.nanmax(found)))
-
-
-def _at_donors(block: Block, values: Floats, _classes: Ints, donors: Ints) -> list[Floats]:
-    return [values[block.rows_of(donors)]]

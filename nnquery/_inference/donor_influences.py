@@ -37,7 +37,7 @@ class LinkedBlock(NamedTuple):
 
 
 def linked_blocks(
-    linearised: Linearised, neighbours: Callable[[Block, Flows], Neighbourhood] = Neighbourhood
+    linearised: Linearised, neighbours: Callable[[Block, Ints], Neighbourhood] = Neighbourhood
 ) -> list[LinkedBlock]:
     """The blocks from which an output borrows."""
     table, found = linearised.table, []
@@ -45,7 +45,7 @@ def linked_blocks(
         flows = totals.flows.within(linearised.cells)
         if len(flows.cell):
             key = Neighbourhood, block, neighbours is Neighbourhood
-            neighbourhood = table.shard.remember(key, partial(neighbours, block, totals.flows))
+            neighbourhood = table.shard.remember(key, partial(neighbours, block, totals.flows.pool))
             by_class = replace(flows, cell=linearised.class_of_cell[flows.cell])
             found.append(LinkedBlock(block, by_class, neighbourhood, table.corrections.get(block)))
     return found

@@ -15,10 +15,9 @@ from nnquery._execution.groups import Grouping
 from nnquery._execution.result import Estimate
 from nnquery._execution.run import Run
 from nnquery._execution.weighted import Weighting
-from nnquery._findings import Findings
+from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
-from nnquery._findings.reliability import LargeCorrection, PoorFit, PossibleBias, UnsteadyCorrection
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.gradient import evaluate, gradient
@@ -29,7 +28,13 @@ from nnquery._planning.plan import PlannedCall, PlannedOutput
 
 # A standard error below this share of the estimate is rounding.
 _NOTHING = 1e-14
-_IN_STANDARD_ERRORS = (PossibleBias, LargeCorrection, UnsteadyCorrection, PoorFit)
+_IN_STANDARD_ERRORS = (
+    reliability.PossibleBias,
+    reliability.InformativeWeight,
+    reliability.LargeCorrection,
+    reliability.UnsteadyCorrection,
+    reliability.PoorFit,
+)
 _BOTH_WAYS = np.array([[-1], [1]])
 
 

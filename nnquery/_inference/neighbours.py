@@ -8,28 +8,27 @@ import numpy as np
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
 from nnquery._correction.regression import product
 from nnquery._execution.blocks import Block
-from nnquery._matching.flows import Flows
 from nnquery._thresholds import NEIGHBOURS
 
 _SLOTS_AT_ONCE = 1 << 16
 
 
 class Neighbourhood:
-    """The neighbours of the donors at each site that a block uses.
+    """The `count` nearest neighbours of each donor at the sites of some pools that are `used`.
 
     Attributes:
         slot_of_site: each such site's position in the other arrays.
         is_lonely: whether its donor is the only one in its stratum.
     """
 
-    def __init__(self, block: Block, flows: Flows) -> None:
+    def __init__(self, block: Block, used: Ints, count: int = NEIGHBOURS) -> None:
         self._block, self._pools = block, block.matcher.pools
         pools = self._pools
-        self._sites, _ = renumber(flows.pool % max(pools.sites, 1), pools.sites)
+        self._sites, _ = renumber(used % max(pools.sites, 1), pools.sites)
         slots = len(self._sites)
         self.slot_of_site = np.full(pools.sites, -1)
         self.slot_of_site[self._sites] = np.arange(slots)
-        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, NEIGHBOURS)
+        self._slot, self._site, self._share, _ = block.matcher.neighbours(self._sites, count)
         is_home = self._site == self._sites[self._slot]
         self._each = self._share / (pools.sizes[self._site] - is_home)
         self._each_at_home = sum_by(self._slot, self._each * is_home, slots)
@@ -46,9 +45,18 @@ class Neighbourhood:
         closed[self._sites] = (self._lengths == 1) & (self._each_at_home > 0)
         return closed
 
+    def contrasts_of(self, values: Floats, donors: Ints) -> Floats:
+        """The contrasts of one column of the shard's donors."""
+        rows_of = self._block.rows_of
+        return self.contrasts(lambda _, each: [values[rows_of(each)]], 0 * donors, donors)[0]
+
     def slots(self, donors: Ints) -> Ints:
         """The slot of each of some donors."""
         return self.slot_of_site[self._pools.sites_of(donors)]
+
+    def clusters(self, donors: Ints) -> Ints:
+        """A code for each of some donors, which is the same only if they were drawn together."""
+        return donors
 
     def contrasts(
         self, values: Callable[[Ints, Ints], list[Floats]], classes: Ints, donors: Ints

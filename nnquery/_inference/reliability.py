@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
 from nnquery._execution.run import Run
@@ -16,6 +17,7 @@ from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.donor_influences import LinkedBlock
+from nnquery._inference.informative_weights import bias_of_weights
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._inference.row_influences import of_complete_rows
@@ -28,6 +30,7 @@ from nnquery._thresholds import (
     MOST_SHIFT,
     NEGLIGIBLE_ERROR,
     POOR_OVERLAP,
+    WEIGHT_EVIDENCE,
 )
 
 
@@ -41,6 +44,7 @@ class Evidence:
         misfit: the worst of the corrections' `lack_of_fit`.
         shared: for each result row, the two counts of `shared_donors`.
         biases: without `debias`, the sums of each block that the output reads.
+        of_weights: for each result row, the two figures of `bias_of_weights`.
     """
 
     borrows: bool
@@ -49,6 +53,7 @@ class Evidence:
     misfit: float
     shared: Floats
     biases: list[BiasSums]
+    of_weights: Floats
 
     @classmethod
     def of(cls, linearised: Linearised, blocks: Sequence[LinkedBlock]) -> "Evidence":
@@ -75,7 +80,8 @@ class Evidence:
             if is_biased and (block.cells & linearised.cells).any()
         ]
         is_raked = all(correction.converged for _, correction in corrections)
-        return cls(bool(blocks), is_raked, moved, misfit, shared[own], biases)
+        of_weights = bias_of_weights(linearised, blocks)
+        return cls(bool(blocks), is_raked, moved, misfit, shared[own], biases, of_weights)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         """Donors are never split under a correction."""
@@ -84,6 +90,7 @@ class Evidence:
             borrows=self.borrows or other.borrows,
             shared=self.shared + other.shared,
             biases=add_each(self.biases, other.biases),
+            of_weights=self.of_weights + other.of_weights,
         )
 
 
@@ -104,15 +111,25 @@ def doubts(
     se, table_se = errors
     bias = sum((each.bias(len(se)) for each in evidence.biases), np.zeros(len(se)))
     found = tail_doubts(run, linearisation, effective)
+    of_weights = _evident(*evidence.of_weights)
     if evidence.borrows:
         found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
+        in_errors = ratio(of_weights, se)
+        found.append(Remark(in_errors >= MOST_BIAS, told.InformativeWeight, (in_errors,)))
     if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
         return found
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.
     rows, totals, squares = run.runner.over_shards(partial(_observed_rows, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
+    reach = np.fmax(reach, of_weights)
     return [each.within(~(reach < NEGLIGIBLE_ERROR * sampling_error)) for each in found]
+
+
+def _evident(estimates: Floats, variances: Floats) -> Floats:
+    """The sizes of those that stand out from chance, allowing for their number; otherwise 0."""
+    critical = -ndtri(ndtr(-WEIGHT_EVIDENCE) / max(int(np.count_nonzero(variances)), 1))
+    return np.where(estimates**2 > critical**2 * variances, np.abs(estimates), 0)
 
 
 def _match_doubts(

@@ -42,7 +42,6 @@ from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._inference.row_influences import Recipients, RowInfluences
 from nnquery._inference.variance import row_sums
-from nnquery._matching.flows import Flows
 from nnquery._table.batches import Batch, add_each
 from nnquery._table.samples import Samples
 
@@ -89,13 +88,13 @@ def gather(
 def outside_blocks(samples: Samples, linearised: Linearised) -> list[LinkedBlock]:
     """The blocks from which an output borrows, with neighbours from outside a donor's cluster."""
 
-    def neighbourhood(block: Block, flows: Flows) -> Neighbourhood:
+    def neighbourhood(block: Block, used: Ints) -> Neighbourhood:
         shard = linearised.table.shard
         units = np.arange(shard.donors.height)
         if samples.designs[-1].psu is not None:
             units = _donors_units(samples, shard)
         return OutsideNeighbourhood(
-            block, flows, units if block.donors is None else units[block.donors]
+            block, used, units if block.donors is None else units[block.donors]
         )
 
     return linked_blocks(linearised, neighbourhood)

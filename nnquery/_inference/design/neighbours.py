@@ -20,7 +20,6 @@ from nnquery._arrays import (
 )
 from nnquery._execution.blocks import Block
 from nnquery._inference.neighbours import Neighbourhood
-from nnquery._matching.flows import Flows
 from nnquery._matching.shares import Pairs, divide, union
 from nnquery._thresholds import DESIGN_NEIGHBOURS
 
@@ -36,7 +35,7 @@ class OutsideNeighbourhood(Neighbourhood):
         cluster: that of each of the matcher's donors.
     """
 
-    def __init__(self, block: Block, flows: Flows, cluster: Ints) -> None:
+    def __init__(self, block: Block, used_pools: Ints, cluster: Ints) -> None:
         self._block, self._pools, self._cluster = block, block.matcher.pools, cluster
         pools, self._width = self._pools, int(cluster.max(initial=0)) + 1
         # A subsite is the donors of one cluster at any site.
@@ -47,7 +46,7 @@ class OutsideNeighbourhood(Neighbourhood):
             self._codes, subsite = renumber(codes, pools.sites * self._width)
         self._counts = sum_by(subsite, None, len(self._codes))
         is_used = np.zeros(pools.sites, dtype=np.bool_)
-        is_used[flows.pool % pools.sites] = True
+        is_used[used_pools % pools.sites] = True
         used = np.flatnonzero(is_used[self._codes // self._width])
         self._sites, self._own = np.divmod(self._codes[used], self._width)
         self._slot_of_donor = positions_in(used, subsite)
@@ -65,6 +64,9 @@ class OutsideNeighbourhood(Neighbourhood):
 
     def slots(self, donors: Ints) -> Ints:
         return self._slot_of_donor[donors]
+
+    def clusters(self, donors: Ints) -> Ints:
+        return self._cluster[donors]
 
     def contrasts(
         self, values: Callable[[Ints, Ints], list[Floats]], classes: Ints, donors: Ints

@@ -1,0 +1,79 @@
+"""The bias from picking donors without regard to their survey weights.
+
+A recipient stands for the population at its covariates, where heavy rows count for more. Its
+nearest donor stands for the sample there. The two differ by cov(z, a | x) / E(a | x), for a value
+`z` and a weight `a`. The covariance is estimated from donors' contrasts with their neighbours.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnquery._arrays import Bools, Floats, Ints, Members, ratio, renumber, sum_by
+from nnquery._execution.blocks import Block
+from nnquery._inference.donor_influences import LinkedBlock, contrasts, product
+from nnquery._inference.linearised import Linearised
+from nnquery._inference.neighbours import Neighbourhood
+from nnquery._table.batches import weights_of
+from nnquery._thresholds import WEIGHT_NEIGHBOURS, WEIGHT_PAIRS, WEIGHT_TIES
+
+
+def bias_of_weights(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Floats:
+    """For each result row, that bias and the variance of its estimate."""
+    options, found = linearised.plan.options, np.zeros((2, linearised.grouping.size))
+    if options.weight is None or options.weight in options.on or not linearised.uncertain:
+        return found
+    weights = weights_of(options, linearised.table.shard.donors)
+    assert weights is not None
+    for linked in blocks:
+        if not linked.block.metric.axes.shares_by_weight:
+            found += _of_block(linearised, linked, weights, WEIGHT_PAIRS / len(blocks))
+    return found
+
+
+def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most: float) -> Floats:
+    """All the donors of a class's strata serve, used or not, or so many as make `most` pairs."""
+    block, flows, matcher = linked.block, linked.flows, linked.block.matcher
+    pools, sizes, size = matcher.pools, matcher.stratum_sizes, linearised.grouping.size
+    strata, found = matcher.sites.strata, np.zeros((2, size))
+    strata = np.zeros(pools.sites, dtype=np.int64) if strata is None else strata
+    in_equal_parts, site = np.divmod(flows.pool, pools.sites)
+    codes, domain = renumber(
+        flows.cell * len(sizes) + strata[site], linearised.classes * len(sizes)
+    )
+    classes, stratum = np.divmod(codes, len(sizes))
+
+    # Tied donors share by weight, which leaves of the bias one part in their number.
+    left = np.where(in_equal_parts, 1, 1 / pools.sizes[site])
+    handed = [flows.times(each.factor).weight * left for each in linearised.components]
+    fraction = min(most / (sizes[stratum].sum() * max(linearised.depth, 1)), 1)
+    is_few = pools.sizes <= max(block.k, WEIGHT_TIES)
+    assert pools.masses is not None
+    mass = fraction * sum_by(strata, pools.masses * is_few, len(sizes))[stratum]
+    scales = ratio(np.array([sum_by(domain, each, len(codes)) for each in handed]), mass)
+
+    sites = _sample(block, is_few, fraction)
+    if not len(sites):
+        return found
+    _, donors = pools.donors_at(sites)
+    neighbourhood = Neighbourhood(block, sites, WEIGHT_NEIGHBOURS)
+    excess = neighbourhood.contrasts_of(weights, donors)
+    domain, position = Members(strata[pools.sites_of(donors)], len(sizes)).of(stratum)
+    units = linked.neighbourhood.clusters(donors)
+    width, sampled = int(units.max()) + 1, linked._replace(neighbourhood=neighbourhood)
+    for layer in linearised.layers():
+        kept = np.flatnonzero(layer[classes[domain]] >= 0)
+        of, at = domain[kept], position[kept]
+        d = contrasts(linearised, sampled, layer, classes[of], donors[at])
+        terms = -product(scales[:, of], d).sum(axis=0) * excess[at]
+        pairs, pair = renumber(layer[classes[of]] * width + units[at], size * width)
+        totals = sum_by(pair, terms, len(pairs))
+        found += [sum_by(pairs // width, each, size) for each in (totals, totals**2)]
+    return found
+
+
+def _sample(block: Block, is_few: Bools, fraction: float) -> Ints:
+    """Some sites of few donors. One beside many tied donors would cost a visit to them all."""
+    sites = np.flatnonzero(is_few & (np.random.default_rng(0).random(len(is_few)) < fraction))
+    near = block.matcher.neighbours(sites, WEIGHT_NEIGHBOURS)
+    return np.delete(sites, near.query[~is_few[near.site]])
