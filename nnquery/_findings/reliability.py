@@ -33,13 +33,16 @@ class InformativeWeight(DoubtfulInterval):
     _rank = 2
 
     errors: float
+    is_learned: bool
 
     @property
     def _reason(self) -> str:
+        remedy = "Use a higher `k`, or match on the weight if it means the same in both tables"
         return (
             "among donors with like covariates, the value differs between those of high and low "
             f"weight. That biases the estimate towards the low, by some {self.errors:.1f} standard "
-            'errors. Match on the weight too, or use scale="learned"'
+            "errors. "
+            + (remedy if self.is_learned else 'Match on the weight too, or use scale="learned"')
         )
 
 

@@ -21,13 +21,13 @@ from nnquery._thresholds import WEIGHT_NEIGHBOURS, WEIGHT_PAIRS, WEIGHT_TIES
 def bias_of_weights(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Floats:
     """For each result row, that bias and the variance of its estimate."""
     options, found = linearised.plan.options, np.zeros((2, linearised.grouping.size))
-    if options.weight is None or options.weight in options.on or not linearised.uncertain:
+    is_matched = options.weight in (*options.on, *options.sampling_covariates)
+    if options.weight is None or is_matched or not linearised.uncertain:
         return found
     weights = weights_of(options, linearised.table.shard.donors)
     assert weights is not None
     for linked in blocks:
-        if not linked.block.metric.axes.shares_by_weight:
-            found += _of_block(linearised, linked, weights, WEIGHT_PAIRS / len(blocks))
+        found += _of_block(linearised, linked, weights, WEIGHT_PAIRS / len(blocks))
     return found
 
 
@@ -43,8 +43,10 @@ def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most
     )
     classes, stratum = np.divmod(codes, len(sizes))
 
-    # Tied donors share by weight, which leaves of the bias one part in their number.
+    # Donors that share by weight leave of the bias about one part in their effective number.
     left = np.where(in_equal_parts, 1, 1 / pools.sizes[site])
+    if block.metric.axes.shares_by_weight:
+        left *= ratio(flows.squares[2], flows.headcount)
     handed = [flows.times(each.factor).weight * left for each in linearised.components]
     fraction = min(most / (sizes[stratum].sum() * max(linearised.depth, 1)), 1)
     is_few = pools.sizes <= max(block.k, WEIGHT_TIES)

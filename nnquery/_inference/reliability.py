@@ -113,9 +113,11 @@ def doubts(
     found = tail_doubts(run, linearisation, effective)
     of_weights = _evident(*evidence.of_weights)
     if evidence.borrows:
-        found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
-        in_errors = ratio(of_weights, se)
-        found.append(Remark(in_errors >= MOST_BIAS, told.InformativeWeight, (in_errors,)))
+        is_learned, in_errors = run.plan.options.scale == "learned", ratio(of_weights, se)
+        found += _match_doubts(evidence, bias, se, is_learned)
+        found.append(
+            Remark(in_errors >= MOST_BIAS, told.InformativeWeight, (in_errors, is_learned))
+        )
     if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
         return found
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.

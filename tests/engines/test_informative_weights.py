@@ -94,3 +94,19 @@ def test_the_two_tables_of_onto_may_have_weights_in_different_units():
             row = query.with_intervals().select(pl.mean("y")).row(0, named=True)
         told.append(caught[0].message.findings[0].figures["errors"] * row["y_se"])
     assert told == pytest.approx([0.3, 0.3], abs=0.05)
+
+
+def test_onto_under_a_learned_distance_tells_what_the_shares_leave():
+    """Its model does not read the weight, and ten donors seldom hold their share of heavy rows."""
+    frame = survey(lambda _: 0, rows=6_000).with_columns(
+        pl.col("y") + 3 * (is_heavy := pl.int_range(pl.len()) % 7 == 0), w=1 + 19 * is_heavy
+    )
+    donors, recipients = frame.drop_nans("y"), frame.filter(pl.col("y").is_nan()).drop("y")
+    options = {"on": "x", "weight": "w", "scale": "learned"}
+    with pytest.warns(nnquery.ReliabilityWarning, match="Use a higher `k`") as caught:
+        row = donors.nnw.onto(recipients, **options).with_intervals().select(pl.mean("y")).row(0)
+    truth = np.average(
+        recipients["x"] + 3 * (recipients["w"] > 1).to_numpy(), weights=recipients["w"]
+    )
+    told, bias = caught[0].message.findings[0].figures["errors"] * row[1], truth - row[0]
+    assert 2 * row[1] < bias < told < 2 * bias
