@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from nnquery._arrays import Floats, Ints
 from nnquery._learning.basis import Rows
+from nnquery._learning.effects import Effect
 from nnquery._learning.ridge import Ridge
 
 # A row is compared with these of its nearest others, which stand for the ten that a match takes.
@@ -25,6 +26,12 @@ def leverages(fit: Ridge) -> Floats:
     """Each row's leverage: the weight of its outcome in its own prediction."""
     own = np.einsum("ij,ij->j", fit.inverse @ fit.matrix, fit.matrix)
     return _combined(fit, own, fit.effects.leverages, 1)
+
+
+def has_small_levels(fit: Ridge, effect: Effect) -> bool:
+    """Whether an effect has many values, in each of which a row's own outcome weighs much."""
+    pull = fit.curvature * effect.inverse[effect.locate(fit.rows)]
+    return len(effect.values) >= _MANY_LEVELS and bool(pull.mean() >= _LEVERAGE_OF_SMALL_LEVELS)
 
 
 def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, Floats]:
@@ -43,7 +50,7 @@ def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, 
     for effect in fit.effects.found:
         position = effect.locate(fit.rows)
         pull = fit.curvature * effect.inverse[position]
-        if len(effect.values) < _MANY_LEVELS or pull.mean() < _LEVERAGE_OF_SMALL_LEVELS:
+        if not has_small_levels(fit, effect):
             pull *= (np.append(position, effect.locate(others))[neighbours] != position).mean(
                 axis=0
             )

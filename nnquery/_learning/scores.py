@@ -1,7 +1,7 @@
 """Scores: standardised predictions of an outcome, and of its absence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from nnquery._learning.fit_error import FitError
 from nnquery._learning.grids import Column
 from nnquery._learning.interactions import ranked_curves
 from nnquery._learning.learner import CrossFitted, cross_fit
-from nnquery._learning.leverage import leverages, own_and_unshared
+from nnquery._learning.leverage import has_small_levels, leverages, own_and_unshared
 from nnquery._learning.model import Model, fit_model
 
 # A text outcome gets a score for each of its commonest levels, if so many rows have it.
@@ -123,6 +123,10 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     if not np.ptp(is_recipient):
         return None
     model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=0)
+    if small := {effect.columns[0] for effect in model.effects if has_small_levels(fit, effect)}:
+        # Such an effect, as of rows that come in copies, would part each recipient from all donors.
+        grids = [replace(g, repeats=False) if n in small else g for n, g in enumerate(rows.grids)]
+        return learn_absence(Rows(grids, rows.columns), is_recipient)
     left_out = fit.left_out(leverages(fit))
     explained = _explained(is_recipient, model.outcome(left_out), fit.weights)
     mean, deviation = _moments(model.sums(rows), fit.weights)

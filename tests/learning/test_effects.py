@@ -99,3 +99,17 @@ def test_an_effect_of_the_odds_of_some_columns_is_named_by_those_columns():
     covariates = Covariates(Reader(), ("month", "day", "x"), {("month", "day"): odds})
     effects = (Effect(columns, *np.zeros((4, 1))) for columns in [(2,), (1, 0), (3,)])
     assert list(map(covariates.names_of, effects)) == [("x",), ("day", "month"), ("month", "day")]
+
+
+def test_recipients_that_come_in_copies_find_the_donors_that_one_copy_would():
+    """The copies agree in being recipients, as if each value had an effect on its absence."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2, 4_000)) + 0.5 * (lacks := np.arange(4_000) < 2_000)
+    y = np.where(lacks, np.nan, x[0] + random.normal(size=4_000))
+    once = pl.DataFrame({"a": x[0], "b": x[1], "y": y})
+    single, double = (
+        learned(table).with_intervals().select(Y.mean()).row(0)
+        for table in (once, pl.concat([once, once.filter(lacks)]))
+    )
+    assert double[0] == pytest.approx(single[0], abs=single[1] / 2)
+    assert double[1] < single[1]
