@@ -18,7 +18,7 @@ Scan = Callable[[Sequence[str]], Iterable[pl.DataFrame]]
 
 _IDENTIFIER = re.compile(
     r"[a-z]I[dD]$|(?i:(^|[^a-z0-9])(id|uuid|guid|key)$|^id[^a-z0-9]"
-    r"|^(index|idx|seqn|row_?(names?|n[or]|number|index)?|unnamed: 0|)$)"
+    r"|^(index|idx|seqn|row_?(names?|n[or]|number|index)?|unnamed: 0|__index_level_\d+__|)$)"
 )
 # The share of distinct values that makes an identifier of text, and of a column named as one.
 _DISTINCT_TEXT, _DISTINCT_IF_NAMED = 0.9, 0.5
@@ -66,7 +66,7 @@ def _is_named(name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Repeats:
-    """A sample of a column's values. `measures` counts its dates and decimals held as text."""
+    """A sample of a column's values. `measures` counts its times and amounts held as text."""
 
     hashes: Hashes | None = None
     counts: Ints | None = None

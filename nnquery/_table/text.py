@@ -25,6 +25,7 @@ _DAY = (
     rf"|\d\d?[- ]{_LETTER}{{3,9}}[- ]\d\d(?:\d\d)?|{_LETTER}{{3,9}} \d\d?, \d{{4}})"
 )
 _FIGURE = r"[-+]?(?:\d+|\d*[.,]\d+)"
+_CLOCK = r"(?:-?\d+ days?,? \+?)?\d\d?(?::\d\d){1,2}(?:\.\d+)?(?: ?[AaPp][Mm])?"
 # A value with a digit has the first of these forms that fits it. Any other is a mark or a word.
 _PATTERNS = {
     "code": CODE,
@@ -38,11 +39,14 @@ _PATTERNS = {
     "zoned time": rf"{_DAY}[ T]\d\d?(?::[\d.]+)+ ?(?:Z|UTC|[-+][\d:]+)",
     "time": rf"{_DAY}[ T]\d\d?:.*",
     "formatted": r"[-+\x{2212}(]?\p{Sc}? ?[-+]?\d[\d.,'\p{Zs}]*(?:[eE][-+]?\d+)? ?[%\p{Sc})]?",
-    "period": r"\d{4}-(?:0\d|1[012])|\d{4}[- ]?Q[1-4]|\d\d?(?::\d\d){1,2}(?: ?[AaPp][Mm])?",
+    "period": rf"\d{{4}}-(?:0\d|1[012])|\d{{4}}[- ]?Q[1-4]|{_CLOCK}",
     "annotated": rf"[<>≤≥~]=? ?{_FIGURE}|{_FIGURE}(?:[+*]+| [a-zµ°][A-Za-z/]*)",
 }
-# A date, a time or a number with a fraction, which no identifier is.
-MEASURE = rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|[-+]?\d*[.,]\d+{_EXPONENT})\s*$"
+# A date, a time, an amount or a number with a fraction, which no identifier is.
+MEASURE = (
+    rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|{_CLOCK}|[-+]?\d*(?:,\d{{3}})*[.,]\d+{_EXPONENT}"
+    r"|[-+(]?\p{Sc} ?-?[\d.,]+\)?|[-+]?[\d., ]+[%\p{Sc}])\s*$"
+).replace(r"\d", "[0-9]")
 PLAIN_NUMBERS = ("code", "whole", "signed", "three decimals", "decimal", "bare decimal")
 NUMBERS = (*PLAIN_NUMBERS, "comma", "formatted", "annotated")
 DATES = ("day", "zoned time", "time")

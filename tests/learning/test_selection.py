@@ -3,6 +3,7 @@
 import datetime
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import polars.selectors as cs
 import pytest
@@ -52,13 +53,34 @@ def test_everything_leaves_out_other_roles_odd_types_and_identifiers(table):
         pl.col("day").dt.strftime("%d/%m/%Y"),
         pl.col("day").dt.strftime("%Y-%m-%dT06:00:00Z"),
         pl.col("age").cast(pl.String),
+        pl.format("{}%", "age"),
+        pl.format("$1,{}", pl.int_range(pl.len()) + 100_000),
+        pl.format("{} days 02:48:05", pl.int_range(pl.len())),
+        (pl.int_range(pl.len()) * 10**9).cast(pl.Time).cast(pl.String),
     ],
 )
-def test_dates_and_decimals_held_as_text_are_no_identifiers(text):
+def test_times_and_amounts_held_as_text_are_no_identifiers(text):
     table = TABLE.select("y", "zone", text=text, row_id=text)
     said = lines(table.nnw.missing("y", on="*"))
     assert said["on"] == "zone, text (scale: standard)"
     assert said["left out"] == "row_id (an identifier)"
+
+
+def test_the_index_that_pandas_saved_is_an_identifier():
+    table = TABLE.select("y", "zone", __index_level_0__=pl.int_range(pl.len()) ** 3)
+    assert lines(table.nnw.missing("y", on="*"))["left out"] == "__index_level_0__ (an identifier)"
+
+
+@pytest.mark.parametrize("scale", ["standard", "none", "mahalanobis", "learned"])
+def test_a_pandas_period_is_matched_as_its_number(scale):
+    months = np.random.default_rng(0).integers(60, size=TABLE.height)
+    table = TABLE.select(y=pl.col("y") + months, month=months).to_pandas()
+    periods = table.assign(month=pd.PeriodIndex.from_ordinals(months, freq="M"))
+    found, expected = (
+        nnquery.missing(each, "y", on="*", scale=scale).select(MEAN).item()
+        for each in (periods, table)
+    )
+    assert found == pytest.approx(expected)
 
 
 def test_sql_takes_the_same_columns():

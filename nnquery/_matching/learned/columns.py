@@ -56,7 +56,7 @@ class Reader:
             levels, position = factorize(series)
             codes = np.array([level_code(level) for level in levels.to_list()], dtype=np.int64)
             return codes[position]
-        if series.dtype.is_temporal():
+        if series.dtype.is_temporal() or isinstance(series.dtype, pl.Extension):
             unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
             # Dividing by a whole number gives one instant the same float in every unit.
             stored = ticks(series).cast(pl.Float64).to_numpy()
