@@ -103,6 +103,8 @@ PREDICTION_K = 10
 # Weights are reported, whatever the score, under so many effective rows; or, without `debias`,
 # from this mean density ratio.
 FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0
+# A ranking's score is reported if one of its classes has fewer effective rows.
+FEW_OF_A_CLASS = 5
 
 # --- Regression
 

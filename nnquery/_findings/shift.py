@@ -112,6 +112,50 @@ class UndefinedScore(ShiftFinding):
 
 
 @dataclass(frozen=True)
+class RareClass(ShiftFinding):
+    """A `score` counts each class alike, and that of some `label` has few labelled rows or none."""
+
+    kind = "rare_class"
+    _category = ReliabilityWarning
+    _rank = 1
+
+    score: str
+    label: Any
+    effective_rows: float
+
+    def __str__(self) -> str:
+        harm = (
+            f"it rests on only {self.effective_rows:.1f} effective labelled rows of it, too few "
+            "for an interval to show its error"
+            if self.effective_rows
+            else "no labelled row is of it, so it is left out or counts as 0"
+        )
+        return (
+            f"`{self.score}` counts the class {self.label!r} as much as any other, but {harm}. "
+            "Label more rows of that class, or use a score that weighs classes by their size."
+        )
+
+
+@dataclass(frozen=True)
+class NewSegment(ShiftFinding):
+    """No row of the labelled `table` has a group's value of the key `column`."""
+
+    kind = "new_segment"
+    _rank = 2
+
+    column: str
+    table: str
+
+    def __str__(self) -> str:
+        return (
+            f"No row of {self.table} has that {self.column!r}, so the scores are borrowed from "
+            "other segments, in which the model may do better or worse. Label rows of it, and see "
+            "that the column has one type in both tables. If it is a period, give `by` its labels "
+            "as an array."
+        )
+
+
+@dataclass(frozen=True)
 class NotAdapted(ShiftFinding):
     """A model was fitted with no target."""
 

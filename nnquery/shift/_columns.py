@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Ints
+from nnquery._arrays import Bools, Ints
 from nnquery._distinct import factorize
 from nnquery._errors import InputError, suggest
 from nnquery._findings import Finding
-from nnquery._findings.shift import PairedByPosition
-from nnquery._table.columns import nan_as_null
+from nnquery._findings.shift import NewSegment, PairedByPosition
+from nnquery._matching.selection import unusable
+from nnquery._table.columns import is_text, nan_as_null
 from nnquery.shift._tables import Features
 
 
@@ -90,14 +91,20 @@ class Segments:
 
     def __init__(self, keys: Iterable[pl.Series], names: list[str], source: Features) -> None:
         self._codes: dict[str, tuple[Ints, Ints]] = {}
+        self._is_new: dict[str, Bools] = {}
         for key in (key for key in keys if key.name in names):
-            labelled = source.read([names.index(key.name)], [key.name]).to_series()
+            labelled = source.column(names.index(key.name))
             (known, ours), (values, theirs) = (factorize(nan_as_null(s)) for s in (labelled, key))
             code_of = {value: code for code, value in enumerate(known)}
             codes = np.array([code_of.get(value, -1) for value in values], dtype=np.int64)
+            self._is_new[key.name] = ((codes < 0) & ~are_later(values, known))[theirs]
             if (codes >= 0).any():
                 self._codes[key.name] = ours, codes[theirs]
         self.names, self._rows = list(self._codes), source.rows
+
+    def findings(self, row: int, source: str) -> list[Finding]:
+        """One for each key in which a target row is of a segment that no source row is."""
+        return [NewSegment(name, source) for name, is_new in self._is_new.items() if is_new[row]]
 
     def of(self, row: int) -> tuple[str, ...]:
         """A target row's keys, in order, less each that would leave it no source row.
@@ -110,6 +117,27 @@ class Segments:
                 kept.append(name)
                 is_alike = narrower
         return tuple(kept)
+
+
+def are_later(values: pl.Series, known: pl.Series) -> Bools:
+    """Which values are periods past the known: numbers, times, or text that starts with a year."""
+    present = nan_as_null(known).drop_nulls()
+    last = (present.cast(pl.String) if is_text(known.dtype) else present).max()
+
+    def is_later(value: Any) -> bool:
+        try:
+            return bool(value > last) and (not isinstance(value, str) or value[:4].isdecimal())
+        except TypeError:  # The two are of different types, or one is null.
+            return False
+
+    return np.array([is_later(value) for value in values], dtype=np.bool_)
+
+
+def usable(names: list[str], ours: list[str], source: Features) -> list[str]:
+    """Those of some columns that a star takes."""
+    table = source.read(list(map(ours.index, names)), names)
+    left_out = unusable(table.schema, lambda _: [table])
+    return [name for name in names if name not in left_out]
 
 
 def _check_order(source: Features, target: Features) -> None:

@@ -12,6 +12,7 @@ from nnquery._diagnostics.frames import keyed
 from nnquery._distinct import Distinct
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
+from nnquery._findings.matching import Extrapolation
 from nnquery._findings.shift import InGroups, NoScore, subject
 from nnquery._planning.options import Intervals, Target, read_intervals
 from nnquery._polars.steps import INTERVAL_SUFFIXES
@@ -130,6 +131,8 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
         try:
             estimates, findings = within(segments).estimates(recipients, intervals)
             rows[-1] |= _figures(estimates)
+            if not any(isinstance(each, Extrapolation) for each in findings):
+                findings += pairing.segments.findings(own[0], pairing.source_name)
         except NothingMatched:
             findings = [NoScore()]
         for finding in findings:

@@ -132,6 +132,7 @@ _SHARES = (
     metrics.precision_score,
     metrics.recall_score,
 )
+OF_CONFUSION = (*_SHARES, metrics.matthews_corrcoef, metrics.cohen_kappa_score)
 # Each metric's formula, and its range.
 _KNOWN: dict[Any, tuple[Callable[[Metric, Floats], Floats | None], float, float]] = {
     metrics.root_mean_squared_error: (_root_mean_square, 0, np.inf),

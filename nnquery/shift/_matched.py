@@ -61,14 +61,24 @@ class Matched:
         if overlap.at_least[0] >= limit:
             self.findings.append(PoorOverlap(pairing.source_name, float(overlap.estimate[0])))
 
-    def interval(self, name: str, values: Floats, intervals: Intervals) -> list[float]:
-        """The standard error and the limits of the target's mean of some values. NaN if none."""
+    def interval(
+        self, name: str, values: Floats, intervals: Intervals, widening: float
+    ) -> list[float]:
+        """The standard error and the limits of the target's mean of some values. NaN if none.
+
+        A bias is no cause for doubt if it is well within the `widening` that the limits will get.
+        """
         tables = self._pairing.tables(self._recipients, values)
         steps = Steps(tables, Scope(tables.schema), intervals=intervals)
         steps = steps.aggregate([pl.col(self._pairing.outcome).mean().alias(name)]).settled()
         table = KeptTable(tables.table(), self._fitted, self._has_new_rows)
         result = execute(steps.plan(steps.read_outputs()), table)
-        found = by_category(result.findings).get(ReliabilityWarning, [])
-        self.findings += not_yet_said(found, self.findings)
         (mean,) = result.outputs
-        return [np.nan if s is None else s.to_numpy()[0] for s in (mean.se, mean.low, mean.high)]
+        found = [np.nan if s is None else s.to_numpy()[0] for s in (mean.se, mean.low, mean.high)]
+        doubts = (
+            doubt
+            for doubt in by_category(result.findings).get(ReliabilityWarning, [])
+            if not doubt.figures.get("errors", np.nan) * found[0] < widening / 2
+        )
+        self.findings += not_yet_said(doubts, self.findings)
+        return found

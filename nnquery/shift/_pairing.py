@@ -17,7 +17,7 @@ from nnquery._findings.shift import FewEffectiveRows, warn_of
 from nnquery._planning.options import COLUMN_OPTIONS, Scale, read_onto_options
 from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
-from nnquery.shift._columns import Segments, keys_of, named, paired_names
+from nnquery.shift._columns import Segments, are_later, keys_of, named, paired_names, usable
 from nnquery.shift._predictions import PREDICTION, predictions
 from nnquery.shift._tables import Features
 
@@ -90,13 +90,22 @@ class Pairing:
         on, exact, weight = (
             named(name, options.get(name), ours, source) for name in COLUMN_OPTIONS
         )
+        self.keys = None if by is None else keys_of(by, theirs, target)
+        # Labels that were derived from a column may have kept its name.
+        columns = [
+            key
+            for key in self.keys or ()
+            if key.name in theirs and key.equals(target.column(theirs.index(key.name)))
+        ]
         if options.get("on") is None or ("*" in on and "*" not in ours):
             every = [name for name in ours if name not in (*exact, *weight)]
+            later = _later_periods(columns, ours, source)
+            every = [name for name in every if name not in later] or every
+            every = usable(every, ours, source) if "*" in on else every
             added = [name for name in on if name != "*"] + [PREDICTION] * is_learned
             on = list(dict.fromkeys([*every, *added]))
-        self.keys = None if by is None else keys_of(by, theirs, target)
         close = exact if is_learned else [*exact, *on]
-        loose = [key for key in self.keys or () if key.name in theirs and key.name not in close]
+        loose = [key for key in columns if key.name not in close]
         self.segments = Segments(loose, ours, source)
         predicts = model is not None and PREDICTION in on and PREDICTION not in ours
         on = [name for name in on if not (predicts and name == PREDICTION)]
@@ -112,7 +121,7 @@ class Pairing:
         frames = [_read(source, ours, used), _read(target, theirs, used)]
         self._predicted: list[str] = []
         if predicts:
-            predicted = predictions(model, source, target)
+            predicted = predictions(model, source, target, weight)
             frames = [
                 pl.DataFrame([*frame, *more]) for frame, more in zip(frames, predicted, strict=True)
             ]
@@ -173,6 +182,14 @@ class Pairing:
     def warn(self, findings: Iterable[Finding]) -> None:
         """Give the findings about the tables, and these, as warnings."""
         warn_of([*self.findings, *findings], self.source_name)
+
+
+def _later_periods(keys: Iterable[pl.Series], names: list[str], source: Features) -> list[str]:
+    """The keys in which the whole target comes after the source, so that no row is nearer."""
+    shared = (key for key in keys if key.name in names)
+    return [
+        k.name for k in shared if are_later(k.unique(), source.column(names.index(k.name))).all()
+    ]
 
 
 def _read(table: Features, names: list[str], used: Iterable[str]) -> pl.DataFrame:

@@ -10,7 +10,9 @@ from nnquery.shift._tables import Features
 PREDICTION = "prediction"
 
 
-def predictions(model: Any, source: Features, target: Features) -> list[pl.DataFrame]:
+def predictions(
+    model: Any, source: Features, target: Features, weight: list[str]
+) -> list[pl.DataFrame]:
     """For both tables: each class's probability, or else the decision function or the prediction.
 
     Of two classes only the second has a column.
@@ -19,7 +21,7 @@ def predictions(model: Any, source: Features, target: Features) -> list[pl.DataF
         (name for name in ("predict_proba", "decision_function") if hasattr(model, name)), "predict"
     )
     frames = []
-    for table in (source.table, target.in_form_of(source)):
+    for table in (each.in_form_of(source, model, weight) for each in (source, target)):
         given = getattr(model, method)(table)
         columns = []
         # A classifier with several outputs gives a list, with one matrix for each.

@@ -117,12 +117,17 @@ class Opaque:
             return self.scorer(self.model, X, y, sample_weight=weights)
 
 
+def is_opaque(scorer: Scorer | None) -> bool:
+    """Whether it is the user's own function of a model and a table, of which it may read any."""
+    return scorer is not None and not hasattr(scorer, "_score_func")
+
+
 def bind(scorer: Scorer | None, model: Any, X: Any, y: Any) -> Metric | Opaque:
     """The score of a model as a function of the rows and their weights."""
     if scorer is None:
         _require_weights(getattr(model, "score", None), f"{type(model).__name__}.score")
         return Opaque(_own_score, model, X, y)
-    if not hasattr(scorer, "_score_func"):
+    if is_opaque(scorer):
         return Opaque(scorer, model, X, y)
     return metric_of(scorer, model, X, y)
 

@@ -38,20 +38,28 @@ class Features:
 
     def read(self, positions: Sequence[int], names: Sequence[str]) -> pl.DataFrame:
         """The columns at some positions, under these names."""
-        return pl.DataFrame({n: self._column(p) for p, n in zip(positions, names, strict=True)})
+        return pl.DataFrame({n: self.column(p) for p, n in zip(positions, names, strict=True)})
 
-    def in_form_of(self, source: "Features") -> Any:
-        """The table with just another's columns, in its order, for a model that takes that one."""
+    def in_form_of(self, source: "Features", model: Any, weight: Sequence[str] = ()) -> Any:
+        """The table with just those of another's columns that a model takes, in that one's order.
+
+        The `weight` may be the other's alone.
+        """
         if not (self.is_named and source.is_named):
             return self.table
-        if absent := [name for name in source.names if name not in self.names]:
+        taken = set(getattr(model, "feature_names_in_", source.names))
+        wanted = [name for name in source.names if name in taken]
+        wanted = wanted if len(wanted) == len(taken) else source.names
+        wanted = [name for name in wanted if name in self.names or name not in weight]
+        if absent := [name for name in wanted if name not in self.names]:
             raise InputError(
                 f"{self.what} has no column {listing(map(repr, absent))}, which the model needs "
                 f"for its prediction. {suggest(absent[0], self.names)}"
             )
-        return self.table[source.names]
+        return self.table[wanted]
 
-    def _column(self, position: int) -> pl.Series:
+    def column(self, position: int) -> pl.Series:
+        """The column at a position."""
         table = self.table
         if isinstance(table, pl.DataFrame):
             return table.to_series(position)

@@ -16,14 +16,15 @@ from sklearn.utils.validation import _num_samples
 from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError
 from nnquery._findings import Finding
-from nnquery._findings.shift import UndefinedScore
+from nnquery._findings.shift import RareClass, UndefinedScore
 from nnquery._matching.fitted import FittedMatch
 from nnquery._planning.options import Intervals
+from nnquery.shift._classes import rare_class, unseen_moves
 from nnquery.shift._linearising import RowValues, linearised
 from nnquery.shift._losses import is_mean_of, range_of, row_scores
 from nnquery.shift._matched import Matched, fit_source
 from nnquery.shift._pairing import MatchOptions, Pairing
-from nnquery.shift._scoring import Metric, Scorer, bind, metric_of
+from nnquery.shift._scoring import Metric, Scorer, bind, is_opaque, metric_of
 from nnquery.shift._tables import Features
 
 # A learned match is fitted again if its tangent is this many standard errors from the score.
@@ -79,6 +80,18 @@ class Score:
         is_right = found is not None and is_mean_of(found.values, self._score, counts)
         return found if is_right else None
 
+    def unseen_moves(self, counts: Floats, level: float) -> Any:
+        """How far down and up the score could move by a sort of hit or miss that few rows show."""
+        return (0.0, 0.0) if self._metric is None else unseen_moves(self._metric, counts, level)
+
+    def class_findings(self, counts: Floats, has_interval: bool) -> list[Finding]:
+        """A finding, if the score counts each class alike, and one has too few rows."""
+        classes = getattr(self._bound[0], "classes_", None)
+        if not isinstance(self._score, Metric) or not isinstance(classes, np.ndarray):
+            return []
+        rarest = rare_class(self._score, classes, counts)
+        return [RareClass(self.name, *rarest)] if rarest and (has_interval or not rarest[1]) else []
+
     @cached_property
     def _metric(self) -> Metric | None:
         model = self._bound[0]
@@ -116,8 +129,12 @@ class Validation:
                 f"X_valid and y_valid must be in memory, and equally long. {error}"
             ) from error
         self.pairing = Pairing(source, target, options, model=model, by=by)
+        taken = source.in_form_of(source, model) if X is source.table else X
         self._fits: dict[Score | None, FittedMatch] = {}
-        self._scores = [Score(name, scorer, model, X, y) for name, scorer in scorers.items()]
+        self._scores = [
+            Score(name, scorer, model, X if is_opaque(scorer) else taken, y)
+            for name, scorer in scorers.items()
+        ]
 
     def within(self, segments: Sequence[str]) -> "Validation":
         """The same scores, for rows that borrow only where they are equal in some keys."""
@@ -141,9 +158,11 @@ class Validation:
                 rows = None if intervals is None else score.row_values(matched.counts)
             if np.isnan(value).any():
                 matched.findings.append(UndefinedScore(score.name))
+            else:
+                matched.findings += score.class_findings(matched.counts, intervals is not None)
             interval = []
             if rows is not None and intervals is not None:
-                interval = _interval(score.name, value, rows, matched, intervals)
+                interval = _interval(score, value, rows, matched, intervals)
             size = effective_rows(matched.counts)
             estimates[score.name] = ScoreEstimate(value, score.unweighted, size, *interval)
         return estimates, [finding for matched in matches for finding in matched.findings]
@@ -186,21 +205,25 @@ class Validation:
 
 
 def _interval(
-    name: str, value: Any, rows: RowValues, matched: Matched, intervals: Intervals
+    score: Score, value: Any, rows: RowValues, matched: Matched, intervals: Intervals
 ) -> list[Any]:
     """The standard error and the limits, or nothing."""
-    if not rows.is_mean and np.ptp(rows.values[matched.counts > 0], axis=0).max() == 0:
-        return []  # A perfect score has no slope, from which to tell its error.
+    down, up = (0.0, 0.0) if rows.is_mean else score.unseen_moves(matched.counts, intervals.level)
     outputs = rows.values.reshape(len(rows.values), -1).T
-    found = np.array([matched.interval(name, each, intervals) for each in outputs], float)
+    if not rows.is_mean and np.ptp(rows.values[matched.counts > 0], axis=0).max() == 0:
+        if not np.any(up - down):
+            return []  # A perfect score has no slope, from which to tell its error.
+        found = np.zeros((len(outputs), 3))
+    else:
+        pairs = zip(outputs, np.broadcast_to(np.maximum(up, -down), len(outputs)), strict=True)
+        found = np.array([matched.interval(score.name, v, intervals, w) for v, w in pairs], float)
     if np.isnan(found).all():
         return []
     se, low, high = (part.reshape(np.shape(value)) for part in found.T)
-    if rows.is_mean:
-        low, high = np.clip([low, high], rows.least, rows.most)
-    else:
+    if not rows.is_mean:
         low, high = rows.limits(np.asarray(value), (high - low) / 2)
-    return [_number(part) for part in (se, low, high)]
+        low, high = value - np.hypot(value - low, down), value + np.hypot(high - value, up)
+    return [_number(part) for part in (se, *np.clip([low, high], rows.least, rows.most))]
 
 
 def _number(score: Any) -> Any:

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from nnquery import InputError, MatchWarning, shift
+from nnquery import InputError, MatchWarning, ReliabilityWarning, shift
 from tests.shift.tables import classes_of, curved, nearest, shifted
 
 X, TARGET = shifted(600, columns=3, by=0.3)
@@ -262,3 +262,62 @@ def test_bad_input_is_refused(options, message):
 def test_weights_alone_have_no_loss_to_learn_from():
     with pytest.raises(InputError, match="serves `estimate_score`"):
         shift.weights(X, TARGET, scale="learned")
+
+
+def with_labels(table, **labels):
+    """A table with further columns, each of which takes some labels in turn."""
+    return table.with_columns(**{n: np.resize(each, table.height) for n, each in labels.items()})
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "new"),
+    [(["a", "b"], ["b", "c"], "1 group .*'c'"), ([0, 1], ["0", "1"], "2 groups")],
+)
+def test_a_segment_that_no_labelled_row_is_in_is_warned_of(ours, theirs, new):
+    valid, target = with_labels(VALID, shop=ours), with_labels(NEW, shop=theirs)
+    with pytest.warns(MatchWarning, match=f"{new}.* borrowed from other segments"):
+        shift.estimate_score(MODEL, valid, LABELS, target, by="shop", on="prediction")
+
+
+@pytest.mark.parametrize("options", [{}, {"on": "prediction"}, {"scale": "learned"}])
+@pytest.mark.parametrize(("ours", "theirs"), [([1, 2], [3, 4]), (["2025-12"], ["2026-01"])])
+def test_a_later_period_is_scored_as_if_the_labelled_rows_had_none(ours, theirs, options):
+    target, options = with_labels(NEW, month=theirs), {"by": "month", **options}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReliabilityWarning)
+        found, expected = (
+            shift.estimate_score(MODEL, valid, LABELS, target, **options)
+            for valid in (with_labels(VALID, month=ours), VALID)
+        )
+    assert found.equals(expected)
+
+
+def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
+    found, expected = (
+        shift.estimate_score(MODEL, VALID, LABELS, NEW, by=by, on="prediction")
+        for by in (NEW["a"].sign(), NEW["a"].sign().to_numpy())
+    )
+    assert found.rows() == expected.rows()
+
+
+def test_a_star_leaves_out_an_identifier():
+    valid, target = VALID.with_row_index("id"), NEW.with_row_index("id", offset=9_000)
+    expected = shift.weights(VALID, NEW)
+    assert shift.weights(valid, target, on="*") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("in_target", [False, True])
+def test_a_weight_is_not_handed_to_a_model_that_was_fitted_without_it(in_target):
+    valid, target = with_labels(VALID, w=[2.0]), with_labels(NEW, w=[2.0]) if in_target else NEW
+    found = shift.estimate_score(MODEL, valid, LABELS, target, on="prediction", weight="w")
+    assert found.value == pytest.approx(
+        shift.estimate_score(MODEL, VALID, LABELS, NEW, on="prediction").value
+    )
+
+
+def test_the_users_own_scorer_gets_every_column():
+    def cost(model, X, y, sample_weight=None):
+        return np.average(X["cost"], weights=sample_weight)
+
+    valid = with_labels(VALID, cost=[3.0])
+    assert shift.estimate_score(MODEL, valid, LABELS, NEW, scoring=cost, on=NAMES).value == 3
