@@ -36,6 +36,8 @@ class Effect:
         inverse: likewise, the change in an amount for each unit of its rows' weighted residual.
         excess: likewise, how much greater a new row's squared error is than a left-out row's, as a
             share of that.
+        least_error: a left-out row's squared error, as the spread of the amounts implies it. Where
+            the rows of a value agree exactly, their residuals show none.
     """
 
     columns: tuple[int, ...]
@@ -43,6 +45,7 @@ class Effect:
     amounts: Floats
     inverse: Floats
     excess: Floats
+    least_error: float = 0.0
 
     def locate(self, rows: Rows) -> Ints:
         """Each row's position in `amounts`."""
@@ -123,7 +126,9 @@ class Effects:
             leverages = curvature * effect.inverse[position]
             self.leverages += (1 - self.leverages) * leverages
             errors = 1 + np.append(inverse, ratio) * curvature.mean()
-            effect.excess = errors / np.mean(1 / (1 - leverages[position < size - 1])) - 1
+            left_out = np.mean(1 / (1 - leverages[position < size - 1]))
+            effect.excess = errors / left_out - 1
+            effect.least_error = ratio and float(amounts[position].var() * left_out / errors[-1])
         return self.sums - before
 
     def _damped(

@@ -34,6 +34,7 @@ class Model:
 
     Attributes:
         least: with `most`, bounds on the sums. Products run wild in corners that have no donor.
+        effects: their `least_error` is a share of the variance of the sums.
     """
 
     terms: Sequence[Term]
@@ -115,7 +116,10 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     fit.solve(2, 1)
     least, most = float(fit.sums.min()), float(fit.sums.max())
     margin = (most - least) * _MARGIN
-    effects = [replace(effect, amounts=rounded(effect.amounts)) for effect in fit.effects.found]
+    effects = [
+        replace(each, amounts=rounded(each.amounts), least_error=each.least_error / fit.sums.var())
+        for each in fit.effects.found
+    ]
     # Where effects multiply, that margin could take a prediction far past every outcome.
     highest = max(most, fit.link.sum_at(float(fit.outcome.max())))
     bounds = rounded(np.array([least - margin, min(most + margin, highest)]))

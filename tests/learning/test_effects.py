@@ -113,3 +113,16 @@ def test_recipients_that_come_in_copies_find_the_donors_that_one_copy_would():
     )
     assert double[0] == pytest.approx(single[0], abs=single[1] / 2)
     assert double[1] < single[1]
+
+
+@pytest.mark.parametrize("copied", [600, 2_000])
+def test_donors_that_come_in_copies_do_not_have_their_values_learned_by_heart(copied):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(6, 2_000))
+    once = pl.DataFrame(x.T).with_columns(y=x[0] + random.normal(size=2_000))
+    lacks, rows = random.random(2_000) < 0.3, np.append(np.arange(2_000), np.arange(copied))
+    table = once.with_columns(y=pl.when(~pl.Series(lacks)).then(Y))[rows]
+    with pytest.warns(nnquery.ReliabilityWarning, match="mere copies"):
+        found = learned(table).with_intervals().select(**OUTPUTS).row(0, named=True)
+    assert found["std"] == pytest.approx(once[rows].filter(lacks[rows])["y"].std(), rel=0.06)
+    assert found["mean_se"] > 0.02

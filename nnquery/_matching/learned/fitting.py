@@ -19,7 +19,7 @@ from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.sample import Sample
-from nnquery._matching.learned.thin_effects import lost_variances, thin_effects
+from nnquery._matching.learned.thin_effects import as_thin, lost_variances, thin_effects
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -156,6 +156,7 @@ class Learning:
         odds = self._telling_odds(learned, donors)
         thin = first_thin = too_thin(learned, rows)
         while odds or thin:
+            thin = as_thin(thin, read, rows) - odds.keys()
             covariates, rows = sample.pooled(read, odds, thin, may_cross=not thin)
             learned = fit(covariates, rows)
             # Another column of the same clusters may have taken the effect over.

@@ -8,14 +8,20 @@ import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows
+from nnquery._learning.effects import combined
 from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.level_odds import Names
 from nnquery._thresholds import LOST_VARIANCE, LOST_VARIANCE_EVIDENCE
 
+_NEARLY_NESTED = 1.1
+
 
 def lost_variances(learned: Learned, recipients: Rows) -> Floats:
     """For each effect: the count, sum and squares of the share of variance that rows lose."""
-    lost = ((1 - score.explained) * e.excess_of(recipients) for score, e in learned.effects)
+    lost = (
+        max(1 - score.explained, score.explained * e.least_error) * e.excess_of(recipients)
+        for score, e in learned.effects
+    )
     return np.array([(len(shares), shares.sum(), (shares**2).sum()) for shares in lost])
 
 
@@ -26,3 +32,14 @@ def thin_effects(learned: Learned, lost: Floats) -> set[Names]:
         for (_, effect), (rows, total, squares) in zip(learned.effects, lost, strict=True)
         if total > max(LOST_VARIANCE * rows, LOST_VARIANCE_EVIDENCE * squares**0.5)
     }
+
+
+def as_thin(thin: set[Names], names: Names, rows: Rows) -> set[Names]:
+    """Those, and each column that parts the rows as finely, and so would take an effect over."""
+    found = set(thin)
+    for each in thin:
+        parts = combined([rows.columns[names.index(name)] for name in each])
+        for name, column in zip(names, rows.columns, strict=False):
+            alone, both = (len(np.unique(values)) for values in (column, combined([column, parts])))
+            found |= {(name,)} if both <= _NEARLY_NESTED * alone else set()
+    return found
