@@ -1,5 +1,6 @@
 """Which columns of two tables an option means."""
 
+import re
 from collections.abc import Iterable, Sized
 from numbers import Integral
 from typing import Any
@@ -15,6 +16,11 @@ from nnquery._findings.shift import NewSegment, PairedByPosition
 from nnquery._matching.selection import unusable
 from nnquery._table.columns import is_text, nan_as_null
 from nnquery.shift._tables import Features
+
+_PERIOD = re.compile(r"(19|20)\d\d[-/ QW]")
+_PERIOD_NAME = re.compile(
+    r"(?i)(^|[^a-z])(year|quarter|month|week|day|date|period|wave|batch)(_?(id|no|number))?$"
+)
 
 
 def paired_names(source: Features, target: Features) -> tuple[list[str], list[str], list[Finding]]:
@@ -120,13 +126,14 @@ class Segments:
 
 
 def are_later(values: pl.Series, known: pl.Series) -> Bools:
-    """Which values are periods past the known: numbers, times, or text that starts with a year."""
+    """Which values are periods past the known. A new shop's number is higher too, but is none."""
     present = nan_as_null(known).drop_nulls()
     last = (present.cast(pl.String) if is_text(known.dtype) else present).max()
+    is_time = known.dtype.is_temporal() or _PERIOD_NAME.search(known.name) is not None
 
     def is_later(value: Any) -> bool:
         try:
-            return bool(value > last) and (not isinstance(value, str) or value[:4].isdecimal())
+            return bool(value > last and (is_time or _PERIOD.match(value)))
         except TypeError:  # The two are of different types, or one is null.
             return False
 

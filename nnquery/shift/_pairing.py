@@ -99,7 +99,7 @@ class Pairing:
         ]
         if options.get("on") is None or ("*" in on and "*" not in ours):
             every = [name for name in ours if name not in (*exact, *weight)]
-            later = _later_periods(columns, ours, source)
+            later = set(_later_periods(columns, ours, source)) - set(source.taken_by(model))
             every = [name for name in every if name not in later] or every
             every = usable(every, ours, source) if "*" in on else every
             added = [name for name in on if name != "*"] + [PREDICTION] * is_learned

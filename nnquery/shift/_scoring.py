@@ -145,7 +145,8 @@ def metric_of(scorer: Any, model: Any, X: Any, y: Any) -> Metric:
     recorder = copy.copy(scorer)
     recorder._score_func = record
     recorder(model, X, y)
-    options = {**_class_options(scorer, model), **scorer._kwargs}
+    given = {n: v for n, v in scorer._kwargs.items() if not (n == "labels" and v is None)}
+    options = {**_class_options(scorer, model), **given}
     return Metric(scorer._score_func, options, scorer._sign, y, seen[0])
 
 

@@ -47,16 +47,20 @@ class Features:
         """
         if not (self.is_named and source.is_named):
             return self.table
-        taken = set(getattr(model, "feature_names_in_", source.names))
-        wanted = [name for name in source.names if name in taken]
-        wanted = wanted if len(wanted) == len(taken) else source.names
-        wanted = [name for name in wanted if name in self.names or name not in weight]
+        wanted = [n for n in source.taken_by(model) if n in self.names or n not in weight]
         if absent := [name for name in wanted if name not in self.names]:
             raise InputError(
                 f"{self.what} has no column {listing(map(repr, absent))}, which the model needs "
                 f"for its prediction. {suggest(absent[0], self.names)}"
             )
         return self.table[wanted]
+
+    def taken_by(self, model: Any) -> list[str]:
+        """The columns that a model may read. Only scikit-learn's own surely name them all."""
+        is_theirs = type(model).__module__.startswith("sklearn.")
+        named = set(getattr(model, "feature_names_in_", ()) if is_theirs else ())
+        taken = [name for name in self.names if name in named]
+        return taken if named and len(taken) == len(named) else self.names
 
     def column(self, position: int) -> pl.Series:
         """The column at a position."""

@@ -271,7 +271,11 @@ def with_labels(table, **labels):
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "new"),
-    [(["a", "b"], ["b", "c"], "1 group .*'c'"), ([0, 1], ["0", "1"], "2 groups")],
+    [
+        (["a", "b"], ["b", "c"], "1 group .*'c'"),
+        ([0, 1], ["0", "1"], "2 groups"),
+        ([1, 2], [3], "1 group"),
+    ],
 )
 def test_a_segment_that_no_labelled_row_is_in_is_warned_of(ours, theirs, new):
     valid, target = with_labels(VALID, shop=ours), with_labels(NEW, shop=theirs)
@@ -321,3 +325,11 @@ def test_the_users_own_scorer_gets_every_column():
 
     valid = with_labels(VALID, cost=[3.0])
     assert shift.estimate_score(MODEL, valid, LABELS, NEW, scoring=cost, on=NAMES).value == 3
+
+
+def test_a_later_period_that_the_model_takes_is_an_extrapolation():
+    valid, target = with_labels(VALID, year=[1, 2]), with_labels(NEW, year=[5])
+    with pytest.warns(MatchWarning, match="range of 'year'"):
+        shift.estimate_score(
+            LogisticRegression().fit(valid, LABELS), valid, LABELS, target, by="year"
+        )

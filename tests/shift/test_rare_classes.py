@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.stats import binomtest
+from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 
@@ -66,3 +67,16 @@ def test_an_auc_needs_five_rows_of_each_class():
     assert estimate(5).se > 0
     with pytest.warns(ReliabilityWarning, match="only 4.0 effective"):
         estimate(4)
+
+
+@pytest.mark.parametrize(
+    ("metric", "options"),
+    [
+        (metrics.f1_score, {"average": "macro"}),
+        (metrics.roc_auc_score, {"multi_class": "ovr", "response_method": "predict_proba"}),
+    ],
+)
+def test_labels_of_none_mean_all_the_classes(metric, options):
+    scorer = metrics.make_scorer(metric, labels=None, **options)
+    found = shift.estimate_score(MODEL, X, LABELS, X, scoring=scorer)
+    assert found.value == pytest.approx(scorer(MODEL, X, LABELS))
