@@ -44,8 +44,9 @@ _PATTERNS = {
 }
 # A date, a time, an amount or a number with a fraction, which no identifier is.
 MEASURE = (
-    rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|{_CLOCK}|[-+]?\d*(?:,\d{{3}})*[.,]\d+{_EXPONENT}"
-    r"|[-+(]?\p{Sc} ?-?[\d.,]+\)?|[-+]?[\d., ]+[%\p{Sc}])\s*$"
+    rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|\d*{_CLOCK}|[-+(]?\p{{Sc}} ?-?[\d.,]+\)?"
+    r"|[-+]?[\d., ]+[%\p{Sc}]"
+    rf"|\(?(?:[A-Z]{{3}} )?[-+]?\d*(?:[.,' ]\d{{3}})*[.,]\d+{_EXPONENT}(?: {_LETTER}+)?\)?)\s*$"
 ).replace(r"\d", "[0-9]")
 PLAIN_NUMBERS = ("code", "whole", "signed", "three decimals", "decimal", "bare decimal")
 NUMBERS = (*PLAIN_NUMBERS, "comma", "formatted", "annotated")
