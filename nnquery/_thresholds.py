@@ -71,7 +71,7 @@ BIAS_CROSSED = 10
 # The bias from donors picked without regard to their weights must also be so many of its own
 # standard errors. It is estimated from so many pairs of a group and a donor, each with so many
 # neighbours. More tied donors than these share by weight well enough.
-WEIGHT_EVIDENCE, WEIGHT_PAIRS, WEIGHT_NEIGHBOURS, WEIGHT_TIES = 3.0, 50_000, 4, 10
+WEIGHT_EVIDENCE, WEIGHT_PAIRS, WEIGHT_NEIGHBOURS, WEIGHT_TIES = 3.0, 50_000, 4, 500
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)

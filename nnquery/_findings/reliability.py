@@ -33,16 +33,20 @@ class InformativeWeight(DoubtfulInterval):
     _rank = 2
 
     errors: float
-    is_learned: bool
+    is_onto: bool
 
     @property
     def _reason(self) -> str:
-        remedy = "Use a higher `k`, or match on the weight if it means the same in both tables"
+        remedy = 'Match on the weight too, or use scale="learned"'
+        if self.is_onto:
+            remedy = (
+                'Use scale="learned" with a high `k`, or match on the weight if it means the same '
+                "in both tables"
+            )
         return (
-            "among donors with like covariates, the value differs between those of high and low "
-            f"weight. That biases the estimate towards the low, by some {self.errors:.1f} standard "
-            "errors. "
-            + (remedy if self.is_learned else 'Match on the weight too, or use scale="learned"')
+            "among donors with like covariates, the value differs between heavy and light rows. "
+            f"The estimate leans towards the light ones, by some {self.errors:.1f} standard "
+            f"errors. {remedy}"
         )
 
 

@@ -8,6 +8,7 @@ nearest donor stands for the sample there. The two differ by cov(z, a | x) / E(a
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from nnquery._arrays import Bools, Floats, Ints, Members, ratio, renumber, sum_by
 from nnquery._execution.blocks import Block
@@ -15,7 +16,9 @@ from nnquery._inference.donor_influences import LinkedBlock, contrasts, product
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._table.batches import weights_of
-from nnquery._thresholds import WEIGHT_NEIGHBOURS, WEIGHT_PAIRS, WEIGHT_TIES
+from nnquery._thresholds import WEIGHT_EVIDENCE, WEIGHT_NEIGHBOURS, WEIGHT_PAIRS, WEIGHT_TIES
+
+_MANY = 30
 
 
 def bias_of_weights(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Floats:
@@ -31,6 +34,23 @@ def bias_of_weights(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Fl
     return found
 
 
+@np.errstate(all="ignore")
+def evident_bias(sums: Floats, se: Floats) -> Floats:
+    """Each bias in standard errors if it stands out from chance, allowing for their number; or 0.
+
+    A row whose own donors are too few to tell takes the mean of all rows, if that stands out.
+    """
+    is_judged = np.isfinite(sums).all(axis=0) & (se > 0)
+    biases, noises = np.where(is_judged, [sums[0] / se, np.sqrt(sums[1]) / se], 0)
+    count = max(int(np.count_nonzero(noises)), 1)
+    critical = -ndtri(ndtr(-WEIGHT_EVIDENCE) / count)
+    common = biases.sum() / max(int(is_judged.sum()), 1)
+    is_common = abs(biases.sum()) > WEIGHT_EVIDENCE * np.linalg.norm(noises)
+    is_alike = is_judged & (np.abs(biases - common) < critical * np.sqrt(noises @ noises / count))
+    sizes = np.abs(biases)
+    return np.where(sizes > critical * noises, sizes, abs(common) * is_common * is_alike)
+
+
 def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most: float) -> Floats:
     """All the donors of a class's strata serve, used or not, or so many as make `most` pairs."""
     block, flows, matcher = linked.block, linked.flows, linked.block.matcher
@@ -44,7 +64,9 @@ def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most
     classes, stratum = np.divmod(codes, len(sizes))
 
     # Donors that share by weight leave of the bias about one part in their effective number.
-    left = np.where(in_equal_parts, 1, 1 / pools.sizes[site])
+    everyone = np.arange(int(sizes.sum()))
+    parts = sum_by(pools.sites_of(everyone), pools.part_of(everyone) ** 2, pools.sites)
+    left = np.where(in_equal_parts, 1, parts[site])
     if block.metric.axes.shares_by_weight:
         left *= ratio(flows.squares[2], flows.headcount)
     handed = [flows.times(each.factor).weight * left for each in linearised.components]
@@ -75,7 +97,8 @@ def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most
 
 
 def _sample(block: Block, is_few: Bools, fraction: float) -> Ints:
-    """Some sites of few donors. One beside many tied donors would cost a visit to them all."""
+    """Some of those sites. One beside many tied donors would cost a visit to them all."""
     sites = np.flatnonzero(is_few & (np.random.default_rng(0).random(len(is_few)) < fraction))
     near = block.matcher.neighbours(sites, WEIGHT_NEIGHBOURS)
-    return np.delete(sites, near.query[~is_few[near.site]])
+    is_dear = (block.matcher.pools.sizes[near.site] > _MANY) & (near.site != sites[near.query])
+    return np.delete(sites, near.query[is_dear])

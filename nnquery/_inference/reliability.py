@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
 from nnquery._execution.run import Run
@@ -17,7 +16,7 @@ from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.donor_influences import LinkedBlock
-from nnquery._inference.informative_weights import bias_of_weights
+from nnquery._inference.informative_weights import bias_of_weights, evident_bias
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._inference.row_influences import of_complete_rows
@@ -30,7 +29,6 @@ from nnquery._thresholds import (
     MOST_SHIFT,
     NEGLIGIBLE_ERROR,
     POOR_OVERLAP,
-    WEIGHT_EVIDENCE,
 )
 
 
@@ -111,27 +109,19 @@ def doubts(
     se, table_se = errors
     bias = sum((each.bias(len(se)) for each in evidence.biases), np.zeros(len(se)))
     found = tail_doubts(run, linearisation, effective)
-    of_weights = _evident(*evidence.of_weights)
+    of_weights = evident_bias(evidence.of_weights, se)
     if evidence.borrows:
-        is_learned, in_errors = run.plan.options.scale == "learned", ratio(of_weights, se)
-        found += _match_doubts(evidence, bias, se, is_learned)
-        found.append(
-            Remark(in_errors >= MOST_BIAS, told.InformativeWeight, (in_errors, is_learned))
-        )
+        found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
+        figures = of_weights, run.plan.options.source == "onto"
+        found.append(Remark(of_weights >= MOST_BIAS, told.InformativeWeight, figures))
     if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
         return found
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.
     rows, totals, squares = run.runner.over_shards(partial(_observed_rows, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
-    reach = np.fmax(reach, of_weights)
+    reach = np.fmax(reach, of_weights * se)
     return [each.within(~(reach < NEGLIGIBLE_ERROR * sampling_error)) for each in found]
-
-
-def _evident(estimates: Floats, variances: Floats) -> Floats:
-    """The sizes of those that stand out from chance, allowing for their number; otherwise 0."""
-    critical = -ndtri(ndtr(-WEIGHT_EVIDENCE) / max(int(np.count_nonzero(variances)), 1))
-    return np.where(estimates**2 > critical**2 * variances, np.abs(estimates), 0)
 
 
 def _match_doubts(

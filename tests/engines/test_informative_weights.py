@@ -103,10 +103,32 @@ def test_onto_under_a_learned_distance_tells_what_the_shares_leave():
     )
     donors, recipients = frame.drop_nans("y"), frame.filter(pl.col("y").is_nan()).drop("y")
     options = {"on": "x", "weight": "w", "scale": "learned"}
-    with pytest.warns(nnquery.ReliabilityWarning, match="Use a higher `k`") as caught:
+    with pytest.warns(nnquery.ReliabilityWarning, match="with a high `k`") as caught:
         row = donors.nnw.onto(recipients, **options).with_intervals().select(pl.mean("y")).row(0)
     truth = np.average(
         recipients["x"] + 3 * (recipients["w"] > 1).to_numpy(), weights=recipients["w"]
     )
     told, bias = caught[0].message.findings[0].figures["errors"] * row[1], truth - row[0]
     assert 2 * row[1] < bias < told < 2 * bias
+
+
+def test_thirty_tied_donors_leave_a_bias_that_many_rows_show():
+    random, rows = np.random.default_rng(0), 100_000
+    logs, lacks = random.normal(size=rows), random.random(rows) < 0.3
+    values = np.where(lacks, np.nan, logs / 2 + random.normal(size=rows))
+    frame = pl.DataFrame({"x": random.integers(2_300, size=rows), "w": np.exp(logs), "y": values})
+    with pytest.warns(nnquery.ReliabilityWarning) as caught:
+        row = (
+            frame.nnw.missing("y", on="x", weight="w").with_intervals().select(pl.mean("y")).row(0)
+        )
+    told = caught[0].message.findings[0].figures["errors"]
+    assert told == pytest.approx((0.5 - row[0]) / row[1], abs=2)
+
+
+def test_groups_that_are_too_small_to_tell_are_judged_together():
+    frame = survey(lambda _: 2, rows=20_000).with_columns(g=pl.int_range(pl.len()) % 200)
+    query = frame.nnw.missing("y", on="x", weight="w").with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning) as caught:
+        query.group_by("g").agg(pl.mean("y"))
+    (finding,) = (each for each in caught[-1].message.findings if each.kind == KIND)
+    assert finding.figures["places"][0][1].count > 190
