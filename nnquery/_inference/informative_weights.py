@@ -47,8 +47,8 @@ def evident_bias(sums: Floats, se: Floats) -> Floats:
     common = biases.sum() / max(int(is_judged.sum()), 1)
     is_common = abs(biases.sum()) > WEIGHT_EVIDENCE * np.linalg.norm(noises)
     is_alike = is_judged & (np.abs(biases - common) < critical * np.sqrt(noises @ noises / count))
-    sizes = np.abs(biases)
-    return np.where(sizes > critical * noises, sizes, abs(common) * is_common * is_alike)
+    found = np.where(np.abs(biases) > critical * noises, biases, common * is_common * is_alike)
+    return np.asarray(np.abs(found))
 
 
 def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most: float) -> Floats:
