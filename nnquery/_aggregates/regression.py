@@ -130,6 +130,8 @@ class Model:
         try:
             solution = likelihood.solution()
         except NoMaximumError:
+            if has_negative_weights:
+                self.fit(columns, np.abs(weights), where)  # It raises if the cause is separation.
             raise InputError(self._no_solution(where, has_negative_weights)) from None
         coefficients, inverse = np.full(len(is_kept), np.nan), np.zeros((len(is_kept),) * 2)
         coefficients[kept] = solution

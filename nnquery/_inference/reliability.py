@@ -66,11 +66,14 @@ class Evidence:
         moved, misfit = None, 0.0
         if corrections:
             full = sum(linearised.moved_by(block, c) for block, c in corrections)
-            # The bends of a learned correction are there to move the spread and the tails.
             linear = (linearised.moved_by(block, c.linear) for block, c in corrections)
-            moved = np.array([full, full if options.scale == "learned" else sum(linear)])
             if options.scale != "learned":
+                moved = np.array([full, sum(linear)])
                 misfit = max(lack_of_fit(linearised, each) for each in blocks if each.correction)
+            else:
+                # Its bends are there to move the spread and the tails. And its products with
+                # close columns only give recipients back their own values of those.
+                moved = np.array([sum(linear) if linearised.table.match.close else full] * 2)
         is_biased = not options.debias and linearised.uncertain and linearised.grouping.size
         biases = [
             BiasSums.of(linearised, block, totals)
