@@ -179,8 +179,8 @@ def index_blocks(
                 values * (len(blocks) - _FEW_PATTERNS) // done,
                 _limits.INDEXED_VALUES,
                 f"donors' values in {len(blocks):,} indexes, one for each pattern of gaps",
-                "Read fewer missing columns in one output. Without intervals, `debias` or scale="
-                '"mahalanobis", rare patterns share one index.',
+                "Read fewer missing columns in one output. Rare patterns share one index if no "
+                'missing column is in `on`, under scale="standard" with no intervals or `debias`.',
                 bytes_each=40,
             )
         yield Block(

@@ -1,7 +1,7 @@
 """Which of a match's recipients found donors, and what the user must be told of that."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +13,11 @@ from nnquery._execution.cells import Cells
 from nnquery._execution.linking import RECIPIENTS, Outcome, merge_strata
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
-from nnquery._findings.matching import GroupsWithoutDonors, SmallStrata, Unmatched
+from nnquery._findings.matching import Extrapolation, GroupsWithoutDonors, SmallStrata, Unmatched
 from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._matching.support import Support
 from nnquery._planning.plan import Field, Plan
-from nnquery._thresholds import FEW_DONORS
+from nnquery._thresholds import FEW_DONORS, NOTABLE_SHARE
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,13 @@ class Coverage:
         small = [outcome.small_strata for outcome in outcomes]
         if recipients := sum(int(part[RECIPIENTS].sum()) for part in small):
             yield SmallStrata(recipients, FEW_DONORS, _strata(plan, small))
+        yield from self._of_support()
         for _, support, outcome in self.blocks:
-            found, axes = support.findings(outcome.exposure), support.axes
-            yield from axes.findings(found) if isinstance(axes, LearnedAxes) else found
-            if isinstance(axes, LearnedAxes) and plan.query.intervals and not plan.designs:
+            if (
+                isinstance(axes := support.axes, LearnedAxes)
+                and plan.query.intervals
+                and not plan.designs
+            ):
                 yield from axes.learned.doubts
             levels = support.axes.levels, support.margins.levels, outcome.exposure.levels
             for axis, donors, counts in zip(*levels, strict=True):
@@ -64,6 +67,23 @@ class Coverage:
                 if len(bare) and Field(axis.name) in plan.keys and options.keys == "own":
                     values = tuple(axis.values.gather(bare))
                     yield GroupsWithoutDonors(axis.name, values, int(counts[bare].sum()))
+
+    def _of_support(self) -> Iterator[Finding]:
+        """Each block's findings. Those of extrapolation are counted over all the blocks."""
+        total = sum(outcome.exposure.recipients for *_, outcome in self.blocks)
+        pooled: dict[Extrapolation, list[Extrapolation]] = {}
+        for _, support, outcome in self.blocks:
+            found, axes = support.findings(outcome.exposure), support.axes
+            for each in axes.findings(found) if isinstance(axes, LearnedAxes) else found:
+                if isinstance(each, Extrapolation):
+                    subject = replace(each, recipients=0, matched=total, levels=())
+                    pooled.setdefault(subject, []).append(each)
+                else:
+                    yield each
+        for subject, parts in pooled.items():
+            levels = tuple(dict.fromkeys(level for part in parts for level in part.levels))
+            if (count := sum(part.recipients for part in parts)) > NOTABLE_SHARE * total:
+                yield replace(subject, recipients=count, levels=levels)
 
 
 def _strata(plan: Plan, parts: Sequence[pl.DataFrame]) -> Keys:

@@ -1,5 +1,8 @@
 """A query that rests on little gives one MatchWarning, and a sound query gives none."""
 
+import contextlib
+
+import numpy as np
 import polars as pl
 import pytest
 
@@ -98,3 +101,14 @@ def test_many_faults_and_outputs_give_one_warning(engine):
     question = question.select(rows=ROWS, mean=y.mean(), high=y.max().where(x > 5))
     (message,) = match_warnings(engine, frame, question)
     assert all(word in message for word in ("few", "none", "drop"))
+
+
+@pytest.mark.parametrize(("others", "told"), [(400, None), (100, r"\(20 of 120\)")])
+def test_extrapolation_is_counted_over_all_patterns_of_gaps(others, told):
+    """20 rows lack `y` and lie past the donors. The others lack `z`, and lie among them."""
+    x = np.r_[np.linspace(0, 1, 500), np.full(20, 5.0), np.linspace(0.1, 0.9, others)]
+    rows = np.arange(len(x))
+    y, z = np.where((rows >= 500) & (rows < 520), np.nan, x), np.where(rows >= 520, np.nan, x)
+    query = pl.DataFrame({"x": x, "y": y, "z": z}).nnw.missing(["y", "z"], on="x")
+    with pytest.warns(nnquery.MatchWarning, match=told) if told else contextlib.nullcontext():
+        assert query.select((pl.col("y") * pl.col("z")).mean()).item() > 0
