@@ -26,6 +26,8 @@ RARITY = 50
 
 # A total is reported as lost to rounding under this share of the size of its terms.
 CANCELLED = 1e-10
+# A macro's quantile is reported if its weights count under so many rows, with so many values each.
+FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 
 # --- The learned distance. Those of its models are in `_learning`.
 

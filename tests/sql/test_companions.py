@@ -105,6 +105,13 @@ def test_nan_is_not_hidden(con, name):
     assert math.isnan(over(con, f"{name}(x, w)", "(1, 2), ('NaN'::DOUBLE, 2)"))
 
 
+def test_a_quantile_under_weights_that_are_shares_warns(con):
+    query = "SELECT nnw_median(i * i, {}) FROM range(1001) AS r(i)"
+    with pytest.warns(nnquery.MatchWarning, match="add up to 1 over 1,001 values"):
+        con.sql(query.format("1 / 1001")).fetchall()
+    assert con.sql(query.format("0.1")).fetchall()[0][0] == pytest.approx(250_000, rel=1e-3)
+
+
 def test_many_groups(con):
     medians = con.sql("""
         SELECT nnw_median(i, 1) - median(i) FROM range(15000) AS t(i) GROUP BY i // 3""")

@@ -378,3 +378,25 @@ def test_pairs_can_be_saved_in_a_view_and_refuse_a_name_that_they_add(con):
     con.execute("CREATE VIEW clash AS SELECT *, 1 AS nnw_donor FROM t")
     with pytest.raises(duckdb.Error, match="already has a column 'nnw_donor'"):
         con.sql("FROM nnw_pairs('clash', 'y', ['x'])").fetchall()
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("FROM nnw_weights('calls', 'y', ['i'], exact := 't')", "offset"),
+        (
+            "FROM range(3) AS r(k), LATERAL (WITH others AS (FROM calls WHERE i <> k) "
+            "SELECT sum(nnw_weight) FROM nnw_weights('others', 'y', ['i']))",
+            "outer query",
+        ),
+    ],
+)
+def test_what_the_functions_cannot_tell_apart_is_refused(query, message):
+    with duckdb.connect() as connection:
+        nnquery.register(connection)
+        connection.execute(
+            "CREATE TABLE calls AS SELECT i, nullif(i % 3, 0) AS y, "
+            "('10:00:00+0' || i)::TIMETZ AS t FROM range(8) AS r(i)"
+        )
+        with pytest.raises(duckdb.Error, match=message):
+            connection.sql(query).fetchall()

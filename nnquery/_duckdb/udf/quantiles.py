@@ -7,7 +7,10 @@ import pyarrow as pa
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.summary import Sample
 from nnquery._errors import InputError
+from nnquery._findings import report
+from nnquery._findings.sql import WeightsAreShares
 from nnquery._planning.query import Call
+from nnquery._thresholds import FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW
 
 _CALL = Call("quantile", "nnw_quantile", parameters=(("method", "linear"),))
 
@@ -25,6 +28,10 @@ def group_quantiles(groups: pa.ChunkedArray, levels: pa.ChunkedArray) -> pa.Arra
         raise InputError("A weight is NaN or infinite. Filter out that row, or correct it.")
     group = np.repeat(np.arange(len(rows)), rows.value_lengths().fill_null(0).to_numpy())
     found = Distribution.of(_CALL, Sample(group, [pl.Series(values)], weights, weights), len(rows))
+    sizes = np.bincount(group, minlength=len(rows))
+    is_smeared = (found.rows > 0) & (found.rows < FEW_QUANTILE_ROWS)
+    is_smeared &= sizes > VALUES_PER_QUANTILE_ROW * np.maximum(found.rows, 1)
+    report(*(WeightsAreShares(found.rows[n], int(sizes[n])) for n in is_smeared.nonzero()[0][:1]))
     # Groups may ask for different levels, and for more or fewer of them.
     quantiles = [
         found.quantile(np.array([each[i] if i < len(each) else 0 for each in wanted])).to_list()

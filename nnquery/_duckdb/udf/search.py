@@ -26,7 +26,8 @@ from nnquery._planning.selection import with_everything
 NAMING_OPTIONS = ("column", *COLUMN_OPTIONS, "applies")
 
 
-def _open(_: pa.ChunkedArray) -> pa.Array:
+def _open(calls: pa.ChunkedArray) -> pa.Array:
+    _require_one(calls)
     return pa.array([Job().number], pa.int64())
 
 
@@ -45,6 +46,7 @@ def _start(
     threads: pa.ChunkedArray,
 ) -> pa.ChunkedArray:
     """`lists` has the first rows, column by column. `fed` only makes DuckDB feed the rest first."""
+    _require_one(job)
     found, first = _job(job), pa.Table.from_struct_array(lists)
     columns = [column.chunk(0).flatten() for column in first.columns]
     found.rows.add(pa.table(columns, first.column_names), may_write=False)
@@ -65,20 +67,34 @@ def _listed(job: pa.ChunkedArray) -> pa.Array:
     return pa.ListArray.from_arrays([0, len(structs)], structs)
 
 
+def _require_one(calls: pa.ChunkedArray) -> None:
+    if len(calls) > 1:
+        raise InputError(
+            "nnw_weights and nnw_pairs cannot read a table that depends on an outer query's row. "
+            "To match within groups, name their column in `exact`."
+        )
+
+
 def _job(number: pa.ChunkedArray) -> Job:
     return Job.numbered(number[0].as_py())
 
 
 def _search(
-    rows: Spool, schema: list[str], macro: str, call: str, threads: int
+    rows: Spool, types: list[list[str]], macro: str, call: str, threads: int
 ) -> tuple[dict[str, Any], Findings]:
-    schema = [name for name in schema if name != ROW]
+    schema = [name for name, _ in types if name != ROW]
     require_unused(schema, pairs.SCHEMA if macro == "nnw_pairs" else [WEIGHT])
     given = {name: value for name, value in json.loads(call).items() if value is not None}
     del given["table"]
     given |= {option: spelt(given[option], schema) for option in given.keys() & NAMING_OPTIONS}
     given["on"] = with_everything(given.get("on"), schema, partial(_unusable, rows))
     options = read_options("weights", given.pop("column", None), given, schema)
+    for name, sql_type in types:
+        if sql_type == "TIME WITH TIME ZONE" and name in (*options.on, *options.exact):
+            raise InputError(
+                f"{name!r} is a {sql_type}, whose offset Arrow drops. Match on its `epoch(...)`, "
+                "or on its text, in a CTE."
+            )
     plan, table = bare_plan(options), _SpooledTable(rows, options, threads)
     if macro == "nnw_weights":
         donors = weigh_donors(plan, table)

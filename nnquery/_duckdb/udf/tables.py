@@ -69,7 +69,7 @@ def _expand(macro: str, call: str, may_read_files: bool) -> str:
                 )),
                 (SELECT count(__nnw_feed((FROM __nnw_job), struct_pack(*{read})))
                     FROM __nnw_rows WHERE {ROW} >= {LISTED_ROWS}),
-                (SELECT list(column_name) FROM (DESCRIBE FROM __nnw_rows)),
+                (SELECT list([column_name, column_type]) FROM (DESCRIBE FROM __nnw_rows)),
                 {literal(macro)},
                 {literal(call)},
                 current_setting('threads')
