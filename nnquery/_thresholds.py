@@ -123,6 +123,8 @@ BASIS_CLIP = 2.5
 COMMON_ROWS, COMMON_SHARE = 20, 0.025
 # Squares and products are left out of a wider basis, or with fewer donors for each of its columns.
 MOST_BASIS_COLUMNS, DONORS_PER_COLUMN = 350, 5
+# The most products of flags, for an output that reads them beside a borrowed value.
+MOST_FLAG_PRODUCTS = 60
 # Raking has failed if it needs more steps than these, a larger log tilt, or a larger coefficient.
 RAKING_STEPS, LARGEST_TILT, LARGEST_COEFFICIENT = 40, 10, 1000
 # Its ridge is then the least of these under which the tilt's factors have at most this variance. So

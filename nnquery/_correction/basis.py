@@ -21,7 +21,6 @@ class Basis:
         covariates: the number of columns up to the last covariate.
         linear: the number up to the last stratum.
         width: the number in all.
-        curved: the places, after the constant, of the numbers that have squares.
     """
 
     def __init__(self, axes: Axes, margins: Margins, strata: Floats | None) -> None:
@@ -41,11 +40,11 @@ class Basis:
                 is_common[np.argmax(counts)] = False
             return np.flatnonzero(is_common)
 
-        self.curved: list[int] = []
+        self._curved: list[int] = []
         self._numbers: list[int] = []
         for position, (axis, above) in enumerate(zip(axes.numbers, margins.above, strict=True)):
             if not axis.is_binary:
-                self.curved.append(len(self._numbers))
+                self._curved.append(len(self._numbers))
                 self._numbers.append(position)
             elif len(common(np.array([donors - above, above]))):
                 self._numbers.append(position)
@@ -53,18 +52,26 @@ class Basis:
         self._strata = common(np.zeros(0) if strata is None else strata)
         self.covariates = 1 + len(self._numbers) + sum(map(len, self._levels))
         self.linear = self.covariates + len(self._strata)
-        curved = len(self.curved)
+        curved = len(self._curved)
         crosses = strata is not None or curved <= BIAS_CROSSED
         self._reach = curved if crosses else 1
         self.width = self.linear + (curved * (curved + 1) // 2 if crosses else curved)
         if self.width > MOST_BASIS_COLUMNS:
-            self.curved, self.width = [], self.linear
+            self._curved, self.width = [], self.linear
 
     @property
-    def sources(self) -> list[int]:
-        """For each linear column after the constant, a code for the covariate that it is of."""
-        sizes = [1] * len(self._numbers) + [*map(len, self._levels), len(self._strata)]
-        return [source for source, size in enumerate(sizes) for _ in range(size)]
+    def sources(self) -> list[tuple[str | None, bool]]:
+        """Each linear column after the constant: its covariate, and whether it has two values.
+
+        A stratum's covariate is None.
+        """
+        numbers = (self._axes.numbers[position] for position in self._numbers)
+        levels = zip(self._axes.levels, self._levels, strict=True)
+        return [
+            *((axis.name, axis.is_binary) for axis in numbers),
+            *((axis.name, True) for axis, common in levels for _ in common),
+            *((None, True) for _ in self._strata),
+        ]
 
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
         """Whether the gaps in its means that a partial raking leaves are of no account."""
@@ -85,7 +92,7 @@ class Basis:
             for level in levels:
                 next(columns)[:] = codes == level
         clipped = [
-            np.clip(matrix[:, 1 + column], -BASIS_CLIP, BASIS_CLIP) for column in self.curved
+            np.clip(matrix[:, 1 + column], -BASIS_CLIP, BASIS_CLIP) for column in self._curved
         ]
         for position, first in enumerate(clipped):
             for second in clipped[position : position + self._reach]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from nnquery import _limits
 from nnquery._arrays import Bools, Ints, sum_by
 from nnquery._correction.basis import Basis
+from nnquery._correction.crossed_basis import CrossedBasis
 from nnquery._correction.score_basis import ScoreBasis
 from nnquery._execution.batch_links import BatchLinks
 from nnquery._execution.cells import Cells
@@ -85,10 +87,15 @@ class Block(PlannedBlock):
     @cached_property
     def basis(self) -> Basis:
         """The covariates' functions that a correction balances, or a report compares."""
-        strata = self.matcher.stratum_sizes if self.is_corrected else None
-        if isinstance(axes := self.metric.axes, LearnedAxes):
-            return ScoreBasis(axes, self.margins, strata)
-        return Basis(axes, self.margins, strata)
+        axes, sizes = self.metric.axes, self.matcher.stratum_sizes
+        kind: Any = ScoreBasis if isinstance(axes, LearnedAxes) else Basis
+        basis: Basis = kind(axes, self.margins, sizes if self.is_corrected else None)
+        if not self.match.crossed:
+            return basis
+        # Each shard has its own strata, and all must have one basis.
+        lacks_strata = not self.is_corrected and self.margins is self.matcher.margins
+        factors = kind(axes, self.margins, sizes) if lacks_strata else basis
+        return CrossedBasis(basis, factors, self.match.crossed)
 
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""

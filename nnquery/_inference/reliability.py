@@ -10,6 +10,8 @@ from functools import partial
 import numpy as np
 
 from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
+from nnquery._correction.regression import Correction
+from nnquery._execution.blocks import Block
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
@@ -38,7 +40,7 @@ class Evidence:
 
     Attributes:
         is_raked: with `debias`, whether raking converged in every block that is borrowed from.
-        moved: for each result row, how far the corrections move it, and their linear forms.
+        moved: for each result row, the two figures of `_moves`.
         misfit: the worst of the corrections' `lack_of_fit`.
         shared: for each result row, the two counts of `shared_donors`.
         biases: without `debias`, the sums of each block that the output reads.
@@ -63,17 +65,9 @@ class Evidence:
         own, keys = linearised.grouping.own, linearised.own_keys
         shared = sum_rows_by(keys, shared, int(max(keys.max(initial=0), own.max(initial=0))) + 1)
         corrections = [(each.block, each.correction) for each in blocks if each.correction]
-        moved, misfit = None, 0.0
-        if corrections:
-            full = sum(linearised.moved_by(block, c) for block, c in corrections)
-            linear = (linearised.moved_by(block, c.linear) for block, c in corrections)
-            if options.scale != "learned":
-                moved = np.array([full, sum(linear)])
-                misfit = max(lack_of_fit(linearised, each) for each in blocks if each.correction)
-            else:
-                # Its bends are there to move the spread and the tails. And its products with
-                # close columns only give recipients back their own values of those.
-                moved = np.array([sum(linear) if linearised.table.match.close else full] * 2)
+        moved, misfit = _moves(linearised, corrections) if corrections else None, 0.0
+        if corrections and options.scale != "learned":
+            misfit = max(lack_of_fit(linearised, each) for each in blocks if each.correction)
         is_biased = not options.debias and linearised.uncertain and linearised.grouping.size
         biases = [
             BiasSums.of(linearised, block, totals)
@@ -93,6 +87,18 @@ class Evidence:
             biases=add_each(self.biases, other.biases),
             of_weights=self.of_weights + other.of_weights,
         )
+
+
+def _moves(linearised: Linearised, corrections: Sequence[tuple[Block, Correction]]) -> Floats:
+    """How far the corrections move each result row; and their linear forms, if more is a doubt."""
+    full = sum(linearised.moved_by(block, c) for block, c in corrections)
+    linear = (linearised.moved_by(block, c.linear) for block, c in corrections)
+    is_crossed = bool(linearised.table.match.crossed)
+    if linearised.plan.options.scale != "learned":
+        # Products are there to move a slope.
+        return np.array([full, full if is_crossed else sum(linear)])
+    # Bends are there to move the spread. Products only give recipients back their own values.
+    return np.array([sum(linear) if is_crossed else full] * 2)
 
 
 @np.errstate(all="ignore")

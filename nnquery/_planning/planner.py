@@ -93,7 +93,8 @@ class _Planner:
         is_borrowed |= self.options.keys == "donor" and not terms
         splits: Splits = {call: Split([whole(call, is_own=not is_borrowed)]) for call in calls}
         known_values: Literal["own", "donor"] | None = None
-        if is_borrowed and calls and calls[0].function == REGRESSION:
+        is_model = bool(calls) and calls[0].function == REGRESSION
+        if is_borrowed and is_model:
             known_values = "donor"
         elif is_borrowed and (sides := self._sides([*self.shared, *terms])):
             splits, known_values = self._split(calls, sides)
@@ -107,7 +108,13 @@ class _Planner:
             if isinstance(field, Field)
         ]
         match = self._match([*self.shared, *terms], scope.strata, read) if is_borrowed else None
+        if match is not None and (is_model or self.options.scale == "learned"):
+            match = replace(match, crossed=self._crossed(read))
         return PlannedOutput(output, planned, match, known_values)
+
+    def _crossed(self, values: Sequence[Field]) -> frozenset[str | None]:
+        read = self._read(self.shared).union(*(field.reads for field in values))
+        return frozenset([*read & {*self.options.on}, *[None] * bool(read & {*self.options.exact})])
 
     def _split(
         self, calls: Sequence[Call], sides: Sides

@@ -9,6 +9,8 @@ import nnquery
 from nnquery._aggregates.regression import Model
 from tests.learning.tables import hidden
 
+MODEL = pl.col("has") == "yes", ["age", pl.col("y") == "0"]
+
 
 def insured(seed=0, rows=4_000):
     """The uninsured, and the old, more often lack `y`, which several other columns tell."""
@@ -22,12 +24,19 @@ def insured(seed=0, rows=4_000):
     return table, hidden(table, 0.4 * age + 2.0 * ~has - 1.2, random)[0]
 
 
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-@pytest.mark.parametrize("options", [{}, {"exact": "has"}])
-def test_a_complete_predictors_slope_is_that_of_the_full_table(options):
+@pytest.mark.parametrize("exact", [None, "has"])
+def test_without_a_correction_its_bias_is_told(exact):
+    query = insured()[1].nnw.all_rows("y", on="*", exact=exact)
+    with pytest.warns(nnquery.ReliabilityWarning, match="`age`.* to bias the estimate"):
+        query.regress(*MODEL)
+
+
+@pytest.mark.parametrize("exact", [None, "has"])
+@pytest.mark.parametrize("options", [{"scale": "learned"}, {"debias": True}])
+def test_a_complete_predictors_slope_is_that_of_the_full_table(options, exact):
     full, table = insured()
-    query = table.nnw.all_rows("y", on="*", scale="learned", **options)
-    found = query.regress(pl.col("has") == "yes", ["age", pl.col("y") == "0"]).row(1, named=True)
+    query = table.nnw.all_rows("y", on="*", exact=exact, **options)
+    found = query.regress(*MODEL).row(1, named=True)
     x = np.c_[np.ones(full.height), full["age"], full["y"] == "0"]
     expected = np.linalg.lstsq(x, (full["has"] == "yes").to_numpy() * 1.0)[0][1]
     assert found["estimate"] == pytest.approx(expected, abs=found["se"] / 4)

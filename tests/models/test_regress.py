@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRe
 
 import nnquery
 from tests.models.tables import people
+from tests.reference import raking
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 x, y, z = pl.col("x"), pl.col("y"), pl.col("z")
@@ -26,6 +27,27 @@ def by_peer(family, donors, outcome, columns):
     return [*np.ravel(peer.intercept_), *np.ravel(peer.coef_)]
 
 
+def raked(on):
+    """Every donor with its weight, raked to the recipients' numbers, flags and their products."""
+    table = PEOPLE.with_row_index()
+    numbers = table.select(name for name in on if name not in ("level", "event")).to_numpy()
+    plain = raking.basis(numbers, np.ones(table.height))
+    clipped = plain[:, 1 : 1 + numbers.shape[1]].clip(-raking.CLIP, raking.CLIP).T
+    flags = [(table["level"] == name).to_numpy() for name in "bc"]
+    if "event" in on:
+        flags += [
+            (table["event"].to_numpy() - table["event"].mean()) * each for each in (1, *flags)
+        ]
+    products = (flag * number for flag in flags[:3] for number in clipped)
+    b = np.column_stack([plain, *flags, *products])
+    used = table.nnw.weights("y", on=on).filter(pl.col("nnw_weight") > 0)
+    counts, target = used["nnw_weight"].to_numpy(), b[table["y"].is_null()].sum(axis=0)
+    u = raking.raking_exponents(b[used["index"]], counts, target, np.zeros((len(target),) * 2))
+    weights = np.ones(table.height)
+    weights[used["index"]] += counts * np.exp(u)
+    return table.with_columns(nnw_weight=weights).drop_nulls("y")
+
+
 @pytest.mark.parametrize("options", [{}, {"k": 3, "weight": "w"}, {"debias": True}], ids=str)
 @pytest.mark.parametrize(
     ("family", "outcome", "other"),
@@ -41,6 +63,7 @@ def test_it_is_the_weighted_fit_with_the_models_columns_matched(family, outcome,
     found = PEOPLE.nnw.all_rows("y", on="x", **options).regress(outcome, [other, "level"], family)
     on = ["x", "z" if other == "z" else outcome, "level"]
     donors = PEOPLE.nnw.weights("y", on=on, rows="all", **options)
+    donors = raked(on) if options.get("debias") else donors
     levels = {name: (pl.col("level") == name).cast(pl.Float64) for name in "bc"}
     assert found["term"].to_list() == ["intercept", other, "level = b", "level = c"]
     expected = by_peer(family, donors, outcome, {"other": other, **levels})
@@ -63,9 +86,9 @@ def test_with_nothing_borrowed_the_error_is_the_sandwich():
 @pytest.mark.parametrize("debias", [False, True])
 @pytest.mark.parametrize("target", ["table", "population"])
 def test_a_slope_has_the_error_of_the_same_slope_written_as_aggregates(target, debias):
-    query = PEOPLE.nnw.all_rows("y", on=["x", "z"], k=2, debias=debias).with_intervals(
-        target=target
-    )
+    """A model's correction also balances products with strata, so there are none then."""
+    options = {"k": 2, "debias": debias, "auto_exact": not debias}
+    query = PEOPLE.nnw.all_rows("y", on=["x", "z"], **options).with_intervals(target=target)
     slopes = query.group_by("side").regress("y", "x").filter(term="x")
     expected = query.group_by("side").agg(b=pl.cov(x, y) / x.var())
     assert slopes["estimate"].to_numpy() == pytest.approx(expected["b"].to_numpy())
