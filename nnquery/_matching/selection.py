@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -66,36 +66,41 @@ def _is_named(name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Repeats:
-    """A sample of a column's values. `measures` counts its times and amounts held as text."""
+    """A sample of a column's distinct values, with their `counts`, and their `texts` if any."""
 
-    hashes: Hashes | None = None
-    counts: Ints | None = None
+    hashes: Hashes = field(default_factory=lambda: np.zeros(0, dtype=np.uint64))
+    counts: Ints = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    texts: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.String))
     rows: int = 0
     least: float = np.inf
     most: float = -np.inf
-    measures: int = 0
 
     def with_values(self, values: pl.Series) -> "_Repeats":
-        least, most, measures = self.least, self.most, self.measures
+        least, most, texts = self.least, self.most, self.texts
         if is_text(values.dtype):
             text = values.cast(pl.String)
-            hashes = text.hash().to_numpy()
-            measures += int(text.str.contains(MEASURE).sum())
+            hashes, texts = text.hash().to_numpy(), pl.concat([texts, text])
         else:
             numbers = values.cast(pl.Float64).to_numpy()
             least, most = numbers.min(initial=least), numbers.max(initial=most)
             hashes = hash_rows([values.hash().to_numpy().view(np.int64)], len(values))
-        counts = np.ones(len(hashes), dtype=np.int64)
-        if self.hashes is not None and self.counts is not None:
-            hashes, counts = np.append(self.hashes, hashes), np.append(self.counts, counts)
+        counts = np.append(self.counts, np.ones(len(hashes), dtype=np.int64))
+        hashes = np.append(self.hashes, hashes)
         kept, counts = lowest_distinct(hashes, counts, _SAMPLED_VALUES)
-        return _Repeats(hashes[kept], counts, self.rows + len(values), least, most, measures)
+        # Gathered text would hold on to the whole batch's buffers.
+        texts = pl.Series(texts[kept].to_list(), dtype=pl.String) if len(texts) else texts
+        return _Repeats(hashes[kept], counts, texts, self.rows + len(values), least, most)
 
     def identifies(self, *, is_text: bool, is_named: bool) -> bool:
-        if self.counts is None or self.rows < 2 or (2 * self.measures > self.rows and not is_named):
+        if self.rows < 2:
             return False
         distinct = len(self.counts) / self.counts.sum()
-        if is_named or is_text:
-            return bool(distinct >= (_DISTINCT_IF_NAMED if is_named else _DISTINCT_TEXT))
+        if is_named:
+            return bool(distinct >= _DISTINCT_IF_NAMED)
+        if is_text:
+            texts = self.texts
+            return distinct >= _DISTINCT_TEXT and 2 * texts.str.contains(MEASURE).sum() <= len(
+                texts
+            )
         expected = self.rows * (len(self.counts) - 1) / 2 / (self.most - self.least + 1)
         return bool(distinct == 1 and expected >= _EXPECTED_REPEATS)
