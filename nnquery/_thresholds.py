@@ -168,6 +168,8 @@ TIED_SCORES = 1e-9
 
 # A donor's noise is judged against this many of its nearest other donors.
 NEIGHBOURS = 2
+# If more points than these tie for that place, across a text covariate's levels, so many are taken.
+MANY_TIED_SITES, SAMPLED_TIED_SITES = 100, 16
 # The donors that carry a variance count as at least this many degrees of freedom. One outlier would
 # otherwise make an interval several times wider than it needs to be.
 LEAST_CARRIERS = 4

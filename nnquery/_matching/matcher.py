@@ -144,7 +144,10 @@ class Matcher:
         self.strata = Distinct(strata, donors.height) if strata else None
         codes = None if self.strata is None else self.strata.take_codes()
         points = metric.axes.encode(donors, codes)
-        self.sites, site_of = find_sites(points, metric.axes, searches=k * expected_queries)
+        # A sample of tied sites must not depend on how equal donors were split among them.
+        self.sites, site_of = find_sites(
+            points, metric.axes, surely=bool(metric.penalties), searches=k * expected_queries
+        )
         del points
         share_equally = k > 1 and not metric.axes.shares_by_weight
         self.pools = Pools(site_of, self.sites.size, weights, share_equally=share_equally)
@@ -213,10 +216,14 @@ class Matcher:
         return np.sqrt(squared)
 
     def candidates(self, queries: Points, k: int, among: Points | None = None) -> Pairs:
-        """At least each query's k nearest sites; or else its nearest `among` some other points."""
-        if among is None:
-            return self._search.candidates(queries, k)
-        return SiteSearch(self.metric, among, queries.size, self._threads).candidates(queries, k)
+        """At least each donor's k nearest sites, or nearest `among` some other points.
+
+        They serve to judge its noise, for which a sample of very many tied ones will do.
+        """
+        search = self._search
+        if among is not None:
+            search = SiteSearch(self.metric, among, queries.size, self._threads)
+        return search.sampled_candidates(queries, k)
 
     def neighbours(self, sites: Ints, count: int) -> Shares:
         """For a donor at each of `sites`, which ascend, its nearest other donors, ties shared."""
@@ -235,7 +242,7 @@ class Matcher:
         # Such a site's donors are each other's neighbours, and nothing need be searched.
         lonely, full = np.flatnonzero(~is_full), np.flatnonzero(is_full)
         queries = self.sites.take(sites[lonely])
-        query, site = self._search.candidates(queries, count + 1)
+        query, site = self.candidates(queries, count + 1)
         others = self.pools.sizes[site] - (site == sites[lonely[query]])
         kept = others > 0
         found = divide(

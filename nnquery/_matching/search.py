@@ -50,6 +50,14 @@ class SiteSearch:
             return self._index(()).search(queries, k)
         return self._listed(*self._in_reach(queries, k, np.inf))
 
+    def sampled_candidates(self, queries: Points, k: int) -> Pairs:
+        """As `candidates`, but of very many sites that tie across levels, only a sample."""
+        if not (self._sites.size and self._metric.penalties):
+            return self.candidates(queries, k)
+        pairs, unlisted = self._in_reach(queries, k, np.inf)
+        samples = (index.sample_of(coarse, queries, k) for index, coarse in unlisted)
+        return union([pairs, *samples], self._sites.size)
+
     def merged_candidates(
         self, queries: Points, k: int, furthest: float | None, is_rare: Sequence[Bools]
     ) -> tuple[Points, Ints | None, Pairs]:

@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._arrays import Ints, Members
+from nnquery._arrays import Ints, Members, expand_runs, offsets_of
 from nnquery._distinct import Distinct
 from nnquery._matching.axes import Points
 from nnquery._matching.boxes import BoxTree
 from nnquery._matching.metric import Metric
 from nnquery._matching.shares import Pairs, union
-from nnquery._matching.sites import find_sites
+from nnquery._matching.sites import find_sites, hashes_of
 from nnquery._search import build_index
+from nnquery._thresholds import MANY_TIED_SITES, SAMPLED_TIED_SITES
 
 # A kernel that meets more candidates than these, plus so many for each of k, is probably blind to
 # what tells them apart.
@@ -33,7 +34,7 @@ class SiteIndex:
     def __init__(
         self, metric: Metric, sites: Points, agreed: tuple[int, ...], queries: int, threads: int
     ) -> None:
-        self._metric, self._agreed = metric, agreed
+        self._metric, self._sites, self._agreed = metric, sites, agreed
         self.ignored = [axis for axis in metric.penalties if axis not in agreed]
         self.coarse, self.members = ignoring(self.ignored, sites), None
         if self.ignored:
@@ -89,6 +90,38 @@ class SiteIndex:
             return pairs
         position, site = self.members.of(pairs.site)
         return Pairs(pairs.query[position], site)
+
+    def sample_of(self, pairs: Pairs, queries: Points, least: int) -> Pairs:
+        """As `sites_of`, but of a large coarse site only a few, and no fewer than `least`.
+
+        They follow the query in a hashed order of the levels, so they differ from query to query,
+        and do not depend on the order of the rows.
+        """
+        count, sizes = max(least, SAMPLED_TIED_SITES), self.sizes(pairs.site)
+        is_large = sizes > max(count, MANY_TIED_SITES)
+        check_ties(int(np.where(is_large, count, sizes).sum()))
+        whole, large = self.sites_of(pairs.where(~is_large)), pairs.where(is_large)
+        if not len(large.query):
+            return whole
+        keys, sites, starts = self._hashed_order
+        first = np.searchsorted(keys, self._hashed(large.site, queries.take(large.query)))
+        start, sizes = starts[large.site], sizes[is_large]
+        pair, step = expand_runs(first - start, np.full(len(first), count))
+        sampled = large.query[pair], sites[start[pair] + step % sizes[pair]]
+        return Pairs(*map(np.append, whole, sampled))
+
+    @cached_property
+    def _hashed_order(self) -> tuple[Ints, Ints, Ints]:
+        """The sites' keys in order, those sites, and where each coarse site starts among them."""
+        assert self.members is not None
+        coarse, sites = self.members.of(np.arange(self.coarse.size))
+        keys = self._hashed(coarse, self._sites.take(sites))
+        order = np.argsort(keys)
+        return keys[order], sites[order], offsets_of(self.members.sizes)
+
+    def _hashed(self, coarse: Ints, points: Points) -> Ints:
+        hashes = hashes_of([points.levels[axis] for axis in self.ignored], points.size)
+        return coarse << 32 | (hashes >> np.uint64(32)).astype(np.int64)
 
     @cached_property
     def _by_stratum(self) -> Members:

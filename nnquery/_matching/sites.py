@@ -1,6 +1,7 @@
 """Equal points as one site, so that tied rows are never paired off one by one."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +48,7 @@ def _have_fewer_equals(arrays: list[Floats | Ints], size: int, few: float) -> bo
     # Rows at even steps would miss the repeats of a sorted table.
     rows = np.cumsum(np.random.default_rng(0).geometric(count / size, count)) - 1
     rows = rows[rows < size]
-    hashes = np.sort(_hashes([array[rows] for array in arrays], len(rows)))
+    hashes = np.sort(hashes_of([array[rows] for array in arrays], len(rows)))
     runs = np.diff(np.flatnonzero(hashes[1:] != hashes[:-1]), prepend=-1, append=len(rows) - 1)
     return bool((runs * (runs - 1)).sum() * size < few * len(rows) ** 2)
 
@@ -79,7 +80,7 @@ def _on_grid(arrays: list[Floats | Ints], size: int) -> tuple[Ints, list[Floats 
 
 def _by_hash(arrays: list[Floats | Ints], size: int) -> tuple[Ints, Ints]:
     """Sites from one sort of integers that hold a hash above a row number."""
-    keys = _hashes(arrays, size)
+    keys = hashes_of(arrays, size)
     rows_mask = np.uint64((1 << size.bit_length()) - 1)
     keys &= ~rows_mask
     keys |= np.arange(size, dtype=np.uint64)
@@ -100,7 +101,8 @@ def _by_hash(arrays: list[Floats | Ints], size: int) -> tuple[Ints, Ints]:
     return own[first], examples
 
 
-def _hashes(arrays: list[Floats | Ints], size: int) -> NDArray[np.uint64]:
+def hashes_of(arrays: Sequence[Floats | Ints], size: int) -> NDArray[np.uint64]:
+    """A hash of each point, whose top bits are the best mixed."""
     hashes, shifted = np.zeros(size, dtype=np.uint64), np.empty(_CACHED, dtype=np.uint64)
     for start in range(0, size, _CACHED):
         piece = hashes[start : start + _CACHED]

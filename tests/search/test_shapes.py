@@ -7,6 +7,7 @@ import pytest
 import nnquery
 from nnquery import _limits
 from nnquery._execution import blocks
+from nnquery._matching import site_index
 from tests.reference.pairs import donor_weights
 from tests.reference.questions import missing
 
@@ -43,6 +44,25 @@ def test_recipients_with_no_near_donor_of_their_postcode_share_their_links(monke
     assert in_city == pytest.approx(recipients.filter(code="city").height)
     with pytest.raises(nnquery.LimitError, match="tied donors"):
         nnquery.weights(frame, "y", on=["code", "age"], k=3)
+
+
+@pytest.mark.parametrize("options", [{}, {"debias": True}, {"design": nnquery.Design(psu="town")}])
+def test_a_sample_of_the_tied_postcodes_gives_the_noise_that_all_of_them_give(monkeypatch, options):
+    frame = postcodes(4_000, 5).with_columns(town=pl.int_range(4_000) % 40)
+
+    def error(table):
+        query = table.nnw.missing("y", on=["code", "age"], **options)
+        return query.with_intervals(target="table").select(pl.mean("y"))["y_se"].item()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(site_index, "MANY_TIED_SITES", frame.height)
+        of_all = error(frame)
+        patch.setattr(_limits, "TIED_LINKS", 60_000)
+        with pytest.raises(nnquery.LimitError, match="tied donors"):
+            error(frame)
+    monkeypatch.setattr(_limits, "TIED_LINKS", 60_000)
+    assert error(frame) == pytest.approx(of_all, rel=0.03)
+    assert error(frame.sample(fraction=1, shuffle=True, seed=0)) == pytest.approx(error(frame))
 
 
 def questionnaire(rows=400):
