@@ -11,12 +11,12 @@ from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._diagnostics.sample import draw_sample
 from nnquery._execution.run import Run
 from nnquery._learning.basis import Rows
-from nnquery._learning.grids import Column
+from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
-from nnquery._matching.learned.columns import Reader, gaps_in
+from nnquery._matching.learned.columns import Reader
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of

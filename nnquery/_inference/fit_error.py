@@ -101,7 +101,7 @@ class _Fit:
         self._gaps = None
         if recipients is not None:
             is_served = np.bincount(flows.cell, minlength=cells) > 0
-            self._gaps = recipients * is_served[:, None] - self._of_donors(shard, block, sites)
+            self._gaps = recipients * is_served[:, None] - self._of_donors(shard, block, fitted)
 
     def changes(self, rows: Ints, slopes: csr_array, *, reaches: bool) -> Iterator[Change]:
         error, residuals = self._score.fit_error, self._score.residuals
@@ -114,6 +114,7 @@ class _Fit:
                 used = np.arange(len(residuals))
                 before = matched.toarray() + slope @ self._correction.coefficients @ self._tilts.T
                 added = error.further_weights(self._rows, slope @ self._gaps)
+                added -= error.weights_in_small_levels(before * self._inflation)
             else:
                 used = np.unique(matched.indices)
                 before, added = matched[:, used].toarray(), np.zeros(1)
@@ -121,7 +122,7 @@ class _Fit:
             found = before * residuals[used], added * residuals[used]
             yield Change(rows[start : start + step], self._donors[used], *found)
 
-    def _of_donors(self, shard: Shard, block: Block, fitted_sites: Ints) -> Floats:
+    def _of_donors(self, shard: Shard, block: Block, fitted: Ints) -> Floats:
         """Each cell's gradient over its donors. One donor serves for all those of a site."""
         axes, pools, correction = block.metric.axes, block.matcher.pools, self._correction
         error, flows, sites = self._score.fit_error, correction.imbalance.flows, correction.sites
@@ -130,14 +131,14 @@ class _Fit:
         examples = np.empty(len(sites), dtype=np.int64)
         examples[correction.slots] = correction.donors
         rows = axes.learned.covariates.rows(shard.donors[block.rows_of(examples)])
-        inflation = (
-            1 + (sum_by(fitted_sites, self._inflation - 1, pools.sites) / pools.sizes)[sites]
-        )
+        excess = sum_by(pools.sites_of(fitted), self._inflation - 1, pools.sites) / pools.sizes
+        place = np.full(int(pools.sizes.sum()), -1)
+        place[fitted] = np.arange(len(fitted))
         slot, cells = positions_in(sites, flows.pool % pools.sites), shard.cells.size
         tilts = correction.basis.T * sum_by(correction.slots, correction.weights, len(sites))
         matched = coo_array((flows.weight, (flows.cell, slot)), (cells, len(sites)))
-        both = vstack([matched, coo_array(tilts)]).multiply(inflation)
-        found = error.gradients(rows, coo_array(both))
+        both = vstack([matched, coo_array(tilts)]).multiply(1 + excess[sites])
+        found = error.gradients(rows, coo_array(both), place[examples])
         return np.asarray(found[:cells] + correction.coefficients @ found[cells:])
 
 

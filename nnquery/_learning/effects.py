@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, sum_by
+from nnquery._arrays import Bools, Floats, Ints, sum_by
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import MOST_DISTINCT, Column, position_in
 from nnquery._learning.sampling import hash_rows
@@ -36,6 +36,7 @@ class Effect:
         inverse: likewise, the change in an amount for each unit of its rows' weighted residual.
         excess: likewise, how much greater a new row's squared error is than a left-out row's, as a
             share of that.
+        ratio: the effects' variance over the noise.
         least_error: a left-out row's squared error, as the spread of the amounts implies it. Where
             the rows of a value agree exactly, their residuals show none.
     """
@@ -45,17 +46,22 @@ class Effect:
     amounts: Floats
     inverse: Floats
     excess: Floats
+    ratio: float = 0.0
     least_error: float = 0.0
 
     def locate(self, rows: Rows) -> Ints:
         """Each row's position in `amounts`."""
         return position_in(self.values, combined([rows.columns[n] for n in self.columns]))
 
-    def excess_of(self, rows: Rows) -> Floats:
-        """Each row's `excess`, or 0 if it has a flag in place of an effect."""
+    def is_flagged(self, rows: Rows) -> Bools:
+        """Whether each row has a flag in place of an effect."""
         grid, column = rows.grids[self.columns[0]], rows.columns[self.columns[0]]
-        is_flagged = np.isin(column, grid.points) if grid.is_text else np.isnan(column)
-        return np.where(is_flagged & (len(self.columns) == 1), 0, self.excess[self.locate(rows)])
+        has_flag = np.isin(column, grid.points) if grid.is_text else np.isnan(column)
+        return np.asarray(has_flag & (len(self.columns) == 1))
+
+    def excess_of(self, rows: Rows) -> Floats:
+        """Each row's `excess`, or 0 if it has no effect."""
+        return np.where(self.is_flagged(rows), 0, self.excess[self.locate(rows)])
 
 
 def combined(columns: Sequence[Column]) -> Column:
@@ -121,7 +127,7 @@ class Effects:
             if loss is not None and ratio:
                 amounts = self._damped(effect, position, amounts, ratio, loss)
             change = (amounts - effect.amounts)[position]
-            effect.amounts, effect.inverse = amounts, np.append(inverse, 0)
+            effect.amounts, effect.inverse, effect.ratio = amounts, np.append(inverse, 0), ratio
             self.sums, pull = self.sums + change, pull - curvature * change
             leverages = curvature * effect.inverse[position]
             self.leverages += (1 - self.leverages) * leverages

@@ -5,14 +5,16 @@ weighted residuals. Where the two differ in the model's terms b, by `gap`, an er
 coefficients does not cancel, and donor j carries the further weight `a_j gap' H⁻¹ b_j`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, Ints
 from nnquery._learning.basis import Rows
 from nnquery._learning.model import Model
+from nnquery._learning.small_levels import SmallLevels
 
 _VALUES_AT_ONCE = 2_000_000
 
@@ -24,31 +26,54 @@ class FitError:
     Attributes:
         inverse: H⁻¹, of the penalised products of the terms.
         weights: a, for the rows that it was fitted to.
+        sums: theirs, with each row left out of the small `levels` of each effect.
     """
 
     model: Model
     inverse: Floats
     weights: Floats
+    sums: Floats
+    levels: Sequence[SmallLevels]
 
     @property
     def width(self) -> int:
         """The number of coefficients, the effects of single values among them."""
         return len(self.inverse) + sum(len(effect.amounts) for effect in self.model.effects)
 
-    def gradients(self, rows: Rows, weights: coo_array) -> Floats:
-        """For each row of `weights`, the derivative of that weighted total of the predictions."""
+    def gradients(self, rows: Rows, weights: coo_array, fitted: Ints | None = None) -> Floats:
+        """For each row of `weights`, the derivative of that weighted total of the predictions.
+
+        Args:
+            fitted: each row's position among the fitted ones, or -1. What those take from the rest
+                of a small level is left to `weights_in_small_levels`.
+        """
         model, size, loads = self.model, weights.shape[0], weights.tocsc()
         totals = np.zeros((size, self.width))
+        fitted = np.full(rows.size, -1) if fitted is None else fitted
         for where, piece in rows.pieces(max(_VALUES_AT_ONCE // len(self.inverse), 1024)):
-            slopes = model.link.slope(model.link.mean(model.sums(piece)))
-            load = loads[:, where].multiply(slopes).tocoo()
+            own = fitted[where]
+            sums = np.where(own < 0, model.sums(piece), self.sums[own])
+            load = loads[:, where].multiply(model.link.slope(model.link.mean(sums))).tocoo()
             # A sparse product copies the terms into another order, which only many labels repay.
             left = load.toarray() if size <= 64 else load
             totals[:, : (start := len(self.inverse))] += left @ piece.matrix(model.terms).T
-            for effect in model.effects:
-                np.add.at(totals, (load.row, start + effect.locate(piece)[load.col]), load.data)
+            for effect, levels in zip(model.effects, self.levels, strict=True):
+                position = np.where((own >= 0) & levels.is_small[own], -1, effect.locate(piece))
+                position %= len(effect.amounts)
+                np.add.at(totals, (load.row, start + position[load.col]), load.data)
                 start += len(effect.amounts)
         return totals
+
+    def weights_in_small_levels(self, loads: Floats) -> Floats:
+        """Each fitted row's weight in some totals of the others' predictions, by small levels."""
+        further, link = np.zeros(loads.shape), self.model.link
+        for levels in self.levels:
+            if len(rows := np.flatnonzero(levels.is_small)):
+                own = loads[:, rows] * (link.slope(link.mean(self.sums)) * levels.inverse)[rows]
+                position = levels.position[rows]
+                totals = own @ csr_array((np.ones(len(rows)), (np.arange(len(rows)), position)))
+                further[:, rows] += (totals[:, position] - own) * levels.noise[rows]
+        return further * self.weights
 
     def further_weights(self, fitted: Rows, gaps: Floats) -> Floats:
         """For each row of gaps in the gradient, the weight of each row that it was fitted to."""
@@ -57,8 +82,8 @@ class FitError:
         for where, piece in fitted.pieces(max(_VALUES_AT_ONCE // len(self.inverse), 1024)):
             further[:, where] = directions @ piece.matrix(self.model.terms)
         start = len(self.inverse)
-        for effect in self.model.effects:
-            position = effect.locate(fitted)
-            further += gaps[:, start + position] * effect.inverse[position]
+        for effect, levels in zip(self.model.effects, self.levels, strict=True):
+            position = levels.position
+            further += gaps[:, start + position] * (effect.inverse[position] * levels.noise)
             start += len(effect.amounts)
         return further * self.weights

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints
+from nnquery._arrays import Bools, Floats, Ints
 
 # Floats are numbers, with NaN in their gaps. Integers are the codes of levels.
 Column = Floats | Ints
+# The code of a null level.
+NULL = 0
 
 _LEAST_ROWS_OF_LEVEL = 5
 # With a greater share of distinct values, too few rows have one value to show its effect.
@@ -112,6 +114,11 @@ class Grid:
         shares = self.shares[:-1]
         means = (tables * shares).sum(axis=1) / max(shares.sum(), 1e-100)
         return np.column_stack([tables, means])
+
+
+def gaps_in(column: Column) -> Bools:
+    """Where a column has no value."""
+    return np.asarray(np.isnan(column) if column.dtype.kind == "f" else column == NULL)
 
 
 def position_in(values: Column, wanted: Column) -> Ints:

@@ -3,7 +3,8 @@
 A donor's outcome pulls its own prediction, and those of rows like it. Matching on fitted values
 would thus move lucky donors to where recipients are dense. But among like rows, all of which it
 pulls alike, a left-out value would set it apart by its outcome. So only the pull that its
-neighbours in the match, donors or recipients, do not share is taken out.
+neighbours in the match, donors or recipients, do not share is taken out. That on a small level's
+effect is taken out beforehand, in `small_levels.py`.
 """
 
 import numpy as np
@@ -13,13 +14,12 @@ from nnquery._arrays import Floats, Ints
 from nnquery._learning.basis import Rows
 from nnquery._learning.effects import Effect
 from nnquery._learning.ridge import Ridge
+from nnquery._learning.small_levels import MANY_LEVELS, in_small_levels
 
 # A row is compared with these of its nearest others, which stand for the ten that a match takes.
 _RANKS = (2, 4, 7, 10)
 _MOST_LEVERAGE = 0.95
-# So many levels, with this mean leverage, share none of it: recipients of other levels lie all
-# among them, and would pick the donors that have too little noise.
-_MANY_LEVELS, _LEVERAGE_OF_SMALL_LEVELS = 200, 0.1
+_LEVERAGE_OF_SMALL_LEVELS = 0.1
 
 
 def leverages(fit: Ridge) -> Floats:
@@ -31,11 +31,13 @@ def leverages(fit: Ridge) -> Floats:
 def has_small_levels(fit: Ridge, effect: Effect) -> bool:
     """Whether an effect has many values, in each of which a row's own outcome weighs much."""
     pull = fit.curvature * effect.inverse[effect.locate(fit.rows)]
-    return len(effect.values) >= _MANY_LEVELS and bool(pull.mean() >= _LEVERAGE_OF_SMALL_LEVELS)
+    return len(effect.values) >= MANY_LEVELS and bool(pull.mean() >= _LEVERAGE_OF_SMALL_LEVELS)
 
 
 def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, Floats]:
     """Each row's leverage, with the cost of choosing terms; and what its neighbours lack of it.
+
+    Neither counts its pull on a small level.
 
     Args:
         others: rows that were not fitted, but may be neighbours.
@@ -46,18 +48,16 @@ def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, 
     neighbours, shared = _neighbours(points, len(own)), np.zeros(len(own))
     for direction, *values in zip(directions, fit.matrix, others.matrix(fit.terms), strict=True):
         shared += direction * np.concatenate(values).take(neighbours).sum(axis=0)
-    of_terms, of_effects = np.clip(own - shared / len(neighbours), 0, own), np.zeros(len(own))
+    of_terms = np.clip(own - shared / len(neighbours), 0, own)
+    whole, of_effects = np.zeros((2, len(own)))
     for effect in fit.effects.found:
         position = effect.locate(fit.rows)
-        pull = fit.curvature * effect.inverse[position]
-        if not has_small_levels(fit, effect):
-            pull *= (np.append(position, effect.locate(others))[neighbours] != position).mean(
-                axis=0
-            )
-        of_effects += (1 - of_effects) * pull
-    cost, whole = fit.cost_of_choices, fit.effects.leverages
-    unshared = _combined(fit, of_terms, np.minimum(of_effects, whole), cost)
-    return _combined(fit, own, whole, cost), unshared
+        pull = fit.curvature * effect.inverse[position] * ~in_small_levels(effect, position)
+        apart = (np.append(position, effect.locate(others))[neighbours] != position).mean(axis=0)
+        whole += (1 - whole) * pull
+        of_effects += (1 - of_effects) * pull * apart
+    cost = fit.cost_of_choices
+    return _combined(fit, own, whole, cost), _combined(fit, of_terms, of_effects, cost)
 
 
 def _combined(fit: Ridge, of_terms: Floats, of_effects: Floats, cost: float) -> Floats:

@@ -49,11 +49,15 @@ class Model:
         pairs = zip(self.terms, self.coefficients.tolist(), strict=True)
         return curves(self.terms, self.coefficients), [pair for pair in pairs if len(pair[0]) != 1]
 
-    def sums(self, rows: Rows) -> Floats:
-        """The prediction before the link. It depends on a row's values alone, to the bit."""
+    def sums(self, rows: Rows, amounts: Sequence[Floats] = ()) -> Floats:
+        """The prediction before the link. It depends on a row's values alone, to the bit.
+
+        Args:
+            amounts: for each effect, the rows' own, in place of those of their levels.
+        """
         sums = rows.total(*self._parts)
-        for effect in self.effects:
-            sums += effect.amounts[effect.locate(rows)]
+        for each in amounts or (effect.amounts[effect.locate(rows)] for effect in self.effects):
+            sums += each
         return sums
 
     def outcome(self, sums: Floats) -> Floats:

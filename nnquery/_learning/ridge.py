@@ -138,10 +138,15 @@ class Ridge:
         penalties = 2 * shrunk @ np.minimum(self._freedom, 1)
         return float(1 + (penalties + _SEARCH_FREEDOM * searched) / (1 + self._freedom.sum()))
 
-    def left_out(self, leverages: Floats) -> Floats:
-        """Each row's sum from the other rows: exact for a plain ridge, else to one Newton step."""
-        working = self.weights * self.residuals / self.curvature
-        return self.sums - working * leverages / (1 - leverages)
+    def left_out(self, leverages: Floats, sums: Floats | None = None) -> Floats:
+        """Each row's sum from the other rows: exact for a plain ridge, else to one Newton step.
+
+        Args:
+            sums: those from which the rest of each row's pull has been taken out already.
+        """
+        sums = self.sums if sums is None else sums
+        working = self.weights * self.residuals / self.curvature + self.sums - sums
+        return sums - working * leverages / (1 - leverages)
 
     def _penalties(self, products: Floats) -> Floats:
         sizes = [len(block.terms) for block in self.blocks]

@@ -16,6 +16,8 @@ from nnquery._learning.interactions import ranked_curves
 from nnquery._learning.learner import CrossFitted, cross_fit
 from nnquery._learning.leverage import has_small_levels, leverages, own_and_unshared
 from nnquery._learning.model import Model, fit_model
+from nnquery._learning.small_levels import SmallLevels
+from nnquery._learning.spread import Spread, learn_spread
 
 # A text outcome gets a score for each of its commonest levels, if so many rows have it.
 _MOST_LEVELS, _LEAST_ROWS_OF_LEVEL = 10, 5
@@ -29,6 +31,7 @@ class Score:
     Attributes:
         level: for a text outcome, the code of the level whose chance it predicts.
         explained: the share of the outcome's variance that it explains in rows left out of the fit.
+        fitted: each row's score, with the row left out of a small level.
         shifts: how far each row's score moves among its neighbours' if the row is left out.
         residuals: each outcome less its left-out prediction, in units of the score.
         leverages: the weight of each outcome in its own score, beyond that in its neighbours'.
@@ -39,10 +42,12 @@ class Score:
     mean: float
     deviation: float
     explained: float
+    fitted: Floats
     shifts: Floats
     residuals: Floats
     leverages: Floats
-    fit_error: FitError | None
+    fit_error: FitError | None = None
+    spread: Spread | None = None
 
     @property
     def is_useful(self) -> bool:
@@ -145,26 +150,40 @@ def _score(
     outcome: Floats,
     level: int | None,
 ) -> Score:
-    model: Model | CrossFitted
-    if learner is not None:
-        model = cross_fit(learner, rows, outcome, weights)
-        fitted = left_out = model.predict(rows)
-        mean, deviation = _moments(fitted, weights)
-        unshared, fit_error, moved = np.zeros(rows.size), None, np.zeros(rows.size)
-    else:
-        model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
-        fitted, fit_error = model.predict(rows), FitError(model, fit.inverse, fit.weights)
-        mean, deviation = _moments(fitted, weights)
-        scores = (np.append(fitted, model.predict(around.recipients)) - mean) / (deviation or 1)
-        points = np.column_stack([scores, *around.coordinates])
-        own, unshared = own_and_unshared(fit, around.recipients, points)
-        sums = fit.left_out(own)
-        left_out = model.outcome(sums)
-        share = np.divide(unshared, own, out=np.zeros(rows.size), where=own > 0)
-        moved = model.outcome(fit.sums + share * (sums - fit.sums)) - model.outcome(fit.sums)
+    if learner is None:
+        return _modelled(rows, weights, around, outcome, level)
+    model = cross_fit(learner, rows, outcome, weights)
+    left_out, none = model.predict(rows), np.zeros(rows.size)
+    mean, deviation = _moments(left_out, weights)
+    scores, residuals = np.array([left_out - mean, outcome - left_out]) / (deviation or 1)
+    explained = _explained(outcome, left_out, weights)
+    return Score(model, level, mean, deviation, explained, scores, none, residuals, none)
+
+
+def _modelled(
+    rows: Rows, weights: Floats, around: Surroundings, outcome: Floats, level: int | None
+) -> Score:
+    """A score by the built-in model."""
+    model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
+    levels = [SmallLevels.of(fit, effect) for effect in model.effects]
+    sums = model.sums(rows, [each.amounts for each in levels])
+    fitted = model.outcome(sums)
+    mean, deviation = _moments(fitted, weights)
+    scores, errors = np.array([fitted - mean, outcome - fitted]) / (deviation or 1)
+    coordinates = [np.append(scores, (model.predict(around.recipients) - mean) / (deviation or 1))]
+    spread = None if model.link.is_binary else learn_spread(model, rows, levels, scores, errors)
+    if spread is not None:
+        coordinates.append(np.append(spread.fitted, spread.of(around.recipients)))
+    points = np.column_stack([*coordinates, *around.coordinates])
+    own, unshared = own_and_unshared(fit, around.recipients, points)
+    left_out_sums = fit.left_out(own, sums)
+    left_out = model.outcome(left_out_sums)
+    share = np.divide(unshared, own, out=np.zeros(rows.size), where=own > 0)
+    moved = model.outcome(sums + share * (left_out_sums - sums)) - fitted
     shifts, residuals = np.array([moved, outcome - left_out]) / (deviation or 1)
-    found = _explained(outcome, left_out, weights), rounded(shifts), residuals, unshared, fit_error
-    return Score(model, level, mean, deviation, *found)
+    fit_error = FitError(model, fit.inverse, fit.weights, sums, levels)
+    found = _explained(outcome, left_out, weights), scores, rounded(shifts), residuals, unshared
+    return Score(model, level, mean, deviation, *found, fit_error, spread)
 
 
 def _moments(values: Floats, weights: Floats) -> tuple[float, float]:

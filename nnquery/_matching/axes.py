@@ -153,8 +153,10 @@ class Axes:
     numbers: tuple[NumberAxis, ...]
     levels: tuple[LevelAxis, ...]
 
-    def encode(self, frame: pl.DataFrame, strata: Ints | None = None) -> Points:
-        """The rows of a frame as points."""
+    def encode(
+        self, frame: pl.DataFrame, strata: Ints | None = None, *, of_donors: bool = False
+    ) -> Points:
+        """The rows of a frame as points. If `of_donors`, it is all the match's donors, in order."""
         read = [axis.read(frame) for axis in self.numbers]
         return Points(
             frame.height,

@@ -143,7 +143,7 @@ class Matcher:
         self.metric, self.k, self._max_distance = metric, k, max_distance
         self.strata = Distinct(strata, donors.height) if strata else None
         codes = None if self.strata is None else self.strata.take_codes()
-        points = metric.axes.encode(donors, codes)
+        points = metric.axes.encode(donors, codes, of_donors=True)
         # A sample of tied sites must not depend on how equal donors were split among them.
         self.sites, site_of = find_sites(
             points, metric.axes, surely=bool(metric.penalties), searches=k * expected_queries

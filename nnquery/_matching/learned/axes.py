@@ -16,6 +16,7 @@ from nnquery._learning.basis import Rows
 from nnquery._learning.effects import Effect, combined
 from nnquery._learning.grids import Column, Grid, position_in
 from nnquery._learning.scores import Absence, Score
+from nnquery._learning.spread import Spread
 from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
@@ -59,7 +60,7 @@ class Prediction:
     """One score of a missing `column`, or of one `level` of it.
 
     Attributes:
-        fitted: the donors that it was fitted to, by their positions, with their `values` of it.
+        fitted: the donors that it was fitted to, by their positions.
         knots: where the correction may bend along it.
     """
 
@@ -67,12 +68,11 @@ class Prediction:
     level: str | None
     score: Score
     fitted: Ints
-    values: Floats
     knots: Floats
 
     @cached_property
     def _shifts(self) -> tuple[Floats, Floats]:
-        distinct, position = np.unique(self.values, return_inverse=True)
+        distinct, position = np.unique(self.score.fitted, return_inverse=True)
         totals = sum_by(position, self.score.shifts, len(distinct))
         return distinct, np.append(totals / np.bincount(position), 0)
 
@@ -111,10 +111,15 @@ class Learned:
         """The effects of the predictions in use, each with its score."""
         return [(each.score, effect) for each in self.used for effect in each.score.effects]
 
-    def scores(self, frame: pl.DataFrame) -> list[Floats]:
-        """The coordinates of a frame's rows: each prediction in use, absence, and level odds."""
-        scorers: list[Score | Absence] = [each.score for each in self.used]
-        scorers += filter(None, [self.absence])
+    @property
+    def spreads(self) -> list[tuple[Prediction, Spread]]:
+        """The predictions in use whose spread is an axis too."""
+        return [(each, each.score.spread) for each in self.used if each.score.spread]
+
+    def scores(self, frame: pl.DataFrame, *, of_donors: bool) -> list[Floats]:
+        """The rows' coordinates: each prediction in use, absence, spreads, and level odds."""
+        scorers: list[Score | Absence | Spread] = [each.score for each in self.used]
+        scorers += [*filter(None, [self.absence]), *(spread for _, spread in self.spreads)]
         if not scorers and not self.covariates.odds:
             return []
         rows, found = self.covariates.rows(frame), np.empty((len(scorers), frame.height))
@@ -122,7 +127,12 @@ class Learned:
             for values, scorer in zip(found, scorers, strict=True):
                 values[where] = scorer.of(piece)
         for values, prediction in zip(found, self.used, strict=False):
+            if of_donors:
+                values[prediction.fitted] = prediction.score.fitted
             values[:] = prediction.left_out(values)
+        for values, (prediction, spread) in zip(found[::-1], self.spreads[::-1], strict=False):
+            if of_donors:
+                values[prediction.fitted] = spread.fitted
         odds = rows.columns[len(self.covariates.names) :]
         return [*found, *(np.asarray(each, np.float64) for each in odds)]
 
@@ -156,6 +166,10 @@ class LearnedAxes(Axes):
             weight = ABSENCE_WEIGHT * max(len(names), 1) ** 0.5
             scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / weight))
         scores += [
+            NumberAxis(f"spread of {each.column}", "", _PROFILE, 0.0, 1.0)
+            for each, _ in learned.spreads
+        ]
+        scores += [
             NumberAxis(f"odds of absence by {by}", "", _PROFILE, 0.0, 1 / LEVEL_ODDS_WEIGHT)
             for by in map(" and ".join, learned.covariates.odds)
         ]
@@ -171,11 +185,13 @@ class LearnedAxes(Axes):
         """They do, since heavy and light donors of one score may still differ, as in spread."""
         return not self.learned.is_fallback
 
-    def encode(self, frame: pl.DataFrame, strata: Ints | None = None) -> Points:
+    def encode(
+        self, frame: pl.DataFrame, strata: Ints | None = None, *, of_donors: bool = False
+    ) -> Points:
         points = self.close.encode(frame, strata)
         return replace(
             points,
-            numbers=[*self.learned.scores(frame), *points.numbers],
+            numbers=[*self.learned.scores(frame, of_donors=of_donors), *points.numbers],
             residues=[*[None] * self.scores, *points.residues],
         )
 
@@ -189,8 +205,9 @@ class LearnedAxes(Axes):
                 yield found
                 continue
             is_absence = (position := names.index(found.column)) == len(used)
-            # A level's odds count the recipient itself, so by chance many lie past the donors.
-            if position >= len(names) - len(self.learned.covariates.odds):
+            # A level's odds count the recipient itself, so by chance many lie past the donors. And
+            # a spread that no donor has is told of by its cause.
+            if position >= len(used) + (self.learned.absence is not None):
                 continue
             if is_absence and self.learned.absence and self.learned.absence.is_overfit:
                 continue

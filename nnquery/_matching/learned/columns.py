@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Floats, Ints
+from nnquery._arrays import Floats, Ints
 from nnquery._distinct import factorize
-from nnquery._learning.grids import Column
+from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import tick_size, ticks
 from nnquery._planning.plan import scan_name
@@ -18,8 +18,6 @@ from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.columns import is_text
 from nnquery._table.patterns import Patterns
 
-# The code of a null level.
-NULL = 0
 _SECONDS_A_DAY = 86_400
 
 
@@ -85,11 +83,6 @@ def _dates(series: pl.Series) -> pl.Series:
     plain = text.str.strip_suffix("Z").str.replace(" ", "T", literal=True)
     times = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
     return times.fill_null(dates.cast(times.dtype))
-
-
-def gaps_in(column: Column) -> Bools:
-    """Where a column that was read has no value."""
-    return np.asarray(np.isnan(column) if column.dtype.kind == "f" else column == NULL)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from nnquery import _progress
 from nnquery._arrays import Floats
 from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
+from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
-from nnquery._matching.learned.columns import Reader, RecipientSample, gaps_in
+from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import as_thin, lost_variances, thin_effects
@@ -213,14 +214,13 @@ class Learning:
         both = np.append(known, np.arange(len(sample.positions), rows.size))
         around, found = Surroundings(recipients, [values[both] for values in further]), []
         for score in learn_outcome(donors, outcome, weights, self._options.learner, around):
-            values = score.of(donors) if score.is_useful else np.zeros(0)
             level = None
             if score.level is not None:
                 level = str(
                     sample.frame[scan_name(name)][int(known[(outcome == score.level).argmax()])]
                 )
-            knots = _knots(score, values, recipients)
-            found.append(Prediction(name, level, score, sample.positions[known], values, knots))
+            knots = _knots(score, recipients)
+            found.append(Prediction(name, level, score, sample.positions[known], knots))
         return found
 
 
@@ -237,10 +237,10 @@ def _joined(parts: Sequence[Learned]) -> Learned:
     return replace(parts[0], predictions=[each for part in parts for each in part.predictions])
 
 
-def _knots(score: Score, donors: Floats, recipients: Rows) -> Floats:
+def _knots(score: Score, recipients: Rows) -> Floats:
     """Quantiles of the recipients' scores, with enough donors on either side to rake."""
-    ordered = np.sort(donors)
-    if len(ordered) < 4 * DONORS_PAST_KNOT:
+    ordered = np.sort(score.fitted)
+    if not score.is_useful or len(ordered) < 4 * DONORS_PAST_KNOT:
         return np.zeros(0)
     values = score.of(recipients) if recipients.size >= DONORS_PAST_KNOT else ordered
     wanted = np.quantile(values, KNOT_RANKS, method="inverted_cdf")

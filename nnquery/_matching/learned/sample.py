@@ -10,10 +10,10 @@ import polars as pl
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._findings.learning import AbsentCovariate
 from nnquery._learning.basis import Rows
-from nnquery._learning.grids import Column
+from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._matching.learned.axes import Covariates
-from nnquery._matching.learned.columns import Reader, gaps_in
+from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
 from nnquery._thresholds import ABSENT_RATIO, ABSENT_SHARE
 

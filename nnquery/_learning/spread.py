@@ -1,0 +1,89 @@
+"""How far an outcome strays from its prediction, where that depends on what is known of the row.
+
+A row whose postcode no donor has, or which lacks a strong covariate, gets a middling prediction.
+So does one that is known to be middling, but to borrow from that would lose the spread. With the
+error's standard deviation as a coordinate beside the prediction, the distance between two rows is
+Wasserstein's between their normal distributions.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nnquery._arrays import Floats
+from nnquery._learning.basis import Rows, rounded
+from nnquery._learning.effects import Effect
+from nnquery._learning.grids import gaps_in
+from nnquery._learning.model import Model
+from nnquery._learning.small_levels import SmallLevels
+
+# A cause of greater errors counts from this z statistic, and so many causes at most. Together they
+# must move the error's deviation by this share of the prediction's.
+_LEAST_EVIDENCE, _MOST_CAUSES, _LEAST_RANGE = 4.0, 5, 0.25
+_DEVIATION_OVER_MEAN_SIZE = (np.pi / 2) ** 0.5
+
+Cause = Callable[[Rows], Floats]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The error's standard deviation in units of the score, less a constant.
+
+    Attributes:
+        fitted: its values at the rows that the model was fitted to, left out of small levels.
+    """
+
+    causes: Sequence[Cause]
+    slopes: Floats
+    fitted: Floats
+
+    def of(self, rows: Rows) -> Floats:
+        """Its values at other rows."""
+        return _total(self.slopes, [cause(rows) for cause in self.causes])
+
+
+def learn_spread(
+    model: Model, rows: Rows, levels: Sequence[SmallLevels], scores: Floats, errors: Floats
+) -> Spread | None:
+    """The spread of a model's errors, unless gaps and unknown effects leave it about the same."""
+    found: list[tuple[Cause, Floats]] = [
+        (partial(_unknown, effect), _unknown(effect, rows, own.inverse))
+        for effect, own in zip(model.effects, levels, strict=True)
+    ]
+    read = sorted({factor.column for term in model.terms for factor in term})
+    found += [(partial(_lacks, n), _lacks(n, rows)) for n in read if gaps_in(rows.columns[n]).any()]
+    if not found:
+        return None
+    # Errors that only grow with the prediction need no coordinate of their own.
+    known = np.column_stack([np.ones(rows.size), scores])
+    both = np.column_stack([np.abs(errors), *(values for _, values in found)])
+    both -= known @ np.linalg.lstsq(known, both)[0]
+    products = both[:, :1] * both[:, 1:]
+    evidence = np.float32(np.abs(products.sum(axis=0)) / (np.linalg.norm(products, axis=0) + 1e-9))
+    best = np.argsort(-evidence, kind="stable")[:_MOST_CAUSES]
+    if not len(best := best[evidence[best] > _LEAST_EVIDENCE]):
+        return None
+    slopes = np.linalg.lstsq(both[:, best + 1], both[:, 0], rcond=1e-3)[0]
+    slopes = rounded(slopes * _DEVIATION_OVER_MEAN_SIZE)
+    causes, values = zip(*(found[position] for position in best), strict=True)
+    fitted = _total(slopes, values)
+    return Spread(causes, slopes, fitted) if np.ptp(fitted) >= _LEAST_RANGE else None
+
+
+def _unknown(effect: Effect, rows: Rows, inverse: Floats | None = None) -> Floats:
+    """The deviation of each row's effect that its level's donors leave, as a share of the whole."""
+    position = effect.locate(rows)
+    inverse = effect.inverse[position] if inverse is None else inverse
+    shares = np.where(position < len(effect.values), inverse / effect.ratio, 1)
+    return rounded(np.sqrt(np.where(effect.is_flagged(rows), 0, shares)))
+
+
+def _lacks(column: int, rows: Rows) -> Floats:
+    return gaps_in(rows.columns[column]).astype(np.float64)
+
+
+def _total(slopes: Floats, values: Sequence[Floats]) -> Floats:
+    """Not a matrix product, which may round equal rows differently."""
+    return np.asarray(sum(slope * each for slope, each in zip(slopes, values, strict=True)))
