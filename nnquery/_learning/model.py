@@ -118,6 +118,7 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     if rows.size > choosing.size:
         fit.move_to(rows, outcome, weights)
     fit.solve(2, 1)
+    fit.settle_effects()
     least, most = float(fit.sums.min()), float(fit.sums.max())
     margin = (most - least) * _MARGIN
     effects = [
@@ -148,7 +149,8 @@ def _additive(
         blocks = main_effects(rows.grids, _curved(fit), pooled=len(rows.grids) > _MOST_APART)
         steps = [block for block in blocks if block.family == "step"]
         fit.add([block for block in blocks if block.family != "step"])
-        fit.solve(1 if link.ceiling is None else 2, 2)
+        # Effects would take in what the terms have yet to fit, and be slow to give it back.
+        fit.solve(1 if link.ceiling is None else 2, 2, with_effects=False)
         wanted, others = _called_for(fit, steps)
         fit.add(wanted)
         return fit, others + _settle(fit, 1 if link.ceiling is None else 2)

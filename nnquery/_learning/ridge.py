@@ -24,6 +24,8 @@ _FIRST_VARIANCE = 0.003
 _LEAST_NOISE = 1e-6
 # The further degrees of freedom of a term that a search picked, much as MARS charges for a knot.
 _SEARCH_FREEDOM = 1.0
+# Effects have settled after so many steps, or one that moves the sums by this share of their spread.
+_EFFECT_STEPS, _SETTLED = 8, 0.002
 
 
 class Ridge:
@@ -106,7 +108,7 @@ class Ridge:
         self.matrix, self.effects = rows.matrix(self.terms), Effects(rows, crossings)
         self.sums, self._products = self.coefficients @ self.matrix, np.zeros((0, 0))
 
-    def solve(self, steps: int, updates: int) -> None:
+    def solve(self, steps: int, updates: int, *, with_effects: bool = True) -> None:
         """Take some Newton steps, and within each, update the penalties some times."""
         for _ in range(steps):
             _progress.pulse()
@@ -123,7 +125,18 @@ class Ridge:
                 self._update_variances(coefficients, penalties)
             self._step_to(coefficients, penalties)
             self._update_noise()
+            if with_effects:
+                self._refit_effects()
+
+    def settle_effects(self) -> None:
+        """Take further Newton steps in the effects alone, which start from 0 and are cheap."""
+        for _ in range(_EFFECT_STEPS if self.effects.found else 0):
+            before = self.sums
+            self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
+            self._update_noise()
             self._refit_effects()
+            if np.float32(np.std(self.sums - before)) < _SETTLED * np.std(self.sums):
+                break
 
     @property
     def cost_of_choices(self) -> float:
