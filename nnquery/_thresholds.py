@@ -119,12 +119,18 @@ ESCAPING_STEP = 0.1
 
 # Standardised covariates are clipped here before they are squared, or skewed ones extrapolate.
 BASIS_CLIP = 2.5
+# But not one that a model reads, if its donors reach this far: the tail then sets the slope.
+LONG_REACH = 5.0
 # Raking cannot reach a mean that rests on a few donors, so rarer gaps and levels are left out.
 COMMON_ROWS, COMMON_SHARE = 20, 0.025
+# The share is waived for a column of up to so many levels that a model reads.
+MOST_READ_LEVELS = 32
 # Squares and products are left out of a wider basis, or with fewer donors for each of its columns.
 MOST_BASIS_COLUMNS, DONORS_PER_COLUMN = 350, 5
 # The most products of flags, for an output that reads them beside a borrowed value.
 MOST_FLAG_PRODUCTS = 60
+# They are taken while each column has so many donors, and each must in effect rest on so many.
+DONORS_PER_PRODUCT, FEWEST_CARRYING_PRODUCT = 20, 5
 # Raking has failed if it needs more steps than these, a larger log tilt, or a larger coefficient.
 RAKING_STEPS, LARGEST_TILT, LARGEST_COEFFICIENT = 40, 10, 1000
 # Its ridge is then the least of these under which the tilt's factors have at most this variance. So

@@ -1,17 +1,13 @@
 """The functions of the covariates whose means a bias correction balances."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from nnquery._arrays import Floats, Ints
 from nnquery._matching.axes import Axes, Points
-from nnquery._matching.margins import Margins
-from nnquery._thresholds import (
-    BASIS_CLIP,
-    BIAS_CROSSED,
-    COMMON_ROWS,
-    COMMON_SHARE,
-    MOST_BASIS_COLUMNS,
-)
+from nnquery._matching.margins import Margins, fewest_of_common_level
+from nnquery._thresholds import BASIS_CLIP, BIAS_CROSSED, LONG_REACH, MOST_BASIS_COLUMNS
 
 
 class Basis:
@@ -20,25 +16,25 @@ class Basis:
     Attributes:
         covariates: the number of columns up to the last covariate.
         linear: the number up to the last stratum.
+        plain: the number before any products of flags.
         width: the number in all.
+        unclipped: the covariates whose long tail is kept in products, since a slope rests on it.
     """
 
-    def __init__(self, axes: Axes, margins: Margins, strata: Floats | None) -> None:
+    def __init__(
+        self, axes: Axes, margins: Margins, strata: Floats | None, read: Collection[str] = ()
+    ) -> None:
         """Choose the columns from the donors.
 
         Args:
             strata: the number of donors in each. If None, as when the basis only serves to
                 estimate a bias, it has no strata, and products only if they are few.
+            read: the covariates on whose tails and rare values a slope rests.
         """
         self._axes, donors = axes, margins.donors
-        enough = max(COMMON_ROWS, COMMON_SHARE * donors)
 
-        def common(counts: Floats) -> Ints:
-            is_common = (counts >= enough) & (donors - counts >= enough)
-            if len(counts) and counts[~is_common].sum() < enough:
-                # Indicators of all the other levels would single out the rare ones after all.
-                is_common[np.argmax(counts)] = False
-            return np.flatnonzero(is_common)
+        def common(counts: Floats, name: str | None = None) -> Ints:
+            return common_levels(counts, fewest_of_common_level(counts, is_read=name in read))
 
         self._curved: list[int] = []
         self._numbers: list[int] = []
@@ -46,18 +42,25 @@ class Basis:
             if not axis.is_binary:
                 self._curved.append(len(self._numbers))
                 self._numbers.append(position)
-            elif len(common(np.array([donors - above, above]))):
+            elif len(common(np.array([donors - above, above]), axis.name)):
                 self._numbers.append(position)
-        self._levels = [common(counts) for counts in margins.levels]
+        self._levels = list(map(common, margins.levels, (axis.name for axis in axes.levels)))
         self._strata = common(np.zeros(0) if strata is None else strata)
         self.covariates = 1 + len(self._numbers) + sum(map(len, self._levels))
         self.linear = self.covariates + len(self._strata)
         curved = len(self._curved)
         crosses = strata is not None or curved <= BIAS_CROSSED
-        self._reach = curved if crosses else 1
+        self._partners = curved if crosses else 1
         self.width = self.linear + (curved * (curved + 1) // 2 if crosses else curved)
         if self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
+        self.plain = self.width
+        self.unclipped = {
+            axis.name
+            for axis, least, most in zip(axes.numbers, margins.least, margins.most, strict=True)
+            if axis.name in read
+            and max(axis.mean - least, most - axis.mean) > LONG_REACH * axis.deviation
+        }
 
     @property
     def sources(self) -> list[tuple[str | None, bool]]:
@@ -77,6 +80,10 @@ class Basis:
         """Whether the gaps in its means that a partial raking leaves are of no account."""
         return False
 
+    def clipped(self, values: Floats, name: str | None) -> Floats:
+        """A standardised covariate as a factor of products."""
+        return values if name in self.unclipped else np.clip(values, -BASIS_CLIP, BASIS_CLIP)
+
     def of(self, points: Points) -> Floats:
         """A row for each point."""
         matrix = np.empty((points.size, self.width), order="F")
@@ -91,10 +98,18 @@ class Basis:
         ):
             for level in levels:
                 next(columns)[:] = codes == level
-        clipped = [
-            np.clip(matrix[:, 1 + column], -BASIS_CLIP, BASIS_CLIP) for column in self._curved
-        ]
+        names = [self._axes.numbers[position].name for position in self._numbers]
+        clipped = [self.clipped(matrix[:, 1 + column], names[column]) for column in self._curved]
         for position, first in enumerate(clipped):
-            for second in clipped[position : position + self._reach]:
+            for second in clipped[position : position + self._partners]:
                 np.multiply(first, second, out=next(columns))
         return matrix
+
+
+def common_levels(counts: Floats, enough: float) -> Ints:
+    """The levels that enough donors have, and enough lack."""
+    is_common = (counts >= enough) & (counts.sum() - counts >= enough)
+    if len(counts) and counts[~is_common].sum() < enough:
+        # Indicators of all the other levels would single out the rare ones after all.
+        is_common[np.argmax(counts)] = False
+    return np.flatnonzero(is_common)

@@ -4,15 +4,17 @@ A slope rests on how the rows' own columns go together. Donors stand in for reci
 and a plain basis has the products of numbers alone.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations
 
 import numpy as np
+import polars as pl
 
-from nnquery._arrays import Floats
-from nnquery._correction.basis import Basis
+from nnquery._arrays import Floats, sum_by
+from nnquery._correction.basis import Basis, common_levels
+from nnquery._distinct import factorize
 from nnquery._matching.axes import Points
-from nnquery._thresholds import BASIS_CLIP, MOST_FLAG_PRODUCTS
+from nnquery._thresholds import COMMON_ROWS, MOST_FLAG_PRODUCTS
 
 
 class CrossedBasis(Basis):
@@ -20,28 +22,62 @@ class CrossedBasis(Basis):
 
     Args:
         factors: a basis whose linear columns are multiplied.
-        read: the covariates that the output reads, with None for the strata. Each product has
-            one of them, and those with two come first.
+        read: the covariates that the output reads. Each product has one of them, and those with
+            two come first.
+        exact: for those of them that are in `exact`, each stratum's value.
+        strata: the number of donors in each.
     """
 
-    def __init__(self, inner: Basis, factors: Basis, read: Collection[str | None]) -> None:
+    def __init__(
+        self,
+        inner: Basis,
+        factors: Basis,
+        read: Collection[str],
+        exact: Mapping[str, pl.Series],
+        strata: Floats,
+    ) -> None:
         self._inner, self._factors = inner, factors
+        tables = [(n, t) for n, values in exact.items() for t in _functions_of(values, strata)]
+        self._by_stratum = [table for _, table in tables]
+        sources = [*factors.sources, *((name, True) for name, _ in tables)]
         ranked = [
             (-(name in read) - (other in read), first, second)
             for (first, (name, is_flag)), (second, (other, is_other_flag)) in combinations(
-                enumerate(factors.sources, start=1), 2
+                enumerate(sources), 2
             )
             if name != other and (is_flag or is_other_flag) and (name in read or other in read)
+            # A stratum times one of its own keys is nothing new.
+            if None not in (name, other) or exact.keys().isdisjoint((name, other))
         ]
         self._pairs = [pair for _, *pair in sorted(ranked)[:MOST_FLAG_PRODUCTS]]
         self.covariates, self.linear = inner.covariates, inner.linear
-        self.width = inner.width + len(self._pairs)
+        self.plain = inner.width + len(tables)
+        self.width = self.plain + len(self._pairs)
 
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
         return self._inner.tolerates(gaps, recipients)
 
     def of(self, points: Points) -> Floats:
         inner = self._inner.of(points)
-        factors = inner if self._factors is self._inner else self._factors.of(points)
-        clipped = np.clip(factors[:, : self._factors.linear], -BASIS_CLIP, BASIS_CLIP)
-        return np.column_stack([inner, *(clipped[:, pair].prod(axis=1) for pair in self._pairs)])
+        linear = inner if self._factors is self._inner else self._factors.of(points)
+        # The strata may each be too small to balance, and then raking would unbalance their keys.
+        keys = [table[points.strata] for table in self._by_stratum]
+        factors = [
+            column if is_flag else self._factors.clipped(column, name)
+            for column, (name, is_flag) in zip(linear.T[1:], self._factors.sources, strict=False)
+        ]
+        factors += keys
+        return np.column_stack([inner, *keys, *(factors[a] * factors[b] for a, b in self._pairs)])
+
+
+def _functions_of(values: pl.Series, donors: Floats) -> Iterator[Floats]:
+    """For each stratum, one of its keys as a standardised number, or as flags of its levels."""
+    if not values.dtype.is_numeric():
+        _, codes = factorize(values)
+        for level in common_levels(sum_by(codes, donors, 0), COMMON_ROWS):
+            yield (codes == level).astype(np.float64)
+    elif (is_finite := np.isfinite(numbers := values.cast(pl.Float64).to_numpy())).any():
+        shares = donors * is_finite / donors[is_finite].sum()
+        centred = np.where(is_finite, numbers - shares[is_finite] @ numbers[is_finite], 0)
+        if deviation := np.sqrt(shares @ centred**2):
+            yield centred / deviation

@@ -16,7 +16,7 @@ from nnquery._correction.basis import Basis
 from nnquery._correction.raking import rake
 from nnquery._matching.flows import Flows
 from nnquery._matching.matcher import Matcher
-from nnquery._thresholds import DONORS_PER_COLUMN
+from nnquery._thresholds import DONORS_PER_COLUMN, DONORS_PER_PRODUCT, FEWEST_CARRYING_PRODUCT
 
 
 def product(rows: Ints, columns: Ints, amounts: Floats, size: int, matrix: Floats) -> Floats:
@@ -84,12 +84,15 @@ class Correction:
         loads = pools.spread(imbalance.flows.pool, imbalance.flows.weight)
         self.donors = np.flatnonzero(loads)
         self.slots = positions_in(self.sites, pools.sites_of(self.donors))
-        self.width = columns.width
-        if linear or len(self.donors) < DONORS_PER_COLUMN * self.width:
+        self.width = max(min(columns.width, len(self.donors) // DONORS_PER_PRODUCT), columns.plain)
+        if linear or len(self.donors) < DONORS_PER_COLUMN * columns.plain:
             self.width = columns.linear
         self.basis = np.ascontiguousarray(imbalance.basis[:, : self.width])
-        self.gaps = imbalance.gaps[:, : self.width]
-        raking = rake(self.basis, imbalance.loads, imbalance.target[: self.width])
+        self.gaps, target = imbalance.gaps[:, : self.width], imbalance.target[: self.width]
+        if self.width > columns.plain:
+            is_kept = _is_supported(self.basis, sum_by(self.slots, None, 0), columns.plain)
+            self.basis, self.gaps, target = (m * is_kept for m in (self.basis, self.gaps, target))
+        raking = rake(self.basis, imbalance.loads, target)
         _, self.inverse, self.converged, self.remaining = raking
         self.weights = loads[self.donors] * (raking.weights / imbalance.loads)[self.slots]
         self.coefficients = self.gaps @ self.inverse
@@ -114,6 +117,19 @@ class Correction:
     def additions(self, coefficients: Floats) -> Floats:
         """The further weight of each donor, in a row for each row of coefficients."""
         return (coefficients @ self.basis.T)[:, self.slots] * self.weights
+
+
+def _is_supported(basis: Floats, donors: Floats, plain: int) -> Bools:
+    """Whether each column is plain, or what it adds to those rests on more than a few donors.
+
+    That of two flags which are seldom both true does not, and raking could not balance it.
+    """
+    known, products = basis[:, :plain], basis[:, plain:]
+    weighted = known.T * donors
+    squares = (products - known @ np.linalg.lstsq(weighted @ known, weighted @ products)[0]) ** 2
+    total = donors @ squares
+    is_carried = total**2 >= FEWEST_CARRYING_PRODUCT * (donors @ squares**2)
+    return np.append(np.ones(plain, dtype=np.bool_), is_carried & (total > 1e-9 * donors.sum()))
 
 
 class Regressors(Protocol):

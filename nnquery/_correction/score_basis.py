@@ -1,5 +1,6 @@
 """What the correction balances under a learned distance."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -21,10 +22,12 @@ class ScoreBasis(Basis):
     squares and products; and their products with the scores.
     """
 
-    def __init__(self, axes: LearnedAxes, margins: Margins, strata: Floats | None) -> None:
+    def __init__(
+        self, axes: LearnedAxes, margins: Margins, strata: Floats | None, read: Collection[str] = ()
+    ) -> None:
         self._first, self._used = axes.scores, axes.learned.used
         numbers = {name: getattr(margins, name)[axes.scores :] for name in _BY_NUMBER}
-        self._close = close = Basis(axes.close, replace(margins, **numbers), strata)
+        self._close = close = Basis(axes.close, replace(margins, **numbers), strata, read)
         self._bends = strata is not None and len(self._used) <= _MOST_BENT
         scores = len(self._used)
         self.covariates, self.linear = close.covariates + scores, close.linear + scores
@@ -36,6 +39,7 @@ class ScoreBasis(Basis):
             self.width += sum(len(each.knots) + len(self._crossed) for each in self._used)
         if axes.learned.is_fallback and strata is not None:
             self.covariates = self.linear = self.width = 1
+        self.plain, self.unclipped = self.width, close.unclipped
 
     @property
     def sources(self) -> list[tuple[str | None, bool]]:

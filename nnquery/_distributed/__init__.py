@@ -45,4 +45,6 @@ def _obstacle(plan: Plan) -> str | None:
         return "one model is learned from all the strata"
     if plan.options.debias:
         return "`debias` balances all the strata at once"
+    if any(match.crossed for match in plan.matches):
+        return "a regression's bias is judged on all the strata at once"
     return None

@@ -23,7 +23,7 @@ from nnquery._matching.margins import Margins
 from nnquery._matching.matcher import Matcher
 from nnquery._matching.metric import Metric
 from nnquery._matching.support import Support
-from nnquery._planning.plan import Plan, PlannedMatch
+from nnquery._planning.plan import Plan, PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, ROW, Batch, keep_rows, weights_of
 from nnquery._table.columns import nan_as_null
 
@@ -89,13 +89,14 @@ class Block(PlannedBlock):
         """The covariates' functions that a correction balances, or a report compares."""
         axes, sizes = self.metric.axes, self.matcher.stratum_sizes
         kind: Any = ScoreBasis if isinstance(axes, LearnedAxes) else Basis
-        basis: Basis = kind(axes, self.margins, sizes if self.is_corrected else None)
-        if not self.match.crossed:
+        read, strata = self.match.crossed, self.matcher.strata
+        basis: Basis = kind(axes, self.margins, sizes if self.is_corrected else None, read)
+        if not read:
             return basis
-        # Each shard has its own strata, and all must have one basis.
-        lacks_strata = not self.is_corrected and self.margins is self.matcher.margins
-        factors = kind(axes, self.margins, sizes) if lacks_strata else basis
-        return CrossedBasis(basis, factors, self.match.crossed)
+        factors = basis if self.is_corrected else kind(axes, self.margins, sizes, read)
+        keys = dict(zip(self.strata, strata.columns if strata else (), strict=True))
+        exact = {name: keys[scan_name(name)] for name in sorted(read) if scan_name(name) in keys}
+        return CrossedBasis(basis, factors, read, exact, sizes)
 
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""

@@ -35,6 +35,11 @@ class SmallLevels:
     inverse: Floats
     noise: Floats
 
+    @property
+    def is_alone(self) -> Bools:
+        """Whether each row is the only one of its level."""
+        return np.asarray(self.is_small & (np.bincount(self.position)[self.position] == 1))
+
     @classmethod
     def of(cls, fit: Ridge, effect: Effect) -> "SmallLevels":
         """Those of one of a finished fit's effects."""

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Bools, Floats
 from nnquery._learning.basis import Rows, rounded
 from nnquery._learning.effects import Effect
 from nnquery._learning.grids import gaps_in
@@ -20,8 +20,8 @@ from nnquery._learning.model import Model
 from nnquery._learning.small_levels import SmallLevels
 
 # A cause of greater errors counts from this z statistic, and so many causes at most. Together they
-# must move the error's deviation by this share of the prediction's.
-_LEAST_EVIDENCE, _MOST_CAUSES, _LEAST_RANGE = 4.0, 5, 0.25
+# must move the error's deviation by these shares of the prediction's, and of its own mean.
+_LEAST_EVIDENCE, _MOST_CAUSES, _LEAST_RANGE, _LEAST_RELATIVE_RANGE = 4.0, 5, 0.25, 0.4
 _DEVIATION_OVER_MEAN_SIZE = (np.pi / 2) ** 0.5
 
 Cause = Callable[[Rows], Floats]
@@ -33,11 +33,13 @@ class Spread:
 
     Attributes:
         fitted: its values at the rows that the model was fitted to, left out of small levels.
+        lone_donors: for each effect among the causes, which of those rows are alone in a level.
     """
 
     causes: Sequence[Cause]
     slopes: Floats
     fitted: Floats
+    lone_donors: Sequence[tuple[Effect, Bools]]
 
     def of(self, rows: Rows) -> Floats:
         """Its values at other rows."""
@@ -69,7 +71,9 @@ def learn_spread(
     slopes = rounded(slopes * _DEVIATION_OVER_MEAN_SIZE)
     causes, values = zip(*(found[position] for position in best), strict=True)
     fitted = _total(slopes, values)
-    return Spread(causes, slopes, fitted) if np.ptp(fitted) >= _LEAST_RANGE else None
+    least = max(_LEAST_RANGE, _LEAST_RELATIVE_RANGE * float(errors.std()))
+    lone = [(model.effects[n], levels[n].is_alone) for n in best if n < len(levels)]
+    return Spread(causes, slopes, fitted, lone) if np.ptp(fitted) >= least else None
 
 
 def _unknown(effect: Effect, rows: Rows, inverse: Floats | None = None) -> Floats:

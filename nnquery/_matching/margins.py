@@ -6,6 +6,7 @@ import numpy as np
 
 from nnquery._arrays import Floats, sum_by
 from nnquery._matching.axes import Axes, Points
+from nnquery._thresholds import COMMON_ROWS, COMMON_SHARE, MOST_READ_LEVELS
 
 # The values themselves are kept only of fewer donors than this.
 FEW_VALUES = 100
@@ -58,3 +59,9 @@ class Margins:
             np.hstack([self.values, other.values])[:, :FEW_VALUES],
             [ours + theirs for ours, theirs in zip(self.levels, other.levels, strict=True)],
         )
+
+
+def fewest_of_common_level(donors: Floats, *, is_read: bool) -> float:
+    """The donors that a level needs for a correction to balance it: fewer if a slope rests on it."""
+    share = 0 if is_read and len(donors) <= MOST_READ_LEVELS else COMMON_SHARE
+    return max(COMMON_ROWS, share * float(donors.sum()))

@@ -12,12 +12,11 @@ from nnquery import _limits
 from nnquery._arrays import Floats, Ints, Members, positions_in, renumber, sum_by
 from nnquery._distinct import Distinct
 from nnquery._matching.axes import Points
-from nnquery._matching.margins import Margins
+from nnquery._matching.margins import Margins, fewest_of_common_level
 from nnquery._matching.metric import Metric
 from nnquery._matching.search import SiteSearch
 from nnquery._matching.shares import Pairs, Shares, divide, measure_in_pieces
 from nnquery._matching.sites import find_sites
-from nnquery._thresholds import COMMON_SHARE
 
 
 class Pools:
@@ -183,7 +182,7 @@ class Matcher:
             queries, query_of = find_sites(recipients, self.metric.axes)
         if self.metric.penalties and not self.metric.has_gaps:
             # A correction reads the common levels from the queries, so those are never merged.
-            is_rare = [rows < COMMON_SHARE * self.margins.donors for rows in self.margins.levels]
+            is_rare = [n < fewest_of_common_level(n, is_read=True) for n in self.margins.levels]
             queries, merged_of, pairs = self._search.merged_candidates(
                 queries, self.k, self._max_distance, is_rare
             )

@@ -163,14 +163,14 @@ class PlannedMatch:
         loose_strata: under a learned distance, those of `strata` that read only covariates, in the
             query's order. If one leaves too few donors, its covariates join the distance instead.
         close: the covariates that join a learned distance, since an output reads them.
-        crossed: the covariates whose products with flags are balanced, with None for `exact`.
+        crossed: the covariates whose products with flags are balanced.
     """
 
     columns: tuple[str, ...]
     strata: tuple[Field, ...]
     loose_strata: tuple[tuple[Field, frozenset[str]], ...] = ()
     close: frozenset[str] = frozenset()
-    crossed: frozenset[str | None] = frozenset()
+    crossed: frozenset[str] = frozenset()
 
     def firm_strata(self, kept: int) -> list[Field]:
         """The strata, with only the first so many of the loose ones."""

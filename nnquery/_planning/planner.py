@@ -112,9 +112,9 @@ class _Planner:
             match = replace(match, crossed=self._crossed(read))
         return PlannedOutput(output, planned, match, known_values)
 
-    def _crossed(self, values: Sequence[Field]) -> frozenset[str | None]:
+    def _crossed(self, values: Sequence[Field]) -> frozenset[str]:
         read = self._read(self.shared).union(*(field.reads for field in values))
-        return frozenset([*read & {*self.options.on}, *[None] * bool(read & {*self.options.exact})])
+        return frozenset(read & {*self.options.on, *self.options.exact})
 
     def _split(
         self, calls: Sequence[Call], sides: Sides

@@ -27,13 +27,14 @@ def by_peer(family, donors, outcome, columns):
     return [*np.ravel(peer.intercept_), *np.ravel(peer.coef_)]
 
 
-def raked(on):
+def raked(table, on):
     """Every donor with its weight, raked to the recipients' numbers, flags and their products."""
-    table = PEOPLE.with_row_index()
+    table = table.with_row_index()
     numbers = table.select(name for name in on if name not in ("level", "event")).to_numpy()
     plain = raking.basis(numbers, np.ones(table.height))
     clipped = plain[:, 1 : 1 + numbers.shape[1]].clip(-raking.CLIP, raking.CLIP).T
-    flags = [(table["level"] == name).to_numpy() for name in "bc"]
+    rarer = table.drop_nulls("y")["level"].value_counts(sort=True)["level"][1:]
+    flags = [(table["level"] == name).to_numpy() for name in rarer]
     if "event" in on:
         flags += [
             (table["event"].to_numpy() - table["event"].mean()) * each for each in (1, *flags)
@@ -60,10 +61,11 @@ def raked(on):
     ids=["linear", "logistic", "logistic on the missing", "poisson on the missing"],
 )
 def test_it_is_the_weighted_fit_with_the_models_columns_matched(family, outcome, other, options):
-    found = PEOPLE.nnw.all_rows("y", on="x", **options).regress(outcome, [other, "level"], family)
+    table = people(1_600).with_columns(pl.col("visits").clip(0, 6))
+    found = table.nnw.all_rows("y", on="x", **options).regress(outcome, [other, "level"], family)
     on = ["x", "z" if other == "z" else outcome, "level"]
-    donors = PEOPLE.nnw.weights("y", on=on, rows="all", **options)
-    donors = raked(on) if options.get("debias") else donors
+    donors = table.nnw.weights("y", on=on, rows="all", **options)
+    donors = raked(table, on) if options.get("debias") else donors
     levels = {name: (pl.col("level") == name).cast(pl.Float64) for name in "bc"}
     assert found["term"].to_list() == ["intercept", other, "level = b", "level = c"]
     expected = by_peer(family, donors, outcome, {"other": other, **levels})

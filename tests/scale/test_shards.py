@@ -72,6 +72,18 @@ def test_messy_queries_with_a_shard_for_each_stratum(case, target):
         assert_same_outcome(ask(client=inline_client(patch)), expected)
 
 
+@pytest.mark.parametrize("options", [{}, {"exact": "half"}], ids=str)
+def test_a_regression_is_judged_as_in_one_process(monkeypatch, options):
+    frame = people(3_000).with_columns(half=pl.row_index() % 2, third=pl.row_index() % 3)
+
+    def ask(**where):
+        query = frame.nnw.all_rows("y", on="x", **options, **where)
+        return outcome(lambda: query.group_by("third").regress("y", ["x", "half"]))
+
+    monkeypatch.setattr("nnquery._distributed.sharding.SHARD_DONORS", 500)
+    assert_same_outcome(ask(client=inline_client(monkeypatch)), ask())
+
+
 def test_large_shards_are_judged_together(monkeypatch):
     """Only `a` has recipients beyond all the donors. Those of `b` are beyond their own shard's."""
     frame = people(12_000).with_columns(half=pl.row_index() % 2, lacks=y.is_null())

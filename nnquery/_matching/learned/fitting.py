@@ -20,7 +20,12 @@ from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.sample import Sample
-from nnquery._matching.learned.thin_effects import as_thin, lost_variances, thin_effects
+from nnquery._matching.learned.thin_effects import (
+    as_thin,
+    lost_variances,
+    thin_effects,
+    with_like_donors,
+)
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -149,13 +154,16 @@ class Learning:
             return Learned(covariates, found, absence, read[absence.strongest] if absence else "")
 
         def too_thin(learned: Learned, rows: Rows) -> set[Names]:
+            """Note the effects that recipients hardly share, and give those that must go."""
             # Such an effect would shrink the spread. One that goes with its odds must stay even so.
-            sums = lost_variances(learned, rows.take(slice(len(sample.positions), None)))
-            return thin_effects(learned, sums) - odds.keys()
+            recipients = rows.take(slice(len(sample.positions), None))
+            thin = thin_effects(learned, lost_variances(learned, recipients)) - odds.keys()
+            clusters.update(() if clusters else thin)
+            return thin - with_like_donors(learned, recipients) if thin else thin
 
-        learned = fit(covariates, rows)
+        learned, clusters = fit(covariates, rows), set[Names]()
         odds = self._telling_odds(learned, donors)
-        thin = first_thin = too_thin(learned, rows)
+        thin = too_thin(learned, rows)
         while odds or thin:
             thin = as_thin(thin, read, rows) - odds.keys()
             covariates, rows = sample.pooled(read, odds, thin, may_cross=not thin)
@@ -163,8 +171,8 @@ class Learning:
             # Another column of the same clusters may have taken the effect over.
             if not (further := too_thin(learned, rows) - thin):
                 break
-            thin, first_thin = thin | further, first_thin or further
-        return replace(learned, doubts=list(map(RecipientsInClusters, sorted(first_thin))))
+            thin |= further
+        return replace(learned, doubts=list(map(RecipientsInClusters, sorted(clusters))))
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""

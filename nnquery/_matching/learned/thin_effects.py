@@ -11,7 +11,7 @@ from nnquery._learning.basis import Rows
 from nnquery._learning.effects import combined
 from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.level_odds import Names
-from nnquery._thresholds import LOST_VARIANCE, LOST_VARIANCE_EVIDENCE
+from nnquery._thresholds import FEWEST_TO_LEARN, LOST_VARIANCE, LOST_VARIANCE_EVIDENCE, POOR_OVERLAP
 
 _NEARLY_NESTED = 1.1
 
@@ -32,6 +32,22 @@ def thin_effects(learned: Learned, lost: Floats) -> set[Names]:
         for (_, effect), (rows, total, squares) in zip(learned.effects, lost, strict=True)
         if total > max(LOST_VARIANCE * rows, LOST_VARIANCE_EVIDENCE * squares**0.5)
     }
+
+
+def with_like_donors(learned: Learned, recipients: Rows) -> set[Names]:
+    """The columns whose unknown effects lose nothing, since enough donors are alone in a level.
+
+    Left out, those are as little known, and the spread's coordinate leads the recipients to them.
+    """
+    found = set()
+    for _, spread in learned.spreads:
+        for effect, is_alone in spread.lone_donors:
+            is_new = (effect.locate(recipients) == len(effect.values)) & ~effect.is_flagged(
+                recipients
+            )
+            if is_alone.sum() >= FEWEST_TO_LEARN and is_new.mean() < POOR_OVERLAP * is_alone.mean():
+                found.add(learned.covariates.names_of(effect))
+    return found
 
 
 def as_thin(thin: set[Names], names: Names, rows: Rows) -> set[Names]:

@@ -1,0 +1,86 @@
+"""Donors stand in for recipients in a model's complete columns, so those must be balanced."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+import nnquery
+
+pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+NUMBERS = [f"x{number}" for number in range(5)]
+CORRECTED = pytest.mark.parametrize("options", [{"debias": True}, {"scale": "learned"}], ids=str)
+
+
+def people(rows, flag_odds=0.0, seed=0):
+    """A flag that goes with `x0`, and a value that goes missing by both."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(5, rows))
+    flag = random.random(rows) < expit(0.8 * x[0] + flag_odds)
+    y = (x[1] + x[2]) / 2 + 0.3 * flag + random.normal(size=rows)
+    further = {"flag": flag, "y": y, "stratum": random.integers(50, size=rows).astype(str)}
+    full = pl.DataFrame(dict(zip(NUMBERS, x, strict=True)) | further)
+    is_hidden = random.random(rows) < expit(0.8 * x[0] + 1.5 * flag - 1.2)
+    return full, full.with_columns(pl.when(pl.Series(~is_hidden)).then("y"))
+
+
+def least_squares(table, outcome, predictors):
+    matrix = table.select(pl.lit(1.0), *predictors).cast(pl.Float64).to_numpy()
+    return np.linalg.lstsq(matrix, table[outcome].cast(pl.Float64).to_numpy())[0]
+
+
+@CORRECTED
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int8])
+def test_a_column_in_exact_keeps_its_slope_among_many_small_strata(options, dtype):
+    full, table = people(8_000)
+    query = table.cast({"flag": dtype}).nnw.all_rows(
+        "y", on=NUMBERS, exact=["flag", "stratum"], **options
+    )
+    found = query.regress("flag", ["x0", "y"])["estimate"]
+    assert found[:2].to_list() == pytest.approx(
+        least_squares(full, "flag", ["x0", "y"])[:2], abs=0.003
+    )
+
+
+@CORRECTED
+def test_a_rare_flag_keeps_its_slope(options):
+    full, table = people(12_000, flag_odds=-3.6, seed=1)
+    assert table.drop_nulls()["flag"].mean() < 0.025
+    found = table.nnw.all_rows("y", on=[*NUMBERS, "flag"], **options).regress("x0", ["flag", "y"])
+    expected = least_squares(full, "x0", ["flag", "y"])[1]
+    assert found["estimate"][1] == pytest.approx(expected, abs=0.01)
+
+
+@CORRECTED
+def test_a_skewed_predictor_keeps_its_slope(options):
+    full, table = (t.with_columns(pl.col("x0").exp()) for t in people(10_000, -1.5, seed=2))
+    found = table.nnw.all_rows("y", on=[*NUMBERS, "flag"], **options).regress("flag", ["x0", "y"])
+    expected = least_squares(full, "flag", ["x0", "y"])[1]
+    assert found["estimate"][1] == pytest.approx(expected, rel=0.02)
+
+
+def test_few_donors_still_balance_the_products_of_numbers():
+    """Those of the flags would take the basis past what the donors can carry."""
+    random = np.random.default_rng(1)
+    flags = {f"flag{number}": random.random(700) < 0.5 for number in range(8)}
+    table = people(700)[1].with_columns(**flags)
+    predictors = ["x1", *flags]
+    query = table.nnw.all_rows("y", on=["x0", *predictors], debias=True)
+    plain = table.nnw.weights("y", on=["x0", *predictors], debias=True, rows="all")
+    rooted = plain.select(pl.lit(1.0), *predictors, "y").cast(pl.Float64).to_numpy()
+    rooted = rooted * np.sqrt(plain["nnw_weight"].to_numpy())[:, None]
+    expected = np.linalg.lstsq(rooted[:, :-1], rooted[:, -1])[0]
+    assert query.regress("y", predictors)["estimate"].to_list() == pytest.approx(expected, abs=0.01)
+
+
+def test_two_flags_that_only_recipients_have_together_do_not_fail_the_raking():
+    _, table = people(4_000)
+    is_both = pl.col("y").is_null() & (pl.int_range(4_000) < 20)
+    table = table.with_columns(other=~pl.col("flag") & (pl.col("x3") > 0) | is_both)
+    assert table.filter("flag", "other").height > 2
+    query = nnquery.all_rows(table, "y", on=["x1", "flag", "other"], debias=True)
+    with warnings.catch_warnings(action="error"):
+        found = query.regress("y", ["x1", "flag", "other"])
+    assert found["estimate"][1] == pytest.approx(0.5, abs=0.1)
