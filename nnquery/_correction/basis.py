@@ -18,7 +18,6 @@ class Basis:
         linear: the number up to the last stratum.
         plain: the number before any products of flags.
         width: the number in all.
-        unclipped: the covariates whose long tail is kept in products, since a slope rests on it.
     """
 
     def __init__(
@@ -55,12 +54,12 @@ class Basis:
         if self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
         self.plain = self.width
-        self.unclipped = {
-            axis.name
-            for axis, least, most in zip(axes.numbers, margins.least, margins.most, strict=True)
-            if axis.name in read
-            and max(axis.mean - least, most - axis.mean) > LONG_REACH * axis.deviation
-        }
+        self._reaches = []
+        for position in (self._numbers[column] for column in self._curved):
+            axis = axes.numbers[position]
+            reach = max(axis.mean - margins.least[position], margins.most[position] - axis.mean)
+            is_whole = axis.name in read and reach > LONG_REACH * axis.deviation
+            self._reaches.append(np.inf if is_whole else BASIS_CLIP)
 
     @property
     def sources(self) -> list[tuple[str | None, bool]]:
@@ -80,10 +79,6 @@ class Basis:
         """Whether the gaps in its means that a partial raking leaves are of no account."""
         return False
 
-    def clipped(self, values: Floats, name: str | None) -> Floats:
-        """A standardised covariate as a factor of products."""
-        return values if name in self.unclipped else np.clip(values, -BASIS_CLIP, BASIS_CLIP)
-
     def of(self, points: Points) -> Floats:
         """A row for each point."""
         matrix = np.empty((points.size, self.width), order="F")
@@ -98,8 +93,8 @@ class Basis:
         ):
             for level in levels:
                 next(columns)[:] = codes == level
-        names = [self._axes.numbers[position].name for position in self._numbers]
-        clipped = [self.clipped(matrix[:, 1 + column], names[column]) for column in self._curved]
+        curved = zip(self._curved, self._reaches, strict=True)
+        clipped = [np.clip(matrix[:, 1 + column], -reach, reach) for column, reach in curved]
         for position, first in enumerate(clipped):
             for second in clipped[position : position + self._partners]:
                 np.multiply(first, second, out=next(columns))

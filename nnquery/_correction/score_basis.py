@@ -39,7 +39,7 @@ class ScoreBasis(Basis):
             self.width += sum(len(each.knots) + len(self._crossed) for each in self._used)
         if axes.learned.is_fallback and strata is not None:
             self.covariates = self.linear = self.width = 1
-        self.plain, self.unclipped = self.width, close.unclipped
+        self.plain = self.width
 
     @property
     def sources(self) -> list[tuple[str | None, bool]]:

@@ -32,7 +32,8 @@ def raked(table, on):
     table = table.with_row_index()
     numbers = table.select(name for name in on if name not in ("level", "event")).to_numpy()
     plain = raking.basis(numbers, np.ones(table.height))
-    clipped = plain[:, 1 : 1 + numbers.shape[1]].clip(-raking.CLIP, raking.CLIP).T
+    # Beside a flag only `x`, which the model does not read, is clipped.
+    clipped = [plain[:, 1].clip(-raking.CLIP, raking.CLIP), *plain.T[2 : 1 + numbers.shape[1]]]
     rarer = table.drop_nulls("y")["level"].value_counts(sort=True)["level"][1:]
     flags = [(table["level"] == name).to_numpy() for name in rarer]
     if "event" in on:
