@@ -48,6 +48,9 @@ LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
 LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 # A covariate is left out if this share of the recipients lack it, and so many times the donors'.
 ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
+# From this ratio it is reported if it matters, with those recipients taken to be so many of its
+# standard deviations from its mean.
+LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 0.5
 # Recipients are divided by whether they have each of so many other missing columns; and so many of
 # a match's patterns of gaps get models of their own.
 INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 import polars as pl
 from numpy.typing import ArrayLike
 
+from nnquery._matching.columns import is_period
+
 # Figures are ranked to so many digits, or rounding errors would decide the order of equal ones.
 RANKED_DIGITS = 10
 
@@ -23,6 +25,10 @@ def keyed(keys: Iterable[pl.Series], figures: Mapping[str, ArrayLike]) -> pl.Dat
 def as_text(values: pl.Series) -> pl.Series:
     """Values of any type as labels."""
     values = values.alias("text")  # Polars would read a name like `^a$` as a pattern.
+    if is_period(values.dtype):
+        values = pl.Series(values.to_pandas().astype("string"))
+    elif isinstance(values.dtype, pl.Extension):
+        values = values.ext.storage()
     if values.dtype.is_nested() or values.dtype in (pl.Duration, pl.Binary):
         values = pl.Series([v if v is None else str(v) for v in values.to_list()])
     return values.cast(pl.String).fill_null("null")

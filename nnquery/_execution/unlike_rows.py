@@ -6,21 +6,25 @@ has, a prediction stays flat, so it would not show that they are unlike the dono
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Floats, Ints
 from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._findings import Finding
 from nnquery._findings.learning import UnknownValues
+from nnquery._learning.grids import gaps_in
+from nnquery._matching.learned.absent_covariates import absent_covariates, leaned_on
 from nnquery._matching.learned.axes import Learned, LearnedAxes
+from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.thin_effects import lost_variances, thin_effects
 from nnquery._matching.margins import Margins
-from nnquery._matching.support import Exposure, Support
-from nnquery._table.batches import PATTERN, Batch, keep_rows
+from nnquery._matching.support import Support
+from nnquery._table.batches import PATTERN, Batch, add_each, keep_rows
 from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 
 
@@ -43,18 +47,38 @@ def unlike_new_rows(
         close = {axis.name for axis in axes.close.numbers} | {a.name for a in axes.close.levels}
         on = set(fitted.scaling.options.on) - close
         names = [name for name, share in shares.items() if share >= LEAST_IMPORTANCE and name in on]
-        if names:
-            plain = fitted.metric((), tuple(names[:MOST_JUDGED]), "standard").axes
-            support = Support(
-                plain, Margins.of(plain, plain.encode(donors), np.ones(donors.height))
-            )
-            yield from support.findings(
-                table.batches.total(partial(_exposure, support, block, cells))
-            )
+        if not names:
+            continue
+        plain = fitted.metric((), tuple(names[:MOST_JUDGED]), "standard").axes
+        support = Support(plain, Margins.of(plain, plain.encode(donors), np.ones(donors.height)))
+        reader = axes.learned.covariates.reader
+        exposure, gaps = table.batches.total(
+            partial(_exposure, support, reader, names, block, cells), add_each
+        )
+        yield from (outside := list(support.findings(exposure)))
+        told = {each.column for each in outside}
+        counts = zip(
+            names, gaps.tolist(), _gaps(reader, names, donors) / donors.height, strict=True
+        )
+        absent = absent_covariates((c for c in counts if c[0] not in told), exposure.recipients)
+        yield from leaned_on(absent, exposure.recipients, axes.learned, shares.copy)
 
 
-def _exposure(support: Support, block: PlannedBlock, cells: Cells, batch: Batch) -> Exposure:
-    return support.exposure(support.axes.encode(_recipients(block, cells, batch)))
+def _exposure(
+    support: Support,
+    reader: Reader,
+    names: Sequence[str],
+    block: PlannedBlock,
+    cells: Cells,
+    batch: Batch,
+) -> list[Any]:
+    """Where the recipients lie, and their number of gaps in each of some covariates."""
+    recipients = _recipients(block, cells, batch)
+    return [support.exposure(support.axes.encode(recipients)), _gaps(reader, names, recipients)]
+
+
+def _gaps(reader: Reader, names: Sequence[str], frame: pl.DataFrame) -> Ints:
+    return np.array([gaps_in(reader.read(frame, name)).sum() for name in names])
 
 
 def _lost(learned: Learned, block: PlannedBlock, cells: Cells, batch: Batch) -> Floats:

@@ -36,7 +36,7 @@ class NothingLearned(Finding):
 
 @dataclass(frozen=True)
 class AbsentCovariate(Finding):
-    """A covariate was left out, since `recipients` lack it far more often than `donors`."""
+    """`recipients` lack a covariate far more often than `donors`. It is left out, or `is_read`."""
 
     kind = "absent_covariate"
     _rank = 6
@@ -44,12 +44,16 @@ class AbsentCovariate(Finding):
     column: str
     recipients: float
     donors: float
+    is_read: bool = False
 
     def __str__(self) -> str:
+        outcome = "so the learned distance leaves it out"
+        if self.is_read:
+            outcome = "and the prediction leans on it, so those rows borrow as if it were average"
         return (
-            f"{self.column!r} is absent in {self.recipients:.0%} of the recipients but "
-            f"{self.donors:.1%} of the donors, so the learned distance leaves it out. List it "
-            "among the missing columns to use it where it is known, or take it out of `on`."
+            f"{self.column!r} is absent in {self.recipients:.{int(self.is_read)}%} of the "
+            f"recipients but {self.donors:.1%} of the donors, {outcome}. List it among the missing "
+            "columns to use it where it is known, or take it out of `on`."
         )
 
 

@@ -71,7 +71,8 @@ class FitError:
             if len(rows := np.flatnonzero(levels.is_small)):
                 own = loads[:, rows] * (link.slope(link.mean(self.sums)) * levels.inverse)[rows]
                 position = levels.position[rows]
-                totals = own @ csr_array((np.ones(len(rows)), (np.arange(len(rows)), position)))
+                members = csr_array((np.ones(len(rows)), (np.arange(len(rows)), position)))
+                totals = np.asarray(own @ members)
                 further[:, rows] += (totals[:, position] - own) * levels.noise[rows]
         return further * self.weights
 

@@ -24,7 +24,7 @@ _FIRST_VARIANCE = 0.003
 _LEAST_NOISE = 1e-6
 # The further degrees of freedom of a term that a search picked, much as MARS charges for a knot.
 _SEARCH_FREEDOM = 1.0
-# Effects have settled after so many steps, or one that moves the sums by this share of their spread.
+# Effects have settled after so many steps, or one that moves sums by this share of their spread.
 _EFFECT_STEPS, _SETTLED = 8, 0.002
 
 

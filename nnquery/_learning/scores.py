@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Floats
-from nnquery._learning.basis import Rows, rounded
+from nnquery._arrays import Bools, Floats
+from nnquery._learning.basis import Rows, curves, rounded
 from nnquery._learning.effects import Effect
 from nnquery._learning.fit_error import FitError
 from nnquery._learning.grids import Column
-from nnquery._learning.interactions import ranked_curves
 from nnquery._learning.learner import CrossFitted, cross_fit
 from nnquery._learning.leverage import has_small_levels, leverages, own_and_unshared
 from nnquery._learning.model import Model, fit_model
+from nnquery._learning.ridge import Ridge
 from nnquery._learning.small_levels import SmallLevels
 from nnquery._learning.spread import Spread, learn_spread
 
@@ -77,7 +77,7 @@ class Absence:
 
     Attributes:
         explained: the share of the variance of being one that it explains in left-out rows.
-        strongest: the covariate whose own curve tells most.
+        strongest: the covariate that most sets apart the recipients that lie beyond the donors.
         is_overfit: whether many recipients that lie beyond the donors do so by their own pull.
     """
 
@@ -137,9 +137,17 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     mean, deviation = _moments(model.sums(rows), fit.weights)
     if explained <= 0 or not deviation:
         return None
-    strongest = next((curve.column for curve, _ in ranked_curves(fit)), 0)
+    edge = fit.sums[is_recipient == 0].max()
     fitted, fair = (np.sum(sums > sums[is_recipient == 0].max()) for sums in (fit.sums, left_out))
+    strongest = _strongest(fit, fit.sums > edge if fitted else is_recipient == 1, is_recipient == 0)
     return Absence(model, mean, deviation, explained, strongest, bool(fair < 0.75 * fitted))
+
+
+def _strongest(fit: Ridge, rows: Bools, donors: Bools) -> int:
+    """The covariate whose own curve sets some rows furthest above the donors."""
+    read = ((c.column, fit.rows.read(c)) for c in curves(fit.terms, fit.coefficients))
+    rises = {column: np.float32(v[rows].mean() - v[donors].mean()) for column, v in read}
+    return max(rises, key=rises.__getitem__, default=0)
 
 
 def _score(

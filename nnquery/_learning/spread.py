@@ -54,8 +54,10 @@ def learn_spread(
         (partial(_unknown, effect), _unknown(effect, rows, own.inverse))
         for effect, own in zip(model.effects, levels, strict=True)
     ]
-    read = sorted({factor.column for term in model.terms for factor in term})
-    found += [(partial(_lacks, n), _lacks(n, rows)) for n in read if gaps_in(rows.columns[n]).any()]
+    for column in sorted({factor.column for term in model.terms for factor in term}):
+        for cause in (partial(_lacks, column), partial(_is_zero, column)):
+            if (values := cause(rows)).any():
+                found.append((cause, values))
     if not found:
         return None
     # Errors that only grow with the prediction need no coordinate of their own.
@@ -63,14 +65,13 @@ def learn_spread(
     both = np.column_stack([np.abs(errors), *(values for _, values in found)])
     both -= known @ np.linalg.lstsq(known, both)[0]
     products = both[:, :1] * both[:, 1:]
-    evidence = np.float32(np.abs(products.sum(axis=0)) / (np.linalg.norm(products, axis=0) + 1e-9))
+    evidence = rounded(np.abs(products.sum(axis=0)) / (np.linalg.norm(products, axis=0) + 1e-9))
     best = np.argsort(-evidence, kind="stable")[:_MOST_CAUSES]
     if not len(best := best[evidence[best] > _LEAST_EVIDENCE]):
         return None
     slopes = np.linalg.lstsq(both[:, best + 1], both[:, 0], rcond=1e-3)[0]
     slopes = rounded(slopes * _DEVIATION_OVER_MEAN_SIZE)
-    causes, values = zip(*(found[position] for position in best), strict=True)
-    fitted = _total(slopes, values)
+    causes, fitted = [found[n][0] for n in best], _total(slopes, [found[n][1] for n in best])
     least = max(_LEAST_RANGE, _LEAST_RELATIVE_RANGE * float(errors.std()))
     lone = [(model.effects[n], levels[n].is_alone) for n in best if n < len(levels)]
     return Spread(causes, slopes, fitted, lone) if np.ptp(fitted) >= least else None
@@ -86,6 +87,13 @@ def _unknown(effect: Effect, rows: Rows, inverse: Floats | None = None) -> Float
 
 def _lacks(column: int, rows: Rows) -> Floats:
     return gaps_in(rows.columns[column]).astype(np.float64)
+
+
+def _is_zero(column: int, rows: Rows) -> Floats:
+    """Among many other numbers, 0 often stands for a gap."""
+    grid = rows.grids[column]
+    is_zero = (rows.columns[column] == 0) & (not grid.is_text and not grid.is_complete)
+    return np.asarray(is_zero, dtype=np.float64)
 
 
 def _total(slopes: Floats, values: Sequence[Floats]) -> Floats:

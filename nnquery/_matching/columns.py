@@ -15,10 +15,10 @@ _SECONDS = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 def is_measurable(dtype: pl.DataType) -> bool:
     """Whether there is a distance on a type."""
     is_number = dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null)
-    return is_number or is_text(dtype) or _is_period(dtype)
+    return is_number or is_text(dtype) or is_period(dtype)
 
 
-def _is_period(dtype: pl.DataType) -> bool:
+def is_period(dtype: pl.DataType) -> bool:
     """Those of pandas are stored as a count of months, or whatever their step is."""
     return isinstance(dtype, pl.Extension) and dtype.ext_name() == "pandas.period"
 
@@ -36,7 +36,7 @@ def ticks(series: pl.Series) -> pl.Series:
     """A numeric column that is not of floats, as the integers that it is stored in."""
     if series.dtype.is_integer():  # Even an idle `to_physical` runs a query.
         return series
-    if _is_period(series.dtype):
+    if is_period(series.dtype):
         return series.ext.storage()
     return series.cast(pl.UInt8) if series.dtype in (pl.Boolean, pl.Null) else series.to_physical()
 

@@ -62,6 +62,6 @@ class Margins:
 
 
 def fewest_of_common_level(donors: Floats, *, is_read: bool) -> float:
-    """The donors that a level needs for a correction to balance it: fewer if a slope rests on it."""
+    """The donors that a level needs for raking to balance it: fewer if a slope rests on it."""
     share = 0 if is_read and len(donors) <= MOST_READ_LEVELS else COMMON_SHARE
     return max(COMMON_ROWS, share * float(donors.sum()))

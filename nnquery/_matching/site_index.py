@@ -121,7 +121,7 @@ class SiteIndex:
 
     def _hashed(self, coarse: Ints, points: Points) -> Ints:
         hashes = hashes_of([points.levels[axis] for axis in self.ignored], points.size)
-        return coarse << 32 | (hashes >> np.uint64(32)).astype(np.int64)
+        return np.asarray(coarse << 32 | (hashes >> np.uint64(32)).astype(np.int64))
 
     @cached_property
     def _by_stratum(self) -> Members:

@@ -25,7 +25,18 @@ _DAY = (
     rf"|\d\d?[- ]{_LETTER}{{3,9}}[- ]\d\d(?:\d\d)?|{_LETTER}{{3,9}} \d\d?, \d{{4}})"
 )
 _FIGURE = r"[-+]?(?:\d+|\d*[.,]\d+)"
-_CLOCK = r"(?:-?\d+ days?,? \+?)?\d\d?(?::\d\d){1,2}(?:\.\d+)?(?: ?[AaPp][Mm])?"
+_CLOCK = r"(?:-?\d+ days?,? \+?)?\d+(?::\d\d){1,2}(?:\.\d+)?(?: ?[AaPp][Mm])?"
+_DURATION = r"P(?:[\d.]+[YMWD])*T(?:[\d.]+[HMS])+|(?:\d+ ?[dhm] ?)+[\d.]+ ?[hms]"
+# As logs, mail and databases write them. No reader takes these for times.
+_OTHER_DAY = rf"\d\d?/{_LETTER}{{3}}/\d{{4}}|{_LETTER}{{3}} +\d\d?(?: \d{{4}})?"
+_OTHER_TIME = (
+    rf"(?:{_LETTER}{{3}},? )?(?:{_DAY}|{_OTHER_DAY}),?[- :]+\d\d?[:.]\d\d.*|\d{{8}}T\d{{6}}.*"
+)
+_FRACTION = r"[-+]?(?:\d*[.,]|\d{1,3}(?:[,' ]\d{3})+\.|\d{1,3}(?:[.' ]\d{3})+,)\d"
+_AMOUNT = (
+    rf"(?:[A-Z]{{3}} |[A-Z]{{1,2}}\p{{Sc}} ?){_FRACTION}\d?|\([A-Z]{{3}} {_FRACTION}+\)"
+    rf"|{_FRACTION}+(?: {_LETTER}[A-Za-z/]*|[a-z][a-z/]*|-)"
+)
 # A value with a digit has the first of these forms that fits it. Any other is a mark or a word.
 _PATTERNS = {
     "code": CODE,
@@ -39,14 +50,13 @@ _PATTERNS = {
     "zoned time": rf"{_DAY}[ T]\d\d?(?::[\d.]+)+ ?(?:Z|UTC|[-+][\d:]+)",
     "time": rf"{_DAY}[ T]\d\d?:.*",
     "formatted": r"[-+\x{2212}(]?\p{Sc}? ?[-+]?\d[\d.,'\p{Zs}]*(?:[eE][-+]?\d+)? ?[%\p{Sc})]?",
-    "period": rf"\d{{4}}-(?:0\d|1[012])|\d{{4}}[- ]?Q[1-4]|{_CLOCK}",
-    "annotated": rf"[<>≤≥~]=? ?{_FIGURE}|{_FIGURE}(?:[+*]+| [a-zµ°][A-Za-z/]*)",
+    "period": rf"\d{{4}}-(?:0\d|1[012])|\d{{4}}[- ]?Q[1-4]|{_CLOCK}|{_DURATION}|{_OTHER_TIME}",
+    "annotated": rf"[<>≤≥~]=? ?{_FIGURE}|{_FIGURE}(?:[+*]+| [a-zµ°][A-Za-z/]*)|{_AMOUNT}",
 }
 # A date, a time, an amount or a number with a fraction, which no identifier is.
 MEASURE = (
-    rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|\d*{_CLOCK}|[-+(]?\p{{Sc}} ?-?[\d.,]+\)?"
-    r"|[-+]?[\d., ]+[%\p{Sc}]"
-    rf"|\(?(?:[A-Z]{{3}} )?[-+]?\d*(?:[.,' ]\d{{3}})*[.,]\d+{_EXPONENT}(?: {_LETTER}+)?\)?)\s*$"
+    rf"^\s*(?:{_DAY}(?:[ T]\d\d?:.*)?|{_PATTERNS['period']}|{_AMOUNT}"
+    rf"|[-+(]?\p{{Sc}} ?-?[\d.,]+\)?|[-+]?[\d., ]+[%\p{{Sc}}]|\(?{_FRACTION}+{_EXPONENT}\)?)\s*$"
 ).replace(r"\d", "[0-9]")
 PLAIN_NUMBERS = ("code", "whole", "signed", "three decimals", "decimal", "bare decimal")
 NUMBERS = (*PLAIN_NUMBERS, "comma", "formatted", "annotated")

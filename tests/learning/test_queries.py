@@ -277,7 +277,7 @@ def test_dates_that_a_model_reads_are_doubted_nowhere():
     nnquery.fit(as_text.drop_nulls("y"), "y", on=["age", "zone"], scale="learned")
 
 
-@pytest.mark.parametrize("form", ["%FT%T", "%F %T%.3f", "%FT%TZ"])
+@pytest.mark.parametrize("form", ["%FT%T", "%F %T%.3f", "%FT%TZ", "%F %T UTC", "%F %T+00"])
 def test_iso_times_held_as_text_are_read_as_times(form):
     hours = (pl.col("age") * 20).cast(pl.Int64) * 3_600_000
     timed, age = TABLE.with_columns(age=hours.cast(pl.Datetime("ms"))), pl.col("age")

@@ -69,6 +69,28 @@ def test_times_and_amounts_held_as_text_are_no_identifiers(text):
     assert said["left out"] == "row_id (an identifier)"
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%m/%d/%Y, %I:%M:%S %p", "%b %d %Y %I:%M%p", "%d-%b-%y %I.%M.%S %p", "%Y%m%dT%H%M%SZ"),
+        *("%a, %d %b %Y %T GMT", "%d/%b/%Y:%T +0000", "%j:%M:%S", "PT%HH%MM%SS", "%Hh %Mm %Ss"),
+        *("USD 1%H,%j.%S", "1%H,%j.%S USD", "1%j%M.%Skg", "R$ 1%j%M.%S", "1%j%M.%S-"),
+    ],
+)
+def test_what_a_star_takes_as_a_time_or_an_amount_is_warned_of_as_text(form):
+    times = (pl.int_range(pl.len()) * 100_003_000).cast(pl.Datetime("ms"))
+    table = TABLE.select("y", text=times.dt.strftime(form))
+    with pytest.warns(nnquery.MatchWarning, match="'text' is text, but holds"):
+        table.nnw.missing("y", on="*").select(MEAN)
+
+
+@pytest.mark.parametrize("form", ["192.168.1%M.%j", "555.%j.%M%S", "INV 2023.%j%S"])
+def test_addresses_and_numbers_with_points_are_identifiers(form):
+    times = (pl.int_range(pl.len()) * 100_003_000).cast(pl.Datetime("ms"))
+    table = TABLE.select("y", "zone", text=times.dt.strftime(form))
+    assert lines(table.nnw.missing("y", on="*"))["left out"] == "text (an identifier)"
+
+
 def test_the_index_that_pandas_saved_is_an_identifier():
     table = TABLE.select("y", "zone", __index_level_0__=pl.int_range(pl.len()) ** 3)
     assert lines(table.nnw.missing("y", on="*"))["left out"] == "__index_level_0__ (an identifier)"
@@ -84,6 +106,7 @@ def test_a_pandas_period_is_matched_as_its_number(scale):
         for each in (periods, table)
     )
     assert found == pytest.approx(expected)
+    assert " 197" in str(nnquery.missing(periods, "y", on="*", scale=scale).diagnose())
 
 
 def test_sql_takes_the_same_columns():

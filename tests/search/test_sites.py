@@ -42,7 +42,7 @@ def test_one_heap_among_distinct_rows_is_merged():
 
 
 def test_rows_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(sites, "_hashes", lambda _, size: np.zeros(size, dtype=np.uint64))
+    monkeypatch.setattr(sites, "hashes_of", lambda _, size: np.zeros(size, dtype=np.uint64))
     assert sites_of(np.array([[0.5, 1], [0.5, 2], [0.5, 1], [1.5, 1]])) == 3
 
 

@@ -200,7 +200,8 @@ class LearnedAxes(Axes):
         yield from self.learned.findings
         used = self.learned.used
         names = [axis.name for axis in self.numbers[: self.scores]]
-        for found in extrapolations:
+        told = set()
+        for found in sorted(extrapolations, key=lambda each: -each.recipients):
             if found.column not in names:
                 yield found
                 continue
@@ -212,9 +213,11 @@ class LearnedAxes(Axes):
             if is_absence and self.learned.absence and self.learned.absence.is_overfit:
                 continue
             column = self.learned.cause if is_absence else used[position].column
-            yield ScoreExtrapolation(
-                column, "range", found.recipients, found.matched, is_absence=is_absence
-            )
+            # The levels of a text outcome each have a score, and share their recipients.
+            if (column, is_absence) not in told:
+                told.add((column, is_absence))
+                counts = found.recipients, found.matched
+                yield ScoreExtrapolation(column, "range", *counts, is_absence=is_absence)
 
 
 def still_standing(

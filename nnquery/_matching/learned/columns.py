@@ -80,7 +80,9 @@ def _dates(series: pl.Series) -> pl.Series:
     dates = text.str.to_date("%Y-%m-%d", strict=False)
     if dates.null_count() == text.null_count():
         return dates
-    plain = text.str.strip_suffix("Z").str.replace(" ", "T", literal=True)
+    plain = text.str.replace(r"(?:Z| ?UTC| ?\+00(?::?00)?)$", "").str.replace(
+        " ", "T", literal=True
+    )
     times = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
     return times.fill_null(dates.cast(times.dtype))
 

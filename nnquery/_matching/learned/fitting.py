@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
+from nnquery._matching.learned.absent_covariates import leaned_on, left_out
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
@@ -92,13 +93,7 @@ class Learning:
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
         """Each covariate's largest share of the variance of any score in use, the most first."""
-
-        def compute() -> dict[str, float]:
-            each = [learned.importances(prediction, donors) for prediction in learned.used]
-            most = {name: max(one[name] for one in each) for name in (each[0] if each else ())}
-            return dict(sorted(most.items(), key=lambda pair: -pair[1]))
-
-        return self._once(learned, compute)
+        return self._once(learned, partial(_importances, learned, donors))
 
     def _alone(self, question: Question, name: str, donors: Donors) -> Learned:
         alone = question._replace(lacked=(name,), known=(), unknown=())
@@ -122,12 +117,15 @@ class Learning:
         _progress.begin("learning")
         if not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
-        findings = sample.absent_covariates(options.on)
+        absent = sample.absent_covariates(options.on)
+        findings = left_out(absent)
         unread = {*question.lacked, *question.unknown, *(each.column for each in findings)}
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread)
         elif read := tuple(name for name in names if name not in unread):
             learned = self._own(sample, lacked, read, donors)
+            importances = cache(partial(_importances, learned, donors))
+            findings += leaned_on(absent, sample.recipient_count, learned, importances)
         else:
             learned = Learned(Covariates(sample.reader))
         return replace(learned, findings=findings)
@@ -230,6 +228,12 @@ class Learning:
             knots = _knots(score, recipients)
             found.append(Prediction(name, level, score, sample.positions[known], knots))
         return found
+
+
+def _importances(learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
+    each = [learned.importances(prediction, donors) for prediction in learned.used]
+    most = {name: max(one[name] for one in each) for name in (each[0] if each else ())}
+    return dict(sorted(most.items(), key=lambda pair: -pair[1]))
 
 
 def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:

@@ -12,10 +12,10 @@ from nnquery._findings.learning import AbsentCovariate
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
+from nnquery._matching.learned.absent_covariates import absent_covariates
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
-from nnquery._thresholds import ABSENT_RATIO, ABSENT_SHARE
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,23 @@ class Sample:
     def of_pattern(self, known: Collection[str], lacked: Collection[str]) -> "Sample":
         """With only the recipients that have some columns, and lack others."""
         gaps = {name: gaps_in(column) for name, column in self.recipients.items()}
-        kept: Bools = np.ones(len(next(iter(gaps.values()))), dtype=np.bool_)
+        kept: Bools = np.ones(self.recipient_count, dtype=np.bool_)
         for name in gaps.keys() & {*known, *lacked}:
             kept &= gaps[name] != (name in known)
         return replace(self, recipients={n: column[kept] for n, column in self.recipients.items()})
 
+    @property
+    def recipient_count(self) -> int:
+        """The number of recipients."""
+        return len(next(iter(self.recipients.values())))
+
     def absent_covariates(self, on: Sequence[str]) -> list[AbsentCovariate]:
         """Those that go missing with the outcome. A model would lean on what is not there."""
-        found = []
-        for name in on:
-            if (lacking := gaps_in(self.recipients[name])).sum() >= 3:
-                ours, theirs = float(lacking.mean()), float(gaps_in(self.donors[name]).mean())
-                if ours >= max(ABSENT_SHARE, ABSENT_RATIO * theirs):
-                    found.append(AbsentCovariate(name, ours, theirs))
-        return found
+        gaps = (
+            (name, int(gaps_in(self.recipients[name]).sum()), gaps_in(self.donors[name]).mean())
+            for name in on
+        )
+        return absent_covariates(gaps, self.recipient_count)
 
     def pooled(
         self,

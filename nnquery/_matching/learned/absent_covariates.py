@@ -1,0 +1,47 @@
+"""Covariates that recipients lack far more often than donors, so that no model knows their gaps."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from nnquery._findings.learning import AbsentCovariate
+from nnquery._matching.learned.axes import Learned
+from nnquery._thresholds import (
+    ABSENT_RATIO,
+    ABSENT_SHARE,
+    LEAST_ABSENT_RATIO,
+    MOST_BIAS,
+    SHIFT_OF_ABSENT,
+)
+
+
+def absent_covariates(
+    gaps: Iterable[tuple[str, int, float]], recipients: int
+) -> list[AbsentCovariate]:
+    """From each one's name, its gaps among so many recipients, and their share among donors."""
+    return [
+        AbsentCovariate(name, count / recipients, float(of_donors))
+        for name, count, of_donors in gaps
+        if count >= 3 and count >= LEAST_ABSENT_RATIO * of_donors * recipients
+    ]
+
+
+def left_out(absent: Iterable[AbsentCovariate]) -> list[AbsentCovariate]:
+    """Those that so many lack that a model does better without them."""
+    return [a for a in absent if a.recipients >= max(ABSENT_SHARE, ABSENT_RATIO * a.donors)]
+
+
+def leaned_on(
+    absent: Iterable[AbsentCovariate],
+    recipients: int,
+    learned: Learned,
+    importances: Callable[[], Mapping[str, float]],
+) -> list[AbsentCovariate]:
+    """Those whose gaps could bias a mean, since a prediction takes them for average values."""
+    explained = max((each.score.explained for each in learned.used), default=0)
+    error = ((1 - explained) * 2 / max(recipients, 1)) ** 0.5
+
+    def bias(found: AbsentCovariate) -> float:
+        variance = explained * min(importances().get(found.column, 0), 1)
+        return float(found.recipients * SHIFT_OF_ABSENT * variance**0.5)
+
+    return [replace(each, is_read=True) for each in absent if bias(each) > MOST_BIAS * error]
