@@ -16,6 +16,8 @@ from nnquery._learning.basis import Rows
 from nnquery._learning.grids import MOST_DISTINCT, Column, position_in
 from nnquery._learning.sampling import hash_rows
 
+# From so many levels on, a match mixes them, and recipients often have one that no donor has.
+MANY_LEVELS = 200
 # Twice the gain in log likelihood that a covariate's effects must bring.
 _LEAST_EVIDENCE = 8.0
 # The variances that are tried, as multiples of that of a typical value's mean.
@@ -105,7 +107,9 @@ class Effects:
         """Those that the data bear out."""
         return [effect for effect, _ in self._effects if effect.inverse.any()]
 
-    def refit(self, pull: Floats, curvature: Floats, noise: float, loss: Loss | None) -> Floats:
+    def refit(
+        self, pull: Floats, curvature: Floats, noise: float, loss: Loss | None, most_levels: float
+    ) -> Floats:
         """Update each in turn, from the rows' weighted residuals. Gives the change in `sums`.
 
         Args:
@@ -114,7 +118,8 @@ class Effects:
         """
         before, self.leverages = self.sums, np.zeros(len(pull))
         for effect, position in self._effects:
-            size = len(effect.amounts)
+            if (size := len(effect.amounts)) > most_levels:
+                continue
             weight = sum_by(position, curvature, size)[:-1]
             total = sum_by(position, pull, size)[:-1] + weight * effect.amounts[:-1]
             # Judged against their own rows' noise, or one outlier would pass for an effect.

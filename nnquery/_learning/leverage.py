@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 
 from nnquery._arrays import Floats, Ints
 from nnquery._learning.basis import Rows
-from nnquery._learning.effects import Effect
+from nnquery._learning.effects import MANY_LEVELS, Effect
 from nnquery._learning.ridge import Ridge
-from nnquery._learning.small_levels import MANY_LEVELS, in_small_levels
+from nnquery._learning.small_levels import in_small_levels
 
 # A row is compared with these of its nearest others, which stand for the ten that a match takes.
 _RANKS = (2, 4, 7, 10)

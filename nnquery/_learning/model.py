@@ -149,8 +149,7 @@ def _additive(
         blocks = main_effects(rows.grids, _curved(fit), pooled=len(rows.grids) > _MOST_APART)
         steps = [block for block in blocks if block.family == "step"]
         fit.add([block for block in blocks if block.family != "step"])
-        # Effects would take in what the terms have yet to fit, and be slow to give it back.
-        fit.solve(1 if link.ceiling is None else 2, 2, with_effects=False)
+        fit.solve(1 if link.ceiling is None else 2, 2, is_first=True)
         wanted, others = _called_for(fit, steps)
         fit.add(wanted)
         return fit, others + _settle(fit, 1 if link.ceiling is None else 2)

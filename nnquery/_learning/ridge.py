@@ -11,7 +11,7 @@ import numpy as np
 from nnquery import _progress
 from nnquery._arrays import Floats, effective_rows, sum_by
 from nnquery._learning.basis import Block, Rows, Term
-from nnquery._learning.effects import Effects
+from nnquery._learning.effects import MANY_LEVELS, Effects
 from nnquery._learning.links import Link
 
 # A block's variance leans on its family's as on this many degrees of freedom of its own.
@@ -108,9 +108,14 @@ class Ridge:
         self.matrix, self.effects = rows.matrix(self.terms), Effects(rows, crossings)
         self.sums, self._products = self.coefficients @ self.matrix, np.zeros((0, 0))
 
-    def solve(self, steps: int, updates: int, *, with_effects: bool = True) -> None:
-        """Take some Newton steps, and within each, update the penalties some times."""
-        for _ in range(steps):
+    def solve(self, steps: int, updates: int, *, is_first: bool = False) -> None:
+        """Take some Newton steps, and within each, update the penalties some times.
+
+        Args:
+            is_first: whether effects must wait for the last step, and those of many levels longer.
+                They would take in what the terms have yet to fit, which new levels would lack.
+        """
+        for step in range(1, steps + 1):
             _progress.pulse()
             curvature = self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
             pull = self.weights * self.residuals
@@ -125,8 +130,8 @@ class Ridge:
                 self._update_variances(coefficients, penalties)
             self._step_to(coefficients, penalties)
             self._update_noise()
-            if with_effects:
-                self._refit_effects()
+            if step == steps or not is_first:
+                self._refit_effects(MANY_LEVELS if is_first else np.inf)
 
     def settle_effects(self) -> None:
         """Take further Newton steps in the effects alone, which start from 0 and are cheap."""
@@ -201,14 +206,15 @@ class Ridge:
                 coefficients, sums = (coefficients + self.coefficients) / 2, (sums + self.sums) / 2
         self.coefficients, self.sums, self._is_started = coefficients, sums, True
 
-    def _refit_effects(self) -> None:
+    def _refit_effects(self, most_levels: float = np.inf) -> None:
         of_terms = self.sums - self.effects.sums
 
         def loss(effects: Floats) -> Floats:
             return self.weights * self.link.loss(self.outcome, of_terms + effects)
 
         pull, checked = self.weights * self.residuals, None if self.link.ceiling is None else loss
-        self.sums = self.sums + self.effects.refit(pull, self.curvature, self.noise, checked)
+        change = self.effects.refit(pull, self.curvature, self.noise, checked, most_levels)
+        self.sums = self.sums + change
 
     def _update_noise(self) -> None:
         used = 1 + self._freedom.sum() + self.effects.leverages.sum()

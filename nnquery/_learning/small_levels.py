@@ -11,12 +11,12 @@ import numpy as np
 
 from nnquery._arrays import Bools, Floats, Ints, sum_by
 from nnquery._learning.basis import rounded
-from nnquery._learning.effects import Effect
+from nnquery._learning.effects import MANY_LEVELS, Effect
 from nnquery._learning.ridge import Ridge
 
-# Among so many levels, one is small if it has too few donors to fill a match. Among fewer, its
+# Among many levels, one is small if it has too few donors to fill a match. Among few, its
 # recipients mostly borrow from its own donors, and only a level of one donor is small.
-MANY_LEVELS, _FEW_ROWS = 200, 10
+_FEW_ROWS = 10
 
 
 @dataclass(frozen=True)
