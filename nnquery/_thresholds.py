@@ -50,7 +50,7 @@ LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
 # From this ratio it is reported if it matters, with those recipients taken to be so many of its
 # standard deviations from its mean.
-LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 0.5
+LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 1.0
 # Recipients are divided by whether they have each of so many other missing columns; and so many of
 # a match's patterns of gaps get models of their own.
 INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
@@ -123,7 +123,8 @@ ESCAPING_STEP = 0.1
 # Standardised covariates are clipped here before they are squared, or skewed ones extrapolate.
 BASIS_CLIP = 2.5
 # But not one that a model reads, if its donors reach this far: the tail then sets the slope.
-LONG_REACH = 5.0
+# It is clipped at this times their reach, since no raking could follow one wild recipient.
+LONG_REACH, RANGE_MARGIN = 5.0, 2.0
 # Raking cannot reach a mean that rests on a few donors, so rarer gaps and levels are left out.
 COMMON_ROWS, COMMON_SHARE = 20, 0.025
 # The share is waived for a column of up to so many levels that a model reads.

@@ -7,7 +7,13 @@ import numpy as np
 from nnquery._arrays import Floats, Ints
 from nnquery._matching.axes import Axes, Points
 from nnquery._matching.margins import Margins, fewest_of_common_level
-from nnquery._thresholds import BASIS_CLIP, BIAS_CROSSED, LONG_REACH, MOST_BASIS_COLUMNS
+from nnquery._thresholds import (
+    BASIS_CLIP,
+    BIAS_CROSSED,
+    LONG_REACH,
+    MOST_BASIS_COLUMNS,
+    RANGE_MARGIN,
+)
 
 
 class Basis:
@@ -54,12 +60,11 @@ class Basis:
         if self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
         self.plain = self.width
-        self._reaches = []
-        for position in (self._numbers[column] for column in self._curved):
-            axis = axes.numbers[position]
-            reach = max(axis.mean - margins.least[position], margins.most[position] - axis.mean)
-            is_whole = axis.name in read and reach > LONG_REACH * axis.deviation
-            self._reaches.append(np.inf if is_whole else BASIS_CLIP)
+        self._ranges = {
+            column: (np.array([margins.least[n], margins.most[n]]) - axis.mean) / axis.deviation
+            for column, n in enumerate(self._numbers, start=1)
+            if (axis := axes.numbers[n]).name in read
+        }
 
     @property
     def sources(self) -> list[tuple[str | None, bool]]:
@@ -79,6 +84,15 @@ class Basis:
         """Whether the gaps in its means that a partial raking leaves are of no account."""
         return False
 
+    def bounds(self, column: int, *, from_reach: float = 0) -> Floats:
+        """Where a linear column is clipped as a factor of products.
+
+        One that a slope rests on is bounded by its donors' range, if that passes some reach.
+        """
+        if np.abs(whole := self._ranges.get(column, np.zeros(2))).max() > from_reach:
+            return np.asarray(RANGE_MARGIN * whole)
+        return BASIS_CLIP * np.array([-1.0, 1.0])
+
     def of(self, points: Points) -> Floats:
         """A row for each point."""
         matrix = np.empty((points.size, self.width), order="F")
@@ -93,8 +107,10 @@ class Basis:
         ):
             for level in levels:
                 next(columns)[:] = codes == level
-        curved = zip(self._curved, self._reaches, strict=True)
-        clipped = [np.clip(matrix[:, 1 + column], -reach, reach) for column, reach in curved]
+        clipped = [
+            np.clip(matrix[:, 1 + column], *self.bounds(1 + column, from_reach=LONG_REACH))
+            for column in self._curved
+        ]
         for position, first in enumerate(clipped):
             for second in clipped[position : position + self._partners]:
                 np.multiply(first, second, out=next(columns))

@@ -14,7 +14,7 @@ from nnquery._arrays import Floats, sum_by
 from nnquery._correction.basis import Basis, common_levels
 from nnquery._distinct import factorize
 from nnquery._matching.axes import Points
-from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, MOST_FLAG_PRODUCTS
+from nnquery._thresholds import COMMON_ROWS, MOST_FLAG_PRODUCTS
 
 
 class CrossedBasis(Basis):
@@ -40,7 +40,6 @@ class CrossedBasis(Basis):
         tables = [(n, t) for n, values in exact.items() for t in _functions_of(values, strata)]
         self._by_stratum = [table for _, table in tables]
         sources = [*factors.sources, *((name, True) for name, _ in tables)]
-        self._reaches = [np.inf if name in read else BASIS_CLIP for name, _ in factors.sources]
         ranked = [
             (-(name in read) - (other in read), first, second)
             for (first, (name, is_flag)), (second, (other, is_other_flag)) in combinations(
@@ -63,8 +62,8 @@ class CrossedBasis(Basis):
         linear = inner if self._factors is self._inner else self._factors.of(points)
         # The strata may each be too small to balance, and then raking would unbalance their keys.
         keys = [table[points.strata] for table in self._by_stratum]
-        pairs = zip(linear.T[1:], self._reaches, strict=False)
-        factors = [*(np.clip(column, -reach, reach) for column, reach in pairs), *keys]
+        columns = range(1, self._factors.linear)
+        factors = [*(np.clip(linear[:, n], *self._factors.bounds(n)) for n in columns), *keys]
         return np.column_stack([inner, *keys, *(factors[a] * factors[b] for a, b in self._pairs)])
 
 

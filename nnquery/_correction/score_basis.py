@@ -45,6 +45,9 @@ class ScoreBasis(Basis):
     def sources(self) -> list[tuple[str | None, bool]]:
         return [*[("", False)] * len(self._used), *self._close.sources][: self.linear - 1]
 
+    def bounds(self, column: int, *, from_reach: float = 0) -> Floats:
+        return self._close.bounds(column - len(self._used), from_reach=from_reach)
+
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
         """Few recipients often lie past their donors, but by less than their own scores' noise."""
         return bool((np.abs(gaps[1 : 1 + len(self._used)]) <= recipients**-0.5).all())

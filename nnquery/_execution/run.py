@@ -20,7 +20,7 @@ from nnquery._execution.groups import Groups
 from nnquery._execution.linking import Outcome
 from nnquery._execution.runner import LocalRunner, Runner
 from nnquery._execution.shard import Shard
-from nnquery._execution.unlike_rows import unlike_new_rows
+from nnquery._execution.unlike_rows import unlike_rows
 from nnquery._findings import Finding
 from nnquery._findings.matching import Unmatched
 from nnquery._matching.fitted import KEPT, FittedMatch, Indexer
@@ -158,7 +158,7 @@ def run_matches(
         donors = runner.donors if isinstance(runner, LocalRunner) else None
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
-        unlike = unlike_new_rows(blocks, cells, in_hand)
+        unlike = unlike_rows(blocks, cells, in_hand)
         fitted = replace(fitted, findings=[*fitted.findings, *unlike])
         cache = fitted.indexer.cache
         indexer = replace(fitted.indexer, options=plan.options)

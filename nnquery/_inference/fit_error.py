@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 
-from nnquery._arrays import Bools, Floats, Ints, positions_in, sum_by
+from nnquery._arrays import Bools, Floats, Ints, positions_in, renumber, sum_by
 from nnquery._correction.regression import Correction
 from nnquery._execution.blocks import Block
 from nnquery._execution.cells import Cells
@@ -123,22 +123,30 @@ class _Fit:
             yield Change(rows[start : start + step], self._donors[used], *found)
 
     def _of_donors(self, shard: Shard, block: Block, fitted: Ints) -> Floats:
-        """Each cell's gradient over its donors. One donor serves for all those of a site."""
+        """Each cell's gradient over its donors. One serves for all of a site that are alike."""
         axes, pools, correction = block.metric.axes, block.matcher.pools, self._correction
         error, flows, sites = self._score.fit_error, correction.imbalance.flows, correction.sites
         assert isinstance(axes, LearnedAxes)
         assert error is not None
-        examples = np.empty(len(sites), dtype=np.int64)
-        examples[correction.slots] = correction.donors
-        rows = axes.learned.covariates.rows(shard.donors[block.rows_of(examples)])
-        excess = sum_by(pools.sites_of(fitted), self._inflation - 1, pools.sites) / pools.sizes
-        place = np.full(int(pools.sizes.sum()), -1)
-        place[fitted] = np.arange(len(fitted))
+        donors, kind, slots = correction.donors, correction.slots, np.arange(len(sites))
+        if len(donors) > len(sites) and self._score.effects:
+            # Levels with equal effects share a site.
+            rows = axes.learned.covariates.rows(shard.donors[block.rows_of(donors)])
+            for effect in self._score.effects:
+                width = len(effect.amounts)
+                codes, kind = renumber(kind * width + effect.locate(rows), len(slots) * width)
+                slots = slots[codes // width]
+        examples, place = np.empty(len(slots), dtype=np.int64), np.full(int(pools.sizes.sum()), -1)
+        examples[kind], place[fitted] = donors, np.arange(len(fitted))
+        excess = np.append(self._inflation - 1, 0)[place[donors]]
+        parts = sum_by(kind, pools.part_of(donors) * (1 + excess), len(slots))
+        to_kinds = csr_array((parts, (slots, np.arange(len(slots)))), (len(sites), len(slots)))
         slot, cells = positions_in(sites, flows.pool % pools.sites), shard.cells.size
         tilts = correction.basis.T * sum_by(correction.slots, correction.weights, len(sites))
         matched = coo_array((flows.weight, (flows.cell, slot)), (cells, len(sites)))
-        both = vstack([matched, coo_array(tilts)]).multiply(1 + excess[sites])
-        found = error.gradients(rows, coo_array(both), place[examples])
+        both = coo_array(vstack([matched, coo_array(tilts)]) @ to_kinds)
+        rows = axes.learned.covariates.rows(shard.donors[block.rows_of(examples)])
+        found = error.gradients(rows, both, place[examples])
         return np.asarray(found[:cells] + correction.coefficients @ found[cells:])
 
 

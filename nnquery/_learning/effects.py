@@ -61,6 +61,10 @@ class Effect:
         has_flag = np.isin(column, grid.points) if grid.is_text else np.isnan(column)
         return np.asarray(has_flag & (len(self.columns) == 1))
 
+    def is_new(self, rows: Rows) -> Bools:
+        """Whether each row has a value that no fitted row has."""
+        return np.asarray((self.locate(rows) == len(self.values)) & ~self.is_flagged(rows))
+
     def excess_of(self, rows: Rows) -> Floats:
         """Each row's `excess`, or 0 if it has no effect."""
         return np.where(self.is_flagged(rows), 0, self.excess[self.locate(rows)])

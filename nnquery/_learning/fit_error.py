@@ -58,7 +58,7 @@ class FitError:
             left = load.toarray() if size <= 64 else load
             totals[:, : (start := len(self.inverse))] += left @ piece.matrix(model.terms).T
             for effect, levels in zip(model.effects, self.levels, strict=True):
-                position = np.where((own >= 0) & levels.is_small[own], -1, effect.locate(piece))
+                position = np.where((own >= 0) & levels.is_left_out[own], -1, effect.locate(piece))
                 position %= len(effect.amounts)
                 np.add.at(totals, (load.row, start + position[load.col]), load.data)
                 start += len(effect.amounts)
@@ -68,7 +68,7 @@ class FitError:
         """Each fitted row's weight in some totals of the others' predictions, by small levels."""
         further, link = np.zeros(loads.shape), self.model.link
         for levels in self.levels:
-            if len(rows := np.flatnonzero(levels.is_small)):
+            if len(rows := np.flatnonzero(levels.is_left_out)):
                 own = loads[:, rows] * (link.slope(link.mean(self.sums)) * levels.inverse)[rows]
                 position = levels.position[rows]
                 members = csr_array((np.ones(len(rows)), (np.arange(len(rows)), position)))

@@ -7,6 +7,8 @@ neighbours in the match, donors or recipients, do not share is taken out. That o
 effect is taken out beforehand, in `small_levels.py`.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -14,7 +16,7 @@ from nnquery._arrays import Floats, Ints
 from nnquery._learning.basis import Rows
 from nnquery._learning.effects import MANY_LEVELS, Effect
 from nnquery._learning.ridge import Ridge
-from nnquery._learning.small_levels import in_small_levels
+from nnquery._learning.small_levels import SmallLevels
 
 # A row is compared with these of its nearest others, which stand for the ten that a match takes.
 _RANKS = (2, 4, 7, 10)
@@ -34,14 +36,15 @@ def has_small_levels(fit: Ridge, effect: Effect) -> bool:
     return len(effect.values) >= MANY_LEVELS and bool(pull.mean() >= _LEVERAGE_OF_SMALL_LEVELS)
 
 
-def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, Floats]:
+def own_and_unshared(
+    fit: Ridge, others: Rows, points: Floats, levels: Sequence[SmallLevels] = ()
+) -> tuple[Floats, Floats]:
     """Each row's leverage, with the cost of choosing terms; and what its neighbours lack of it.
-
-    Neither counts its pull on a small level.
 
     Args:
         others: rows that were not fitted, but may be neighbours.
         points: the coordinates of the fitted rows, and then of those.
+        levels: for each effect, the rows whose pull on it is out already, and so is not counted.
     """
     directions = fit.inverse @ fit.matrix
     own = np.einsum("ij,ij->j", directions, fit.matrix)
@@ -50,9 +53,9 @@ def own_and_unshared(fit: Ridge, others: Rows, points: Floats) -> tuple[Floats, 
         shared += direction * np.concatenate(values).take(neighbours).sum(axis=0)
     of_terms = np.clip(own - shared / len(neighbours), 0, own)
     whole, of_effects = np.zeros((2, len(own)))
-    for effect in fit.effects.found:
-        position = effect.locate(fit.rows)
-        pull = fit.curvature * effect.inverse[position] * ~in_small_levels(effect, position)
+    for effect, small in zip(fit.effects.found, levels, strict=True):
+        position = small.position
+        pull = fit.curvature * effect.inverse[position] * ~small.is_left_out
         apart = (np.append(position, effect.locate(others))[neighbours] != position).mean(axis=0)
         whole += (1 - whole) * pull
         of_effects += (1 - of_effects) * pull * apart

@@ -173,8 +173,9 @@ def _modelled(
 ) -> Score:
     """A score by the built-in model."""
     model, fit = fit_model(rows, outcome, weights, rounds=4 if level is None else 2)
-    levels = [SmallLevels.of(fit, effect) for effect in model.effects]
-    sums = model.sums(rows, [each.amounts for each in levels])
+    sums = model.sums(rows)
+    if levels := [SmallLevels.of(fit, effect, sums) for effect in model.effects]:
+        sums = model.sums(rows, [each.amounts for each in levels])
     fitted = model.outcome(sums)
     mean, deviation = _moments(fitted, weights)
     scores, errors = np.array([fitted - mean, outcome - fitted]) / (deviation or 1)
@@ -183,7 +184,7 @@ def _modelled(
     if spread is not None:
         coordinates.append(np.append(spread.fitted, spread.of(around.recipients)))
     points = np.column_stack([*coordinates, *around.coordinates])
-    own, unshared = own_and_unshared(fit, around.recipients, points)
+    own, unshared = own_and_unshared(fit, around.recipients, points, levels)
     left_out_sums = fit.left_out(own, sums)
     left_out = model.outcome(left_out_sums)
     share = np.divide(unshared, own, out=np.zeros(rows.size), where=own > 0)

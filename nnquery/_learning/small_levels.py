@@ -1,15 +1,15 @@
 """A donor's effect, as the few other donors of its postcode or product would give it.
 
 Its own outcome may be nearly all of the fitted effect. Recipients of other levels would then pick
-such donors by their outcomes. Left out exactly, the only donor of a level is as a recipient whose
-level has none, and so is the right one to lend to it.
+such donors by their outcomes, even by the trace that a single Newton step leaves. Left out exactly,
+the only donor of a level is as a recipient whose level has none, and so can lend to it.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, Ints, sum_by
+from nnquery._arrays import Bools, Floats, Ints, Members, sum_by
 from nnquery._learning.basis import rounded
 from nnquery._learning.effects import MANY_LEVELS, Effect
 from nnquery._learning.ridge import Ridge
@@ -17,49 +17,54 @@ from nnquery._learning.ridge import Ridge
 # Among many levels, one is small if it has too few donors to fill a match. Among few, its
 # recipients mostly borrow from its own donors, and only a level of one donor is small.
 _FEW_ROWS = 10
+_NEWTON_STEPS = 12
 
 
 @dataclass(frozen=True)
 class SmallLevels:
-    """One effect at the rows that it was fitted to, each left out of it if its level `is_small`.
+    """One effect at the rows that it was fitted to, some of which are left out of their level.
 
     Attributes:
         position: each row's level. Its `amounts` and `inverse` are as in `Effect`.
+        is_alone: whether it has no other row.
         noise: the deviation of each row's noise over that of its left-out residual. The rest of
             that is its level's effect, which the level's recipients have too.
     """
 
     position: Ints
-    is_small: Bools
+    is_alone: Bools
+    is_left_out: Bools
     amounts: Floats
     inverse: Floats
     noise: Floats
 
-    @property
-    def is_alone(self) -> Bools:
-        """Whether each row is the only one of its level."""
-        return np.asarray(self.is_small & (np.bincount(self.position)[self.position] == 1))
-
     @classmethod
-    def of(cls, fit: Ridge, effect: Effect) -> "SmallLevels":
-        """Those of one of a finished fit's effects."""
-        position, size = effect.locate(fit.rows), len(effect.amounts)
-        is_small, amounts = in_small_levels(effect, position), effect.amounts[position]
-        pull = fit.weights * fit.residuals + fit.curvature * amounts
-        total, weight = (
-            sum_by(position, own, size)[position] - own for own in (pull, fit.curvature)
-        )
-        inverse = effect.ratio / (1 + effect.ratio * weight)
-        return cls(
-            position,
-            is_small,
-            np.where(is_small, rounded(total * inverse), amounts),
-            np.where(is_small, inverse, effect.inverse[position]),
-            np.where(is_small, (1 + inverse * fit.curvature) ** -0.5, 1),
-        )
+    def of(cls, fit: Ridge, effect: Effect, sums: Floats) -> "SmallLevels":
+        """Those of one effect of a finished fit, whose model gives those `sums`."""
+        position = effect.locate(fit.rows)
+        sizes = np.where(position < len(effect.values), np.bincount(position)[position], np.inf)
+        is_left_out = sizes < (_FEW_ROWS if len(effect.values) >= MANY_LEVELS else 2)
+        rows = np.flatnonzero(is_left_out)
+        amounts, inverse = effect.amounts[position], effect.inverse[position]
+        offsets, noise = sums - amounts, np.ones(len(sums))
+        amounts[rows], inverse[rows] = _from_others(fit, effect, position, offsets, rows)
+        curvature = fit.weights * fit.link.slope(fit.link.mean(offsets + amounts))
+        noise[rows] = (1 + inverse * curvature)[rows] ** -0.5
+        return cls(position, sizes == 1, is_left_out, amounts, inverse, noise)
 
 
-def in_small_levels(effect: Effect, position: Ints) -> Bools:
-    """Whether each fitted row, by its `position`, is in a small level."""
-    fewest = _FEW_ROWS if len(effect.values) >= MANY_LEVELS else 2
-    return np.asarray((np.bincount(position)[position] < fewest) & (position < len(effect.values)))
+def _from_others(
+    fit: Ridge, effect: Effect, position: Ints, offsets: Floats, rows: Ints
+) -> tuple[Floats, Floats]:
+    """For some rows, the amount and the inverse that the rest of their level gives."""
+    row, other = Members(position, len(effect.amounts)).of(position[rows])
+    row, other = (each[other != rows[row]] for each in (row, other))
+    link, weights, amounts = fit.link, fit.weights[other], np.zeros(len(rows))
+    is_linear = link.ceiling is None
+    for _ in range(1 if is_linear else _NEWTON_STEPS):
+        means = link.mean(offsets[other] + amounts[row])
+        pull = sum_by(row, weights * (fit.outcome[other] - means), len(rows))
+        inverse = 1 / (1 / effect.ratio + sum_by(row, weights * link.slope(means), len(rows)))
+        step = (pull - amounts / effect.ratio) * inverse
+        amounts += step if is_linear else np.clip(step, -1, 1)
+    return rounded(amounts), inverse

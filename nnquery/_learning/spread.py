@@ -24,7 +24,7 @@ from nnquery._learning.small_levels import SmallLevels
 _LEAST_EVIDENCE, _MOST_CAUSES, _LEAST_RANGE, _LEAST_RELATIVE_RANGE = 4.0, 5, 0.25, 0.4
 _DEVIATION_OVER_MEAN_SIZE = (np.pi / 2) ** 0.5
 
-Cause = Callable[[Rows], Floats]
+Cause = Callable[[Rows], Bools]
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,8 @@ def learn_spread(
     model: Model, rows: Rows, levels: Sequence[SmallLevels], scores: Floats, errors: Floats
 ) -> Spread | None:
     """The spread of a model's errors, unless gaps and unknown effects leave it about the same."""
-    found: list[tuple[Cause, Floats]] = [
-        (partial(_unknown, effect), _unknown(effect, rows, own.inverse))
-        for effect, own in zip(model.effects, levels, strict=True)
+    found: list[tuple[Cause, Bools]] = [
+        (effect.is_new, own.is_alone) for effect, own in zip(model.effects, levels, strict=True)
     ]
     for column in sorted({factor.column for term in model.terms for factor in term}):
         for cause in (partial(_lacks, column), partial(_is_zero, column)):
@@ -77,25 +76,16 @@ def learn_spread(
     return Spread(causes, slopes, fitted, lone) if np.ptp(fitted) >= least else None
 
 
-def _unknown(effect: Effect, rows: Rows, inverse: Floats | None = None) -> Floats:
-    """The deviation of each row's effect that its level's donors leave, as a share of the whole."""
-    position = effect.locate(rows)
-    inverse = effect.inverse[position] if inverse is None else inverse
-    shares = np.where(position < len(effect.values), inverse / effect.ratio, 1)
-    return rounded(np.sqrt(np.where(effect.is_flagged(rows), 0, shares)))
+def _lacks(column: int, rows: Rows) -> Bools:
+    return gaps_in(rows.columns[column])
 
 
-def _lacks(column: int, rows: Rows) -> Floats:
-    return gaps_in(rows.columns[column]).astype(np.float64)
-
-
-def _is_zero(column: int, rows: Rows) -> Floats:
+def _is_zero(column: int, rows: Rows) -> Bools:
     """Among many other numbers, 0 often stands for a gap."""
     grid = rows.grids[column]
-    is_zero = (rows.columns[column] == 0) & (not grid.is_text and not grid.is_complete)
-    return np.asarray(is_zero, dtype=np.float64)
+    return np.asarray((rows.columns[column] == 0) & (not grid.is_text and not grid.is_complete))
 
 
-def _total(slopes: Floats, values: Sequence[Floats]) -> Floats:
+def _total(slopes: Floats, values: Sequence[Bools]) -> Floats:
     """Not a matrix product, which may round equal rows differently."""
     return np.asarray(sum(slope * each for slope, each in zip(slopes, values, strict=True)))

@@ -30,11 +30,12 @@ _DURATION = r"P(?:[\d.]+[YMWD])*T(?:[\d.]+[HMS])+|(?:\d+ ?[dhm] ?)+[\d.]+ ?[hms]
 # As logs, mail and databases write them. No reader takes these for times.
 _OTHER_DAY = rf"\d\d?/{_LETTER}{{3}}/\d{{4}}|{_LETTER}{{3}} +\d\d?(?: \d{{4}})?"
 _OTHER_TIME = (
-    rf"(?:{_LETTER}{{3}},? )?(?:{_DAY}|{_OTHER_DAY}),?[- :]+\d\d?[:.]\d\d.*|\d{{8}}T\d{{6}}.*"
+    rf"(?:{_LETTER}{{3}},? )?(?:{_DAY}|{_OTHER_DAY}),?[- :]+\d\d?[:.]\d\d.*"
+    r"|\d{8}T\d{6}(?:\.\d+)?Z?"
 )
 _FRACTION = r"[-+]?(?:\d*[.,]|\d{1,3}(?:[,' ]\d{3})+\.|\d{1,3}(?:[.' ]\d{3})+,)\d"
 _AMOUNT = (
-    rf"(?:[A-Z]{{3}} |[A-Z]{{1,2}}\p{{Sc}} ?){_FRACTION}\d?|\([A-Z]{{3}} {_FRACTION}+\)"
+    rf"(?:[A-Z]{{3}} |[A-Z]{{1,2}}\p{{Sc}} ?){_FRACTION}{{1,3}}|\([A-Z]{{3}} {_FRACTION}+\)"
     rf"|{_FRACTION}+(?: {_LETTER}[A-Za-z/]*|[a-z][a-z/]*|-)"
 )
 # A value with a digit has the first of these forms that fits it. Any other is a mark or a word.

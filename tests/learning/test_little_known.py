@@ -36,6 +36,23 @@ def test_the_intervals_are_right_where_some_products_have_no_donor(products, noi
     assert np.sqrt((found**2).mean(axis=0)) == pytest.approx([1, 1], abs=0.6)
 
 
+@pytest.mark.parametrize("kind", ["flag", "count", "amount"])
+def test_a_donor_of_a_short_panel_does_not_give_its_own_outcome_away(kind):
+    """Under a link, one Newton step would leave a trace of it, by which recipients would pick."""
+    random = np.random.default_rng(0)
+    person = np.repeat(np.arange(1_500), 3)
+    effect = random.normal(size=1_500)[person]
+    y = {
+        "flag": random.logistic(size=4_500) < 1.5 * effect - 0.8,
+        "count": random.poisson(np.exp(0.7 + effect)),
+        "amount": np.exp(4 + effect + 0.4 * random.normal(size=4_500)),
+    }[kind]
+    full = pl.DataFrame({"person": [f"P{each}" for each in person], "y": y * 1.0})
+    table, truth = hidden(full, np.where(np.arange(4_500) % 3 == 2, 0, -50), random)
+    found = learned(table).select(Y.mean()).item()
+    assert found == pytest.approx(truth["y"].mean(), abs=0.08 * truth["y"].std())
+
+
 def test_a_product_without_donors_borrows_from_those_that_are_alone_in_theirs():
     table, _ = prices(3_000, 1_500, 1)
     donors = table.drop_nulls()
@@ -92,6 +109,14 @@ def test_a_few_recipients_that_lack_a_strong_covariate_are_told_of(is_kept):
     with pytest.warns(nnquery.MatchWarning, match="'quote' is absent in .* leans on it") as caught:
         query.select(Y.mean())
     assert {each.figures["column"] for each in caught[0].message.findings} == {"quote"}
+
+
+def test_a_filter_that_leaves_those_out_needs_no_warning():
+    donors, recipients = quotes(0, 0.04)
+    query = nnquery.onto(donors, recipients.drop("y"), on="*", scale="learned")
+    has_quote = pl.col("quote").is_not_nan()
+    found = query.filter(has_quote).select(Y.mean()).item()
+    assert found == pytest.approx(recipients.filter(has_quote)["y"].mean(), abs=0.3)
 
 
 def test_a_few_that_lack_a_faint_one_are_not():

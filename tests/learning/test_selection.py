@@ -74,7 +74,14 @@ def test_times_and_amounts_held_as_text_are_no_identifiers(text):
     [
         *("%m/%d/%Y, %I:%M:%S %p", "%b %d %Y %I:%M%p", "%d-%b-%y %I.%M.%S %p", "%Y%m%dT%H%M%SZ"),
         *("%a, %d %b %Y %T GMT", "%d/%b/%Y:%T +0000", "%j:%M:%S", "PT%HH%MM%SS", "%Hh %Mm %Ss"),
-        *("USD 1%H,%j.%S", "1%H,%j.%S USD", "1%j%M.%Skg", "R$ 1%j%M.%S", "1%j%M.%S-"),
+        *(
+            "USD 1%H,%j.%S",
+            "KWD 1%M%S.%j",
+            "1%H,%j.%S USD",
+            "1%j%M.%Skg",
+            "R$ 1%j%M.%S",
+            "1%j%M.%S-",
+        ),
     ],
 )
 def test_what_a_star_takes_as_a_time_or_an_amount_is_warned_of_as_text(form):

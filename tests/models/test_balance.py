@@ -61,6 +61,15 @@ def test_a_skewed_predictor_keeps_its_slope(options):
     assert found["estimate"][1] == pytest.approx(expected, rel=0.02)
 
 
+def test_one_far_recipient_does_not_bend_a_slope():
+    _, table = people(3_000)
+    donor, recipient = (table["y"].is_null().eq(lacks).arg_true()[0] for lacks in (False, True))
+    x1, y = table["x1"].scatter([donor, recipient], [7, 30]), table["y"].scatter(donor, 3.5)
+    query = table.with_columns(x1, y).nnw.all_rows("y", on=NUMBERS, scale="learned")
+    with warnings.catch_warnings(action="ignore", category=nnquery.MatchWarning):
+        assert query.regress("y", ["x1", "x2"])["se"][1] < 0.04
+
+
 def test_few_donors_still_balance_the_products_of_numbers():
     """Those of the flags would take the basis past what the donors can carry."""
     random = np.random.default_rng(1)

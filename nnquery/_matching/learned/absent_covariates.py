@@ -1,6 +1,6 @@
 """Covariates that recipients lack far more often than donors, so that no model knows their gaps."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from nnquery._findings.learning import AbsentCovariate
@@ -34,14 +34,14 @@ def leaned_on(
     absent: Iterable[AbsentCovariate],
     recipients: int,
     learned: Learned,
-    importances: Callable[[], Mapping[str, float]],
+    importances: Mapping[str, float],
 ) -> list[AbsentCovariate]:
     """Those whose gaps could bias a mean, since a prediction takes them for average values."""
     explained = max((each.score.explained for each in learned.used), default=0)
     error = ((1 - explained) * 2 / max(recipients, 1)) ** 0.5
 
     def bias(found: AbsentCovariate) -> float:
-        variance = explained * min(importances().get(found.column, 0), 1)
+        variance = explained * min(importances.get(found.column, 0), 1)
         return float(found.recipients * SHIFT_OF_ABSENT * variance**0.5)
 
     return [replace(each, is_read=True) for each in absent if bias(each) > MOST_BIAS * error]

@@ -90,6 +90,7 @@ class Learned:
         predictions: of each column that they lack, useful or not.
         absence: with the covariate that tells most of it, `cause`.
         doubts: findings that bear only on intervals which take the rows as independent.
+        often_absent: the covariates that it reads, though recipients lack them far more often.
         is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
     """
 
@@ -99,6 +100,7 @@ class Learned:
     cause: str = ""
     findings: Sequence[Finding] = ()
     doubts: Sequence[Finding] = ()
+    often_absent: tuple[str, ...] = ()
     is_fallback: bool = False
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
-from nnquery._matching.learned.absent_covariates import leaned_on, left_out
+from nnquery._matching.learned.absent_covariates import left_out
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
@@ -124,11 +124,10 @@ class Learning:
             learned = self._shared(sample, lacked, names, unread)
         elif read := tuple(name for name in names if name not in unread):
             learned = self._own(sample, lacked, read, donors)
-            importances = cache(partial(_importances, learned, donors))
-            findings += leaned_on(absent, sample.recipient_count, learned, importances)
         else:
             learned = Learned(Covariates(sample.reader))
-        return replace(learned, findings=findings)
+        often_absent = tuple(each.column for each in absent if each not in findings)
+        return replace(learned, findings=findings, often_absent=often_absent)
 
     def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
         """A model with every column in its place, so that those of all columns read one table."""

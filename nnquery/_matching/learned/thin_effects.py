@@ -42,9 +42,7 @@ def with_like_donors(learned: Learned, recipients: Rows) -> set[Names]:
     found = set()
     for _, spread in learned.spreads:
         for effect, is_alone in spread.lone_donors:
-            is_new = (effect.locate(recipients) == len(effect.values)) & ~effect.is_flagged(
-                recipients
-            )
+            is_new = effect.is_new(recipients)
             if is_alone.sum() >= FEWEST_TO_LEARN and is_new.mean() < POOR_OVERLAP * is_alone.mean():
                 found.add(learned.covariates.names_of(effect))
     return found
