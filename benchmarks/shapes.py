@@ -24,6 +24,11 @@ def postcodes(rows, random):
     return table.with_columns(postcode=pl.format("P{}", "postcode"))
 
 
+def postcode_intervals(rows, random):
+    """The same, with intervals."""
+    return postcodes(rows, random)
+
+
 def questionnaire(rows, random):
     """20 items on a scale of 1 to 5, each 5% missing, and their total."""
     answers = (3 + 0.8 * random.normal(size=rows) + random.normal(size=(20, rows))).round()
@@ -46,12 +51,16 @@ def placeholder(rows, random):
 
 SHAPES = {
     "postcodes": 500_000,
+    "postcode_intervals": 500_000,
     "questionnaire": 50_000,
     "medians": 1_000_000,
     "placeholder": 150_000,
 }
 QUERIES = {
     "postcodes": lambda t: t.nnw.missing("y", on=["postcode", "age"]).select(pl.mean("y")),
+    "postcode_intervals": lambda t: (
+        t.nnw.missing("y", on=["postcode", "age"]).with_intervals().select(pl.mean("y"))
+    ),
     "questionnaire": lambda t: t.nnw.all_rows(ITEMS, on="age").select(
         pl.sum_horizontal(ITEMS).std()
     ),

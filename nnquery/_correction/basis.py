@@ -91,7 +91,7 @@ class Basis:
         """
         if np.abs(whole := self._ranges.get(column, np.zeros(2))).max() > from_reach:
             return np.asarray(RANGE_MARGIN * whole)
-        return BASIS_CLIP * np.array([-1.0, 1.0])
+        return np.array([-BASIS_CLIP, BASIS_CLIP])
 
     def of(self, points: Points) -> Floats:
         """A row for each point."""

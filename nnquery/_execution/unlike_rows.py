@@ -58,12 +58,9 @@ def unlike_rows(
             names = [name for name in names if all(each.column != name for each in outside)]
         if names:
             count = partial(_gaps, learned.covariates.reader, names)
-            ours, rows = (
-                total(partial(_of_recipients, count, block, cells)),
-                cells.rows[block.cells],
-            )
+            ours = total(partial(_of_recipients, count, block, cells))
             gaps = zip(names, ours.tolist(), count(donors) / donors.height, strict=True)
-            absent = absent_covariates(gaps, recipients := int(rows.sum()))
+            absent = absent_covariates(gaps, recipients := int(cells.rows[block.cells].sum()))
             yield from leaned_on(absent, recipients, learned, shares)
 
 

@@ -55,6 +55,10 @@ class Effect:
         """Each row's position in `amounts`."""
         return position_in(self.values, combined([rows.columns[n] for n in self.columns]))
 
+    def is_exact(self, rows: Rows) -> bool:
+        """Whether recipients borrow only within a level, and so share every donor's pull on it."""
+        return all(rows.grids[column].is_exact for column in self.columns)
+
     def is_flagged(self, rows: Rows) -> Bools:
         """Whether each row has a flag in place of an effect."""
         grid, column = rows.grids[self.columns[0]], rows.columns[self.columns[0]]

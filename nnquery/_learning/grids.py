@@ -37,6 +37,7 @@ class Grid:
         is_complete: whether every value that was seen is a point.
         repeats: whether values recur often enough to have effects of their own.
         may_cross: whether their combinations with other covariates' values may, too.
+        is_exact: whether a recipient's donors always have its value.
     """
 
     points: Column
@@ -44,6 +45,7 @@ class Grid:
     is_complete: bool
     repeats: bool = False
     may_cross: bool = True
+    is_exact: bool = False
 
     @property
     def is_text(self) -> bool:

@@ -58,7 +58,7 @@ def own_and_unshared(
         pull = fit.curvature * effect.inverse[position] * ~small.is_left_out
         apart = (np.append(position, effect.locate(others))[neighbours] != position).mean(axis=0)
         whole += (1 - whole) * pull
-        of_effects += (1 - of_effects) * pull * apart
+        of_effects += (1 - of_effects) * pull * apart * (not effect.is_exact(fit.rows))
     cost = fit.cost_of_choices
     return _combined(fit, own, whole, cost), _combined(fit, of_terms, of_effects, cost)
 

@@ -137,10 +137,11 @@ def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
     mean, deviation = _moments(model.sums(rows), fit.weights)
     if explained <= 0 or not deviation:
         return None
-    edge = fit.sums[is_recipient == 0].max()
-    fitted, fair = (np.sum(sums > sums[is_recipient == 0].max()) for sums in (fit.sums, left_out))
-    strongest = _strongest(fit, fit.sums > edge if fitted else is_recipient == 1, is_recipient == 0)
-    return Absence(model, mean, deviation, explained, strongest, bool(fair < 0.75 * fitted))
+    is_donor = is_recipient == 0
+    fitted, fair = (sums > sums[is_donor].max() for sums in (fit.sums, left_out))
+    strongest = _strongest(fit, fitted if fitted.any() else ~is_donor, is_donor)
+    is_overfit = bool(fair.sum() < 0.75 * fitted.sum())
+    return Absence(model, mean, deviation, explained, strongest, is_overfit)
 
 
 def _strongest(fit: Ridge, rows: Bools, donors: Bools) -> int:

@@ -42,7 +42,8 @@ class SmallLevels:
     def of(cls, fit: Ridge, effect: Effect, sums: Floats) -> "SmallLevels":
         """Those of one effect of a finished fit, whose model gives those `sums`."""
         position = effect.locate(fit.rows)
-        sizes = np.where(position < len(effect.values), np.bincount(position)[position], np.inf)
+        may_lend_out = (position < len(effect.values)) & (not effect.is_exact(fit.rows))
+        sizes = np.where(may_lend_out, np.bincount(position)[position], np.inf)
         is_left_out = sizes < (_FEW_ROWS if len(effect.values) >= MANY_LEVELS else 2)
         rows = np.flatnonzero(is_left_out)
         amounts, inverse = effect.amounts[position], effect.inverse[position]

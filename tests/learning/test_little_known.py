@@ -62,6 +62,15 @@ def test_a_product_without_donors_borrows_from_those_that_are_alone_in_theirs():
     assert set(new["nnw_donor"]) == set(alone["index"])
 
 
+def test_in_exact_a_products_only_donor_is_not_counted_twice():
+    table, _ = prices(3_000, 1_500, 1)
+    table = table.filter(Y.count().over("product") > 0).with_columns(x=pl.row_index() % 7)
+    found = learned(table, on="x", exact="product").group_by("product").agg(Y.mean())
+    alone = table.drop_nulls().filter(pl.len().over("product") == 1).join(found, on="product")
+    assert alone.height > 100
+    assert alone["y_right"].to_numpy() == pytest.approx(alone["y"].to_numpy(), abs=1)
+
+
 def test_small_levels_ignore_row_order_and_batches(monkeypatch):
     table, _ = prices(3_000, 1_500, 1)
     expected = learned(table).with_intervals().select(**OUTPUTS).row(0)

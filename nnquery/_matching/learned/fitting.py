@@ -205,6 +205,7 @@ class Learning:
             {name: reader.read(drawn, name) for name in every},
             np.ones(len(positions)) if weights is None else weights[positions],
             dict(zip(names, recipients, strict=True)),
+            self._options.exact,
         )
 
     def _predictions(

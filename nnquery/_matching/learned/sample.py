@@ -32,6 +32,7 @@ class Sample:
     donors: dict[str, Column]
     weights: Floats
     recipients: dict[str, Column]
+    exact: Collection[str]
 
     def of_pattern(self, known: Collection[str], lacked: Collection[str]) -> "Sample":
         """With only the recipients that have some columns, and lack others."""
@@ -76,5 +77,7 @@ class Sample:
             # Rows of one survey weight are a household or a cluster, whose effect is mere chance.
             is_weight = name in self.reader.weight_units
             repeats = grids[position].repeats and (name,) not in thin and not is_weight
-            grids[position] = replace(grids[position], repeats=repeats, may_cross=may_cross)
+            grids[position] = replace(
+                grids[position], repeats=repeats, may_cross=may_cross, is_exact=name in self.exact
+            )
         return replace(covariates, grids=grids), Rows(grids, columns)
