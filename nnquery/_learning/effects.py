@@ -17,7 +17,8 @@ from nnquery._learning.grids import MOST_DISTINCT, Column, position_in
 from nnquery._learning.sampling import hash_rows
 
 # From so many levels on, a match mixes them, and recipients often have one that no donor has.
-MANY_LEVELS = 200
+# Such a level is small with fewer donors than these, which cannot fill a match.
+MANY_LEVELS, FEW_ROWS = 200, 10
 # Twice the gain in log likelihood that a covariate's effects must bring.
 _LEAST_EVIDENCE = 8.0
 # The variances that are tried, as multiples of that of a typical value's mean.

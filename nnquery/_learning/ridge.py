@@ -11,7 +11,7 @@ import numpy as np
 from nnquery import _progress
 from nnquery._arrays import Floats, effective_rows, sum_by
 from nnquery._learning.basis import Block, Rows, Term
-from nnquery._learning.effects import MANY_LEVELS, Effects
+from nnquery._learning.effects import FEW_ROWS, MANY_LEVELS, Effects
 from nnquery._learning.links import Link
 
 # A block's variance leans on its family's as on this many degrees of freedom of its own.
@@ -112,10 +112,11 @@ class Ridge:
         """Take some Newton steps, and within each, update the penalties some times.
 
         Args:
-            is_first: whether effects must wait for the last step, and those of many levels longer.
-                They would take in what the terms have yet to fit, which new levels would lack.
+            is_first: whether the effects of many small levels must wait. They would take in what
+                the terms have yet to fit, which the many rows of new levels would then lack.
         """
-        for step in range(1, steps + 1):
+        most_levels = max(MANY_LEVELS, self.rows.size / FEW_ROWS) if is_first else np.inf
+        for _ in range(steps):
             _progress.pulse()
             curvature = self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
             pull = self.weights * self.residuals
@@ -130,8 +131,7 @@ class Ridge:
                 self._update_variances(coefficients, penalties)
             self._step_to(coefficients, penalties)
             self._update_noise()
-            if step == steps or not is_first:
-                self._refit_effects(MANY_LEVELS if is_first else np.inf)
+            self._refit_effects(most_levels)
 
     def settle_effects(self) -> None:
         """Take further Newton steps in the effects alone, which start from 0 and are cheap."""

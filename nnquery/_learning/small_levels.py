@@ -11,12 +11,9 @@ import numpy as np
 
 from nnquery._arrays import Bools, Floats, Ints, Members, sum_by
 from nnquery._learning.basis import rounded
-from nnquery._learning.effects import MANY_LEVELS, Effect
+from nnquery._learning.effects import FEW_ROWS, MANY_LEVELS, Effect
 from nnquery._learning.ridge import Ridge
 
-# Among many levels, one is small if it has too few donors to fill a match. Among few, its
-# recipients mostly borrow from its own donors, and only a level of one donor is small.
-_FEW_ROWS = 10
 _NEWTON_STEPS = 12
 
 
@@ -44,7 +41,8 @@ class SmallLevels:
         position = effect.locate(fit.rows)
         may_lend_out = (position < len(effect.values)) & (not effect.is_exact(fit.rows))
         sizes = np.where(may_lend_out, np.bincount(position)[position], np.inf)
-        is_left_out = sizes < (_FEW_ROWS if len(effect.values) >= MANY_LEVELS else 2)
+        # Among few levels, recipients mostly borrow from the donors of their own.
+        is_left_out = sizes < (FEW_ROWS if len(effect.values) >= MANY_LEVELS else 2)
         rows = np.flatnonzero(is_left_out)
         amounts, inverse = effect.amounts[position], effect.inverse[position]
         offsets, noise = sums - amounts, np.ones(len(sums))
