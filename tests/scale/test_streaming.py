@@ -73,7 +73,8 @@ def test_arrays_do_not_grow_with_the_recipients(ask, monkeypatch):
             tracemalloc.stop()
 
     peak(25_000)  # Loads what is needed.
-    assert peak(300_000) < 1.3 * peak(50_000)
+    # Other threads, such as an earlier test's cluster, are traced too, and can only add.
+    assert min(peak(300_000), peak(300_000)) < 1.3 * peak(50_000)
 
 
 @pytest.fixture
