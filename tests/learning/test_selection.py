@@ -113,7 +113,10 @@ def test_a_pandas_period_is_matched_as_its_number(scale):
         for each in (periods, table)
     )
     assert found == pytest.approx(expected)
-    assert " 197" in str(nnquery.missing(periods, "y", on="*", scale=scale).diagnose())
+    # An older Polars reads a period as its number.
+    is_period = isinstance(pl.from_pandas(periods)["month"].dtype, pl.Extension)
+    report = str(nnquery.missing(periods, "y", on="*", scale=scale).diagnose())
+    assert (" 197" in report) == is_period
 
 
 def test_sql_takes_the_same_columns():
