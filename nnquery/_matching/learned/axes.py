@@ -128,13 +128,14 @@ class Learned:
         for where, piece in rows.pieces():
             for values, scorer in zip(found, scorers, strict=True):
                 values[where] = scorer.of(piece)
+        if of_donors:
+            for position, prediction in enumerate(self.used):
+                found[position, prediction.fitted] = prediction.score.fitted
+            first = len(scorers) - len(self.spreads)
+            for position, (prediction, spread) in enumerate(self.spreads, start=first):
+                found[position, prediction.fitted] = spread.fitted
         for values, prediction in zip(found, self.used, strict=False):
-            if of_donors:
-                values[prediction.fitted] = prediction.score.fitted
             values[:] = prediction.left_out(values)
-        for values, (prediction, spread) in zip(found[::-1], self.spreads[::-1], strict=False):
-            if of_donors:
-                values[prediction.fitted] = spread.fitted
         odds = rows.columns[len(self.covariates.names) :]
         return [*found, *(np.asarray(each, np.float64) for each in odds)]
 

@@ -19,6 +19,7 @@ from nnquery._table.columns import is_text
 from nnquery._table.patterns import Patterns
 
 _SECONDS_A_DAY = 86_400
+_UTC = r"(?:Z| ?UTC| ?\+00(?::?00)?)$"
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,7 @@ def _dates(series: pl.Series) -> pl.Series:
     dates = text.str.to_date("%Y-%m-%d", strict=False)
     if dates.null_count() == text.null_count():
         return dates
-    plain = text.str.replace(r"(?:Z| ?UTC| ?\+00(?::?00)?)$", "").str.replace(
-        " ", "T", literal=True
-    )
+    plain = text.str.replace(_UTC, "").str.replace(" ", "T", literal=True)
     times = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
     return times.fill_null(dates.cast(times.dtype))
 

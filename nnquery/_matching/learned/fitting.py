@@ -93,7 +93,13 @@ class Learning:
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
         """Each covariate's largest share of the variance of any score in use, the most first."""
-        return self._once(learned, partial(_importances, learned, donors))
+
+        def compute() -> dict[str, float]:
+            each = [learned.importances(prediction, donors) for prediction in learned.used]
+            most = {name: max(one[name] for one in each) for name in (each[0] if each else ())}
+            return dict(sorted(most.items(), key=lambda pair: -pair[1]))
+
+        return self._once(learned, compute)
 
     def _alone(self, question: Question, name: str, donors: Donors) -> Learned:
         alone = question._replace(lacked=(name,), known=(), unknown=())
@@ -228,12 +234,6 @@ class Learning:
             knots = _knots(score, recipients)
             found.append(Prediction(name, level, score, sample.positions[known], knots))
         return found
-
-
-def _importances(learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
-    each = [learned.importances(prediction, donors) for prediction in learned.used]
-    most = {name: max(one[name] for one in each) for name in (each[0] if each else ())}
-    return dict(sorted(most.items(), key=lambda pair: -pair[1]))
 
 
 def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:
