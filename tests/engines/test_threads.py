@@ -20,7 +20,7 @@ def test_each_thread_gets_its_own_answer(engine):
         question = question.with_intervals().by("g").select(mean=y.mean(), median=y.median())
         return own_engine.groups(simulated(500, 2, seed=number), question)
 
-    start = Barrier(THREADS)
+    start = Barrier(THREADS, timeout=60)  # Or a thread that fails would hold the others forever.
 
     def together(number):
         own_engine = type(engine)()
