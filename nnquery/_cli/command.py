@@ -177,6 +177,9 @@ def _connect(database: Path | None, output: Path | None) -> duckdb.DuckDBPyConne
         connection = duckdb.connect(database, read_only=True)
     # DuckDB would draw it on standard output, among the results.
     connection.execute("SET enable_progress_bar = false")
+    if duckdb.__version__ == "2.0.0":
+        # It can deadlock when a query fails, or is stopped, while other threads write its file.
+        connection.execute("SET async_threads = 0")
     return connection
 
 

@@ -76,15 +76,22 @@ def test_the_output_file_takes_its_format_from_its_name(run, name, read):
     assert read(name).rows() == [(25, 4)]
 
 
-@pytest.mark.parametrize(
-    "query", ["SELEC 1", "SELECT if(i < 200000, i, error('late')) FROM range(300000) AS t(i)"]
-)
+FAILS_LATE = "SELECT if(i < 200000, i, error('late')) FROM range(300000) AS t(i)"
+
+
+@pytest.mark.parametrize("query", ["SELEC 1", FAILS_LATE])
 def test_a_failed_run_leaves_the_output_file_whole(run, query):
     Path("out.csv").write_text("precious")
     assert run(query, "-o", "out.csv")[0] == 1
     assert Path("out.csv").read_text() == "precious"
     assert sorted(os.listdir()) == ["out.csv", "t.csv"]
     assert run(query, "--format", "csv")[:2] == (1, "")
+
+
+@pytest.mark.parametrize("statement", ["{}", "COPY ({}) TO 'copy.csv'"])
+def test_a_failure_amid_the_writing_ends_the_command(run, statement):
+    """It is repeated, since a deadlock with the threads that write is a matter of timing."""
+    assert {run(statement.format(FAILS_LATE), "-o", "out.csv")[0] for _ in range(20)} == {1}
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
