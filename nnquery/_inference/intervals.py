@@ -22,7 +22,13 @@ from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.gradient import evaluate, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
-from nnquery._inference.proportions import Proportion, borrowed_totals, korn_graubard, proportion_of
+from nnquery._inference.proportions import (
+    Proportion,
+    borrowed_totals,
+    korn_graubard,
+    proportion_of,
+    with_none_and_all,
+)
 from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedCall, PlannedOutput
 
@@ -215,6 +221,7 @@ class _Builder:
             part = weight / summary.weight
         rows = summary.rows * part
         limits = korn_graubard(borrowed, ratio(se / scale, part), rows, variance, self._level)
+        limits = with_none_and_all(limits, rows) if self._for_table else limits
         return np.asarray(scale * np.clip(p + part * (limits - borrowed), 0, 1))
 
     def _recipients(self, call: PlannedCall) -> Floats:

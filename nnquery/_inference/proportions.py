@@ -21,6 +21,7 @@ from nnquery._inference.tied_sites import pool_means
 from nnquery._inference.variance import Variance, critical_value
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
+from nnquery._thresholds import CANCELLED
 
 
 class Proportion(NamedTuple):
@@ -74,12 +75,19 @@ def borrowed_totals(
 def korn_graubard(p: Floats, se: Floats, rows: Floats, variance: Variance, level: float) -> Floats:
     """The limits of a proportion: Clopper and Pearson's, for its effective number of trials."""
     p = np.where(p < 1e-12, 0, np.where(p > 1 - 1e-12, 1, p))
-    widening = critical_value(rows - 1, level) / variance.critical_value(level)
+    # A few rows with many donors have more degrees of freedom than rows, which adds no trials.
+    widening = np.fmin(critical_value(rows - 1, level) / variance.critical_value(level), 1)
     trials = np.where((p > 0) & (p < 1), p * (1 - p) * (widening / se) ** 2, np.inf)
     trials = np.fmin(trials, np.maximum(variance.effective, 1))
     events, tail = trials * p, (1 - level) / 2
     low = np.where(p > 0, betaincinv(events, trials - events + 1, tail), 0)
     return np.array([low, np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)])
+
+
+def with_none_and_all(limits: Floats, rows: Floats) -> Floats:
+    """Limits within half a row of 0 or 1 take it in, as the share of a few rows often is that."""
+    ends = np.array([[-CANCELLED], [1 + CANCELLED]])  # Or rounding could leave it just outside.
+    return np.where(np.abs(limits - ends) * rows < 0.5, ends, limits)
 
 
 def _counts_some_of(events: Call, trials: Call) -> bool:

@@ -186,6 +186,21 @@ def test_a_quantiles_interval_inverts_that_of_its_rank(engine, target, level):
     )
 
 
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_the_share_of_a_few_recipients_may_be_none_or_all(engine, size):
+    random, rows = np.random.default_rng(0), 3_000
+    full = pl.DataFrame({"x": random.normal(size=rows), "y": random.random(rows) < 0.4})
+    full = full.with_columns(g=pl.int_range(rows) // size, hidden=pl.int_range(rows) < 800)
+    frame = full.with_columns(y=pl.when(~pl.col("hidden")).then(pl.col("y") * 1.0))
+    question = missing("y", on=["x"], k=30, auto_exact=False).with_intervals().by("g")
+    found = engine.groups(frame, question.select(share=y.mean()))
+    truths = full.filter("hidden").group_by("g").agg(pl.mean("y")).rows()
+    covers = [
+        found[key,]["share_low"] <= share <= found[key,]["share_high"] for key, share in truths
+    ]
+    assert np.mean(covers) > 0.93
+
+
 def test_the_interval_of_a_variance_stays_positive(engine):
     for output in (y.var(), y.std()):
         value, _, low, high = interval(engine, VECTORS, BY_X, output, target="population")
