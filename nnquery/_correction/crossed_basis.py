@@ -1,7 +1,8 @@
 """A basis with the products of flags, for outputs that read a donor's whole row.
 
 A slope rests on how the rows' own columns go together. Donors stand in for recipients in those too,
-and a plain basis has the products of numbers alone.
+and a plain basis has the products of numbers alone. A slope also multiplies the outcome by a
+number, so an outcome that bends along that number needs its cube.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -14,7 +15,7 @@ from nnquery._arrays import Floats, sum_by
 from nnquery._correction.basis import Basis, common_levels
 from nnquery._distinct import factorize
 from nnquery._matching.axes import Points
-from nnquery._thresholds import COMMON_ROWS, MOST_FLAG_PRODUCTS
+from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, MOST_FLAG_PRODUCTS
 
 
 class CrossedBasis(Basis):
@@ -26,6 +27,7 @@ class CrossedBasis(Basis):
             two come first.
         exact: for those of them that are in `exact`, each stratum's value.
         strata: the number of donors in each.
+        cubes: whether the cubes of the numbers that it reads come before the products.
     """
 
     def __init__(
@@ -35,6 +37,8 @@ class CrossedBasis(Basis):
         read: Collection[str],
         exact: Mapping[str, pl.Series],
         strata: Floats,
+        *,
+        cubes: bool,
     ) -> None:
         self._inner, self._factors = inner, factors
         tables = [(n, t) for n, values in exact.items() for t in _functions_of(values, strata)]
@@ -50,9 +54,12 @@ class CrossedBasis(Basis):
             if None not in (name, other) or exact.keys().isdisjoint((name, other))
         ]
         self._pairs = [pair for _, *pair in sorted(ranked)[:MOST_FLAG_PRODUCTS]]
+        self._cubed = [
+            n for n, (name, is_flag) in enumerate(sources) if cubes and name in read and not is_flag
+        ]
         self.covariates, self.linear = inner.covariates, inner.linear
         self.plain = inner.width + len(tables)
-        self.width = self.plain + len(self._pairs)
+        self.width = self.plain + len(self._cubed) + len(self._pairs)
 
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
         return self._inner.tolerates(gaps, recipients)
@@ -64,7 +71,9 @@ class CrossedBasis(Basis):
         keys = [table[points.strata] for table in self._by_stratum]
         columns = range(1, self._factors.linear)
         factors = [*(np.clip(linear[:, n], *self._factors.bounds(n)) for n in columns), *keys]
-        return np.column_stack([inner, *keys, *(factors[a] * factors[b] for a, b in self._pairs)])
+        cubes = (factors[n] * np.minimum(factors[n] ** 2, BASIS_CLIP**2) for n in self._cubed)
+        products = (factors[a] * factors[b] for a, b in self._pairs)
+        return np.column_stack([inner, *keys, *cubes, *products])
 
 
 def _functions_of(values: pl.Series, donors: Floats) -> Iterator[Floats]:

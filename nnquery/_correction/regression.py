@@ -78,15 +78,16 @@ class Correction:
         coefficients: a row for each cell.
     """
 
-    def __init__(self, imbalance: Imbalance, *, linear: bool = False) -> None:
+    def __init__(self, imbalance: Imbalance, most: int | None = None) -> None:
         self.imbalance, self.sites = imbalance, imbalance.sites
         pools, columns = imbalance.pools, imbalance.columns
         loads = pools.spread(imbalance.flows.pool, imbalance.flows.weight)
         self.donors = np.flatnonzero(loads)
         self.slots = positions_in(self.sites, pools.sites_of(self.donors))
         self.width = max(min(columns.width, len(self.donors) // DONORS_PER_PRODUCT), columns.plain)
-        if linear or len(self.donors) < DONORS_PER_COLUMN * columns.plain:
+        if len(self.donors) < DONORS_PER_COLUMN * columns.plain:
             self.width = columns.linear
+        self.width = min(self.width, most or self.width)
         self.basis = np.ascontiguousarray(imbalance.basis[:, : self.width])
         self.gaps, target = imbalance.gaps[:, : self.width], imbalance.target[: self.width]
         if self.width > columns.plain:
@@ -104,8 +105,15 @@ class Correction:
     @cached_property
     def linear(self) -> "Correction":
         """The correction on the basis' linear columns alone."""
-        is_linear = self.width == self.imbalance.columns.linear
-        return self if is_linear else Correction(self.imbalance, linear=True)
+        return self._on_first(self.imbalance.columns.linear)
+
+    @cached_property
+    def plain(self) -> "Correction":
+        """The correction without cubes, or products of flags."""
+        return self._on_first(self.imbalance.columns.plain)
+
+    def _on_first(self, columns: int) -> "Correction":
+        return self if self.width <= columns else Correction(self.imbalance, columns)
 
     @np.errstate(invalid="ignore")
     def coefficients_under(self, factor: int | None) -> Floats:

@@ -96,7 +96,8 @@ class Block(PlannedBlock):
         factors = basis if self.is_corrected else kind(axes, self.margins, sizes, read)
         keys = dict(zip(self.strata, strata.columns if strata else (), strict=True))
         exact = {name: keys[scan_name(name)] for name in sorted(read) if scan_name(name) in keys}
-        return CrossedBasis(basis, factors, read, exact, sizes)
+        # The scores follow the outcome's bends already.
+        return CrossedBasis(basis, factors, read, exact, sizes, cubes=kind is Basis)
 
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""

@@ -3,7 +3,7 @@
 Each is judged by what it can do to the output at hand.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,6 +23,7 @@ from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._inference.row_influences import of_complete_rows
 from nnquery._inference.tails import tail_doubts
+from nnquery._planning.models import REGRESSION
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
     MOST_BIAS,
@@ -90,15 +91,22 @@ class Evidence:
 
 
 def _moves(linearised: Linearised, corrections: Sequence[tuple[Block, Correction]]) -> Floats:
-    """How far the corrections move each result row; and their linear forms, if more is a doubt."""
-    full = sum(linearised.moved_by(block, c) for block, c in corrections)
-    linear = (linearised.moved_by(block, c.linear) for block, c in corrections)
-    is_crossed = bool(linearised.table.match.crossed)
-    if linearised.plan.options.scale != "learned":
-        # Products are there to move a slope.
-        return np.array([full, full if is_crossed else sum(linear)])
-    # Bends are there to move the spread. Products only give recipients back their own values.
-    return np.array([sum(linear) if is_crossed else full] * 2)
+    """How far the corrections move each result row; and their squares, where that is a doubt."""
+
+    def moved(form: Callable[[Correction], Correction] = lambda whole: whole) -> Floats:
+        return np.sum([linearised.moved_by(block, form(c)) for block, c in corrections], axis=0)
+
+    plan, is_crossed = linearised.plan, bool(linearised.table.match.crossed)
+    if plan.options.scale == "learned":
+        # Bends are there to move the spread. Products only give recipients back their own values.
+        full = moved(lambda c: c.linear) if is_crossed else moved()
+        return np.array([full, 0 * full])
+    full = moved()
+    if any(call.function == REGRESSION for each in plan.query.outputs for call in each.calls):
+        # Products are there to move its slopes.
+        return np.array([full, 0 * full])
+    plain = moved(lambda c: c.plain) if is_crossed else full
+    return np.array([full, plain - moved(lambda c: c.linear)])
 
 
 @np.errstate(all="ignore")
@@ -142,8 +150,7 @@ def _match_doubts(
         errors = ratio(np.abs(bias), se)
         yield Remark(errors >= MOST_BIAS, told.PossibleBias, (errors, is_learned))
         return
-    full, linear = evidence.moved
-    moved, shifted = ratio(np.abs([full, full - linear]), se)
+    moved, shifted = ratio(np.abs(evidence.moved), se)
     is_large = moved > MOST_CORRECTION
     yield Remark(np.full(len(se), not evidence.is_raked), told.Unbalanced)
     yield Remark(is_large, told.LargeCorrection, (moved, is_learned))

@@ -163,7 +163,7 @@ class PlannedMatch:
         loose_strata: under a learned distance, those of `strata` that read only covariates, in the
             query's order. If one leaves too few donors, its covariates join the distance instead.
         close: the covariates that join a learned distance, since an output reads them.
-        crossed: the covariates whose products with flags are balanced.
+        crossed: the covariates whose cubes, and products with flags, are balanced.
     """
 
     columns: tuple[str, ...]

@@ -63,6 +63,7 @@ class _Planner:
         keys = tuple(fields.key(key, scope) for key in query.keys)
         borrowed_keys = frozenset(i for i, key in enumerate(query.keys) if fields.is_borrowed(key))
         outputs = tuple(self._output(output, scope) for output in query.outputs)
+        outputs = outputs if self.options.debias else _crossed_alike(outputs)
         matches = [output.match for output in outputs if output.match is not None]
         # With no borrowed output, a match may still decide the groups, or which rows are dropped.
         if not matches and (self.shared or not outputs or self.options.unmatched != "null"):
@@ -108,7 +109,8 @@ class _Planner:
             if isinstance(field, Field)
         ]
         match = self._match([*self.shared, *terms], scope.strata, read) if is_borrowed else None
-        if match is not None and (is_model or self.options.scale == "learned"):
+        is_relation = is_model or any(len(piece.arguments) == 2 for piece in pieces)
+        if match is not None and (is_relation or self.options.scale == "learned"):
             match = replace(match, crossed=self._crossed(read))
         return PlannedOutput(output, planned, match, known_values)
 
@@ -205,3 +207,11 @@ class _Planner:
 
 def _terms(output: Output) -> list[Term]:
     return [term for call in output.calls for term in call.terms()]
+
+
+def _crossed_alike(outputs: Sequence[PlannedOutput]) -> tuple[PlannedOutput, ...]:
+    """Without a correction, products only serve to estimate a bias, and need no further search."""
+    crossed = frozenset(name for each in outputs if each.match for name in each.match.crossed)
+    return tuple(
+        replace(each, match=each.match and replace(each.match, crossed=crossed)) for each in outputs
+    )

@@ -93,3 +93,34 @@ def test_two_flags_that_only_recipients_have_together_do_not_fail_the_raking():
     with warnings.catch_warnings(action="error"):
         found = query.regress("y", ["x1", "flag", "other"])
     assert found["estimate"][1] == pytest.approx(0.5, abs=0.1)
+
+
+def concave(seed):
+    """Pay rises and then falls with age, and the old hide it more."""
+    random = np.random.default_rng(seed)
+    age, *others = random.uniform(-1.7, 1.7, (5, 6_000))
+    flag = random.random(6_000) < 0.5
+    y = 0.3 * age - age**2 + flag * age + 0.3 * random.normal(size=6_000)
+    full = pl.DataFrame(dict(zip(NUMBERS, [age, *others], strict=True)) | {"flag": flag, "y": y})
+    is_hidden = pl.Series(random.random(6_000) < expit(1.2 * age - 1))
+    return full.filter(is_hidden), full.with_columns(pl.when(~is_hidden).then("y"))
+
+
+def test_a_covariance_with_a_number_along_which_the_outcome_bends_is_corrected():
+    errors = []
+    for seed in range(6):
+        hidden, table = concave(seed)
+        query = table.nnw.missing("y", on=[*NUMBERS, "flag"], k=5, debias=True).with_intervals()
+        found = query.select(c=pl.cov("x0", "y"))
+        errors.append((found["c"] - hidden.select(pl.cov("x0", "y")).item()) / found["c_se"])
+    assert abs(np.mean(errors)) < 1
+
+
+def test_and_is_doubted_without_the_correction_which_takes_no_further_match():
+    query = concave(0)[1].nnw.missing("y", on=[*NUMBERS, "flag"], k=5).with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning, match="enough to bias"):
+        query.select(pl.corr("x0", "y"))
+    outputs = {"mean": pl.mean("y")} | {name: pl.corr(name, "y") for name in NUMBERS}
+    plan = query.explain(**outputs)
+    assert "match 1" in plan
+    assert "match 2" not in plan
