@@ -5,10 +5,6 @@ import polars as pl
 import pytest
 
 import nnquery
-from nnquery._learning.effects import Effect
-from nnquery._matching.learned.axes import Covariates
-from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.level_odds import LevelOdds
 from tests.learning.tables import Y, hidden, learned
 
 OUTPUTS = {"mean": Y.mean(), "std": Y.std()}
@@ -94,11 +90,19 @@ def test_clusters_that_go_missing_keep_the_spread_though_two_columns_tell_them_a
     assert found == pytest.approx(truth["y"].std(), rel=0.12)
 
 
-def test_an_effect_of_the_odds_of_some_columns_is_named_by_those_columns():
-    odds = LevelOdds(np.zeros(0), np.zeros(1))
-    covariates = Covariates(Reader(), ("month", "day", "x"), {("month", "day"): odds})
-    effects = (Effect(columns, *np.zeros((4, 1))) for columns in [(2,), (1, 0), (3,)])
-    assert list(map(covariates.names_of, effects)) == [("x",), ("day", "month"), ("month", "day")]
+@pytest.mark.parametrize("dependence", [0, 0.7])
+def test_rare_levels_that_differ_from_common_ones_are_not_judged_by_their_odds(dependence):
+    errors = []
+    for seed in range(3):
+        random, rows = np.random.default_rng(seed), 14_000
+        is_rare = random.random(rows) < 0.25
+        code = np.where(is_rare, random.integers(700, 4_200, rows), random.integers(700, size=rows))
+        effect, (x, noise) = random.normal(size=4_200)[code], random.normal(size=(2, rows))
+        y = effect + 1.5 * is_rare + (x + noise) / 2
+        full = pl.DataFrame({"code": code.astype(str), "x": x, "y": y})
+        table, truth = hidden(full, dependence * effect - 0.6, random)
+        errors.append(learned(table).select(Y.mean()).item() - truth["y"].mean())
+    assert abs(np.mean(errors)) < 0.025
 
 
 def test_recipients_that_come_in_copies_find_the_donors_that_one_copy_would():

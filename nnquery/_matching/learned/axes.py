@@ -40,19 +40,23 @@ class Covariates:
         return Rows(self.grids, self.with_odds([self.reader.read(frame, n) for n in self.names]))
 
     def with_odds(self, columns: list[Column]) -> list[Column]:
-        """The columns of `names`, and then their odds."""
+        """The columns of `names`, and then the odds and the size of each of `odds`."""
         read = dict(zip(self.names, columns, strict=True))
         coded = ((odds, [read[name] for name in names]) for names, odds in self.odds.items())
-        return columns + [odds.read(combined(values)) for odds, values in coded]
+        return columns + [each for odds, values in coded for each in odds.read(combined(values))]
+
+    def odds_of(self, rows: Rows) -> list[Floats]:
+        """Those of some rows' columns that are odds."""
+        return [np.asarray(each, np.float64) for each in rows.columns[len(self.names) :: 2]]
 
     @property
     def sources(self) -> list[Names]:
         """For each column of `with_odds`, those of the table that it comes from."""
-        return [*zip(self.names), *self.odds]
+        return [*zip(self.names), *(names for names in self.odds for _ in range(2))]
 
     def names_of(self, effect: Effect) -> Names:
         """The columns whose values have an effect."""
-        return tuple(name for column in effect.columns for name in self.sources[column])
+        return tuple(self.names[column] for column in effect.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +140,7 @@ class Learned:
                 found[position, prediction.fitted] = spread.fitted
         for values, prediction in zip(found, self.used, strict=False):
             values[:] = prediction.left_out(values)
-        odds = rows.columns[len(self.covariates.names) :]
-        return [*found, *(np.asarray(each, np.float64) for each in odds)]
+        return [*found, *self.covariates.odds_of(rows)]
 
     def importances(self, prediction: Prediction, donors: pl.DataFrame) -> dict[str, float]:
         """About how much of a prediction's variance each covariate brings, the most first."""

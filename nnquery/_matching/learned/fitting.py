@@ -151,7 +151,7 @@ class Learning:
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
 
         def fit(covariates: Covariates, rows: Rows) -> Learned:
-            of_odds = (np.asarray(column, np.float64) for column in rows.columns[len(read) :])
+            of_odds = covariates.odds_of(rows)
             further = [*(LEVEL_ODDS_WEIGHT * each for each in of_odds), *of_absence]
             found = [p for name in lacked for p in self._predictions(name, sample, rows, further)]
             return Learned(covariates, found, absence, read[absence.strongest] if absence else "")

@@ -4,6 +4,9 @@ A value's effect is shrunk towards 0, and most where it has few donors: which is
 recipients are. With these odds as a covariate, it is shrunk towards that of values like it. And it
 is partly its donors' own noise, so recipients that were free to borrow from values that go missing
 less often would pick those whose donors were lucky. The odds thus join the distance too.
+
+Among donors, odds that count the row itself are low where a value is rare. So the model also reads
+the value's number of rows, or it would take the odds for that, and misjudge the recipients.
 """
 
 from collections.abc import Sequence
@@ -55,10 +58,17 @@ def count_values(reader: Reader, coded: Sequence[Names], batch: Batch) -> list[V
 
 @dataclass(frozen=True)
 class LevelOdds:
-    """The log odds that a row is no donor: for each of the sorted `values`, then for others."""
+    """The log odds that a row is no donor: for each of the sorted `values`, then for others.
+
+    Attributes:
+        sizes: likewise, the logarithm of the number of rows.
+        vary: whether the values differ in them by more than chance.
+    """
 
     values: Column
     odds: Floats
+    sizes: Floats
+    vary: bool
 
     @classmethod
     def of(cls, table: ValueCounts, donors: Column) -> "LevelOdds":
@@ -70,16 +80,21 @@ class LevelOdds:
         # The beta-binomial's moments say how many rows' worth of the overall share to add.
         spread = share * (1 - share)
         excess = ((seen - share * rows) ** 2 - spread * rows).sum()
-        correlation = np.clip(excess / (spread * (rows * (rows - 1)).sum() + 1), 1e-3, 0.5)
-        added = 1 / correlation - 1
-        return cls(table.values, np.log((others + added * (1 - share)) / (seen + added * share)))
+        pairs = (rows * (rows - 1)).sum()
+        added = 1 / np.clip(excess / (spread * pairs + 1), 1e-3, 0.5) - 1
+        odds = np.log((others + added * (1 - share)) / (seen + added * share))
+        vary = bool(excess > LEVEL_ODDS_EVIDENCE * spread * np.sqrt(2 * pairs))
+        return cls(table.values, odds, np.log(np.maximum(rows, 1)), vary)
 
-    def read(self, column: Column) -> Floats:
-        """The odds of some rows."""
-        return self.odds[position_in(self.values, column)]
+    def read(self, column: Column) -> tuple[Floats, Floats]:
+        """The odds of some rows, and their sizes."""
+        position = position_in(self.values, column)
+        return self.odds[position], self.sizes[position]
 
     def go_with(self, effect: Effect) -> bool:
         """Whether the values' effects rise or fall with their odds, by more than chance."""
-        odds, amounts = self.read(effect.values), effect.amounts[:-1]
+        odds, amounts = self.read(effect.values)[0], effect.amounts[:-1]
         products = (odds - odds.mean()) * (amounts - amounts.mean())
-        return bool(products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum())
+        return self.vary and bool(
+            products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum()
+        )

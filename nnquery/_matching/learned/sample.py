@@ -73,6 +73,8 @@ class Sample:
             [cast(Column, np.append(self.donors[n], self.recipients[n])) for n in names]
         )
         grids = [replace(g, may_cross=False) for g in grids_for(columns, len(self.positions))]
+        # The odds get no effect for each value: they count the row, so recipients have others.
+        grids[len(names) :] = [replace(g, repeats=False) for g in grids[len(names) :]]
         for position, name in enumerate(names):
             # Rows of one survey weight are a household or a cluster, whose effect is mere chance.
             is_weight = name in self.reader.weight_units
