@@ -158,7 +158,7 @@ def run_matches(
         donors = runner.donors if isinstance(runner, LocalRunner) else None
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
-        unlike = unlike_rows(blocks, cells, in_hand)
+        unlike = unlike_rows(plan, blocks, cells, in_hand)
         fitted = replace(fitted, findings=[*fitted.findings, *unlike])
         cache = fitted.indexer.cache
         indexer = replace(fitted.indexer, options=plan.options)

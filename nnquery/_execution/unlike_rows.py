@@ -4,7 +4,8 @@ Past the donors' range, or in a gap that no donor has, a prediction stays flat, 
 that they are unlike the donors. Nor did the score of being a recipient see a kept match's new rows.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,72 +16,112 @@ from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._findings import Finding
-from nnquery._findings.learning import UnknownValues
+from nnquery._findings.learning import RecipientsInClusters, UnknownValues
+from nnquery._learning.basis import Rows
 from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import absent_covariates, leaned_on
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.thin_effects import lost_variances, thin_effects
+from nnquery._matching.learned.level_odds import Names, ValueCounts
+from nnquery._matching.learned.thin_effects import (
+    lost_variances,
+    new_values,
+    shared_errors,
+    thin_effects,
+    with_like_donors,
+)
 from nnquery._matching.margins import Margins
 from nnquery._matching.support import Exposure, Support
-from nnquery._table.batches import PATTERN, Batch, keep_rows
+from nnquery._planning.plan import Plan
+from nnquery._table.batches import PATTERN, Batch, add_each, keep_rows
 from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 
 
+@dataclass(frozen=True)
+class _Tally:
+    """One block's recipients: their `lost_variances`, `new_values`, exposure and gaps."""
+
+    lost: Floats
+    new: list[ValueCounts]
+    exposure: Exposure | None
+    gaps: Ints
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        exposure = self.exposure and other.exposure and self.exposure + other.exposure
+        new = add_each(self.new, other.new)
+        return _Tally(self.lost + other.lost, new, exposure, self.gaps + other.gaps)
+
+
 def unlike_rows(
-    blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
+    plan: Plan, blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
 ) -> Iterator[Finding]:
     """How they differ from the donors in covariates that are not in the distance themselves."""
-    fitted, are_new = table.fitted, table.fitted.new_rows is not None
+    are_new = table.fitted.new_rows is not None
+    takes_as_independent = plan.query.intervals is not None and not plan.designs
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
-        if not (are_new or axes.learned.often_absent):
+        learned, recipients = axes.learned, int(cells.rows[block.cells].sum())
+        reads_effects = bool(learned.effects) and (are_new or takes_as_independent)
+        donors, shares = _that_matter(axes, block, cells, table)
+        if not (names := list(shares)) and not reads_effects:
             continue
-        learned, total = axes.learned, table.batches.total
-        patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
-        skips = patterns.skips(block.match.columns)
-        usable = patterns.is_donor(pattern, block.match.columns)
-        donors = keep_rows(table.donors, usable & (pattern & skips == block.pattern & skips))
-        shares = fitted.scaling.learning.importances(learned, donors)
-        close = {axis.name for axis in axes.close.numbers} | {a.name for a in axes.close.levels}
-        on = set(fitted.scaling.options.on if are_new else learned.often_absent) - close
-        names = [name for name, share in shares.items() if share >= LEAST_IMPORTANCE and name in on]
-        if are_new and learned.effects:
-            sums = total(partial(_lost, learned, block, cells))
-            yield from map(UnknownValues, sorted(thin_effects(learned, sums)))
+        support = None
         if are_new and names:
-            plain = fitted.metric((), tuple(names[:MOST_JUDGED]), "standard").axes
-            margins = Margins.of(plain, plain.encode(donors), np.ones(donors.height))
-            support = Support(plain, margins)
-            outside = list(support.findings(total(partial(_exposure, support, block, cells))))
-            yield from outside
-            names = [name for name in names if all(each.column != name for each in outside)]
-        if names:
-            count = partial(_gaps, learned.covariates.reader, names)
-            ours = total(partial(_of_recipients, count, block, cells))
-            gaps = zip(names, ours.tolist(), count(donors) / donors.height, strict=True)
-            absent = absent_covariates(gaps, recipients := int(cells.rows[block.cells].sum()))
-            yield from leaned_on(absent, recipients, learned, shares)
+            plain = table.fitted.metric((), tuple(names[:MOST_JUDGED]), "standard").axes
+            support = Support(plain, Margins.of(plain, plain.encode(donors), np.ones(len(donors))))
+        tally = table.batches.total(partial(_tally, learned, support, names, block, cells))
+        thin: set[Names] = set()
+        if are_new:
+            thin = thin_effects(learned, tally.lost)
+            thin -= with_like_donors(learned, tally.new, recipients)
+            yield from map(UnknownValues, sorted(thin))
+        if takes_as_independent and not learned.doubts:
+            shared = shared_errors(learned, tally.new, recipients) - thin
+            yield from map(RecipientsInClusters, sorted(shared))
+        outside = list(support.findings(tally.exposure)) if support and tally.exposure else []
+        yield from outside
+        of_donors = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)
+        gaps = zip(names, tally.gaps.tolist(), of_donors, strict=True)
+        absent = absent_covariates(gaps, recipients)
+        untold = [each for each in absent if all(told.column != each.column for told in outside)]
+        yield from leaned_on(untold, recipients, learned, shares)
 
 
-def _exposure(support: Support, block: PlannedBlock, cells: Cells, batch: Batch) -> Exposure:
-    return support.exposure(support.axes.encode(_recipients(block, cells, batch)))
+def _that_matter(
+    axes: LearnedAxes, block: PlannedBlock, cells: Cells, table: TableInHand
+) -> tuple[pl.DataFrame, dict[str, float]]:
+    """A block's donors, and the importance of each covariate that is worth judging."""
+    assert table.donors is not None
+    scaling, learned = table.fitted.scaling, axes.learned
+    on = set(learned.often_absent if table.fitted.new_rows is None else scaling.options.on)
+    if not (on := on - {a.name for a in axes.close.numbers} - {a.name for a in axes.close.levels}):
+        return table.donors.clear(), {}
+    patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
+    skips = patterns.skips(block.match.columns)
+    usable = patterns.is_donor(pattern, block.match.columns)
+    donors = keep_rows(table.donors, usable & (pattern & skips == block.pattern & skips))
+    shares = scaling.learning.importances(learned, donors).items()
+    return donors, {n: share for n, share in shares if share >= LEAST_IMPORTANCE and n in on}
 
 
-def _of_recipients(
-    count: Callable[[pl.DataFrame], Ints], block: PlannedBlock, cells: Cells, batch: Batch
-) -> Ints:
-    return count(_recipients(block, cells, batch))
+def _tally(
+    learned: Learned,
+    support: Support | None,
+    names: Sequence[str],
+    block: PlannedBlock,
+    cells: Cells,
+    batch: Batch,
+) -> _Tally:
+    recipients = keep_rows(batch.covered, block.cells[cells.of(batch)])
+    rows = learned.covariates.rows(recipients) if learned.effects else Rows((), [])
+    return _Tally(
+        lost_variances(learned, rows),
+        new_values(learned, rows),
+        support.exposure(support.axes.encode(recipients)) if support else None,
+        _gaps(learned.covariates.reader, names, recipients),
+    )
 
 
 def _gaps(reader: Reader, names: Sequence[str], frame: pl.DataFrame) -> Ints:
     return np.array([gaps_in(reader.read(frame, name)).sum() for name in names])
-
-
-def _lost(learned: Learned, block: PlannedBlock, cells: Cells, batch: Batch) -> Floats:
-    return lost_variances(learned, learned.covariates.rows(_recipients(block, cells, batch)))
-
-
-def _recipients(block: PlannedBlock, cells: Cells, batch: Batch) -> pl.DataFrame:
-    return keep_rows(batch.covered, block.cells[cells.of(batch)])

@@ -94,7 +94,7 @@ def _moves(linearised: Linearised, corrections: Sequence[tuple[Block, Correction
     """How far the corrections move each result row; and their squares, where that is a doubt."""
 
     def moved(form: Callable[[Correction], Correction] = lambda whole: whole) -> Floats:
-        return np.sum([linearised.moved_by(block, form(c)) for block, c in corrections], axis=0)
+        return np.asarray(sum(linearised.moved_by(block, form(c)) for block, c in corrections))
 
     plan, is_crossed = linearised.plan, bool(linearised.table.match.crossed)
     if plan.options.scale == "learned":

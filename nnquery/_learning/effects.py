@@ -42,6 +42,7 @@ class Effect:
         ratio: the effects' variance over the noise.
         least_error: a left-out row's squared error, as the spread of the amounts implies it. Where
             the rows of a value agree exactly, their residuals show none.
+        flagged: the fitted rows' levels that have a flag in place of an effect.
     """
 
     columns: tuple[int, ...]
@@ -51,10 +52,15 @@ class Effect:
     excess: Floats
     ratio: float = 0.0
     least_error: float = 0.0
+    flagged: Column | None = None
+
+    def values_in(self, rows: Rows) -> Column:
+        """Each row's value."""
+        return combined([rows.columns[n] for n in self.columns])
 
     def locate(self, rows: Rows) -> Ints:
         """Each row's position in `amounts`."""
-        return position_in(self.values, combined([rows.columns[n] for n in self.columns]))
+        return position_in(self.values, self.values_in(rows))
 
     def is_exact(self, rows: Rows) -> bool:
         """Whether recipients borrow only within a level, and so share every donor's pull on it."""
@@ -62,9 +68,9 @@ class Effect:
 
     def is_flagged(self, rows: Rows) -> Bools:
         """Whether each row has a flag in place of an effect."""
-        grid, column = rows.grids[self.columns[0]], rows.columns[self.columns[0]]
-        has_flag = np.isin(column, grid.points) if grid.is_text else np.isnan(column)
-        return np.asarray(has_flag & (len(self.columns) == 1))
+        column = self.values_in(rows)
+        is_gap = np.asarray(column != column)
+        return is_gap if self.flagged is None else np.isin(column, self.flagged)
 
     def is_new(self, rows: Rows) -> Bools:
         """Whether each row has a value that no fitted row has."""
@@ -94,11 +100,12 @@ class Effects:
         for number, (grid, column) in enumerate(zip(rows.grids, rows.columns, strict=True)):
             if grid.is_complete or not grid.repeats:
                 continue
-            values = np.unique(column[column == column])
+            values, flagged = np.unique(column[column == column]), None
             if grid.is_text:
-                values = np.setdiff1d(values, grid.points)
+                has_flag = np.isin(values, grid.points)
+                values, flagged = values[~has_flag], values[has_flag]
             if 0 < len(values) < MOST_DISTINCT * rows.size and (grid.is_text or len(values) > 24):
-                self._add((number,), values)
+                self._add((number,), values, flagged)
         for columns in crossings:
             self.cross(columns)
 
@@ -107,8 +114,9 @@ class Effects:
         values = np.unique(combined([self._rows.columns[column] for column in columns]))
         self._add(columns, cast(Column, values))
 
-    def _add(self, columns: tuple[int, ...], values: Column) -> None:
-        effect = Effect(columns, values, *np.zeros((3, len(values) + 1)))
+    def _add(self, columns: tuple[int, ...], values: Column, flagged: Column | None = None) -> None:
+        amounts, inverse, excess = np.zeros((3, len(values) + 1))
+        effect = Effect(columns, values, amounts, inverse, excess, flagged=flagged)
         self._effects.append((effect, effect.locate(self._rows)))
 
     @property

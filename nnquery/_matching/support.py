@@ -90,12 +90,14 @@ class Support:
     def _rare(self, donors: Floats, recipients: Floats) -> Ints:
         """The levels that donors lack, if more recipients have them than chance would give."""
         total = recipients.sum()
-        rare = np.flatnonzero(
-            (recipients > 0) & (donors * total * RARITY <= recipients * self._donors)
-        )
-        # Levels seen once tell how often a new row has a level never seen (Good and Turing).
-        expected = 1 + np.count_nonzero(donors == 1) + donors[rare].sum()
-        return rare if self._is_notable(recipients[rare].sum(), total, expected) else rare[:0]
+        # Among few recipients, any level that one of them happens to have would look rare.
+        could_be_rare = donors * total * RARITY <= np.maximum(recipients, 1) * self._donors
+        for chosen in (could_be_rare, donors == 0):
+            # Levels seen once tell how often a new row has a level never seen (Good and Turing).
+            expected = 1 + np.count_nonzero(donors == 1) + donors[chosen].sum()
+            if self._is_notable(recipients[chosen].sum(), total, expected):
+                return np.flatnonzero(chosen & (recipients > 0))
+        return np.zeros(0, dtype=np.int64)
 
     def _is_notable(self, count: float, total: float, slots: float) -> bool:
         """Whether too many recipients fall in `slots` of the gaps between and beyond the donors."""

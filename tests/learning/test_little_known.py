@@ -1,5 +1,7 @@
 """Rows of which little is known: their product has few donors or none, or they lack a covariate."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -147,3 +149,37 @@ def test_the_levels_of_a_text_outcome_count_each_recipient_once():
         f.figures["recipients"] for f in caught[0].message.findings if f.kind == "extrapolation"
     ]
     assert 0 < max(counts) <= table["y"].null_count()
+
+
+def shops(new_shops, recipients=2_000):
+    """Donors in 1,000 shops, and recipients in those, but for some that are in `new_shops`."""
+    random = np.random.default_rng(3)
+    shop = np.append(random.integers(1_000, size=4_000 + recipients - len(new_shops)), new_shops)
+    x, noise = random.normal(size=(2, len(shop)))
+    y = random.normal(size=3_000)[shop.astype(int)] + 0.7 * x + 0.5 * noise
+    table = pl.DataFrame({"shop": shop.astype(int).astype(str), "x": x, "y": y})
+    return table[:4_000], table[4_000:].drop("y")
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize(
+    ("new_shops", "recipients", "kinds"),
+    [
+        ([1_000] * 80, 2_000, {"recipients_in_clusters"}),
+        (range(1_000, 1_040), 2_000, set()),
+        ([], 15, set()),
+    ],
+    ids=["one large", "many small", "a small batch"],
+)
+def test_only_an_unknown_shop_that_many_recipients_share_is_a_doubt(
+    new_shops, recipients, kinds, is_kept
+):
+    donors, new = shops(new_shops, recipients)
+    options = {"on": ["shop", "x"], "scale": "learned"}
+    match = nnquery.fit(donors, "y", **options)
+    query = match.onto(new) if is_kept else donors.nnw.onto(new, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        query.with_intervals().select(Y.mean())
+    found = {finding.kind for each in caught for finding in each.message.findings}
+    assert found - ({"extrapolation"} if kinds else set()) == kinds

@@ -24,6 +24,7 @@ from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import (
     as_thin,
     lost_variances,
+    new_values,
     thin_effects,
     with_like_donors,
 )
@@ -162,7 +163,8 @@ class Learning:
             recipients = rows.take(slice(len(sample.positions), None))
             thin = thin_effects(learned, lost_variances(learned, recipients)) - odds.keys()
             clusters.update(() if clusters else thin)
-            return thin - with_like_donors(learned, recipients) if thin else thin
+            new = new_values(learned, recipients)
+            return thin - with_like_donors(learned, new, recipients.size)
 
         learned, clusters = fit(covariates, rows), set[Names]()
         odds = self._telling_odds(learned, donors)

@@ -4,14 +4,22 @@ The effect of such a value is unknown. Its rows would borrow from donors whose e
 small, and so lose the variance between values.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows
 from nnquery._learning.effects import combined
 from nnquery._matching.learned.axes import Learned
-from nnquery._matching.learned.level_odds import Names
-from nnquery._thresholds import FEWEST_TO_LEARN, LOST_VARIANCE, LOST_VARIANCE_EVIDENCE, POOR_OVERLAP
+from nnquery._matching.learned.level_odds import Names, ValueCounts
+from nnquery._thresholds import (
+    FEWEST_TO_LEARN,
+    LOST_VARIANCE,
+    LOST_VARIANCE_EVIDENCE,
+    MOST_BIAS,
+    POOR_OVERLAP,
+)
 
 _NEARLY_NESTED = 1.1
 
@@ -34,18 +42,38 @@ def thin_effects(learned: Learned, lost: Floats) -> set[Names]:
     }
 
 
-def with_like_donors(learned: Learned, recipients: Rows) -> set[Names]:
+def new_values(learned: Learned, recipients: Rows) -> list[ValueCounts]:
+    """For each effect, the recipients' values that no donor has."""
+    return [
+        ValueCounts.of(e.values_in(recipients)[e.is_new(recipients)]) for _, e in learned.effects
+    ]
+
+
+def with_like_donors(learned: Learned, new: Sequence[ValueCounts], recipients: int) -> set[Names]:
     """The columns whose unknown effects lose nothing, since enough donors are alone in a level.
 
     Left out, those are as little known, and the spread's coordinate leads the recipients to them.
     """
-    found = set()
-    for _, spread in learned.spreads:
-        for effect, is_alone in spread.lone_donors:
-            is_new = effect.is_new(recipients)
-            if is_alone.sum() >= FEWEST_TO_LEARN and is_new.mean() < POOR_OVERLAP * is_alone.mean():
-                found.add(learned.covariates.names_of(effect))
-    return found
+    unknown = {e.columns: n.rows.sum() for (_, e), n in zip(learned.effects, new, strict=True)}
+    return {
+        learned.covariates.names_of(effect)
+        for _, spread in learned.spreads
+        for effect, is_alone in spread.lone_donors
+        if is_alone.sum() >= FEWEST_TO_LEARN
+        and unknown[effect.columns] < POOR_OVERLAP * is_alone.mean() * recipients
+    }
+
+
+def shared_errors(learned: Learned, new: Sequence[ValueCounts], recipients: int) -> set[Names]:
+    """The columns of which so many recipients share an unknown effect that it sways their mean.
+
+    In units of a row's noise, their total has about a variance of 2 for each, with its donors'.
+    """
+    return {
+        learned.covariates.names_of(effect)
+        for (_, effect), values in zip(learned.effects, new, strict=True)
+        if effect.excess[-1] * (values.rows @ (values.rows - 1)) > MOST_BIAS**2 * 2 * recipients
+    }
 
 
 def as_thin(thin: set[Names], names: Names, rows: Rows) -> set[Names]:
