@@ -40,8 +40,8 @@ FEWEST_TO_LEARN = 30
 SAMPLED_DONORS, SAMPLED_FOR_ABSENCE = 30_000, 4_000
 # So many donors are sampled for each level of a text column, up to a bound.
 DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 20, 200_000
-# The z statistic at which a column's values differ in their log odds of absence, and their effects
-# go with those; and how much a unit of the odds then counts in the distance.
+# The z statistic at which the effects of a column's values go with their log odds of absence, and
+# how much a unit of those then counts in the distance.
 LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
 # Too few donors share the recipients' postcodes or dates if the borrowed values would lose
 # this share of their variance, with this z statistic.

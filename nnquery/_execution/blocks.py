@@ -96,8 +96,9 @@ class Block(PlannedBlock):
         factors = basis if self.is_corrected else kind(axes, self.margins, sizes, read)
         keys = dict(zip(self.strata, strata.columns if strata else (), strict=True))
         exact = {name: keys[scan_name(name)] for name in sorted(read) if scan_name(name) in keys}
-        # The scores follow the outcome's bends already.
-        return CrossedBasis(basis, factors, read, exact, sizes, cubes=kind is Basis)
+        # The scores follow the outcome's bends already, and single donors are too noisy to rake so.
+        cubes = kind is Basis and (self.k > 1 or not self.is_corrected)
+        return CrossedBasis(basis, factors, read, exact, sizes, cubes=cubes)
 
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""

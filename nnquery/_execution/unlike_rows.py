@@ -78,7 +78,9 @@ def unlike_rows(
             yield from map(UnknownValues, sorted(thin))
         if takes_as_independent and not learned.doubts:
             shared = shared_errors(learned, tally.new, recipients) - thin
-            yield from map(RecipientsInClusters, sorted(shared))
+            # A value of `exact` that no donor has leaves its rows unmatched.
+            borrowed = (each for each in shared if not set(each) <= set(plan.options.exact))
+            yield from map(RecipientsInClusters, sorted(borrowed))
         outside = list(support.findings(tally.exposure)) if support and tally.exposure else []
         yield from outside
         of_donors = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)

@@ -97,13 +97,16 @@ class Support:
             expected = 1 + np.count_nonzero(donors == 1) + donors[chosen].sum()
             if self._is_notable(recipients[chosen].sum(), total, expected):
                 return np.flatnonzero(chosen & (recipients > 0))
-        return np.zeros(0, dtype=np.int64)
+        # One level may be too common among them all the same, even as the worst of so many.
+        common = np.flatnonzero(could_be_rare & (recipients > max(NOTABLE_SHARE * total, 1)))
+        tests = (self._is_notable(recipients[n], total, donors[n] + 1, len(donors)) for n in common)
+        return common[np.fromiter(tests, dtype=np.bool_)]
 
-    def _is_notable(self, count: float, total: float, slots: float) -> bool:
+    def _is_notable(self, count: float, total: float, slots: float, tried: int = 1) -> bool:
         """Whether too many recipients fall in `slots` of the gaps between and beyond the donors."""
         if count <= NOTABLE_SHARE * total or slots > self._donors:
             return False
-        chance = CHANCE / (len(self.axes.numbers) + len(self.axes.levels))
+        chance = CHANCE / (len(self.axes.numbers) + len(self.axes.levels)) / tried
         return beta_binomial_tail(count, total, slots, self._donors + 1 - slots) < chance
 
 

@@ -29,6 +29,8 @@ from nnquery._planning.splitting import Piece, Split, Splitter, reads_known_valu
 
 Splits = Mapping[Call, Split]
 
+_RELATIONS = frozenset(["cov", "corr", "slope", "intercept", "r2"])
+
 
 def make_plan(query: Query) -> Plan:
     """Settle each expression's side and each output's match, or refuse the query."""
@@ -109,10 +111,22 @@ class _Planner:
             if isinstance(field, Field)
         ]
         match = self._match([*self.shared, *terms], scope.strata, read) if is_borrowed else None
-        is_relation = is_model or any(len(piece.arguments) == 2 for piece in pieces)
-        if match is not None and (is_relation or self.options.scale == "learned"):
+        is_crossed = is_model or self.options.scale == "learned" or self._gains_by_products(splits)
+        if match is not None and is_crossed:
             match = replace(match, crossed=self._crossed(read))
         return PlannedOutput(output, planned, match, known_values)
+
+    def _gains_by_products(self, splits: Splits) -> bool:
+        """Whether an output relates two values of a donor, and further terms repay their cost."""
+        pieces = (
+            p for c, split in splits.items() if c.function in _RELATIONS for p in split.pieces
+        )
+        if not any(len(piece.arguments) == 2 and not piece.is_own for piece in pieces):
+            return False
+        if self.options.debias:
+            return self.options.k > 1  # With one donor they add as much noise as they remove bias.
+        # They would keep a cluster from splitting the donors by `exact`.
+        return self.query.intervals is not None and not self.options.exact
 
     def _crossed(self, values: Sequence[Field]) -> frozenset[str]:
         read = self._read(self.shared).union(*(field.reads for field in values))

@@ -183,3 +183,36 @@ def test_only_an_unknown_shop_that_many_recipients_share_is_a_doubt(
         query.with_intervals().select(Y.mean())
     found = {finding.kind for each in caught for finding in each.message.findings}
     assert found - ({"extrapolation"} if kinds else set()) == kinds
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize(
+    ("shop", "options"), [(None, {}), ("1000", {"exact": "shop", "unmatched": "drop"})]
+)
+def test_nor_are_rows_with_no_shop_or_rows_that_borrow_nothing(shop, options):
+    donors, new = shops([1_000] * 80)
+    new = new.with_columns(pl.col("shop").replace("1000", shop))
+    query = donors.nnw.onto(new, on=["x"] if options else ["shop", "x"], scale="learned", **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", nnquery.ReliabilityWarning)
+        query.with_intervals().select(Y.mean())
+    assert not [each for each in caught if "go missing together" in str(each.message)]
+
+
+def test_a_small_batch_from_one_shop_with_two_donors_is_an_extrapolation():
+    donors, new = shops([1_000] * 15, 15)
+    donors = pl.concat([donors, donors.head(2).with_columns(shop=pl.lit("1000"))])
+    with pytest.warns(nnquery.MatchWarning, match="level of 'shop' that almost no donor has"):
+        donors.nnw.onto(new, on=["shop", "x"], k=10).select(Y.mean())
+
+
+def test_gaps_that_follow_the_effects_of_small_levels_only_weakly_leave_no_bias():
+    errors = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        shop, (x, noise) = random.integers(2_000, size=6_000), random.normal(size=(2, 6_000))
+        effect = random.normal(size=2_000)[shop]
+        full = pl.DataFrame({"shop": shop.astype(str), "x": x, "y": effect + (x + noise) / 2})
+        table, truth = hidden(full, effect / 4 - 1, random)
+        errors.append(learned(table).select(Y.mean()).item() - truth["y"].mean())
+    assert abs(np.mean(errors)) < 0.025

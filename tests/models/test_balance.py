@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 import nnquery
+from nnquery._inference.bias import BiasSums
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 NUMBERS = [f"x{number}" for number in range(5)]
@@ -124,3 +125,13 @@ def test_and_is_doubted_without_the_correction_which_takes_no_further_match():
     plan = query.explain(**outputs)
     assert "match 1" in plan
     assert "match 2" not in plan
+
+
+def test_a_means_bias_is_judged_alike_beside_a_correlation(monkeypatch):
+    query = concave(0)[1].nnw.missing("y", on=NUMBERS, k=20).with_intervals()
+    biases, estimated = [], BiasSums.bias
+    monkeypatch.setattr(BiasSums, "bias", lambda *a: biases.append(estimated(*a)) or biases[-1])
+    query.select(pl.mean("y"))
+    query.select(pl.mean("y"), r=pl.corr("x0", "y"))
+    alone, beside, _ = biases
+    assert beside == pytest.approx(alone)

@@ -62,13 +62,11 @@ class LevelOdds:
 
     Attributes:
         sizes: likewise, the logarithm of the number of rows.
-        vary: whether the values differ in them by more than chance.
     """
 
     values: Column
     odds: Floats
     sizes: Floats
-    vary: bool
 
     @classmethod
     def of(cls, table: ValueCounts, donors: Column) -> "LevelOdds":
@@ -83,8 +81,7 @@ class LevelOdds:
         pairs = (rows * (rows - 1)).sum()
         added = 1 / np.clip(excess / (spread * pairs + 1), 1e-3, 0.5) - 1
         odds = np.log((others + added * (1 - share)) / (seen + added * share))
-        vary = bool(excess > LEVEL_ODDS_EVIDENCE * spread * np.sqrt(2 * pairs))
-        return cls(table.values, odds, np.log(np.maximum(rows, 1)), vary)
+        return cls(table.values, odds, np.log(np.maximum(rows, 1)))
 
     def read(self, column: Column) -> tuple[Floats, Floats]:
         """The odds of some rows, and their sizes."""
@@ -95,6 +92,4 @@ class LevelOdds:
         """Whether the values' effects rise or fall with their odds, by more than chance."""
         odds, amounts = self.read(effect.values)[0], effect.amounts[:-1]
         products = (odds - odds.mean()) * (amounts - amounts.mean())
-        return self.vary and bool(
-            products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum()
-        )
+        return bool(products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum())

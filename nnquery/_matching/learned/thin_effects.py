@@ -11,6 +11,7 @@ import numpy as np
 from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows
 from nnquery._learning.effects import combined
+from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.level_odds import Names, ValueCounts
 from nnquery._thresholds import (
@@ -67,13 +68,15 @@ def with_like_donors(learned: Learned, new: Sequence[ValueCounts], recipients: i
 def shared_errors(learned: Learned, new: Sequence[ValueCounts], recipients: int) -> set[Names]:
     """The columns of which so many recipients share an unknown effect that it sways their mean.
 
-    In units of a row's noise, their total has about a variance of 2 for each, with its donors'.
+    Variances are in units of a left-out row's. An interval allows for each row's, and about as much
+    again for its donors'.
     """
-    return {
-        learned.covariates.names_of(effect)
-        for (_, effect), values in zip(learned.effects, new, strict=True)
-        if effect.excess[-1] * (values.rows @ (values.rows - 1)) > MOST_BIAS**2 * 2 * recipients
-    }
+    found = set()
+    for (_, effect), values in zip(learned.effects, new, strict=True):
+        rows, excess = values.rows[~gaps_in(values.values)], effect.excess[-1]
+        if excess * (rows @ (rows - 1)) > MOST_BIAS**2 * 2 * (recipients + excess * rows.sum()):
+            found.add(learned.covariates.names_of(effect))
+    return found
 
 
 def as_thin(thin: set[Names], names: Names, rows: Rows) -> set[Names]:
