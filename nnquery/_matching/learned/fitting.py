@@ -163,6 +163,8 @@ class Learning:
             recipients = rows.take(slice(len(sample.positions), None))
             thin = thin_effects(learned, lost_variances(learned, recipients)) - odds.keys()
             clusters.update(() if clusters else thin)
+            if not thin:
+                return thin
             new = new_values(learned, recipients)
             return thin - with_like_donors(learned, new, recipients.size)
 

@@ -78,8 +78,8 @@ class LevelOdds:
         # The beta-binomial's moments say how many rows' worth of the overall share to add.
         spread = share * (1 - share)
         excess = ((seen - share * rows) ** 2 - spread * rows).sum()
-        pairs = (rows * (rows - 1)).sum()
-        added = 1 / np.clip(excess / (spread * pairs + 1), 1e-3, 0.5) - 1
+        correlation = np.clip(excess / (spread * (rows * (rows - 1)).sum() + 1), 1e-3, 0.5)
+        added = 1 / correlation - 1
         odds = np.log((others + added * (1 - share)) / (seen + added * share))
         return cls(table.values, odds, np.log(np.maximum(rows, 1)))
 
