@@ -90,6 +90,14 @@ DONORS_TO_SHOW_TAIL = 200
 # Overlap is poor from this mean density ratio. More donors are no cure: they shrink the standard
 # error faster than the bias from the tail that they still do not reach.
 POOR_OVERLAP = 5.0
+# Runs of recipients are reported from this factor on the true error, at which a 95% interval covers
+# 87%. The growth must be so many of its own standard errors, in a sum up to one of these lags.
+RUN_INFLATION, RUN_EVIDENCE, RUN_LAGS = 1.3, 3.0, (2, 8, 32, 128, 512)
+# They are sought in so many first rows and values. A donor's noise is judged against twice `k`
+# neighbours, but within this range.
+RUN_ROWS, RUN_VALUES, RUN_NEIGHBOURS = 65_000, 4_000_000, (4, 20)
+# A table is sorted by a value if its steps up and down differ by this share of them all.
+SORTED_SHARE = 0.7
 # Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
 NEGLIGIBLE_ERROR = 0.2
 

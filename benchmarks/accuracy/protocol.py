@@ -94,8 +94,12 @@ def draw(name, rows, number):
     """Hide about a third of the outcomes, by the two numbers most tied to them and a third."""
     generator = np.random.default_rng([zlib.crc32(name.encode()), rows, number])
     table = load(name)
-    table = table[generator.choice(table.height, size=rows, replace=False)]
-    truth = table["outcome"].to_numpy()
+    return hide(table[generator.choice(table.height, size=rows, replace=False)], generator, number)
+
+
+def hide(table, generator, number):
+    """A draw that has all of some rows."""
+    truth, rows = table["outcome"].to_numpy(), table.height
     numbers = [c for c in table.drop("outcome") if c.dtype.is_numeric() and c.min() != c.max()]
     ranks = np.array([standard_ranks(column) for column in numbers])
     correlations = ranks @ standard_ranks(table["outcome"]) / rows

@@ -11,7 +11,15 @@ from nnquery._errors import InputError, counted, listing
 from nnquery._execution.cells import Cells, count_cells, moved_by
 from nnquery._matching.scaling import TableProfile
 from nnquery._planning.plan import Field, Marker, Plan, scan_name
-from nnquery._table.batches import PATTERN, ROW, Batch, add_each, is_covered, keep_rows
+from nnquery._table.batches import (
+    PATTERN,
+    ROW,
+    Batch,
+    add_each,
+    is_covered,
+    keep_rows,
+    leading_rows,
+)
 from nnquery._table.columns import is_true
 from nnquery._table.patterns import Patterns
 from nnquery._table.samples import SampleCounts
@@ -46,12 +54,14 @@ class FirstPass:
     Attributes:
         profile: None if a kept match has it already.
         donors: the rows that some match reads, in frames, each with the number of its first row.
+        leading: the recipients among the `leading_rows`.
     """
 
     counts: RowCounts
     profile: TableProfile | None
     cells: pl.DataFrame
     donors: list[tuple[int, pl.DataFrame]]
+    leading: pl.DataFrame
 
     @classmethod
     def of(cls, batch: Batch, *, profiled: bool, threads: int) -> "FirstPass":
@@ -60,7 +70,8 @@ class FirstPass:
         if profiled:
             profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked, threads)
         counts = RowCounts(batch.scanned, _count_patterns(batch), SampleCounts.of(batch))
-        return cls(counts, profile, count_cells(batch), [(0, donors_of(batch))])
+        donors = [(0, donors_of(batch))]
+        return cls(counts, profile, count_cells(batch), donors, _leading_recipients(batch))
 
     def all_donors(self) -> pl.DataFrame:
         """The donors as one frame, each with its row number in the table."""
@@ -83,13 +94,26 @@ def _in_one_piece(column: pl.Series) -> pl.Series:
 
 def joined(plan: Plan, first: FirstPass, second: FirstPass) -> FirstPass:
     """The pass over two runs of batches, of which the second follows the first."""
-    offset = first.counts.scanned
+    offset, leading = first.counts.scanned, first.leading
+    if offset < (end := leading_rows(plan)):
+        more = second.leading.with_columns(pl.col(ROW) + offset).filter(pl.col(ROW) < end)
+        leading = pl.concat([leading, more], how="vertical_relaxed")
     return FirstPass(
         first.counts + second.counts,
         first.profile and second.profile and first.profile + second.profile,
         Cells(plan, [first.cells, moved_by(second.cells, offset)]).counts(),
         first.donors + [(offset + start, rows) for start, rows in second.donors if rows.height],
+        leading,
     )
+
+
+def _leading_recipients(batch: Batch) -> pl.DataFrame:
+    if not (end := leading_rows(batch.plan)):
+        return pl.DataFrame()
+    covered = batch.covered
+    pattern = covered[PATTERN].to_numpy()[: np.searchsorted(covered[ROW].to_numpy(), end)]
+    # A gather copies, where a slice would keep the whole batch alive.
+    return covered[np.flatnonzero(Patterns(batch.plan).is_recipient(pattern))]
 
 
 def has_complete_rows(plan: Plan) -> bool:

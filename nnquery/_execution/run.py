@@ -71,6 +71,7 @@ class Run:
 
     Attributes:
         fitted: the match, apart from this plan.
+        leading: the recipients among the table's first rows, if runs could harm an interval.
         samples: the clusters and design strata, if the plan has a design.
     """
 
@@ -80,6 +81,7 @@ class Run:
     counts: RowCounts
     cells: Cells
     coverage: dict[PlannedMatch, Coverage]
+    leading: pl.DataFrame
     samples: Samples | None = None
 
     @cached_property
@@ -174,7 +176,7 @@ def run_matches(
     coverage = {match: Coverage(cells, []) for match in plan.matches}
     for block, margin, outcome in zip(blocks, margins, outcomes, strict=True):
         coverage[block.match].blocks.append((block, Support(block.metric.axes, margin), outcome))
-    return Run(plan, runner, fitted, first.counts, cells, coverage, samples)
+    return Run(plan, runner, fitted, first.counts, cells, coverage, first.leading, samples)
 
 
 def _indexed(

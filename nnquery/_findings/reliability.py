@@ -134,6 +134,24 @@ class PoorOverlap(DoubtfulInterval):
 
 
 @dataclass(frozen=True)
+class RecipientsInRuns(DoubtfulInterval):
+    """Adjacent rows are alike and go missing together, which widens the error by some `factor`."""
+
+    kind = "recipients_in_runs"
+    _rank = 3
+
+    factor: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "the recipients come in runs of adjacent rows, and adjacent rows have like values even "
+            f"at like covariates. So the true error is some {self.factor:.1f} times the stated "
+            "one. Name the households, batches or stretches of time as the `psu` of a `design`"
+        )
+
+
+@dataclass(frozen=True)
 class FewDonors(DoubtfulInterval):
     """An interval rests on too few `effective` donors for a value as skewed as its own."""
 

@@ -22,6 +22,7 @@ from nnquery._inference.informative_weights import bias_of_weights, evident_bias
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._inference.row_influences import of_complete_rows
+from nnquery._inference.runs import added_by_runs
 from nnquery._inference.tails import tail_doubts
 from nnquery._planning.models import REGRESSION
 from nnquery._table.batches import add_each
@@ -32,6 +33,7 @@ from nnquery._thresholds import (
     MOST_SHIFT,
     NEGLIGIBLE_ERROR,
     POOR_OVERLAP,
+    RUN_INFLATION,
 )
 
 
@@ -131,6 +133,8 @@ def doubts(
         found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
         figures = of_weights, run.plan.options.source == "onto"
         found.append(Remark(of_weights >= MOST_BIAS, told.InformativeWeight, figures))
+        factor = np.sqrt(1 + added_by_runs(run, linearisation) * ratio(table_se, se) ** 2)
+        found.append(Remark(factor >= RUN_INFLATION, told.RecipientsInRuns, (factor,)))
     if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
         return found
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.

@@ -22,6 +22,7 @@ from nnquery._table.columns import checked_weights, is_true
 from nnquery._table.interface import Table
 from nnquery._table.patterns import Patterns
 from nnquery._table.rereading import Fingerprint
+from nnquery._thresholds import RUN_ROWS, RUN_VALUES
 
 T = TypeVar("T")
 
@@ -109,6 +110,13 @@ def batch_rows(plan: Plan, replicate_cost: float = 0.25) -> int:
     """The most rows that a batch has. A replicate weight takes less working memory than a field."""
     fields = len(plan.names) - int(len(plan.only_replicates) * (1 - replicate_cost))
     return max(BATCH_VALUES // max(fields, 5), 1)
+
+
+def leading_rows(plan: Plan) -> int:
+    """How many of the table's first rows are searched for recipients in runs."""
+    if plan.query.intervals is None or plan.designs or plan.options.source == "onto":
+        return 0
+    return min(RUN_ROWS, RUN_VALUES // max(len(plan.names), 1))
 
 
 def scanned_fields(plan: Plan) -> dict[str, Field]:
