@@ -35,7 +35,7 @@ from nnquery._table.rereading import read_rows_again
 
 
 def diagnoses(plan: Plan, table: Table, schema: Schema) -> list["Diagnosis"]:
-    """Examine each of a plan's matches. `schema` has the type of each column of the table."""
+    """Examine each of a plan's searches. `schema` has the type of each column of the table."""
     outputs = [replace(each.output, interval=True) for each in plan.outputs if each.match]
     intervals = plan.query.intervals or read_intervals(plan.options)
     plan = make_plan(replace(plan.query, outputs=tuple(outputs), intervals=intervals))
@@ -43,7 +43,11 @@ def diagnoses(plan: Plan, table: Table, schema: Schema) -> list["Diagnosis"]:
         # `onto` reads no missing column unless asked, but any borrowed output reads this one.
         plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
     run, shard = run_locally(plan, table)
-    return [Diagnosis(run, shard, match, table, schema) for match in plan.matches]
+    alike: dict[PlannedMatch, list[PlannedMatch]] = {}
+    for match in plan.matches:
+        alike.setdefault(match.search, []).append(match)
+    plainest = (min(each, key=lambda match: len(match.crossed)) for each in alike.values())
+    return [Diagnosis(run, shard, match, table, schema) for match in plainest]
 
 
 class Diagnosis:

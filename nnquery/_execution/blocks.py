@@ -1,6 +1,6 @@
 """Blocks: the recipients of one match that lack the same columns, and so share a metric."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,6 +58,11 @@ class PlannedBlock:
         """The bits that all its recipients have."""
         return int(np.bitwise_and.reduce(self.patterns))
 
+    @property
+    def search(self) -> Hashable:
+        """Equal for blocks that have the same recipients and links."""
+        return self.match.search, tuple(self.strata), self.cells.tobytes()
+
     def stratum_values(self, frame: pl.DataFrame) -> list[pl.Series]:
         """Each row's strata."""
         return [nan_as_null(frame[name]) for name in self.strata]
@@ -96,9 +101,8 @@ class Block(PlannedBlock):
         factors = basis if self.is_corrected else kind(axes, self.margins, sizes, read)
         keys = dict(zip(self.strata, strata.columns if strata else (), strict=True))
         exact = {name: keys[scan_name(name)] for name in sorted(read) if scan_name(name) in keys}
-        # The scores follow the outcome's bends already, and single donors are too noisy to rake so.
-        cubes = kind is Basis and (self.k > 1 or not self.is_corrected)
-        return CrossedBasis(basis, factors, read, exact, sizes, cubes=cubes)
+        # The scores follow the outcome's bends already.
+        return CrossedBasis(basis, factors, read, exact, sizes, cubes=kind is Basis)
 
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""
@@ -106,7 +110,7 @@ class Block(PlannedBlock):
 
     def links(self, cells: Cells, batch: Batch) -> BatchLinks:
         """Match one batch."""
-        return batch.remember(self, lambda: self._link(cells, batch))
+        return batch.remember(self.search, lambda: self._link(cells, batch))
 
     def _link(self, cells: Cells, batch: Batch) -> BatchLinks:
         cell = cells.of(batch)
@@ -173,17 +177,20 @@ def index_blocks(
     """Index a shard's donors for each block."""
     patterns, pattern = cells.patterns, donors[PATTERN].to_numpy()
     chosen: dict[tuple[PlannedMatch, int], tuple[pl.DataFrame, Ints | None]] = {}
+    matchers: dict[Hashable, Matcher] = {}
     values = 0
     for done, block in enumerate(blocks, 1):
         # Where a recipient was never asked one of several questions, neither were its donors.
         skips = patterns.skips(block.match.columns)
-        if (key := (block.match, block.pattern & skips)) not in chosen:
+        if (key := (block.match.search, block.pattern & skips)) not in chosen:
             usable = patterns.is_donor(pattern, block.match.columns) & (pattern & skips == key[1])
             chosen[key] = keep_rows(donors, usable), None if usable.all() else usable.nonzero()[0]
         own, rows = chosen[key]
-        recipients = int(cells.rows[block.cells].sum())
-        matcher = indexer.index(block.metric, own, block.stratum_values(own), block.k, recipients)
-        values += matcher.sites.size * len(list(matcher.sites.arrays())) + own.height // 3
+        if (matcher := matchers.get(block.search)) is None:
+            recipients, strata = int(cells.rows[block.cells].sum()), block.stratum_values(own)
+            matcher = indexer.index(block.metric, own, strata, block.k, recipients)
+            matchers[block.search] = matcher
+            values += matcher.sites.size * len(list(matcher.sites.arrays())) + own.height // 3
         if done > _FEW_PATTERNS:
             _limits.check_limit(
                 values * (len(blocks) - _FEW_PATTERNS) // done,
@@ -205,7 +212,7 @@ def index_blocks(
 
 def _needed_cells(plan: Plan, match: PlannedMatch, cells: Cells) -> Bools:
     """The cells that some aggregate reads. All decide which groups exist, if those are borrowed."""
-    outputs = [output for output in plan.outputs if output.match == match]
+    outputs = plan.outputs_of(match.search)
     if plan.borrowed_keys or plan.conditions or not outputs:
         return cells.may_pass(plan.conditions)
     return cells.read_by(part for output in outputs for part in output.borrowed_parts())

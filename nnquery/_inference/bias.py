@@ -77,12 +77,8 @@ class BiasSums:
         found = imbalance(block, totals, linearised.cells)
         gaps = [linearised.by_class(found.gaps_under(c.factor)) for c in linearised.components]
         projected = [linearised.projected(layer, block, regressors) for layer in layers]
-        # A mean shares its match with a correlation, but is judged as it would be alone.
-        is_relation = any(len(each.part.arguments) > 1 for each in linearised.influences)
-        is_crossed = is_relation or linearised.plan.options.scale == "learned"
-        kept = slice(None if is_crossed else block.basis.plain)
-        sums = np.array(gaps)[..., kept], np.array(projected)[..., kept]
-        return cls(np.array(layers), *sums, regressors.products[kept, kept], len(regressors.donors))
+        sums = np.array(gaps), np.array(projected), regressors.products
+        return cls(np.array(layers), *sums, len(regressors.donors))
 
     def __add__(self, other: "BiasSums") -> "BiasSums":
         sums = self.gaps + other.gaps, self.totals + other.totals, self.products + other.products

@@ -56,11 +56,12 @@ def describe_plan(plan: Plan, kernel: str) -> str:
     for position, key in enumerate(plan.keys):
         role = "borrowed" if position in plan.borrowed_keys else _own_role(plan, key)
         lines.append(("key", f"{key.text}: {role}"))
-    lines += [(f"match {n}", _describe_match(match)) for n, match in enumerate(plan.matches, 1)]
+    searches = list(dict.fromkeys(match.search for match in plan.matches))
+    lines += [(f"match {n}", _describe_match(match)) for n, match in enumerate(searches, 1)]
     for output in plan.outputs:
         side = "own, from the real rows"
         if output.match is not None:
-            number = plan.matches.index(output.match) + 1
+            number = searches.index(output.match.search) + 1
             side = f"borrowed, by match {number}{_KNOWN_VALUES[output.known_values]}"
         calls = ", ".join(call.call.text for call in output.calls)
         lines.append(("output", f"{output.output.name} from {calls}: {side}"))

@@ -157,7 +157,7 @@ class Alternative(NamedTuple):
 
 @dataclass(frozen=True)
 class PlannedMatch:
-    """One search: donors have all of `columns`, and agree with the recipient on `strata`.
+    """Donors have all of `columns`, and agree with the recipient on `strata`.
 
     Attributes:
         loose_strata: under a learned distance, those of `strata` that read only covariates, in the
@@ -171,6 +171,11 @@ class PlannedMatch:
     loose_strata: tuple[tuple[Field, frozenset[str]], ...] = ()
     close: frozenset[str] = frozenset()
     crossed: frozenset[str] = frozenset()
+
+    @property
+    def search(self) -> "PlannedMatch":
+        """What decides the links. Matches that differ only in what they balance share those."""
+        return replace(self, crossed=frozenset())
 
     def firm_strata(self, kept: int) -> list[Field]:
         """The strata, with only the first so many of the loose ones."""
@@ -244,6 +249,10 @@ class Plan:
     def design_columns(self) -> tuple[str, ...]:
         """Their columns."""
         return self.options.design_columns if self.designs else ()
+
+    def outputs_of(self, search: PlannedMatch) -> list[PlannedOutput]:
+        """The outputs whose matches have that `search`."""
+        return [each for each in self.outputs if each.match and each.match.search == search]
 
     def keeps_native_type(self, position: int) -> bool:
         """Whether an output is an unweighted aggregate of real rows, typed as the engine would."""

@@ -29,7 +29,7 @@ from nnquery._planning.splitting import Piece, Split, Splitter, reads_known_valu
 
 Splits = Mapping[Call, Split]
 
-_RELATIONS = frozenset(["cov", "corr", "slope", "intercept", "r2"])
+_RELATIONS = frozenset(["cov", "corr", "slope", "intercept", "r2", "centred_sum"])
 
 
 def make_plan(query: Query) -> Plan:
@@ -65,7 +65,6 @@ class _Planner:
         keys = tuple(fields.key(key, scope) for key in query.keys)
         borrowed_keys = frozenset(i for i, key in enumerate(query.keys) if fields.is_borrowed(key))
         outputs = tuple(self._output(output, scope) for output in query.outputs)
-        outputs = outputs if self.options.debias else _crossed_alike(outputs)
         matches = [output.match for output in outputs if output.match is not None]
         # With no borrowed output, a match may still decide the groups, or which rows are dropped.
         if not matches and (self.shared or not outputs or self.options.unmatched != "null"):
@@ -123,10 +122,9 @@ class _Planner:
         )
         if not any(len(piece.arguments) == 2 and not piece.is_own for piece in pieces):
             return False
-        if self.options.debias:
-            return self.options.k > 1  # With one donor they add as much noise as they remove bias.
-        # They would keep a cluster from splitting the donors by `exact`.
-        return self.query.intervals is not None and not self.options.exact
+        # Without a correction they only serve to estimate a bias, and would keep a cluster from
+        # splitting the donors by `exact`.
+        return self.options.debias or (self.query.intervals is not None and not self.options.exact)
 
     def _crossed(self, values: Sequence[Field]) -> frozenset[str]:
         read = self._read(self.shared).union(*(field.reads for field in values))
@@ -221,11 +219,3 @@ class _Planner:
 
 def _terms(output: Output) -> list[Term]:
     return [term for call in output.calls for term in call.terms()]
-
-
-def _crossed_alike(outputs: Sequence[PlannedOutput]) -> tuple[PlannedOutput, ...]:
-    """Without a correction, products only serve to estimate a bias, and need no further search."""
-    crossed = frozenset(name for each in outputs if each.match for name in each.match.crossed)
-    return tuple(
-        replace(each, match=each.match and replace(each.match, crossed=crossed)) for each in outputs
-    )

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import nnquery
 from nnquery._inference.bias import BiasSums
+from nnquery._matching.matcher import Matcher
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 NUMBERS = [f"x{number}" for number in range(5)]
@@ -127,11 +128,33 @@ def test_and_is_doubted_without_the_correction_which_takes_no_further_match():
     assert "match 2" not in plan
 
 
-def test_a_means_bias_is_judged_alike_beside_a_correlation(monkeypatch):
+@pytest.mark.parametrize("first", [pl.mean("y"), pl.corr("x1", "y")])
+def test_an_outputs_bias_is_judged_alike_beside_a_correlation(monkeypatch, first):
     query = concave(0)[1].nnw.missing("y", on=NUMBERS, k=20).with_intervals()
     biases, estimated = [], BiasSums.bias
     monkeypatch.setattr(BiasSums, "bias", lambda *a: biases.append(estimated(*a)) or biases[-1])
-    query.select(pl.mean("y"))
-    query.select(pl.mean("y"), r=pl.corr("x0", "y"))
+    query.select(first)
+    query.select(first, r=pl.corr("x0", "y"))
     alone, beside, _ = biases
     assert beside == pytest.approx(alone)
+
+
+def test_correlations_have_their_own_corrections_and_share_one_search(monkeypatch):
+    query = concave(0)[1].nnw.missing("y", on=NUMBERS, debias=True)
+    outputs = {"mean": pl.mean("y")} | {name: pl.corr(name, "y") for name in NUMBERS}
+    alone = [query.select(each).item() for each in outputs.values()]
+    searches, link = [], Matcher.link
+    monkeypatch.setattr(Matcher, "link", lambda *given: searches.append(1) or link(*given))
+    assert query.select(**outputs).row(0) == pytest.approx(alone, rel=1e-12)
+    assert len(searches) == 1
+    assert "match" not in query.diagnose(**outputs).summary.columns
+
+
+@pytest.mark.parametrize("k", [1, 5])
+def test_every_spelling_of_a_slope_gives_the_same(k):
+    table = concave(0)[1]
+    source = f"nnw_missing('table', 'y', {[*NUMBERS, 'flag']}, k := {k}, debias := true)"
+    slopes = "regr_slope(y, x0), regr_sxy(y, x0) / regr_sxx(y, x0), covar_pop(y, x0) / var_pop(x0)"
+    model = table.nnw.missing("y", on=[*NUMBERS, "flag"], k=k, debias=True).regress("y", ["x0"])
+    (found,) = nnquery.sql(f"SELECT {slopes} FROM {source}").fetchall()
+    assert found == pytest.approx([model["estimate"][1]] * 3)

@@ -41,7 +41,8 @@ def raked(table, on):
             (table["event"].to_numpy() - table["event"].mean()) * each for each in (1, *flags)
         ]
     products = (flag * number for flag in flags[:3] for number in clipped)
-    b = np.column_stack([plain, *flags, *products])
+    cubes = (number * number.clip(-raking.CLIP, raking.CLIP) ** 2 for number in clipped[1:])
+    b = np.column_stack([plain, *flags, *cubes, *products])
     used = table.nnw.weights("y", on=on).filter(pl.col("nnw_weight") > 0)
     counts, target = used["nnw_weight"].to_numpy(), b[table["y"].is_null()].sum(axis=0)
     u = raking.raking_exponents(b[used["index"]], counts, target, np.zeros((len(target),) * 2))
