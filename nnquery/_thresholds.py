@@ -98,6 +98,9 @@ RUN_INFLATION, RUN_EVIDENCE, RUN_LAGS = 1.3, 3.0, (2, 8, 32, 128, 512)
 RUN_ROWS, RUN_VALUES, RUN_NEIGHBOURS = 65_000, 4_000_000, (4, 20)
 # A table is sorted by a value if its steps up and down differ by this share of them all.
 SORTED_SHARE = 0.7
+# Copied rows are reported if this share of tied donors have equal values, beyond chance, and the
+# average recipient then has so many copies; with so many sets of equal rows on either side.
+COPIES_SHARE, COPIES_PER_RECIPIENT, COPIED_SETS = 0.4, 0.45, 10
 # Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
 NEGLIGIBLE_ERROR = 0.2
 

@@ -12,6 +12,7 @@ from nnquery._distinct import Distinct
 from nnquery._errors import InputError
 from nnquery._execution.blocks import PlannedBlock, index_blocks, plan_blocks
 from nnquery._execution.cells import Cells
+from nnquery._execution.copied_rows import copied_rows
 from nnquery._execution.coverage import Coverage
 from nnquery._execution.distances import TableInHand
 from nnquery._execution.entries import reach
@@ -71,7 +72,7 @@ class Run:
 
     Attributes:
         fitted: the match, apart from this plan.
-        leading: the recipients among the table's first rows, if runs could harm an interval.
+        leading: the recipients among the table's first rows, if intervals take rows as independent.
         samples: the clusters and design strata, if the plan has a design.
     """
 
@@ -161,7 +162,8 @@ def run_matches(
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
         unlike = unlike_rows(plan, blocks, cells, in_hand)
-        fitted = replace(fitted, findings=[*fitted.findings, *unlike])
+        copied = () if donors is None else copied_rows(plan, first.leading, donors)
+        fitted = replace(fitted, findings=[*fitted.findings, *unlike, *copied])
         cache = fitted.indexer.cache
         indexer = replace(fitted.indexer, options=plan.options)
         keeps_links = cache is not None and fitted.new_rows is None

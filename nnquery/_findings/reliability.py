@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from nnquery._errors import ReliabilityWarning, listing
+from nnquery._findings import Finding
 from nnquery._findings.intervals import DoubtfulInterval
 
 
@@ -148,6 +150,25 @@ class RecipientsInRuns(DoubtfulInterval):
             "the recipients come in runs of adjacent rows, and adjacent rows have like values even "
             f"at like covariates. So the true error is some {self.factor:.1f} times the stated "
             "one. Name the households, batches or stretches of time as the `psu` of a `design`"
+        )
+
+
+@dataclass(frozen=True)
+class CopiedRows(Finding):
+    """Rows that agree in the matched `columns` have the same value, or lack it together."""
+
+    kind = "copied_rows"
+    _category = ReliabilityWarning
+    _rank = 2
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Many rows look like copies: those with the same {listing(map(repr, self.columns))} "
+            "have the same value, or all lack it. The intervals count each as new evidence, so "
+            "they are too narrow. Drop the copies, or name what they share as the `psu` of a "
+            "`design`."
         )
 
 

@@ -113,7 +113,7 @@ def batch_rows(plan: Plan, replicate_cost: float = 0.25) -> int:
 
 
 def leading_rows(plan: Plan) -> int:
-    """How many of the table's first rows are searched for recipients in runs."""
+    """How many of the table's first rows are searched for recipients in runs, and for copies."""
     if plan.query.intervals is None or plan.designs or plan.options.source == "onto":
         return 0
     return min(RUN_ROWS, RUN_VALUES // max(len(plan.names), 1))

@@ -1,0 +1,66 @@
+"""Copies of a row go missing together, and hide each other's noise."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from tests.engines.test_doubts import doubts
+from tests.reference.expressions import columns
+from tests.reference.questions import all_rows, missing
+
+(y,) = columns("y")
+KIND, ROWS = "copied_rows", 1_000
+
+
+def people(seed=0):
+    random = np.random.default_rng(seed)
+    x, z, noise = random.normal(size=(3, ROWS))
+    table = {"id": np.arange(ROWS), "x": x, "z": z, "y": x + noise}
+    return pl.DataFrame(table).with_columns(pl.when(pl.lit(random.random(ROWS) > 0.3)).then("y"))
+
+
+def joined(table):
+    return table[np.repeat(np.arange(ROWS), np.random.default_rng(0).geometric(0.5, ROWS))]
+
+
+@pytest.mark.parametrize("copy", [joined, lambda table: pl.concat([table, table])])
+@pytest.mark.parametrize("value", [pl.col("y"), (pl.col("y") > 0).cast(pl.Int8)])
+@pytest.mark.parametrize("source", [missing, all_rows])
+def test_copies_are_told(engine, copy, value, source):
+    found = doubts(engine, copy(people().with_columns(value)), source("y", on=["x", "z"]))
+    assert found[KIND].figures["columns"] == ("x", "z")
+
+
+def test_the_remedy_gives_the_error_of_the_table_without_them():
+    twice, design = pl.concat([people(), people()]), nnquery.Design(psu="id")
+    once, mended = (
+        query.with_intervals(target="table").select(pl.mean("y"))["y_se"].item()
+        for query in (
+            people().nnw.missing("y", on="x"),
+            twice.nnw.missing("y", on="x", design=design),
+        )
+    )
+    assert mended == pytest.approx(once, rel=0.1)
+
+
+def test_an_estimate_alone_is_not_harmed(engine):
+    question = missing("y", on="x").select(m=y.mean())
+    assert engine.row(pl.concat([people(), people()]), question) == pytest.approx(
+        engine.row(people(), question)
+    )
+
+
+def test_equal_covariates_are_not_copies(engine):
+    frame = joined(people()).with_columns(pl.col("y") + pl.int_range(pl.len()).sin())
+    assert KIND not in doubts(engine, frame, missing("y", on="x"))
+
+
+def test_nor_is_a_value_that_the_covariates_decide(engine):
+    """Each product has one price, and most rows of some products lack it."""
+    random = np.random.default_rng(0)
+    product = random.integers(100, size=3_000)
+    price = np.where(random.random(3_000) < 0.2 + 0.5 * (product % 2), np.nan, product**2)
+    assert KIND not in doubts(
+        engine, pl.DataFrame({"x": product, "y": price}), missing("y", on="x")
+    )
