@@ -93,11 +93,12 @@ POOR_OVERLAP = 5.0
 # Runs of recipients are reported from this factor on the true error, at which a 95% interval covers
 # 87%. The growth must be so many of its own standard errors, in a sum up to one of these lags.
 RUN_INFLATION, RUN_EVIDENCE, RUN_LAGS = 1.3, 3.0, (2, 8, 32, 128, 512)
-# They are sought in so many first rows and values. A donor's noise is judged against twice `k`
-# neighbours, but within this range.
-RUN_ROWS, RUN_VALUES, RUN_NEIGHBOURS = 65_000, 4_000_000, (4, 20)
-# A table is sorted by a value if its steps up and down differ by this share of them all.
-SORTED_SHARE = 0.7
+# They are sought in so many rows and values, and apart in so many groups that have so many rows.
+RUN_ROWS, RUN_VALUES, RUN_SERIES = 65_000, 4_000_000, (16, 1_000)
+# The noise is judged at so many donors, against twice `k` neighbours but within this range.
+RUN_DONORS, RUN_NEIGHBOURS = 4_000, (4, 20)
+# A table was sorted by a value if its rank falls by this share of its range across the average run.
+SORTED_JUMP = 0.4
 # Copied rows are reported if this share of tied donors have equal values, beyond chance, and the
 # average recipient then has so many copies; with so many sets of equal rows on either side.
 COPIES_SHARE, COPIES_PER_RECIPIENT, COPIED_SETS = 0.4, 0.45, 10
@@ -166,6 +167,9 @@ FAR_VALUES = (5.0, 5.0, 0.1, 20)
 HEAP = 5
 # Text with no more levels than this, of so many rows on average, matches well enough as levels.
 FEW_LEVELS, ROWS_PER_LEVEL = 15, 4
+# A covariate follows the missing column if, among so many donors, sorting by that leaves it this
+# many times fewer turns.
+DERIVED_DONORS, DERIVED_ORDER = 2_000, 20
 
 # --- Density ratios
 

@@ -3,8 +3,8 @@
     python -m benchmarks.doubts.runs [--draws 12] [--rows 2000]
 
 A draw is a stretch of a table's rows, in the order in which it is stored. Outcomes are hidden row
-by row, by the covariates, or in runs at random places. `mended` is the coverage with stretches of
-rows as clusters, as the warning advises.
+by row, by the covariates, or in runs at random places. `mended` is the coverage with clusters twice
+as long as a run, as the warning advises.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import nnquery
 from benchmarks.accuracy.protocol import SOURCES, hide, load
 from benchmarks.timing import show
 
-LENGTHS, HIDDEN, CLUSTER_ROWS = (1, 5, 25), 0.2, 50
+LENGTHS, HIDDEN = (1, 5, 25), 0.2
 SCALES = {"learned": {"scale": "learned"}, "debias": {"debias": True}}
 QUERY = ["table", "scale", "length"]
 
@@ -55,7 +55,7 @@ def trial(name, scale, length, rows, number):
 
     found, mended = ask(masked), None
     if found[-1]:
-        clustered = masked.with_columns(stretch=pl.int_range(rows) // CLUSTER_ROWS)
+        clustered = masked.with_columns(stretch=pl.int_range(rows) // (2 * length))
         mended = ask(clustered, design=nnquery.Design(psu="stretch"))[2]
     return *found, mended
 
@@ -73,10 +73,10 @@ def main():
     ]
     columns = [*QUERY, "error", "se", "covers", "warned", "mended"]
     results = pl.DataFrame(records, columns, orient="row", infer_schema_length=None)
-    results.write_parquet("/tmp/runs.parquet")
     covers, warned = 100 * pl.col("covers"), pl.col("warned")
     summary = results.group_by("length", "scale").agg(
         warned=100 * warned.mean(),
+        covers=covers.mean(),
         covers_if_quiet=covers.filter(~warned).mean(),
         covers_if_warned=covers.filter(warned).mean(),
         mended=100 * pl.mean("mended"),

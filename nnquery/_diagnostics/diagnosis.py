@@ -42,12 +42,11 @@ def diagnoses(plan: Plan, table: Table, schema: Schema) -> list["Diagnosis"]:
     if not outputs and len(plan.options.columns) == 1:
         # `onto` reads no missing column unless asked, but any borrowed output reads this one.
         plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
+    # The figures are of the plain match, whatever further terms an output balances.
+    searches = tuple(dict.fromkeys(match.search for match in plan.matches))
+    plan = replace(plan, matches=tuple(dict.fromkeys((*plan.matches, *searches))))
     run, shard = run_locally(plan, table)
-    alike: dict[PlannedMatch, list[PlannedMatch]] = {}
-    for match in plan.matches:
-        alike.setdefault(match.search, []).append(match)
-    plainest = (min(each, key=lambda match: len(match.crossed)) for each in alike.values())
-    return [Diagnosis(run, shard, match, table, schema) for match in plainest]
+    return [Diagnosis(run, shard, match, table, schema) for match in searches]
 
 
 class Diagnosis:

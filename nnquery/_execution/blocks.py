@@ -178,8 +178,8 @@ def index_blocks(
     patterns, pattern = cells.patterns, donors[PATTERN].to_numpy()
     chosen: dict[tuple[PlannedMatch, int], tuple[pl.DataFrame, Ints | None]] = {}
     matchers: dict[Hashable, Matcher] = {}
-    values = 0
-    for done, block in enumerate(blocks, 1):
+    values, searches = 0, len({block.search for block in blocks})
+    for block in blocks:
         # Where a recipient was never asked one of several questions, neither were its donors.
         skips = patterns.skips(block.match.columns)
         if (key := (block.match.search, block.pattern & skips)) not in chosen:
@@ -191,11 +191,11 @@ def index_blocks(
             matcher = indexer.index(block.metric, own, strata, block.k, recipients)
             matchers[block.search] = matcher
             values += matcher.sites.size * len(list(matcher.sites.arrays())) + own.height // 3
-        if done > _FEW_PATTERNS:
+        if len(matchers) > _FEW_PATTERNS:
             _limits.check_limit(
-                values * (len(blocks) - _FEW_PATTERNS) // done,
+                values * (searches - _FEW_PATTERNS) // len(matchers),
                 _limits.INDEXED_VALUES,
-                f"donors' values in {len(blocks):,} indexes, one for each pattern of gaps",
+                f"donors' values in {searches:,} indexes, one for each pattern of gaps",
                 "Read fewer missing columns in one output. Rare patterns share one index if no "
                 'missing column is in `on`, under scale="standard" with no intervals or `debias`.',
                 bytes_each=40,

@@ -12,6 +12,7 @@ import polars as pl
 from nnquery._findings.reliability import CopiedRows
 from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.batches import PATTERN, keep_rows
+from nnquery._table.columns import is_absent
 from nnquery._table.patterns import Patterns
 from nnquery._thresholds import COPIED_SETS, COPIES_PER_RECIPIENT, COPIES_SHARE
 
@@ -21,19 +22,30 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
     matched, patterns = (*plan.options.on, *plan.options.exact), Patterns(plan)
     if leading.is_empty() or not matched:
         return
-    for columns in dict.fromkeys(match.columns for match in plan.matches):
+    for columns in dict.fromkeys(match.columns for match in plan.matches if match.columns):
         lacking = keep_rows(leading, ~patterns.is_complete(leading[PATTERN].to_numpy(), columns))
-        sets = _hashes(lacking, matched).value_counts().filter(pl.col("count") > 1)
-        if not _are_many(sets, lacking.height):
+        if not _are_many(_sets(lacking, matched), lacking.height):
+            continue
+        # What only donors have would part them from every recipient, and give their values away.
+        known = tuple(name for name in matched if _tells_apart(lacking[scan_name(name)]))
+        if not known:
             continue
         usable = keep_rows(donors, patterns.is_donor(donors[PATTERN].to_numpy(), columns))
-        points = _hashes(usable, matched)
-        sets = sets.join(points.to_frame(), on="hash", how="anti")
+        points = _hashes(usable, known)
+        sets = _sets(lacking, known).join(points.to_frame(), on="hash", how="anti")
         if _are_many(sets, lacking.height):
             share = _agreement(points, _hashes(usable, columns))
             if share >= COPIES_SHARE and _are_many(sets, lacking.height / share):
-                yield CopiedRows(matched)
+                yield CopiedRows(known)
                 return
+
+
+def _tells_apart(column: pl.Series) -> bool:
+    return 2 * is_absent(column).sum() < len(column) and column.n_unique() > 1
+
+
+def _sets(rows: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:
+    return _hashes(rows, columns).value_counts().filter(pl.col("count") > 1)
 
 
 def _hashes(rows: pl.DataFrame, columns: tuple[str, ...]) -> pl.Series:

@@ -54,7 +54,7 @@ class FirstPass:
     Attributes:
         profile: None if a kept match has it already.
         donors: the rows that some match reads, in frames, each with the number of its first row.
-        leading: the recipients among the `leading_rows`.
+        leading: the first recipients, up to `leading_rows`.
     """
 
     counts: RowCounts
@@ -95,8 +95,8 @@ def _in_one_piece(column: pl.Series) -> pl.Series:
 def joined(plan: Plan, first: FirstPass, second: FirstPass) -> FirstPass:
     """The pass over two runs of batches, of which the second follows the first."""
     offset, leading = first.counts.scanned, first.leading
-    if offset < (end := leading_rows(plan)):
-        more = second.leading.with_columns(pl.col(ROW) + offset).filter(pl.col(ROW) < end)
+    if (room := leading_rows(plan) - leading.height) > 0:
+        more = second.leading.head(room).with_columns(pl.col(ROW).cast(pl.Int64) + offset)
         leading = pl.concat([leading, more], how="vertical_relaxed")
     return FirstPass(
         first.counts + second.counts,
@@ -108,12 +108,12 @@ def joined(plan: Plan, first: FirstPass, second: FirstPass) -> FirstPass:
 
 
 def _leading_recipients(batch: Batch) -> pl.DataFrame:
-    if not (end := leading_rows(batch.plan)):
+    if not (most := leading_rows(batch.plan)):
         return pl.DataFrame()
     covered = batch.covered
-    pattern = covered[PATTERN].to_numpy()[: np.searchsorted(covered[ROW].to_numpy(), end)]
+    recipients = Patterns(batch.plan).is_recipient(covered[PATTERN].to_numpy())
     # A gather copies, where a slice would keep the whole batch alive.
-    return covered[np.flatnonzero(Patterns(batch.plan).is_recipient(pattern))]
+    return covered[np.flatnonzero(recipients)[:most]]
 
 
 def has_complete_rows(plan: Plan) -> bool:

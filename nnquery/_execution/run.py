@@ -14,6 +14,7 @@ from nnquery._execution.blocks import PlannedBlock, index_blocks, plan_blocks
 from nnquery._execution.cells import Cells
 from nnquery._execution.copied_rows import copied_rows
 from nnquery._execution.coverage import Coverage
+from nnquery._execution.derived_covariates import derived_covariates
 from nnquery._execution.distances import TableInHand
 from nnquery._execution.entries import reach
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
@@ -72,7 +73,7 @@ class Run:
 
     Attributes:
         fitted: the match, apart from this plan.
-        leading: the recipients among the table's first rows, if intervals take rows as independent.
+        leading: the first recipients, if intervals take rows as independent.
         samples: the clusters and design strata, if the plan has a design.
     """
 
@@ -163,7 +164,8 @@ def run_matches(
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
         unlike = unlike_rows(plan, blocks, cells, in_hand)
         copied = () if donors is None else copied_rows(plan, first.leading, donors)
-        fitted = replace(fitted, findings=[*fitted.findings, *unlike, *copied])
+        derived = derived_covariates(plan, in_hand)
+        fitted = replace(fitted, findings=[*fitted.findings, *derived, *unlike, *copied])
         cache = fitted.indexer.cache
         indexer = replace(fitted.indexer, options=plan.options)
         keeps_links = cache is not None and fitted.new_rows is None

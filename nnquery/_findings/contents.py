@@ -127,3 +127,24 @@ class FarValues(Finding):
             "little in the match. If it is real, match on a logarithm or a rank. If it is a "
             "placeholder, " + _to_null(self.column, self.values)
         )
+
+
+@dataclass(frozen=True)
+class DerivedCovariate(Finding):
+    """A `column` follows the `missing` one, and has one `value` wherever that is missing."""
+
+    kind = "derived_covariate"
+    _rank = 0
+
+    column: str
+    missing: str
+    value: object
+
+    def __str__(self) -> str:
+        shown = repr(self.value) if isinstance(self.value, str) else self.value
+        return (
+            f"{self.column!r} looks computed from {self.missing!r}: it follows that column's "
+            f"values, and is {shown} wherever they are missing. So every recipient borrows from "
+            f"the same end or band of {self.missing!r}. Unless that is truly known of them, do not "
+            f"match on {self.column!r}."
+        )

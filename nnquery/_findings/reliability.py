@@ -148,8 +148,9 @@ class RecipientsInRuns(DoubtfulInterval):
     def _reason(self) -> str:
         return (
             "the recipients come in runs of adjacent rows, and adjacent rows have like values even "
-            f"at like covariates. So the true error is some {self.factor:.1f} times the stated "
-            "one. Name the households, batches or stretches of time as the `psu` of a `design`"
+            f"at like covariates. So the true error is {self.factor:.1f} times the stated one, or "
+            "more. Name the households, or stretches of time twice as long as a run, as the `psu` "
+            "of a `design`"
         )
 
 

@@ -110,25 +110,27 @@ class _Planner:
             if isinstance(field, Field)
         ]
         match = self._match([*self.shared, *terms], scope.strata, read) if is_borrowed else None
-        is_crossed = is_model or self.options.scale == "learned" or self._gains_by_products(splits)
-        if match is not None and is_crossed:
-            match = replace(match, crossed=self._crossed(read))
+        if match is not None:
+            match = replace(match, crossed=self._crossed(read, splits, is_model=is_model))
         return PlannedOutput(output, planned, match, known_values)
 
-    def _gains_by_products(self, splits: Splits) -> bool:
-        """Whether an output relates two values of a donor, and further terms repay their cost."""
-        pieces = (
-            p for c, split in splits.items() if c.function in _RELATIONS for p in split.pieces
-        )
+    def _crossed(
+        self, values: Sequence[Field], splits: Splits, *, is_model: bool
+    ) -> frozenset[str]:
+        """The covariates whose further terms an output needs, if it relates a donor's values."""
+        options = self.options
+        matched = frozenset((*options.on, *options.exact))
+        read = matched & self._read(self.shared).union(*(field.reads for field in values))
+        if is_model or options.scale == "learned" or not read:
+            return read
+        pieces = (p for call in splits if call.function in _RELATIONS for p in splits[call].pieces)
         if not any(len(piece.arguments) == 2 and not piece.is_own for piece in pieces):
-            return False
-        # Without a correction they only serve to estimate a bias, and would keep a cluster from
-        # splitting the donors by `exact`.
-        return self.options.debias or (self.query.intervals is not None and not self.options.exact)
-
-    def _crossed(self, values: Sequence[Field]) -> frozenset[str]:
-        read = self._read(self.shared).union(*(field.reads for field in values))
-        return frozenset(read & {*self.options.on, *self.options.exact})
+            return frozenset()
+        if options.debias:
+            return read
+        # The terms now only serve to estimate a bias, and one set does for all correlations. They
+        # would keep a cluster from splitting the donors by `exact`.
+        return matched if self.query.intervals and not options.exact else frozenset()
 
     def _split(
         self, calls: Sequence[Call], sides: Sides

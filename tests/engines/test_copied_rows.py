@@ -56,6 +56,12 @@ def test_equal_covariates_are_not_copies(engine):
     assert KIND not in doubts(engine, frame, missing("y", on="x"))
 
 
+def test_a_column_that_only_donors_have_makes_no_copies(engine):
+    frame = people().with_columns(pl.col("x").round(1), twice=2 * pl.col("y").round())
+    frame = frame.with_columns(pl.col("y").round())
+    assert KIND not in doubts(engine, frame, missing("y", on=["x", "twice"], scale="learned"))
+
+
 def test_nor_is_a_value_that_the_covariates_decide(engine):
     """Each product has one price, and most rows of some products lack it."""
     random = np.random.default_rng(0)

@@ -82,6 +82,37 @@ def test_groups_that_split_the_runs_are_spared(engine):
     assert KIND in doubts(engine, halves, question.by("g"))
 
 
+def sensors(*harmed):
+    """A series for each, in turn. Only some have outages of readings that are alike."""
+    parts = [households(alike=each, together=each, seed=n) for n, each in enumerate(harmed)]
+    return pl.concat(part.with_columns(g=n).with_row_index() for n, part in enumerate(parts))
+
+
+@pytest.mark.parametrize("order", ["g", "index"])
+def test_each_large_group_is_judged_as_its_own_series(engine, order):
+    frame = sensors(False, True, False, False).sort(order, maintain_order=True)
+    found = doubts(engine, frame, missing("y", on="x", k=10).by("g"))[KIND]
+    assert "1 group (g = 1)" in str(found)
+
+
+def test_the_window_follows_a_filter_and_stands_for_later_groups(engine, monkeypatch):
+    monkeypatch.setattr(batches, "RUN_ROWS", ROWS - 500)
+    question = missing("y", on="x", k=10)
+    assert KIND in doubts(engine, sensors(False, False, True), question.where(g > 1))
+    assert "3 groups" in str(doubts(engine, sensors(True, True, True), question.by("g"))[KIND])
+
+
+def test_a_last_outage_does_not_hide_the_others(engine):
+    frame = households().with_columns(pl.when(pl.col("home") < 750).then("y"))
+    assert KIND in doubts(engine, frame, missing("y", on="x"))
+
+
+def test_strata_alone_do_not_allow_for_runs():
+    query = households().nnw.missing("y", on="x", k=10, design=nnquery.Design(strata="g"))
+    with pytest.warns(nnquery.ReliabilityWarning, match="runs"):
+        query.with_intervals(target="table").select(pl.mean("y"))
+
+
 def test_a_filter_that_splits_the_runs(engine):
     assert doubts(engine, households(), missing("y", on="x").where(g < 1)) == {}
 
@@ -96,7 +127,7 @@ def test_sorting_by_the_value_is_no_cause(engine, keys, nulls_last):
     frame = households(alike=False, together=False).with_columns(high=pl.col("y") > 0)
     frame = frame.sort(keys, nulls_last=nulls_last, maintain_order=True)
     frame = frame.with_columns(y=pl.col(keys[-1]).cast(pl.Float64))
-    assert KIND not in doubts(engine, frame, missing("y", on="x"))
+    assert KIND not in doubts(engine, frame, missing("y", on="x"), m=y.mean(), v=y.var())
 
 
 def test_nor_is_putting_the_recipients_last(engine):

@@ -8,6 +8,8 @@ import pytest
 from scipy.special import expit
 
 import nnquery
+from nnquery import _limits
+from nnquery._execution import blocks
 from nnquery._inference.bias import BiasSums
 from nnquery._matching.matcher import Matcher
 
@@ -147,7 +149,14 @@ def test_correlations_have_their_own_corrections_and_share_one_search(monkeypatc
     monkeypatch.setattr(Matcher, "link", lambda *given: searches.append(1) or link(*given))
     assert query.select(**outputs).row(0) == pytest.approx(alone, rel=1e-12)
     assert len(searches) == 1
-    assert "match" not in query.diagnose(**outputs).summary.columns
+    assert query.diagnose(**outputs).donors.equals(query.diagnose().donors)
+
+
+def test_a_shared_index_counts_once_against_the_limit(monkeypatch):
+    monkeypatch.setattr(blocks, "_FEW_PATTERNS", 2)
+    monkeypatch.setattr(_limits, "INDEXED_VALUES", 10)
+    query = concave(0)[1].nnw.missing("y", on=NUMBERS, debias=True)
+    assert query.select(**{name: pl.corr(name, "y") for name in NUMBERS}).width == len(NUMBERS)
 
 
 @pytest.mark.parametrize("k", [1, 5])

@@ -1,0 +1,77 @@
+"""A covariate that was computed from the missing column has its default in every recipient."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from nnquery._table import batches
+from tests.reference.expressions import columns
+from tests.reference.questions import all_rows, missing
+
+x, y = columns("x y")
+ROWS, pay = 1_000, pl.col("y")
+BAND = (
+    pl.when(pay > 40)
+    .then(pl.lit("high"))
+    .when(pay > 20)
+    .then(pl.lit("mid"))
+    .otherwise(pl.lit("low"))
+)
+
+
+def workers(derive=None, *, known=None):
+    """With a column `d`, computed after a quarter of the pay was hidden, or `known` before that."""
+    random = np.random.default_rng(0)
+    covariate, noise = random.normal(size=(2, ROWS))
+    table = pl.DataFrame({"x": covariate, "y": np.exp(3 + 0.3 * covariate + 0.5 * noise)})
+    table = table if known is None else table.with_columns(d=known)
+    table = table.with_columns(pl.when(pl.lit(random.random(ROWS) > 0.25)).then(pay))
+    return table if derive is None else table.with_columns(d=derive)
+
+
+def derived(engine, frame, question):
+    caught = engine.outcome(frame, question.select(m=y.mean())).warnings
+    found = (finding for each in caught for finding in each.message.findings)
+    return [finding.figures for finding in found if finding.kind == "derived_covariate"]
+
+
+@pytest.mark.parametrize(
+    ("derive", "value"),
+    [
+        ((pay > 30).fill_null(False), False),
+        (pl.when(pay.is_between(15, 25)).then(1).otherwise(0), 0),
+        (BAND, "low"),
+    ],
+)
+@pytest.mark.parametrize("options", [{"on": ["x", "d"]}, {"on": ["*"], "scale": "learned"}])
+def test_a_flag_or_a_band(engine, derive, value, options):
+    found = derived(engine, workers(derive), missing("y", **options))
+    assert found == [{"column": "d", "missing": "y", "value": value}]
+
+
+def test_in_exact_and_in_batches(engine, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_VALUES", 500)
+    assert derived(engine, workers(BAND), all_rows("y", on="x", exact="d"))
+    assert not derived(engine, workers(known=BAND), all_rows("y", on="x", exact="d"))
+
+
+def test_a_band_that_recipients_told_is_sound_even_under_a_filter(engine):
+    question, (d,) = missing("y", on=["x", "d"]), columns("d")
+    assert not derived(engine, workers(known=BAND), question)
+    assert not derived(engine, workers(known=(pay > 30).cast(pl.Int8)), question.where(d > 0))
+
+
+def test_so_is_a_column_in_which_recipients_agree_if_it_does_not_give_the_value(engine):
+    assert not derived(
+        engine, workers(pay.is_null() | (pl.col("x") > 0)), missing("y", on=["x", "d"])
+    )
+
+
+def test_and_a_flag_of_those_who_have_any_pay(engine):
+    frame = workers(pay.is_null() | (pl.col("x") > 0)).with_columns(pay * pl.col("d"))
+    assert not derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+def test_a_few_recipients_may_agree_by_chance(engine):
+    frame = workers(BAND).filter(pay.is_not_null() | (pay.is_null().cum_sum() <= 4))
+    assert not derived(engine, frame, missing("y", on=["x", "d"]))
