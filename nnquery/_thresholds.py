@@ -97,11 +97,12 @@ RUN_INFLATION, RUN_EVIDENCE, RUN_LAGS = 1.3, 3.0, (2, 8, 32, 128, 512)
 RUN_ROWS, RUN_VALUES, RUN_SERIES = 65_000, 4_000_000, (16, 1_000)
 # The noise is judged at so many donors, against twice `k` neighbours but within this range.
 RUN_DONORS, RUN_NEIGHBOURS = 4_000, (4, 20)
-# A table was sorted by a value if its rank falls by this share of its range across the average run.
-SORTED_JUMP = 0.4
-# Copied rows are reported if this share of tied donors have equal values, beyond chance, and the
-# average recipient then has so many copies; with so many sets of equal rows on either side.
-COPIES_SHARE, COPIES_PER_RECIPIENT, COPIED_SETS = 0.4, 0.45, 10
+# A table was sorted by a value if its rank leaps by this share of its range across the average run.
+# With fewer runs than these, it must also move one way between them.
+SORTED_JUMP, SORTED_RUNS = 0.4, 8
+# Rows are copies if tied donors have equal values with this kappa, and the average row of one side
+# then has so many equals that the other side lacks. That takes so many sets of equal rows.
+COPIES_AGREEMENT, COPIES_EXCESS, COPIED_SETS = 0.4, 0.45, 10
 # Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
 NEGLIGIBLE_ERROR = 0.2
 
@@ -168,8 +169,12 @@ HEAP = 5
 # Text with no more levels than this, of so many rows on average, matches well enough as levels.
 FEW_LEVELS, ROWS_PER_LEVEL = 15, 4
 # A covariate follows the missing column if, among so many donors, sorting by that leaves it this
-# many times fewer turns.
-DERIVED_DONORS, DERIVED_ORDER = 2_000, 20
+# many times fewer turns, of at least so many.
+DERIVED_DONORS, DERIVED_ORDER, DERIVED_TURNS = 2_000, 3, 20
+# Recipients agree in it if they differ from one value so many times less often than donors do.
+DERIVED_AGREEMENT = 10
+# It is a true cause if it parts the values by this many times their usual spacing.
+DERIVED_STRETCH = 8
 
 # --- Density ratios
 

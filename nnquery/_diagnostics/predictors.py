@@ -16,18 +16,13 @@ from nnquery._learning.model import grids_for
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
+from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
 from nnquery._table.interface import Table
-from nnquery._thresholds import (
-    ABSENT_RATIO,
-    ABSENT_SHARE,
-    FEWEST_TO_LEARN,
-    OMITTED_CHANCE,
-    OMITTED_SHARE,
-)
+from nnquery._thresholds import FEWEST_TO_LEARN, OMITTED_CHANCE, OMITTED_SHARE
 
 Schema = Mapping[str, pl.DataType | None]
 _BINS = 12
@@ -115,7 +110,7 @@ def _predictors(
         for name, values in unused.items():
             gaps = gaps_in(values)
             # What goes missing with the outcome is no use to the recipients.
-            if gaps[donors:].mean() < max(ABSENT_SHARE, ABSENT_RATIO * gaps[:donors].mean()):
+            if not is_too_absent(gaps[donors:].mean(), gaps[:donors].mean()):
                 pairs = (
                     (values[known], score.residuals),
                     (values[order], np.asarray(is_recipient - chances)),

@@ -1,20 +1,21 @@
 """Rows that are copies of others, as a join or a second load makes them.
 
 Copies go missing together, and a donor's copy hides its noise, so intervals are too narrow. Equal
-rows are no sign of that where the covariates have few values. But recipients that equal each other
-and no donor are, if donors with equal covariates also have equal values.
+rows are no sign of that where the covariates have few values, but then recipients equal donors too.
+The sign is equal rows on one side only, where donors with equal covariates also have equal values.
 """
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
 from nnquery._findings.reliability import CopiedRows
 from nnquery._planning.plan import Plan, scan_name
-from nnquery._table.batches import PATTERN, keep_rows
+from nnquery._table.batches import PATTERN, keep_rows, leading_rows
 from nnquery._table.columns import is_absent
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import COPIED_SETS, COPIES_PER_RECIPIENT, COPIES_SHARE
+from nnquery._thresholds import COPIED_SETS, COPIES_AGREEMENT, COPIES_EXCESS
 
 
 def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iterator[CopiedRows]:
@@ -24,38 +25,46 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
         return
     for columns in dict.fromkeys(match.columns for match in plan.matches if match.columns):
         lacking = keep_rows(leading, ~patterns.is_complete(leading[PATTERN].to_numpy(), columns))
-        if not _are_many(_sets(lacking, matched), lacking.height):
+        # Most tables have too few equal rows, which the first of each side show.
+        first = (_hashes(rows, matched) for rows in (lacking, donors.head(leading_rows(plan))))
+        if lacking.height < COPIED_SETS or all(_equals(each) < COPIES_EXCESS for each in first):
             continue
         # What only donors have would part them from every recipient, and give their values away.
         known = tuple(name for name in matched if _tells_apart(lacking[scan_name(name)]))
-        if not known:
-            continue
         usable = keep_rows(donors, patterns.is_donor(donors[PATTERN].to_numpy(), columns))
-        points = _hashes(usable, known)
-        sets = _sets(lacking, known).join(points.to_frame(), on="hash", how="anti")
-        if _are_many(sets, lacking.height):
-            share = _agreement(points, _hashes(usable, columns))
-            if share >= COPIES_SHARE and _are_many(sets, lacking.height / share):
-                yield CopiedRows(known)
-                return
+        if known and _are_copied(_hashes(lacking, known), _hashes(usable, known), usable, columns):
+            yield CopiedRows(known)
+            return
+
+
+def _are_copied(
+    recipients: pl.Series, points: pl.Series, donors: pl.DataFrame, columns: tuple[str, ...]
+) -> bool:
+    apart = recipients.filter(~recipients.is_in(points.implode()))
+    share = len(apart) / len(recipients)
+    excess = share * _equals(apart)
+    if share >= COPIES_EXCESS:  # The donors alone may be copies, as those of `onto` can.
+        tied = int(points.is_duplicated().sum()) / max(len(points), 1)
+        excess = max(excess, tied - (1 - share))
+    if excess < COPIES_EXCESS:
+        return False
+    agreement = _agreement(points, _hashes(donors, columns))
+    return agreement >= COPIES_AGREEMENT and agreement * excess >= COPIES_EXCESS
 
 
 def _tells_apart(column: pl.Series) -> bool:
     return 2 * is_absent(column).sum() < len(column) and column.n_unique() > 1
 
 
-def _sets(rows: pl.DataFrame, columns: tuple[str, ...]) -> pl.DataFrame:
-    return _hashes(rows, columns).value_counts().filter(pl.col("count") > 1)
-
-
 def _hashes(rows: pl.DataFrame, columns: tuple[str, ...]) -> pl.Series:
-    return rows[[*map(scan_name, columns)]].hash_rows().alias("hash")
+    return rows[[*map(scan_name, columns)]].hash_rows()
 
 
-def _are_many(sets: pl.DataFrame, recipients: float) -> bool:
-    """Whether some sets of equal recipients give the average one enough equals."""
-    sizes = sets["count"].cast(pl.Float64).to_numpy()
-    return len(sizes) >= COPIED_SETS and sizes @ (sizes - 1) >= COPIES_PER_RECIPIENT * recipients
+def _equals(hashes: pl.Series) -> float:
+    """How many others the average row equals; 0 if too few sets of rows are equal to tell."""
+    sizes = np.unique(hashes.to_numpy(), return_counts=True)[1].astype(np.float64)
+    are_enough = np.count_nonzero(sizes > 1) >= COPIED_SETS
+    return float(sizes @ (sizes - 1)) / len(hashes) if are_enough else 0
 
 
 def _agreement(points: pl.Series, values: pl.Series) -> float:

@@ -55,11 +55,7 @@ class Coverage:
             yield SmallStrata(recipients, FEW_DONORS, _strata(plan, small))
         yield from self._of_support()
         for _, support, outcome in self.blocks:
-            if (
-                isinstance(axes := support.axes, LearnedAxes)
-                and plan.query.intervals
-                and not plan.designs
-            ):
+            if isinstance(axes := support.axes, LearnedAxes) and plan.takes_rows_as_independent:
                 yield from axes.learned.doubts
             levels = support.axes.levels, support.margins.levels, outcome.exposure.levels
             for axis, donors, counts in zip(*levels, strict=True):

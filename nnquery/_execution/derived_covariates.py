@@ -1,26 +1,34 @@
 """Covariates that were computed from the missing column, such as a flag or a band of it.
 
 Such a column has its default wherever the value is missing, so every recipient would borrow from
-that one band. The signs are that it follows the donors' values in order, and that all the
-recipients agree in it.
+that one band. The signs are that it follows the donors' values in order, and that nearly
+all the recipients agree in it.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Floats
+from nnquery._arrays import Bools, Floats
 from nnquery._execution.distances import TableInHand
 from nnquery._findings.contents import DerivedCovariate
 from nnquery._matching.columns import is_measurable
 from nnquery._planning.plan import Plan, scan_name
-from nnquery._table.batches import PATTERN, Batch, keep_rows
+from nnquery._table.batches import PATTERN, Batch, add_each, keep_rows
 from nnquery._table.columns import nan_as_null
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import CHANCE, DERIVED_DONORS, DERIVED_ORDER
+from nnquery._thresholds import (
+    CHANCE,
+    DERIVED_AGREEMENT,
+    DERIVED_DONORS,
+    DERIVED_ORDER,
+    DERIVED_STRETCH,
+    DERIVED_TURNS,
+)
 
 _SCATTERED = 64
 
@@ -28,8 +36,8 @@ _SCATTERED = 64
 def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovariate]:
     """Those of each column that is borrowed. Only a suspect costs a pass over the table."""
     matched = [*plan.options.on, *plan.options.exact]
-    # A lone covariate was chosen knowingly.
-    if (donors := table.donors) is None or len(matched) < 2:
+    # A lone covariate was chosen knowingly, and the second table of `onto` never had the column.
+    if (donors := table.donors) is None or len(matched) < 2 or plan.options.source == "onto":
         return
     for column in dict.fromkeys(name for match in plan.matches for name in match.columns):
         suspects = matched
@@ -44,31 +52,33 @@ def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovari
         values = sample[scan_name(column)]
         if not (suspects := _in_order_of(values, sample, suspects)):
             continue
-        task = partial(_of_recipients, column, suspects)
-        recipients, found = table.batches.total(task, _merged, "reading")
-        for name, held in zip(suspects, found, strict=True):
-            if len(held) == 1 and _is_default(held, recipients, sample[scan_name(name)], values):
-                yield DerivedCovariate(name, column, held.item())
+        task = partial(_commonest, column, suspects)
+        recipients, *counted = table.batches.total(task, add_each, "reading")
+        for name, parts in zip(suspects, counted, strict=True) if recipients else ():
+            held = pl.concat(parts).group_by("value").sum().sort("count", "value").tail(1)
+            if _is_default(held, recipients, sample[scan_name(name)], values):
+                yield DerivedCovariate(name, column, held["value"].item())
 
 
 def _alike_in_some(column: str, names: Sequence[str], batch: Batch) -> list[str]:
-    """The columns in which a few scattered recipients agree."""
+    """The columns in which most of a few scattered recipients agree."""
     rows = np.flatnonzero(~Patterns(batch.plan).is_complete(batch.pattern, [column]))
     some = batch.frame[rows[:: len(rows) // _SCATTERED + 1]]
-    return [name for name in names if some[scan_name(name)].n_unique() == 1]
+    counts = (some[scan_name(name)].unique_counts().to_numpy() for name in names)
+    return list(compress(names, (4 * each.max(initial=0) > 3 * some.height for each in counts)))
 
 
 def _in_order_of(values: pl.Series, donors: pl.DataFrame, names: Sequence[str]) -> list[str]:
     """The columns that seldom turn back once some shuffled donors are sorted by their values."""
     codes = np.array([_codes(donors[scan_name(name)]) for name in names])
     shuffled, ordered = _turns(codes), _turns(codes[:, np.argsort(_codes(values))])
-    is_ordered = shuffled >= DERIVED_ORDER * np.maximum(ordered, 1)
-    return list(compress(names, is_ordered))
+    return list(compress(names, shuffled >= np.maximum(DERIVED_ORDER * ordered, DERIVED_TURNS)))
 
 
 def _codes(column: pl.Series) -> Floats:
     is_plain = column.dtype.is_numeric() or column.dtype == pl.Boolean
-    return (column if is_plain else column.to_physical().rank("dense")).cast(pl.Float64).to_numpy()
+    numbers = (column if is_plain else column.to_physical().rank("dense")).cast(pl.Float64)
+    return np.asarray(np.nan_to_num(numbers.to_numpy(), nan=-np.inf))
 
 
 def _turns(codes: Floats) -> Floats:
@@ -77,23 +87,35 @@ def _turns(codes: Floats) -> Floats:
     return np.asarray(np.minimum((before < after).sum(axis=1), (before > after).sum(axis=1)))
 
 
-def _of_recipients(column: str, names: Sequence[str], batch: Batch) -> tuple[int, list[pl.Series]]:
-    """Their number before any filter, and up to two of their values of each of some columns."""
+def _commonest(column: str, names: Sequence[str], batch: Batch) -> list[Any]:
+    """The number of recipients before any filter, then each column's commonest value in a list."""
     lacks = ~Patterns(batch.plan).is_complete(batch.pattern, [column])
     rows = keep_rows(batch.frame[[*map(scan_name, names)]], lacks)
-    return rows.height, [nan_as_null(each).unique().head(2) for each in rows]
+    counts = (nan_as_null(each).alias("value").value_counts(sort=True) for each in rows)
+    return [rows.height, *([each.head(1)] for each in counts)]
 
 
-def _merged(
-    ours: tuple[int, list[pl.Series]], theirs: tuple[int, list[pl.Series]]
-) -> tuple[int, list[pl.Series]]:
-    pairs = zip(ours[1], theirs[1], strict=True)
-    return ours[0] + theirs[0], [pl.concat(pair).unique().head(2) for pair in pairs]
+def _is_default(held: pl.DataFrame, rows: int, covariate: pl.Series, values: pl.Series) -> bool:
+    """Whether the `value` that a `count` of so many recipients have is no chance, and a band."""
+    from scipy.special import bdtr
+
+    has_it = nan_as_null(covariate).eq_missing(held["value"]).to_numpy()
+    others, of_donors = rows - held["count"].item(), 1 - has_it.mean()
+    if DERIVED_AGREEMENT * others > of_donors * rows or not has_it.any():
+        return False
+    return bool(bdtr(others, rows - 1, of_donors) < CHANCE) and _is_band(_codes(values), has_it)
 
 
-def _is_default(held: pl.Series, recipients: int, covariate: pl.Series, values: pl.Series) -> bool:
-    """Whether so many recipients' one value of a covariate picks a band, and is not chance."""
-    has_it = covariate.eq_missing(held)
-    # A flag of those who have any pay is no fault, and a constant answer would deceive nobody.
-    varies = all(values.filter(side).n_unique() > 1 for side in (has_it, ~has_it))
-    return varies and (has_it.sum() / len(has_it)) ** (recipients - 1) < CHANCE
+@np.errstate(invalid="ignore")
+def _is_band(values: Floats, is_inside: Bools) -> bool:
+    """Whether a cut through the donors' values parts some from the rest, and not a true cause."""
+    inside, outside = np.unique(values[is_inside]), np.unique(values[~is_inside])
+    # Where only those in work can lack their pay, all the others have a pay of 0.
+    if not outside.any():
+        return False
+    if len(inside) == 1:  # One of two codes, such as a Boolean's.
+        return len(outside) == 1 and abs(inside[0] - outside[0]) == 1
+    # Groups that are far apart, such as hourly and yearly pay, leave an empty stretch between.
+    empty = max(inside[0] - outside[-1], outside[0] - inside[-1])
+    spacing = max(np.median(np.diff(side)) for side in (inside, outside) if len(side) > 1)
+    return bool(empty < DERIVED_STRETCH * spacing)

@@ -57,12 +57,11 @@ def unlike_rows(
 ) -> Iterator[Finding]:
     """How they differ from the donors in covariates that are not in the distance themselves."""
     are_new = table.fitted.new_rows is not None
-    takes_as_independent = plan.query.intervals is not None and not plan.designs
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
         learned, recipients = axes.learned, int(cells.rows[block.cells].sum())
-        reads_effects = bool(learned.effects) and (are_new or takes_as_independent)
+        reads_effects = bool(learned.effects) and (are_new or plan.takes_rows_as_independent)
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:
             continue
@@ -76,7 +75,7 @@ def unlike_rows(
             thin = thin_effects(learned, tally.lost)
             thin -= with_like_donors(learned, tally.new, recipients)
             yield from map(UnknownValues, sorted(thin))
-        if takes_as_independent and not learned.doubts:
+        if plan.takes_rows_as_independent and not learned.doubts:
             shared = shared_errors(learned, tally.new, recipients) - thin
             # A value of `exact` that no donor has leaves its rows unmatched.
             borrowed = (each for each in shared if not set(each) <= set(plan.options.exact))

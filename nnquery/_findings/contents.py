@@ -131,7 +131,7 @@ class FarValues(Finding):
 
 @dataclass(frozen=True)
 class DerivedCovariate(Finding):
-    """A `column` follows the `missing` one, and has one `value` wherever that is missing."""
+    """A `column` follows the `missing` one, and has one `value` nearly wherever that is missing."""
 
     kind = "derived_covariate"
     _rank = 0
@@ -142,9 +142,10 @@ class DerivedCovariate(Finding):
 
     def __str__(self) -> str:
         shown = repr(self.value) if isinstance(self.value, str) else self.value
+        shown = "null" if self.value is None else shown
         return (
             f"{self.column!r} looks computed from {self.missing!r}: it follows that column's "
-            f"values, and is {shown} wherever they are missing. So every recipient borrows from "
+            f"values, and is {shown} where they are missing. So every recipient borrows from "
             f"the same end or band of {self.missing!r}. Unless that is truly known of them, do not "
             f"match on {self.column!r}."
         )

@@ -156,7 +156,7 @@ class RecipientsInRuns(DoubtfulInterval):
 
 @dataclass(frozen=True)
 class CopiedRows(Finding):
-    """Rows that agree in the matched `columns` have the same value, or lack it together."""
+    """Rows that agree in the matched `columns` have the same value, as copies do."""
 
     kind = "copied_rows"
     _category = ReliabilityWarning
@@ -167,7 +167,7 @@ class CopiedRows(Finding):
     def __str__(self) -> str:
         return (
             f"Many rows look like copies: those with the same {listing(map(repr, self.columns))} "
-            "have the same value, or all lack it. The intervals count each as new evidence, so "
+            "have the same value. The intervals count each as new evidence, so "
             "they are too narrow. Drop the copies, or name what they share as the `psu` of a "
             "`design`."
         )

@@ -19,7 +19,6 @@ from nnquery._inference.donor_influences import LinkedBlock, contrasts
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.series import (
     Series,
-    added_variance,
     autocorrelations,
     series_with_runs,
     window,
@@ -47,9 +46,9 @@ def added_by_runs(run: Run, linearisation: Linearisation) -> Floats:
             for layer in linearised.layers():
                 added += own * _added_in_layer(linearised, linked, series, layer)
     if (added := ratio(added, recipients)).any():
-        # The groups that start past the window are taken to be like those within it.
+        # The groups outside the window are taken to be like those within it.
         numbers = run.leading[ROW].to_numpy()
-        within = keep_rows(run.leading, numbers < window(run.plan, int(numbers[0])).stop)
+        within = run.leading[slice(*np.searchsorted(numbers, window(run.plan, numbers)))]
         is_seen = np.isin(grouping.own, key_of_cell[shard.cells.of_rows(within)])
         added[~is_seen] = added[is_seen].mean()
     return added
@@ -68,7 +67,7 @@ def _added_in_layer(
     widest = noises.std(axis=1).argmax()
     # The neighbours' noise is in each contrast too, and dilutes its correlations.
     of_noise = autocorrelations(noises[widest], series.places) * (1 + 1 / series.neighbours)
-    if not (added := added_variance(series.of_weights, of_noise, len(largest))):
+    if not (added := series.of_weights.added_variance(of_noise, len(largest))):
         return np.zeros(size)
     # A run harms a result row only as far as successive recipients move it the same way.
     donors = linked.block.rows_of(series.donors)

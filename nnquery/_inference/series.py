@@ -1,5 +1,6 @@
 """A block's rows as series in the table's order, and those of them that have runs of recipients."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,21 +21,41 @@ from nnquery._thresholds import (
     RUN_NEIGHBOURS,
     RUN_SERIES,
     SORTED_JUMP,
+    SORTED_RUNS,
 )
+
+
+class Correlations(NamedTuple):
+    """The autocorrelations of some weights from lag 1, and what chance gives them as variances."""
+
+    values: Floats
+    variances: Floats
+
+    @classmethod
+    def of(cls, weights: Floats) -> "Correlations":
+        """Those about 0."""
+        scaled = weights / np.linalg.norm(weights)
+        return cls(_lagged_products(scaled), _lagged_products(scaled**2))
+
+    def added_variance(self, of_noise: Floats, donors: int) -> float:
+        """The greatest growth, up to any of some lags, that chance cannot explain."""
+        ends = np.array(RUN_LAGS) - 1
+        added = 2 * np.cumsum(self.values * of_noise)[ends]
+        errors = 2 * np.sqrt(np.cumsum(self.values**2 / donors + self.variances * of_noise**2))
+        return float(added[added > RUN_EVIDENCE * errors[ends]].max(initial=0))
 
 
 class Series(NamedTuple):
     """The rows of one large group, or of all the small ones in turn.
 
     Attributes:
-        of_weights: the autocorrelations of the rows' weights, and then the variances of those.
         donors: the first of its donors, among the matcher's, with their `places` in the series.
         neighbours: how many of those the `neighbourhood` gives each.
     """
 
     recipients: pl.DataFrame
     cells: Ints
-    of_weights: Floats
+    of_weights: Correlations
     donors: Ints
     places: Ints
     neighbourhood: Neighbourhood
@@ -44,7 +65,7 @@ class Series(NamedTuple):
 def series_with_runs(
     shard: Shard, block: Block, flows: Flows, leading: pl.DataFrame, key_of_cell: Ints
 ) -> list[Series]:
-    """Those in the `window` around the block's first recipient."""
+    """Those in the `window` of a block's recipients."""
     matcher, cells = block.matcher, shard.cells.of_rows(leading)
     strata = np.zeros(leading.height, dtype=np.int64)
     if matcher.strata is not None:
@@ -52,28 +73,23 @@ def series_with_runs(
     recipients, gaps = np.flatnonzero(block.cells[cells] & (strata >= 0)), leading[ROW].to_numpy()
     if not len(recipients):
         return []
-    span, numbers = window(shard.plan, int(gaps[recipients[0]])), shard.donors[ROW].to_numpy()
+    span, numbers = window(shard.plan, gaps[recipients]), shard.donors[ROW].to_numpy()
     numbers = numbers if block.donors is None else numbers[block.donors]
-    recipients = recipients[gaps[recipients] < span.stop]
-    donors = np.arange(*np.searchsorted(numbers, [span.start, span.stop]))
+    recipients = recipients[slice(*np.searchsorted(gaps[recipients], span))]
+    donors = np.arange(*np.searchsorted(numbers, span))
     # For each run with donors on both sides, the position of the one after it.
     after = np.unique(np.searchsorted(numbers[donors], gaps[recipients]))
     if not len(after := after[(after > 0) & (after < len(donors))]):
         return []
 
+    # From here on, a row is its position among those donors and then those recipients.
     keys = _keys(block, donors, strata[recipients], key_of_cell[cells[recipients]])
     order = np.lexsort([np.append(numbers[donors], gaps[recipients]), keys])
-    weights = matcher.pools.spread(flows.pool, flows.headcount)[donors]
-    weights, found = np.append(weights, np.full(len(recipients), -1)), []
-    for rows in _split(order[keys[order] >= 0], keys):
-        own = weights[rows] / np.linalg.norm(weights[rows])
-        of_weights = np.array([_lagged_products(own), _lagged_products(own**2)])
-        if added_variance(of_weights, np.ones(RUN_LAGS[-1]), len(rows)):
-            found.append((rows, of_weights))
+    found = list(_with_runs(block, flows, donors, _split(order[keys[order] >= 0], keys)))
     if not found or _is_sorted(shard, block, donors, after):
         return []
 
-    def series(rows: Ints, of_weights: Floats) -> Series:
+    def series(rows: Ints, of_weights: Correlations) -> Series:
         places = np.flatnonzero(rows < len(donors))[: RUN_DONORS // min(len(found), 8)]
         own, first = recipients[rows[rows >= len(donors)] - len(donors)], donors[rows[places]]
         # Too few neighbours would follow the slow waves that the match itself smooths over.
@@ -81,13 +97,31 @@ def series_with_runs(
         near = Neighbourhood(block, matcher.pools.sites_of(first), count)
         return Series(leading[own], cells[own], of_weights, first, places, near, count)
 
-    return [series(*each) for each in found if (each[0] < len(donors)).any()]
+    return [series(*each) for each in found]
 
 
-def window(plan: Plan, first: int) -> range:
-    """The rows that are searched, from a little before the `first` recipient."""
-    start = max(first - leading_rows(plan) // 4, 0)
-    return range(start, start + leading_rows(plan))
+def window(plan: Plan, recipients: Ints) -> tuple[int, int]:
+    """The first row that is searched, and the one past the last: where the recipients are most."""
+    width, numbers = leading_rows(plan), recipients.astype(np.int64)
+    within = np.searchsorted(numbers, numbers + width * 3 // 4) - np.arange(len(numbers))
+    start = max(int(numbers[within.argmax()]) - width // 4, 0)
+    return start, start + width
+
+
+def _with_runs(
+    block: Block, flows: Flows, donors: Ints, parts: list[Ints]
+) -> Iterator[tuple[Ints, Correlations]]:
+    """The series whose gaps come in runs that the donors' weights do not make up for."""
+    loads, worst_noise = None, np.ones(RUN_LAGS[-1])
+    for rows in parts:
+        is_gap = rows >= len(donors)
+        if not Correlations.of(is_gap - is_gap.mean()).added_variance(worst_noise, len(rows)):
+            continue
+        if loads is None:
+            loads = np.append(block.matcher.pools.spread(flows.pool, flows.headcount)[donors], -1)
+        of_weights = Correlations.of(loads[np.minimum(rows, len(donors))])
+        if of_weights.added_variance(worst_noise, len(rows)):
+            yield rows, of_weights
 
 
 def _keys(block: Block, donors: Ints, strata: Ints, keys: Ints) -> Ints:
@@ -109,23 +143,18 @@ def _split(rows: Ints, keys: Ints) -> list[Ints]:
 
 
 def _is_sorted(shard: Shard, block: Block, donors: Ints, after: Ints) -> bool:
-    """Whether a value's rank leaps one way across the runs. Sorting by groups and then by the value
-    does that, and puts its nulls in runs.
+    """Whether a value's rank leaps one way across the runs, as it does in a table that was sorted
+    by groups and then by the value. A few such leaps may be chance, unless it creeps back between.
     """
     for name in block.match.columns:
         if is_measurable((values := shard.donors[scan_name(name)]).dtype):
             ranks = values[block.rows_of(donors)].to_physical().rank().to_numpy()
-            if abs(np.mean(ranks[after] - ranks[after - 1])) > SORTED_JUMP * np.ptp(ranks):
+            steps = np.diff(ranks) / np.ptp(ranks)
+            between = np.sign(np.delete(steps, after - 1))
+            creeps = 2 * abs(between.sum()) > np.abs(between).sum() - 1
+            if abs(steps[after - 1].mean()) > SORTED_JUMP and (creeps or len(after) >= SORTED_RUNS):
                 return True
     return False
-
-
-def added_variance(of_weights: Floats, of_noise: Floats, donors: int) -> float:
-    """The greatest growth, up to any of some lags, that chance cannot explain."""
-    ends, (correlations, variances) = np.array(RUN_LAGS) - 1, of_weights
-    added = 2 * np.cumsum(correlations * of_noise)[ends]
-    errors = 2 * np.sqrt(np.cumsum(correlations**2 / donors + variances * of_noise**2)[ends])
-    return float(added[added > RUN_EVIDENCE * errors].max(initial=0))
 
 
 def autocorrelations(values: Floats, places: Ints) -> Floats:

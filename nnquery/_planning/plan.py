@@ -246,8 +246,13 @@ class Plan:
         return self.options.designs if self.query.intervals else ()
 
     @property
+    def takes_rows_as_independent(self) -> bool:
+        """Whether there are intervals, and no clusters or replicates that tie rows together."""
+        return bool(self.query.intervals) and not any(d.psu or d.method for d in self.designs)
+
+    @property
     def design_columns(self) -> tuple[str, ...]:
-        """Their columns."""
+        """The designs' columns."""
         return self.options.design_columns if self.designs else ()
 
     def outputs_of(self, search: PlannedMatch) -> list[PlannedOutput]:

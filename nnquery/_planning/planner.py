@@ -117,7 +117,9 @@ class _Planner:
     def _crossed(
         self, values: Sequence[Field], splits: Splits, *, is_model: bool
     ) -> frozenset[str]:
-        """The covariates whose further terms an output needs, if it relates a donor's values."""
+        """The covariates whose further terms an output needs: a model, any output under a learned
+        distance, or one that relates two values of a donor.
+        """
         options = self.options
         matched = frozenset((*options.on, *options.exact))
         read = matched & self._read(self.shared).union(*(field.reads for field in values))

@@ -113,8 +113,8 @@ def batch_rows(plan: Plan, replicate_cost: float = 0.25) -> int:
 
 
 def leading_rows(plan: Plan) -> int:
-    """How many of the first recipients are searched for runs and copies: none with clusters."""
-    if plan.query.intervals is None or any(each.psu or each.method for each in plan.designs):
+    """How many of the first recipients are searched for runs and copies."""
+    if not plan.takes_rows_as_independent:
         return 0
     return min(RUN_ROWS, RUN_VALUES // max(len(plan.names), 1))
 

@@ -32,6 +32,13 @@ def test_copies_are_told(engine, copy, value, source):
     assert found[KIND].figures["columns"] == ("x", "z")
 
 
+def test_donors_alone_may_be_copies():
+    donors, new = people().drop_nulls(), people(1).drop("y")
+    donors.nnw.onto(new, on="x").with_intervals().select(pl.mean("y"))
+    with pytest.warns(nnquery.ReliabilityWarning, match="look like copies"):
+        pl.concat([donors] * 3).nnw.onto(new, on="x").with_intervals().select(pl.mean("y"))
+
+
 def test_the_remedy_gives_the_error_of_the_table_without_them():
     twice, design = pl.concat([people(), people()]), nnquery.Design(psu="id")
     once, mended = (

@@ -41,12 +41,33 @@ def derived(engine, frame, question):
         ((pay > 30).fill_null(False), False),
         (pl.when(pay.is_between(15, 25)).then(1).otherwise(0), 0),
         (BAND, "low"),
+        ((pay - 25).clip(0).fill_null(0), 0),
+        ((pay > pay.median().over(pl.col("x") > 0)).fill_null(False), False),
+        (pl.when(pay > 30).then(True), None),
     ],
 )
 @pytest.mark.parametrize("options", [{"on": ["x", "d"]}, {"on": ["*"], "scale": "learned"}])
 def test_a_flag_or_a_band(engine, derive, value, options):
     found = derived(engine, workers(derive), missing("y", **options))
     assert found == [{"column": "d", "missing": "y", "value": value}]
+
+
+def test_a_label_of_a_binary_value_and_a_flag_of_the_top_grade(engine):
+    for grades, top in ((pay > 25, 1), ((pay // 10).clip(1, 4), 4)):
+        frame = workers().with_columns(grades.cast(pl.Int8))
+        frame = frame.with_columns(d=(pay == top).fill_null(False))
+        assert derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+def test_outliers_that_were_set_to_null_afterwards(engine):
+    frame = workers(BAND).with_columns(pl.when(pay < pay.top_k(3).min()).then(pay))
+    assert derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+def test_new_rows_of_one_segment_are_sound():
+    donors = workers(known=BAND).drop_nulls()
+    segment = donors.filter(d="low").drop("y")
+    assert donors.nnw.onto(segment, on="x", exact="d").select(pay.mean()).item() < 20
 
 
 def test_in_exact_and_in_batches(engine, monkeypatch):
@@ -69,6 +90,12 @@ def test_so_is_a_column_in_which_recipients_agree_if_it_does_not_give_the_value(
 
 def test_and_a_flag_of_those_who_have_any_pay(engine):
     frame = workers(pay.is_null() | (pl.col("x") > 0)).with_columns(pay * pl.col("d"))
+    assert not derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+@pytest.mark.parametrize("own", [pay, pay * 0 + 10])
+def test_and_a_group_whose_values_are_far_from_the_others(engine, own):
+    frame = workers(pay.is_null() | (pl.col("x") > 0)).with_columns(own + 500 * pl.col("d"))
     assert not derived(engine, frame, missing("y", on=["x", "d"]))
 
 

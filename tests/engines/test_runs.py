@@ -102,6 +102,22 @@ def test_the_window_follows_a_filter_and_stands_for_later_groups(engine, monkeyp
     assert "3 groups" in str(doubts(engine, sensors(True, True, True), question.by("g"))[KIND])
 
 
+def test_the_window_is_not_held_back_by_a_stray_gap(engine, monkeypatch):
+    monkeypatch.setattr(batches, "RUN_ROWS", ROWS)
+    complete = households(seed=1).with_columns(y=pl.when(pl.col("home") != 1).then("truth"))
+    frame = pl.concat([complete, households(seed=2).with_columns(y="truth"), households()])
+    assert KIND in doubts(engine, frame, missing("y", on="x", k=10))
+
+
+def test_one_outage_is_not_taken_for_a_sorted_table(engine):
+    """The readings happen to be low before it, and high after it."""
+    random, time = np.random.default_rng(0), np.arange(ROWS)
+    reading = np.where(abs(time - 3_000) < 150, np.nan, np.sin((time - 3_000) / 100))
+    noise = random.normal(size=(2, ROWS))
+    frame = pl.DataFrame({"x": noise[0], "y": reading + 0.2 * noise[1]})
+    assert KIND in doubts(engine, frame, missing("y", on="x"))
+
+
 def test_a_last_outage_does_not_hide_the_others(engine):
     frame = households().with_columns(pl.when(pl.col("home") < 750).then("y"))
     assert KIND in doubts(engine, frame, missing("y", on="x"))

@@ -25,9 +25,9 @@ def absent_covariates(
     ]
 
 
-def left_out(absent: Iterable[AbsentCovariate]) -> list[AbsentCovariate]:
-    """Those that so many lack that a model does better without them."""
-    return [a for a in absent if a.recipients >= max(ABSENT_SHARE, ABSENT_RATIO * a.donors)]
+def is_too_absent(of_recipients: float, of_donors: float) -> bool:
+    """Whether a model does better without a covariate that these shares of the rows lack."""
+    return of_recipients >= max(ABSENT_SHARE, ABSENT_RATIO * of_donors)
 
 
 def leaned_on(

@@ -16,7 +16,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
-from nnquery._matching.learned.absent_covariates import left_out
+from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
@@ -125,7 +125,7 @@ class Learning:
         if not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
         absent = sample.absent_covariates(options.on)
-        findings = left_out(absent)
+        findings = [each for each in absent if is_too_absent(each.recipients, each.donors)]
         unread = {*question.lacked, *question.unknown, *(each.column for each in findings)}
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread)
