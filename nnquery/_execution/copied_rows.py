@@ -25,16 +25,24 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
         return
     for columns in dict.fromkeys(match.columns for match in plan.matches if match.columns):
         lacking = keep_rows(leading, ~patterns.is_complete(leading[PATTERN].to_numpy(), columns))
-        # Most tables have too few equal rows, which the first of each side show.
-        first = (_hashes(rows, matched) for rows in (lacking, donors.head(leading_rows(plan))))
-        if lacking.height < COPIED_SETS or all(_equals(each) < COPIES_EXCESS for each in first):
+        usable = patterns.is_donor(donors[PATTERN].to_numpy(), columns)
+        first = keep_rows(donors.head(most := leading_rows(plan)), usable[:most])
+        if not _may_be_copied(_hashes(lacking, matched), _hashes(first, matched)):
             continue
         # What only donors have would part them from every recipient, and give their values away.
         known = tuple(name for name in matched if _tells_apart(lacking[scan_name(name)]))
-        usable = keep_rows(donors, patterns.is_donor(donors[PATTERN].to_numpy(), columns))
-        if known and _are_copied(_hashes(lacking, known), _hashes(usable, known), usable, columns):
+        own = keep_rows(donors, usable)
+        if known and _are_copied(_hashes(lacking, known), _hashes(own, known), own, columns):
             yield CopiedRows(known)
             return
+
+
+def _may_be_copied(recipients: pl.Series, points: pl.Series) -> bool:
+    """The first donors clear most tables: few rows are equal, or recipients equal donors too."""
+    apart = recipients.filter(~recipients.is_in(points.implode()))
+    if len(apart) < max(COPIED_SETS, len(recipients) // 10):
+        return False
+    return max(_equals(apart), _equals(points)) >= COPIES_EXCESS
 
 
 def _are_copied(

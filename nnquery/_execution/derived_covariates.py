@@ -30,7 +30,7 @@ from nnquery._thresholds import (
     DERIVED_TURNS,
 )
 
-_SCATTERED = 64
+_SCATTERED, _SEARCHED = 64, 20_000
 
 
 def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovariate]:
@@ -39,12 +39,13 @@ def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovari
     # A lone covariate was chosen knowingly, and the second table of `onto` never had the column.
     if (donors := table.donors) is None or len(matched) < 2 or plan.options.source == "onto":
         return
+    matched = [name for name in matched if is_measurable(donors[scan_name(name)].dtype)]
     for column in dict.fromkeys(name for match in plan.matches for name in match.columns):
-        suspects = matched
-        if table.batches.is_single:  # A pass is then free, and clears most columns at once.
+        suspects = matched if is_measurable(donors[scan_name(column)].dtype) else []
+        # A pass over one batch is free, and clears most columns at once.
+        if suspects and table.batches.is_single:
             suspects = table.batches.total(partial(_alike_in_some, column, suspects))
-        suspects = [name for name in suspects if is_measurable(donors[scan_name(name)].dtype)]
-        if not suspects or not is_measurable(donors[scan_name(column)].dtype):
+        if not suspects:
             continue
         usable = np.flatnonzero(Patterns(plan).is_donor(donors[PATTERN].to_numpy(), (column,)))
         drawn = np.random.default_rng(0).choice(usable, min(len(usable), DERIVED_DONORS), False)
@@ -62,10 +63,11 @@ def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovari
 
 def _alike_in_some(column: str, names: Sequence[str], batch: Batch) -> list[str]:
     """The columns in which most of a few scattered recipients agree."""
-    rows = np.flatnonzero(~Patterns(batch.plan).is_complete(batch.pattern, [column]))
+    step = len(batch.pattern) // _SEARCHED + 1
+    rows = step * np.flatnonzero(~Patterns(batch.plan).is_complete(batch.pattern[::step], [column]))
     some = batch.frame[rows[:: len(rows) // _SCATTERED + 1]]
     counts = (some[scan_name(name)].unique_counts().to_numpy() for name in names)
-    return list(compress(names, (4 * each.max(initial=0) > 3 * some.height for each in counts)))
+    return list(compress(names, (4 * each.max(initial=0) >= 3 * some.height for each in counts)))
 
 
 def _in_order_of(values: pl.Series, donors: pl.DataFrame, names: Sequence[str]) -> list[str]:
