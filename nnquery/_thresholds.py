@@ -91,8 +91,9 @@ DONORS_TO_SHOW_TAIL = 200
 # error faster than the bias from the tail that they still do not reach.
 POOR_OVERLAP = 5.0
 # Runs of recipients are reported from this factor on the true error, at which a 95% interval covers
-# 87%. The growth must be so many of its own standard errors, in a sum up to one of these lags.
-RUN_INFLATION, RUN_EVIDENCE, RUN_LAGS = 1.3, 3.0, (2, 8, 32, 128, 512)
+# 87%. The growth, up to one of these lags, must be so many standard errors of the weights' part and
+# of the noise's.
+RUN_INFLATION, RUN_LAGS, RUN_EVIDENCE = 1.3, (2, 8, 32, 128, 512), (3.0, 4.0)
 # They are sought in so many rows and values, and apart in so many groups that have so many rows.
 RUN_ROWS, RUN_VALUES, RUN_SERIES = 65_000, 4_000_000, (16, 1_000)
 # The noise is judged at so many donors, against twice `k` neighbours but within this range.
@@ -103,6 +104,8 @@ SORTED_JUMP, SORTED_RUNS = 0.4, 8
 # Rows are copies if tied donors have equal values with this kappa, and the average row of one side
 # then has so many equals that the other side lacks. That takes so many sets of equal rows.
 COPIES_AGREEMENT, COPIES_EXCESS, COPIED_SETS = 0.4, 0.45, 10
+# This share of the recipients must equal no donor, unless this share of the donors are tied.
+COPIES_APART, ALL_COPIED = 0.85, 0.95
 # Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
 NEGLIGIBLE_ERROR = 0.2
 
@@ -170,11 +173,13 @@ HEAP = 5
 FEW_LEVELS, ROWS_PER_LEVEL = 15, 4
 # A covariate follows the missing column if, among so many donors, sorting by that leaves it this
 # many times fewer turns, of at least so many.
-DERIVED_DONORS, DERIVED_ORDER, DERIVED_TURNS = 2_000, 3, 20
+DERIVED_DONORS, DERIVED_ORDER, DERIVED_TURNS = 2_000, 200, 20
 # Recipients agree in it if they differ from one value so many times less often than donors do.
 DERIVED_AGREEMENT = 10
-# It is a true cause if it parts the values by this many times their usual spacing.
+# It is a true cause if the values are this many times sparser where it parts them.
 DERIVED_STRETCH = 8
+# And it does no harm beside a covariate that has this rank correlation with the value.
+DECIDING_CORRELATION = 0.98
 
 # --- Density ratios
 

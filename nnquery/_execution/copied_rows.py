@@ -15,7 +15,13 @@ from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.batches import PATTERN, keep_rows, leading_rows
 from nnquery._table.columns import is_absent
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import COPIED_SETS, COPIES_AGREEMENT, COPIES_EXCESS
+from nnquery._thresholds import (
+    ALL_COPIED,
+    COPIED_SETS,
+    COPIES_AGREEMENT,
+    COPIES_APART,
+    COPIES_EXCESS,
+)
 
 
 def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iterator[CopiedRows]:
@@ -39,7 +45,7 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
 
 def _may_be_copied(recipients: pl.Series, points: pl.Series) -> bool:
     """The first donors clear most tables: few rows are equal, or recipients equal donors too."""
-    apart = recipients.filter(~recipients.is_in(points.implode()))
+    apart = _apart(recipients, points)
     if len(apart) < max(COPIED_SETS, len(recipients) // 10):
         return False
     return max(_equals(apart), _equals(points)) >= COPIES_EXCESS
@@ -48,16 +54,21 @@ def _may_be_copied(recipients: pl.Series, points: pl.Series) -> bool:
 def _are_copied(
     recipients: pl.Series, points: pl.Series, donors: pl.DataFrame, columns: tuple[str, ...]
 ) -> bool:
-    apart = recipients.filter(~recipients.is_in(points.implode()))
-    share = len(apart) / len(recipients)
-    excess = share * _equals(apart)
-    if share >= COPIES_EXCESS:  # The donors alone may be copies, as those of `onto` can.
-        tied = int(points.is_duplicated().sum()) / max(len(points), 1)
-        excess = max(excess, tied - (1 - share))
-    if excess < COPIES_EXCESS:
+    apart = _apart(recipients, points)
+    share, tied = len(apart) / len(recipients), points.is_duplicated().to_numpy().mean()
+    # The donors alone may be copies, as those of `onto` can.
+    excess = max(share * _equals(apart), tied - (1 - share))
+    # Where recipients often equal donors, rows are equal by chance too. But not all of them.
+    if excess < COPIES_EXCESS or (share < COPIES_APART and tied < ALL_COPIED):
         return False
     agreement = _agreement(points, _hashes(donors, columns))
-    return agreement >= COPIES_AGREEMENT and agreement * excess >= COPIES_EXCESS
+    is_great = tied >= ALL_COPIED or agreement * excess >= COPIES_EXCESS
+    return bool(agreement >= COPIES_AGREEMENT and is_great)
+
+
+def _apart(recipients: pl.Series, points: pl.Series) -> pl.Series:
+    """The recipients that equal no donor."""
+    return recipients.filter(~recipients.is_in(points.implode()))
 
 
 def _tells_apart(column: pl.Series) -> bool:
@@ -81,7 +92,9 @@ def _agreement(points: pl.Series, values: pl.Series) -> float:
     others = (count * (count - 1)).sum() / (count.sum() - 1)
     counts = pl.DataFrame({"point": points, "value": values}).group_by("point", "value").len()
     tied = counts.group_by("point").agg(size=count.sum(), same=others).filter(pl.col("size") > 1)
-    chance = counts.group_by("value").agg(count.sum()).select(others / count.sum()).item()
-    if tied.height < COPIED_SETS or chance == 1:
+    if tied.height < COPIED_SETS:
         return 0
+    by_value = counts.join(tied, on="point").group_by("value").agg(count.sum())
+    if (chance := by_value.select(others / count.sum()).item()) > ALL_COPIED:
+        return 0  # They are of one class, and would agree anyway.
     return float((tied.select(pl.sum("same") / pl.sum("size")).item() - chance) / (1 - chance))

@@ -1,8 +1,8 @@
 """Covariates that were computed from the missing column, such as a flag or a band of it.
 
 Such a column has its default wherever the value is missing, so every recipient would borrow from
-that one band. The signs are that it follows the donors' values in order, and that nearly
-all the recipients agree in it.
+that one band. The signs are that it follows the donors' values in order, and that nearly all the
+recipients agree in it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,12 @@ from nnquery._execution.distances import TableInHand
 from nnquery._findings.contents import DerivedCovariate
 from nnquery._matching.columns import is_measurable
 from nnquery._planning.plan import Plan, scan_name
-from nnquery._table.batches import PATTERN, Batch, add_each, keep_rows
+from nnquery._table.batches import PATTERN, Batch, Batches, add_each, keep_rows
 from nnquery._table.columns import nan_as_null
 from nnquery._table.patterns import Patterns
 from nnquery._thresholds import (
     CHANCE,
+    DECIDING_CORRELATION,
     DERIVED_AGREEMENT,
     DERIVED_DONORS,
     DERIVED_ORDER,
@@ -30,7 +31,8 @@ from nnquery._thresholds import (
     DERIVED_TURNS,
 )
 
-_SCATTERED, _SEARCHED = 64, 20_000
+# A first look takes so many recipients from so many rows. A band's edge is so many values deep.
+_SCATTERED, _SEARCHED, _EDGE = 64, 20_000, 5
 
 
 def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovariate]:
@@ -41,24 +43,32 @@ def derived_covariates(plan: Plan, table: TableInHand) -> Iterator[DerivedCovari
         return
     matched = [name for name in matched if is_measurable(donors[scan_name(name)].dtype)]
     for column in dict.fromkeys(name for match in plan.matches for name in match.columns):
-        suspects = matched if is_measurable(donors[scan_name(column)].dtype) else []
-        # A pass over one batch is free, and clears most columns at once.
-        if suspects and table.batches.is_single:
-            suspects = table.batches.total(partial(_alike_in_some, column, suspects))
-        if not suspects:
-            continue
-        usable = np.flatnonzero(Patterns(plan).is_donor(donors[PATTERN].to_numpy(), (column,)))
-        drawn = np.random.default_rng(0).choice(usable, min(len(usable), DERIVED_DONORS), False)
-        sample = donors[drawn]
-        values = sample[scan_name(column)]
-        if not (suspects := _in_order_of(values, sample, suspects)):
-            continue
-        task = partial(_commonest, column, suspects)
-        recipients, *counted = table.batches.total(task, add_each, "reading")
-        for name, parts in zip(suspects, counted, strict=True) if recipients else ():
-            held = pl.concat(parts).group_by("value").sum().sort("count", "value").tail(1)
-            if _is_default(held, recipients, sample[scan_name(name)], values):
-                yield DerivedCovariate(name, column, held["value"].item())
+        if matched and is_measurable(donors[scan_name(column)].dtype):
+            yield from _derived_from(column, matched, Patterns(plan), donors, table.batches)
+
+
+def _derived_from(
+    column: str, matched: list[str], patterns: Patterns, donors: pl.DataFrame, batches: Batches
+) -> Iterator[DerivedCovariate]:
+    # A pass over one batch is free, and clears most columns at once.
+    names = (
+        batches.total(partial(_alike_in_some, column, matched)) if batches.is_single else matched
+    )
+    if not names:
+        return
+    usable = np.flatnonzero(patterns.is_donor(donors[PATTERN].to_numpy(), (column,)))
+    sample = donors[
+        np.random.default_rng(0).choice(usable, min(len(usable), DERIVED_DONORS), False)
+    ]
+    values = sample[scan_name(column)]
+    if not (names := _in_order_of(values, sample, names)):
+        return
+    recipients, held = _held_by_most(column, names, batches)
+    if not held or any(_decides(sample[scan_name(n)], values) for n in matched if n not in held):
+        return
+    for name, mode in held.items():
+        if _is_default(mode, recipients, sample[scan_name(name)], values):
+            yield DerivedCovariate(name, column, mode["value"].item())
 
 
 def _alike_in_some(column: str, names: Sequence[str], batch: Batch) -> list[str]:
@@ -74,7 +84,9 @@ def _in_order_of(values: pl.Series, donors: pl.DataFrame, names: Sequence[str]) 
     """The columns that seldom turn back once some shuffled donors are sorted by their values."""
     codes = np.array([_codes(donors[scan_name(name)]) for name in names])
     shuffled, ordered = _turns(codes), _turns(codes[:, np.argsort(_codes(values))])
-    return list(compress(names, shuffled >= np.maximum(DERIVED_ORDER * ordered, DERIVED_TURNS)))
+    # One turn is that of a band in the middle. Even a strong true cause leaves many more.
+    is_ordered = (shuffled >= DERIVED_TURNS) & (ordered <= 1 + shuffled / DERIVED_ORDER)
+    return list(compress(names, is_ordered))
 
 
 def _codes(column: pl.Series) -> Floats:
@@ -89,12 +101,29 @@ def _turns(codes: Floats) -> Floats:
     return np.asarray(np.minimum((before < after).sum(axis=1), (before > after).sum(axis=1)))
 
 
+def _held_by_most(
+    column: str, names: Sequence[str], batches: Batches
+) -> tuple[int, dict[str, pl.DataFrame]]:
+    """The number of recipients; and by column, any `value` that most have, with its `count`."""
+    recipients, *counted = batches.total(partial(_commonest, column, names), add_each, "reading")
+    totals = (pl.concat(parts).group_by("value").sum() for parts in counted)
+    modes = (each.filter(pl.col("count") > recipients / 2) for each in totals)
+    return recipients, {n: mode for n, mode in zip(names, modes, strict=True) if mode.height}
+
+
 def _commonest(column: str, names: Sequence[str], batch: Batch) -> list[Any]:
     """The number of recipients before any filter, then each column's commonest value in a list."""
     lacks = ~Patterns(batch.plan).is_complete(batch.pattern, [column])
     rows = keep_rows(batch.frame[[*map(scan_name, names)]], lacks)
     counts = (nan_as_null(each).alias("value").value_counts(sort=True) for each in rows)
     return [rows.height, *([each.head(1)] for each in counts)]
+
+
+@np.errstate(all="ignore")
+def _decides(covariate: pl.Series, values: pl.Series) -> bool:
+    """Whether the value follows from a covariate, as a trend does from time."""
+    ranks = [pl.Series(_codes(each)).rank().to_numpy() for each in (covariate, values)]
+    return bool(abs(np.corrcoef(ranks)[0, 1]) > DECIDING_CORRELATION)
 
 
 def _is_default(held: pl.DataFrame, rows: int, covariate: pl.Series, values: pl.Series) -> bool:
@@ -110,14 +139,15 @@ def _is_default(held: pl.DataFrame, rows: int, covariate: pl.Series, values: pl.
 
 @np.errstate(invalid="ignore")
 def _is_band(values: Floats, is_inside: Bools) -> bool:
-    """Whether a cut through the donors' values parts some from the rest, and not a true cause."""
+    """Whether what parts some donors' values from the rest is a mere cut, and no true cause."""
     inside, outside = np.unique(values[is_inside]), np.unique(values[~is_inside])
     # Where only those in work can lack their pay, all the others have a pay of 0.
     if not outside.any():
         return False
     if len(inside) == 1:  # One of two codes, such as a Boolean's.
         return len(outside) == 1 and abs(inside[0] - outside[0]) == 1
-    # Groups that are far apart, such as hourly and yearly pay, leave an empty stretch between.
-    empty = max(inside[0] - outside[-1], outside[0] - inside[-1])
+    # True groups thin out towards each other, where a cut goes through the thick of the values.
+    depth = min(len(inside), len(outside), _EDGE)
+    stretch = max(inside[depth - 1] - outside[-depth], outside[depth - 1] - inside[-depth]) / depth
     spacing = max(np.median(np.diff(side)) for side in (inside, outside) if len(side) > 1)
-    return bool(empty < DERIVED_STRETCH * spacing)
+    return bool(stretch < DERIVED_STRETCH * spacing)

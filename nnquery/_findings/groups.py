@@ -34,6 +34,10 @@ class Keys:
         values = (column.head(_KEPT).to_list() for column in kept)
         return cls(tuple(names), tuple(zip(*values, strict=True)), len(kept[0]))
 
+    def __hash__(self) -> int:
+        """A key may be a list or a struct, which has no hash."""
+        return hash((self.names, self.count))
+
     def __str__(self) -> str:
         shown = "; ".join(
             ", ".join(f"{n} = {_shown(value)}" for n, value in zip(self.names, row, strict=True))

@@ -40,6 +40,7 @@ _IN_STANDARD_ERRORS = (
     reliability.LargeCorrection,
     reliability.UnsteadyCorrection,
     reliability.PoorFit,
+    reliability.RecipientsInRuns,
 )
 _BOTH_WAYS = np.array([[-1], [1]])
 

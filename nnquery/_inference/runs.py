@@ -50,7 +50,7 @@ def added_by_runs(run: Run, linearisation: Linearisation) -> Floats:
         numbers = run.leading[ROW].to_numpy()
         within = run.leading[slice(*np.searchsorted(numbers, window(run.plan, numbers)))]
         is_seen = np.isin(grouping.own, key_of_cell[shard.cells.of_rows(within)])
-        added[~is_seen] = added[is_seen].mean()
+        added[~is_seen & (added == 0)] = added[is_seen].mean()
     return added
 
 
@@ -67,7 +67,7 @@ def _added_in_layer(
     widest = noises.std(axis=1).argmax()
     # The neighbours' noise is in each contrast too, and dilutes its correlations.
     of_noise = autocorrelations(noises[widest], series.places) * (1 + 1 / series.neighbours)
-    if not (added := series.of_weights.added_variance(of_noise, len(largest))):
+    if not (added := series.of_weights.added_variance(of_noise, 1 / len(largest))):
         return np.zeros(size)
     # A run harms a result row only as far as successive recipients move it the same way.
     donors = linked.block.rows_of(series.donors)

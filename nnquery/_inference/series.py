@@ -37,12 +37,18 @@ class Correlations(NamedTuple):
         scaled = weights / np.linalg.norm(weights)
         return cls(_lagged_products(scaled), _lagged_products(scaled**2))
 
-    def added_variance(self, of_noise: Floats, donors: int) -> float:
-        """The greatest growth, up to any of some lags, that chance cannot explain."""
-        ends = np.array(RUN_LAGS) - 1
-        added = 2 * np.cumsum(self.values * of_noise)[ends]
-        errors = 2 * np.sqrt(np.cumsum(self.values**2 / donors + self.variances * of_noise**2))
-        return float(added[added > RUN_EVIDENCE * errors[ends]].max(initial=0))
+    def added_variance(self, of_noise: Floats, errors: Floats | float = 0) -> float:
+        """The greatest growth, up to any of some lags, that chance in neither factor explains.
+
+        Args:
+            errors: the variances that chance gives the noise's autocorrelations.
+        """
+        terms = self.values * of_noise, self.variances * of_noise**2, self.values**2 * errors
+        added, *variances = (np.cumsum(each)[np.array(RUN_LAGS) - 1] for each in terms)
+        by_weights, by_noise = 2 * np.sqrt(variances) * np.array(RUN_EVIDENCE)[:, None]
+        # Chance in the noise scales the variance, so its tail is that of a logarithm's.
+        is_evident = (2 * added > by_weights) & (2 * added > np.expm1(by_noise))
+        return float(2 * added[is_evident].max(initial=0))
 
 
 class Series(NamedTuple):
@@ -115,12 +121,12 @@ def _with_runs(
     loads, worst_noise = None, np.ones(RUN_LAGS[-1])
     for rows in parts:
         is_gap = rows >= len(donors)
-        if not Correlations.of(is_gap - is_gap.mean()).added_variance(worst_noise, len(rows)):
+        if not Correlations.of(is_gap - is_gap.mean()).added_variance(worst_noise):
             continue
         if loads is None:
             loads = np.append(block.matcher.pools.spread(flows.pool, flows.headcount)[donors], -1)
         of_weights = Correlations.of(loads[np.minimum(rows, len(donors))])
-        if of_weights.added_variance(worst_noise, len(rows)):
+        if of_weights.added_variance(worst_noise):
             yield rows, of_weights
 
 

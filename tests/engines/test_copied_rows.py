@@ -69,6 +69,14 @@ def test_a_column_that_only_donors_have_makes_no_copies(engine):
     assert KIND not in doubts(engine, frame, missing("y", on=["x", "twice"], scale="learned"))
 
 
+def test_nor_are_rows_of_a_coarse_grid_under_shift(engine):
+    random = np.random.default_rng(0)
+    digits = random.integers(10, size=(3, ROWS))
+    values = np.where(random.random(ROWS) < digits[0] / 10, np.nan, digits.sum(axis=0))
+    frame = pl.DataFrame(dict(zip("abc", digits, strict=True)) | {"y": values})
+    assert KIND not in doubts(engine, frame, missing("y", on=["a", "b", "c"]))
+
+
 def test_nor_is_a_value_that_the_covariates_decide(engine):
     """Each product has one price, and most rows of some products lack it."""
     random = np.random.default_rng(0)

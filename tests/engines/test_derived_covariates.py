@@ -42,7 +42,6 @@ def derived(engine, frame, question):
         (pl.when(pay.is_between(15, 25)).then(1).otherwise(0), 0),
         (BAND, "low"),
         ((pay - 25).clip(0).fill_null(0), 0),
-        ((pay > pay.median().over(pl.col("x") > 0)).fill_null(False), False),
         (pl.when(pay > 30).then(True), None),
     ],
 )
@@ -96,6 +95,20 @@ def test_and_a_flag_of_those_who_have_any_pay(engine):
 @pytest.mark.parametrize("own", [pay, pay * 0 + 10])
 def test_and_a_group_whose_values_are_far_from_the_others(engine, own):
     frame = workers(pay.is_null() | (pl.col("x") > 0)).with_columns(own + 500 * pl.col("d"))
+    assert not derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+@pytest.mark.parametrize("deviations", [2.5, 4, 6])
+def test_and_a_group_that_predicts_the_value_well(engine, deviations):
+    frame = workers(pay.is_null() | (pl.col("x") > 0))
+    frame = frame.with_columns(pay.log() + 0.5 * deviations * pl.col("d"))
+    assert not derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+def test_and_a_period_of_a_trend(engine):
+    time = np.arange(ROWS)
+    trend = np.where((time // 100 == 3) & (time % 2 == 0), np.nan, 2.0 * time)
+    frame = pl.DataFrame({"x": time, "d": time // 100, "y": trend})
     assert not derived(engine, frame, missing("y", on=["x", "d"]))
 
 

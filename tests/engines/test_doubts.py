@@ -111,3 +111,11 @@ def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
 def test_poor_overlap_is_told_however_many_the_donors(engine, debias):
     frame = shifted(lambda x: np.exp(x[0]), rows=30_000, width=1, by=1.6)
     assert "poor_overlap" in doubts(engine, frame, missing("y", on=["x0"], debias=debias))
+
+
+@pytest.mark.parametrize("key", [pl.concat_list("g"), pl.struct("g")])
+def test_a_doubt_can_name_a_group_whose_key_is_nested(key):
+    frame = shifted(lambda x: x[0], rows=200, by=0).with_columns(g=pl.int_range(200) % 20)
+    query = frame.with_columns(g=key).nnw.missing("y", on="x0", auto_exact=False).with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning, match="20 groups"):
+        query.group_by("g").agg(pl.mean("y"), top=pl.median("y"))

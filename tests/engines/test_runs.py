@@ -47,6 +47,16 @@ def test_either_cause_alone_does_no_harm(engine, unlike):
     assert doubts(engine, households(**unlike), missing("y", on="x")) == {}
 
 
+def test_one_block_of_gaps_among_independent_rows_is_seldom_blamed(engine):
+    blamed = 0
+    for seed in range(40):
+        covariate, noise = np.random.default_rng(seed).normal(size=(2, 1_000))
+        values = np.where(np.arange(1_000) // 200 == 2, np.nan, covariate + noise)
+        frame = pl.DataFrame({"x": covariate, "y": values})
+        blamed += KIND in doubts(engine, frame, missing("y", on="x"), m=y.mean(), q=y.median())
+    assert blamed <= 1
+
+
 def test_the_remedy_ends_it():
     query = households().nnw.missing("y", on="x", design=nnquery.Design(psu="home"))
     clustered = query.with_intervals(target="table").select(pl.mean("y"))
