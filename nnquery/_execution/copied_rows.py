@@ -46,7 +46,7 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
 def _may_be_copied(recipients: pl.Series, points: pl.Series) -> bool:
     """The first donors clear most tables: few rows are equal, or recipients equal donors too."""
     apart = _apart(recipients, points)
-    if len(apart) < max(COPIED_SETS, len(recipients) // 10):
+    if points.is_empty() or len(apart) < max(COPIED_SETS, len(recipients) // 10):
         return False
     return max(_equals(apart), _equals(points)) >= COPIES_EXCESS
 

@@ -37,13 +37,13 @@ class Correlations(NamedTuple):
         scaled = weights / np.linalg.norm(weights)
         return cls(_lagged_products(scaled), _lagged_products(scaled**2))
 
-    def added_variance(self, of_noise: Floats, errors: Floats | float = 0) -> float:
+    def added_variance(self, of_noise: Floats, error: float = 0) -> float:
         """The greatest growth, up to any of some lags, that chance in neither factor explains.
 
         Args:
-            errors: the variances that chance gives the noise's autocorrelations.
+            error: the variance that chance gives each of the noise's autocorrelations.
         """
-        terms = self.values * of_noise, self.variances * of_noise**2, self.values**2 * errors
+        terms = self.values * of_noise, self.variances * of_noise**2, self.values**2 * error
         added, *variances = (np.cumsum(each)[np.array(RUN_LAGS) - 1] for each in terms)
         by_weights, by_noise = 2 * np.sqrt(variances) * np.array(RUN_EVIDENCE)[:, None]
         # Chance in the noise scales the variance, so its tail is that of a logarithm's.

@@ -9,7 +9,7 @@ from tests.engines.test_doubts import doubts
 from tests.reference.expressions import columns
 from tests.reference.questions import all_rows, missing
 
-(y,) = columns("y")
+y, g = columns("y g")
 KIND, ROWS = "copied_rows", 1_000
 
 
@@ -49,6 +49,14 @@ def test_the_remedy_gives_the_error_of_the_table_without_them():
         )
     )
     assert mended == pytest.approx(once, rel=0.1)
+
+
+def test_copies_that_a_filter_leaves_no_donor(engine):
+    frame = pl.concat([people(), people()]).with_columns(g=pl.col("y").is_null().cast(pl.Int8))
+    question = missing("y", on="x").where(g > 0).with_intervals().select(m=y.mean())
+    assert {each.category for each in engine.outcome(frame, question).warnings} == {
+        nnquery.MatchWarning
+    }
 
 
 def test_an_estimate_alone_is_not_harmed(engine):
