@@ -8,7 +8,6 @@ as long as a run, as the warning advises.
 """
 
 import argparse
-import warnings
 import zlib
 from itertools import product
 
@@ -17,6 +16,7 @@ import polars as pl
 from tqdm import tqdm
 
 import nnquery
+from benchmarks.accuracy.ours import asked, covers
 from benchmarks.accuracy.protocol import SOURCES, hide, load
 from benchmarks.timing import show
 
@@ -36,7 +36,7 @@ def stretch(name, rows, length, number):
 
 
 def trial(name, scale, length, rows, number):
-    """The mean's error and standard error, whether it covers, its warnings, and if it is mended."""
+    """Whether the mean's interval covers, whether it warns of runs, and if it is then mended."""
     table, hidden = stretch(name, rows, length, number)
     truth = table["outcome"].filter(hidden).mean()
     numbers = [column.name for column in table.drop("outcome") if column.dtype.is_numeric()]
@@ -45,18 +45,15 @@ def trial(name, scale, length, rows, number):
 
     def ask(frame, **options):
         query = nnquery.missing(frame, "outcome", on=on, **SCALES[scale], **options)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            mean, se, low, high = (
-                query.with_intervals(target="table").select(pl.mean("outcome")).row(0)
-            )
-        kinds = [f.kind for each in caught for f in getattr(each.message, "findings", ())]
-        return mean - truth, se, low <= truth <= high, "recipients_in_runs" in kinds
+        query = query.with_intervals(target="table")
+        result, findings = asked(lambda: query.select(pl.mean("outcome")))
+        is_warned = any(each.kind == "recipients_in_runs" for each in findings)
+        return covers(result.row(0, named=True), "outcome", truth), is_warned
 
     found, mended = ask(masked), None
     if found[-1]:
         clustered = masked.with_columns(stretch=pl.int_range(rows) // (2 * length))
-        mended = ask(clustered, design=nnquery.Design(psu="stretch"))[2]
+        mended = ask(clustered, design=nnquery.Design(psu="stretch"))[0]
     return *found, mended
 
 
@@ -71,14 +68,14 @@ def main():
         for query in tqdm(list(product(SOURCES, SCALES, LENGTHS)), disable=None)
         for number in range(options.draws)
     ]
-    columns = [*QUERY, "error", "se", "covers", "warned", "mended"]
+    columns = [*QUERY, "covers", "warned", "mended"]
     results = pl.DataFrame(records, columns, orient="row", infer_schema_length=None)
-    covers, warned = 100 * pl.col("covers"), pl.col("warned")
+    coverage, warned = 100 * pl.col("covers"), pl.col("warned")
     summary = results.group_by("length", "scale").agg(
         warned=100 * warned.mean(),
-        covers=covers.mean(),
-        covers_if_quiet=covers.filter(~warned).mean(),
-        covers_if_warned=covers.filter(warned).mean(),
+        covers=coverage.mean(),
+        covers_if_quiet=coverage.filter(~warned).mean(),
+        covers_if_warned=coverage.filter(warned).mean(),
         mended=100 * pl.mean("mended"),
     )
     show(summary.sort("length", "scale").rows(named=True))

@@ -8,14 +8,15 @@ weight is matched on too, as the warning advises.
 """
 
 import argparse
-import warnings
 import zlib
+from functools import partial
 
 import numpy as np
 import polars as pl
 from tqdm import tqdm
 
 import nnquery
+from benchmarks.accuracy.ours import asked
 from benchmarks.accuracy.protocol import SOURCES, load, standard_ranks
 from benchmarks.doubts.__main__ import LARGE, LEAST_CAUGHT, MOST_FALSE_ALARMS, SIZES, SMALL
 from benchmarks.timing import show
@@ -48,10 +49,8 @@ def trial(population, on, rows, number):
     masked, found = sample.with_columns(outcome=pl.when(~hidden).then("outcome")), []
     for covariates in (on, [*on, "survey_weight"]):
         query = nnquery.missing(masked, "outcome", on=covariates, weight="survey_weight")
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            mean, se, *_ = query.with_intervals().select(pl.mean("outcome")).row(0)
-        kinds = [f.kind for each in caught for f in getattr(each.message, "findings", ())]
+        result, findings = asked(partial(query.with_intervals().select, pl.mean("outcome")))
+        (mean, se, *_), kinds = result.row(0), [each.kind for each in findings]
         found.append((mean - truth, se, "informative_weight" in kinds))
     return *found[0], found[1][0]
 

@@ -61,7 +61,7 @@ class Judgement:
         unknown = np.full(run.cells.size, np.nan)
         if not run.coverage[match].borrows.any():
             return cls([], [], unknown, [])
-        given = run.plan.outputs_of(match.search)
+        given = run.plan.outputs_of(match)
         run, shard, means = _with_means(run, shard, match)
         try:
             findings = findings_of(run, given)

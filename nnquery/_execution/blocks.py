@@ -212,7 +212,7 @@ def index_blocks(
 
 def _needed_cells(plan: Plan, match: PlannedMatch, cells: Cells) -> Bools:
     """The cells that some aggregate reads. All decide which groups exist, if those are borrowed."""
-    outputs = plan.outputs_of(match.search)
+    outputs = plan.outputs_of(match)
     if plan.borrowed_keys or plan.conditions or not outputs:
         return cells.may_pass(plan.conditions)
     return cells.read_by(part for output in outputs for part in output.borrowed_parts())

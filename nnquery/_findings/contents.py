@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nnquery._errors import counted, listing
 from nnquery._findings import Finding
+from nnquery._findings.groups import shown_value
 
 
 def _shown(value: float | str) -> str:
@@ -141,8 +142,7 @@ class DerivedCovariate(Finding):
     value: object
 
     def __str__(self) -> str:
-        shown = repr(self.value) if isinstance(self.value, str) else self.value
-        shown = "null" if self.value is None else shown
+        shown = shown_value(self.value)
         return (
             f"{self.column!r} looks computed from {self.missing!r}: it follows that column's "
             f"values, and is {shown} where they are missing. So every recipient borrows from "

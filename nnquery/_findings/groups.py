@@ -40,7 +40,9 @@ class Keys:
 
     def __str__(self) -> str:
         shown = "; ".join(
-            ", ".join(f"{n} = {_shown(value)}" for n, value in zip(self.names, row, strict=True))
+            ", ".join(
+                f"{n} = {shown_value(value)}" for n, value in zip(self.names, row, strict=True)
+            )
             for row in self.rows[:_SHOWN]
         )
         return shown + (f"; and {self.count - _SHOWN:,} more" if self.count > _SHOWN else "")
@@ -56,5 +58,6 @@ class Keys:
         return f"the {'stratum' if self.count == 1 else 'strata'} {self}"
 
 
-def _shown(value: object) -> object:
+def shown_value(value: object) -> object:
+    """A value as a sentence gives it."""
     return "null" if value is None else repr(value) if isinstance(value, str) else value

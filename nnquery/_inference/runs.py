@@ -17,12 +17,7 @@ from nnquery._execution.run import Run
 from nnquery._execution.runner import LocalRunner
 from nnquery._inference.donor_influences import LinkedBlock, contrasts
 from nnquery._inference.linearised import Linearisation, Linearised
-from nnquery._inference.series import (
-    Series,
-    autocorrelations,
-    series_with_runs,
-    window,
-)
+from nnquery._inference.series import Series, autocorrelations, series_with_runs, window
 from nnquery._table.batches import ROW, keep_rows, weights_of
 
 

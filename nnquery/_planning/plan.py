@@ -255,8 +255,9 @@ class Plan:
         """The designs' columns."""
         return self.options.design_columns if self.designs else ()
 
-    def outputs_of(self, search: PlannedMatch) -> list[PlannedOutput]:
-        """The outputs whose matches have that `search`."""
+    def outputs_of(self, match: PlannedMatch) -> list[PlannedOutput]:
+        """The outputs that share a match's `search`."""
+        search = match.search
         return [each for each in self.outputs if each.match and each.match.search == search]
 
     def keeps_native_type(self, position: int) -> bool:
