@@ -64,8 +64,10 @@ KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 # In standard errors: the bias that the imbalance gives, how far the form of a correction moves an
 # estimate, and how far the correction itself does.
 MOST_BIAS, MOST_SHIFT, MOST_CORRECTION = 0.8, 1.0, 3.0
-# The same for the bias that a correction's lack of fit leaves. Its estimate reads low, since near
-# donors share only part of what the regression misses.
+# Bends in a learned score fit a mean, a share or a quantile so well that they may move it further.
+MOST_LEARNED_CORRECTION = 6.0
+# In standard errors too, the bias that a correction's lack of fit leaves. Its estimate reads low,
+# since near donors share only part of what the regression misses.
 MOST_MISFIT = 0.5
 # The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
 # on standardised columns is this times their number, as if they explained two thirds of the value.
@@ -80,6 +82,8 @@ WEIGHT_EVIDENCE, WEIGHT_PAIRS, WEIGHT_NEIGHBOURS, WEIGHT_TIES = 3.0, 50_000, 4, 
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
+# That of a spread or a slope needs so many rows too.
+ROWS_FOR_SPREAD = 10
 # Under a learned distance the interval is narrow enough for a longer tail to matter. Past this
 # skewness it needs Cochran's number of effective donors for each unit of its square.
 LONG_TAIL, COCHRAN_DONORS = 5, 25

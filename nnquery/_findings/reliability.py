@@ -191,6 +191,23 @@ class FewDonors(DoubtfulInterval):
 
 
 @dataclass(frozen=True)
+class FewRows(DoubtfulInterval):
+    """A spread or a slope is taken of too few `rows`, which many donors do not make up for."""
+
+    kind = "few_rows"
+    _worst = min
+
+    rows: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"a spread or a slope of so few rows ({self.rows:.0f}) varies more than it allows for, "
+            "however many donors they have. Use larger groups"
+        )
+
+
+@dataclass(frozen=True)
 class LongTail(DoubtfulInterval):
     """A value has so great a `skewness` that its donors may have missed the far end."""
 

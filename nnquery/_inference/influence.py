@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments, Power, monomial
 from nnquery._aggregates.summary import Summary, as_floats
@@ -126,6 +127,13 @@ def of_sums(
         for part in call.parts
         if part.counts_rows or len(coefficients) > 1
     ]
+
+
+def is_of_spread(influence: Influence) -> bool:
+    """Whether its aggregate rests on how values spread: a higher moment, or a model with slopes."""
+    if isinstance(influence, Score):
+        return len(influence.model.terms) > 1
+    return AGGREGATES[influence.part.call.function].order > 1
 
 
 def by_aggregate(influences: Sequence[Influence]) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """An output's interval: on which scale it is built, and when there is none."""
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,7 @@ _IN_STANDARD_ERRORS = (
     reliability.PoorFit,
     reliability.RecipientsInRuns,
 )
+_POWER_OF_VARIANCE = {"var": 1.0, "std": 0.5}
 _BOTH_WAYS = np.array([[-1], [1]])
 
 
@@ -178,8 +180,34 @@ class _Builder:
         else:
             scale = "linear" if formula else self._summaries[0].declaration.interval_scale
             limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
+            limits = self._without_excess(limits, estimate, variance.effective)
             remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
         return _Interval(se, limits, [*_remarks(variance, se), *remarks])
+
+    @np.errstate(all="ignore")
+    def _without_excess(self, limits: Floats, estimate: Floats, donors: Floats) -> Floats:
+        """Limits that also hold if a spread is too high, as it is with more donors than rows.
+
+        Real values lose a row's share of their variance to their own mean. These lose a donor's.
+        """
+        lowered = list(self._values)
+        for position, summary in enumerate(self._summaries):
+            power = _POWER_OF_VARIANCE.get(summary.call.function)
+            if (
+                power
+                and isinstance(summary, Moments)
+                and self._output.calls[position].borrowed_parts()
+            ):
+                kept = (1 - 1 / summary.rows) / (1 - 1 / np.fmax(donors, summary.rows))
+                lowered[position] = lowered[position] * np.where(kept > 0, kept, 1) ** power
+        if all(map(operator.is_, lowered, self._values)):
+            return limits
+        if (formula := self._output.output.formula) is None:
+            moved = limits * ratio(lowered[0], estimate)
+        else:
+            inputs = [*self._grouping.keys, *(pl.Series(v, nan_to_null=True) for v in lowered)]
+            moved = limits + evaluate(formula, inputs, 1, len(estimate))[0] - estimate
+        return np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
 
     def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
         """The output in each result row, computed again under each replicate."""
@@ -221,6 +249,9 @@ class _Builder:
             borrowed = ratio(borrowed_totals(*where, calls[events], of_rows=False), weight)
             part = weight / summary.weight
         rows = summary.rows * part
+        if not self._for_table:
+            # Each donor is a trial, though the error is known no better than the rows show it.
+            rows = np.fmax(rows, variance.effective)
         limits = korn_graubard(borrowed, ratio(se / scale, part), rows, variance, self._level)
         limits = with_none_and_all(limits, rows) if self._for_table else limits
         return np.asarray(scale * np.clip(p + part * (limits - borrowed), 0, 1))

@@ -18,6 +18,7 @@ from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.donor_influences import LinkedBlock
+from nnquery._inference.influence import is_of_spread
 from nnquery._inference.informative_weights import bias_of_weights, evident_bias
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
@@ -29,6 +30,7 @@ from nnquery._table.batches import add_each
 from nnquery._thresholds import (
     MOST_BIAS,
     MOST_CORRECTION,
+    MOST_LEARNED_CORRECTION,
     MOST_MISFIT,
     MOST_SHIFT,
     NEGLIGIBLE_ERROR,
@@ -130,7 +132,8 @@ def doubts(
     found = tail_doubts(run, linearisation, effective)
     of_weights = evident_bias(evidence.of_weights, se)
     if evidence.borrows:
-        found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned")
+        is_spread = any(map(is_of_spread, linearisation.influences))
+        found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned", is_spread)
         figures = of_weights, run.plan.options.source == "onto"
         found.append(Remark(of_weights >= MOST_BIAS, told.InformativeWeight, figures))
         factor = np.sqrt(1 + added_by_runs(run, linearisation) * ratio(table_se, se) ** 2)
@@ -146,7 +149,7 @@ def doubts(
 
 
 def _match_doubts(
-    evidence: Evidence, bias: Floats, se: Floats, is_learned: bool
+    evidence: Evidence, bias: Floats, se: Floats, is_learned: bool, is_spread: bool
 ) -> Iterator[Remark]:
     overlap = Overlap.of(evidence.shared)
     yield Remark(overlap.at_least >= POOR_OVERLAP, told.PoorOverlap, (overlap.estimate,))
@@ -155,7 +158,9 @@ def _match_doubts(
         yield Remark(errors >= MOST_BIAS, told.PossibleBias, (errors, is_learned))
         return
     moved, shifted = ratio(np.abs(evidence.moved), se)
-    is_large = moved > MOST_CORRECTION
+    is_large = moved > (
+        MOST_LEARNED_CORRECTION if is_learned and not is_spread else MOST_CORRECTION
+    )
     yield Remark(np.full(len(se), not evidence.is_raked), told.Unbalanced)
     yield Remark(is_large, told.LargeCorrection, (moved, is_learned))
     is_unsteady, left = (shifted > MOST_SHIFT) & ~is_large, moved * evidence.misfit

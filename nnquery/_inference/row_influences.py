@@ -29,6 +29,7 @@ class RowInfluences(NamedTuple):
         rows: the result row that each counts to.
         weights: their survey weights `a`. None is all ones.
         is_read: for each aggregate, whether it reads the row's own values.
+        is_counted: the same, or whether it reads those that the row borrows.
     """
 
     frame: pl.DataFrame
@@ -37,6 +38,7 @@ class RowInfluences(NamedTuple):
     weights: Floats | None
     R: Floats
     is_read: list[Bools]
+    is_counted: list[Bools]
 
 
 def of_own_output(
@@ -46,8 +48,8 @@ def of_own_output(
     rows = grouping.row_of[real.group]
     selected = [real.cells.selected_by([influence.part])[real.cell] for influence in influences]
     z, is_read = _own(real.batch.plan, influences, selected, real.frame, slice(None), rows)
-    positions = np.arange(len(rows))
-    return RowInfluences(real.frame, positions, rows, real.weights, times(z, real.weights), is_read)
+    positions, R = np.arange(len(rows)), times(z, real.weights)
+    return RowInfluences(real.frame, positions, rows, real.weights, R, is_read, is_read)
 
 
 def of_complete_rows(linearised: Linearised, layer: Ints) -> RowInfluences:
@@ -67,7 +69,8 @@ def of_complete_rows(linearised: Linearised, layer: Ints) -> RowInfluences:
             z += value
         is_read = [linearised.counts(t, layer, classes, donors) for t in linearised.aggregates]
     weights = None if complete.weights is None else complete.weights[chosen]
-    return RowInfluences(shard.donors, donors, layer[classes], weights, times(z, weights), is_read)
+    rows, R = layer[classes], times(z, weights)
+    return RowInfluences(shard.donors, donors, rows, weights, R, is_read, is_read)
 
 
 def of_recipients(
@@ -87,13 +90,17 @@ def of_recipients(
         for each in recipients:
             z[each.links.chosen] = each.times_factors(each.means(layer)).sum(axis=0)
         positions = np.flatnonzero(lacks & (layer >= 0)[classes])
-        rows, z = layer[classes[positions]], z[positions]
-        own = [np.zeros(0, dtype=np.bool_)] * len(linearised.influences)
-        for term in linearised.own_terms:
-            own[term] = linearised.selected[term][classes[positions]]
-        own_z, is_read = _own(plan, linearised.influences, own, batch.covered, positions, rows)
+        rows, z = layer[own_classes := classes[positions]], z[positions]
+        selected = np.array(linearised.selected)[:, own_classes]
+        own_z, is_read = _own(plan, linearised.influences, selected, batch.covered, positions, rows)
+        # A row whose donors all fail a borrowed filter has no influence.
+        is_counted = [
+            read | (selected[terms].any(axis=0) & (z != 0))
+            for read, terms in zip(is_read, linearised.aggregates, strict=True)
+        ]
         a = None if weights is None else weights[positions]
-        yield RowInfluences(batch.covered, positions, rows, a, times(z + own_z, a), is_read)
+        R = times(z + own_z, a)
+        yield RowInfluences(batch.covered, positions, rows, a, R, is_read, is_counted)
 
 
 class Recipients:
@@ -159,7 +166,7 @@ class Recipients:
 def _own(
     plan: Plan,
     influences: Sequence[Influence],
-    selected: Sequence[Bools],
+    selected: Sequence[Bools] | Bools,
     frame: pl.DataFrame,
     positions: Ints | slice,
     rows: Ints,

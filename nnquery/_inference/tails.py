@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nnquery._aggregates import AGGREGATES
-from nnquery._arrays import Bools, Floats, Ints, ratio
+from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.influence import Polynomial
+from nnquery._inference.influence import Polynomial, by_aggregate, is_of_spread
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._thresholds import (
     COCHRAN_DONORS,
@@ -24,6 +24,7 @@ from nnquery._thresholds import (
     DONORS_TO_SHOW_TAIL,
     LONG_TAIL,
     NEEDED_DONORS,
+    ROWS_FOR_SPREAD,
 )
 
 # Each group that is judged by its own donors costs a pass over all of them.
@@ -31,7 +32,7 @@ _MOST_JUDGED_APART = 100
 
 
 def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> list[Remark]:
-    """The result rows whose `effective` donors are too few for the values that an output reads."""
+    """The result rows whose rows or `effective` donors are too few for what an output reads."""
     least, most = NEEDED_DONORS
     needed = [least]
     if ((effective >= least) & (effective < most)).any():
@@ -42,7 +43,11 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
             third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
             needed.append(DONORS_PER_SKEWNESS * order[0] * ratio(third**2, second**3))
     are_few = effective < min(np.nanmax(needed), most)
-    found = [Remark(are_few, told.FewDonors, (effective,))]
+    rows = _rows_of_spreads(run, linearisation)
+    found = [
+        Remark(are_few, told.FewDonors, (effective,)),
+        Remark((rows < ROWS_FOR_SPREAD) & ~are_few, told.FewRows, (rows,)),
+    ]
     if run.plan.options.scale == "learned":
         # A learned match has one shard.
         by_key = run.runner.over_shards(partial(_skewnesses, linearisation))
@@ -52,6 +57,20 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
         found.append(Remark(is_long & ~are_few, told.LongTail, (of_values,)))
         found.append(Remark(is_wide & ~is_long & ~are_few, told.UnsteadySpread, (of_squares,)))
     return found
+
+
+def _rows_of_spreads(run: Run, linearisation: Linearisation) -> Floats:
+    """The fewest rows of which an output takes a borrowed spread or slope, or else infinity."""
+    influences, grouping, cells = linearisation.influences, linearisation.grouping, run.cells
+    fewest, keys = np.full(grouping.size, np.inf), int(grouping.own.max(initial=0)) + 1
+    for terms in by_aggregate(influences):
+        parts = [influences[term].part for term in terms]
+        # The intervals of a skewness or a kurtosis are wide enough.
+        is_second = AGGREGATES[parts[0].call.function].order <= 2
+        if is_of_spread(influences[terms[0]]) and is_second and not all(p.is_own for p in parts):
+            rows = sum_by(grouping.own_of_cell, cells.rows * cells.selected_by(parts), keys)
+            fewest = np.minimum(fewest, rows[grouping.own])
+    return fewest
 
 
 class _Value(NamedTuple):

@@ -7,12 +7,13 @@ population  sum of R² - (sum of R)² / N + sum of t² - sum of (a w d)² + 2 su
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy.special import stdtrit
 
 from nnquery._aggregates import AGGREGATES
-from nnquery._arrays import Bools, Floats, effective_size, sum_by, times
+from nnquery._arrays import Bools, Floats, effective_size, ratio, sum_by, times
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
@@ -102,7 +103,7 @@ def _own(
 
 def of_own_rows(variance: Floats, rows: Floats) -> Variance:
     """The variance of an output that borrows nothing, beside its `row_sums`."""
-    effective, se = _least_effective(rows[1:, 0], rows[1:, 1]), np.sqrt(np.maximum(variance, 0))
+    effective, se = _effective_rows(rows), np.sqrt(np.maximum(variance, 0))
     return Variance(se, effective - 1, effective, np.zeros(len(se), dtype=np.bool_), [])
 
 
@@ -146,11 +147,15 @@ def judged(
         rows: the `row_sums`, if the target is the population.
     """
     grouping, influences = linearisation.grouping, linearisation.influences
-    effective = _least_effective(sums.loads, sums.load_squares)
-    if rows is not None:
-        squares = sums.load_squares + 2 * sums.own_loads + rows[1:, 1]
-        effective = _least_effective(sums.loads + rows[1:, 0], squares)
     se, table_se = np.sqrt(np.maximum(variances, 0))
+    effective = _least_effective(sums.loads, sums.load_squares)
+    freedom = _carriers(se, sums.fourths, influences)
+    if rows is not None:
+        loads, squares = rows[1::2].swapaxes(0, 1)
+        squares = sums.load_squares + 2 * sums.own_loads + squares
+        effective = _least_effective(sums.loads + loads, squares)
+        share = ratio(_as_if_real(run, rows), se**2)
+        freedom = np.fmin(freedom, freedom_of_part(_effective_rows(rows), share))
     uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
     borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
     remarks = [Remark(sums.lonely > 0, LonelyDonor)]
@@ -158,8 +163,7 @@ def judged(
         each.within(borrows)
         for each in doubts(run, linearisation, evidence, effective, (se, table_se))
     ]
-    freedom = np.fmin(effective - 1, _carriers(se, sums.fourths, influences))
-    return Variance(se, freedom, effective, borrows, remarks)
+    return Variance(se, np.fmin(freedom, effective - 1), effective, borrows, remarks)
 
 
 def is_for_population(run: Run) -> bool:
@@ -182,6 +186,19 @@ def _least_effective(loads: Floats, squares: Floats) -> Floats:
     """Kish's effective size for the aggregate that has least, of those that count anything."""
     sizes = np.where(squares > 0, effective_size(loads, squares), np.inf).min(axis=0)
     return np.where(np.isinf(sizes), 0, sizes)
+
+
+def _effective_rows(sums: Floats) -> Floats:
+    return _least_effective(*sums[2::2].swapaxes(0, 1))
+
+
+@np.errstate(all="ignore")
+def freedom_of_part(units: Floats, share: Floats) -> Floats:
+    """Satterthwaite's degrees of freedom, were only the `share` that some units carry uncertain.
+
+    A few rows or clusters show little of how such units differ, however many donors they have.
+    """
+    return np.where(units > 0, np.maximum(units - 1, 1) / np.minimum(share, 1) ** 2, np.inf)
 
 
 @np.errstate(all="ignore")
@@ -223,10 +240,13 @@ def _donor_sums(
 def row_sums(
     grouping: Grouping, influences: Sequence[Influence], found: Iterable[RowInfluences]
 ) -> Floats:
-    """The sum and the sum of squares, of `R` and then of the weights that each aggregate reads."""
-    sums = np.zeros((1 + len(by_aggregate(influences)), 2, grouping.size))
+    """The sum and the sum of squares, of `R` and then of two sets of weights for each aggregate:
+    of the rows whose own values it reads, and of all those that it counts.
+    """
+    sums = np.zeros((1 + 2 * len(by_aggregate(influences)), 2, grouping.size))
     for each in found:
-        loads = (times(read.astype(np.float64), each.weights) for read in each.is_read)
+        marks = chain.from_iterable(zip(each.is_read, each.is_counted, strict=True))
+        loads = (times(mark.astype(np.float64), each.weights) for mark in marks)
         for total, values in zip(sums, (each.R, *loads), strict=True):
             total += [sum_by(each.rows, v, grouping.size) for v in (values, values**2)]
     return sums

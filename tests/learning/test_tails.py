@@ -64,3 +64,13 @@ def test_a_percentage_of_rare_events_has_no_tail():
     assert table["y"].skew() > 6
     _, _, low, high = learned(table).with_intervals().select(Y.mean()).row(0)
     assert low < truth["y"].mean() < high
+
+
+def test_a_correction_that_moves_small_groups_casts_doubt_on_their_spread_before_their_mean():
+    random = np.random.default_rng(0)
+    x = random.normal(size=3_000)
+    y = np.where(random.random(3_000) < 0.35, np.nan, x + 0.12 * random.normal(size=3_000))
+    table = pl.DataFrame({"x": x, "z": random.random(3_000), "y": y, "g": np.arange(3_000) % 30})
+    groups = table.nnw.missing("y", on=["x", "z"], scale="learned").with_intervals().group_by("g")
+    found = doubts(lambda: groups.agg(mean=Y.mean(), std=Y.std()))["large_correction"]
+    assert found.outputs == ("std",)

@@ -63,6 +63,8 @@ def variance_of(
             variance, carriers = _between_clusters(request, row, unit, sums)
             variance += sum_by(row, samples.F[samples.stratum[unit]] * table, size)
             remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
+            if donors is not None:
+                freedom = np.fmin(freedom, _freedom_of_own_clusters(request, row, unit, sums))
         else:
             variance = sum_by(row, table, size)
             freedom = np.where(samples.is_cluster.any(), freedom, np.inf)
@@ -188,6 +190,15 @@ def _freedom(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> Floa
         # A count of 0 has no rows, and takes the whole design's.
         freedom = np.fmin(freedom, np.where(found > 0, own, whole))
     return freedom
+
+
+def _freedom_of_own_clusters(request: Request, row: Ints, unit: Ints, sums: Floats) -> Floats:
+    """That of the clusters in which a result row has rows, and not only donors."""
+    is_cluster = request.samples.is_cluster[unit]
+    squares = np.where(is_cluster, sums[U] ** 2, sums[SQUARES])
+    is_own = 1.0 * (is_cluster & (sums[WEIGHT] > 0))
+    count, own, whole = (sum_by(row, x, request.size) for x in (is_own, is_own * squares, squares))
+    return independent.freedom_of_part(count, own / whole)
 
 
 def _too_few_clusters(
