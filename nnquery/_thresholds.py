@@ -83,7 +83,7 @@ WEIGHT_EVIDENCE, WEIGHT_PAIRS, WEIGHT_NEIGHBOURS, WEIGHT_TIES = 3.0, 50_000, 4, 
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
 # That of a spread or a slope needs so many rows too.
-ROWS_FOR_SPREAD = 10
+ROWS_FOR_SPREAD = 6
 # Under a learned distance the interval is narrow enough for a longer tail to matter. Past this
 # skewness it needs Cochran's number of effective donors for each unit of its square.
 LONG_TAIL, COCHRAN_DONORS = 5, 25

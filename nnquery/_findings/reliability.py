@@ -202,8 +202,8 @@ class FewRows(DoubtfulInterval):
     @property
     def _reason(self) -> str:
         return (
-            f"a spread or a slope of so few rows ({self.rows:.0f}) varies more than it allows for, "
-            "however many donors they have. Use larger groups"
+            f"a spread or a slope of so few rows ({self.rows:.0f}) varies more than it allows for. "
+            "Use larger groups"
         )
 
 

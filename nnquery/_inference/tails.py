@@ -3,7 +3,7 @@
 Student's t allows for few donors, but not for the long tail that so few seldom show.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ _MOST_JUDGED_APART = 100
 
 
 def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> list[Remark]:
-    """The result rows whose rows or `effective` donors are too few for what an output reads."""
+    """The result rows whose `effective` donors are too few for the values that an output reads."""
     least, most = NEEDED_DONORS
     needed = [least]
     if ((effective >= least) & (effective < most)).any():
@@ -43,11 +43,7 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
             third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
             needed.append(DONORS_PER_SKEWNESS * order[0] * ratio(third**2, second**3))
     are_few = effective < min(np.nanmax(needed), most)
-    rows = _rows_of_spreads(run, linearisation)
-    found = [
-        Remark(are_few, told.FewDonors, (effective,)),
-        Remark((rows < ROWS_FOR_SPREAD) & ~are_few, told.FewRows, (rows,)),
-    ]
+    found = [Remark(are_few, told.FewDonors, (effective,))]
     if run.plan.options.scale == "learned":
         # A learned match has one shard.
         by_key = run.runner.over_shards(partial(_skewnesses, linearisation))
@@ -59,8 +55,8 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
     return found
 
 
-def _rows_of_spreads(run: Run, linearisation: Linearisation) -> Floats:
-    """The fewest rows of which an output takes a borrowed spread or slope, or else infinity."""
+def few_rows(run: Run, linearisation: Linearisation, others: Sequence[Remark]) -> Remark:
+    """The result rows with too few rows for a spread or a slope, unless `others` say as much."""
     influences, grouping, cells = linearisation.influences, linearisation.grouping, run.cells
     fewest, keys = np.full(grouping.size, np.inf), int(grouping.own.max(initial=0)) + 1
     for terms in by_aggregate(influences):
@@ -70,7 +66,10 @@ def _rows_of_spreads(run: Run, linearisation: Linearisation) -> Floats:
         if is_of_spread(influences[terms[0]]) and is_second and not all(p.is_own for p in parts):
             rows = sum_by(grouping.own_of_cell, cells.rows * cells.selected_by(parts), keys)
             fewest = np.minimum(fewest, rows[grouping.own])
-    return fewest
+    are_few = fewest < ROWS_FOR_SPREAD
+    for each in others:
+        are_few &= ~(each.rows & (each.finding is told.FewDonors))
+    return Remark(are_few, told.FewRows, (fewest,))
 
 
 class _Value(NamedTuple):

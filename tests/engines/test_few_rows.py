@@ -1,5 +1,7 @@
 """Many donors do not make up for a group's having few rows."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -88,12 +90,21 @@ def test_a_spread_or_a_slope_of_a_few_rows_is_doubted_but_not_their_mean(engine,
         return kinds(outcome(engine, grouped(size, 0.5), output, target, k=10))
 
     assert told(5, y.std()) == told(5, y.corr(x)) == {"few_rows"}
-    assert told(5, y.mean()) == told(5, x.std()) == told(10, y.std()) == set()
+    assert told(5, y.mean()) == told(5, x.std()) == told(6, y.std()) == set()
+
+
+def test_a_populations_spread_is_doubted_also_where_a_few_rows_borrow_nothing():
+    frame = grouped(1, 0.5).with_columns(g=pl.int_range(pl.len()) < 3)
+    query = frame.nnw.all_rows("y", on="x", auto_exact=False)
+    with pytest.warns(nnquery.ReliabilityWarning, match=r"g = True.*so few rows \(3\)"):
+        query.with_intervals(target="population").group_by("g").agg(pl.std("y"))
+    with warnings.catch_warnings(action="error"):
+        query.with_intervals(target="table").group_by("g").agg(pl.std("y"))
 
 
 def test_a_model_of_a_few_rows_is_doubted():
-    query = grouped(6, 0.5).filter(pl.col("y").is_not_nan() | (pl.col("g") == 0))
-    with pytest.warns(nnquery.ReliabilityWarning, match=r"so few rows \(6\)"):
+    query = grouped(5, 0.5).filter(pl.col("y").is_not_nan() | (pl.col("g") == 0))
+    with pytest.warns(nnquery.ReliabilityWarning, match=r"so few rows \(5\)"):
         query.nnw.missing("y", on="x", k=10).regress("y", ["x"])
 
 
