@@ -1,10 +1,11 @@
 """One draw: hide the outcome, ask some ordinary queries, and note what each was warned of."""
 
-import warnings
+from functools import partial
 
 import polars as pl
 
 import nnquery
+from benchmarks.accuracy.ours import asked
 
 y = pl.col("outcome")
 QUERY = ["table", "covariates", "query", "group"]
@@ -34,10 +35,7 @@ def trial(design, rows, number, **options):
         (everyone, table, [], {"mean of all": y.mean()}),
     )
     for query, truth, keys, outputs in questions:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            found = _ask(query.with_intervals(), keys, outputs)
-        findings = [finding for each in caught for finding in getattr(each.message, "findings", ())]
+        found, findings = asked(partial(_ask, query.with_intervals(), keys, outputs))
         for row, true in zip(found, _ask(truth, keys, outputs), strict=True):
             for name in outputs:
                 low, high, group = row[f"{name}_low"], row[f"{name}_high"], row.get("group")

@@ -17,8 +17,8 @@ from nnquery._execution.run import Run
 from nnquery._execution.runner import LocalRunner
 from nnquery._inference.donor_influences import LinkedBlock, contrasts
 from nnquery._inference.linearised import Linearisation, Linearised
-from nnquery._inference.series import Series, autocorrelations, series_with_runs, window
-from nnquery._table.batches import ROW, keep_rows, weights_of
+from nnquery._inference.series import Series, autocorrelations, series_with_runs
+from nnquery._table.batches import keep_rows, weights_of
 
 
 @np.errstate(all="ignore")
@@ -35,18 +35,17 @@ def added_by_runs(run: Run, linearisation: Linearisation) -> Floats:
         counted = shard.cells.rows * block.cells * linearised.cells
         recipients += (own := sum_by(key_of_cell, counted, keys)[grouping.own])
         find = partial(series_with_runs, shard, block, totals.flows, run.leading, key_of_cell)
-        correction = linearised.table.corrections.get(block)
-        for series in shard.remember((Series, block, key_of_cell.tobytes()), find):
+        found, seen = shard.remember((Series, block, key_of_cell.tobytes()), find)
+        of_block, correction = np.zeros(grouping.size), linearised.table.corrections.get(block)
+        for series in found:
             linked = LinkedBlock(block, totals.flows, series.neighbourhood, correction)
             for layer in linearised.layers():
-                added += own * _added_in_layer(linearised, linked, series, layer)
-    if (added := ratio(added, recipients)).any():
-        # The groups outside the window are taken to be like those within it.
-        numbers = run.leading[ROW].to_numpy()
-        within = run.leading[slice(*np.searchsorted(numbers, window(run.plan, numbers)))]
-        is_seen = np.isin(grouping.own, key_of_cell[shard.cells.of_rows(within)])
-        added[~is_seen & (added == 0)] = added[is_seen].mean()
-    return added
+                of_block += _added_in_layer(linearised, linked, series, layer)
+        if of_block.any():
+            # The groups outside the window are taken to be like those within it.
+            is_seen = np.isin(grouping.own, seen)
+            added += own * np.where(is_seen, of_block, of_block[is_seen].mean())
+    return ratio(added, recipients)
 
 
 def _added_in_layer(

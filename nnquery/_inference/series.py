@@ -70,30 +70,30 @@ class Series(NamedTuple):
 
 def series_with_runs(
     shard: Shard, block: Block, flows: Flows, leading: pl.DataFrame, key_of_cell: Ints
-) -> list[Series]:
-    """Those in the `window` of a block's recipients."""
+) -> tuple[list[Series], Ints]:
+    """Those in the `_window` of a block's recipients, and the own keys of the recipients there."""
     matcher, cells = block.matcher, shard.cells.of_rows(leading)
     strata = np.zeros(leading.height, dtype=np.int64)
     if matcher.strata is not None:
         strata = matcher.strata.find(block.stratum_values(leading), leading.height)
     recipients, gaps = np.flatnonzero(block.cells[cells] & (strata >= 0)), leading[ROW].to_numpy()
     if not len(recipients):
-        return []
-    span, numbers = window(shard.plan, gaps[recipients]), shard.donors[ROW].to_numpy()
+        return [], recipients
+    span, numbers = _window(shard.plan, gaps[recipients]), shard.donors[ROW].to_numpy()
     numbers = numbers if block.donors is None else numbers[block.donors]
     recipients = recipients[slice(*np.searchsorted(gaps[recipients], span))]
-    donors = np.arange(*np.searchsorted(numbers, span))
+    donors, seen = np.arange(*np.searchsorted(numbers, span)), key_of_cell[cells[recipients]]
     # For each run with donors on both sides, the position of the one after it.
     after = np.unique(np.searchsorted(numbers[donors], gaps[recipients]))
     if not len(after := after[(after > 0) & (after < len(donors))]):
-        return []
+        return [], seen
 
     # From here on, a row is its position among those donors and then those recipients.
-    keys = _keys(block, donors, strata[recipients], key_of_cell[cells[recipients]])
+    keys = _keys(block, donors, strata[recipients], seen)
     order = np.lexsort([np.append(numbers[donors], gaps[recipients]), keys])
     found = list(_with_runs(block, flows, donors, _split(order[keys[order] >= 0], keys)))
     if not found or _is_sorted(shard, block, donors, after):
-        return []
+        return [], seen
 
     def series(rows: Ints, of_weights: Correlations) -> Series:
         places = np.flatnonzero(rows < len(donors))[: RUN_DONORS // min(len(found), 8)]
@@ -103,10 +103,10 @@ def series_with_runs(
         near = Neighbourhood(block, matcher.pools.sites_of(first), count)
         return Series(leading[own], cells[own], of_weights, first, places, near, count)
 
-    return [series(*each) for each in found]
+    return [series(*each) for each in found], seen
 
 
-def window(plan: Plan, recipients: Ints) -> tuple[int, int]:
+def _window(plan: Plan, recipients: Ints) -> tuple[int, int]:
     """The first row that is searched, and the one past the last: where the recipients are most."""
     width, numbers = leading_rows(plan), recipients.astype(np.int64)
     within = np.searchsorted(numbers, numbers + width * 3 // 4) - np.arange(len(numbers))
