@@ -192,7 +192,7 @@ class FewDonors(DoubtfulInterval):
 
 @dataclass(frozen=True)
 class FewRows(DoubtfulInterval):
-    """A spread or a slope is taken of too few `rows`, which many donors do not make up for."""
+    """A spread, a slope or the like is of too few `rows`, which no donors make up for."""
 
     kind = "few_rows"
     _worst = min
@@ -202,8 +202,8 @@ class FewRows(DoubtfulInterval):
     @property
     def _reason(self) -> str:
         return (
-            f"a spread or a slope of so few rows ({self.rows:.0f}) varies more than it allows for. "
-            "Use larger groups"
+            f"it is no plain mean, and on so few rows ({self.rows:.0f}) it varies more than its "
+            "standard error shows. Use larger groups"
         )
 
 

@@ -29,7 +29,7 @@ def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Fin
     accounts_for: dict[type, tuple[type, ...]] = {
         Extrapolation: (DoubtfulInterval,),
         PoorOverlap: (reliability.PoorOverlap, reliability.FewDonors),
-        FewEffectiveRows: (reliability.PoorOverlap, reliability.FewDonors),
+        FewEffectiveRows: (reliability.PoorOverlap, reliability.FewDonors, reliability.FewRows),
     }
     covered = tuple(accounts_for[t] for each in said for t in accounts_for if isinstance(each, t))
     # A row's part in a score is skewed by nature, and has no logarithm or quantile to turn to.

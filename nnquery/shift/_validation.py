@@ -16,9 +16,12 @@ from sklearn.utils.validation import _num_samples
 from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError
 from nnquery._findings import Finding
-from nnquery._findings.shift import RareClass, UndefinedScore
+from nnquery._findings.groups import Keys
+from nnquery._findings.reliability import FewRows
+from nnquery._findings.shift import RareClass, UndefinedScore, not_yet_said
 from nnquery._matching.fitted import FittedMatch
 from nnquery._planning.options import Intervals
+from nnquery._thresholds import ROWS_FOR_SPREAD
 from nnquery.shift._classes import rare_class, unseen_moves
 from nnquery.shift._linearising import RowValues, linearised
 from nnquery.shift._losses import is_mean_of, range_of, row_scores
@@ -163,6 +166,9 @@ class Validation:
             interval = []
             if rows is not None and intervals is not None:
                 interval = _interval(score, value, rows, matched, intervals)
+                if interval and not rows.is_mean and recipients.height < ROWS_FOR_SPREAD:
+                    doubt = FewRows(((score.name, Keys()),), recipients.height)
+                    matched.findings += not_yet_said([doubt], matched.findings)
             size = effective_rows(matched.counts)
             estimates[score.name] = ScoreEstimate(value, score.unweighted, size, *interval)
         return estimates, [finding for matched in matches for finding in matched.findings]

@@ -163,6 +163,17 @@ def test_a_warning_names_its_groups_once():
     assert not any("diagnose" in str(each.message) for each in caught)
 
 
+def test_a_score_of_five_rows_is_doubted_unless_it_is_a_mean():
+    y = X.sum(axis=1) + np.random.default_rng(0).normal(size=len(X))
+    scored = LinearRegression().fit(X, y), X, y, TARGET
+    by = np.arange(len(TARGET)) < 5
+    with pytest.warns(ReliabilityWarning) as caught:
+        shift.estimate_score(*scored, by=by, scoring=["r2", MAE], scale="learned")
+    (finding,) = (f for each in caught for f in each.message.findings if f.kind == "few_rows")
+    assert finding.figures["groups"].rows == ((True,),)
+    assert "`r2` is doubtful: it is no plain mean, and on so few rows (5)" in str(finding)
+
+
 def test_a_period_with_no_match_is_null_and_the_others_stay():
     far = MONTHS.with_columns(pl.col("a") + 99 * (pl.col("month") == 0))
     options = {"on": "a", "max_distance": 1, "unmatched": "drop"}
