@@ -125,3 +125,11 @@ def effective_rows(weights: Floats) -> float:
 def times(amounts: Floats, factors: Floats | None) -> Floats:
     """A product in which None stands for all ones."""
     return amounts if factors is None else amounts * factors
+
+
+def scattered(size: int, most: int) -> Ints:
+    """Some random positions, in order. Even steps would miss a sorted table's repeats."""
+    if size <= most:
+        return np.arange(size)
+    positions = np.cumsum(np.random.default_rng(0).geometric(most / size, most)) - 1
+    return np.asarray(positions[positions < size])

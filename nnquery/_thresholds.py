@@ -111,7 +111,8 @@ COPIES_AGREEMENT, COPIES_EXCESS, COPIED_SETS = 0.4, 0.45, 10
 # This share of the recipients must equal no donor, unless this share of the donors are tied.
 COPIES_APART, ALL_COPIED = 0.85, 0.95
 # Borrowing casts no doubt if its error and its bias are under this share of the sampling error.
-NEGLIGIBLE_ERROR = 0.2
+# With fewer observed rows than these, that is more likely the luck of a donor or two.
+NEGLIGIBLE_ERROR, MANY_OBSERVED_ROWS = 0.2, 30
 
 # --- The report
 
@@ -160,6 +161,8 @@ RAKING_STEPS, LARGEST_TILT, LARGEST_COEFFICIENT = 40, 10, 1000
 # Its ridge is then the least of these under which the tilt's factors have at most this variance. So
 # a mean moves by at most one standard deviation of the borrowed values.
 RAKING_RIDGES, LARGEST_TILT_VARIANCE = tuple(0.03 * 3**step for step in range(20)), 1.0
+# A corrected mean may pass its own group's donors by this share of the range of all groups' donors.
+PAST_OWN_DONORS = 0.1
 # A group is swamped if the others spread this many times wider, and the correction moves it by this
 # many of its own standard errors. Fewer rows than these cannot show their spread.
 SWAMPING_SPREAD, SWAMPING_ERRORS, SWAMPING_ROWS = 3, 2, 10
@@ -182,8 +185,6 @@ DERIVED_DONORS, DERIVED_ORDER, DERIVED_TURNS = 2_000, 200, 20
 DERIVED_AGREEMENT = 10
 # It is a true cause if the values are this many times sparser where it parts them.
 DERIVED_STRETCH = 8
-# And it does no harm beside a covariate that has this rank correlation with the value.
-DECIDING_CORRELATION = 0.98
 
 # --- Density ratios
 

@@ -21,7 +21,7 @@ from nnquery._findings import Finding
 from nnquery._findings.correction import Overcorrected, PartialCorrection, Swamped
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
-from nnquery._thresholds import SWAMPING_ERRORS, SWAMPING_ROWS, SWAMPING_SPREAD
+from nnquery._thresholds import PAST_OWN_DONORS, SWAMPING_ERRORS, SWAMPING_ROWS, SWAMPING_SPREAD
 
 
 def raking_findings(corrections: Iterable[Correction]) -> list[Finding]:
@@ -84,6 +84,11 @@ def _is_out_of_range(
     low, high = (s.to_physical().cast(pl.Float64).to_numpy() for s in (least, most))
     with np.errstate(all="ignore"):
         mean, margin = summary.mean(argument), 1e-9 * (np.abs(low) + np.abs(high) + 1e-3)
+        # A small group's few donors often lie to one side of it, and a correction is right to pass
+        # them. It is odd only if it goes far, or past the donors of all groups.
+        bottom, top = np.nanmin(low, initial=np.inf), np.nanmax(high, initial=-np.inf)
+        reach = PAST_OWN_DONORS * (top - bottom)
+        low, high = np.maximum(low - reach, bottom), np.minimum(high + reach, top)
         return np.asarray((mean < low - margin) | (mean > high + margin))
 
 

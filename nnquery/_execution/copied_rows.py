@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from nnquery._arrays import scattered
 from nnquery._findings.reliability import CopiedRows
 from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.batches import PATTERN, keep_rows, leading_rows
@@ -32,8 +33,11 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
     for columns in dict.fromkeys(match.columns for match in plan.matches if match.columns):
         lacking = keep_rows(leading, ~patterns.is_complete(leading[PATTERN].to_numpy(), columns))
         usable = patterns.is_donor(donors[PATTERN].to_numpy(), columns)
-        first = keep_rows(donors.head(most := leading_rows(plan)), usable[:most])
-        if not _may_be_copied(_hashes(lacking, matched), _hashes(first, matched)):
+        # A second load puts each copy far from its row, so the first donors would show none.
+        rows = np.flatnonzero(usable)
+        some = donors[[*map(scan_name, matched)]][rows[scattered(len(rows), leading_rows(plan))]]
+        share = some.height / max(len(rows), 1)
+        if not _may_be_copied(_hashes(lacking, matched), some.hash_rows(), share):
             continue
         # What only donors have would part them from every recipient, and give their values away.
         known = tuple(name for name in matched if _tells_apart(lacking[scan_name(name)]))
@@ -43,12 +47,12 @@ def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iter
             return
 
 
-def _may_be_copied(recipients: pl.Series, points: pl.Series) -> bool:
-    """The first donors clear most tables: few rows are equal, or recipients equal donors too."""
+def _may_be_copied(recipients: pl.Series, points: pl.Series, share: float) -> bool:
+    """A `share` of the donors clears most tables: few rows are equal, or both sides share them."""
     apart = _apart(recipients, points)
     if points.is_empty() or len(apart) < max(COPIED_SETS, len(recipients) // 10):
         return False
-    return max(_equals(apart), _equals(points)) >= COPIES_EXCESS
+    return max(_equals(apart), _equals(points) / share) >= COPIES_EXCESS
 
 
 def _are_copied(

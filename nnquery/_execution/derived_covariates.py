@@ -23,7 +23,6 @@ from nnquery._table.columns import nan_as_null
 from nnquery._table.patterns import Patterns
 from nnquery._thresholds import (
     CHANCE,
-    DECIDING_CORRELATION,
     DERIVED_AGREEMENT,
     DERIVED_DONORS,
     DERIVED_ORDER,
@@ -64,10 +63,10 @@ def _derived_from(
     if not (names := _in_order_of(values, sample, names)):
         return
     recipients, held = _held_by_most(column, names, batches)
-    if not held or any(_decides(sample[scan_name(n)], values) for n in matched if n not in held):
-        return
+    others = [sample[scan_name(name)] for name in matched if name not in held]
     for name, mode in held.items():
-        if _is_default(mode, recipients, sample[scan_name(name)], values):
+        own = sample[scan_name(name)]
+        if _is_default(mode, recipients, own, values) and not _follows_any(own, others, values):
             yield DerivedCovariate(name, column, mode["value"].item())
 
 
@@ -119,11 +118,10 @@ def _commonest(column: str, names: Sequence[str], batch: Batch) -> list[Any]:
     return [rows.height, *([each.head(1)] for each in counts)]
 
 
-@np.errstate(all="ignore")
-def _decides(covariate: pl.Series, values: pl.Series) -> bool:
-    """Whether the value follows from a covariate, as a trend does from time."""
-    ranks = [pl.Series(_codes(each)).rank().to_numpy() for each in (covariate, values)]
-    return bool(abs(np.corrcoef(ranks)[0, 1]) > DECIDING_CORRELATION)
+def _follows_any(covariate: pl.Series, others: Sequence[pl.Series], values: pl.Series) -> bool:
+    """Whether it is as well in the order of another covariate, as a period is in that of time."""
+    turns = _turns(_codes(covariate)[[np.argsort(_codes(each)) for each in (values, *others)],])
+    return bool((turns[1:] <= turns[0]).any())
 
 
 def _is_default(held: pl.DataFrame, rows: int, covariate: pl.Series, values: pl.Series) -> bool:
@@ -141,11 +139,12 @@ def _is_default(held: pl.DataFrame, rows: int, covariate: pl.Series, values: pl.
 def _is_band(values: Floats, is_inside: Bools) -> bool:
     """Whether what parts some donors' values from the rest is a mere cut, and no true cause."""
     inside, outside = np.unique(values[is_inside]), np.unique(values[~is_inside])
-    # Where only those in work can lack their pay, all the others have a pay of 0.
-    if not outside.any():
-        return False
-    if len(inside) == 1:  # One of two codes, such as a Boolean's.
-        return len(outside) == 1 and abs(inside[0] - outside[0]) == 1
+    if len(inside) == len(outside) == 1:  # One of two codes, such as a Boolean's.
+        return bool(abs(inside[0] - outside[0]) == 1)
+    # Where only those in work can lack their pay, all the others have a pay of 0. But a flag of
+    # having any pay would give every recipient none.
+    if not (outside.any() and inside.any()):
+        return bool(outside.any())
     # True groups thin out towards each other, where a cut goes through the thick of the values.
     depth = min(len(inside), len(outside), _EDGE)
     stretch = max(inside[depth - 1] - outside[-depth], outside[depth - 1] - inside[-depth]) / depth

@@ -208,7 +208,10 @@ class PastTheExtremes(DoubtfulInterval):
 
     kind = "past_the_extremes"
     _rank = 4
-    _reason = "it would reach past the donors' extreme values. Ask for a more central quantile"
+    _reason = (
+        "it would reach past the donors' extreme values. Use larger groups, or a quantile nearer "
+        "the median"
+    )
 
 
 class NoNoise(DoubtfulInterval):

@@ -186,7 +186,7 @@ class FewDonors(DoubtfulInterval):
     def _reason(self) -> str:
         return (
             f"it rests on too few effective donors ({self.effective:.1f}) to show how widely the "
-            "value varies. Use larger groups, or a higher `k`"
+            "value varies. Use larger groups, or a higher `k` with `debias`"
         )
 
 
@@ -220,7 +220,7 @@ class LongTail(DoubtfulInterval):
         return (
             f"the value has so long a tail (skewness {self.skewness:.1f}) that its donors may have "
             "missed the far end, and the interval stop short on that side. A quantile, or the mean "
-            "of its logarithm, is safer"
+            "of its logarithm if it is positive, is safer"
         )
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -177,6 +178,9 @@ class _Builder:
         where = self._run, self._weighting, self._grouping, self._output, self._summaries
         if (proportion := proportion_of(*where)) is not None:
             limits = self._proportion(proportion, estimate, se, variance)
+            # Those limits take each effective donor as one trial at most, however few there are.
+            doubts = [each for each in variance.remarks if each.finding != reliability.FewDonors]
+            variance = replace(variance, remarks=doubts)
         else:
             scale = "linear" if formula else self._summaries[0].declaration.interval_scale
             limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)

@@ -28,6 +28,7 @@ from nnquery._inference.tails import tail_doubts
 from nnquery._planning.models import REGRESSION
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
+    MANY_OBSERVED_ROWS,
     MOST_BIAS,
     MOST_CORRECTION,
     MOST_LEARNED_CORRECTION,
@@ -145,7 +146,8 @@ def doubts(
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
     reach = np.fmax(reach, of_weights * se)
-    return [each.within(~(reach < NEGLIGIBLE_ERROR * sampling_error)) for each in found]
+    is_negligible = (reach < NEGLIGIBLE_ERROR * sampling_error) & (rows >= MANY_OBSERVED_ROWS)
+    return [each.within(~is_negligible) for each in found]
 
 
 def _match_doubts(

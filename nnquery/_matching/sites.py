@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nnquery._arrays import Floats, Ints, renumber
+from nnquery._arrays import Floats, Ints, renumber, scattered
 from nnquery._matching.axes import Axes, Points
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -45,9 +45,7 @@ def _have_fewer_equals(arrays: list[Floats | Ints], size: int, few: float) -> bo
     count = math.isqrt(int(2 * _EXPECTED_PAIRS * size / few))
     if 4 * count > size:
         return False
-    # Rows at even steps would miss the repeats of a sorted table.
-    rows = np.cumsum(np.random.default_rng(0).geometric(count / size, count)) - 1
-    rows = rows[rows < size]
+    rows = scattered(size, count)
     hashes = np.sort(hashes_of([array[rows] for array in arrays], len(rows)))
     runs = np.diff(np.flatnonzero(hashes[1:] != hashes[:-1]), prepend=-1, append=len(rows) - 1)
     return bool((runs * (runs - 1)).sum() * size < few * len(rows) ** 2)

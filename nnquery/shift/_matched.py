@@ -10,6 +10,7 @@ from nnquery._arrays import Floats
 from nnquery._errors import ReliabilityWarning
 from nnquery._execution.run import KeptTable, run_locally
 from nnquery._findings import by_category
+from nnquery._findings.reliability import CopiedRows
 from nnquery._findings.shift import PoorOverlap, not_yet_said
 from nnquery._inference.overlap import Overlap, shared_donors
 from nnquery._matching.fitted import FittedMatch
@@ -79,6 +80,9 @@ class Matched:
             doubt
             for doubt in by_category(result.findings).get(ReliabilityWarning, [])
             if not doubt.figures.get("errors", np.nan) * found[0] < widening / 2
+            and not (
+                isinstance(doubt, CopiedRows) and self._pairing.is_on_prediction(doubt.columns)
+            )
         )
         self.findings += not_yet_said(doubts, self.findings)
         return found

@@ -145,6 +145,10 @@ class Pairing:
         other.options = other.tables(self.recipients, None).options
         return other
 
+    def is_on_prediction(self, columns: Iterable[str]) -> bool:
+        """Whether some columns hold only the prediction, in which rows tie without being copies."""
+        return set(columns) <= set(self._predicted)
+
     def tables(self, recipients: pl.DataFrame, outcome: Floats | None) -> TwoTables:
         """The source rows, with an outcome if they are given one, and some of the target's."""
         added = [] if outcome is None else [pl.Series(self.outcome, outcome)]

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import nnquery
+from nnquery._table import batches
 from tests.engines.test_doubts import doubts
 from tests.reference.expressions import columns
 from tests.reference.questions import all_rows, missing
@@ -30,6 +31,11 @@ def joined(table):
 def test_copies_are_told(engine, copy, value, source):
     found = doubts(engine, copy(people().with_columns(value)), source("y", on=["x", "z"]))
     assert found[KIND].figures["columns"] == ("x", "z")
+
+
+def test_a_second_load_that_starts_after_the_rows_that_are_searched(engine, monkeypatch):
+    monkeypatch.setattr(batches, "RUN_ROWS", 250)
+    assert KIND in doubts(engine, pl.concat([people(), people()]), missing("y", on=["x", "z"]))
 
 
 def test_donors_alone_may_be_copies():

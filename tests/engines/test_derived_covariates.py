@@ -58,6 +58,26 @@ def test_a_label_of_a_binary_value_and_a_flag_of_the_top_grade(engine):
         assert derived(engine, frame, missing("y", on=["x", "d"]))
 
 
+@pytest.mark.parametrize(
+    ("value", "flag"),
+    [
+        (pl.when(pay < 20).then(0).otherwise(pay), pay > 0),
+        (pay.clip(upper_bound=30), pay < 30),
+        ((pay > 25).cast(pl.Int8), pay == 0),
+    ],
+    ids=["any", "under the cap", "not"],
+)
+def test_a_flag_whose_default_is_that_of_one_value(engine, value, flag):
+    frame = workers().with_columns(y=value).with_columns(d=flag.fill_null(False))
+    assert derived(engine, frame, missing("y", on=["x", "d"]))
+
+
+def test_a_flag_beside_a_covariate_that_nearly_gives_the_value(engine):
+    frame = workers().with_columns(y=pl.col("x") + 0.1 * pay.log())
+    frame = frame.with_columns(d=(pay > 0.5).fill_null(False))
+    assert derived(engine, frame, missing("y", on=["x", "d"]))
+
+
 def test_outliers_that_were_set_to_null_afterwards(engine):
     frame = workers(BAND).with_columns(pl.when(pay < pay.top_k(3).min()).then(pay))
     assert derived(engine, frame, missing("y", on=["x", "d"]))

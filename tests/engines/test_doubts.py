@@ -100,6 +100,18 @@ def test_an_infinite_mean_has_no_interval_however_many_groups_share_tied_donors(
     assert {(row["m"], row["m_se"]) for row in outcome.groups.values()} == {(np.inf, None)}
 
 
+def test_a_share_allows_for_its_few_donors(engine):
+    frame = shifted(lambda x: x[0], rows=500, width=1, by=0, hidden=0.02)
+    question = missing("y", on=["x0"])
+    assert "few_donors" in doubts(engine, frame, question)
+    assert doubts(engine, frame.with_columns(y=pl.col("y").sign().clip(0)), question) == {}
+
+
+def test_one_donor_that_happens_to_be_like_its_neighbours_leaves_a_small_table_in_doubt(engine):
+    values = {"x": [0, 1, 2, 50, 60, 1], "y": [10.0, 10.1, 10.3, 0, 25, None]}
+    assert "few_donors" in doubts(engine, pl.DataFrame(values), all_rows("y", on=["x"]))
+
+
 def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
     frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=7 / 11_378)
     assert "few_donors" in doubts(engine, frame, missing("y", on=WIDE))

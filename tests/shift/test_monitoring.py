@@ -174,6 +174,16 @@ def test_a_score_of_five_rows_is_doubted_unless_it_is_a_mean():
     assert "`r2` is doubtful: it is no plain mean, and on so few rows (5)" in str(finding)
 
 
+def test_rows_that_tie_in_a_prediction_are_no_copies():
+    X, target = shifted(3_000, columns=1, by=0)
+    X, y = X.round(1), X[:, 0] + 0.2 * np.random.default_rng(0).normal(size=len(X)) > 0
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = LogisticRegression().fit(X, y)
+        shift.estimate_score(model, X, y, target, on="prediction", scoring="neg_log_loss")
+    assert "copies" not in str([each.message for each in caught])
+
+
 def test_a_period_with_no_match_is_null_and_the_others_stay():
     far = MONTHS.with_columns(pl.col("a") + 99 * (pl.col("month") == 0))
     options = {"on": "a", "max_distance": 1, "unmatched": "drop"}
