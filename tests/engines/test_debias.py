@@ -180,3 +180,15 @@ def test_a_group_that_the_others_swamp_is_named(engine, output):
     assert "'a'" in message
     assert "'b'" not in message
     assert engine.outcome(uneven, question.where(Column("g").eq("a"))).warnings == []
+
+
+def test_a_corrected_mean_may_pass_its_own_donor_but_not_those_of_all_groups(engine):
+    """The value is `x`, so the correction gives each lone recipient its own `x`."""
+    line, recipients = [(step, step) for step in range(101)], [*np.arange(10, 90, 2) + 0.3, 100.3]
+    frame = table(line, recipients).with_columns(g=pl.int_range(pl.len()))
+    question = missing("y", on=["x"], debias=True, auto_exact=False).by("g").select(m=y.mean())
+    outcome = engine.outcome(frame, question)
+    means = sorted(row["m"] for row in outcome.groups.values())
+    assert means == pytest.approx(recipients, abs=0.05)
+    found = [f for each in outcome.warnings for f in each.message.findings]
+    assert [(f.kind, f.figures["groups"].rows) for f in found] == [("overcorrected", ((141,),))]
