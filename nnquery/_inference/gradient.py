@@ -58,7 +58,12 @@ def gradient(
             rises = np.abs(results[up] - results[down])
             jumps |= (rises[-1] > rises[-2] / 2) & (rises[-1] > _FAINT * np.abs(results[-1]))
         slope = quotients[errors.argmin(axis=0) + 1, np.arange(size)]
-        is_level = (quotients[-3] == 0) & (slope == 0) | (quotients[2] == 0) & (quotients[0] != 0)
+        # A cast to 32 bits swallows the small steps, though the large ones agree on a slope.
+        widest = quotients[0]
+        is_coarse = (quotients[-1] == 0) & (widest != 0) & np.isclose(quotients[1], widest, 0.05, 0)
+        slope = np.where(is_coarse & ~np.isclose(slope, widest, 1e-4, 0), widest, slope)
+        is_still = (quotients[2] == 0) & (slope == 0)
+        is_level = (is_still | ((quotients[2] == 0) | (slope == 0)) & (widest != 0)) & ~is_coarse
         changes = (results[-3:-1] != results[-1]) & ~np.isnan(results[-3:-1])
         jumps |= is_level & changes.all(axis=0)
         flat &= is_level

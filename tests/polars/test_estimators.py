@@ -79,3 +79,18 @@ def test_a_rounded_result_has_no_interval(mean):
     query = frame.with_columns(y + shift).nnw.missing("y", on="x").with_intervals()
     with pytest.warns(nnquery.ReliabilityWarning, match="only in jumps"):
         assert query.select((y.mean() + 5).round(1))["y_se"].item() is None
+
+
+@pytest.mark.parametrize(
+    "coarsened",
+    [lambda mean: mean.cast(pl.Float32), lambda mean: mean.round(6)],
+    ids=["32 bits", "six decimals"],
+)
+def test_a_result_that_loses_only_its_last_digits_keeps_its_interval(coarsened):
+    x, mean = pl.col("x"), pl.col("y").mean()
+    frame = pl.DataFrame({"x": range(3_000)}).with_columns(
+        y=pl.when(x % 3 > 0).then(100 + x.sin()), g=x % 7
+    )
+    query = frame.nnw.missing("y", on="x", k=4).with_intervals().group_by("g")
+    found = query.agg(fine=mean, coarse=coarsened(mean))
+    assert found["coarse_se"].to_list() == pytest.approx(found["fine_se"].to_list(), rel=1e-3)
