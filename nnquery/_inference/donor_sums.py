@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from nnquery._arrays import Floats, Ints, positions_in, ratio, sum_by, times
+from nnquery._execution.blocks import factor_values
 from nnquery._inference.donor_influences import DonorInfluences, by_donor, contrasts, product
 from nnquery._inference.linearised import Linearised
 
@@ -111,15 +112,23 @@ def _own_contrasts(
     """The contrasts of some donors' own rows, which keep their own factors."""
     layer, members, (block, _, neighbourhood, _) = pairs.layer, pairs.members[pair], pairs.linked
     found = contrasts(linearised, pairs.linked, layer, classes, members)
+    plan, shard = linearised.plan, linearised.table.shard
+
+    def whole(terms: Sequence[int], factors: Floats | None = None) -> Floats:
+        def z(classes: Ints, donors: Ints) -> list[Floats]:
+            values = linearised.at(terms, layer, classes, rows := block.rows_of(donors))
+            return [values if factors is None else product(factors[rows], values)]
+
+        return neighbourhood.contrasts(z, classes, members)[0]
+
+    # An own factor or term that reads a missing column shares the noise of those who borrow it.
     for d, component in zip(found, linearised.components, strict=True):
         if component.factor is not None:
-            field = linearised.plan.factors[component.factor]
-            d[:] = product(linearised.table.shard.factor(field, linearised.complete)[own], d)
-    # An own term that reads a missing column has the same noise as those who borrow that value.
+            field = plan.factors[component.factor]
+            if field.reads.isdisjoint(plan.options.columns):
+                d[:] = product(shard.factor(field, linearised.complete)[own], d)
+            else:
+                d[:] = whole(component.terms, factor_values(shard.donors[plan.names[field]]))
     if known := [t for t in linearised.own_terms if linearised.influences[t].part.presence.has]:
-        found[0] += neighbourhood.contrasts(
-            lambda c, donors: [linearised.at(known, layer, c, block.rows_of(donors))],
-            classes,
-            members,
-        )[0]
+        found[0] += whole(known)
     return np.asarray(found.sum(axis=0))

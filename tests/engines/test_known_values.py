@@ -1,5 +1,6 @@
 """A known value is never replaced. Each answer was worked by hand, and binds the reference too."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -252,3 +253,16 @@ def test_weights_leave_out_the_rows_that_were_never_asked(engine):
 def test_a_bad_applies_is_an_error_that_names_it(engine, asked, applies, named):
     with pytest.raises(nnquery.NNQueryError, match=rf"\b{named}\b"):
         engine.value(FOLLOW_UP.with_columns(asked=asked), BY_X.using(applies=applies), y.mean())
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_quotient_by_a_listed_column_has_the_error_of_the_same_product():
+    """The quotient may be null, so complete rows give theirs as a factor and not as an own term."""
+    random, y, z = np.random.default_rng(0), pl.col("y"), pl.col("z")
+    values = random.normal(2, 1, (600, 3))
+    values[:, 2] = np.sign(values[:, 2] - 1)
+    values[random.random((600, 3)) < [0, 0.5, 0.1]] = np.nan
+    table = pl.DataFrame(values, ["x", "y", "z"])
+    query = table.nnw.all_rows(["y", "z"], on="x").with_intervals(target="population")
+    found = query.select(quotient=(y / z).mean(), product=(y * z).mean()).row(0, named=True)
+    assert found["quotient_se"] == pytest.approx(found["product_se"], rel=1e-9)
