@@ -1,6 +1,5 @@
 """An output's interval: on which scale it is built, and when there is none."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -44,7 +43,7 @@ _IN_STANDARD_ERRORS = (
     reliability.PoorFit,
     reliability.RecipientsInRuns,
 )
-_POWER_OF_VARIANCE = {"var": 1.0, "std": 0.5}
+_POWER_OF_VARIANCE = {"var": 1.0, "cov": 1.0, "std": 0.5}
 _BOTH_WAYS = np.array([[-1], [1]])
 
 
@@ -194,20 +193,18 @@ class _Builder:
 
         Real values lose a row's share of their variance to their own mean. These lose a donor's.
         """
-        lowered = list(self._values)
-        for position, summary in enumerate(self._summaries):
-            power = _POWER_OF_VARIANCE.get(summary.call.function)
-            if (
-                power
-                and isinstance(summary, Moments)
-                and self._output.calls[position].borrowed_parts()
-            ):
-                kept = (1 - 1 / summary.rows) / (1 - 1 / np.fmax(donors, summary.rows))
-                lowered[position] = lowered[position] * np.where(kept > 0, kept, 1) ** power
-        if all(map(operator.is_, lowered, self._values)):
+        functions = [summary.call.function for summary in self._summaries]
+        spreads = [n for n, function in enumerate(functions) if function in _POWER_OF_VARIANCE]
+        # Of several, as in a slope or a ratio, it is not known how far their excesses cancel.
+        if len(spreads) != 1 or not self._output.calls[position := spreads[0]].borrowed_parts():
             return limits
+        summary, lowered = self._summaries[position], list(self._values)
+        assert isinstance(summary, Moments)
+        kept = (1 - 1 / summary.rows) / (1 - 1 / np.fmax(donors, summary.rows))
+        factor = np.where(kept > 0, kept, 1) ** _POWER_OF_VARIANCE[functions[position]]
+        lowered[position] = lowered[position] * factor
         if (formula := self._output.output.formula) is None:
-            moved = limits * ratio(lowered[0], estimate)
+            moved = limits * factor
         else:
             inputs = [*self._grouping.keys, *(pl.Series(v, nan_to_null=True) for v in lowered)]
             moved = limits + evaluate(formula, inputs, 1, len(estimate))[0] - estimate

@@ -85,6 +85,10 @@ def of_recipients(
             links = block.links(table.cells, batch)
             lacks[links.chosen] &= ~links.is_unmatched
     classes, weights = linearised.class_of_cell[cell], weights_of(plan.options, batch.covered)
+    is_filtered = bool(plan.conditions) or linearised.is_split
+    is_unfiltered = np.array(
+        [not (is_filtered or i.part.conditions) for i in linearised.influences]
+    )
     for layer in linearised.layers():
         z = np.zeros(len(cell))
         for each in recipients:
@@ -93,9 +97,10 @@ def of_recipients(
         rows, z = layer[own_classes := classes[positions]], z[positions]
         selected = np.array(linearised.selected)[:, own_classes]
         own_z, is_read = _own(plan, linearised.influences, selected, batch.covered, positions, rows)
-        # A row whose donors all fail a borrowed filter has no influence.
+        # Under a borrowed filter or key, a row none of whose donors pass shows by having no `z`.
+        counts = selected & (is_unfiltered[:, None] | (z != 0))
         is_counted = [
-            read | (selected[terms].any(axis=0) & (z != 0))
+            read | counts[terms].any(axis=0)
             for read, terms in zip(is_read, linearised.aggregates, strict=True)
         ]
         a = None if weights is None else weights[positions]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from nnquery._aggregates import AGGREGATES
-from nnquery._arrays import Bools, Floats, effective_size, ratio, sum_by, times
+from nnquery._arrays import Bools, Floats, effective_size, ratio, sum_by
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
@@ -104,7 +104,7 @@ def _own(
 
 def of_own_rows(variance: Floats, rows: Floats) -> Variance:
     """The variance of an output that borrows nothing, beside its `row_sums`."""
-    effective, se = _effective_rows(rows), np.sqrt(np.maximum(variance, 0))
+    effective, se = _least_effective(*rows[2::3].swapaxes(0, 1)), np.sqrt(np.maximum(variance, 0))
     return Variance(se, effective - 1, effective, np.zeros(len(se), dtype=np.bool_), [])
 
 
@@ -152,11 +152,12 @@ def judged(
     effective = _least_effective(sums.loads, sums.load_squares)
     freedom = _carriers(se, sums.fourths, influences)
     if rows is not None:
-        loads, squares = rows[1::2].swapaxes(0, 1)
+        loads, squares = rows[1::3].swapaxes(0, 1)
         squares = sums.load_squares + 2 * sums.own_loads + squares
         effective = _least_effective(sums.loads + loads, squares)
-        share = ratio(_as_if_real(run, rows), se**2)
-        freedom = np.fmin(freedom, freedom_of_part(_effective_rows(rows), share))
+        shares = ratio(np.fmin(rows[3::3, 1], _as_if_real(run, rows)), se**2)
+        of_aggregates = freedom_of_part(effective_size(*rows[2::3].swapaxes(0, 1)), shares)
+        freedom = np.fmin(freedom, of_aggregates.min(axis=0))
     uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
     borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
     remarks = [Remark(sums.lonely > 0, LonelyDonor)]
@@ -188,10 +189,6 @@ def _least_effective(loads: Floats, squares: Floats) -> Floats:
     """Kish's effective size for the aggregate that has least, of those that count anything."""
     sizes = np.where(squares > 0, effective_size(loads, squares), np.inf).min(axis=0)
     return np.where(np.isinf(sizes), 0, sizes)
-
-
-def _effective_rows(sums: Floats) -> Floats:
-    return _least_effective(*sums[2::2].swapaxes(0, 1))
 
 
 @np.errstate(all="ignore")
@@ -242,13 +239,16 @@ def _donor_sums(
 def row_sums(
     grouping: Grouping, influences: Sequence[Influence], found: Iterable[RowInfluences]
 ) -> Floats:
-    """The sum and the sum of squares, of `R` and then of two sets of weights for each aggregate:
-    of the rows whose own values it reads, and of all those that it counts.
+    """The sum and the sum of squares, of `R` and then of three things for each aggregate: the
+    weights of the rows whose own values it reads, those of all that it counts, and their `R`.
     """
-    sums = np.zeros((1 + 2 * len(by_aggregate(influences)), 2, grouping.size))
+    sums = np.zeros((1 + 3 * len(by_aggregate(influences)), 2, grouping.size))
     for each in found:
-        marks = chain.from_iterable(zip(each.is_read, each.is_counted, strict=True))
-        loads = (times(mark.astype(np.float64), each.weights) for mark in marks)
+        a = np.ones(len(each.rows)) if each.weights is None else each.weights
+        loads = chain.from_iterable(
+            (read * a, counted * a, each.R * counted)
+            for read, counted in zip(each.is_read, each.is_counted, strict=True)
+        )
         for total, values in zip(sums, (each.R, *loads), strict=True):
             total += [sum_by(each.rows, v, grouping.size) for v in (values, values**2)]
     return sums

@@ -69,6 +69,35 @@ def test_a_difference_has_the_degrees_of_freedom_of_its_small_side():
     assert (row["it_high"] - row["it"]) / row["it_se"] == pytest.approx(4.3, abs=0.1)
 
 
+def test_a_small_term_leaves_a_formula_its_degrees_of_freedom():
+    query = grouped(2, 0.95).nnw.missing("y", on="x", k=10, auto_exact=False)
+    rest = pl.col("y").sum() - pl.col("y").filter(pl.col("g") == 0).sum()
+    row = query.with_intervals(target="population").select(it=rest).row(0, named=True)
+    assert (row["it_high"] - row["it"]) / row["it_se"] < 2.3
+
+
+def test_rows_that_borrow_zeros_count_as_rows(engine):
+    donors = pl.DataFrame({"x": np.arange(5_000) % 50}).with_columns(y=pl.col("x") // 49 * 5.0, g=0)
+    frame = pl.concat([donors, donors.head(100).with_columns(y=None)], how="vertical_relaxed")
+    row = outcome(engine, frame, y.sum()).groups[0,]
+    assert (row["it_high"] - row["it"]) / row["it_se"] == pytest.approx(stats.t.ppf(0.975, 99))
+
+
+def test_a_formula_of_several_spreads_keeps_its_symmetric_limits():
+    x, y = pl.col("x"), pl.col("y")
+    query = grouped(8, 0.95, step=0.5).nnw.missing("y", on="x", auto_exact=False).with_intervals()
+    found = query.group_by("g").agg(it=pl.cov(x, y) ** 2 / x.var() / y.var())
+    assert np.allclose(found["it_high"] + found["it_low"], 2 * found["it"])
+
+
+def test_the_interval_of_a_covariance_of_two_borrowed_values_allows_for_ties():
+    frame = grouped(6, 0, step=0.5).with_columns(z=2 * pl.col("y"))
+    query = frame.nnw.missing(["y", "z"], on="x", auto_exact=False)
+    found = query.with_intervals(target="population").group_by("g").agg(it=pl.cov("y", "z"))
+    assert found["it"].mean() > 2.2
+    assert ((found["it_low"] < 2) & (found["it_high"] > 2)).mean() > 0.9
+
+
 @pytest.mark.parametrize(
     "spread", [y.std(), y.var(), y.std() * 2 - 1], ids=["std", "var", "formula"]
 )
