@@ -1,7 +1,7 @@
 """Which columns of two tables an option means."""
 
 import re
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +13,7 @@ from nnquery._distinct import factorize
 from nnquery._errors import InputError, suggest
 from nnquery._findings import Finding
 from nnquery._findings.shift import NewSegment, PairedByPosition
+from nnquery._matching.columns import is_period, ticks
 from nnquery._matching.selection import unusable
 from nnquery._table.columns import is_text, nan_as_null
 from nnquery.shift._tables import Features
@@ -93,17 +94,26 @@ def keys_of(by: Any, names: list[str], target: Features) -> list[pl.Series]:
 
 
 class Segments:
-    """The keys that the source has too, so that target rows may borrow within them."""
+    """The keys that the source has too, so that target rows may borrow within them.
 
-    def __init__(self, keys: Iterable[pl.Series], names: list[str], source: Features) -> None:
+    Args:
+        measured: the columns of a distance. There a new number borrows from the nearest ones.
+    """
+
+    def __init__(
+        self, keys: Iterable[pl.Series], names: list[str], source: Features, measured: Sequence[str]
+    ) -> None:
         self._codes: dict[str, tuple[Ints, Ints]] = {}
         self._is_new: dict[str, Bools] = {}
         for key in (key for key in keys if key.name in names):
+            if key.dtype.is_nested():
+                raise InputError(f"`by`: {key.name!r} is a {key.dtype}. Split it into columns.")
             labelled = source.column(names.index(key.name))
-            (known, ours), (values, theirs) = (factorize(nan_as_null(s)) for s in (labelled, key))
+            (known, ours), (values, theirs) = (factorize(unnamed(s)) for s in (labelled, key))
             code_of = {value: code for code, value in enumerate(known)}
             codes = np.array([code_of.get(value, -1) for value in values], dtype=np.int64)
-            self._is_new[key.name] = ((codes < 0) & ~are_later(values, known))[theirs]
+            if key.name not in measured or is_text(key.dtype):
+                self._is_new[key.name] = ((codes < 0) & ~are_later(key.name, values, known))[theirs]
             if (codes >= 0).any():
                 self._codes[key.name] = ours, codes[theirs]
         self.names, self._rows = list(self._codes), source.rows
@@ -125,11 +135,18 @@ class Segments:
         return tuple(kept)
 
 
-def are_later(values: pl.Series, known: pl.Series) -> Bools:
+def unnamed(key: pl.Series) -> pl.Series:
+    """A key's values, with NaN as null. Polars would read a name like `^a$` as a pattern."""
+    return nan_as_null(key.alias(""))
+
+
+def are_later(name: str, values: pl.Series, known: pl.Series) -> Bools:
     """Which values are periods past the known. A new shop's number is higher too, but is none."""
-    present = nan_as_null(known).drop_nulls()
+    if is_period(values.dtype) and is_period(known.dtype):
+        return are_later("period", ticks(values), ticks(known))
+    present = unnamed(known).drop_nulls()
     last = (present.cast(pl.String) if is_text(known.dtype) else present).max()
-    is_time = known.dtype.is_temporal() or _PERIOD_NAME.search(known.name) is not None
+    is_time = known.dtype.is_temporal() or _PERIOD_NAME.search(name) is not None
 
     def is_later(value: Any) -> bool:
         try:

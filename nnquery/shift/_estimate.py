@@ -10,13 +10,14 @@ import polars as pl
 from nnquery._arrays import Members
 from nnquery._diagnostics.frames import keyed
 from nnquery._distinct import Distinct
+from nnquery._errors import InputError
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
 from nnquery._findings.matching import Extrapolation
 from nnquery._findings.shift import InGroups, NoScore, subject
 from nnquery._planning.options import Intervals, Target, read_intervals
 from nnquery._polars.steps import INTERVAL_SUFFIXES
-from nnquery._table.columns import nan_as_null
+from nnquery.shift._columns import unnamed
 from nnquery.shift._pairing import MatchOptions, NothingMatched
 from nnquery.shift._scoring import Scoring, SeveralScorings, is_several, read_scorers
 from nnquery.shift._tables import Features
@@ -107,6 +108,10 @@ def estimate_score(
         (-0.75, -0.5)
     """
     scorers, features = read_scorers(scoring), Features(X_target, "X_target")
+    if by is not None and "rows" in scorers:
+        raise InputError(
+            'With `by`, "rows" is the count of each group. Give that score another name.'
+        )
     validation = Validation(model, (X_valid, y_valid), features, scorers, options, by)
     pairing = validation.pairing
     intervals = read_intervals(pairing.options, level, target)
@@ -120,7 +125,7 @@ def estimate_score(
 def _by_group(validation: Validation, keys: list[pl.Series], intervals: Intervals) -> pl.DataFrame:
     """A row for each group, in the order of the keys, with columns named as a query's are."""
     pairing, names = validation.pairing, [key.name for key in keys]
-    groups = Distinct(list(map(nan_as_null, keys)), pairing.recipients.height)
+    groups = Distinct(list(map(unnamed, keys)), pairing.recipients.height)
     members, rows = Members(groups.codes, groups.size), list[dict[str, Any]]()
     found: dict[object, tuple[Finding, list[int]]] = {}
     within = cache(validation.within)

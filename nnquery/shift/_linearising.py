@@ -120,7 +120,8 @@ def _from_confusion(metric: Metric, shares: Floats) -> Floats | None:
         # weight, and serve only as their neighbours' measure of noise.
         is_smooth = near.shape == centre.shape and np.allclose(far - near, near - centre, 0.1, 1e-9)
         slopes.append((near - centre) / _STEP if is_smooth else np.zeros_like(centre))
-    found = np.array(slopes)
+    # Cells with one slope must have one value, whatever the order in which their terms were added.
+    found = np.array(slopes).round(6)
     return np.asarray((centre + found - totals @ found)[cell])
 
 

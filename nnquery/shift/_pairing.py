@@ -17,7 +17,15 @@ from nnquery._findings.shift import FewEffectiveRows, warn_of
 from nnquery._planning.options import COLUMN_OPTIONS, Scale, read_onto_options
 from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
-from nnquery.shift._columns import Segments, are_later, keys_of, named, paired_names, usable
+from nnquery.shift._columns import (
+    Segments,
+    are_later,
+    keys_of,
+    named,
+    paired_names,
+    unnamed,
+    usable,
+)
 from nnquery.shift._predictions import PREDICTION, predictions
 from nnquery.shift._tables import Features
 
@@ -65,7 +73,7 @@ class Pairing:
     Attributes:
         findings: what the user must be told of the tables.
         keys: the target's columns that `by` gives, or None.
-        segments: those that are not matched already, and that rows may borrow within.
+        segments: those that are not in `exact`, and that rows may borrow within.
         outcome: a name that no matched column has.
     """
 
@@ -104,9 +112,8 @@ class Pairing:
             every = usable(every, ours, source) if "*" in on else every
             added = [name for name in on if name != "*"] + [PREDICTION] * is_learned
             on = list(dict.fromkeys([*every, *added]))
-        close = exact if is_learned else [*exact, *on]
-        loose = [key for key in columns if key.name not in close]
-        self.segments = Segments(loose, ours, source)
+        loose = [key for key in columns if key.name not in exact]
+        self.segments = Segments(loose, ours, source, () if is_learned else on)
         predicts = model is not None and PREDICTION in on and PREDICTION not in ours
         on = [name for name in on if not (predicts and name == PREDICTION)]
         if not is_learned:
@@ -190,10 +197,8 @@ class Pairing:
 
 def _later_periods(keys: Iterable[pl.Series], names: list[str], source: Features) -> list[str]:
     """The keys in which the whole target comes after the source, so that no row is nearer."""
-    shared = (key for key in keys if key.name in names)
-    return [
-        k.name for k in shared if are_later(k.unique(), source.column(names.index(k.name))).all()
-    ]
+    shared = ((key.name, unnamed(key).unique()) for key in keys if key.name in names)
+    return [n for n, values in shared if are_later(n, values, source.column(names.index(n))).all()]
 
 
 def _read(table: Features, names: list[str], used: Iterable[str]) -> pl.DataFrame:

@@ -125,6 +125,26 @@ def test_rows_borrow_within_their_segment():
     assert found["neg_log_loss"][0] > -0.5 > -1 > found["neg_log_loss"][1]
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("key", ["s", "^s.*$"])
+def test_rows_borrow_within_a_segment_that_is_also_one_of_many_features(key):
+    random = np.random.default_rng(0)
+    valid, new = (pd.DataFrame(random.normal(size=(600, 20))).add_prefix("x") for _ in range(2))
+    valid[key] = new[key] = np.arange(600) % 4 * 1.0
+    model = LogisticRegression().fit(valid, valid["x0"] > 0)
+    y = model.predict(valid) ^ (valid[key] == 1)
+    found = shift.estimate_score(model, valid, y, new, by=key)
+    assert found["score"].to_list() == [1, 0, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_later_periods_of_pandas_are_no_new_segments():
+    valid, new = VALID.to_pandas(), NEW.to_pandas()
+    valid["p"], new["p"] = pd.Period("2025-12"), pd.Period("2026-01")
+    found = shift.estimate_score(MODEL, valid, LABELS, new, by="p", on="prediction")
+    assert found.to_pandas()["p"].tolist() == [pd.Period("2026-01")]
+
+
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
 @pytest.mark.parametrize("options", [{"on": "prediction"}, {"scale": "learned"}], ids=str)
 @pytest.mark.parametrize("new", [2.0, None, np.nan])
@@ -271,6 +291,8 @@ def test_debias_keeps_scores_in_their_range_under_a_strong_shift(by):
         ({"by": "moth"}, "no column 'moth'. Did you mean 'month'"),
         ({"by": np.arange(7)}, "has 7 labels, and X_target has 450 rows"),
         ({"by": []}, "at least one column"),
+        ({"by": "month", "scoring": {"rows": "accuracy"}}, "Give that score another name"),
+        ({"by": "a", "X_target": NEW.with_columns(pl.struct("a"))}, "Split it into columns"),
         ({"on": "prediction", "X_target": NEW.drop("c")}, "no column 'c', which the model needs"),
         ({"scale": "learned", "scoring": "neg_median_absolute_error"}, "not known for"),
     ],
