@@ -25,6 +25,23 @@ class NothingBorrowed(Finding):
 
 
 @dataclass(frozen=True)
+class UnusedValues(Finding):
+    """New rows have values of some `columns` that inform a kept match only in its own table."""
+
+    kind = "unused_values"
+    _rank = 2
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"The new rows have values of {listing(map(repr, self.columns))}, but are not matched "
+            "on those, as the fitted table's rows are. To use them, fit a match for just the "
+            "columns that the new rows lack, with these in `on`."
+        )
+
+
+@dataclass(frozen=True)
 class RecipientOnlyKey(Finding):
     """`onto` is grouped by `columns` that the donors lack."""
 

@@ -68,6 +68,7 @@ class Match:
         frame, origin = opened(recipients)
         designs = {"design": design, "donor_design": next(iter(self._source.options.designs), None)}
         tables = self._stacked(self._frame, frame, {**self._given, **designs})
+        self._warn_of_unused_values(tables)
         return Query(Steps.of(replace(tables, origins=(self._frame, origin))))
 
     def weights(
@@ -128,6 +129,17 @@ class Match:
     @property
     def _frame(self) -> pl.DataFrame:
         return cast(pl.DataFrame, self._source.frame)
+
+    def _warn_of_unused_values(self, tables: TwoTables) -> None:
+        from nnquery._findings import report
+        from nnquery._findings.meaning import UnusedValues
+
+        fitted = self._source.options
+        informing = fitted.columns if fitted.scale == "learned" else fitted.informing
+        if len(fitted.columns) > 1 and not tables.is_settled(informing):
+            lacked = set(tables.settle(informing).options.columns).intersection(fitted.columns)
+            if lacked and (known := tuple(name for name in informing if name not in lacked)):
+                report(UnusedValues(known))
 
     def _table_options(self, rows: Rows, unmatched: Unmatched | None) -> Options:
         fitted = self._source.options
