@@ -119,14 +119,20 @@ class Diagnosis:
         within = ", ".join(field.text for field in self.match.strata)
         return ", ".join(self.match.columns) + (f" within {within}" if within else "")
 
+    @property
+    def added_strata(self) -> list[Field]:
+        """The keys within which every block borrows. A learned match lets go of thin ones."""
+        plan, blocks = self.plan, self.blocks
+        firm = (f for f in self.match.strata if all(plan.names[f] in b.strata for b in blocks))
+        # A filter's stratum is the same for every row here.
+        return [field for field in firm if field not in plan.donor_filters]
+
     @cached_property
     def strata(self) -> pl.DataFrame:
         """The donors and recipients in each stratum."""
         plan = self.plan
         exact = [Field(name) for name in plan.options.exact]
-        # A filter's stratum is the same for every row here.
-        added = [field for field in self.match.strata if field not in plan.donor_filters]
-        fields = list(dict.fromkeys([*exact, *added]))
+        fields = list(dict.fromkeys([*exact, *self.added_strata]))
         counts = [part.strata for part in self._recipients]
         frames, ends = [self.donors, *counts], self.donors.height
         strata = Distinct(

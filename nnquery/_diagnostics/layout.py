@@ -66,7 +66,7 @@ def as_html(diagnosis: Diagnosis) -> str:
 
 def _title(diagnosis: Diagnosis) -> str:
     plan, options = diagnosis.plan, diagnosis.plan.options
-    strata = [field.text for field in diagnosis.match.strata if field not in plan.donor_filters]
+    strata = [field.text for field in diagnosis.added_strata]
     clauses: Sequence[tuple[str, Sequence[str]]] = (
         ("Match for", diagnosis.match.columns or ["the second table"]),
         ("on", options.on),

@@ -327,3 +327,27 @@ def test_a_cluster_gives_the_same_answer(monkeypatch):
     monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 1_500)
     with local_client() as client:
         same(by_zone(learned(TABLE, exact="band", client=client).with_intervals()), expected)
+
+
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ns")])
+def test_a_learner_gets_times_in_days(dtype):
+    seen = []
+
+    class Watched(LinearRegression):
+        def fit(self, X, y):
+            seen.extend(X[:, 0])
+            return super().fit(X, y)
+
+    days = (pl.int_range(pl.len()) % 300).cast(pl.Date).cast(dtype)
+    table = pl.DataFrame({"y": [1.0, 2.0, None, 4.0, 3.0, 7.0, 5.0] * 200}).with_columns(day=days)
+    table.nnw.missing("y", on="day", scale="learned", learner=Watched()).select(Y.mean())
+    assert set(seen) == set(range(300))
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize(("groups", "strata"), [(5, 5), (1_000, 1)])
+def test_a_report_has_the_strata_that_the_match_kept(groups, strata):
+    table = TABLE.with_columns(g=(pl.int_range(pl.len()) // 2 % groups).cast(pl.String))
+    report = learned(table).group_by("g").diagnose()
+    assert report.strata.height == strata
+    assert ("within g" in str(report)) == (strata > 1)

@@ -29,13 +29,15 @@ class Reader:
     Attributes:
         dates: the text columns in which the donors have only ISO dates or times, to read as such.
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
+        in_days: whether times are. In seconds they would upset a user's own linear model.
     """
 
     dates: frozenset[str] = frozenset()
     weight_units: Mapping[str, float] = field(default_factory=dict)
+    in_days: bool = False
 
     @classmethod
-    def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
+    def of(cls, donors: pl.DataFrame, names: Sequence[str], *, in_days: bool = False) -> "Reader":
         """The reader of some columns."""
 
         def has_dates(series: pl.Series) -> bool:
@@ -44,10 +46,11 @@ class Reader:
             return bool(len(present)) and not any(_dates(part).has_nulls() for part in parts)
 
         columns = {name: donors[scan_name(name)] for name in names}
-        return cls(frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s)))
+        dates = frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s))
+        return cls(dates, in_days=in_days)
 
     def read(self, frame: pl.DataFrame, name: str) -> Column:
-        """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
+        """Codes of levels, or numbers with NaN in their gaps."""
         series = frame[scan_name(name)]
         if name in self.dates:
             series = _dates(series)
@@ -59,7 +62,9 @@ class Reader:
             unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
             # Dividing by a whole number gives one instant the same float in every unit.
             stored = ticks(series).cast(pl.Float64).to_numpy()
-            return np.asarray(stored * unit if unit >= 1 else stored / round(1 / unit))
+            seconds = np.asarray(stored * unit if unit >= 1 else stored / round(1 / unit))
+            is_time = series.dtype.is_temporal()
+            return seconds / _SECONDS_A_DAY if self.in_days and is_time else seconds
         values: Floats = series.cast(pl.Float64).to_numpy()
         if name in self.weight_units:
             # Single precision hides the rounding of the division.
