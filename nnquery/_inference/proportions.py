@@ -15,6 +15,7 @@ from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
+from nnquery._inference.gradient import evaluate
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation
 from nnquery._inference.tied_sites import pool_means
@@ -110,9 +111,9 @@ def _scale(output: PlannedOutput, grouping: Grouping, events: int, trials: int) 
     shares, rows = probes[0] / probes[1], np.tile(np.arange(grouping.size), 4)
     values = [shares] if events == trials else [probes[events], probes[trials]]
     inputs = [*(key.gather(rows) for key in grouping.keys), *map(pl.Series, values)]
-    results = pl.Series(formula(inputs)).cast(pl.Float64).to_numpy()
+    results = evaluate(formula, inputs, 4, grouping.size).ravel()
     scale = float(results[-1])
-    return scale if scale > 0 and np.allclose(results, scale * shares, 1e-6, 0) else None
+    return scale if 0 < scale < np.inf and np.allclose(results, scale * shares, 1e-6, 0) else None
 
 
 def _is_indicator(

@@ -83,8 +83,12 @@ def test_a_rounded_result_has_no_interval(mean):
 
 @pytest.mark.parametrize(
     "coarsened",
-    [lambda mean: mean.cast(pl.Float32), lambda mean: mean.round(6)],
-    ids=["32 bits", "six decimals"],
+    [
+        lambda mean: mean.cast(pl.Float32),
+        lambda mean: mean.round(6),
+        lambda mean: (mean - 90).sqrt().cast(pl.Decimal(18, 9)).cast(pl.Float64) ** 2,
+    ],
+    ids=["32 bits", "six decimals", "a cast that refuses far values"],
 )
 def test_a_result_that_loses_only_its_last_digits_keeps_its_interval(coarsened):
     x, mean = pl.col("x"), pl.col("y").mean()
@@ -94,3 +98,46 @@ def test_a_result_that_loses_only_its_last_digits_keeps_its_interval(coarsened):
     query = frame.nnw.missing("y", on="x", k=4).with_intervals().group_by("g")
     found = query.agg(fine=mean, coarse=coarsened(mean))
     assert found["coarse_se"].to_list() == pytest.approx(found["fine_se"].to_list(), rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("digits", [2, 3, 4, 6, 9, None])
+def test_a_rounded_formula_has_the_whole_error_or_none(digits):
+    random, y = np.random.default_rng(0), pl.col("y")
+    x = random.normal(size=4_000)
+    values = np.where(random.random(4_000) < 0.5, np.nan, 1_000 + x + random.normal(size=4_000))
+    table = pl.DataFrame({"x": x, "y": values, "g": np.arange(4_000) % 20})
+    query, p = table.nnw.missing("y", on="x").with_intervals().group_by("g"), (y > 1_000).mean()
+    formulas = (
+        y.mean() + 2 * y.var().sqrt(),
+        y.mean() + p.log(),
+        y.mean() + (p / (1 - p)).log(),
+        (p / (1 - p)).log(),
+        ((y * y).mean() - y.mean() ** 2).sqrt(),
+    )
+    for fine in formulas:
+        coarse = fine.cast(pl.Float32) if digits is None else fine.round(digits)
+        found = query.agg(fine=fine, coarse=coarse).drop_nulls("coarse_se")
+        assert found["coarse_se"].to_list() == pytest.approx(found["fine_se"].to_list(), rel=0.06)
+        assert digits != 9 or fine is formulas[-1] or found.height == 20
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_count_that_cancels_and_a_bound_nearby_are_no_jumps():
+    random, y, x = np.random.default_rng(0), pl.col("y"), pl.col("x")
+    values = random.normal(2_000, 1, (9_000, 2))
+    values[random.random(9_000) < 0.5, 1] = np.nan
+    table = pl.DataFrame(values, ["x", "y"]).with_columns(g=random.integers(0, 300, 9_000))
+    found = (
+        table.nnw.missing("y", on="x")
+        .with_intervals()
+        .group_by("g")
+        .agg(
+            plain=y.sum() / x.sum(),
+            cancelled=(y.sum() / pl.len()) / (x.sum() / pl.len()),
+            mean=y.mean(),
+            greater=pl.max_horizontal(y.mean(), x.mean() - 3),
+        )
+    )
+    for ours, simple in (("cancelled_se", "plain_se"), ("greater_se", "mean_se")):
+        assert found[ours].to_list() == pytest.approx(found[simple].to_list(), rel=1e-4)

@@ -101,3 +101,18 @@ def test_the_diagnosis_is_an_ordinary_table_that_counts_the_rows(con, people):
     cells = {cell for row in nnquery.sql(query, con).fetchall() for cell in row}
     for count in (people["y"].count(), people["y"].null_count()):
         assert cells & {str(count), str(float(count))}
+
+
+@pytest.mark.parametrize("function", ["sqrt", "ln"])
+def test_a_cast_that_refuses_values_far_from_the_estimate_keeps_its_error(con, function):
+    value = f"{function}(avg((y > 10)::INT))"
+    query = f"SELECT nnw_se({value}), nnw_se({value}::DECIMAL(18, 8)) FROM {SOURCE}"
+    plain, cast = nnquery.sql(query, con).fetchall()[0]
+    assert cast == pytest.approx(plain, rel=1e-3)
+
+
+def test_a_formula_that_may_raise_its_own_error_has_an_interval(con):
+    guarded = "CASE WHEN count(*) < 0 THEN error('none') ELSE avg(y) END"
+    query = f"SELECT nnw_se(avg(y)), nnw_se({guarded}) FROM {SOURCE}"
+    plain, found = nnquery.sql(query, con).fetchall()[0]
+    assert found == pytest.approx(plain)

@@ -108,8 +108,13 @@ def formula(
     def evaluate(series: Sequence[pl.Series]) -> pl.Series:
         table = session.hold(_arrow(columns, series), "__nnw_formula")
         value = f"CAST({session.print_expression(expression)} AS DOUBLE)"
-        query = f"SELECT {value} FROM {_typed(columns, table)} ORDER BY {ROW} ASC"
-        return pl.Series(session.relation(query).to_arrow_table().column(0))
+        rest = f"FROM {_typed(columns, table)} ORDER BY {ROW} ASC"
+        try:
+            # An interval tries other values than the estimate, which a cast may refuse.
+            relation = session.relation(f"SELECT TRY({value}) {rest}")
+        except duckdb.BinderException:  # TRY takes no volatile function, such as `error`.
+            relation = session.relation(f"SELECT {value} {rest}")
+        return pl.Series(relation.to_arrow_table().column(0))
 
     return evaluate
 
