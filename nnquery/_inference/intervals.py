@@ -195,14 +195,16 @@ class _Builder:
         """
         functions = [summary.call.function for summary in self._summaries]
         spreads = [n for n, function in enumerate(functions) if function in _POWER_OF_VARIANCE]
-        # Of several, as in a slope or a ratio, it is not known how far their excesses cancel.
-        if len(spreads) != 1 or not self._output.calls[position := spreads[0]].borrowed_parts():
+        if not (borrowed := [n for n in spreads if self._output.calls[n].borrowed_parts()]):
             return limits
-        summary, lowered = self._summaries[position], list(self._values)
-        assert isinstance(summary, Moments)
-        kept = (1 - 1 / summary.rows) / (1 - 1 / np.fmax(donors, summary.rows))
-        factor = np.where(kept > 0, kept, 1) ** _POWER_OF_VARIANCE[functions[position]]
-        lowered[position] = lowered[position] * factor
+        lowered = list(self._values)
+        # A covariance with an own value has no excess, so a slope must not move with it.
+        for position in spreads if "cov" in functions else borrowed:
+            summary = self._summaries[position]
+            assert isinstance(summary, Moments)
+            kept = (1 - 1 / summary.rows) / (1 - 1 / np.fmax(donors, summary.rows))
+            factor = np.where(kept > 0, kept, 1) ** _POWER_OF_VARIANCE[functions[position]]
+            lowered[position] = lowered[position] * factor
         if (formula := self._output.output.formula) is None:
             moved = limits * factor
         else:

@@ -155,9 +155,7 @@ def judged(
         loads, squares = rows[1::3].swapaxes(0, 1)
         squares = sums.load_squares + 2 * sums.own_loads + squares
         effective = _least_effective(sums.loads + loads, squares)
-        shares = ratio(np.fmin(rows[3::3, 1], _as_if_real(run, rows)), se**2)
-        of_aggregates = freedom_of_part(effective_size(*rows[2::3].swapaxes(0, 1)), shares)
-        freedom = np.fmin(freedom, of_aggregates.min(axis=0))
+        freedom = np.fmin(freedom, _freedom_of_rows(run, rows, se**2))
     uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
     borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
     remarks = [Remark(sums.lonely > 0, LonelyDonor)]
@@ -189,6 +187,17 @@ def _least_effective(loads: Floats, squares: Floats) -> Floats:
     """Kish's effective size for the aggregate that has least, of those that count anything."""
     sizes = np.where(squares > 0, effective_size(loads, squares), np.inf).min(axis=0)
     return np.where(np.isinf(sizes), 0, sizes)
+
+
+@np.errstate(all="ignore")
+def _freedom_of_rows(run: Run, sums: Floats, variance: Floats) -> Floats:
+    """Welch's, of the part of a variance that each aggregate's real rows carry."""
+    squares = sums[3::3, 1]
+    shares = ratio(np.fmin(squares, _as_if_real(run, sums)), variance)
+    of_each = freedom_of_part(effective_size(*sums[2::3].swapaxes(0, 1)), shares)
+    # Rows that several aggregates count are still the same rows.
+    repeats = np.fmax(squares.sum(axis=0) / sums[0, 1], 1)
+    return np.asarray(np.fmin(repeats / (1 / of_each).sum(axis=0), of_each.min(axis=0)))
 
 
 @np.errstate(all="ignore")

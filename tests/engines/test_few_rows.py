@@ -76,6 +76,21 @@ def test_a_small_term_leaves_a_formula_its_degrees_of_freedom():
     assert (row["it_high"] - row["it"]) / row["it_se"] < 2.3
 
 
+def test_two_small_sides_have_welchs_degrees_of_freedom():
+    donors = pl.DataFrame({"x": np.arange(3_000) % 3}).with_columns(y=10.0 * pl.col("x"), g=0)
+    recipients = donors.head(6).with_columns(y=None, g=pl.int_range(6) // 3)
+    table = pl.concat([donors, recipients], how="vertical_relaxed")
+    query = table.nnw.missing("y", on="x", auto_exact=False)
+    y, is_first = pl.col("y"), pl.col("g") == 0
+    outputs = {
+        "gap": y.filter(is_first).mean() - y.filter(~is_first).mean(),
+        "same": y.sum() / pl.len(),
+    }
+    row = query.with_intervals(target="population").select(**outputs).row(0, named=True)
+    critical = [(row[f"{name}_high"] - row[name]) / row[f"{name}_se"] for name in outputs]
+    assert critical == pytest.approx(stats.t.ppf(0.975, [4, 5]))
+
+
 def test_rows_that_borrow_zeros_count_as_rows(engine):
     donors = pl.DataFrame({"x": np.arange(5_000) % 50}).with_columns(y=pl.col("x") // 49 * 5.0, g=0)
     frame = pl.concat([donors, donors.head(100).with_columns(y=None)], how="vertical_relaxed")
@@ -83,7 +98,7 @@ def test_rows_that_borrow_zeros_count_as_rows(engine):
     assert (row["it_high"] - row["it"]) / row["it_se"] == pytest.approx(stats.t.ppf(0.975, 99))
 
 
-def test_a_formula_of_several_spreads_keeps_its_symmetric_limits():
+def test_a_ratio_in_which_the_excesses_cancel_keeps_its_symmetric_limits():
     x, y = pl.col("x"), pl.col("y")
     query = grouped(8, 0.95, step=0.5).nnw.missing("y", on="x", auto_exact=False).with_intervals()
     found = query.group_by("g").agg(it=pl.cov(x, y) ** 2 / x.var() / y.var())
@@ -99,7 +114,9 @@ def test_the_interval_of_a_covariance_of_two_borrowed_values_allows_for_ties():
 
 
 @pytest.mark.parametrize(
-    "spread", [y.std(), y.var(), y.std() * 2 - 1], ids=["std", "var", "formula"]
+    "spread",
+    [y.std(), y.var(), y.std() * 2 - 1, (y.std() + y.var()) / 2],
+    ids=["std", "var", "formula", "sum"],
 )
 def test_the_interval_of_a_spread_allows_for_its_running_high_under_ties(engine, spread):
     found = outcome(engine, grouped(12, 0.3, step=0.5), spread)
