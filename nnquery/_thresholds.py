@@ -126,6 +126,9 @@ OMITTED_SHARE, OMITTED_CHANCE = 0.002, 0.01
 
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
+# A key that is a numeric feature is a code if it has at most so many values. Otherwise its rows
+# borrow within a value only if that has so many labelled rows: with 28, the error tripled.
+SEGMENT_CODES, SEGMENT_ROWS = 20, 100
 # Weights are reported, whatever the score, under so many effective rows; or, without `debias`,
 # from this mean density ratio.
 FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0

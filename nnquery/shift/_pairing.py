@@ -147,7 +147,7 @@ class Pairing:
     def within(self, segments: Sequence[str]) -> "Pairing":
         """The same pairing, in which rows borrow only where they are equal in some keys."""
         other, given = copy(self), self._given
-        on = [name for name in given["on"] if name not in segments] or given["on"]
+        on = [name for name in given["on"] if name not in segments]
         other._given = given | {"on": on, "exact": [*given["exact"], *segments]}
         other.options = other.tables(self.recipients, None).options
         return other

@@ -137,6 +137,25 @@ def test_rows_borrow_within_a_segment_that_is_also_one_of_many_features(key):
     assert found["score"].to_list() == [1, 0, 1, 1]
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
+def test_a_number_with_many_values_borrows_from_near_ones():
+    valid, new = (with_labels(table, age=np.arange(30)) for table in (VALID, NEW))
+    by_column, by_label = (
+        shift.estimate_score(MODEL, valid, LABELS, new, by=by)["score"]
+        for by in ("age", new["age"].to_numpy())
+    )
+    assert by_column.equals(by_label)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_match_on_the_key_alone_gives_each_segment_its_plain_score():
+    valid, new = (with_labels(table, s=[0, 1]) for table in (VALID, NEW))
+    model = LogisticRegression().fit(valid, LABELS)
+    found = shift.estimate_score(model, valid, LABELS, new, by="s", on="s")
+    hits = model.predict(valid) == LABELS
+    assert found["score"].to_list() == pytest.approx([hits[::2].mean(), hits[1::2].mean()])
+
+
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 def test_later_periods_of_pandas_are_no_new_segments():
     valid, new = VALID.to_pandas(), NEW.to_pandas()
