@@ -16,7 +16,7 @@ from nnquery._planning.options import Options, read_options
 from nnquery._polars.query import Query
 from nnquery._polars.sources import Source, opened
 from nnquery._polars.steps import Steps
-from nnquery._polars.two_tables import TwoTables, two_tables
+from nnquery._polars.two_tables import TwoTables, empty_columns, two_tables
 
 Rows = Literal["missing", "all"]
 Unmatched = Literal["raise", "drop"]
@@ -68,7 +68,7 @@ class Match:
         frame, origin = opened(recipients)
         designs = {"design": design, "donor_design": next(iter(self._source.options.designs), None)}
         tables = self._stacked(self._frame, frame, {**self._given, **designs})
-        self._warn_of_unused_values(tables)
+        self._warn_of_unused_values(frame)
         return Query(Steps.of(replace(tables, origins=(self._frame, origin))))
 
     def weights(
@@ -89,7 +89,8 @@ class Match:
         if onto is None:
             return cast(pl.DataFrame, weighted_donors(replace(self._source, options=options)))
         require_unused(self._frame.columns, [WEIGHT])
-        tables = self._matched_columns(opened(onto)[0], options)
+        self._warn_of_unused_values(recipients := opened(onto)[0])
+        tables = self._matched_columns(recipients, options)
         found = weigh_donors(bare_plan(tables.options, options.columns), tables.table())
         return with_weights(self._source.local_table().masked(self._frame[found.rows]), found)
 
@@ -130,16 +131,18 @@ class Match:
     def _frame(self) -> pl.DataFrame:
         return cast(pl.DataFrame, self._source.frame)
 
-    def _warn_of_unused_values(self, tables: TwoTables) -> None:
+    def _warn_of_unused_values(self, recipients: Frame) -> None:
         from nnquery._findings import report
         from nnquery._findings.meaning import UnusedValues
 
         fitted = self._source.options
         informing = fitted.columns if fitted.scale == "learned" else fitted.informing
-        if len(fitted.columns) > 1 and not tables.is_settled(informing):
-            lacked = set(tables.settle(informing).options.columns).intersection(fitted.columns)
-            if lacked and (known := tuple(name for name in informing if name not in lacked)):
-                report(UnusedValues(known))
+        if len(fitted.columns) < 2 or not informing:
+            return
+        present = [name for name in fitted.columns if name in recipients.collect_schema()]
+        has = set(present).difference(empty_columns(recipients, present) if present else ())
+        if len(has) < len(fitted.columns) and not has.isdisjoint(informing):
+            report(UnusedValues(tuple(name for name in informing if name in has)))
 
     def _table_options(self, rows: Rows, unmatched: Unmatched | None) -> Options:
         fitted = self._source.options

@@ -40,7 +40,7 @@ class TwoTables(Source):
 
     def settle(self, columns: Collection[str]) -> "TwoTables":
         names = sorted(self.unsettled.intersection(columns))
-        empty = _empty_columns(self.recipients, names) if names else []
+        empty = empty_columns(self.recipients, names) if names else []
         for name in set(names).difference(empty):
             _check_types(name, self.donors, self.recipients)
         options = self.options.with_empty_columns(empty)
@@ -62,7 +62,7 @@ def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) ->
         _check_types(name, donors, recipients)
     unsettled = [name for name in shared if name not in used]
     is_eager = isinstance(recipients, pl.DataFrame)
-    empty = _empty_columns(recipients, unsettled) if is_eager and unsettled else []
+    empty = empty_columns(recipients, unsettled) if is_eager and unsettled else []
     options = options.with_empty_columns(empty)
 
     dtypes = {**first, **{name: second[name] for name in second if name not in first}}
@@ -99,7 +99,7 @@ def _conformed(
     return added.select(column(name) for name in (*schema, marker_name(schema)))
 
 
-def _empty_columns(frame: Frame, names: list[str]) -> list[str]:
+def empty_columns(frame: Frame, names: list[str]) -> list[str]:
     schema = frame.collect_schema()
     tests = (is_missing(name, schema).all() for name in names)
     is_empty = frame.lazy().select(tests).collect().row(0)

@@ -179,8 +179,9 @@ def test_a_match_can_be_sent_to_a_worker(used):
 def test_values_of_new_rows_that_would_inform_a_fitted_row_are_warned_of(options, form):
     table = PEOPLE.with_columns(z=pl.when(pl.int_range(pl.len()) % 7 > 0).then("x2"))
     match, new = table.nnw.fit(["y", "z"], **options), table.drop("y")
-    with pytest.warns(nnquery.MatchWarning, match="have values of 'z', but are not matched"):
-        match.onto(form(new))
+    for ask in (match.onto, lambda rows: match.weights(onto=rows)):
+        with pytest.warns(nnquery.MatchWarning, match="have values of 'z', but are not matched"):
+            ask(form(new))
     for silent in (new.drop("z"), new.with_columns(z=None)):
         match.onto(form(silent))
     table.nnw.fit(["y", "z"], on="x1").onto(form(new))
