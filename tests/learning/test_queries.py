@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
 
 import nnquery
 from tests.learning.tables import Y, hidden, learned, people
@@ -329,19 +329,18 @@ def test_a_cluster_gives_the_same_answer(monkeypatch):
         same(by_zone(learned(TABLE, exact="band", client=client).with_intervals()), expected)
 
 
-@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ns")])
-def test_a_learner_gets_times_in_days(dtype):
-    seen = []
-
-    class Watched(LinearRegression):
-        def fit(self, X, y):
-            seen.extend(X[:, 0])
-            return super().fit(X, y)
-
-    days = (pl.int_range(pl.len()) % 300).cast(pl.Date).cast(dtype)
-    table = pl.DataFrame({"y": [1.0, 2.0, None, 4.0, 3.0, 7.0, 5.0] * 200}).with_columns(day=days)
-    table.nnw.missing("y", on="day", scale="learned", learner=Watched()).select(Y.mean())
-    assert set(seen) == set(range(300))
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("learner", [LinearRegression(), Lasso(0.01)], ids=["plain", "penalised"])
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Duration("ns")])
+def test_a_linear_learner_reads_a_time_of_any_span(learner, dtype):
+    random = np.random.default_rng(0)
+    ticks, x = random.integers(10_000, 20_000, 2_000), random.normal(size=2_000)
+    value, lacks = ticks / 1_000 + x, random.random(2_000) < (ticks - 9_000) / 14_000
+    table = pl.DataFrame({"t": ticks, "x": x, "y": np.where(lacks, np.nan, value)})
+    query = learned(table.cast({"t": dtype}), learner=learner).with_intervals()
+    found = query.select(Y.mean()).row(0, named=True)
+    assert found["y"] == pytest.approx(value[lacks].mean(), abs=0.005)
+    assert found["y_se"] < 0.005
 
 
 @pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")

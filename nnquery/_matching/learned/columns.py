@@ -1,7 +1,7 @@
 """A frame's columns as the models read them, and a sample of the recipients."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import cast
 
@@ -29,15 +29,15 @@ class Reader:
     Attributes:
         dates: the text columns in which the donors have only ISO dates or times, to read as such.
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
-        in_days: whether times are. In seconds they would upset a user's own linear model.
+        time_scales: the origin and unit of some times, in seconds.
     """
 
     dates: frozenset[str] = frozenset()
     weight_units: Mapping[str, float] = field(default_factory=dict)
-    in_days: bool = False
+    time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, donors: pl.DataFrame, names: Sequence[str], *, in_days: bool = False) -> "Reader":
+    def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
         """The reader of some columns."""
 
         def has_dates(series: pl.Series) -> bool:
@@ -46,11 +46,22 @@ class Reader:
             return bool(len(present)) and not any(_dates(part).has_nulls() for part in parts)
 
         columns = {name: donors[scan_name(name)] for name in names}
-        dates = frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s))
-        return cls(dates, in_days=in_days)
+        return cls(frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s)))
+
+    def with_standard_times(self, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
+        """For a user's own model: in any fixed unit, some span of time is too large or small."""
+        scales = {}
+        for name in (
+            n for n in names if n in self.dates or donors[scan_name(n)].dtype.is_temporal()
+        ):
+            # Sorted, so that the order of the rows does not change the rounding.
+            times = np.sort(self.read(donors, name))
+            if len(times := times[~np.isnan(times)]):
+                scales[name] = float(times.mean()), float(times.std()) or 1.0
+        return replace(self, time_scales=scales)
 
     def read(self, frame: pl.DataFrame, name: str) -> Column:
-        """Codes of levels, or numbers with NaN in their gaps."""
+        """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
         series = frame[scan_name(name)]
         if name in self.dates:
             series = _dates(series)
@@ -62,9 +73,9 @@ class Reader:
             unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
             # Dividing by a whole number gives one instant the same float in every unit.
             stored = ticks(series).cast(pl.Float64).to_numpy()
-            seconds = np.asarray(stored * unit if unit >= 1 else stored / round(1 / unit))
-            is_time = series.dtype.is_temporal()
-            return seconds / _SECONDS_A_DAY if self.in_days and is_time else seconds
+            seconds = stored * unit if unit >= 1 else stored / round(1 / unit)
+            origin, span = self.time_scales.get(name, (0.0, 1.0))
+            return np.asarray((seconds - origin) / span)
         values: Floats = series.cast(pl.Float64).to_numpy()
         if name in self.weight_units:
             # Single precision hides the rounding of the division.

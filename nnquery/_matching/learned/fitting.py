@@ -197,8 +197,9 @@ class Learning:
         self, names: tuple[str, ...], columns: tuple[str, ...], donors: pl.DataFrame
     ) -> Sample:
         every = _measurable(donors, (*names, *columns))
-        reader = Reader.of(donors, self._options.on, in_days=self._options.learner is not None)
-        weights = weights_of(self._options, donors)
+        reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
+        if self._options.learner is not None:
+            reader = reader.with_standard_times(donors, self._options.on)
         if weights is not None and (weight := self._options.weight) in names:
             reader = replace(reader, weight_units={weight: float(weights.max())})
         hashes = hash_rows((reader.read(donors, name) for name in every), donors.height)
