@@ -19,6 +19,7 @@ from nnquery._findings.intervals import InfiniteVariance, Remark
 from nnquery._inference.design.refitting import refitted
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.score import Score
+from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import critical_value
 from nnquery._planning.plan import PlannedCall
 
@@ -69,6 +70,8 @@ def estimate_model(
         # With as many terms as rows the fit is perfect, and says nothing of its error.
         se = np.where(headcount > slopes + 1, variance.se, np.nan)
         remarks = [*variance.remarks, Remark(~np.isfinite(se), InfiniteVariance)]
+        if len(terms) > 1 and not part.is_own:
+            remarks.append(few_rows(headcount, remarks))
         null = is_absent[:, position] | is_rebased[:, position]
         null = _told(remarks, null, terms[position], grouping, findings)
         estimate, se = estimates[:, position], np.where(null, np.nan, se)

@@ -30,6 +30,7 @@ from nnquery._inference.proportions import (
     proportion_of,
     with_none_and_all,
 )
+from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedCall, PlannedOutput
 
@@ -152,6 +153,14 @@ class _Builder:
             is_total = summary.call.function in ("count", "sum")
             if isinstance(summary, Moments | Distribution) and not is_total:
                 interval.remarks.append(Remark(summary.rows <= 1, told.OneRow))
+        for call, summary in zip(self._output.calls, self._summaries, strict=True):
+            # The intervals of a skewness or a kurtosis are wide enough.
+            if (
+                isinstance(summary, Moments)
+                and summary.declaration.order == 2
+                and call.borrowed_parts()
+            ):
+                interval.remarks.append(few_rows(summary.rows, interval.remarks))
         return interval
 
     def _smooth(self, estimate: Floats) -> _Interval:

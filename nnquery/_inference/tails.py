@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nnquery._aggregates import AGGREGATES
-from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by
+from nnquery._arrays import Bools, Floats, Ints, ratio
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.influence import Polynomial, by_aggregate, is_of_spread
+from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._thresholds import (
     COCHRAN_DONORS,
@@ -55,21 +55,12 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
     return found
 
 
-def few_rows(run: Run, linearisation: Linearisation, others: Sequence[Remark]) -> Remark:
-    """The result rows with too few rows for a spread or a slope, unless `others` say as much."""
-    influences, grouping, cells = linearisation.influences, linearisation.grouping, run.cells
-    fewest, keys = np.full(grouping.size, np.inf), int(grouping.own.max(initial=0)) + 1
-    for terms in by_aggregate(influences):
-        parts = [influences[term].part for term in terms]
-        # The intervals of a skewness or a kurtosis are wide enough.
-        is_second = AGGREGATES[parts[0].call.function].order <= 2
-        if is_of_spread(influences[terms[0]]) and is_second and not all(p.is_own for p in parts):
-            rows = sum_by(grouping.own_of_cell, cells.rows * cells.selected_by(parts), keys)
-            fewest = np.minimum(fewest, rows[grouping.own])
-    are_few = fewest < ROWS_FOR_SPREAD
+def few_rows(rows: Floats, others: Sequence[Remark]) -> Remark:
+    """The result rows with too few `rows` for a spread or a slope, unless `others` say as much."""
+    are_few = rows.round() < ROWS_FOR_SPREAD
     for each in others:
-        are_few &= ~(each.rows & (each.finding is told.FewDonors))
-    return Remark(are_few, told.FewRows, (fewest,))
+        are_few &= ~(each.rows & (each.finding in (told.FewDonors, told.FewRows)))
+    return Remark(are_few, told.FewRows, (rows,))
 
 
 class _Value(NamedTuple):

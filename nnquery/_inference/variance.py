@@ -32,7 +32,6 @@ from nnquery._inference.influence import Influence, by_aggregate
 from nnquery._inference.linearised import Linearisation, uncertain_terms
 from nnquery._inference.reliability import Evidence, doubts
 from nnquery._inference.row_influences import Recipients, RowInfluences
-from nnquery._inference.tails import few_rows
 from nnquery._inference.tied_sites import TiedSites, tied_sites
 from nnquery._planning.plan import Part, PlannedMatch
 from nnquery._table.batches import Batch, add_each
@@ -163,7 +162,6 @@ def judged(
         each.within(borrows)
         for each in doubts(run, linearisation, evidence, effective, (se, table_se))
     ]
-    remarks.append(few_rows(run, linearisation, remarks))
     return Variance(se, np.fmin(freedom, effective - 1), effective, borrows, remarks)
 
 

@@ -148,6 +148,12 @@ def test_a_populations_spread_is_doubted_also_where_a_few_rows_borrow_nothing():
         query.with_intervals(target="table").group_by("g").agg(pl.std("y"))
 
 
+def test_rows_that_fail_a_borrowed_filter_do_not_count_towards_a_spread():
+    query = grouped(1, 0.999).nnw.missing("y", on="x", k=30).with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning, match=r"so few rows \([2-5]\)"):
+        query.filter(pl.col("y").is_between(0, 0.05)).select(pl.std("y"))
+
+
 def test_a_model_of_a_few_rows_is_doubted():
     query = grouped(5, 0.5).filter(pl.col("y").is_not_nan() | (pl.col("g") == 0))
     with pytest.warns(nnquery.ReliabilityWarning, match=r"so few rows \(5\)"):
