@@ -138,7 +138,7 @@ class RareClass(ShiftFinding):
 
 @dataclass(frozen=True)
 class NewSegment(ShiftFinding):
-    """No row of the labelled `table` has a group's value of the key `column`."""
+    """Too few rows of the labelled `table`, or none, have a group's value of the key `column`."""
 
     kind = "new_segment"
     _rank = 2
@@ -148,10 +148,10 @@ class NewSegment(ShiftFinding):
 
     def __str__(self) -> str:
         return (
-            f"No row of {self.table} has that {self.column!r}, so the scores are borrowed from "
-            "other segments, in which the model may do better or worse. Label rows of it, and see "
-            "that the column has one type in both tables. If it is a period, give `by` its labels "
-            "as an array."
+            f"Too few rows of {self.table} have that {self.column!r}, or none, so the scores are "
+            "borrowed from other segments, in which the model may do better or worse. Label rows "
+            "of it, and see that the column has one type in both tables. If it is a period or a "
+            "measurement, give `by` its labels as an array."
         )
 
 

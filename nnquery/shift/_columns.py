@@ -16,7 +16,7 @@ from nnquery._findings.shift import NewSegment, PairedByPosition
 from nnquery._matching.columns import is_period, ticks
 from nnquery._matching.selection import unusable
 from nnquery._table.columns import is_text, nan_as_null
-from nnquery._thresholds import SEGMENT_CODES, SEGMENT_ROWS
+from nnquery._thresholds import FEW_EFFECTIVE_DONORS
 from nnquery.shift._tables import Features
 
 _PERIOD = re.compile(r"(19|20)\d\d[-/ QW]")
@@ -98,8 +98,7 @@ class Segments:
     """The keys that the source has too, so that target rows may borrow within them.
 
     Args:
-        measured: the columns of a distance. There a number with many values is a measurement, and
-            a rare value of it borrows from the nearest ones.
+        measured: the columns of a distance. There a rare number borrows from the nearest ones.
     """
 
     def __init__(
@@ -114,10 +113,9 @@ class Segments:
             (known, ours), (values, theirs) = (factorize(unnamed(s)) for s in (labelled, key))
             code_of = {value: code for code, value in enumerate(known)}
             codes = np.array([code_of.get(value, -1) for value in values], dtype=np.int64)
-            if key.name in measured and not is_text(key.dtype) and len(known) > SEGMENT_CODES:
-                codes[np.bincount(ours)[codes] < SEGMENT_ROWS] = -1
-            else:
-                self._is_new[key.name] = ((codes < 0) & ~are_later(key.name, values, known))[theirs]
+            if key.name in measured and not is_text(key.dtype):
+                codes[np.bincount(ours)[codes] < FEW_EFFECTIVE_DONORS] = -1
+            self._is_new[key.name] = ((codes < 0) & ~are_later(key.name, values, known))[theirs]
             if (codes >= 0).any():
                 self._codes[key.name] = ours, codes[theirs]
         self.names, self._rows = list(self._codes), source.rows

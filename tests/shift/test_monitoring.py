@@ -138,12 +138,11 @@ def test_rows_borrow_within_a_segment_that_is_also_one_of_many_features(key):
 
 
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
-def test_a_number_with_many_values_borrows_from_near_ones():
+def test_a_rare_number_borrows_from_near_ones_and_says_so():
     valid, new = (with_labels(table, age=np.arange(30)) for table in (VALID, NEW))
-    by_column, by_label = (
-        shift.estimate_score(MODEL, valid, LABELS, new, by=by)["score"]
-        for by in ("age", new["age"].to_numpy())
-    )
+    with pytest.warns(MatchWarning, match="Too few rows of X_valid have that 'age'"):
+        by_column = shift.estimate_score(MODEL, valid, LABELS, new, by="age")["score"]
+    by_label = shift.estimate_score(MODEL, valid, LABELS, new, by=new["age"].to_numpy())["score"]
     assert by_column.equals(by_label)
 
 
