@@ -61,6 +61,8 @@ KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 
 # --- Doubts about intervals. `benchmarks/doubts` counts their false alarms and misses.
 
+# In standard errors: how far a rounded result may stray from a straight line and have an interval.
+MOST_ROUGHNESS = 0.15
 # In standard errors: the bias that the imbalance gives, how far the form of a correction moves an
 # estimate, and how far the correction itself does.
 MOST_BIAS, MOST_SHIFT, MOST_CORRECTION = 0.8, 1.0, 3.0
@@ -126,9 +128,6 @@ OMITTED_SHARE, OMITTED_CHANCE = 0.002, 0.01
 
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
-# A key that is a numeric feature is a code if it has at most so many values. Otherwise its rows
-# borrow within a value only if that has so many labelled rows: with 28, the error tripled.
-SEGMENT_CODES, SEGMENT_ROWS = 20, 100
 # Weights are reported, whatever the score, under so many effective rows; or, without `debias`,
 # from this mean density ratio.
 FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0

@@ -130,10 +130,13 @@ class NotANumber(NoInterval):
 
 
 class MovesInJumps(NoInterval):
-    """The expression around the aggregates is a step function."""
+    """The expression around the aggregates is a step function, with steps that matter."""
 
     kind = "moves_in_jumps"
-    _reason = "it moves only in jumps. Round or compare after taking the interval"
+    _reason = (
+        "it moves only in jumps, which are not small beside its error. Keep more digits, or round "
+        "or compare after taking the interval"
+    )
 
 
 class InfiniteVariance(NoInterval):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
+from nnquery._inference.excess import without_excess
 from nnquery._inference.gradient import evaluate, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
 from nnquery._inference.proportions import (
@@ -31,8 +33,9 @@ from nnquery._inference.proportions import (
     with_none_and_all,
 )
 from nnquery._inference.tails import few_rows
-from nnquery._inference.variance import Variance, borrowing_rows
+from nnquery._inference.variance import Variance, borrowing_rows, with_parts
 from nnquery._planning.plan import PlannedCall, PlannedOutput
+from nnquery._thresholds import MOST_ROUGHNESS
 
 # A standard error below this share of the estimate is rounding.
 _NOTHING = 1e-14
@@ -44,7 +47,6 @@ _IN_STANDARD_ERRORS = (
     reliability.PoorFit,
     reliability.RecipientsInRuns,
 )
-_POWER_OF_VARIANCE = {"var": 1.0, "cov": 1.0, "std": 0.5}
 _BOTH_WAYS = np.array([[-1], [1]])
 
 
@@ -167,19 +169,25 @@ class _Builder:
         """By the delta method."""
         formula, remarks = self._output.output.formula, []
         of_calls = list(map(self._influences, range(len(self._values))))
-        influences, broken = of_calls[0], np.zeros(len(estimate), dtype=np.bool_)
+        of_call = cache(lambda position: self._variance(of_calls[position]))
+        influences, (broken, is_rough) = of_calls[0], np.zeros((2, len(estimate)), dtype=np.bool_)
         if formula is not None:
-            slopes, jumps = gradient(
-                formula, self._grouping.keys, self._values, lambda n: self._variance(of_calls[n]).se
+            slopes, is_rough, roughness = gradient(
+                formula, self._grouping.keys, self._values, lambda n: of_call(n).se
             )
             broken = np.asarray(~np.isfinite(slopes).all(axis=0))
             pairs = zip(of_calls, slopes, strict=True)
-            influences = [i.scaled(np.where(broken, 0, s)) for of_call, s in pairs for i in of_call]
-            remarks.append(Remark(jumps, told.MovesInJumps))
+            influences = [i.scaled(np.where(broken, 0, s)) for each, s in pairs for i in each]
         variance = self._variance(influences)
         se = variance.se
+        if formula is not None:
+            remarks.append(Remark(roughness > MOST_ROUGHNESS * se, told.MovesInJumps))
+            if self._compares_clusters:
+                variance = with_parts(variance, list(map(of_call, range(len(slopes)))), slopes)
         if variance.deviations.size:
             moved = self._replicated(of_calls, variance) - estimate[:, None]
+            # A replicate moves a result so little that its rounding would pass for error.
+            moved = np.where(is_rough[:, None], variance.deviations, moved)
             se = replicated_se(self._run, moved, variance.unreplicated)
         se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
         se[broken | np.isinf(estimate)] = np.nan
@@ -192,34 +200,30 @@ class _Builder:
         else:
             scale = "linear" if formula else self._summaries[0].declaration.interval_scale
             limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
-            limits = self._without_excess(limits, estimate, variance.effective)
+            factors = without_excess(
+                self._run.plan, self._output, self._summaries, variance.effective
+            )
+            if factors is not None:
+                moved = self._moved(limits, estimate, factors)
+                limits = np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
             remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
         return _Interval(se, limits, [*_remarks(variance, se), *remarks])
 
-    @np.errstate(all="ignore")
-    def _without_excess(self, limits: Floats, estimate: Floats, donors: Floats) -> Floats:
-        """Limits that also hold if a spread is too high, as it is with more donors than rows.
+    @property
+    def _compares_clusters(self) -> bool:
+        """Whether the aggregates may count the rows of different clusters."""
+        has_clusters = any(design.psu or design.method for design in self._run.plan.designs)
+        return has_clusters and len({each.call.filters for each in self._output.calls}) > 1
 
-        Real values lose a row's share of their variance to their own mean. These lose a donor's.
-        """
-        functions = [summary.call.function for summary in self._summaries]
-        spreads = [n for n, function in enumerate(functions) if function in _POWER_OF_VARIANCE]
-        if not (borrowed := [n for n in spreads if self._output.calls[n].borrowed_parts()]):
-            return limits
-        lowered = list(self._values)
-        # A covariance with an own value has no excess, so a slope must not move with it.
-        for position in spreads if "cov" in functions else borrowed:
-            summary = self._summaries[position]
-            assert isinstance(summary, Moments)
-            kept = (1 - 1 / summary.rows) / (1 - 1 / np.fmax(donors, summary.rows))
-            factor = np.where(kept > 0, kept, 1) ** _POWER_OF_VARIANCE[functions[position]]
-            lowered[position] = lowered[position] * factor
-        if (formula := self._output.output.formula) is None:
-            moved = limits * factor
-        else:
-            inputs = [*self._grouping.keys, *(pl.Series(v, nan_to_null=True) for v in lowered)]
-            moved = limits + evaluate(formula, inputs, 1, len(estimate))[0] - estimate
-        return np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
+    @np.errstate(all="ignore")
+    def _moved(self, limits: Floats, estimate: Floats, factors: Floats) -> Floats:
+        """The limits, were each aggregate multiplied by a factor."""
+        formula, values = self._output.output.formula, factors * self._values
+        if formula is None and self._summaries[0].declaration.interval_scale == "log":
+            return np.asarray(limits * factors[0])
+        inputs = [*self._grouping.keys, *(pl.Series(v, nan_to_null=True) for v in values)]
+        result = values[0] if formula is None else evaluate(formula, inputs, 1, len(estimate))[0]
+        return np.asarray(limits + result - estimate)
 
     def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
         """The output in each result row, computed again under each replicate."""

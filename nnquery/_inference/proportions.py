@@ -24,6 +24,9 @@ from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
 from nnquery._thresholds import CANCELLED
 
+# A share that is rounded to whole percents is still one.
+_ROUNDED = 0.005
+
 
 class Proportion(NamedTuple):
     """An output that is `scale` times the share of some rows that have an event.
@@ -113,7 +116,8 @@ def _scale(output: PlannedOutput, grouping: Grouping, events: int, trials: int) 
     inputs = [*(key.gather(rows) for key in grouping.keys), *map(pl.Series, values)]
     results = evaluate(formula, inputs, 4, grouping.size).ravel()
     scale = float(results[-1])
-    return scale if 0 < scale < np.inf and np.allclose(results, scale * shares, 1e-6, 0) else None
+    is_share = 0 < scale < np.inf and np.allclose(results / scale, shares, 0, _ROUNDED)
+    return scale if is_share else None
 
 
 def _is_indicator(

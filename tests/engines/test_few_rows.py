@@ -171,3 +171,15 @@ def test_a_group_in_three_clusters_is_covered_though_its_donors_are_in_many(sour
     query = getattr(frame.nnw, source)("y", **options).with_intervals()
     found = query.group_by("g").agg(pl.mean("y"))
     assert ((found["y_low"] < 0) & (found["y_high"] > 0)).mean() > 0.88
+
+
+def test_two_treated_clusters_leave_a_difference_the_degrees_of_freedom_of_their_mean():
+    random, psu = np.random.default_rng(0), np.arange(1_800) % 60
+    value = np.where(psu < 2, 20 * psu, 0) + random.normal(size=1_800)
+    value[random.random(1_800) < 0.2] = np.nan
+    frame = pl.DataFrame({"x": random.normal(size=1_800), "y": value, "psu": psu})
+    query = frame.nnw.all_rows("y", on="x", design=nnquery.Design(psu="psu")).with_intervals()
+    y, is_treated = pl.col("y"), pl.col("psu") < 2
+    treated, others = y.filter(is_treated), y.filter(~is_treated)
+    row = query.select(gap=treated.mean() - others.mean()).row(0, named=True)
+    assert (row["gap_high"] - row["gap"]) / row["gap_se"] == pytest.approx(12.7, abs=0.5)

@@ -141,3 +141,26 @@ def test_a_count_that_cancels_and_a_bound_nearby_are_no_jumps():
     )
     for ours, simple in (("cancelled_se", "plain_se"), ("greater_se", "mean_se")):
         assert found[ours].to_list() == pytest.approx(found[simple].to_list(), rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("has_replicates", [False, True])
+def test_rounding_that_is_small_beside_the_error_keeps_the_interval(has_replicates):
+    random, y = np.random.default_rng(0), pl.col("y")
+    values = np.where(random.random(4_000) < 0.3, np.nan, random.normal(50, 10, 4_000))
+    table = pl.DataFrame(
+        {"x": random.random(4_000), "y": values, "g": np.arange(4_000) % 50, "w": 1.0}
+    )
+    kept = {f"r{n}": (pl.int_range(4_000) // 100 != n) * 40 / 39 for n in range(40)}
+    design = nnquery.Design(replicates=list(kept), method="jk1") if has_replicates else None
+    query = table.with_columns(**kept).nnw.all_rows("y", on="x", weight="w", design=design)
+    for fine, digits in (
+        (y.mean(), 2),
+        (100 * (y > 55).mean(), 1),
+        (pl.when(pl.len() >= 40).then(y.mean()).otherwise(0), 2),
+        (y.mean() + 1.96 * y.std() / pl.len().sqrt(), 2),
+    ):
+        found = query.with_intervals().group_by("g").agg(fine=fine, coarse=fine.round(digits))
+        for end in ("low", "high"):
+            gaps = (found[f"coarse_{end}"] - found[f"fine_{end}"]).abs()
+            assert (gaps < (found["fine_high"] - found["fine_low"]) / 25).fill_null(False).all()
