@@ -60,7 +60,7 @@ class Patterns:
     def lacked(self, pattern: int) -> frozenset[str]:
         """The columns that a row with this pattern lacks."""
         if pattern & self._borrows:
-            return frozenset(self._options.columns)
+            return frozenset(n for n in self._options.columns if not pattern & self.skips([n]))
         return frozenset(name for name, bit in self._lacks.items() if pattern & bit)
 
     def known(self, pattern: int, columns: Iterable[str]) -> tuple[str, ...]:
@@ -69,7 +69,10 @@ class Patterns:
 
     def mask(self, columns: Iterable[str]) -> int:
         """The bits of which any makes a row borrow, in a match for these columns."""
-        return sum(self._lacks[name] for name in columns) | self._borrows
+        columns = tuple(columns)
+        lacks = sum(self._lacks[name] for name in columns)
+        # A row of the second table that borrows other columns may not have been asked for these.
+        return lacks if lacks and self._is_limited(columns) else lacks | self._borrows
 
     def skips(self, columns: Iterable[str]) -> int:
         """The bits of the conditions under which these columns apply. With none named, of all."""

@@ -266,3 +266,30 @@ def test_a_quotient_by_a_listed_column_has_the_error_of_the_same_product():
     query = table.nnw.all_rows(["y", "z"], on="x").with_intervals(target="population")
     found = query.select(quotient=(y / z).mean(), product=(y * z).mean()).row(0, named=True)
     assert found["quotient_se"] == pytest.approx(found["product_se"], rel=1e-9)
+
+
+@ignore_match_warnings
+@pytest.mark.parametrize("applies", [{"y": "a"}, {"y": "a", "z": "b"}], ids=str)
+def test_new_rows_that_were_asked_for_one_column_borrow_as_rows_of_the_table_do(applies):
+    random, y, z = np.random.default_rng(0), pl.col("y"), pl.col("z")
+    rows = pl.DataFrame(random.normal(size=(400, 3)), ["x", "y", "z"]).with_columns(
+        a=random.random(400) < 0.7, b=random.random(400) < 0.7
+    )
+    donors, new = rows.head(300), rows.tail(100).drop("y", "z")
+    # A row that was asked for nothing is one of the second table's, but is not missing.
+    new, options = new.filter(pl.col("a") | pl.col("b")), {"on": "x", "applies": applies}
+    outputs = {
+        "y": y.mean(),
+        "z": z.sum(),
+        "n": y.count(),
+        "both": (y * z).mean(),
+        "rows": pl.len(),
+    }
+    stacked = pl.concat([donors, new], how="diagonal").nnw.missing(["y", "z"], **options)
+    expected = stacked.select(**outputs).row(0)
+    for query in (donors.nnw.onto(new, **options), donors.nnw.fit(["y", "z"], **options).onto(new)):
+        assert query.select(**outputs).row(0) == pytest.approx(expected)
+    given = ", ".join(f"{name}: '{flag}'" for name, flag in applies.items())
+    source = f"nnw_onto('donors', 'new', ['x'], applies := {{{given}}})"
+    found = nnquery.sql(f"SELECT avg(y), sum(z), count(y), avg(y * z), count(*) FROM {source}")
+    assert found.fetchall()[0] == pytest.approx(expected)
