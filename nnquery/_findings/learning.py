@@ -9,7 +9,11 @@ from nnquery._findings.matching import Extrapolation
 
 @dataclass(frozen=True)
 class NothingLearned(Finding):
-    """There were too few `donors` to learn some `columns` from, or those cannot be predicted."""
+    """There were too few `donors` to learn some `columns` from, or those cannot be predicted.
+
+    Attributes:
+        skipped: if any, it holds only for the rows to which these columns do not apply.
+    """
 
     kind = "nothing_learned"
     _rank = 4
@@ -17,6 +21,7 @@ class NothingLearned(Finding):
     columns: tuple[str, ...]
     donors: int
     needed: int
+    skipped: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         names = listing(map(repr, self.columns))
@@ -28,9 +33,11 @@ class NothingLearned(Finding):
             cause = cause.replace("donor are", "donor is")
         elif self.columns:
             cause = f"it can predict only numbers, dates, booleans and text, not {names}"
+        skipped = listing(map(repr, self.skipped))
+        rows = f" for just the rows that were not asked for {skipped}" * bool(self.skipped)
         return (
-            f'scale="learned" fell back on "standard", with no correction, since {cause}. Every '
-            "covariate then counts alike, so keep in `on` only the few that matter most."
+            f'scale="learned" fell back on "standard"{rows}, with no correction, since {cause}. '
+            "Every covariate then counts alike, so keep in `on` only the few that matter most."
         )
 
 

@@ -117,7 +117,8 @@ class Learning:
         sampling = [name for name in question.sampling if _varies(donors[scan_name(name)])]
         names = _measurable(donors, (*options.on, *options.exact, *question.listed, *sampling))
         if donors.height < FEWEST_TO_LEARN or not lacked:
-            finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN)
+            skipped = tuple(name for name in question.columns if name not in question.asked)
+            finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN, skipped)
             return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
         key = question.columns, question.asked, names
         sample = self._once(key, partial(self._sample, names, question.columns, donors))
