@@ -12,7 +12,7 @@ import polars as pl
 from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.moments import SQUARES, Moments
 from nnquery._aggregates.summary import Moves, Summary
-from nnquery._arrays import Bools
+from nnquery._arrays import Bools, Floats
 from nnquery._correction.regression import Correction
 from nnquery._execution.groups import Grouping
 from nnquery._execution.shard import Shard
@@ -55,16 +55,23 @@ def _overcorrections(
     # Whether its rows are the donors' alone, whose range and spread then say what to expect.
     is_plain = all(part.counts_rows and not (part.is_own or part.blends) for part in call.parts)
     is_raked = len(call.parts) == 1 and table.is_raked(call.parts[0])
-    wrong = summary.is_impossible()
-    how: Literal["undefined", "negative", "range"] = "undefined"
-    if AGGREGATES[call.call.function].result == "count":
-        wrong, how = (values < 0).fill_null(False).to_numpy(), "negative"
-    elif call.call.function == "mean" and is_plain and not (is_raked or wrong.any()):
-        wrong, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
-    if wrong.any():
-        yield Overcorrected(call.call.text, how, grouping.named(wrong))
+    function, undefined = call.call.function, summary.is_impossible()
+    odd = np.zeros_like(undefined)
+    how: Literal["negative", "range"] = "negative"
+    is_negative = (values.to_physical().cast(pl.Float64) < 0).fill_null(False).to_numpy()
+    if AGGREGATES[function].result == "count":
+        undefined, odd = odd, is_negative
+    elif function == "sum" and is_plain and is_negative.any():
+        least, _ = _range(table, grouping, call, 0)
+        odd = is_negative & (np.nanmin(least, initial=0) >= 0)
+    elif function == "mean" and is_plain and not is_raked:
+        odd, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
+    if undefined.any():
+        yield Overcorrected(call.call.text, "undefined", grouping.named(undefined))
+    if odd.any():
+        yield Overcorrected(call.call.text, how, grouping.named(odd))
     if grouping.size > 1 and is_plain and not table.shard.plan.borrowed_keys:
-        swamped = _is_swamped(table, grouping, call, summary) & has_value & ~wrong
+        swamped = _is_swamped(table, grouping, call, summary) & has_value & ~undefined & ~odd
         if swamped.any():
             yield Swamped(call.call.text, grouping.named(swamped))
 
@@ -73,15 +80,20 @@ def _summary(table: WeightedTable, grouping: Grouping, parts: Iterable[Part]) ->
     return grouping.gather(reduce(operator.add, (table.summarise(part, {}) for part in parts)))
 
 
+def _range(
+    table: WeightedTable, grouping: Grouping, call: PlannedCall, argument: int
+) -> list[Floats]:
+    """The least and the greatest value of each result row's donors."""
+    parts = ([_extreme(part, name, argument) for part in call.parts] for name in ("min", "max"))
+    found = (_summary(table, grouping, each).value() for each in parts)
+    return [each.to_physical().cast(pl.Float64).to_numpy() for each in found]
+
+
 def _is_out_of_range(
     table: WeightedTable, grouping: Grouping, call: PlannedCall, summary: Moments
 ) -> Bools:
     argument = int(summary.parameters.get("argument", 0))
-    least, most = (
-        _summary(table, grouping, (_extreme(p, name, argument) for p in call.parts)).value()
-        for name in ("min", "max")
-    )
-    low, high = (s.to_physical().cast(pl.Float64).to_numpy() for s in (least, most))
+    low, high = _range(table, grouping, call, argument)
     with np.errstate(all="ignore"):
         mean, margin = summary.mean(argument), 1e-9 * (np.abs(low) + np.abs(high) + 1e-3)
         # A small group's few donors often lie to one side of it, and a correction is right to pass

@@ -16,6 +16,7 @@ from nnquery._planning.plan import Plan, PlannedMatch
 
 # Pairs of a cell and a borrowed key that the matches give weight to, under the borrowed filters.
 Reached = Sequence[tuple[Ints, Ints | None]]
+_MOST_COMBINATIONS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Grouping:
     A row's keys are in two parts, each as a code: its `own` ones and its `borrowed` ones.
 
     Attributes:
-        row_of: the row that each group counts to.
+        row_of: the row that each group counts to, or -1.
         borrowed_of_key: the borrowed code for each of `Groups.keys`.
     """
 
@@ -43,7 +44,8 @@ class Grouping:
         groups = np.arange(len(self.row_of))
         if self.size == len(groups) and np.array_equal(self.row_of, groups):
             return summary
-        return summary.regroup(Moves(groups, self.row_of), self.size)
+        counted = np.flatnonzero(self.row_of >= 0)
+        return summary.regroup(Moves(counted, self.row_of[counted]), self.size)
 
     def named(self, rows: Bools) -> Keys:
         """Some of the rows, for a finding."""
@@ -76,7 +78,13 @@ class Groups:
         own_keys = Distinct([cells.column(plan.keys[i]) for i in self._own_positions], cells.size)
         self.own_of_cell, self.own_size = own_keys.codes, own_keys.size
         self.key_size = keys.size + 1 if plan.borrowed_keys else 1
-        self._codes = self._find_codes(coverage, reached)
+        self._codes = shown = self._find_codes(coverage, reached)
+        if reached is not None and plan.options.debias and len(plan.grouping_sets) > 1:
+            # A correction gives a little weight to the other combinations, which subtotals hold.
+            borrowed = np.unique(shown % self.key_size)
+            if self.own_size * len(borrowed) <= _MOST_COMBINATIONS:
+                self._codes = (np.arange(self.own_size)[:, None] * self.key_size + borrowed).ravel()
+        self._shown = np.searchsorted(self._codes, shown)
         self.size = len(self._codes)
         self.own, self.key = np.divmod(self._codes, self.key_size)
         self._own_columns = dict(zip(self._own_positions, own_keys.columns, strict=True))
@@ -129,16 +137,21 @@ class Groups:
         columns |= {i: take(column, self.key) for i, column in self._borrowed_columns.items()}
         rows = Distinct([columns[i] for i in sorted(positions)], self.size)
         size, row_of = (rows.size if positions else 1), rows.codes
+        shown = self._shown
+        if positions and len(shown) < self.size:
+            kept = np.unique(row_of[shown])
+            size, row_of = len(kept), positions_in(kept, row_of)
         if self._plan.query.keep_order and positions:
             row_of = self._by_first_row(row_of, size)
         example = np.zeros(size, dtype=np.int64)
-        example[row_of] = np.arange(self.size)
+        example[row_of[shown]] = shown
         keys = [
             take(columns[i], example) if i in positions else columns[i].clear(size)
             for i in range(len(columns))
         ]
         own, borrowed = np.zeros((2, size), dtype=np.int64)
-        own[row_of], borrowed[row_of] = own_code[self.own], borrowed_code[self.key]
+        own[row_of[shown]] = own_code[self.own[shown]]
+        borrowed[row_of[shown]] = borrowed_code[self.key[shown]]
         names = [key.text for key in self._plan.keys]
         return Grouping(
             size, row_of, names, keys, own, own_code[self.own_of_cell], borrowed, borrowed_code
@@ -149,5 +162,5 @@ class Groups:
         last = np.iinfo(np.int64).max
         first_of_own, first = np.full(self.own_size, last), np.full(size, last)
         np.minimum.at(first_of_own, self.own_of_cell, self._cells.first)
-        np.minimum.at(first, row_of, first_of_own[self.own])
-        return np.argsort(np.argsort(first, kind="stable"))[row_of]
+        np.minimum.at(first, row_of[self._shown], first_of_own[self.own[self._shown]])
+        return np.append(np.argsort(np.argsort(first, kind="stable")), -1)[row_of]

@@ -2,9 +2,11 @@
 
 from functools import cache
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import nnquery
 from tests.engines.comparing import assert_same, ignore_match_warnings
@@ -192,3 +194,36 @@ def test_a_corrected_mean_may_pass_its_own_donor_but_not_those_of_all_groups(eng
     assert means == pytest.approx(recipients, abs=0.05)
     found = [f for each in outcome.warnings for f in each.message.findings]
     assert [(f.kind, f.figures["groups"].rows) for f in found] == [("overcorrected", ((141,),))]
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize("rest", ["GROUP BY ROLLUP (g, floor(y))", "GROUP BY CUBE (g, floor(y))"])
+def test_subtotals_over_a_borrowed_key_are_those_without_it(rest):
+    con = duckdb.connect()
+    con.register("people", LARGE.head(600).with_columns(g=pl.int_range(600) % 30))
+    source = "nnw_missing('people', 'y', ['x1', 'x2', 'x3'], debias := true, auto_exact := false)"
+    query = f"SELECT g, count(*)::DOUBLE AS n, sum(y), var_pop(y), max(y) FROM {source}"
+    found, plain = (
+        nnquery.sql(f"{query} {each} ORDER BY g", con).pl()
+        for each in (f"{rest} HAVING grouping(floor(y)) = 1", "GROUP BY ROLLUP (g)")
+    )
+    assert_frame_equal(found, plain, rel_tol=1e-9)
+    shown, rows = (
+        nnquery.sql(
+            f"SELECT g, floor(y) AS f, count(*) FROM {source} {each} ORDER BY g, f", con
+        ).pl()
+        for each in (f"{rest} HAVING grouping(g, floor(y)) = 0", "GROUP BY g, floor(y)")
+    )
+    assert_frame_equal(shown, rows, rel_tol=1e-9)
+
+
+def test_every_impossible_corrected_value_is_named():
+    frame = LARGE.with_columns(g=pl.int_range(pl.len()) % 200)
+    query = frame.nnw.missing("y", on=["x1", "x2", "x3"], debias=True, auto_exact=False)
+    high = pl.col("y").filter(pl.col("y") > (cut := frame["y"].quantile(0.8)))
+    for output, least in ((high.mean(), cut), ((pl.col("y") > cut).sum(), 0)):
+        with pytest.warns(nnquery.MatchWarning) as caught:
+            impossible = query.group_by("g").agg(it=output).filter(pl.col("it") < least)
+        found = [f for f in caught[0].message.findings if f.kind == "overcorrected"]
+        named = sum(f.figures["groups"].count for f in found if f.figures["how"] != "undefined")
+        assert named >= impossible.height > 0
