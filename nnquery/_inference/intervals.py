@@ -1,9 +1,10 @@
 """An output's interval: on which scale it is built, and when there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,7 @@ from nnquery._inference.proportions import (
     korn_graubard,
     proportion_of,
     with_none_and_all,
+    without_events,
 )
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows, with_parts
@@ -47,6 +49,7 @@ _IN_STANDARD_ERRORS = (
     reliability.PoorFit,
     reliability.RecipientsInRuns,
 )
+_POINTS_BETWEEN_LIMITS = 9
 _BOTH_WAYS = np.array([[-1], [1]])
 
 
@@ -151,6 +154,9 @@ class _Builder:
             interval = self._quantile(0)[0]
         else:
             interval = self._smooth(estimate)
+        is_skewed = isinstance(first, Distribution) or first.declaration.interval_scale != "linear"
+        if formula is not None and len(self._summaries) == 1 and is_skewed:
+            interval = interval._replace(limits=self._mapped(formula, interval.limits))
         for summary in () if self._for_table else self._summaries:
             is_total = summary.call.function in ("count", "sum")
             if isinstance(summary, Moments | Distribution) and not is_total:
@@ -165,10 +171,32 @@ class _Builder:
                 interval.remarks.append(few_rows(summary.rows, interval.remarks))
         return interval
 
+    def _mapped(self, formula: Callable[[Sequence[Any]], Any], otherwise: Floats) -> Floats:
+        """The formula at its only aggregate's limits, where it rises or falls between them."""
+        bare = copy(self)
+        bare._output = replace(self._output, output=replace(self._output.output, formula=None))
+        low, high = bare.build(self._values[0]).limits
+        with np.errstate(invalid="ignore"):
+            results = self._evaluated(formula, [np.linspace(low, high, _POINTS_BETWEEN_LIMITS)])
+            steps = np.diff(results, axis=0)
+        is_monotone = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+        return np.where(is_monotone, np.sort(results[[0, -1]], axis=0), otherwise)
+
+    def _evaluated(
+        self, formula: Callable[[Sequence[Any]], Any], values: Sequence[Floats]
+    ) -> Floats:
+        """The formula at other values, of which there is a column for each result row."""
+        count, size = values[0].shape
+        keys = [key.gather(np.tile(np.arange(size), count)) for key in self._grouping.keys]
+        inputs = [pl.Series(each.ravel(), nan_to_null=True) for each in values]
+        return evaluate(formula, [*keys, *inputs], count, size)
+
     def _smooth(self, estimate: Floats) -> _Interval:
         """By the delta method."""
-        formula, remarks = self._output.output.formula, []
-        of_calls = list(map(self._influences, range(len(self._values))))
+        formula, remarks = self._output.output.formula, list[Remark]()
+        of_calls = [self._influences(position, remarks) for position in range(len(self._values))]
+        where = self._run, self._weighting, self._grouping, self._output, self._summaries
+        proportion = proportion_of(*where)
         of_call = cache(lambda position: self._variance(of_calls[position]))
         influences, (broken, is_rough) = of_calls[0], np.zeros((2, len(estimate)), dtype=np.bool_)
         if formula is not None:
@@ -178,11 +206,13 @@ class _Builder:
             broken = np.asarray(~np.isfinite(slopes).all(axis=0))
             pairs = zip(of_calls, slopes, strict=True)
             influences = [i.scaled(np.where(broken, 0, s)) for each, s in pairs for i in each]
+        if proportion is not None:
+            influences = [*influences, *without_events(proportion, self._output, len(estimate))]
         variance = self._variance(influences)
         se = variance.se
         if formula is not None:
             remarks.append(Remark(roughness > MOST_ROUGHNESS * se, told.MovesInJumps))
-            if self._compares_clusters:
+            if proportion is None and self._compares_clusters:
                 variance = with_parts(variance, list(map(of_call, range(len(slopes)))), slopes)
         if variance.deviations.size:
             moved = self._replicated(of_calls, variance) - estimate[:, None]
@@ -191,8 +221,7 @@ class _Builder:
             se = replicated_se(self._run, moved, variance.unreplicated)
         se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
         se[broken | np.isinf(estimate)] = np.nan
-        where = self._run, self._weighting, self._grouping, self._output, self._summaries
-        if (proportion := proportion_of(*where)) is not None:
+        if proportion is not None:
             limits = self._proportion(proportion, estimate, se, variance)
             # Those limits take each effective donor as one trial at most, however few there are.
             doubts = [each for each in variance.remarks if each.finding != reliability.FewDonors]
@@ -213,7 +242,8 @@ class _Builder:
     def _compares_clusters(self) -> bool:
         """Whether the aggregates may count the rows of different clusters."""
         has_clusters = any(design.psu or design.method for design in self._run.plan.designs)
-        return has_clusters and len({each.call.filters for each in self._output.calls}) > 1
+        selections = {frozenset(p.selectors for p in call.parts) for call in self._output.calls}
+        return has_clusters and len(selections) > 1
 
     @np.errstate(all="ignore")
     def _moved(self, limits: Floats, estimate: Floats, factors: Floats) -> Floats:
@@ -221,30 +251,27 @@ class _Builder:
         formula, values = self._output.output.formula, factors * self._values
         if formula is None and self._summaries[0].declaration.interval_scale == "log":
             return np.asarray(limits * factors[0])
-        inputs = [*self._grouping.keys, *(pl.Series(v, nan_to_null=True) for v in values)]
-        result = values[0] if formula is None else evaluate(formula, inputs, 1, len(estimate))[0]
+        result = values if formula is None else self._evaluated(formula, list(values[:, None]))
         return np.asarray(limits + result - estimate)
 
     def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
         """The output in each result row, computed again under each replicate."""
-        formula, (size, count) = self._output.output.formula, variance.deviations.shape
+        formula = self._output.output.formula
         replication = Replication(self._run, self._weighting, self._grouping)
         known = variance.deviations if formula is None else None
         calls = zip(self._output.calls, self._summaries, self._values, of_calls, strict=True)
         values = [replication.values(*call, known) for call in calls]
-        if formula is None:
-            return values[0]
-        keys = [key.gather(np.tile(np.arange(size), count)) for key in self._grouping.keys]
-        inputs = [pl.Series(each.T.ravel(), nan_to_null=True) for each in values]
-        return evaluate(formula, [*keys, *inputs], count, size).T
+        return values[0] if formula is None else self._evaluated(formula, [v.T for v in values]).T
 
     def _variance(self, influences: Sequence[Influence]) -> Variance:
         return variance_of(self._run, self._weighting, self._grouping, influences)
 
-    def _influences(self, position: int) -> Sequence[Influence]:
-        """An influence for each part of an aggregate."""
+    def _influences(self, position: int, remarks: list[Remark]) -> Sequence[Influence]:
+        """An influence for each part of an aggregate. Adds what a quantile's interval shows."""
         if isinstance(summary := self._summaries[position], Distribution):
-            return self._quantile(position)[1]
+            interval, steps = self._quantile(position)
+            remarks += [each for each in interval.remarks if each.finding is told.PastTheExtremes]
+            return steps
         return of_moments(self._output.calls[position], summary)
 
     @np.errstate(all="ignore")

@@ -1,6 +1,7 @@
 """Proportions: which outputs are one, and Korn and Graubard's limits, which stay inside [0, 1]."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -60,6 +61,21 @@ def proportion_of(
             if call.call.function == "count" or _is_indicator(run, weighting, call, summary):
                 return Proportion(events, trials, scale)
     return None
+
+
+def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> list[Polynomial]:
+    """Influences of 0, by which a count of events rests on all the trials and their donors."""
+    if proportion.events == proportion.trials:
+        return []
+    events, trials = (output.calls[position] for position in proportion[:2])
+    shared = {condition for part in trials.parts for condition in part.conditions}
+    parts = [
+        replace(part, conditions=tuple(each for each in part.conditions if each in shared))
+        for part in events.borrowed_parts()
+    ]
+    selections = {part.selectors for part in parts}
+    parts += [replace(p, call=events.call) for p in trials.parts if p.selectors not in selections]
+    return [Polynomial(part, {(0, 0): np.zeros(size)}, []) for part in parts if part.counts_rows]
 
 
 def borrowed_totals(

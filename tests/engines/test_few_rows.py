@@ -180,6 +180,8 @@ def test_two_treated_clusters_leave_a_difference_the_degrees_of_freedom_of_their
     frame = pl.DataFrame({"x": random.normal(size=1_800), "y": value, "psu": psu})
     query = frame.nnw.all_rows("y", on="x", design=nnquery.Design(psu="psu")).with_intervals()
     y, is_treated = pl.col("y"), pl.col("psu") < 2
-    treated, others = y.filter(is_treated), y.filter(~is_treated)
-    row = query.select(gap=treated.mean() - others.mean()).row(0, named=True)
-    assert (row["gap_high"] - row["gap"]) / row["gap_se"] == pytest.approx(12.7, abs=0.5)
+    for only in (y.filter, lambda condition: pl.when(condition).then(y)):
+        row = query.select(gap=only(is_treated).mean() - only(~is_treated).mean()).row(
+            0, named=True
+        )
+        assert (row["gap_high"] - row["gap"]) / row["gap_se"] == pytest.approx(12.7, abs=0.5)

@@ -164,3 +164,39 @@ def test_rounding_that_is_small_beside_the_error_keeps_the_interval(has_replicat
         for end in ("low", "high"):
             gaps = (found[f"coarse_{end}"] - found[f"fine_{end}"]).abs()
             assert (gaps < (found["fine_high"] - found["fine_low"]) / 25).fill_null(False).all()
+
+
+def skewed(rows):
+    random = np.random.default_rng(0)
+    x = random.normal(size=rows)
+    values = 10 * np.exp(0.9 * x + 0.44 * random.normal(size=rows))
+    return pl.DataFrame({"x": x, "y": np.where(np.arange(rows) % 5, values, np.nan)})
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("plain", [pl.quantile("y", 0.9), pl.var("y"), pl.corr("x", "y")], ids=str)
+def test_a_function_of_one_aggregate_keeps_its_skewed_limits(plain):
+    query = skewed(200).nnw.all_rows("y", on="x").with_intervals(target="population")
+    row = query.select(a=plain, b=plain.round(3), c=1 - plain).row(0, named=True)
+    assert (row["b_low"], row["b_high"]) == pytest.approx((row["a_low"], row["a_high"]), abs=6e-4)
+    assert (row["c_low"], row["c_high"]) == pytest.approx((1 - row["a_high"], 1 - row["a_low"]))
+
+
+def test_a_formula_of_quantiles_warns_that_they_pass_the_extremes():
+    query = skewed(40).nnw.all_rows("y", on="x").with_intervals(target="population")
+    with pytest.warns(nnquery.ReliabilityWarning) as caught:
+        query.select(pl.quantile("y", 0.95) - pl.median("y"))
+    assert "past_the_extremes" in {each.kind for each in caught[0].message.findings}
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("target", ["table", "population"])
+@pytest.mark.parametrize("source", [nnquery.missing, nnquery.all_rows])
+@pytest.mark.parametrize(
+    "event", [pl.col("y") > 70, pl.col("y") > 1e6, pl.col("x") > 2], ids=["rare", "none", "own"]
+)
+def test_a_share_has_the_same_limits_as_a_count_over_all_rows(source, target, event):
+    query = source(skewed(2_000), "y", on="x", auto_exact=False).with_intervals(target=target)
+    counted = pl.col(event.meta.root_names()[0]).filter(event).count() / pl.len()
+    row = query.select(a=event.mean(), b=counted).row(0, named=True)
+    assert (row["b_low"], row["b_high"]) == pytest.approx((row["a_low"], row["a_high"]))
