@@ -69,9 +69,10 @@ class DonorValues(Remembering):
         conditions = [field for field in plan.borrowed_conditions if field in plan.alternatives]
         self._choices = {field: self._condition_choice(field) for field in conditions}
         self._key_choices = {f: self._key_choice(f) for f in key_fields if f in plan.alternatives}
+        tested = cells.patterns.mask(plan.tested) | cells.patterns.skips(plan.tested)
         variants = Distinct(
             [
-                pl.Series(cells.pattern & cells.patterns.mask(plan.tested) * bool(plan.tested)),
+                pl.Series(cells.pattern & tested * bool(plan.tested)),
                 *map(pl.Series, self._choices.values()),
                 *(column for pair in self._key_choices.values() for column in pair),
             ],

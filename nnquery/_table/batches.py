@@ -61,7 +61,7 @@ class Batch(Remembering):
     def asked(self) -> pl.DataFrame:
         """The donors and the recipients, over which covariates are scaled."""
         plan = self.plan
-        return keep_rows(self.frame, Patterns(plan).is_asked(self.pattern, plan.missing_columns))
+        return keep_rows(self.frame, Patterns(plan).is_asked(self.pattern, plan.options.columns))
 
     @cached_property
     def covered(self) -> pl.DataFrame:

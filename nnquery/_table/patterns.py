@@ -47,7 +47,7 @@ class Patterns:
         flags += [~is_asked for is_asked in asked.values()]
         if self._borrows:
             is_second = is_true(frame[self._plan.names[Field(Marker.IS_RECIPIENT)]])
-            if not asked or not self._is_limited(self._columns):
+            if not asked or not self._is_limited(()):
                 flags += [is_second] * (1 + bool(asked))
             else:
                 flags += [is_second & np.logical_or.reduce(list(asked.values())), is_second]
@@ -70,7 +70,7 @@ class Patterns:
     def mask(self, columns: Iterable[str]) -> int:
         """The bits of which any makes a row borrow, in a match for these columns."""
         columns = tuple(columns)
-        lacks = sum(self._lacks[name] for name in columns)
+        lacks = sum(self._lacks.get(name, 0) for name in columns)
         # A row of the second table that borrows other columns may not have been asked for these.
         return lacks if lacks and self._is_limited(columns) else lacks | self._borrows
 
@@ -106,5 +106,6 @@ class Patterns:
         skips = self.skips(presence.asked) if presence.asked else 0
         return np.asarray((pattern & (lacks | has | skips)) == lacks)
 
-    def _is_limited(self, columns: Iterable[str]) -> bool:
-        return all(name in self._options.asked_where for name in columns)
+    def _is_limited(self, columns: tuple[str, ...]) -> bool:
+        """Whether each of some columns applies only to some rows. With none named, of all."""
+        return all(name in self._options.asked_where for name in columns or self._options.columns)

@@ -272,7 +272,7 @@ def test_a_quotient_by_a_listed_column_has_the_error_of_the_same_product():
 @pytest.mark.parametrize("applies", [{"y": "a"}, {"y": "a", "z": "b"}], ids=str)
 def test_new_rows_that_were_asked_for_one_column_borrow_as_rows_of_the_table_do(applies):
     random, y, z = np.random.default_rng(0), pl.col("y"), pl.col("z")
-    rows = pl.DataFrame(random.normal(size=(400, 3)), ["x", "y", "z"]).with_columns(
+    rows = pl.DataFrame(random.normal(size=(400, 4)), ["x", "v", "y", "z"]).with_columns(
         a=random.random(400) < 0.7, b=random.random(400) < 0.7
     )
     donors, new = rows.head(300), rows.tail(100).drop("y", "z")
@@ -293,3 +293,18 @@ def test_new_rows_that_were_asked_for_one_column_borrow_as_rows_of_the_table_do(
     source = f"nnw_onto('donors', 'new', ['x'], applies := {{{given}}})"
     found = nnquery.sql(f"SELECT avg(y), sum(z), count(y), avg(y * z), count(*) FROM {source}")
     assert found.fetchall()[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("keys", ["own", "donor"])
+@pytest.mark.parametrize("applies", [{"y": "a"}, {"y": "a", "z": "b"}], ids=str)
+def test_an_output_of_new_rows_is_the_same_alone_and_beside_others(applies, keys):
+    random, y = np.random.default_rng(0), pl.col("y")
+    rows = pl.DataFrame(random.normal(size=(900, 4)), ["x", "v", "y", "z"]).with_columns(
+        a=random.random(900) < 0.7, b=random.random(900) < 0.7
+    )
+    new = rows.tail(250).drop("y", "z")
+    query = rows.head(650).nnw.onto(new, on=["x", "v"], applies=applies, keys=keys)
+    outputs = {"y": y.mean(), "z": pl.mean("z"), "rows": pl.len(), "gaps": y.is_null().sum()}
+    together = query.select(**outputs).row(0, named=True)
+    assert together == pytest.approx({n: query.select(e).item() for n, e in outputs.items()})
+    assert (together["rows"], together["gaps"]) == pytest.approx((250, new["a"].sum()))
