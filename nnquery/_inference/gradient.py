@@ -1,12 +1,12 @@
-"""Derivatives of the expression around an output's aggregates, which only its engine can run."""
+"""Derivatives of the expression around an output's aggregates."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from nnquery._arrays import Bools, Floats, ratio
+from nnquery._inference.formula import Formula
 
 _STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 # In standard errors. They have no common measure that a rounding could fall in with.
@@ -35,8 +35,7 @@ class Gradient(NamedTuple):
 
 @np.errstate(all="ignore")
 def gradient(
-    formula: Callable[[Sequence[pl.Series]], pl.Series],
-    keys: Sequence[pl.Series],
+    formula: Formula,
     values: Sequence[Floats],
     standard_error: Callable[[int], Floats],
 ) -> Gradient:
@@ -50,13 +49,7 @@ def gradient(
     def probe(position: int, steps: Floats) -> tuple[Floats, Floats]:
         """An aggregate moved by each step, then by each the other way; and the results."""
         moved = values[position] + np.concatenate([steps, -steps])
-        repeated = np.tile(np.arange(size), len(moved))
-        inputs = [moved.ravel() if n == position else v[repeated] for n, v in enumerate(values)]
-        series = [
-            *(key.gather(repeated) for key in keys),
-            *(pl.Series(v, nan_to_null=True) for v in inputs),
-        ]
-        results = evaluate(formula, series, len(moved), size)
+        results = formula.at([moved if n == position else each for n, each in enumerate(values)])
         return moved.reshape(2, -1, size), results.reshape(2, -1, size)
 
     def steps(scale: Floats) -> Floats:
@@ -116,20 +109,3 @@ def _chord(moved: Floats, results: Floats) -> tuple[Floats, Floats]:
     rises, runs = (each[0] - each[1] for each in (results, moved))
     slope = ratio((rises * runs).sum(axis=0), (runs**2).sum(axis=0))
     return np.nan_to_num(slope, posinf=0, neginf=0), np.abs(rises - slope * runs).max(axis=0)
-
-
-def evaluate(
-    formula: Callable[[Sequence[pl.Series]], pl.Series],
-    inputs: list[pl.Series],
-    moves: int,
-    size: int,
-) -> Floats:
-    """The expression for so many moves of so many result rows. NaN in a move that it refuses."""
-    try:
-        return pl.Series(formula(inputs)).cast(pl.Float64).to_numpy().reshape(moves, size)
-    except pl.exceptions.InvalidOperationError:
-        # The real values passed, but a move may take a root below 0, which a cast then refuses.
-        if moves == 1:
-            return np.full((1, size), np.nan)
-        apart = ([each.slice(move * size, size) for each in inputs] for move in range(moves))
-        return np.concatenate([evaluate(formula, each, 1, size) for each in apart])

@@ -1,10 +1,10 @@
 """An output's interval: on which scale it is built, and when there is none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,8 @@ from nnquery._findings.intervals import Remark
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.excess import without_excess
-from nnquery._inference.gradient import evaluate, gradient
+from nnquery._inference.formula import Formula
+from nnquery._inference.gradient import gradient
 from nnquery._inference.influence import Influence, Step, of_moments
 from nnquery._inference.proportions import (
     Proportion,
@@ -49,7 +50,6 @@ _IN_STANDARD_ERRORS = (
     reliability.PoorFit,
     reliability.RecipientsInRuns,
 )
-_POINTS_BETWEEN_LIMITS = 9
 _BOTH_WAYS = np.array([[-1], [1]])
 
 
@@ -144,19 +144,21 @@ class _Builder:
         assert run.plan.query.intervals is not None
         self._run, self._weighting, self._grouping = run, weighting, grouping
         self._output, self._summaries = output, summaries
+        self._formula = Formula.of(output, grouping)
         self._values = list(map(_numbers, values))
         self._level = run.plan.query.intervals.level
         self._for_table = run.plan.query.intervals.target == "table"
 
     def build(self, estimate: Floats) -> _Interval:
-        formula, first = self._output.output.formula, self._summaries[0]
+        formula, first = self._formula, self._summaries[0]
         if formula is None and isinstance(first, Distribution):
             interval = self._quantile(0)[0]
         else:
             interval = self._smooth(estimate)
         is_skewed = isinstance(first, Distribution) or first.declaration.interval_scale != "linear"
         if formula is not None and len(self._summaries) == 1 and is_skewed:
-            interval = interval._replace(limits=self._mapped(formula, interval.limits))
+            limits = formula.at_limits(self._without_formula().limits, interval.limits)
+            interval = interval._replace(limits=limits)
         for summary in () if self._for_table else self._summaries:
             is_total = summary.call.function in ("count", "sum")
             if isinstance(summary, Moments | Distribution) and not is_total:
@@ -171,38 +173,23 @@ class _Builder:
                 interval.remarks.append(few_rows(summary.rows, interval.remarks))
         return interval
 
-    def _mapped(self, formula: Callable[[Sequence[Any]], Any], otherwise: Floats) -> Floats:
-        """The formula at its only aggregate's limits, where it rises or falls between them."""
+    def _without_formula(self) -> _Interval:
+        """That of the output's only aggregate."""
         bare = copy(self)
         bare._output = replace(self._output, output=replace(self._output.output, formula=None))
-        low, high = bare.build(self._values[0]).limits
-        with np.errstate(invalid="ignore"):
-            results = self._evaluated(formula, [np.linspace(low, high, _POINTS_BETWEEN_LIMITS)])
-            steps = np.diff(results, axis=0)
-        is_monotone = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
-        return np.where(is_monotone, np.sort(results[[0, -1]], axis=0), otherwise)
-
-    def _evaluated(
-        self, formula: Callable[[Sequence[Any]], Any], values: Sequence[Floats]
-    ) -> Floats:
-        """The formula at other values, of which there is a column for each result row."""
-        count, size = values[0].shape
-        keys = [key.gather(np.tile(np.arange(size), count)) for key in self._grouping.keys]
-        inputs = [pl.Series(each.ravel(), nan_to_null=True) for each in values]
-        return evaluate(formula, [*keys, *inputs], count, size)
+        bare._formula = None
+        return bare.build(self._values[0])
 
     def _smooth(self, estimate: Floats) -> _Interval:
         """By the delta method."""
-        formula, remarks = self._output.output.formula, list[Remark]()
+        formula, remarks = self._formula, list[Remark]()
         of_calls = [self._influences(position, remarks) for position in range(len(self._values))]
         where = self._run, self._weighting, self._grouping, self._output, self._summaries
         proportion = proportion_of(*where)
         of_call = cache(lambda position: self._variance(of_calls[position]))
         influences, (broken, is_rough) = of_calls[0], np.zeros((2, len(estimate)), dtype=np.bool_)
         if formula is not None:
-            slopes, is_rough, roughness = gradient(
-                formula, self._grouping.keys, self._values, lambda n: of_call(n).se
-            )
+            slopes, is_rough, roughness = gradient(formula, self._values, lambda n: of_call(n).se)
             broken = np.asarray(~np.isfinite(slopes).all(axis=0))
             pairs = zip(of_calls, slopes, strict=True)
             influences = [i.scaled(np.where(broken, 0, s)) for each, s in pairs for i in each]
@@ -248,20 +235,20 @@ class _Builder:
     @np.errstate(all="ignore")
     def _moved(self, limits: Floats, estimate: Floats, factors: Floats) -> Floats:
         """The limits, were each aggregate multiplied by a factor."""
-        formula, values = self._output.output.formula, factors * self._values
+        formula, values = self._formula, factors * self._values
         if formula is None and self._summaries[0].declaration.interval_scale == "log":
             return np.asarray(limits * factors[0])
-        result = values if formula is None else self._evaluated(formula, list(values[:, None]))
+        result = values if formula is None else formula.at(list(values))
         return np.asarray(limits + result - estimate)
 
     def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
         """The output in each result row, computed again under each replicate."""
-        formula = self._output.output.formula
+        formula = self._formula
         replication = Replication(self._run, self._weighting, self._grouping)
         known = variance.deviations if formula is None else None
         calls = zip(self._output.calls, self._summaries, self._values, of_calls, strict=True)
         values = [replication.values(*call, known) for call in calls]
-        return values[0] if formula is None else self._evaluated(formula, [v.T for v in values]).T
+        return values[0] if formula is None else formula.at([v.T for v in values]).T
 
     def _variance(self, influences: Sequence[Influence]) -> Variance:
         return variance_of(self._run, self._weighting, self._grouping, influences)

@@ -16,7 +16,7 @@ from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
-from nnquery._inference.gradient import evaluate
+from nnquery._inference.formula import Formula
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation
 from nnquery._inference.tied_sites import pool_means
@@ -122,16 +122,14 @@ def _counts_some_of(events: Call, trials: Call) -> bool:
 
 def _scale(output: PlannedOutput, grouping: Grouping, events: int, trials: int) -> float | None:
     """The positive constant by which the output multiplies the share, if it does only that."""
-    if (formula := output.output.formula) is None:
+    if (formula := Formula.of(output, grouping)) is None:
         return 1.0
     if not grouping.size:
         return None
-    probes = np.array([[0.0, 3, 11, 13], [5, 7, 23, 13]]).repeat(grouping.size, axis=1)
-    shares, rows = probes[0] / probes[1], np.tile(np.arange(grouping.size), 4)
-    values = [shares] if events == trials else [probes[events], probes[trials]]
-    inputs = [*(key.gather(rows) for key in grouping.keys), *map(pl.Series, values)]
-    results = evaluate(formula, inputs, 4, grouping.size).ravel()
-    scale = float(results[-1])
+    probes = np.array([[0.0, 3, 11, 13], [5, 7, 23, 13]])[..., None].repeat(grouping.size, axis=2)
+    shares = probes[0] / probes[1]
+    results = formula.at([shares] if events == trials else [probes[events], probes[trials]])
+    scale = float(results[-1, -1])
     is_share = 0 < scale < np.inf and np.allclose(results / scale, shares, 0, _ROUNDED)
     return scale if is_share else None
 
