@@ -79,11 +79,16 @@ class Cells:
             selected |= passes
         return selected
 
-    def alternative_of(self, field: Field) -> Ints:
-        """The position of each cell's alternative for a borrowed condition or key."""
+    def alternative_of(self, field: Field, *, if_complete: bool = False) -> Ints:
+        """The position of each cell's alternative for a borrowed condition or key.
+
+        Args:
+            if_complete: that which it would have, had it nothing to borrow.
+        """
         choice = np.zeros(self.size, dtype=np.int64)
         # A row that is read for itself gets its known values anyway, and needs no variant for them.
         borrows = ~self.patterns.is_complete(self.pattern, self._plan.missing_columns)
+        borrows &= not if_complete
         for position, each in reversed(list(enumerate(self._plan.alternatives[field]))):
             choice[self.selected_by([each]) & (borrows | (not each.presence.has))] = position
         return choice

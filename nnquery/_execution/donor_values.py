@@ -58,6 +58,8 @@ class DonorValues(Remembering):
 
     Attributes:
         variant_of_cell: which copy each cell's rows borrow from.
+        variant_if_complete: one that gives the same at a cell's own rows, but reads their missing
+            columns as the donors', and so shows their noise.
         passes: whether each row passes the borrowed filters.
         keys: the borrowed keys. `key_of` is each row's position in them.
     """
@@ -66,19 +68,13 @@ class DonorValues(Remembering):
         super().__init__()
         self._plan, self._donors, self._cells, self.donors = plan, donors, cells, donors.height
         key_fields = [plan.keys[position] for position in sorted(plan.borrowed_keys)]
-        conditions = [field for field in plan.borrowed_conditions if field in plan.alternatives]
-        self._choices = {field: self._condition_choice(field) for field in conditions}
-        self._key_choices = {f: self._key_choice(f) for f in key_fields if f in plan.alternatives}
-        tested = cells.patterns.mask(plan.tested) | cells.patterns.skips(plan.tested)
-        variants = Distinct(
-            [
-                pl.Series(cells.pattern & tested * bool(plan.tested)),
-                *map(pl.Series, self._choices.values()),
-                *(column for pair in self._key_choices.values() for column in pair),
-            ],
-            cells.size,
-        )
+        self._choices, self._key_choices, columns = self._choose(key_fields, if_complete=False)
+        variants = Distinct(columns, cells.size)
         self.variant_of_cell, self.variants = variants.codes, max(variants.size, 1)
+        self.variant_if_complete = variants.codes
+        if plan.alternatives and len(plan.matches) > 1:
+            found = variants.find(self._choose(key_fields, if_complete=True)[-1], cells.size)
+            self.variant_if_complete = np.where(found >= 0, found, variants.codes)
         self._example = np.zeros(variants.size, dtype=np.int64)
         self._example[variants.codes] = np.arange(cells.size)
         self._absent = [cells.patterns.lacked(int(cells.pattern[cell])) for cell in self._example]
@@ -139,8 +135,20 @@ class DonorValues(Remembering):
     def _copy(self, field: Field, absent: frozenset[str]) -> pl.Series:
         return self._donors[self._plan.names[field.borrowed_for(absent)]]
 
-    def _condition_choice(self, field: Field) -> Ints:
-        chosen = self._cells.alternative_of(field)
+    def _choose(
+        self, keys: Sequence[Field], *, if_complete: bool
+    ) -> tuple[dict[Field, Ints], dict[Field, tuple[pl.Series, pl.Series]], list[pl.Series]]:
+        """Each cell's choice for each condition and key, and the columns that define a variant."""
+        plan, patterns = self._plan, self._cells.patterns
+        conditions = (field for field in plan.borrowed_conditions if field in plan.alternatives)
+        choices = {field: self._condition_choice(field, if_complete) for field in conditions}
+        of_keys = {f: self._key_choice(f, if_complete) for f in keys if f in plan.alternatives}
+        tested = patterns.mask(plan.tested) | patterns.skips(plan.tested) if plan.tested else 0
+        columns = [pl.Series(self._cells.pattern & tested), *map(pl.Series, choices.values())]
+        return choices, of_keys, [*columns, *(each for pair in of_keys.values() for each in pair)]
+
+    def _condition_choice(self, field: Field, if_complete: bool) -> Ints:
+        chosen = self._cells.alternative_of(field, if_complete=if_complete)
         for position, each in enumerate(self._plan.alternatives[field]):
             if each.is_own:
                 holds = is_true(self._cells.column(each.field))
@@ -149,9 +157,9 @@ class DonorValues(Remembering):
                 chosen[chosen == position] = _HOLDS  # It spares a variant.
         return chosen
 
-    def _key_choice(self, field: Field) -> tuple[pl.Series, pl.Series]:
+    def _key_choice(self, field: Field, if_complete: bool) -> tuple[pl.Series, pl.Series]:
         """Each cell's alternative, and its value if that is an own one."""
-        chosen, size = self._cells.alternative_of(field), self._cells.size
+        chosen, size = self._cells.alternative_of(field, if_complete=if_complete), self._cells.size
         values = [
             self._cells.column(each.field) if each.is_own else pl.Series([None] * size)
             for each in self._plan.alternatives[field]

@@ -81,15 +81,17 @@ class Linearised:
         selected = [cells.selected_by([influence.part]) for influence in influences]
         self.own_terms = [n for n, each in enumerate(influences) if each.part.is_own]
         self.cells = cells.selected_by(i.part for i in influences if not i.part.is_own)
+        is_complete = cells.patterns.is_complete(cells.pattern, table.match.columns)
+        variant = np.where(is_complete, values.variant_if_complete, values.variant_of_cell)
         self.class_of_cell, self.classes = _classes(
-            [grouping.own_of_cell, cells.pattern, values.variant_of_cell, *selected]
+            [grouping.own_of_cell, cells.pattern, variant, *selected]
         )
         self.complete = table.shard.complete_rows(table.match)
-        self._example = np.zeros(self.classes, dtype=np.int64)
-        self._example[self.class_of_cell] = np.arange(cells.size)
-        self.own_keys = grouping.own_of_cell[self._example]
-        self.variant = values.variant_of_cell[self._example]
-        self.selected = [passes[self._example] for passes in selected]
+        example = np.zeros(self.classes, dtype=np.int64)
+        example[self.class_of_cell] = np.arange(cells.size)
+        self.own_keys = grouping.own_of_cell[example]
+        self.variant = variant[example]
+        self.selected = [passes[example] for passes in selected]
         self.is_split = values.key_of is not None and bool(grouping.borrowed_of_key.any())
         self.uncertain = uncertain_terms(self.plan, grouping, influences)
         self.aggregates = by_aggregate(influences)
@@ -213,7 +215,7 @@ class Linearised:
     def _rows(self, term: int, classes: Ints, donors: Ints) -> Ints:
         if self.table.values.variants == 1 or self.influences[term].part.is_own:
             return donors
-        return self.table.values.rows(self._example[classes], donors)
+        return np.asarray(self.variant[classes] * self.table.values.donors + donors)
 
 
 def _classes(columns: Sequence[Ints | Bools]) -> tuple[Ints, int]:

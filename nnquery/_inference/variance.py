@@ -157,12 +157,24 @@ def judged(
         freedom = np.fmin(freedom, _freedom_of_rows(run, rows, se**2))
     uncertain = [influences[t].part for t in uncertain_terms(run.plan, grouping, influences)]
     borrows = borrowing_rows(run, linearisation.weighting.match, grouping, uncertain)
+    if run.plan.options.applies and grouping.borrowed_of_key.any():
+        # Nothing can be borrowed into the group of those who were never asked.
+        borrows &= run.runner.over_shards(partial(_donors_with_keys, linearisation)) > 0
     remarks = [Remark(sums.lonely > 0, LonelyDonor)]
     remarks += [
         each.within(borrows)
         for each in doubts(run, linearisation, evidence, effective, (se, table_se))
     ]
     return Variance(se, np.fmin(freedom, effective - 1), effective, borrows, remarks)
+
+
+def _donors_with_keys(linearisation: Linearisation, shard: Shard) -> Floats:
+    """For each result row, how many of the donors' rows have its borrowed keys."""
+    table, grouping = linearisation.on(shard).table, linearisation.grouping
+    assert table.values.key_of is not None
+    keys = table.values.key_of[np.tile(shard.is_donor(table.match), table.values.variants)]
+    codes = grouping.borrowed_of_key
+    return sum_by(codes[keys], None, len(codes))[grouping.borrowed]
 
 
 def is_for_population(run: Run) -> bool:

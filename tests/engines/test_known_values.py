@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import nnquery
 from tests.engines.adapters import PolarsEngine, ReferenceEngine, SqlEngine
@@ -308,3 +309,28 @@ def test_an_output_of_new_rows_is_the_same_alone_and_beside_others(applies, keys
     together = query.select(**outputs).row(0, named=True)
     assert together == pytest.approx({n: query.select(e).item() for n, e in outputs.items()})
     assert (together["rows"], together["gaps"]) == pytest.approx((250, new["a"].sum()))
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("digits", [0, 9], ids=["ties", "no ties"])
+@pytest.mark.parametrize("debias", [False, True])
+@pytest.mark.parametrize("source", [nnquery.missing, nnquery.all_rows])
+def test_an_error_is_the_same_beside_an_output_of_another_column(source, debias, digits):
+    random, y = np.random.default_rng(0), pl.col("y")
+    values = random.normal(size=(1_000, 3)).round(digits)
+    values[:, 1:] += random.normal(size=(1_000, 2))
+    values[random.random((1_000, 3)) < [0, 0.4, 0.7]] = np.nan
+    query = source(pl.DataFrame(values, ["x", "y", "z"]), ["y", "z"], on="x", debias=debias)
+    query = query.with_intervals(target="population")
+    for ask in (query.filter(y > 1).select, query.group_by(high=y > 1).agg):
+        alone, beside = ask(pl.len(), y.mean()), ask(pl.len(), y.mean(), pl.mean("z"))
+        assert_frame_equal(beside.select(alone.columns), alone, check_row_order=False)
+
+
+def test_the_count_of_those_never_asked_is_exact_and_not_doubted():
+    random = np.random.default_rng(0)
+    values = np.where(random.random(2_000) < 0.4, np.nan, random.normal(size=2_000))
+    frame = pl.DataFrame({"x": random.random(2_000), "y": values, "a": np.arange(2_000) % 10 > 0})
+    query = frame.nnw.all_rows("y", on="x", applies="a").with_intervals()
+    found = query.group_by(high=pl.col("y") > 1).agg(pl.len())
+    assert found.filter(pl.col("high").is_null()).row(0) == (None, 200, 0, 200, 200)
