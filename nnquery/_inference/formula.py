@@ -10,7 +10,8 @@ from nnquery._arrays import Floats
 from nnquery._execution.groups import Grouping
 from nnquery._planning.plan import PlannedOutput
 
-_POINTS_BETWEEN_LIMITS = 9
+# Shares of the way from one limit to the other. The outer pairs show a turn close to a limit.
+_BETWEEN_LIMITS = np.array([0, 1e-4, *np.arange(1, 8) / 8, 1 - 1e-4, 1])[:, None]
 
 
 class Formula(NamedTuple):
@@ -46,7 +47,7 @@ class Formula(NamedTuple):
     @np.errstate(invalid="ignore")
     def at_limits(self, limits: Floats, otherwise: Floats) -> Floats:
         """Its limits from those of its only aggregate, where it rises or falls between them."""
-        results = self.at([np.linspace(limits[0], limits[1], _POINTS_BETWEEN_LIMITS)])
+        results = self.at([limits[0] + _BETWEEN_LIMITS * (limits[1] - limits[0])])
         steps = np.diff(results, axis=0)
         is_monotone = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
         return np.where(is_monotone, np.sort(results[[0, -1]], axis=0), otherwise)

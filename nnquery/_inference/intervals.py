@@ -274,8 +274,9 @@ class _Builder:
         if self._for_table and self._weighting is not None:
             where = self._run, self._weighting, self._grouping
             weight = borrowed_totals(*where, calls[trials], of_rows=True)
-            # In `count(y > 3) / count(*)` the trials are own, but they are still recipients.
-            weight = np.where(weight > 0, weight, self._recipients(calls[events]))
+            if events != trials and any(each.is_own for each in calls[trials].parts):
+                # In `count(y > 3) / count(*)` the trials are own, but they are still recipients.
+                weight = np.fmax(weight, self._recipients(calls[events]))
             borrowed = ratio(borrowed_totals(*where, calls[events], of_rows=False), weight)
             part = weight / summary.weight
         rows = summary.rows * part
@@ -284,7 +285,10 @@ class _Builder:
             rows = np.fmax(rows, variance.effective)
         limits = korn_graubard(borrowed, ratio(se / scale, part), rows, variance, self._level)
         limits = with_none_and_all(limits, rows) if self._for_table else limits
-        return np.asarray(scale * np.clip(p + part * (limits - borrowed), 0, 1))
+        # For the table, a share that no donor bears on is exact.
+        part = part * (variance.borrows | (not self._for_table))
+        low, high = p + part * (limits - borrowed)
+        return np.asarray(scale * np.clip([np.minimum(low, p), np.maximum(high, p)], 0, 1))
 
     def _recipients(self, call: PlannedCall) -> Floats:
         """The weight of the matched recipients that pass an aggregate's own filters."""

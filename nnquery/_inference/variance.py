@@ -169,10 +169,13 @@ def judged(
 
 
 def _donors_with_keys(linearisation: Linearisation, shard: Shard) -> Floats:
-    """For each result row, how many of the donors' rows have its borrowed keys."""
+    """For each result row, how many rows that a recipient could borrow have its borrowed keys."""
     table, grouping = linearisation.on(shard).table, linearisation.grouping
-    assert table.values.key_of is not None
-    keys = table.values.key_of[np.tile(shard.is_donor(table.match), table.values.variants)]
+    values, cells = table.values, table.cells
+    assert values.key_of is not None
+    borrows = ~cells.patterns.is_complete(cells.pattern, table.match.columns)
+    is_read = np.isin(np.arange(values.variants), values.variant_of_cell[borrows])
+    keys = values.key_of[np.outer(is_read, shard.is_donor(table.match)).ravel()]
     codes = grouping.borrowed_of_key
     return sum_by(codes[keys], None, len(codes))[grouping.borrowed]
 

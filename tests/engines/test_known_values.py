@@ -327,10 +327,31 @@ def test_an_error_is_the_same_beside_an_output_of_another_column(source, debias,
         assert_frame_equal(beside.select(alone.columns), alone, check_row_order=False)
 
 
-def test_the_count_of_those_never_asked_is_exact_and_not_doubted():
+def two_gaps():
     random = np.random.default_rng(0)
-    values = np.where(random.random(2_000) < 0.4, np.nan, random.normal(size=2_000))
-    frame = pl.DataFrame({"x": random.random(2_000), "y": values, "a": np.arange(2_000) % 10 > 0})
-    query = frame.nnw.all_rows("y", on="x", applies="a").with_intervals()
-    found = query.group_by(high=pl.col("y") > 1).agg(pl.len())
-    assert found.filter(pl.col("high").is_null()).row(0) == (None, 200, 0, 200, 200)
+    values = random.normal(size=(2_000, 3))
+    values[:, 1:] += values[:, :1]
+    values[random.random((2_000, 3)) < [0, 0.3, 0.3]] = np.nan
+    return pl.DataFrame(values, ["x", "y", "z"]).with_columns(a=np.arange(2_000) % 10 > 0)
+
+
+@pytest.mark.parametrize("others", [[], [pl.mean("z")]], ids=["alone", "beside another"])
+def test_the_count_of_those_never_asked_is_exact_and_not_doubted(others):
+    query = two_gaps().nnw.all_rows(["y", "z"], on="x", applies={"y": "a"}).with_intervals()
+    found = query.group_by(high=pl.col("y") > 1).agg(pl.len(), *others)
+    assert found.filter(pl.col("high").is_null()).row(0)[:5] == (None, 200, 0, 200, 200)
+
+
+def test_a_share_of_rows_that_have_another_column_lies_inside_its_limits():
+    y, z = pl.col("y"), pl.col("z")
+    query = two_gaps().nnw.all_rows(["y", "z"], on="x").with_intervals().filter(y.is_null())
+    row = query.select(it=z.filter(y > -1).count() / z.count()).row(0, named=True)
+    # The limits err wide, since they allow only the donors of `z` as trials.
+    for reach in (row["it"] - row["it_low"], row["it_high"] - row["it"]):
+        assert 1.96 < reach / row["it_se"] < 3.5
+
+
+def test_a_share_that_no_donor_bears_on_is_exact():
+    y, query = pl.col("y"), two_gaps().nnw.missing("y", on="x").with_intervals()
+    share, se, low, high = query.select(y.filter(pl.col("x") > 1).count() / y.count()).row(0)
+    assert (se, low, high) == pytest.approx((0, share, share))

@@ -200,3 +200,13 @@ def test_a_share_has_the_same_limits_as_a_count_over_all_rows(source, target, ev
     counted = pl.col(event.meta.root_names()[0]).filter(event).count() / pl.len()
     row = query.select(a=event.mean(), b=counted).row(0, named=True)
     assert (row["b_low"], row["b_high"]) == pytest.approx((row["a_low"], row["a_high"]))
+
+
+def test_a_function_that_turns_just_inside_a_limit_reaches_its_turning_point():
+    random, r = np.random.default_rng(20), pl.corr("x", "y")
+    x = random.normal(size=200)
+    values = np.where(np.arange(200) % 5, random.normal(size=200) + 0.1 * x, np.nan)
+    query = pl.DataFrame({"x": x, "y": values}).nnw.all_rows("y", on="x")
+    row = query.with_intervals(target="population").select(r=r, size=r.abs()).row(0, named=True)
+    assert -0.02 < row["r_low"] < 0
+    assert row["size_low"] <= 0
