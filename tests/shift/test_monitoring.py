@@ -159,6 +159,8 @@ def test_a_match_on_the_key_alone_gives_each_segment_its_plain_score():
 def test_later_periods_of_pandas_are_no_new_segments():
     valid, new = VALID.to_pandas(), NEW.to_pandas()
     valid["p"], new["p"] = pd.Period("2025-12"), pd.Period("2026-01")
+    if not isinstance(pl.from_pandas(new)["p"].dtype, pl.Extension):
+        pytest.skip("Polars 1 reads a period as a plain integer.")
     found = shift.estimate_score(MODEL, valid, LABELS, new, by="p", on="prediction")
     assert found.to_pandas()["p"].tolist() == [pd.Period("2026-01")]
 
