@@ -55,15 +55,14 @@ def _overcorrections(
     # Whether its rows are the donors' alone, whose range and spread then say what to expect.
     is_plain = all(part.counts_rows and not (part.is_own or part.blends) for part in call.parts)
     is_raked = len(call.parts) == 1 and table.is_raked(call.parts[0])
-    function, undefined = call.call.function, summary.is_impossible()
-    odd = np.zeros_like(undefined)
+    function, odd = call.call.function, np.zeros(grouping.size, dtype=np.bool_)
+    is_count = AGGREGATES[function].result == "count"
+    undefined = summary.is_impossible() & (not is_count)
     how: Literal["negative", "range"] = "negative"
-    is_negative = (values.to_physical().cast(pl.Float64) < 0).fill_null(False).to_numpy()
-    if AGGREGATES[function].result == "count":
-        undefined, odd = odd, is_negative
-    elif function == "sum" and is_plain and is_negative.any():
-        least, _ = _range(table, grouping, call, 0)
-        odd = is_negative & (np.nanmin(least, initial=0) >= 0)
+    if is_count:
+        odd = _numbers(values) < 0
+    elif function == "sum" and is_plain and (is_negative := _numbers(values) < 0).any():
+        odd = is_negative & (np.nanmin(_extremes(table, grouping, call, "min", 0), initial=0) >= 0)
     elif function == "mean" and is_plain and not is_raked:
         odd, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
     if undefined.any():
@@ -80,20 +79,23 @@ def _summary(table: WeightedTable, grouping: Grouping, parts: Iterable[Part]) ->
     return grouping.gather(reduce(operator.add, (table.summarise(part, {}) for part in parts)))
 
 
-def _range(
-    table: WeightedTable, grouping: Grouping, call: PlannedCall, argument: int
-) -> list[Floats]:
-    """The least and the greatest value of each result row's donors."""
-    parts = ([_extreme(part, name, argument) for part in call.parts] for name in ("min", "max"))
-    found = (_summary(table, grouping, each).value() for each in parts)
-    return [each.to_physical().cast(pl.Float64).to_numpy() for each in found]
+def _numbers(values: pl.Series) -> Floats:
+    return values.to_physical().cast(pl.Float64).to_numpy()
+
+
+def _extremes(
+    table: WeightedTable, grouping: Grouping, call: PlannedCall, function: str, argument: int
+) -> Floats:
+    """The least or the greatest value of each result row's donors."""
+    parts = (_extreme(part, function, argument) for part in call.parts)
+    return _numbers(_summary(table, grouping, parts).value())
 
 
 def _is_out_of_range(
     table: WeightedTable, grouping: Grouping, call: PlannedCall, summary: Moments
 ) -> Bools:
     argument = int(summary.parameters.get("argument", 0))
-    low, high = _range(table, grouping, call, argument)
+    low, high = (_extremes(table, grouping, call, name, argument) for name in ("min", "max"))
     with np.errstate(all="ignore"):
         mean, margin = summary.mean(argument), 1e-9 * (np.abs(low) + np.abs(high) + 1e-3)
         # A small group's few donors often lie to one side of it, and a correction is right to pass

@@ -72,7 +72,7 @@ class DonorValues(Remembering):
         variants = Distinct(columns, cells.size)
         self.variant_of_cell, self.variants = variants.codes, max(variants.size, 1)
         self.variant_if_complete = variants.codes
-        if plan.alternatives and len(plan.matches) > 1:
+        if plan.query.intervals and plan.alternatives and len(plan.matches) > 1:
             found = variants.find(self._choose(key_fields, if_complete=True)[-1], cells.size)
             self.variant_if_complete = np.where(found >= 0, found, variants.codes)
         self._example = np.zeros(variants.size, dtype=np.int64)

@@ -1,7 +1,6 @@
 """An output's interval: on which scale it is built, and when there is none."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -144,20 +143,17 @@ class _Builder:
         assert run.plan.query.intervals is not None
         self._run, self._weighting, self._grouping = run, weighting, grouping
         self._output, self._summaries = output, summaries
-        self._formula = Formula.of(output, grouping)
+        self._quantiles: dict[int, tuple[_Interval, list[Step]]] = {}
         self._values = list(map(_numbers, values))
         self._level = run.plan.query.intervals.level
         self._for_table = run.plan.query.intervals.target == "table"
 
     def build(self, estimate: Floats) -> _Interval:
-        formula, first = self._formula, self._summaries[0]
-        if formula is None and isinstance(first, Distribution):
-            interval = self._quantile(0)[0]
-        else:
-            interval = self._smooth(estimate)
+        formula, first = Formula.of(self._output, self._grouping), self._summaries[0]
+        interval = self._of_only_aggregate() if formula is None else self._smooth(estimate, formula)
         is_skewed = isinstance(first, Distribution) or first.declaration.interval_scale != "linear"
         if formula is not None and len(self._summaries) == 1 and is_skewed:
-            limits = formula.at_limits(self._without_formula().limits, interval.limits)
+            limits = formula.at_limits(self._of_only_aggregate().limits, interval.limits)
             interval = interval._replace(limits=limits)
         for summary in () if self._for_table else self._summaries:
             is_total = summary.call.function in ("count", "sum")
@@ -173,16 +169,14 @@ class _Builder:
                 interval.remarks.append(few_rows(summary.rows, interval.remarks))
         return interval
 
-    def _without_formula(self) -> _Interval:
-        """That of the output's only aggregate."""
-        bare = copy(self)
-        bare._output = replace(self._output, output=replace(self._output.output, formula=None))
-        bare._formula = None
-        return bare.build(self._values[0])
+    def _of_only_aggregate(self) -> _Interval:
+        if isinstance(self._summaries[0], Distribution):
+            return self._quantile(0)[0]
+        return self._smooth(self._values[0], None)
 
-    def _smooth(self, estimate: Floats) -> _Interval:
+    def _smooth(self, estimate: Floats, formula: Formula | None) -> _Interval:
         """By the delta method."""
-        formula, remarks = self._formula, list[Remark]()
+        remarks: list[Remark] = []
         of_calls = [self._influences(position, remarks) for position in range(len(self._values))]
         where = self._run, self._weighting, self._grouping, self._output, self._summaries
         proportion = proportion_of(*where)
@@ -202,7 +196,7 @@ class _Builder:
             if proportion is None and self._compares_clusters:
                 variance = with_parts(variance, list(map(of_call, range(len(slopes)))), slopes)
         if variance.deviations.size:
-            moved = self._replicated(of_calls, variance) - estimate[:, None]
+            moved = self._replicated(formula, of_calls, variance) - estimate[:, None]
             # A replicate moves a result so little that its rounding would pass for error.
             moved = np.where(is_rough[:, None], variance.deviations, moved)
             se = replicated_se(self._run, moved, variance.unreplicated)
@@ -220,7 +214,7 @@ class _Builder:
                 self._run.plan, self._output, self._summaries, variance.effective
             )
             if factors is not None:
-                moved = self._moved(limits, estimate, factors)
+                moved = self._moved(formula, limits, estimate, factors)
                 limits = np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
             remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
         return _Interval(se, limits, [*_remarks(variance, se), *remarks])
@@ -233,17 +227,20 @@ class _Builder:
         return has_clusters and len(selections) > 1
 
     @np.errstate(all="ignore")
-    def _moved(self, limits: Floats, estimate: Floats, factors: Floats) -> Floats:
+    def _moved(
+        self, formula: Formula | None, limits: Floats, estimate: Floats, factors: Floats
+    ) -> Floats:
         """The limits, were each aggregate multiplied by a factor."""
-        formula, values = self._formula, factors * self._values
+        values = factors * self._values
         if formula is None and self._summaries[0].declaration.interval_scale == "log":
             return np.asarray(limits * factors[0])
         result = values if formula is None else formula.at(list(values))
         return np.asarray(limits + result - estimate)
 
-    def _replicated(self, of_calls: Sequence[Sequence[Influence]], variance: Variance) -> Floats:
+    def _replicated(
+        self, formula: Formula | None, of_calls: Sequence[Sequence[Influence]], variance: Variance
+    ) -> Floats:
         """The output in each result row, computed again under each replicate."""
-        formula = self._formula
         replication = Replication(self._run, self._weighting, self._grouping)
         known = variance.deviations if formula is None else None
         calls = zip(self._output.calls, self._summaries, self._values, of_calls, strict=True)
@@ -300,6 +297,11 @@ class _Builder:
         return sum_by(self._grouping.own_of_cell, weights, own.max(initial=0) + 1)[own]
 
     def _quantile(self, position: int) -> tuple[_Interval, list[Step]]:
+        if position not in self._quantiles:
+            self._quantiles[position] = self._woodruff(position)
+        return self._quantiles[position]
+
+    def _woodruff(self, position: int) -> tuple[_Interval, list[Step]]:
         """Woodruff's interval: the quantiles at the ends of an interval for the share below."""
         distribution, estimate = self._summaries[position], self._values[position]
         assert isinstance(distribution, Distribution)

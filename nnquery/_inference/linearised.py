@@ -36,11 +36,16 @@ class Linearisation:
         return last
 
 
+def is_filtered(plan: Plan, grouping: Grouping) -> bool:
+    """Whether a borrowed filter or key of the query decides where a recipient counts."""
+    return bool(plan.conditions) or bool(grouping.borrowed_of_key.any())
+
+
 def uncertain_terms(plan: Plan, grouping: Grouping, influences: Sequence[Influence]) -> list[int]:
     """The influences that depend on which donor a recipient has."""
-    is_filtered = bool(plan.conditions) or bool(grouping.borrowed_of_key.any())
+    filtered = is_filtered(plan, grouping)
     borrowed = ((n, each) for n, each in enumerate(influences) if not each.part.is_own)
-    return [n for n, each in borrowed if is_filtered or not each.is_plain_count]
+    return [n for n, each in borrowed if filtered or not each.is_plain_count]
 
 
 class Component(NamedTuple):

@@ -14,7 +14,7 @@ from nnquery._execution.groups import Grouping
 from nnquery._execution.own import RealRows
 from nnquery._inference.donor_influences import LinkedBlock, product
 from nnquery._inference.influence import Influence, by_aggregate, read_own
-from nnquery._inference.linearised import Linearised
+from nnquery._inference.linearised import Linearised, is_filtered
 from nnquery._inference.tied_sites import pool_means
 from nnquery._planning.plan import Plan
 from nnquery._table.batches import Batch, weights_of
@@ -85,10 +85,8 @@ def of_recipients(
             links = block.links(table.cells, batch)
             lacks[links.chosen] &= ~links.is_unmatched
     classes, weights = linearised.class_of_cell[cell], weights_of(plan.options, batch.covered)
-    is_filtered = bool(plan.conditions) or linearised.is_split
-    is_unfiltered = np.array(
-        [not (is_filtered or i.part.conditions) for i in linearised.influences]
-    )
+    filtered = is_filtered(plan, linearised.grouping)
+    is_unfiltered = np.array([not (filtered or i.part.conditions) for i in linearised.influences])
     for layer in linearised.layers():
         z = np.zeros(len(cell))
         for each in recipients:

@@ -14,9 +14,10 @@ from nnquery._frames import Frame
 from nnquery._planning.design import Design
 from nnquery._planning.options import Options, read_options
 from nnquery._polars.query import Query
+from nnquery._polars.selection import empty_columns
 from nnquery._polars.sources import Source, opened
 from nnquery._polars.steps import Steps
-from nnquery._polars.two_tables import TwoTables, empty_columns, two_tables
+from nnquery._polars.two_tables import TwoTables, two_tables
 
 Rows = Literal["missing", "all"]
 Unmatched = Literal["raise", "drop"]
@@ -140,7 +141,7 @@ class Match:
         if len(fitted.columns) < 2 or not informing:
             return
         present = [name for name in fitted.columns if name in recipients.collect_schema()]
-        has = set(present).difference(empty_columns(recipients, present) if present else ())
+        has = set(present).difference(empty_columns(recipients, present))
         if len(has) < len(fitted.columns) and not has.isdisjoint(informing):
             report(UnusedValues(tuple(name for name in informing if name in has)))
 

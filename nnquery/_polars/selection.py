@@ -57,8 +57,15 @@ def _unusable(frames: Sequence[Frame], names: Sequence[str]) -> dict[str, str]:
 
     reasons = unusable({name: schema[name] for name in names}, scan)
     for frame in others:
-        own = frame.collect_schema()
-        tests = (is_missing(name, own).all().alias(str(n)) for n, name in enumerate(names))
-        empty = zip(names, frame.lazy().select(tests).collect().row(0), strict=True)
-        reasons |= {name: "empty in the second table" for name, is_empty in empty if is_empty}
+        reasons |= dict.fromkeys(empty_columns(frame, names), "empty in the second table")
     return reasons
+
+
+def empty_columns(frame: Frame, names: Sequence[str]) -> list[str]:
+    """Those of some columns that hold no value."""
+    if not names:
+        return []
+    schema = frame.collect_schema()
+    tests = (is_missing(name, schema).all().alias(str(n)) for n, name in enumerate(names))
+    is_empty = frame.lazy().select(tests).collect().row(0)
+    return [name for name, empty in zip(names, is_empty, strict=True) if empty]

@@ -9,10 +9,9 @@ from nnquery._errors import InputError
 from nnquery._frames import Frame
 from nnquery._planning.options import Options, read_onto_options
 from nnquery._polars.compat import column
-from nnquery._polars.selection import with_selection
+from nnquery._polars.selection import empty_columns, with_selection
 from nnquery._polars.sources import Source, marker_name
 from nnquery._polars.stacking import common_type, widened
-from nnquery._polars.terms import is_missing
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class TwoTables(Source):
 
     def settle(self, columns: Collection[str]) -> "TwoTables":
         names = sorted(self.unsettled.intersection(columns))
-        empty = empty_columns(self.recipients, names) if names else []
+        empty = empty_columns(self.recipients, names)
         for name in set(names).difference(empty):
             _check_types(name, self.donors, self.recipients)
         options = self.options.with_empty_columns(empty)
@@ -62,7 +61,7 @@ def two_tables(donors: Frame, recipients: Frame, given: Mapping[str, object]) ->
         _check_types(name, donors, recipients)
     unsettled = [name for name in shared if name not in used]
     is_eager = isinstance(recipients, pl.DataFrame)
-    empty = empty_columns(recipients, unsettled) if is_eager and unsettled else []
+    empty = empty_columns(recipients, unsettled) if is_eager else []
     options = options.with_empty_columns(empty)
 
     dtypes = {**first, **{name: second[name] for name in second if name not in first}}
@@ -97,13 +96,6 @@ def _conformed(
     marker = pl.lit(is_recipient).alias(marker_name(schema))
     added = frame.lazy().with_columns(*(values(*item) for item in schema.items()), marker)
     return added.select(column(name) for name in (*schema, marker_name(schema)))
-
-
-def empty_columns(frame: Frame, names: list[str]) -> list[str]:
-    schema = frame.collect_schema()
-    tests = (is_missing(name, schema).all() for name in names)
-    is_empty = frame.lazy().select(tests).collect().row(0)
-    return [name for name, empty in zip(names, is_empty, strict=True) if empty]
 
 
 def _check_types(name: str, donors: Frame, recipients: Frame) -> None:
