@@ -123,6 +123,8 @@ SAMPLED_FOR_REPORT = 4_000
 # An unused column is named if it explains this share of both the column and its absence, and if
 # chance would do as much for any unused column less often than this.
 OMITTED_SHARE, OMITTED_CHANCE = 0.002, 0.01
+# But not one that goes missing with the column in a greater share of the recipients.
+OMITTED_LACKING = 0.5
 
 # --- Scores under shift
 

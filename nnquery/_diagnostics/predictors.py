@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from nnquery._arrays import Floats, Ints, ratio, sum_by
+from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by
 from nnquery._diagnostics.sample import draw_sample
 from nnquery._execution.run import Run
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._learning.sampling import draw_rows, hash_rows
-from nnquery._learning.scores import learn_absence, learn_outcome
+from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
@@ -22,7 +22,7 @@ from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
 from nnquery._table.interface import Table
-from nnquery._thresholds import FEWEST_TO_LEARN, OMITTED_CHANCE, OMITTED_SHARE
+from nnquery._thresholds import FEWEST_TO_LEARN, OMITTED_CHANCE, OMITTED_LACKING, OMITTED_SHARE
 
 Schema = Mapping[str, pl.DataType | None]
 _BINS = 12
@@ -51,13 +51,14 @@ def find_predictors(
 ) -> Iterator[Predictors]:
     """For each of some missing columns that varies among enough donors."""
     plan, options = run.plan, run.plan.options
-    # A stratum is matched on, though it be an expression.
+    # A stratum is matched on, though it be an expression; but the columns that it reads are not.
     strata = {field.text: plan.names[field] for field in match.strata}
     covariates = *options.on, *options.exact, *options.sampling_covariates
     # A design's strata that no model reads are omitted like any other column.
     roles = set(options.roles) - {design.strata for design in options.designs}
-    used = {*options.columns, *covariates, *roles, *options.recipient_only}
-    used = used.union(*(field.reads for field in match.strata))
+    used = {*covariates, *strata, *roles, *options.recipient_only}
+    if options.scale == "learned":
+        used.update(options.columns)  # They inform each other unasked.
     others = [n for n, dtype in schema.items() if n not in used and dtype and is_measurable(dtype)]
     is_whole = True
     try:
@@ -78,7 +79,7 @@ def find_predictors(
         names = [name for name in named if name not in unfit and is_measurable(frame[name].dtype)]
         reader = Reader.of(donors, names)
         read = {name: reader.read(sample, name) for name in names}
-        unused = {name: read.pop(name) for name in others if name in read}
+        unused = {name: read.pop(name) for name in others if name in read and name != column}
         if column in read and len(read) > 1:
             weights = weights_of(options, sample)
             weights = np.ones(sample.height) if weights is None else weights
@@ -99,31 +100,52 @@ def _predictors(
     rows = Rows(grids_for(list(read.values()), len(known)), list(read.values()))
     if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
         return
-    # Of a text column, the level that is predicted best.
-    score = max(scores, key=lambda each: each.explained)
-    shares = score.importances(rows.take(known)) if score.is_useful else np.zeros(len(read))
+    # The levels of a text column count by their variances.
+    parts = np.array([_variance(each, outcome[known], weights[known]) for each in scores])
+    parts /= parts.sum()
+    explained = parts * [max(each.explained, 0) for each in scores]
+    shares = np.zeros(len(read))
+    for part, score in zip(explained, scores, strict=True):
+        shares += part * score.importances(rows.take(known)) if score.is_useful else 0
     importances = dict(zip(read, ratio(shares, shares.sum()).tolist(), strict=True))
     omitted = {}
     if unused and is_recipient.sum() >= FEWEST_TO_LEARN:
         absence = learn_absence(rows.take(order), is_recipient.astype(np.float64))
         chances = 0 if absence is None else absence.model.predict(rows.take(order))
+        left, tried = parts - explained + 1e-9, len(unused)
         for name, values in unused.items():
-            gaps = gaps_in(values)
-            # What goes missing with the outcome is no use to the recipients.
-            if not is_too_absent(gaps[donors:].mean(), gaps[:donors].mean()):
-                pairs = (
-                    (values[known], score.residuals),
-                    (values[order], np.asarray(is_recipient - chances)),
-                )
-                first, second = (_further(column, rest, len(unused)) for column, rest in pairs)
-                if min(first, second) >= OMITTED_SHARE:
-                    omitted[name] = first, second
+            if (judged := _judged_rows(gaps_in(values), donors)) is None:
+                continue
+            each = [_further(values[known], s.residuals, tried * len(scores)) for s in scores]
+            first, rest = float(left @ each / left.sum()), np.asarray(is_recipient - chances)
+            second = _further(values[order[judged[order]]], rest[judged[order]], tried)
+            if min(first, second) >= OMITTED_SHARE:
+                omitted[name] = first, second
     yield Predictors(
         column,
-        max(score.explained, 0),
+        float(explained.sum()),
         dict(sorted(importances.items(), key=lambda pair: -pair[1])),
         dict(sorted(omitted.items(), key=lambda pair: -pair[1][0] * pair[1][1])),
     )
+
+
+def _variance(score: Score, outcome: Column, weights: Floats) -> float:
+    """That of having a score's level. A number has one score, so any will do."""
+    if score.level is None:
+        return 1.0
+    share = float(np.average(outcome == score.level, weights=weights))
+    return share * (1 - share)
+
+
+def _judged_rows(gaps: Bools, donors: int) -> Bools | None:
+    """The rows in which a column is tried against absence; None if it is no use to recipients.
+
+    Gaps that come with the outcome's would tell of its absence, whatever the column holds.
+    """
+    lacking = float(gaps[donors:].mean())
+    if not is_too_absent(lacking, gaps[:donors].mean()):
+        return np.ones(len(gaps), dtype=np.bool_)
+    return ~gaps if lacking <= OMITTED_LACKING else None
 
 
 def _further(values: Column, residuals: Floats, tried: int) -> float:

@@ -109,3 +109,33 @@ def test_an_unused_column_that_cannot_be_read_leaves_the_rest_of_the_report(tmp_
     summary = figures(pl.scan_csv(path).nnw.missing("y", on=ON).diagnose())
     assert summary["explained"] == pytest.approx(5 / 8, abs=0.04)
     assert summary["omitted"] is None
+
+
+@pytest.mark.parametrize("condition", [pl.col("both").is_not_null(), pl.col("both") > -1])
+def test_a_filter_does_not_match_on_the_column_that_it_reads(condition):
+    report = PEOPLE.nnw.missing("y", on=ON).filter(condition).diagnose()
+    assert report.omitted["unused"].to_list() == ["both"]
+
+
+def test_a_rare_level_that_is_easy_to_predict_does_not_speak_for_the_others():
+    """`a` decides a level of 7% of the rows, and `both` the two others."""
+    level = pl.when(pl.col("a") > 1.5).then(pl.lit("rare")).otherwise(pl.col("both") > 0)
+    table = PEOPLE.with_columns(y=pl.when(pl.col("y").is_not_null()).then(level))
+    report = table.nnw.missing("y", on="a").diagnose()
+    # Of the three levels' variances, 0.062 + 2 * 0.249, `a` explains 0.062 + 2 * 0.016.
+    assert figures(report)["explained"] == pytest.approx(0.17, abs=0.03)
+    assert report.omitted["unused"].to_list() == ["both"]
+    assert table.nnw.missing("y", on=["a", "both"]).diagnose().importance["covariate"][0] == "both"
+
+
+def test_another_listed_column_is_left_out_unless_it_informs_the_match():
+    table = PEOPLE.with_columns(pl.when(pl.int_range(pl.len()) % 50 > 0).then("both"))
+    for scale, unused in ("standard", ["both"]), ("learned", []):
+        report = table.nnw.missing(["y", "both"], on=ON, scale=scale).diagnose(pl.col("y").mean())
+        assert report.omitted["unused"].to_list() == unused
+
+
+def test_a_column_that_some_recipients_lack_is_judged_where_it_is_known():
+    is_known = pl.col("y").is_not_null() | (pl.int_range(pl.len()) % 5 > 0)
+    table = PEOPLE.with_columns(pl.when(is_known).then(pl.col(name)) for name in ("both", "cause"))
+    assert table.nnw.missing("y", on=ON).diagnose().omitted["unused"].to_list() == ["both"]
