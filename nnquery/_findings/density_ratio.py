@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nnquery._errors import ReliabilityWarning
+from nnquery._errors import ReliabilityWarning, counted, listing
 from nnquery._findings import Finding
 
 
@@ -30,6 +30,30 @@ class FewEffectiveRows(Finding):
         return (
             f"The ratio{self.where} rests on about {self.effective_rows:.1f} of the "
             f"{self.sample}'s {self.rows:,} observed rows, so its size is unreliable: {cause}."
+        )
+
+
+@dataclass(frozen=True)
+class StrayValues(Finding):
+    """A few far values set the slope of a log ratio. The others run from `least` to `most`."""
+
+    kind = "stray_values"
+    _category = ReliabilityWarning
+    _rank = 1
+
+    where: str
+    values: tuple[float, ...]
+    rows: int
+    least: float
+    most: float
+
+    def __str__(self) -> str:
+        values = listing((f"{value:.12g}" for value in self.values), most=3)
+        return (
+            f"The value{self.where} is {values} in {counted(self.rows, 'row')}, and otherwise runs "
+            f"from {self.least:.6g} to {self.most:.6g}. That can set the ratio's slope for all the "
+            "others. If it is real, fit on a logarithm or a rank. If it is a placeholder, treat it "
+            "as missing."
         )
 
 

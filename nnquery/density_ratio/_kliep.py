@@ -1,5 +1,6 @@
 """KLIEP, and M-KLIEP for samples whose rows go missing according to their own values."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import polars as pl
@@ -9,12 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnquery._arrays import Floats, effective_rows
 from nnquery._errors import InputError
-from nnquery._findings import report
-from nnquery._findings.density_ratio import FewEffectiveRows
+from nnquery._findings import Finding, report
+from nnquery._findings.density_ratio import FewEffectiveRows, StrayValues
 from nnquery._newton import NoMaximumError
+from nnquery._table.extremes import Extremes
+from nnquery._table.placeholders import far_values
 from nnquery._thresholds import FEW_EFFECTIVE_ROWS
 from nnquery.density_ratio._blocks import serial_blas
-from nnquery.density_ratio._features import FeatureMap, Radial
+from nnquery.density_ratio._features import FeatureMap, Linear, Quadratic, Radial
 from nnquery.density_ratio._input import Names, blaming, names_of
 from nnquery.density_ratio._missingness import Missingness, Sample, row_weights
 from nnquery.density_ratio._options import candidate_maps, candidate_ridges, check_whole
@@ -145,7 +148,10 @@ class KLIEP(Ratio):
         self.width_ = _width_of(features)
         self.centers_ = features.centers if isinstance(features, Radial) else None
         self.effective_rows_ = effective_rows(found.tilted)
-        _warn_of_few_rows(numerator.weights, found.tilted, where)
+        doubts: list[Finding] = [*_few_rows(numerator.weights, found.tilted, where)]
+        if isinstance(features, Linear | Quadratic):
+            doubts += _stray_values(numerator, denominator, names_of(self), where)
+        report(*doubts)
         return self
 
     def _choose(self, numerator: Sample, denominator: Sample) -> tuple[FeatureMap, float]:
@@ -191,10 +197,20 @@ def _width_of(features: FeatureMap) -> float | None:
     return features.width if isinstance(features, Radial) else None
 
 
-def _warn_of_few_rows(numerator: Floats, denominator: Floats, where: str) -> None:
-    """Warn when weighting, not the sample's size, leaves the fit resting on a few rows."""
+def _few_rows(numerator: Floats, denominator: Floats, where: str) -> list[FewEffectiveRows]:
+    """Where weighting, not the sample's size, leaves the fit resting on a few rows."""
     samples = (
         FewEffectiveRows("numerator", effective_rows(numerator), len(numerator), where),
         FewEffectiveRows("denominator", effective_rows(denominator), len(denominator), where),
     )
-    report(*(s for s in samples if s.effective_rows < min(FEW_EFFECTIVE_ROWS, s.rows / 10)))
+    return [s for s in samples if s.effective_rows < min(FEW_EFFECTIVE_ROWS, s.rows / 10)]
+
+
+def _stray_values(
+    numerator: Sample, denominator: Sample, names: Names, where: str
+) -> Iterator[StrayValues]:
+    """Features without bound let one far row set a slope, and leave the weights looking even."""
+    for position, parts in enumerate(zip(numerator.rows.T, denominator.rows.T, strict=True)):
+        if far := far_values(Extremes.of(parts[0]) + Extremes.of(parts[1]), only_codes=False):
+            column = where or f" in column {position if names is None else names[position]!r}"
+            yield StrayValues(column, far.values, far.rows, far.least, far.most)

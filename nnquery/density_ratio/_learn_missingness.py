@@ -72,7 +72,8 @@ def learn_missingness(
             "both its observed rows and its missing ones."
         )
     width = values.shape[1]
-    asked = range(width) if columns is None else [columns] if isinstance(columns, str) else columns
+    asked = [columns] if isinstance(columns, str | int) else columns
+    asked = range(width) if asked is None else asked
     used = sorted({position_of(column, width, names_of(function)) for column in asked})
     if not used:
         raise InputError("columns is empty. Name at least one, or leave it out to use all.")

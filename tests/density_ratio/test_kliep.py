@@ -171,6 +171,14 @@ def test_a_fixed_ridge_gives_separable_samples_a_ratio():
     assert low < 1 < high < np.inf
 
 
+@pytest.mark.parametrize("features", ["linear", "quadratic"])
+def test_a_placeholder_that_flattens_the_ratio_is_warned_of(features):
+    above, below = samples(2_000, 2_000)
+    below[0, 1] = 99
+    with pytest.warns(ReliabilityWarning, match="in column 1 is 99 in 1 row"):
+        KLIEP(features).fit(above, below)
+
+
 def test_a_ratio_that_rests_on_a_few_rows_is_warned_of():
     with pytest.warns(ReliabilityWarning, match="denominator's 200 observed rows"):
         KLIEP().fit([0.99, 1], np.linspace(0, 1, 200))
