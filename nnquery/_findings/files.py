@@ -8,8 +8,8 @@ from nnquery._findings import Finding
 # Errors that SQL raises at a cell, with printf, given the column and the cell.
 NOT_A_DATE = (
     "%s looks like dates, but '%s' cannot be read for certain. Correct it, or use the flag "
-    "--date-format (such as '%%d/%%m/%%Y' or '%%d %%b %%Y'), --missing (if it means missing) or "
-    "--text (if the column is text)."
+    "--date-format (such as '%%d/%%m/%%Y' or '%%d %%b %%Y'; %%y is a year of two digits), "
+    "--missing (if it means missing) or --text (if the column is text)."
 )
 NOT_A_NUMBER = (
     "%s looks like numbers, but '%s' cannot be read as one. Correct it, or use the flag --decimal "
@@ -93,6 +93,25 @@ class DatesGuessed(Finding):
             f"Column {self.column!r} of {self.file!r} has dates such as {self.example!r}, and "
             "DuckDB guessed which part is the day, the month and the year. Say which with the flag "
             "--date-format, or with `dateformat` in your own call of `read_json`."
+        )
+
+
+@dataclass(frozen=True)
+class KeysDiffer(Finding):
+    """Each of a set of JSON files has values under just one of two keys."""
+
+    kind = "keys_differ"
+    _category = UserWarning
+
+    file: str
+    first: str
+    second: str
+
+    def __str__(self) -> str:
+        return (
+            f"Some files of {self.file!r} have values of {self.first!r}, and the others of "
+            f"{self.second!r}, so each counts as missing where the other is given. If they are one "
+            "column, give it one key in every file, or `coalesce` them in a CTE."
         )
 
 

@@ -298,3 +298,107 @@ def test_many_marks_leave_the_rows_in_their_order(tmp_path, suffix):
 def test_several_totals_are_told(read):
     with pytest.warns(UserWarning, match="2 rows that are labelled as totals"):
         read(f"{CLEAN}Subtotal,160,7200.75\nTotal,160,7200.75\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{CLEAN}{HEADER},note\nDE,70,10,a\nFR,80,,b\n",
+        f"{CLEAN}{HEADER},a,b,c,d,e\nDE,70,10,1,2,3,4,5\n",
+        f"{HEADER}\n{BODY * 100}Congo, DR,2,20\n",
+        f"{HEADER}\n{BODY * 6_000}Congo, DR,2,20\n",
+    ],
+    ids=["joined exports", "much wider", "stray comma", "past the sample"],
+)
+def test_rows_above_a_wider_line_are_not_taken_for_a_title(read, content):
+    with pytest.raises(InputError, match="cannot be read as a table"):
+        read(content)
+
+
+def test_nor_are_they_in_a_later_file(tmp_path):
+    (tmp_path / "1.csv").write_text(CLEAN)
+    (tmp_path / "2.csv").write_text(f"country,age\nFR,1\nFR,2\n{CLEAN}")
+    with duckdb.connect() as con, pytest.raises(InputError, match=r"Line 4 of .*2\.csv"):
+        file_source(con, str(tmp_path / "*.csv"))
+
+
+@pytest.mark.parametrize("title", ["Incomes, by country\nExported today\n", "One\nTwo\nThree\n"])
+def test_several_lines_of_title_are_skipped(read, title):
+    assert read(title + CLEAN) == ROWS
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "Total,160,7200.75\nSource: a survey,,\n",
+        "Total,160,7200.75\nAverage,40,2400.25\n",
+        "Total (all),160,7200.75\n",
+        "Total incomes,,7201\n",
+    ],
+)
+def test_a_total_is_found_above_notes_and_under_a_longer_label(read, ending):
+    with pytest.raises(InputError, match=r"Row 5 .* --last-row 4 "):
+        read(CLEAN + ending)
+    assert read(CLEAN + ending, last_row=4) == ROWS
+
+
+def test_a_name_that_starts_with_total_is_data(read):
+    assert read(CLEAN + "Total Recall,35,900\n") == [*ROWS, ("Total Recall", 35, 900)]
+
+
+@pytest.mark.parametrize(
+    ("mark", "cell"), [(".", "1.5"), (".", "52.52"), (".", "0.500"), (",", "12,5"), (",", "3,4,5")]
+)
+def test_a_thousands_mark_must_group_the_digits(read, mark, cell):
+    options = {"thousands": mark, "decimal": "," if mark == "." else "."}
+    content = "x;y\n1_000;a\n-12_34_567;b\n7;c\n".replace("_", mark)
+    assert read(content, "x", **options) == [(1_000,), (-1_234_567,), (7,)]
+    with pytest.raises(duckdb.Error, match=f"'{cell}' cannot be read as one"):
+        read(f"{content}{cell};d\n", "x", **options)
+
+
+def test_a_year_of_two_digits_is_not_read_as_one_of_four(read):
+    csv, json = "day\n31/12/99\n02/01/00\n", '[{"day": "31/12/99"}, {"day": "02/01/00"}]'
+    for content, name in (csv, "a.csv"), (json, "a.json"):
+        with pytest.raises((duckdb.Error, InputError), match="%y is a year of two digits"):
+            read(content, name=name, date_format="%d/%m/%Y")
+        days = read(content, name=name, date_format="%d/%m/%y")
+        assert days == [(date(1999, 12, 31),), (date(2000, 1, 2),)]
+
+
+def test_windows_quotes_are_named_as_the_fault_of_the_encoding(read):
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read(b"g,y\nit\x92s,2\n", encoding="latin-1")
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ('1, "3", null, 10', [1, 3, None, 10]),
+        ('2, "NA", 4.5, ""', [2, None, 4.5, None]),
+        ('2, "none", "-9", 4', [2, None, None, 4]),
+        ('10115, "01067", 80331', ["10115", "01067", "80331"]),
+        ('"a", "b", 1', ["a", "b", "1"]),
+        ("1, [2]", ["1", "[2]"]),
+    ],
+)
+def test_json_values_of_mixed_types_are_read_as_in_a_csv_file(read, values, expected):
+    content = "\n".join(f'{{"x": {value}, "y": 1}}' for value in values.split(", "))
+    found = read(content, "x", name="a.jsonl", missing=("none", "-9"))
+    assert found == [(value,) for value in expected]
+
+
+def test_json_may_start_with_a_byte_order_mark(read):
+    content = '\ufeff[{"x": 1, "y": "2024-01-31"}, {"x": "2", "y": null}]'
+    assert read(content, name="a.json") == [(1, date(2024, 1, 31)), (2, None)]
+
+
+@pytest.mark.parametrize("key", ["Y", "income"])
+def test_a_key_that_some_json_files_spell_otherwise_is_told(tmp_path, key):
+    (tmp_path / "1.json").write_text('[{"x": 1, "y": 10}, {"x": 5}]')
+    (tmp_path / "2.json").write_text('[{"x": 1}]')
+    with duckdb.connect() as con:
+        file_source(con, str(tmp_path / "*.json"))
+        (tmp_path / "2.json").write_text(f'[{{"x": 1, "{key}": 20}}]')
+        with pytest.warns(UserWarning, match=f"values of 'y', and the others of '{key}"):
+            file_source(con, str(tmp_path / "*.json"))

@@ -46,7 +46,7 @@ def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str
         subject = literal(f"Column {name!r} of {reader.name!r}")
         error = f"error(printf({literal(fault)}, {subject}, left({cell}, 60)))"
         cast = f"coalesce(TRY_CAST({plain} AS {sql_type}), if({cell} IS NULL, NULL, {error}))"
-        if sniffed != "VARCHAR" and fault == NOT_A_NUMBER:
+        if sniffed != "VARCHAR" and fault == NOT_A_NUMBER and not options.thousands:
             cast = f"CAST({plain} AS {sql_type})"
         return f"nullif({cast}, 'NaN')" if sql_type == "DOUBLE" else cast
 
@@ -90,5 +90,7 @@ def _plain_date(options: ReaderOptions, cell: str) -> str:
     iso = f"if(regexp_matches({cell}, '^[0-9]{{4}}[-/]'), {cell}, NULL)"
     if (layout := options.date_format) is None:
         return iso
+    if "%Y" in layout:
+        cell = f"if(regexp_matches({cell}, '[0-9]{{4}}'), {cell}, NULL)"  # Or 99 is the year 99.
     parsed = f"CAST(try_strptime({cell}, {literal(layout)}) AS VARCHAR)"
     return f"coalesce(replace({parsed}, {literal(' 00:00:00' * (':' not in layout))}, ''), {iso})"

@@ -6,12 +6,15 @@ import re
 import duckdb
 
 from nnquery._duckdb.files.csv_columns import csv_columns
-from nnquery._duckdb.files.csv_rows import UNEVEN, chosen_rows, unreadable
+from nnquery._duckdb.files.csv_rows import (
+    PADDED,
+    UNEVEN,
+    chosen_rows,
+    refuse_skipped_rows,
+    unreadable,
+)
 from nnquery._duckdb.files.reading import Reader, Table
 from nnquery._errors import InputError
-
-# In parallel, the reader cannot both pad lines and allow a line end inside quotes.
-_PADDED = {"null_padding": True, "parallel": False}
 
 
 def csv_table(reader: Reader) -> Table:
@@ -27,10 +30,11 @@ def csv_table(reader: Reader) -> Table:
         return _table(reader, options.separator, has_notes=False)
     except duckdb.InvalidInputException as error:
         report = str(error).removeprefix("Invalid Input Error: ")
-        if "Invalid unicode" in report or "encoding" in report.splitlines()[0]:
+        if "Invalid unicode" in report or re.search("encod(ing|ed)", report.splitlines()[0]):
             raise InputError(
                 f"{reader.name!r} is not in the encoding that it was read with. Save it as UTF-8, "
-                "or name its encoding with the flag --encoding: utf-8, utf-16 or latin-1."
+                "or name its encoding with the flag --encoding: utf-8, utf-16 or latin-1 (which "
+                "lacks the curly quotes, dashes and euro sign of Windows-1252)."
             ) from error
         # DuckDB's advice names its options, and not our flags.
         lines = re.split(r"\n\n|Po\w+ (?:[Ff]ixes|Solution)", report)[0].strip().splitlines()
@@ -44,13 +48,15 @@ def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     # quotes that first appear after its sample.
     given: dict[str, object] = {"header": True, "comment": "", "quote": '"'}
     given |= {"sep": separator, "skip": options.skip, "encoding": options.encoding}
-    given |= _PADDED if has_notes or options.lenient else {}
+    given |= PADDED if has_notes or options.lenient else {}
     given |= {"strict_mode": False} if options.lenient else {}
     sniff = reader.first().call("sniff_csv", force_match=False, **given)
     query = f"SELECT Delimiter, len(Columns) FROM {sniff}"
     [(found, width)] = reader.connection.execute(query).fetchall()
     if has_notes and width == 1:
         raise unreadable(reader.name, UNEVEN)
+    for file in reader.each() if options.skip is None else ():
+        refuse_skipped_rows(file, given)
     marks: dict[str, object] = {"nullstr": options.marks, "dateformat": options.date_format}
     marks |= {"decimal_separator": options.decimal, "thousands": options.thousands}
     # The default sample would take a column for whole numbers, and round a later 1.5. So would

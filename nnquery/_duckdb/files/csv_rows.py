@@ -12,7 +12,11 @@ UNEVEN = (
     "Its lines differ in their number of fields (a line of spaces has one), their quotes or their "
     "line ends."
 )
+# In parallel, the reader cannot both pad lines and allow a line end inside quotes.
+PADDED = {"null_padding": True, "parallel": False}
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
+_STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
+_SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
 
 
 def unreadable(name: str, cause: str) -> InputError:
@@ -24,18 +28,38 @@ def unreadable(name: str, cause: str) -> InputError:
     )
 
 
+def refuse_skipped_rows(file: Reader, given: dict[str, object]) -> None:
+    """The sniffer skips a title; but also all the rows above a line that has more fields."""
+    sniff = file.call("sniff_csv", force_match=False, **given)
+    query = f"SELECT SkipRows, Delimiter, [c.name FOR c IN Columns] FROM {sniff}"
+    [(skipped, separator, names)] = file.connection.execute(query).fetchall()
+    if skipped < 2:
+        return
+    options = given | PADDED | {"sep": separator, "header": False, "skip": 0, "strict_mode": False}
+    columns = dict.fromkeys(names, "VARCHAR")
+    text = file.call("read_csv", **options, auto_detect=False, columns=columns)
+    above = file.connection.execute(f"FROM {text} LIMIT {skipped}").fetchall()
+    lines = [line for row in above if len(line := [cell for cell in row if cell]) > 1]
+    if len(lines) > 1 and (2 * len(lines[0]) > len(names) or set(lines[0]) <= set(names)):
+        cause = f"Line {skipped + 1:,} of {file.paths[0]!r} has more fields than those above it."
+        raise unreadable(file.name, cause)
+
+
 def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str], str]:
     """The columns of data, and the clause that keeps its rows when it follows the call `text`."""
     file, options = reader.name, reader.options
     cells = [f"nullif(trim({identifier(name)}), '')" for name in names]
     unnamed = [i for i, name in enumerate(names) if i and re.fullmatch(rf"column0*{i}", name)]
     limit = "" if options.last_row is None else f"LIMIT {options.last_row}"
-    [(count, last, last_full, label, empty, totals, in_unnamed, widths)] = (
+    [(count, last, last_full, end, label, empty, totals, maybe_total, in_unnamed, widths)] = (
         reader.connection.execute(f"""
         SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
-            max(row) FILTER (is_full), arg_max(label, row),
+            max(row) FILTER (is_full),
+            max(row) FILTER (is_full AND NOT regexp_full_match(label, {literal(_SUMMARY)})),
+            arg_max(label, row),
             coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
             list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})),
+            max(row) FILTER (regexp_matches(label, {literal(_STARTS_AS_TOTAL)})),
             count(unnamed), coalesce(list(DISTINCT width), [])
         FROM (
             SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
@@ -60,14 +84,20 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
         raise unreadable(file, UNEVEN)
     # A long note adds columns that are not the table's.
     names = names[: max([named[-1] + 1, *widths])]
+    # "Total sales" may be a total, and "Total Recall" a film.
+    if not totals and end and maybe_total == end and _is_sum(reader, text, names, end):
+        totals = [end]
+    # Only notes and such rows as an average may follow a total.
+    ends_in_total = totals and max(totals) >= (end or last)
     if limit:
         last = count
-    elif totals == [last]:
+    elif ends_in_total and len(totals) == 1:
         raise InputError(
-            f"The last row of {file!r} is labelled as a total, and would be counted as data. "
-            f"Delete it, or use the flag --last-row {last - 1} (or --last-row {last} to keep it)."
+            f"Row {totals[0]:,} of {file!r} is labelled as a total, and would be counted as data. "
+            f"Delete it, or use the flag --last-row {totals[0] - 1} (or --last-row {last} to keep "
+            "it)."
         )
-    elif last in (totals or ()):
+    elif ends_in_total:
         report(TotalsAsRows(file, len(totals)))
     elif last_full and last_full < last and len(names) > 2 and re.search(r": |\w \S+ \w", label):
         report(NotesAsRows(file, label, last_full))
@@ -80,3 +110,15 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
     if empty and options.skip_empty_rows:
         return names, f"{clause} AND {row} NOT IN (SELECT unnest({literal(empty)}))"
     return names, clause if limit or options.first_row > 1 or last < count else ""
+
+
+def _is_sum(reader: Reader, text: str, names: list[str], row: int) -> bool:
+    """Whether some column of a row is the sum of several rows above it, but for rounding."""
+    numbers = (f"TRY_CAST({reader.options.plain_number(identifier(n))} AS DOUBLE)" for n in names)
+    query = f"""
+        SELECT count(*) FILTER (value <> 0) > 2
+            AND abs(sum(value) / sum(value) FILTER (row = {row}) - 2) < 0.005
+        FROM (SELECT row_number() OVER () AS row, [{", ".join(numbers)}] AS numbers FROM {text}),
+            unnest(numbers) WITH ORDINALITY AS cells(value, place)
+        WHERE row <= {row} GROUP BY place"""
+    return (True,) in reader.connection.execute(query).fetchall()

@@ -53,10 +53,12 @@ class ReaderOptions:
 
     def plain_number(self, text: str) -> str:
         """SQL for some text without its thousands marks, and with a point for its decimal mark."""
-        if self.thousands == " ":
-            text = rf"regexp_replace({text}, '\p{{Zs}}', '', 'g')"
-        elif self.thousands is not None:
-            text = f"replace({text}, {literal(self.thousands)}, '')"
+        if self.thousands is not None:
+            mark = r"\p{Zs}" if self.thousands == " " else f"[{self.thousands}]"
+            # Elsewhere it stays, so that 1.5 fails to convert. India groups by two above 1,000.
+            grouped = rf"^\D*[1-9]\d{{0,2}}({mark}\d{{2,3}})*{mark}\d{{3}}(\D|$)"
+            bare = f"regexp_replace({text}, {literal(mark)}, '', 'g')"
+            text = f"if(regexp_matches({text}, {literal(grouped)}), {bare}, {text})"
         # Swapped, so that a point that is left makes the cell fail to convert.
         return f"translate({text}, ',.', '.,')" if self.decimal == "," else text
 
@@ -88,6 +90,10 @@ class Reader:
     def first(self) -> "Reader":
         """The first file alone."""
         return replace(self, paths=self.paths[:1])
+
+    def each(self) -> list["Reader"]:
+        """The files, one by one."""
+        return [replace(self, paths=[path]) for path in self.paths]
 
     def call(self, function: str, **arguments: object) -> str:
         """The call to one of DuckDB's readers."""

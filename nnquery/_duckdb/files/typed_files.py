@@ -1,29 +1,77 @@
 """Parquet and JSON files. Left to itself, DuckDB would cut later values to the first ones' type."""
 
+from dataclasses import replace
+from itertools import compress
+
+from nnquery._duckdb.files.csv_columns import csv_columns
 from nnquery._duckdb.files.frames import as_enum
-from nnquery._duckdb.files.reading import Reader, Table, unless_among
+from nnquery._duckdb.files.reading import Reader, ReaderOptions, Table, unless_among
 from nnquery._duckdb.quoting import identifier, literal
+from nnquery._errors import InputError
 from nnquery._findings import report
-from nnquery._findings.files import DatesGuessed
+from nnquery._findings.files import NOT_A_DATE, DatesGuessed, KeysDiffer
 from nnquery._orders import parquet_orders
 from nnquery._table.paths import is_url
 
 
 def json_table(reader: Reader) -> Table:
     """The records, with types from all of them."""
-    layout = reader.options.date_format
-    rows = reader.call("read_json", sample_size=-1, maximum_sample_files=-1, dateformat=layout)
-    types = reader.types(rows)
+    given: dict[str, object] = {"dateformat": reader.options.date_format}
+    given |= {"sample_size": -1, "maximum_sample_files": -1}
+    types = reader.types(rows := reader.call("read_json", **given))
+    if list(types) == ["json"] and types["json"].endswith(")[]"):
+        # After a byte-order mark, the reader takes a list of records for one value.
+        given["format"] = "array"
+        types = reader.types(rows := reader.call("read_json", **given))
+    if len(reader.paths) > 1:
+        _check_keys(reader, list(types), rows)
+    mixed = dict.fromkeys(_mixed_scalars(reader, types, rows), "VARCHAR")
+    if mixed:
+        rows = reader.call("read_json", **given, columns=types | mixed)
     columns = {name: _value(reader, name, sql_type) for name, sql_type in types.items()}
     for name, sql_type in types.items():
         if sql_type == "VARCHAR":
             columns[name] = f"nfc_normalize({columns[name]})"
-        elif sql_type in ("DATE", "TIMESTAMP") and layout is None:
-            texts = f"read_json({reader.files}, columns := {{{literal(name)}: 'VARCHAR'}})"
-            query = f"FROM {texts} WHERE NOT regexp_matches(#1, '^[0-9]{{4}}') LIMIT 1"
-            for (text,) in reader.connection.execute(query).fetchall():
-                report(DatesGuessed(reader.name, name, text))
-    return columns, rows
+        elif sql_type in ("DATE", "TIMESTAMP"):
+            _check_dates(reader, name, reader.call("read_json", **given, columns={name: "VARCHAR"}))
+    # A number in quotes, or a mark among numbers, is read as in a CSV file.
+    marks = ReaderOptions(missing=reader.options.missing, text=reader.options.text)
+    return columns | csv_columns(replace(reader, options=marks), mixed, rows, ","), rows
+
+
+def _mixed_scalars(reader: Reader, types: dict[str, str], rows: str) -> list[str]:
+    """The columns whose values are of several JSON types, none a list or an object."""
+    if not (names := [name for name, sql_type in types.items() if sql_type == "JSON"]):
+        return []
+    tests = (f"bool_and(json_type({identifier(n)}) NOT IN ('ARRAY', 'OBJECT'))" for n in names)
+    [found] = reader.connection.execute(f"SELECT {', '.join(tests)} FROM {rows}").fetchall()
+    return list(compress(names, found))
+
+
+def _check_keys(reader: Reader, names: list[str], rows: str) -> None:
+    """A key that some files spell in another way would leave their values missing."""
+    if "file_index" in map(str.lower, names):
+        return
+    filled = ", ".join(f"count({identifier(name)}) > 0" for name in names)
+    files = reader.connection.execute(f"SELECT {filled} FROM {rows} GROUP BY file_index").fetchall()
+    first_with: dict[tuple[bool, ...], str] = {}
+    for name, has in zip(names, zip(*files, strict=True), strict=False):
+        if any(has):
+            if (other := first_with.get(tuple(not each for each in has))) is not None:
+                report(KeysDiffer(reader.name, other, name))
+            first_with.setdefault(has, name)
+
+
+def _check_dates(reader: Reader, name: str, texts: str) -> None:
+    layout = reader.options.date_format
+    if layout is not None and "%Y" not in layout:
+        return
+    year = "^" * (layout is None) + "[0-9]{4}"
+    query = f"FROM {texts} WHERE NOT regexp_matches(#1, '{year}') LIMIT 1"
+    for (text,) in reader.connection.execute(query).fetchall():
+        if layout is not None:
+            raise InputError(NOT_A_DATE % (f"Column {name!r} of {reader.name!r}", text))
+        report(DatesGuessed(reader.name, name, text))
 
 
 def parquet_table(reader: Reader) -> Table:
