@@ -45,6 +45,14 @@ class ScoreBasis(Basis):
     def sources(self) -> list[tuple[str | None, bool]]:
         return [*[("", False)] * len(self._used), *self._close.sources][: self.linear - 1]
 
+    def ramps(self, score: int) -> range:
+        """The columns in which a score bends, one for each of its knots; or none."""
+        if not self._bends:
+            return range(0)
+        before = sum(len(each.knots) + len(self._crossed) for each in self._used[:score])
+        start = self._close.width + len(self._used) + before
+        return range(start, start + len(self._used[score].knots))
+
     def bounds(self, column: int, *, from_reach: float = 0) -> Floats:
         return self._close.bounds(column - len(self._used), from_reach=from_reach)
 

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from nnquery import _limits
 from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
@@ -14,6 +14,7 @@ from nnquery._correction.regression import Correction, paired_dots
 from nnquery._execution.blocks import Block
 from nnquery._execution.run import Run
 from nnquery._inference import fit_error
+from nnquery._inference.influence import is_of_spread
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._matching.flows import Flows
@@ -228,19 +229,27 @@ def errors_of_fit(run: Run, linearisation: Linearisation) -> Iterator[fit_error.
         return
     linearised = run.runner.over_shards(linearisation.on)
     table, classes = linearised.table, linearised.class_of_cell
+    is_spread = any(map(is_of_spread, linearisation.influences))
     for block, totals in table.blocks:
-        columns = [column for column, _ in fit_error.predictions_of(block)]
-        if not columns or (correction := table.corrections.get(block)) is None:
+        if (correction := table.corrections.get(block)) is None:
+            continue
+        regression = correction.plain if is_spread else correction.linear
+        if not (scores := fit_error.bands_of(block, regression)):
             continue
         flows = [totals.flows.times(each.factor) for each in linearised.components]
         weights = [sum_by(each.cell, each.weight, len(classes)) for each in (totals.flows, *flows)]
         mean_factors = ratio(np.array(weights[1:]), weights[0])[..., None]
         for layer in linearised.layers():
-            beta = linearised.slopes(layer, block, correction.linear)[:, classes]
+            beta = linearised.slopes(layer, block, regression)[:, classes]
             along = product(mean_factors, beta).sum(axis=0)
             cells = np.flatnonzero((row := layer[classes]) >= 0)
-            shape = linearisation.grouping.size, len(row)
-            slopes = [csr_array((along[cells, n], (row[cells], cells)), shape) for n in columns]
+            place, shape = (row[cells], cells), (linearisation.grouping.size, len(row))
+            slopes = {}
+            for bands in scores:
+                in_bands = np.cumsum(along.take(bands.columns, axis=1)[cells].T, axis=0)
+                slopes[bands] = hstack(
+                    [csr_array((each, place), shape) for each in in_bands], "csr"
+                )
             yield from fit_error.changes(run, block, totals, correction, slopes)
 
 

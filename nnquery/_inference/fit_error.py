@@ -3,23 +3,26 @@
 With W a donor's corrected weight, h its leverage and e its left-out residual, the correction makes
 an estimate the recipients' total of predictions plus the sum of W e. As a sum over outcomes, donor
 j then has the weight `W / (1 - h) + a gap' H⁻¹ b`, in place of W: see `_learning/fit_error.py`.
-Any other output takes that change times its slope along the score.
+Any other output takes that change times its slope along the score. That of a spread is negative
+below the mean and positive above it, so it has one for each band between the score's knots.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, vstack
+from scipy.sparse import block_diag, coo_array, csr_array, vstack
 
 from nnquery._arrays import Bools, Floats, Ints, positions_in, renumber, sum_by
 from nnquery._correction.regression import Correction
+from nnquery._correction.score_basis import ScoreBasis
 from nnquery._execution.blocks import Block
 from nnquery._execution.cells import Cells
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
+from nnquery._learning.fit_error import FitError
 from nnquery._matching.learned.axes import LearnedAxes, Prediction
 from nnquery._table.batches import Batch, add_each, keep_rows, weights_of
 
@@ -43,32 +46,63 @@ class Change(NamedTuple):
     added: Floats
 
 
-def predictions_of(block: Block) -> list[tuple[int, Prediction]]:
-    """A block's scores from the built-in model, each with its column in the correction's basis."""
-    axes = block.metric.axes
-    used = axes.learned.used if isinstance(axes, LearnedAxes) else []
-    return [(n, each) for n, each in enumerate(used, 1) if each.score.fit_error is not None]
+class Bands(NamedTuple):
+    """A score from the built-in model, and the bands of it in which an output has one slope.
+
+    Attributes:
+        columns: in the correction's basis, that of the score and then those of its ramps.
+    """
+
+    prediction: Prediction
+    columns: tuple[int, ...]
+
+    @property
+    def error(self) -> FitError:
+        """The score's model, taken as linear."""
+        assert self.prediction.score.fit_error is not None
+        return self.prediction.score.fit_error
+
+    @property
+    def cuts(self) -> Floats:
+        """Where the bands meet, in the outcome's units."""
+        score = self.prediction.score
+        return score.mean + score.deviation * self.prediction.knots[: len(self.columns) - 1]
+
+
+def bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:
+    """For each of a block's scores from the built-in model, those that a correction tells apart."""
+    axes, basis = block.metric.axes, correction.imbalance.columns
+    if not isinstance(axes, LearnedAxes) or not isinstance(basis, ScoreBasis):
+        return ()
+    return tuple(
+        Bands(each, (n + 1, *(column for column in basis.ramps(n) if column < correction.width)))
+        for n, each in enumerate(axes.learned.used)
+        if each.score.fit_error is not None
+    )
 
 
 def changes(
-    run: Run, block: Block, totals: LinkTotals, correction: Correction, slopes: Sequence[csr_array]
+    run: Run,
+    block: Block,
+    totals: LinkTotals,
+    correction: Correction,
+    slopes: Mapping[Bands, csr_array],
 ) -> Iterator[Change]:
     """The changes for one block. It reads the recipients once for all the outputs of a query.
 
     Args:
-        slopes: for each of `predictions_of`, a matrix of result rows by cells: the slope of the
-            output's linearised value along that score.
+        slopes: matrices of result rows by each band's cells: the slope of the output's linearised
+            value along that score.
     """
-    shard = run.runner.over_shards(_itself)
-    gradients = shard.remember((changes, block), partial(_of_recipients, run, block, totals))
-    for (_, prediction), gradient, slope in zip(
-        predictions_of(block), gradients, slopes, strict=True
-    ):
-        key = changes, correction, prediction
-        fit = shard.remember(key, partial(_Fit, shard, block, correction, prediction, gradient))
+    shard, scores = run.runner.over_shards(_itself), tuple(slopes)
+    task = partial(_of_recipients, run, block, totals, scores)
+    gradients = shard.remember((changes, block, scores), task)
+    for (bands, slope), gradient in zip(slopes.items(), gradients, strict=True):
+        make = partial(_Fit, shard, block, correction, bands, gradient)
+        fit = shard.remember((changes, correction, bands), make)
         rows = np.flatnonzero(np.diff(slope.indptr))
-        reaches = gradient is not None and len(rows) * len(prediction.fitted) <= _MOST_WEIGHTS
-        yield from fit.changes(rows, slope[rows], reaches=reaches)
+        weights = len(rows) * len(bands.prediction.fitted)
+        yield from fit.changes(rows, slope[rows], reaches=weights <= _MOST_WEIGHTS)
 
 
 class _Fit:
@@ -79,12 +113,18 @@ class _Fit:
         shard: Shard,
         block: Block,
         correction: Correction,
-        prediction: Prediction,
+        bands: Bands,
         recipients: Floats | None,
     ) -> None:
         axes, pools, flows = block.metric.axes, block.matcher.pools, correction.imbalance.flows
         assert isinstance(axes, LearnedAxes)
-        self._score, fitted = prediction.score, prediction.fitted
+        self._score, fitted, self._cuts = (
+            bands.prediction.score,
+            bands.prediction.fitted,
+            bands.cuts,
+        )
+        self._error, count = bands.error, len(bands.columns)
+        band = self._error.bands(self._cuts, self._error.sums)
         self._donors, self._correction = block.rows_of(fitted), correction
         self._rows = axes.learned.covariates.rows(shard.donors[self._donors])
         self._inflation = 1 / (1 - self._score.leverages)
@@ -93,26 +133,29 @@ class _Fit:
         parts = np.concatenate([pools.part_of(fitted, way) for way in ways])
         pool = np.concatenate([sites + way * pools.sites for way in ways])
         column = np.tile(np.arange(len(fitted)), len(ways))
-        self._flows = csr_array((flows.weight, (flows.cell, flows.pool)), (cells, pools.count))
-        self._parts = csr_array((parts, (pool, column)), (pools.count, len(fitted)))
+        by_cell = csr_array((flows.weight, (flows.cell, flows.pool)), (cells, pools.count))
+        self._flows = csr_array(block_diag([by_cell] * count))
+        pool += band[column] * pools.count
+        self._parts = csr_array((parts, (pool, column)), (count * pools.count, len(fitted)))
         place = np.minimum(np.searchsorted(correction.donors, fitted), len(correction.donors) - 1)
         weights = correction.weights[place] * (correction.donors[place] == fitted)
-        self._tilts = correction.basis[correction.slots[place]] * weights[:, None]
+        tilts = correction.basis[correction.slots[place]] * weights[:, None]
+        self._tilts = np.hstack([tilts * (band == n)[:, None] for n in range(count)])
         self._gaps = None
         if recipients is not None:
-            is_served = np.bincount(flows.cell, minlength=cells) > 0
+            self._coefficients = np.kron(np.eye(count), correction.coefficients)
+            is_served = np.tile(np.bincount(flows.cell, minlength=cells) > 0, count)
             self._gaps = recipients * is_served[:, None] - self._of_donors(shard, block, fitted)
 
     def changes(self, rows: Ints, slopes: csr_array, *, reaches: bool) -> Iterator[Change]:
-        error, residuals = self._score.fit_error, self._score.residuals
-        assert error is not None
+        error, residuals = self._error, self._score.residuals
         step = max(_WEIGHTS_AT_ONCE // len(residuals), 1)
         for start in range(0, len(rows), step):
             slope = slopes[start : start + step]
             matched = slope @ self._flows @ self._parts
             if reaches and self._gaps is not None:
                 used = np.arange(len(residuals))
-                before = matched.toarray() + slope @ self._correction.coefficients @ self._tilts.T
+                before = matched.toarray() + slope @ self._coefficients @ self._tilts.T
                 added = error.further_weights(self._rows, slope @ self._gaps)
                 added -= error.weights_in_small_levels(before * self._inflation)
             else:
@@ -125,9 +168,8 @@ class _Fit:
     def _of_donors(self, shard: Shard, block: Block, fitted: Ints) -> Floats:
         """Each cell's gradient over its donors. One serves for all of a site that are alike."""
         axes, pools, correction = block.metric.axes, block.matcher.pools, self._correction
-        error, flows, sites = self._score.fit_error, correction.imbalance.flows, correction.sites
+        error, flows, sites = self._error, correction.imbalance.flows, correction.sites
         assert isinstance(axes, LearnedAxes)
-        assert error is not None
         donors, kind, slots = correction.donors, correction.slots, np.arange(len(sites))
         if len(donors) > len(sites) and self._score.effects:
             # Levels with equal effects share a site.
@@ -146,8 +188,10 @@ class _Fit:
         matched = coo_array((flows.weight, (flows.cell, slot)), (cells, len(sites)))
         both = coo_array(vstack([matched, coo_array(tilts)]) @ to_kinds)
         rows = axes.learned.covariates.rows(shard.donors[block.rows_of(examples)])
-        found = error.gradients(rows, both, place[examples])
-        return np.asarray(found[:cells] + correction.coefficients @ found[cells:])
+        found = error.gradients(rows, both, self._cuts, place[examples])
+        found = found.reshape(len(self._cuts) + 1, -1, error.width)
+        by_band = found[:, :cells] + correction.coefficients @ found[:, cells:]
+        return np.asarray(by_band.reshape(-1, error.width))
 
 
 def _itself(shard: Shard) -> Shard:
@@ -155,18 +199,20 @@ def _itself(shard: Shard) -> Shard:
     return shard
 
 
-def _of_recipients(run: Run, block: Block, totals: LinkTotals) -> list[Floats | None]:
-    """For each prediction, each cell's gradient over its matched recipients."""
-    widths = [
-        each.score.fit_error.width for _, each in predictions_of(block) if each.score.fit_error
-    ]
+def _of_recipients(
+    run: Run, block: Block, totals: LinkTotals, scores: Sequence[Bands]
+) -> list[Floats | None]:
+    """For each score, the gradient of each band's cells over their matched recipients."""
+    widths = [len(each.columns) * each.error.width for each in scores]
     if run.cells.size * sum(widths) > _MOST_GRADIENTS:
         return [None] * len(widths)
-    task = partial(_gradients, block, run.cells, bool(totals.outcome.unmatched.any()))
+    task = partial(_gradients, block, run.cells, scores, bool(totals.outcome.unmatched.any()))
     return list(run.runner.batches.total(task, add_each))
 
 
-def _gradients(block: Block, cells: Cells, has_unmatched: bool, batch: Batch) -> list[Floats]:
+def _gradients(
+    block: Block, cells: Cells, scores: Sequence[Bands], has_unmatched: bool, batch: Batch
+) -> list[Floats]:
     axes, cell = block.metric.axes, cells.of(batch)
     assert isinstance(axes, LearnedAxes)
     chosen: Bools = block.cells[cell]
@@ -177,5 +223,4 @@ def _gradients(block: Block, cells: Cells, has_unmatched: bool, batch: Batch) ->
     amounts = np.ones(size) if weights is None else weights
     loads = coo_array((amounts, (cell[chosen], np.arange(size))), (cells.size, size))
     rows = axes.learned.covariates.rows(recipients)
-    errors = (each.score.fit_error for _, each in predictions_of(block))
-    return [error.gradients(rows, loads) for error in errors if error]
+    return [each.error.gradients(rows, loads, each.cuts) for each in scores]

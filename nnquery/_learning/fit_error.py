@@ -40,20 +40,30 @@ class FitError:
         """The number of coefficients, the effects of single values among them."""
         return len(self.inverse) + sum(len(effect.amounts) for effect in self.model.effects)
 
-    def gradients(self, rows: Rows, weights: coo_array, fitted: Ints | None = None) -> Floats:
+    def bands(self, cuts: Floats, sums: Floats) -> Ints:
+        """How many of some cuts lie below each prediction."""
+        return np.searchsorted(cuts, self.model.outcome(sums))
+
+    def gradients(
+        self, rows: Rows, weights: coo_array, cuts: Floats, fitted: Ints | None = None
+    ) -> Floats:
         """For each row of `weights`, the derivative of that weighted total of the predictions.
 
         Args:
+            cuts: they part the predictions into bands. Each band's totals follow the last's.
             fitted: each row's position among the fitted ones, or -1. What those take from the rest
                 of a small level is left to `weights_in_small_levels`.
         """
-        model, size, loads = self.model, weights.shape[0], weights.tocsc()
+        model, loads = self.model, weights.tocsc()
+        size = (len(cuts) + 1) * weights.shape[0]
         totals = np.zeros((size, self.width))
         fitted = np.full(rows.size, -1) if fitted is None else fitted
         for where, piece in rows.pieces(max(_VALUES_AT_ONCE // len(self.inverse), 1024)):
             own = fitted[where]
             sums = np.where(own < 0, model.sums(piece), self.sums[own])
             load = loads[:, where].multiply(model.link.slope(model.link.mean(sums))).tocoo()
+            row = self.bands(cuts, sums)[load.col] * weights.shape[0] + load.row
+            load = coo_array((load.data, (row, load.col)), (size, piece.size))
             # A sparse product copies the terms into another order, which only many labels repay.
             left = load.toarray() if size <= 64 else load
             totals[:, : (start := len(self.inverse))] += left @ piece.matrix(model.terms).T

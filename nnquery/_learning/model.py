@@ -21,6 +21,9 @@ _CHOOSING_ROWS = 12_000
 # Past this many covariates, only those most tied to the outcome get curves.
 _MOST_CURVED, _MOST_APART = 40, 150
 _MOST_LEVELS = 400
+# A number has this many pieces as soon as donors fill them, and more by their cube root. With
+# fewer, the search cannot follow a sharp change in another's slope, as a ratio has near 0.
+_USUAL_PIECES, _DONORS_PER_PIECE, _MOST_PIECES = 12, 40, 16
 # A curve may bend at every knot if the residuals of a smooth one are at least this uneven.
 _LEAST_UNEVENNESS = 0.5
 _UPDATES = 8
@@ -90,7 +93,8 @@ class Model:
 def grids_for(columns: Sequence[Column], donors: int) -> list[Grid]:
     """Grids as fine as so many donors can fill, from a sample of all rows."""
     texts = sum(column.dtype.kind != "f" for column in columns)
-    pieces = int(np.clip(round(0.75 * min(donors, _CHOOSING_ROWS) ** (1 / 3)), 2, 16))
+    pieces = max(round(0.75 * donors ** (1 / 3)), min(donors // _DONORS_PER_PIECE, _USUAL_PIECES))
+    pieces = min(max(pieces, 2), _MOST_PIECES)
     levels = int(np.clip(_MOST_LEVELS // max(texts, 1), 4, 40))
     return [grid_of(column, pieces, levels) for column in columns]
 

@@ -196,7 +196,9 @@ def test_the_further_weights_give_a_total_of_predictions_from_the_outcomes():
     outcome = x[0] + x[1] ** 2 + random.normal(size=600)
     score, predictions = fitted(x, outcome)
     rows, error = rows_of(*x), score.fit_error
-    gradient = error.gradients(rows.take(slice(300, None)), coo_array(np.ones((1, 300))))
+    gradient = error.gradients(
+        rows.take(slice(300, None)), coo_array(np.ones((1, 300))), np.zeros(0)
+    )
     further = error.further_weights(rows.take(slice(300)), gradient)[0]
     assert further.sum() == pytest.approx(300)
     assert further @ outcome[:300] == pytest.approx(predictions.sum(), rel=0.01)

@@ -74,3 +74,19 @@ def test_a_correction_that_moves_small_groups_casts_doubt_on_their_spread_before
     groups = table.nnw.missing("y", on=["x", "z"], scale="learned").with_intervals().group_by("g")
     found = doubts(lambda: groups.agg(mean=Y.mean(), std=Y.std()))["large_correction"]
     assert found.outputs == ("std",)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning", "ignore::nnquery.ReliabilityWarning")
+def test_the_error_of_a_spread_includes_that_of_the_fit():
+    """Kang and Schafer's table has little noise, so the model's error in the tails is the most."""
+    errors = []
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        a, b, c, d, noise = random.normal(size=(5, 800))
+        seen = np.exp(a / 2), b / (1 + np.exp(a)), (a * c / 25 + 0.6) ** 3, (b + d + 20) ** 2
+        whole = pl.DataFrame(seen).with_columns(y=27.4 * a + 13.7 * (b + c + d) + noise)
+        table, truth = hidden(whole, a - b / 2 + c / 4, random)
+        found = learned(table).with_intervals().select(Y.std())
+        errors.append((found["y"][0] - truth["y"].std(), found["y_se"][0]))
+    actual, stated = np.sqrt(np.mean(np.square(errors), axis=0))
+    assert 0.65 < actual / stated < 1.3
