@@ -49,7 +49,7 @@ MAY_IMPORT = {
     "_duckdb": {*TABLE, "_matching", "_execution", "_answers", "_diagnostics"},
     "_cli": {"_duckdb", "_table"},
     "__main__": {"_cli"},
-    "density_ratio": {"_search"},
+    "density_ratio": {"_search", "_table"},
     "shift": {*CORE, "_polars", "_diagnostics", "density_ratio"},
     "__init__": {"_planning", "_polars", "_duckdb", "_diagnostics"},
 }

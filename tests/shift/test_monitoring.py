@@ -208,7 +208,7 @@ def test_a_score_of_five_rows_is_doubted_unless_it_is_a_mean():
     scored = LinearRegression().fit(X, y), X, y, TARGET
     by = np.arange(len(TARGET)) < 5
     with pytest.warns(ReliabilityWarning) as caught:
-        shift.estimate_score(*scored, by=by, scoring=["r2", MAE], scale="learned")
+        shift.estimate_score(*scored, by=by, scoring=["r2", MAE], scale="learned", k=20)
     (finding,) = (f for each in caught for f in each.message.findings if f.kind == "few_rows")
     assert finding.figures["groups"].rows == ((True,),)
     assert "`r2` is doubtful: it is no plain mean, and on so few rows (5)" in str(finding)
