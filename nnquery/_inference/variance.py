@@ -4,10 +4,9 @@ table       sum of t² + sum of a² w d²
 population  sum of R² - (sum of R)² / N + sum of t² - sum of (a w d)² + 2 sum of t a d
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 from scipy.special import stdtrit
@@ -28,10 +27,11 @@ from nnquery._inference.donor_influences import (
     linked_blocks,
 )
 from nnquery._inference.donor_sums import DonorSums
-from nnquery._inference.influence import Influence, by_aggregate
+from nnquery._inference.influence import Influence
 from nnquery._inference.linearised import Linearisation, uncertain_terms
 from nnquery._inference.reliability import Evidence, doubts
-from nnquery._inference.row_influences import Recipients, RowInfluences
+from nnquery._inference.row_influences import Recipients
+from nnquery._inference.row_sums import RowSums
 from nnquery._inference.tied_sites import TiedSites, tied_sites
 from nnquery._planning.plan import Part, PlannedMatch
 from nnquery._table.batches import Batch, add_each
@@ -101,9 +101,9 @@ def _own(
     return of_own_rows(_as_if_real(run, sums) * is_for_population(run), sums)
 
 
-def of_own_rows(variance: Floats, rows: Floats) -> Variance:
-    """The variance of an output that borrows nothing, beside its `row_sums`."""
-    effective, se = _least_effective(*rows[2::3].swapaxes(0, 1)), np.sqrt(np.maximum(variance, 0))
+def of_own_rows(variance: Floats, rows: RowSums) -> Variance:
+    """The variance of an output that borrows nothing."""
+    effective, se = _least_effective(*rows.counted), np.sqrt(np.maximum(variance, 0))
     return Variance(se, effective - 1, effective, np.zeros(len(se), dtype=np.bool_), [])
 
 
@@ -137,21 +137,21 @@ def judged(
     linearisation: Linearisation,
     variances: tuple[Floats, Floats],
     sums: DonorSums,
-    rows: Floats | None,
+    rows: RowSums | None,
     evidence: Evidence,
 ) -> Variance:
     """A borrowed output's variance, with its degrees of freedom and the doubts about it.
 
     Args:
         variances: for the query's target, and for the table.
-        rows: the `row_sums`, if the target is the population.
+        rows: given if the target is the population.
     """
     grouping, influences = linearisation.grouping, linearisation.influences
     se, table_se = np.sqrt(np.maximum(variances, 0))
     effective = _least_effective(sums.loads, sums.load_squares)
     freedom = _carriers(se, sums.fourths, influences)
     if rows is not None:
-        loads, squares = rows[1::3].swapaxes(0, 1)
+        loads, squares = rows.read
         squares = sums.load_squares + 2 * sums.own_loads + squares
         effective = _least_effective(sums.loads + loads, squares)
         freedom = np.fmin(freedom, _freedom_of_rows(run, rows, se**2))
@@ -187,13 +187,14 @@ def is_for_population(run: Run) -> bool:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _as_if_real(run: Run, sums: Floats) -> Floats:
+def _as_if_real(run: Run, sums: RowSums) -> Floats:
     """The variance of the total of `R`, over the sample whose rows enter the query by chance."""
     counts = run.counts
     size = counts.by_pattern.total()
     if run.plan.options.source == "onto":
         size = counts.rows(run.cells.patterns.is_recipient(counts.patterns))
-    return np.asarray(sums[0, 1] - sums[0, 0] ** 2 / max(size, 1))
+    total, squares = sums.influences
+    return np.asarray(squares - total**2 / max(size, 1))
 
 
 def _least_effective(loads: Floats, squares: Floats) -> Floats:
@@ -203,12 +204,12 @@ def _least_effective(loads: Floats, squares: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _freedom_of_rows(run: Run, sums: Floats, variance: Floats) -> Floats:
+def _freedom_of_rows(run: Run, sums: RowSums, variance: Floats) -> Floats:
     """Welch's, of the part of a variance that each aggregate's real rows carry."""
-    squares = sums[3::3, 1]
+    squares = sums.counted_influences[1]
     shares = ratio(np.fmin(squares, _as_if_real(run, sums)), variance)
-    of_each = freedom_of_part(effective_size(*sums[2::3].swapaxes(0, 1)), shares)
-    return _welch(of_each, squares.sum(axis=0) / sums[0, 1])
+    of_each = freedom_of_part(effective_size(*sums.counted), shares)
+    return _welch(of_each, squares.sum(axis=0) / sums.influences[1])
 
 
 @np.errstate(all="ignore")
@@ -270,41 +271,23 @@ def _donor_sums(
     return sums, evidence
 
 
-def row_sums(
-    grouping: Grouping, influences: Sequence[Influence], found: Iterable[RowInfluences]
-) -> Floats:
-    """The sum and the sum of squares, of `R` and then of three things for each aggregate: the
-    weights of the rows whose own values it reads, those of all that it counts, and their `R`.
-    """
-    sums = np.zeros((1 + 3 * len(by_aggregate(influences)), 2, grouping.size))
-    for each in found:
-        a = np.ones(len(each.rows)) if each.weights is None else each.weights
-        loads = chain.from_iterable(
-            (read * a, counted * a, each.R * counted)
-            for read, counted in zip(each.is_read, each.is_counted, strict=True)
-        )
-        for total, values in zip(sums, (each.R, *loads), strict=True):
-            total += [sum_by(each.rows, v, grouping.size) for v in (values, values**2)]
-    return sums
-
-
 @np.errstate(all="ignore")
-def _own_batch(grouping: Grouping, influences: Sequence[Influence], rows: RealRows) -> Floats:
-    return row_sums(
+def _own_batch(grouping: Grouping, influences: Sequence[Influence], rows: RealRows) -> RowSums:
+    return RowSums.of(
         grouping, influences, [row_influences.of_own_output(grouping, influences, rows)]
     )
 
 
 @np.errstate(all="ignore")
-def _complete_rows(linearisation: Linearisation, shard: Shard) -> Floats:
+def _complete_rows(linearisation: Linearisation, shard: Shard) -> RowSums:
     linearised = linearisation.on(shard)
     found = (row_influences.of_complete_rows(linearised, layer) for layer in linearised.layers())
-    return row_sums(linearised.grouping, linearised.influences, found)
+    return RowSums.of(linearised.grouping, linearised.influences, found)
 
 
 @np.errstate(all="ignore")
-def _recipients(linearisation: Linearisation, shard: Shard, batch: Batch) -> Floats:
+def _recipients(linearisation: Linearisation, shard: Shard, batch: Batch) -> RowSums:
     linearised = linearisation.on(shard)
     blocks = [Recipients(linearised, linked, batch) for linked in linked_blocks(linearised)]
     found = row_influences.of_recipients(linearised, blocks, batch)
-    return row_sums(linearised.grouping, linearised.influences, found)
+    return RowSums.of(linearised.grouping, linearised.influences, found)

@@ -41,7 +41,7 @@ from nnquery._inference.influence import Influence
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._inference.row_influences import Recipients, RowInfluences
-from nnquery._inference.variance import row_sums
+from nnquery._inference.row_sums import RowSums
 from nnquery._table.batches import Batch, add_each
 from nnquery._table.samples import Samples
 
@@ -56,7 +56,7 @@ class Gathered(NamedTuple):
     """
 
     clusters: ClusterSums
-    rows: Floats
+    rows: RowSums
     donors: DonorSums | None = None
     linearisation: Linearisation | None = None
 
@@ -112,22 +112,22 @@ def _amounts(found: RowInfluences) -> dict[int, Floats]:
 @np.errstate(all="ignore")
 def _own_batch(
     request: Request, grouping: Grouping, influences: Sequence[Influence], real: RealRows
-) -> tuple[ClusterSums, Floats]:
+) -> tuple[ClusterSums, RowSums]:
     found, sums = row_influences.of_own_output(grouping, influences, real), ClusterSums(request, 0)
     units = request.samples.units_of(real.frame)
     sums.add(real.frame, units, found.positions, found.rows, _amounts(found))
-    return sums, row_sums(grouping, influences, [found])
+    return sums, RowSums.of(grouping, influences, [found])
 
 
 @np.errstate(all="ignore")
 def _donors(
     request: Request, linearisation: Linearisation, shard: Shard
-) -> tuple[ClusterSums, Floats, DonorSums]:
+) -> tuple[ClusterSums, RowSums, DonorSums]:
     linearised, units = linearisation.on(shard), _donors_units(request.samples, shard)
     blocks, design = outside_blocks(request.samples, linearised), request.samples.designs[-1]
     sums = ClusterSums(request, len(linearised.components))
     donor_sums = DonorSums.zeros(request.size, len(linearised.aggregates))
-    summed = partial(row_sums, linearised.grouping, linearised.influences)
+    summed = partial(RowSums.of, linearised.grouping, linearised.influences)
     rows = summed([])
     for layer in bounded_layers(linearised, blocks, everywhere=True):
         own = row_influences.of_complete_rows(linearised, layer)
@@ -207,14 +207,14 @@ def _table_amounts(sums: ClusterSums, rows: Ints, totals: Sequence[Floats]) -> d
 @np.errstate(all="ignore")
 def _recipients(
     request: Request, linearisation: Linearisation, shard: Shard, batch: Batch
-) -> tuple[ClusterSums, Floats]:
+) -> tuple[ClusterSums, RowSums]:
     linearised, covered = linearisation.on(shard), batch.covered
     components, count = linearised.components, len(linearised.components)
     sums, units = (
         ClusterSums(request, count),
         batch.remember(Samples, partial(request.samples.units_of, covered)),
     )
-    summed = partial(row_sums, linearised.grouping, linearised.influences)
+    summed = partial(RowSums.of, linearised.grouping, linearised.influences)
     blocks = [Recipients(linearised, b, batch) for b in outside_blocks(request.samples, linearised)]
     influences, rows = row_influences.of_recipients(linearised, blocks, batch), summed([])
     for layer, found in zip(linearised.layers(), influences, strict=True):
