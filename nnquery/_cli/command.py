@@ -22,7 +22,9 @@ from nnquery._cli.output import chosen_format, write_result
 from nnquery._duckdb.rewrite.statement import run_statement
 from nnquery._duckdb.rewrite.tokens import split_statements
 from nnquery._errors import InputError, NNQueryError, suggest
+from nnquery._findings import report
 from nnquery._findings.contents import DatesAsText, NumbersAsText
+from nnquery._findings.files import NoSuchText
 from nnquery._table.paths import format_of
 
 _SHELL_QUOTES = "Between a shell's double quotes, write the dollar sign as \\$."
@@ -90,6 +92,10 @@ def _run(arguments: argparse.Namespace) -> None:
             if is_last and arguments.explain and statement.type != duckdb.StatementType.EXPLAIN:
                 text = f"EXPLAIN {text}"
             result = run_statement(text, connection, params, namespace={}, reader_options=options)
+        if seen := sorted(options.columns_seen):
+            report(
+                *(NoSuchText(n, suggest(n, seen)) for n in options.text if n.lower() not in seen)
+            )
         write_result(result, format, arguments.output)
 
 

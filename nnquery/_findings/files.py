@@ -116,6 +116,20 @@ class KeysDiffer(Finding):
 
 
 @dataclass(frozen=True)
+class NoSuchText(Finding):
+    """The flag `--text` names a column that none of the query's files has."""
+
+    kind = "no_such_text"
+    _category = UserWarning
+
+    column: str
+    hint: str
+
+    def __str__(self) -> str:
+        return f"--text: no file of the query has a column {self.column!r}. {self.hint}"
+
+
+@dataclass(frozen=True)
 class OrderLost(Finding):
     """The parts of an ordered categorical do not settle one order of its levels."""
 

@@ -377,3 +377,10 @@ def test_numbers_as_text_are_told_unless_the_flag_asks_for_text(run):
     assert "'***'" in messages
     flags = ("--text", "X", "--strict", "--format", "csv")
     assert run(QUERY, *flags) == (0, "mean,n\n1.0,1\n", "")
+
+
+def test_a_misspelt_column_of_text_is_told(run):
+    Path("t.csv").write_text("postcode,y\n10115,1\n")
+    status, _, messages = run("FROM 't.csv'", "--text", "postcod")
+    assert status == 0
+    assert "no file of the query has a column 'postcod'. Did you mean 'postcode'?" in messages

@@ -315,6 +315,13 @@ def test_rows_above_a_wider_line_are_not_taken_for_a_title(read, content):
         read(content)
 
 
+@pytest.mark.parametrize("mark", ",\t")
+def test_nor_is_a_header_that_has_no_name_for_the_row_names(read, mark):
+    with pytest.raises(InputError, match="one field fewer"):
+        read('"age","pay"\n"1",20,10\n"2",30,NA\n'.replace(",", mark))
+    assert read(f"Incomes, by country\n{CLEAN}") == read(f"A,B\n{CLEAN}", skip=1) == ROWS
+
+
 def test_nor_are_they_in_a_later_file(tmp_path):
     (tmp_path / "1.csv").write_text(CLEAN)
     (tmp_path / "2.csv").write_text(f"country,age\nFR,1\nFR,2\n{CLEAN}")

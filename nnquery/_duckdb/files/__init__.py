@@ -38,6 +38,7 @@ def file_source(
     reader = Reader(connection, name, files.paths, options)
     columns, rows = _TABLES[format_of(files.paths[0]) or "parquet"](reader)
     own = set(map(str.lower, columns))
+    options.columns_seen.update(own)
     for key in (key for key in files.keys if key.name.lower() not in own):
         if "file_index" in own:
             raise InputError(f"Under key=value folders, {name!r} cannot have a column file_index.")

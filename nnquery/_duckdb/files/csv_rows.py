@@ -33,13 +33,21 @@ def refuse_skipped_rows(file: Reader, given: dict[str, object]) -> None:
     sniff = file.call("sniff_csv", force_match=False, **given)
     query = f"SELECT SkipRows, Delimiter, [c.name FOR c IN Columns] FROM {sniff}"
     [(skipped, separator, names)] = file.connection.execute(query).fetchall()
-    if skipped < 2:
+    if not skipped:
         return
     options = given | PADDED | {"sep": separator, "header": False, "skip": 0, "strict_mode": False}
     columns = dict.fromkeys(names, "VARCHAR")
     text = file.call("read_csv", **options, auto_detect=False, columns=columns)
     above = file.connection.execute(f"FROM {text} LIMIT {skipped}").fetchall()
     lines = [line for row in above if len(line := [cell for cell in row if cell]) > 1]
+    # R writes no heading for its row names. In a title, a space would follow the comma.
+    is_short = skipped == len(lines) == 1 and len(lines[0]) == len(names) - 1
+    if is_short and not any(cell.startswith(" ") for cell in lines[0]):
+        raise InputError(
+            f"The first line of {file.paths[0]!r} has one field fewer than the next. If it is the "
+            "header, name the first column too (in R, write with `row.names = FALSE`). If it is a "
+            "title, use the flag --skip 1."
+        )
     if len(lines) > 1 and (2 * len(lines[0]) > len(names) or set(lines[0]) <= set(names)):
         cause = f"Line {skipped + 1:,} of {file.paths[0]!r} has more fields than those above it."
         raise unreadable(file.name, cause)

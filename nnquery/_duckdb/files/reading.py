@@ -45,6 +45,8 @@ class ReaderOptions:
     lenient: bool = False
     # Saves standard input, and gives the file's path.
     standard_input: Callable[[], str] = field(default=_no_standard_input, compare=False)
+    # Gathers the columns of the files that are read, among which those of `text` should be.
+    columns_seen: set[str] = field(default_factory=set, compare=False)
 
     @property
     def marks(self) -> tuple[str, ...]:
