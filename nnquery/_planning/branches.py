@@ -4,6 +4,7 @@
 then means what it would under that filter.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -95,7 +96,8 @@ class Brancher:
         own = [position for position, operand in enumerate(operands) if sides.is_own(operand)]
         if shape == "case":
             is_borrowed = sides.missing(operands[0]) and not sides.own(operands[0])
-            if 0 in own or (is_split_by_donor and is_borrowed):
+            is_fixed = not (operands[0].reads or operands[0].tests) and sides.is_mixed(term)
+            if 0 in own or is_fixed or (is_split_by_donor and is_borrowed):
                 return self._of_case(term, *operands)
         elif shape in ("and", "or") and own and sides.missing(term):
             cases = self._truth_values(operands[own[0]], is_filter)
@@ -103,6 +105,9 @@ class Brancher:
         elif shape == "coalesce" and sides.missing(term):
             cases = self._of_coalesce(term, operands)
             return cases or self._inside(term, shape, operands, is_filter)
+        elif shape == "null test" and operands and sides.is_mixed(term):
+            inside = self._inside(term, shape, operands, is_filter)
+            return inside or self._of_null_test(term, operands[0])
         return self._inside(term, shape, operands, is_filter)
 
     def _inside(
@@ -149,12 +154,34 @@ class Brancher:
         rest = others[0]
         if len(set(others)) > 1:
             rest = algebra.with_operands(term, [*others, others[-1]])
-        tests = [algebra.has_value(each) for each in nullable]
-        present = [Condition(test, (test,) * is_own) for test in tests]
+        return self._by_presence(nullable, first, rest, is_own=is_own)
+
+    def _of_null_test(self, term: Term, tested: Term) -> list[Branch]:
+        """A sum or a product is null where one of its own or its borrowed operands is."""
+        sides, algebra = self._sides, self._algebra
+        nullable = sides.nullable(tested)
+        if any(map(sides.is_mixed, nullable)):
+            return []
+        borrowed = [algebra.number(each) for each in nullable if sides.missing(each)]
+        value = functools.reduce(algebra.product, borrowed) if borrowed else algebra.constant(1.0)
+        if sides.is_mixed(value):
+            return []
+        present, absent = (
+            algebra.with_operands(term, [v]) for v in (value, algebra.constant(None))
+        )
+        own = [each for each in nullable if not sides.missing(each)]
+        return self._by_presence(own, present, absent, is_own=True)
+
+    def _by_presence(
+        self, nullable: Sequence[Term], present: Term, absent: Term, *, is_own: bool
+    ) -> list[Branch]:
+        """One term where all of some others have a value, and another where any has none."""
+        tests = [self._algebra.has_value(each) for each in nullable]
+        holding = [Condition(test, (test,) * is_own) for test in tests]
         return [
-            Branch(tuple(present), first),
+            Branch(tuple(holding), present),
             *(
-                Branch((*present[:position], self._negation(test, (test,) * is_own)), rest)
+                Branch((*holding[:position], self._negation(test, (test,) * is_own)), absent)
                 for position, test in enumerate(tests)
             ),
         ]

@@ -50,10 +50,15 @@ _TIME_UNITS = {"ms": 10**6, "us": 10**3, "ns": 1}
 
 @dataclass(frozen=True)
 class ExprAlgebra:
-    """The planner's `Algebra`, for expressions of one table's own columns."""
+    """The planner's `Algebra`, for expressions of one table's own columns.
+
+    Attributes:
+        nullable: the missing columns that do not apply to every row.
+    """
 
     scope: Scope
     missing: Collection[str]
+    nullable: Collection[str] = ()
 
     def shape(self, term: Term) -> Shape:
         node: Node = term.native
@@ -78,7 +83,12 @@ class ExprAlgebra:
                 children[position] = new.expr if new.name == old.name else new.expr.alias(old.name)
         # Building it anew spares copying any Python function in it.
         build = self._spelling(node)[1]
-        return self._term(build(*children) if build else node.with_children(children))
+        built = Node(build(*children) if build else node.with_children(children))
+        # A test of an expression's value does not become one of the row by losing the expression.
+        if operands and (test := recipient_test(built, self.missing)):
+            present = is_present(compat.column(test[0]))
+            return self._term(~present if test[1] else present)
+        return self._term(built)
 
     def arithmetic(self, term: Term) -> Arithmetic | None:
         node: Node = term.native
@@ -88,7 +98,7 @@ class ExprAlgebra:
             return self._binary(node) if dtype == pl.Datetime else None
         if len(node.operands) == 1 and (unary := self._unary(node, node.operands[0].unnamed)):
             return unary
-        return self._binary(node) or self._horizontal_sum(node)
+        return self._binary(node) or self._horizontal_sum(node) or self._horizontal_mean(node)
 
     def number(self, term: Term) -> Term:
         node: Node = term.native
@@ -211,6 +221,34 @@ class ExprAlgebra:
                 others = sum(rest[1:], rest[0])
                 return Arithmetic("add", (self._term(others), self._term(last)))
         return None
+
+    def _horizontal_mean(self, node: Node) -> Arithmetic | None:
+        """A sum over the number of values, if no borrowed value decides that number."""
+        operands = [operand.expr for operand in node.operands]
+        for skips_nulls in (True, False) if self._dtype(node).is_float() else ():
+            if not node.matches(pl.mean_horizontal(operands, ignore_nulls=skips_nulls)):
+                continue
+            terms = list(map(self._term, node.operands))
+            gappy = [term for term in terms if skips_nulls and not self._is_filled(term)]
+            if len(gappy) == len(terms) or any(t.reads.intersection(self.missing) for t in gappy):
+                return None
+            count = pl.lit(len(terms) - len(gappy), pl.Float64)
+            count = sum((is_present(term.native.expr).cast(pl.Float64) for term in gappy), count)
+            numbers = (self.number(term).native.expr for term in terms)
+            total = pl.sum_horizontal(numbers, ignore_nulls=skips_nulls)
+            return Arithmetic("divide", (self._term(total), self._term(count)))
+        return None
+
+    def _is_filled(self, term: Term) -> bool:
+        """Whether it is a missing column that is never null, or arithmetic on just such."""
+        if term.column is not None:
+            return term.column in self.missing and term.column not in self.nullable
+        if not term.reads and not term.tests:
+            return self.shape(term) != "null"
+        found = self.arithmetic(term)
+        return bool(
+            found and found.operator != "divide" and all(map(self._is_filled, found.operands))
+        )
 
     def _in_ticks(self, node: Node, tick: int | None) -> Term:
         """An operand, counted in units of so many nanoseconds if it is a time."""

@@ -123,8 +123,9 @@ class Query(_Modelling[FrameT], Reshaping, Shortcuts[FrameT]):
     """
 
     _NEXT_STEPS = (
-        "It gives no filled-in rows. Take that step on the table before the query, or on the "
-        "result. For a result, end with aggregates, in `select(...)` or `group_by(...).agg(...)`."
+        "It gives no filled-in rows. Take that step on the result, or on the table before the "
+        "query, where it drops donors too. For a result, end with aggregates, in "
+        "`select(...)` or `group_by(...).agg(...)`."
     )
 
     def with_intervals(self, level: float = 0.95, target: Target | None = None) -> "Query[FrameT]":

@@ -241,7 +241,9 @@ class Steps(Rows):
             keys=tuple(self.term(node) for _, node in self.keys),
             intervals=self.intervals,
             keep_order=self.keep_order,
-            algebra=ExprAlgebra(self.scope.of_table(self.source.schema), options.columns),
+            algebra=ExprAlgebra(
+                self.scope.of_table(self.source.schema), options.columns, tuple(options.asked_where)
+            ),
         )
 
     def weighted(self, keys: Sequence[tuple[str, Node]], node: Node) -> pl.DataFrame:

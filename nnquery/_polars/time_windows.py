@@ -18,7 +18,7 @@ from nnquery._polars import compat
 from nnquery._polars.hidden import hidden_name
 from nnquery._polars.lookups import lookup
 from nnquery._polars.nodes import Node
-from nnquery._polars.rows import Need
+from nnquery._polars.rows import Need, Ordering
 from nnquery._polars.steps import Steps, recorded
 from nnquery._polars.windows import Windows
 
@@ -44,6 +44,11 @@ def grouped_by_time(
         raise InputError("`group_by_dynamic` takes one index column.")
     steps = reading.steps.needing(Need.ROWS, [node, *(key for _, key in keys)])
     windows = _windows(steps, name, node, keys, layout)
+    if steps.is_own(node):
+        # Polars takes only sorted rows here, so `first` must give the earliest.
+        steps = replace(
+            steps, order=(*steps.order, Ordering(steps.scope.inline(node), False, False))
+        )
 
     bounds = windows.select(_LOWER, _UPPER).unique().sort(_LOWER)
     time = steps.scope.inline(node).expr.cast(bounds[_LOWER].dtype)

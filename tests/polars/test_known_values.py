@@ -5,7 +5,14 @@ import datetime as dt
 import polars as pl
 import pytest
 
-from tests.polars.shop import assert_means_what_polars_does, channel, price, region, size
+from tests.polars.shop import (
+    age,
+    assert_means_what_polars_does,
+    channel,
+    price,
+    region,
+    size,
+)
 
 web = channel == "web"
 
@@ -39,3 +46,44 @@ def test_a_borrowed_duration_is_added_to_the_rows_own_start(zone):
     ).with_columns(start.dt.replace_time_zone(zone))
     end = table.nnw.missing("wait", on="start").select((start + wait).mean()).item()
     assert end.replace(tzinfo=None) == dt.datetime(2024, 1, 4)
+
+
+@pytest.mark.parametrize("rows", ["all", "missing"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        pl.when(size > 4).then(price),
+        pl.when(size > 4).then(price).otherwise(0.0),
+        pl.when(age > 40).then(price * size),
+        price * size,
+        price + pl.when(size > 3).then(size),
+        pl.when(price > 12).then(price) - size,
+        pl.when(pl.lit(True)).then(price * size),
+    ],
+    ids=range(7),
+)
+def test_a_null_test_of_an_expression_reads_its_value(value, rows):
+    def compare(steps):
+        assert_means_what_polars_does(
+            lambda q: steps(q.with_columns(w=value)), rows=rows, auto_exact=False
+        )
+
+    w = pl.col("w")
+    compare(lambda q: q.drop_nulls("w").select(pl.len(), w.mean(), size.sum()))
+    compare(lambda q: q.group_by(absent=w.is_null()).agg(pl.len(), size.sum()))
+    compare(lambda q: q.select(pl.when(w.is_null()).then(-1).otherwise(w).sum()))
+
+
+@pytest.mark.parametrize("ignore_nulls", [True, False])
+@pytest.mark.parametrize(
+    "terms", [(price, size), (size, 40 - price, pl.when(size > 3).then(size), price)], ids=range(2)
+)
+def test_a_rows_mean_keeps_its_own_values(terms, ignore_nulls):
+    mean = pl.mean_horizontal(terms, ignore_nulls=ignore_nulls)
+    assert_means_what_polars_does(lambda q: q.select(mean.mean(), n=mean.count()), auto_exact=False)
+
+
+def test_a_rows_mean_keeps_the_items_that_it_has():
+    items = pl.DataFrame({"x": [0, 9, 1], "a": [1, 5, 2], "b": [3, 7, None]})
+    query = items.nnw.missing(["a", "b"], on="x")
+    assert query.select(pl.mean_horizontal("a", "b").mean()).item() == (2 + 3) / 2

@@ -62,6 +62,13 @@ def test_windows_of_time_are_those_of_polars(time, layout, rows):
     assert_means_what_polars_does(steps, [pl.struct(keys)] if keys else [], rows)
 
 
+def test_the_first_row_of_a_window_is_its_earliest():
+    table = ORDERS.with_columns(day=dt.date(2024, 1, 1) + pl.duration(days=pl.int_range(pl.len())))
+    outputs = units.first(), size.last()
+    result = start(table.reverse()).group_by_dynamic("day", every="1mo").agg(outputs)
+    assert result.equals(table.group_by_dynamic("day", every="1mo").agg(outputs))
+
+
 def test_overlapping_windows_each_borrow_within_themselves():
     layout = {"every": "1mo", "period": "2mo", "include_boundaries": True}
     result = quietly(lambda: start().group_by_dynamic("day", **layout).agg(price.mean()))

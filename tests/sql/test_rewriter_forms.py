@@ -202,6 +202,8 @@ def test_a_scalar_subquery_is_named_as_it_was_written(con):
     native = con.sql("SELECT (SELECT avg(y) FROM filled_missing) - (SELECT avg(y) FROM filled)")
     assert same(result.fetchall(), native.fetchall())
     assert result.columns[0].startswith("((SELECT avg(y) FROM nnw_missing('people'")
+    staged = f"WITH a AS (FROM {MISSING}) SELECT (SELECT sum(y) FROM a)"
+    assert nnquery.sql(staged, con).columns == ["(SELECT sum(y) FROM a)"]
 
 
 def test_own_outputs_keep_their_types_and_weighted_counts_are_doubles(con):

@@ -45,6 +45,8 @@ JOINS = [
     "SELECT p.* EXCLUDE (labels, p.product_id), TOTALS FROM SOURCE o JOIN main.products p ON o.product_id = p.product_id GROUP BY ALL ORDER BY 1",
     "SELECT main.products.category, TOTALS FROM SOURCE JOIN main.products USING (product_id) GROUP BY 1 ORDER BY 1",
     "WITH top AS (SELECT customer_id FROM customers ORDER BY name LIMIT 4) SELECT TOTALS FROM top JOIN SOURCE USING (customer_id)",
+    "SELECT avg(basket), sum(due) / COPIES, TOTALS FROM SOURCE, LATERAL (SELECT basket < 20 AS small, amount * basket AS due) WHERE small",
+    "SELECT avg(t.b), sum(c) / COPIES FROM SOURCE o LEFT JOIN LATERAL (SELECT o.amount - basket AS a, a * 2, 3) t(a, b, c) ON true WHERE a IS NOT NULL",
     # Each of these has a row in several groups.
     "SELECT tag, TOTALS FROM SOURCE JOIN product_tags USING (product_id) JOIN tags USING (tag_id) GROUP BY tag ORDER BY tag",
     "SELECT tag_id, channel, TOTALS FROM SOURCE LEFT JOIN product_tags USING (product_id) WHERE amount > 60 GROUP BY tag_id, ROLLUP (channel) ORDER BY 1, 2",

@@ -114,6 +114,8 @@ class Rewriter:
         for item in node.get("select_list", ()):
             # The column's name is its SQL as the user wrote it.
             is_rewritten = has_source(item) or has_file(item) or _has_interval(item)
+            named = (scope.cte(name) or () for name in tables_named(item))
+            is_rewritten |= any(syntax.STAGE in cte for cte in named)
             if is_rewritten and not item["alias"] and not has_star(item):
                 item["alias"] = self._session.print_expression(item)
         rows = self._table(node["from_table"], scope) if "from_table" in node else None

@@ -62,6 +62,8 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
     _require_every_row_weighted(join, side)
     other = "right" if side == "left" else "left"
     plain = _with_aliases(join[other], f"__nnw_joined_{len(rows.joins)}")
+    if side == "left" and (computed := _computed(rows, {**join, other: plain}, functions)):
+        return computed
     taken = _names_taken(rows)
     theirs, columns = _columns(plain, rows, taken)
     label = " and ".join(alias_of(table) or "the subquery" for table in tables_of(join[other]))
@@ -94,6 +96,38 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
         filters = []
     rows = replace(rows, namespace=namespace, unweighted=unweighted)
     return replace(rows, filters=(*rows.filters, *filters), joins=(*rows.joins, step))
+
+
+def _computed(rows: WeightedRows, join: Node, functions: Functions) -> WeightedRows | None:
+    """The rows with the columns of a lateral SELECT that has no FROM, if it is only arithmetic.
+
+    As joined columns, they would all be borrowed if any were.
+    """
+    table, true = join["right"], rows.scope.session.expression("true")
+    is_always = join["ref_type"] == "CROSS" or (
+        join["condition"] and syntax.identity(join["condition"]) == syntax.identity(true)
+    )
+    if table["type"] != "SUBQUERY" or not is_always or only_filters(join):
+        return None
+    select = table["subquery"]["node"]
+    items = select.get("select_list", [])
+    if not syntax.select(items).items() <= select.items() or table["sample"]:
+        return None
+    functions.look_up(items)
+    for part in syntax.walk(*items):
+        is_plain = part["class"] not in ("WINDOW", "STAR") and not functions.is_aggregate(part)
+        # An alias there would hide the row's column from the later items.
+        hides = part["alias"] and rows.namespace.find([part["alias"]])
+        if not is_plain or hides or syntax.function_name(part) in names.UNNESTING:
+            return None
+    clauses = Resolver(rows, functions).read(select)
+    if clauses.aggregates or set(names.columns_read(*clauses.items)).isdisjoint(
+        rows.source.options.columns
+    ):
+        return None
+    added = selected(rows, select, clauses).called(table["alias"], table["column_name_alias"])
+    namespace, _ = rows.namespace.joined(added.namespace, join)
+    return replace(rows, namespace=namespace, unweighted={**join, "left": rows.unweighted})
 
 
 def _require_every_row_weighted(join: Node, side: str) -> None:
