@@ -69,7 +69,7 @@ def _title(diagnosis: Diagnosis) -> str:
     strata = [field.text for field in diagnosis.added_strata]
     clauses: Sequence[tuple[str, Sequence[str]]] = (
         ("Match for", diagnosis.match.columns or ["the second table"]),
-        ("on", options.on),
+        ("on", (*options.on, *options.informing)),
         ("within", list(dict.fromkeys([*options.exact, *strata]))),
         ("where", [field.text for field in plan.selectors]),
         ("weighted by", [] if options.weight is None else [options.weight]),

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from nnquery._arrays import Bools, Floats, Ints, ratio, sum_by
+from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._diagnostics.sample import draw_sample
 from nnquery._execution.run import Run
 from nnquery._learning.basis import Rows
@@ -53,10 +53,10 @@ def find_predictors(
     plan, options = run.plan, run.plan.options
     # A stratum is matched on, though it be an expression; but the columns that it reads are not.
     strata = {field.text: plan.names[field] for field in match.strata}
-    covariates = *options.on, *options.exact, *options.sampling_covariates
+    covariates = *options.on, *options.informing, *options.exact, *options.sampling_covariates
     # A design's strata that no model reads are omitted like any other column.
     roles = set(options.roles) - {design.strata for design in options.designs}
-    used = {*covariates, *strata, *roles, *options.recipient_only}
+    used = {*covariates, *match.columns, *strata, *roles, *options.recipient_only}
     if options.scale == "learned":
         used.update(options.columns)  # They inform each other unasked.
     others = [n for n, dtype in schema.items() if n not in used and dtype and is_measurable(dtype)]
@@ -114,11 +114,19 @@ def _predictors(
         chances = 0 if absence is None else absence.model.predict(rows.take(order))
         left, tried = parts - explained + 1e-9, len(unused)
         for name, values in unused.items():
-            if (judged := _judged_rows(gaps_in(values), donors)) is None:
+            gaps, rest = gaps_in(values), np.asarray(is_recipient - chances)
+            lacking = float(gaps[donors:].mean())
+            is_absent = is_too_absent(lacking, gaps[:donors].mean())
+            if lacking == 1 or (is_absent and lacking > OMITTED_LACKING):
                 continue
-            each = [_further(values[known], s.residuals, tried * len(scores)) for s in scores]
-            first, rest = float(left @ each / left.sum()), np.asarray(is_recipient - chances)
-            second = _further(values[order[judged[order]]], rest[judged[order]], tried)
+            first, of_gaps = (
+                float(left @ [_further(v[known], s.residuals, tried * len(scores)) for s in scores])
+                / left.sum()
+                for v in (values, gaps.astype(np.float64))
+            )
+            # Gaps that come with the outcome's tell of its absence, whatever the column holds.
+            judged = ~gaps[order] | (of_gaps >= OMITTED_SHARE and not is_absent)
+            second = _further(values[order[judged]], rest[judged], tried)
             if min(first, second) >= OMITTED_SHARE:
                 omitted[name] = first, second
     yield Predictors(
@@ -135,17 +143,6 @@ def _variance(score: Score, outcome: Column, weights: Floats) -> float:
         return 1.0
     share = float(np.average(outcome == score.level, weights=weights))
     return share * (1 - share)
-
-
-def _judged_rows(gaps: Bools, donors: int) -> Bools | None:
-    """The rows in which a column is tried against absence; None if it is no use to recipients.
-
-    Gaps that come with the outcome's would tell of its absence, whatever the column holds.
-    """
-    lacking = float(gaps[donors:].mean())
-    if not is_too_absent(lacking, gaps[:donors].mean()):
-        return np.ones(len(gaps), dtype=np.bool_)
-    return ~gaps if lacking <= OMITTED_LACKING else None
 
 
 def _further(values: Column, residuals: Floats, tried: int) -> float:

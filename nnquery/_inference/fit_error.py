@@ -57,7 +57,7 @@ class Bands(NamedTuple):
     columns: tuple[int, ...]
 
     @property
-    def error(self) -> FitError:
+    def fit_error(self) -> FitError:
         """The score's model, taken as linear."""
         assert self.prediction.score.fit_error is not None
         return self.prediction.score.fit_error
@@ -118,13 +118,10 @@ class _Fit:
     ) -> None:
         axes, pools, flows = block.metric.axes, block.matcher.pools, correction.imbalance.flows
         assert isinstance(axes, LearnedAxes)
-        self._score, fitted, self._cuts = (
-            bands.prediction.score,
-            bands.prediction.fitted,
-            bands.cuts,
-        )
-        self._error, count = bands.error, len(bands.columns)
-        band = self._error.bands(self._cuts, self._error.sums)
+        self._score, fitted = bands.prediction.score, bands.prediction.fitted
+        self._cuts = bands.cuts
+        self._error, count = bands.fit_error, len(bands.columns)
+        band = self._error.band_of(self._cuts, self._error.sums)
         self._donors, self._correction = block.rows_of(fitted), correction
         self._rows = axes.learned.covariates.rows(shard.donors[self._donors])
         self._inflation = 1 / (1 - self._score.leverages)
@@ -203,7 +200,7 @@ def _of_recipients(
     run: Run, block: Block, totals: LinkTotals, scores: Sequence[Bands]
 ) -> list[Floats | None]:
     """For each score, the gradient of each band's cells over their matched recipients."""
-    widths = [len(each.columns) * each.error.width for each in scores]
+    widths = [len(each.columns) * each.fit_error.width for each in scores]
     if run.cells.size * sum(widths) > _MOST_GRADIENTS:
         return [None] * len(widths)
     task = partial(_gradients, block, run.cells, scores, bool(totals.outcome.unmatched.any()))
@@ -223,4 +220,4 @@ def _gradients(
     amounts = np.ones(size) if weights is None else weights
     loads = coo_array((amounts, (cell[chosen], np.arange(size))), (cells.size, size))
     rows = axes.learned.covariates.rows(recipients)
-    return [each.error.gradients(rows, loads, each.cuts) for each in scores]
+    return [each.fit_error.gradients(rows, loads, each.cuts) for each in scores]

@@ -40,7 +40,7 @@ class FitError:
         """The number of coefficients, the effects of single values among them."""
         return len(self.inverse) + sum(len(effect.amounts) for effect in self.model.effects)
 
-    def bands(self, cuts: Floats, sums: Floats) -> Ints:
+    def band_of(self, cuts: Floats, sums: Floats) -> Ints:
         """How many of some cuts lie below each prediction."""
         return np.searchsorted(cuts, self.model.outcome(sums))
 
@@ -62,7 +62,7 @@ class FitError:
             own = fitted[where]
             sums = np.where(own < 0, model.sums(piece), self.sums[own])
             load = loads[:, where].multiply(model.link.slope(model.link.mean(sums))).tocoo()
-            row = self.bands(cuts, sums)[load.col] * weights.shape[0] + load.row
+            row = self.band_of(cuts, sums)[load.col] * weights.shape[0] + load.row
             load = coo_array((load.data, (row, load.col)), (size, piece.size))
             # A sparse product copies the terms into another order, which only many labels repay.
             left = load.toarray() if size <= 64 else load

@@ -133,9 +133,23 @@ def test_another_listed_column_is_left_out_unless_it_informs_the_match():
     for scale, unused in ("standard", ["both"]), ("learned", []):
         report = table.nnw.missing(["y", "both"], on=ON, scale=scale).diagnose(pl.col("y").mean())
         assert report.omitted["unused"].to_list() == unused
+    named = table.nnw.missing(["y", "both"], on=[*ON, "both"]).diagnose(pl.col("y").mean())
+    assert named.omitted.is_empty()
+    assert "both" in named.importance["covariate"]
+    assert table.nnw.missing(["y", "both"], on=ON).diagnose().omitted.is_empty()
 
 
 def test_a_column_that_some_recipients_lack_is_judged_where_it_is_known():
     is_known = pl.col("y").is_not_null() | (pl.int_range(pl.len()) % 5 > 0)
     table = PEOPLE.with_columns(pl.when(is_known).then(pl.col(name)) for name in ("both", "cause"))
     assert table.nnw.missing("y", on=ON).diagnose().omitted["unused"].to_list() == ["both"]
+
+
+def test_gaps_count_against_a_column_only_if_they_tell_of_the_value():
+    row, lacks_y = pl.int_range(pl.len()), pl.col("y").is_null()
+    is_gap = (row % 20 == 0) | (lacks_y & (row % 10 > 6))
+    table = PEOPLE.with_columns(
+        pl.when(~is_gap).then("cause"), flag=pl.when(pl.col("both") < 0).then(row % 3)
+    )
+    report = table.drop("both").nnw.missing("y", on=ON).diagnose()
+    assert report.omitted["unused"].to_list() == ["flag"]

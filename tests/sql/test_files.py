@@ -409,3 +409,50 @@ def test_a_key_that_some_json_files_spell_otherwise_is_told(tmp_path, key):
         (tmp_path / "2.json").write_text(f'[{{"x": 1, "{key}": 20}}]')
         with pytest.warns(UserWarning, match=f"values of 'y', and the others of '{key}"):
             file_source(con, str(tmp_path / "*.json"))
+
+
+@pytest.mark.parametrize(("mark", "decimal"), [(".", ","), (",", "."), (" ", ",")])
+@pytest.mark.parametrize("last", [83_423, 83_423.5])
+def test_thousands_are_read_in_a_long_file(read, mark, decimal, last):
+    cell = f"{last:,}".translate(str.maketrans(",.", mark + decimal))
+    content = "g;x\n" + f"a;83{mark}423\n" * 5_000 + f"b;{cell}\n"
+    assert read(content, "min(x), max(x)", thousands=mark, decimal=decimal) == [(83_423, last)]
+
+
+def test_a_mixed_json_column_changes_no_other(read):
+    content = '[{"x":1,"y":1,"Y":5,"d":"01-02-2024"},{"x":"NA","y":2,"Y":6,"d":"13-02-2024"}]'
+    with pytest.warns(UserWarning, match="DuckDB guessed"):
+        found = read(content, name="a.json")
+    assert found == [(1, 1, 5, date(2024, 2, 1)), (None, 2, 6, date(2024, 2, 13))]
+
+
+def test_the_flags_hold_for_a_mixed_json_column(read):
+    content = '[{"x": 1.5, "d": "31/12/1999"}, {"x": "1,234", "d": 0}]'
+    found = read(content, name="a.json", thousands=",", date_format="%d/%m/%Y", missing=("0",))
+    assert found == [(1.5, date(1999, 12, 31)), (1234, None)]
+
+
+def test_json_files_under_key_folders_may_differ_in_types_and_byte_order_marks(tmp_path):
+    for key, content in ("a", '\ufeff[{"x": 1}]'), ("b", '[{"x": "2"}]'):
+        (tmp_path / f"k={key}").mkdir()
+        (tmp_path / f"k={key}" / "1.json").write_text(content)
+    with duckdb.connect() as con:
+        assert con.sql(f"FROM {file_source(con, f'{tmp_path}/')}").fetchall() == [
+            (1, "a"),
+            (2, "b"),
+        ]
+
+
+def test_a_json_key_may_be_called_json(read):
+    assert read('{"json": [{"a": 1}]}', name="a.json") == [([{"a": 1}],)]
+
+
+@pytest.mark.parametrize("title", ["# A,b\n# C,d\n", "Incomes, by country\nMarch 3, 2024\n"])
+def test_a_title_may_have_commas_in_several_lines(read, title):
+    assert read(title + CLEAN) == ROWS
+
+
+def test_a_total_among_the_rows_is_known_by_its_sum(read):
+    assert len(read("firm,profit\nBP,1\nShell,2\nTotal,7\nEni,\n")) == 4
+    with pytest.raises(InputError, match=r"Row 3 .* is labelled as a total"):
+        read("firm,profit\nBP,1\nShell,2\nTotal,3\nStd dev,0.7\n")

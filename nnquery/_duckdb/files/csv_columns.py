@@ -20,6 +20,9 @@ _DATES = ("DATE", "TIMESTAMP")
 def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str) -> dict[str, str]:
     """The SQL of each column of `rows`, a table of text, from the sniffed types."""
     options = reader.options
+    if options.thousands:
+        # Past its first 2,048 rows, the sniffer gives such a column this type, and drops no mark.
+        types = {name: "VARCHAR" if each == "BIGNUM" else each for name, each in types.items()}
     # Spreadsheets that write semicolons mean 1234 by 1.234.
     doubts_points = separator == ";" and not (options.decimal or options.thousands)
     in_doubt = ("VARCHAR", *_DATES, *["DOUBLE"] * doubts_points)

@@ -1,6 +1,7 @@
 """Which rows of a CSV file are data. A title, a total or an empty row would change the answer."""
 
 import re
+from typing import NamedTuple
 
 from nnquery._duckdb.files.reading import Reader
 from nnquery._duckdb.quoting import identifier, literal
@@ -15,8 +16,8 @@ UNEVEN = (
 # In parallel, the reader cannot both pad lines and allow a line end inside quotes.
 PADDED = {"null_padding": True, "parallel": False}
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
+_NOTE = re.compile(r": |\w \S+ \w")
 _STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
-_SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
 
 
 def unreadable(name: str, cause: str) -> InputError:
@@ -38,11 +39,13 @@ def refuse_skipped_rows(file: Reader, given: dict[str, object]) -> None:
     options = given | PADDED | {"sep": separator, "header": False, "skip": 0, "strict_mode": False}
     columns = dict.fromkeys(names, "VARCHAR")
     text = file.call("read_csv", **options, auto_detect=False, columns=columns)
-    above = file.connection.execute(f"FROM {text} LIMIT {skipped}").fetchall()
-    lines = [line for row in above if len(line := [cell for cell in row if cell]) > 1]
-    # R writes no heading for its row names. In a title, a space would follow the comma.
-    is_short = skipped == len(lines) == 1 and len(lines[0]) == len(names) - 1
-    if is_short and not any(cell.startswith(" ") for cell in lines[0]):
+    rows = file.connection.execute(f"FROM {text} LIMIT {skipped + 2}").fetchall()
+    *above, _, below = ([cell for cell in row if cell] for row in [*rows, (), ()][: skipped + 2])
+    # In a title a space follows the comma, as it does in few tables.
+    prose = ("#",) if any(cell.startswith(" ") for cell in below) else ("#", " ")
+    lines = [line for line in above if line[1:] and not any(c.startswith(prose) for c in line)]
+    # R writes no heading for its row names.
+    if skipped == len(lines) == 1 and len(lines[0]) == len(names) - 1:
         raise InputError(
             f"The first line of {file.paths[0]!r} has one field fewer than the next. If it is the "
             "header, name the first column too (in R, write with `row.names = FALSE`). If it is a "
@@ -53,32 +56,55 @@ def refuse_skipped_rows(file: Reader, given: dict[str, object]) -> None:
         raise unreadable(file.name, cause)
 
 
+class _Rows(NamedTuple):
+    """What one pass finds. Rows count from 1, and a row's label is its first filled cell.
+
+    Attributes:
+        last: the last row that has a label.
+        last_full: the last that has a cell past the first column.
+        like_totals: the first and the last whose label starts with that of a total.
+    """
+
+    size: int
+    last: int
+    last_label: str
+    last_full: int | None
+    empty: list[int]
+    totals: list[int]
+    like_totals: list[int]
+    cells_unnamed: int
+    widths: list[int]
+
+    @classmethod
+    def of(cls, reader: Reader, rows: str, names: list[str], unnamed: list[int]) -> "_Rows":
+        cells = [f"nullif(trim({identifier(name)}), '')" for name in names]
+        like_total = f"FILTER (regexp_matches(label, {literal(_STARTS_AS_TOTAL)}))"
+        [found] = reader.connection.execute(f"""
+            SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
+                arg_max(label, row), max(row) FILTER (is_full),
+                coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
+                coalesce(list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})), []),
+                list_distinct([min(row) {like_total}, max(row) {like_total}]),
+                count(unnamed), coalesce(list(DISTINCT width), [])
+            FROM (
+                SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
+                    coalesce({", ".join([*cells[1:], "NULL"])}) IS NOT NULL AS is_full,
+                    coalesce({", ".join([*(cells[i] for i in unnamed), "NULL"])}) AS unnamed,
+                    list_count([{", ".join(map(identifier, names))}]) AS width
+                FROM {rows})""").fetchall()
+        return cls(*found)
+
+
 def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str], str]:
     """The columns of data, and the clause that keeps its rows when it follows the call `text`."""
     file, options = reader.name, reader.options
-    cells = [f"nullif(trim({identifier(name)}), '')" for name in names]
     unnamed = [i for i, name in enumerate(names) if i and re.fullmatch(rf"column0*{i}", name)]
     limit = "" if options.last_row is None else f"LIMIT {options.last_row}"
-    [(count, last, last_full, end, label, empty, totals, maybe_total, in_unnamed, widths)] = (
-        reader.connection.execute(f"""
-        SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
-            max(row) FILTER (is_full),
-            max(row) FILTER (is_full AND NOT regexp_full_match(label, {literal(_SUMMARY)})),
-            arg_max(label, row),
-            coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
-            list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})),
-            max(row) FILTER (regexp_matches(label, {literal(_STARTS_AS_TOTAL)})),
-            count(unnamed), coalesce(list(DISTINCT width), [])
-        FROM (
-            SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
-                coalesce({", ".join([*cells[1:], "NULL"])}) IS NOT NULL AS is_full,
-                coalesce({", ".join([*(cells[i] for i in unnamed), "NULL"])}) AS unnamed,
-                list_count([{", ".join(map(identifier, names))}]) AS width
-            FROM {text} {limit})""").fetchall()
-    )
+    rows = _Rows.of(reader, f"{text} {limit}", names, unnamed)
+    count, widths = rows.size, rows.widths
     if names == ["column0"] and not count:
         raise InputError(f"{file!r} is empty: it has no header and no rows.")
-    if in_unnamed and options.skip is None:
+    if rows.cells_unnamed and options.skip is None:
         raise InputError(
             f"Column {unnamed[0] + 1} of {file!r} has values but no name, so the line that starts "
             f"with {names[0][:60]!r} may be a title and not the header. Give the number of lines "
@@ -92,24 +118,10 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
         raise unreadable(file, UNEVEN)
     # A long note adds columns that are not the table's.
     names = names[: max([named[-1] + 1, *widths])]
-    # "Total sales" may be a total, and "Total Recall" a film.
-    if not totals and end and maybe_total == end and _is_sum(reader, text, names, end):
-        totals = [end]
-    # Only notes and such rows as an average may follow a total.
-    ends_in_total = totals and max(totals) >= (end or last)
-    if limit:
-        last = count
-    elif ends_in_total and len(totals) == 1:
-        raise InputError(
-            f"Row {totals[0]:,} of {file!r} is labelled as a total, and would be counted as data. "
-            f"Delete it, or use the flag --last-row {totals[0] - 1} (or --last-row {last} to keep "
-            "it)."
-        )
-    elif ends_in_total:
-        report(TotalsAsRows(file, len(totals)))
-    elif last_full and last_full < last and len(names) > 2 and re.search(r": |\w \S+ \w", label):
-        report(NotesAsRows(file, label, last_full))
-    empty = [row for row in empty if options.first_row <= row <= last]
+    last = count if limit else rows.last
+    if not limit:
+        _check_ending(reader, text, names, rows)
+    empty = [row for row in rows.empty if options.first_row <= row <= last]
     if empty and not options.skip_empty_rows:
         report(EmptyRows(file, len(empty), empty[0]))
     # With LIMIT, DuckDB would cast the cells of the rows that are left out.
@@ -118,6 +130,28 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
     if empty and options.skip_empty_rows:
         return names, f"{clause} AND {row} NOT IN (SELECT unnest({literal(empty)}))"
     return names, clause if limit or options.first_row > 1 or last < count else ""
+
+
+def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> None:
+    """Refuse a row of totals, and warn of several, or of a note under the table."""
+    # "Total sales" may be a total, "Total Recall" a film, and "Total" among the rows a firm.
+    sums = (row for row in rows.like_totals if _is_sum(reader, text, names, row))
+    total = rows.last if rows.last in rows.totals else next(sums, None)
+    if total and len(rows.totals) > 1:
+        report(TotalsAsRows(reader.name, len(rows.totals)))
+    elif total:
+        raise InputError(
+            f"Row {total:,} of {reader.name!r} is labelled as a total, and would be counted as "
+            f"data. Delete it; or if no data follow it, use the flag --last-row {total - 1} (or "
+            f"--last-row {rows.last} to keep it)."
+        )
+    elif (
+        rows.last_full
+        and rows.last_full < rows.last
+        and names[2:]
+        and _NOTE.search(rows.last_label)
+    ):
+        report(NotesAsRows(reader.name, rows.last_label, rows.last_full))
 
 
 def _is_sum(reader: Reader, text: str, names: list[str], row: int) -> bool:

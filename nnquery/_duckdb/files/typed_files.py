@@ -1,11 +1,14 @@
 """Parquet and JSON files. Left to itself, DuckDB would cut later values to the first ones' type."""
 
+import contextlib
 from dataclasses import replace
 from itertools import compress
 
+import duckdb
+
 from nnquery._duckdb.files.csv_columns import csv_columns
 from nnquery._duckdb.files.frames import as_enum
-from nnquery._duckdb.files.reading import Reader, ReaderOptions, Table, unless_among
+from nnquery._duckdb.files.reading import Reader, Table, unless_among
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
 from nnquery._findings import report
@@ -19,15 +22,19 @@ def json_table(reader: Reader) -> Table:
     given: dict[str, object] = {"dateformat": reader.options.date_format}
     given |= {"sample_size": -1, "maximum_sample_files": -1}
     types = reader.types(rows := reader.call("read_json", **given))
-    if list(types) == ["json"] and types["json"].endswith(")[]"):
+    if list(types) == ["json"] and types["json"].endswith((")[]", "JSON")):
         # After a byte-order mark, the reader takes a list of records for one value.
-        given["format"] = "array"
-        types = reader.types(rows := reader.call("read_json", **given))
+        with contextlib.suppress(duckdb.InvalidInputException):
+            types = reader.types(listed := reader.call("read_json", **given, format="array"))
+            rows, given["format"] = listed, "array"
     if len(reader.paths) > 1:
-        _check_keys(reader, list(types), rows)
+        _check_keys(reader, types, rows)
     mixed = dict.fromkeys(_mixed_scalars(reader, types, rows), "VARCHAR")
     if mixed:
-        rows = reader.call("read_json", **given, columns=types | mixed)
+        texts = ", ".join(f"{name} ->> '$' AS {name}" for name in map(identifier, mixed))
+        # The number of a row's file is no part of `*`, and the keys of folders need it.
+        number = "" if _hides_file_numbers(types) else ", file_index"
+        rows = f"(SELECT * REPLACE ({texts}){number} FROM {rows})"
     columns = {name: _value(reader, name, sql_type) for name, sql_type in types.items()}
     for name, sql_type in types.items():
         if sql_type == "VARCHAR":
@@ -35,7 +42,9 @@ def json_table(reader: Reader) -> Table:
         elif sql_type in ("DATE", "TIMESTAMP"):
             _check_dates(reader, name, reader.call("read_json", **given, columns={name: "VARCHAR"}))
     # A number in quotes, or a mark among numbers, is read as in a CSV file.
-    marks = ReaderOptions(missing=reader.options.missing, text=reader.options.text)
+    # JSON's own numbers have a decimal point, so no flag may give that another meaning.
+    thousands = None if reader.options.thousands == "." else reader.options.thousands
+    marks = replace(reader.options, decimal=None, thousands=thousands)
     return columns | csv_columns(replace(reader, options=marks), mixed, rows, ","), rows
 
 
@@ -48,18 +57,25 @@ def _mixed_scalars(reader: Reader, types: dict[str, str], rows: str) -> list[str
     return list(compress(names, found))
 
 
-def _check_keys(reader: Reader, names: list[str], rows: str) -> None:
+def _hides_file_numbers(types: dict[str, str]) -> bool:
+    """Whether a column takes the name under which DuckDB numbers the files."""
+    return "file_index" in map(str.lower, types)
+
+
+def _check_keys(reader: Reader, types: dict[str, str], rows: str) -> None:
     """A key that some files spell in another way would leave their values missing."""
-    if "file_index" in map(str.lower, names):
+    if _hides_file_numbers(types):
         return
-    filled = ", ".join(f"count({identifier(name)}) > 0" for name in names)
-    files = reader.connection.execute(f"SELECT {filled} FROM {rows} GROUP BY file_index").fetchall()
+    filled = ", ".join(f"list(count({identifier(name)}) > 0) OVER ()" for name in types)
+    query = f"SELECT {filled} FROM {rows} GROUP BY file_index LIMIT 1"
     first_with: dict[tuple[bool, ...], str] = {}
-    for name, has in zip(names, zip(*files, strict=True), strict=False):
-        if any(has):
-            if (other := first_with.get(tuple(not each for each in has))) is not None:
+    for found in reader.connection.execute(query).fetchall():
+        for name, has in zip(types, found, strict=True):
+            other = first_with.get(tuple(not each for each in has))
+            if any(has) and other and (types[name] == "VARCHAR") == (types[other] == "VARCHAR"):
                 report(KeysDiffer(reader.name, other, name))
-            first_with.setdefault(has, name)
+            if any(has):
+                first_with.setdefault(tuple(has), name)
 
 
 def _check_dates(reader: Reader, name: str, texts: str) -> None:
