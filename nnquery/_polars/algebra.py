@@ -245,10 +245,13 @@ class ExprAlgebra:
             return term.column in self.missing and term.column not in self.nullable
         if not term.reads and not term.tests:
             return self.shape(term) != "null"
+        # A float's division by 0 is not null.
         found = self.arithmetic(term)
-        return bool(
-            found and found.operator != "divide" and all(map(self._is_filled, found.operands))
-        )
+        if found is None or (
+            found.operator == "divide" and not self._dtype(term.native).is_float()
+        ):
+            return False
+        return all(map(self._is_filled, found.operands))
 
     def _in_ticks(self, node: Node, tick: int | None) -> Term:
         """An operand, counted in units of so many nanoseconds if it is a time."""

@@ -76,7 +76,9 @@ def test_a_null_test_of_an_expression_reads_its_value(value, rows):
 
 @pytest.mark.parametrize("ignore_nulls", [True, False])
 @pytest.mark.parametrize(
-    "terms", [(price, size), (size, 40 - price, pl.when(size > 3).then(size), price)], ids=range(2)
+    "terms",
+    [(price, size), (size, 40 - price / 2, pl.when(size > 3).then(size), price)],
+    ids=range(2),
 )
 def test_a_rows_mean_keeps_its_own_values(terms, ignore_nulls):
     mean = pl.mean_horizontal(terms, ignore_nulls=ignore_nulls)

@@ -384,3 +384,11 @@ def test_a_misspelt_column_of_text_is_told(run):
     status, _, messages = run("FROM 't.csv'", "--text", "postcod")
     assert status == 0
     assert "no file of the query has a column 'postcod'. Did you mean 'postcode'?" in messages
+
+
+@pytest.mark.parametrize("note", ["Source: a, b, c, d", '"Source" is: a'])
+@pytest.mark.parametrize("rows", [30, 3_000])
+def test_any_note_may_follow_the_last_row(run, rows, note):
+    Path("t.csv").write_text("k,v,w\n" + "a,2,3\n" * rows + note + "\n")
+    flags = "--last-row", str(rows), "--format", "csv"
+    assert run("SELECT sum(v) AS v FROM 't.csv'", *flags) == (0, f"v\n{2 * rows}\n", "")

@@ -453,6 +453,25 @@ def test_a_title_may_have_commas_in_several_lines(read, title):
 
 
 def test_a_total_among_the_rows_is_known_by_its_sum(read):
-    assert len(read("firm,profit\nBP,1\nShell,2\nTotal,7\nEni,\n")) == 4
+    assert len(read("firm,profit\nBP,1\nShell,2\nTotal,7\nEni,1\n")) == 4
+    assert len(read("firm,profit,rank\nBP,5,1\nShell,7,2\nTotal,9,3\nEni,4,4\n")) == 4
+    with pytest.raises(InputError, match=r"Row 3 .* is labelled as a total"):
+        read("firm,profit\nBP,1\nShell,NA\nTotal,7\nSource: a survey,\n")
     with pytest.raises(InputError, match=r"Row 3 .* is labelled as a total"):
         read("firm,profit\nBP,1\nShell,2\nTotal,3\nStd dev,0.7\n")
+
+
+@pytest.mark.parametrize("options", [{"lenient": True}, {"last_row": 3_001}])
+def test_a_long_line_past_the_sample_is_not_cut(read, options):
+    with pytest.raises(InputError, match="cannot be read as a table"):
+        read("k,v,w\n" + "a,2,3\n" * 3_000 + "x,1,200,4\n", **options)
+
+
+def test_json_dates_are_read_beside_a_mark(read):
+    content = '[{"v": "31/01/2024"}, {"v": "NA"}, {"v": "13/02/2024"}]'
+    assert read(content, "max(v)", name="a.json", date_format="%d/%m/%Y") == [(date(2024, 2, 13),)]
+
+
+def test_the_decimal_mark_is_for_jsons_text_and_not_for_its_numbers(read):
+    content = '[{"v": 1.234}, {"v": "1.234"}, {"v": "2,5"}]'
+    assert read(content, name="a.json", thousands=".", decimal=",") == [(1.234,), (1234,), (2.5,)]

@@ -47,6 +47,7 @@ JOINS = [
     "WITH top AS (SELECT customer_id FROM customers ORDER BY name LIMIT 4) SELECT TOTALS FROM top JOIN SOURCE USING (customer_id)",
     "SELECT avg(basket), sum(due) / COPIES, TOTALS FROM SOURCE, LATERAL (SELECT basket < 20 AS small, amount * basket AS due) WHERE small",
     "SELECT avg(t.b), sum(c) / COPIES FROM SOURCE o LEFT JOIN LATERAL (SELECT o.amount - basket AS a, a * 2, 3) t(a, b, c) ON true WHERE a IS NOT NULL",
+    "SELECT avg(basket), sum(a) / COPIES FROM SOURCE JOIN LATERAL (SELECT amount * 2 AS a, basket < 25 AS b WHERE basket > 9) t ON b",
     # Each of these has a row in several groups.
     "SELECT tag, TOTALS FROM SOURCE JOIN product_tags USING (product_id) JOIN tags USING (tag_id) GROUP BY tag ORDER BY tag",
     "SELECT tag_id, channel, TOTALS FROM SOURCE LEFT JOIN product_tags USING (product_id) WHERE amount > 60 GROUP BY tag_id, ROLLUP (channel) ORDER BY 1, 2",

@@ -10,7 +10,7 @@ from nnquery._duckdb.files.csv_rows import (
     PADDED,
     UNEVEN,
     chosen_rows,
-    refuse_skipped_rows,
+    refuse_lost_cells,
     unreadable,
 )
 from nnquery._duckdb.files.reading import Reader, Table
@@ -23,10 +23,11 @@ def csv_table(reader: Reader) -> Table:
     # Notes under the last row would mislead the sniffer, so each separator is tried on the rows
     # above. The comma comes last, since it also stands in numbers and names.
     separators = [options.separator] if options.separator else "\t;|,"
-    for separator in separators if options.last_row is not None else ():
-        with contextlib.suppress(InputError, duckdb.InvalidInputException):
-            return _table(reader, separator, has_notes=True)
     try:
+        for separator in separators if options.last_row is not None else ():
+            # One of DuckDB's own errors may abort the transaction, and so ends the search.
+            with contextlib.suppress(InputError):
+                return _table(reader, separator, has_notes=True)
         return _table(reader, options.separator, has_notes=False)
     except duckdb.InvalidInputException as error:
         report = str(error).removeprefix("Invalid Input Error: ")
@@ -48,15 +49,14 @@ def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     # quotes that first appear after its sample.
     given: dict[str, object] = {"header": True, "comment": "", "quote": '"'}
     given |= {"sep": separator, "skip": options.skip, "encoding": options.encoding}
-    given |= PADDED if has_notes or options.lenient else {}
-    given |= {"strict_mode": False} if options.lenient else {}
+    given |= PADDED | {"strict_mode": False} if has_notes or options.lenient else {}
     sniff = reader.first().call("sniff_csv", force_match=False, **given)
     query = f"SELECT Delimiter, len(Columns) FROM {sniff}"
     [(found, width)] = reader.connection.execute(query).fetchall()
     if has_notes and width == 1:
         raise unreadable(reader.name, UNEVEN)
-    for file in reader.each() if options.skip is None else ():
-        refuse_skipped_rows(file, given)
+    for file in reader.each():
+        refuse_lost_cells(file, given)
     marks: dict[str, object] = {"nullstr": options.marks, "dateformat": options.date_format}
     marks |= {"decimal_separator": options.decimal, "thousands": options.thousands}
     # The default sample would take a column for whole numbers, and round a later 1.5. So would

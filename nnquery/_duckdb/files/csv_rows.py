@@ -16,6 +16,7 @@ UNEVEN = (
 # In parallel, the reader cannot both pad lines and allow a line end inside quotes.
 PADDED = {"null_padding": True, "parallel": False}
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
+_SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
 _NOTE = re.compile(r": |\w \S+ \w")
 _STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
 
@@ -29,16 +30,27 @@ def unreadable(name: str, cause: str) -> InputError:
     )
 
 
-def refuse_skipped_rows(file: Reader, given: dict[str, object]) -> None:
-    """The sniffer skips a title; but also all the rows above a line that has more fields."""
+def refuse_lost_cells(file: Reader, given: dict[str, object]) -> None:
+    """Refuse a file of which the reader would drop rows or cells without a word."""
     sniff = file.call("sniff_csv", force_match=False, **given)
     query = f"SELECT SkipRows, Delimiter, [c.name FOR c IN Columns] FROM {sniff}"
     [(skipped, separator, names)] = file.connection.execute(query).fetchall()
-    if not skipped:
-        return
-    options = given | PADDED | {"sep": separator, "header": False, "skip": 0, "strict_mode": False}
-    columns = dict.fromkeys(names, "VARCHAR")
-    text = file.call("read_csv", **options, auto_detect=False, columns=columns)
+    options = given | PADDED | {"sep": separator, "header": False, "strict_mode": False}
+    options |= {"auto_detect": False}
+    options |= {"columns": dict.fromkeys(map(str, range(len(names) + 1)), "VARCHAR")}
+    if skipped and file.options.skip is None:
+        _refuse_skipped_rows(file, file.call("read_csv", **options | {"skip": 0}), skipped, names)
+    if given.get("strict_mode") is False:
+        # The reader then cuts a line that is longer than those in its sample.
+        text, last = file.call("read_csv", **options | {"skip": skipped + 1}), file.options.last_row
+        extra = f'SELECT row_number() OVER () AS row, "{len(names)}" AS extra FROM {text}'
+        query = f"FROM ({extra} LIMIT {'ALL' if last is None else last}) WHERE trim(extra) <> ''"
+        for row, _ in file.connection.execute(f"{query} LIMIT 1").fetchall():
+            raise unreadable(file.paths[0], f"Row {row:,} has more fields than the header.")
+
+
+def _refuse_skipped_rows(file: Reader, text: str, skipped: int, names: list[str]) -> None:
+    """The sniffer skips a title; but also all the rows above a line that has more fields."""
     rows = file.connection.execute(f"FROM {text} LIMIT {skipped + 2}").fetchall()
     *above, _, below = ([cell for cell in row if cell] for row in [*rows, (), ()][: skipped + 2])
     # In a title a space follows the comma, as it does in few tables.
@@ -62,6 +74,7 @@ class _Rows(NamedTuple):
     Attributes:
         last: the last row that has a label.
         last_full: the last that has a cell past the first column.
+        last_data: the last of those that is not labelled as an average or such.
         like_totals: the first and the last whose label starts with that of a total.
     """
 
@@ -69,6 +82,7 @@ class _Rows(NamedTuple):
     last: int
     last_label: str
     last_full: int | None
+    last_data: int | None
     empty: list[int]
     totals: list[int]
     like_totals: list[int]
@@ -82,6 +96,7 @@ class _Rows(NamedTuple):
         [found] = reader.connection.execute(f"""
             SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
                 arg_max(label, row), max(row) FILTER (is_full),
+                max(row) FILTER (is_full AND NOT regexp_full_match(label, {literal(_SUMMARY)})),
                 coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
                 coalesce(list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})), []),
                 list_distinct([min(row) {like_total}, max(row) {like_total}]),
@@ -135,8 +150,12 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
 def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> None:
     """Refuse a row of totals, and warn of several, or of a note under the table."""
     # "Total sales" may be a total, "Total Recall" a film, and "Total" among the rows a firm.
-    sums = (row for row in rows.like_totals if _is_sum(reader, text, names, row))
-    total = rows.last if rows.last in rows.totals else next(sums, None)
+    end = rows.last_data or rows.last
+    total = next((row for row in rows.totals if row >= end), None)
+    for row in () if total else rows.like_totals:
+        # Above further data, one column that adds up may be chance.
+        if _share_of_sums(reader, text, names, row) > 0.5 * (row < end):
+            total = row
     if total and len(rows.totals) > 1:
         report(TotalsAsRows(reader.name, len(rows.totals)))
     elif total:
@@ -154,13 +173,16 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
         report(NotesAsRows(reader.name, rows.last_label, rows.last_full))
 
 
-def _is_sum(reader: Reader, text: str, names: list[str], row: int) -> bool:
-    """Whether some column of a row is the sum of several rows above it, but for rounding."""
-    numbers = (f"TRY_CAST({reader.options.plain_number(identifier(n))} AS DOUBLE)" for n in names)
+def _share_of_sums(reader: Reader, text: str, names: list[str], row: int) -> float:
+    """The share of a row's numbers that are sums of several rows above it, but for rounding."""
+    options = reader.options
+    cells = (options.plain_number(identifier(name)) for name in names)
+    numbers = (options.unless_code(f"TRY_CAST({cell} AS DOUBLE)", cell) for cell in cells)
     query = f"""
         SELECT count(*) FILTER (value <> 0) > 2
             AND abs(sum(value) / sum(value) FILTER (row = {row}) - 2) < 0.005
         FROM (SELECT row_number() OVER () AS row, [{", ".join(numbers)}] AS numbers FROM {text}),
             unnest(numbers) WITH ORDINALITY AS cells(value, place)
-        WHERE row <= {row} GROUP BY place"""
-    return (True,) in reader.connection.execute(query).fetchall()
+        WHERE row <= {row} GROUP BY place HAVING count(value) FILTER (row = {row})"""
+    found = reader.connection.execute(query).fetchall()
+    return found.count((True,)) / max(len(found), 1)

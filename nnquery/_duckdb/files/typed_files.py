@@ -1,10 +1,6 @@
 """Parquet and JSON files. Left to itself, DuckDB would cut later values to the first ones' type."""
 
-import contextlib
-from dataclasses import replace
 from itertools import compress
-
-import duckdb
 
 from nnquery._duckdb.files.csv_columns import csv_columns
 from nnquery._duckdb.files.frames import as_enum
@@ -22,16 +18,14 @@ def json_table(reader: Reader) -> Table:
     given: dict[str, object] = {"dateformat": reader.options.date_format}
     given |= {"sample_size": -1, "maximum_sample_files": -1}
     types = reader.types(rows := reader.call("read_json", **given))
-    if list(types) == ["json"] and types["json"].endswith((")[]", "JSON")):
+    if list(types) == ["json"] and _is_one_list_each(reader):
         # After a byte-order mark, the reader takes a list of records for one value.
-        with contextlib.suppress(duckdb.InvalidInputException):
-            types = reader.types(listed := reader.call("read_json", **given, format="array"))
-            rows, given["format"] = listed, "array"
+        given["format"] = "array"
+        types = reader.types(rows := reader.call("read_json", **given))
     if len(reader.paths) > 1:
         _check_keys(reader, types, rows)
     mixed = dict.fromkeys(_mixed_scalars(reader, types, rows), "VARCHAR")
-    if mixed:
-        texts = ", ".join(f"{name} ->> '$' AS {name}" for name in map(identifier, mixed))
+    if texts := ", ".join(_as_text(reader, name) for name in mixed if types[name] == "JSON"):
         # The number of a row's file is no part of `*`, and the keys of folders need it.
         number = "" if _hides_file_numbers(types) else ", file_index"
         rows = f"(SELECT * REPLACE ({texts}){number} FROM {rows})"
@@ -42,19 +36,34 @@ def json_table(reader: Reader) -> Table:
         elif sql_type in ("DATE", "TIMESTAMP"):
             _check_dates(reader, name, reader.call("read_json", **given, columns={name: "VARCHAR"}))
     # A number in quotes, or a mark among numbers, is read as in a CSV file.
-    # JSON's own numbers have a decimal point, so no flag may give that another meaning.
-    thousands = None if reader.options.thousands == "." else reader.options.thousands
-    marks = replace(reader.options, decimal=None, thousands=thousands)
-    return columns | csv_columns(replace(reader, options=marks), mixed, rows, ","), rows
+    return columns | csv_columns(reader, mixed, rows, ","), rows
+
+
+def _is_one_list_each(reader: Reader) -> bool:
+    values = reader.call("read_json_objects", format="unstructured")
+    query = f"SELECT count(*), bool_and(json_type(json) = 'ARRAY') FROM {values}"
+    return reader.connection.execute(query).fetchall() == [(len(reader.paths), True)]
 
 
 def _mixed_scalars(reader: Reader, types: dict[str, str], rows: str) -> list[str]:
-    """The columns whose values are of several JSON types, none a list or an object."""
-    if not (names := [name for name, sql_type in types.items() if sql_type == "JSON"]):
+    """The columns whose values are of several JSON types, none a list or an object; and those of
+    text with some dates in the layout that was given.
+    """
+    tests = {"JSON": "bool_and(json_type({0}) NOT IN ('ARRAY', 'OBJECT'))"}
+    if layout := reader.options.date_format:
+        tests["VARCHAR"] = "count(try_strptime({0}, {1})) > 0"
+    if not (names := [name for name, sql_type in types.items() if sql_type in tests]):
         return []
-    tests = (f"bool_and(json_type({identifier(n)}) NOT IN ('ARRAY', 'OBJECT'))" for n in names)
-    [found] = reader.connection.execute(f"SELECT {', '.join(tests)} FROM {rows}").fetchall()
+    items = (tests[types[name]].format(identifier(name), literal(layout or "")) for name in names)
+    [found] = reader.connection.execute(f"SELECT {', '.join(items)} FROM {rows}").fetchall()
     return list(compress(names, found))
+
+
+def _as_text(reader: Reader, name: str) -> str:
+    """A select item with JSON values as text, in which numbers have the flags' decimal mark."""
+    column, mark = identifier(name), literal(reader.options.decimal or ".")
+    text = f"({column} ->> '$')"
+    return f"if(json_type({column}) = 'DOUBLE', replace({text}, '.', {mark}), {text}) AS {column}"
 
 
 def _hides_file_numbers(types: dict[str, str]) -> bool:

@@ -103,15 +103,17 @@ def _computed(rows: WeightedRows, join: Node, functions: Functions) -> WeightedR
 
     As joined columns, they would all be borrowed if any were.
     """
-    table, true = join["right"], rows.scope.session.expression("true")
-    is_always = join["ref_type"] == "CROSS" or (
-        join["condition"] and syntax.identity(join["condition"]) == syntax.identity(true)
+    table, is_inner = join["right"], join["join_type"] == "INNER"
+    is_always = syntax.identity(join["condition"] or syntax.null()) == syntax.identity(
+        rows.scope.session.expression("true")
     )
-    if table["type"] != "SUBQUERY" or not is_always or only_filters(join):
+    is_plain = join["ref_type"] in ("CROSS", "REGULAR") and not join["using_columns"]
+    if table["type"] != "SUBQUERY" or table["sample"] or not is_plain or only_filters(join):
         return None
     select = table["subquery"]["node"]
-    items = select.get("select_list", [])
-    if not syntax.select(items).items() <= select.items() or table["sample"]:
+    items, where = select.get("select_list", []), select.get("where_clause")
+    is_bare = (syntax.select(items) | {"where_clause": where}).items() <= select.items()
+    if not is_bare or not (is_inner or (is_always and where is None)):
         return None
     functions.look_up(items)
     for part in syntax.walk(*items):
@@ -127,7 +129,9 @@ def _computed(rows: WeightedRows, join: Node, functions: Functions) -> WeightedR
         return None
     added = selected(rows, select, clauses).called(table["alias"], table["column_name_alias"])
     namespace, _ = rows.namespace.joined(added.namespace, join)
-    return replace(rows, namespace=namespace, unweighted={**join, "left": rows.unweighted})
+    rows = replace(rows, namespace=namespace, unweighted={**join, "left": rows.unweighted})
+    condition = Resolver(rows, functions).condition(None if is_always else join["condition"])
+    return replace(rows, filters=(*added.filters, *syntax.conjuncts(condition)))
 
 
 def _require_every_row_weighted(join: Node, side: str) -> None:
