@@ -228,6 +228,9 @@ DESIGN_NEIGHBOURS = 8
 # A variance is reported if in effect fewer clusters carry it than so many, and than this share of
 # them all: as their sizes foretell, or else as it fell out. Of equal clusters, about a third do.
 FEW_LARGE_CLUSTERS, FEW_CARRYING_CLUSTERS = (6, 0.3), (3, 0.1)
+# By their partial leverages: rows or clusters that are under this many, and under this share of
+# all, limit a coefficient's degrees of freedom. Under the next number, it has no interval.
+FEW_DECIDING_UNITS, ONE_DECIDING_UNIT = (10, 0.25), 1.25
 # Replicate weights are not full ones if their mean is off the weights' by more than this factor.
 REPLICATE_FACTOR = 1.9
 # The rank of replicate weights is found to R's tolerance, from so many of a batch's rows, and with

@@ -113,6 +113,12 @@ class Model:
             return linear
         return np.asarray(expit(linear) if self.family == "logistic" else np.exp(linear))
 
+    def variance(self, mean: Floats) -> Floats:
+        """That of an outcome with this mean, but for a constant factor."""
+        if self.family == "linear":
+            return np.ones(1)
+        return mean * (1 - mean) if self.family == "logistic" else mean
+
     def fit(self, columns: Sequence[Floats], weights: Floats, where: str = "") -> "Fit":
         """Solve the score equations on rows as `read` gives them.
 
@@ -247,8 +253,7 @@ class _Likelihood:
 
     def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         mean = self.model.mean(self.x @ point)
-        variances = {"linear": np.ones(1), "logistic": mean * (1 - mean), "poisson": mean}
-        weighted = self.x.T * (self.shares * variances[self.model.family])
+        weighted = self.x.T * (self.shares * self.model.variance(mean))
         return (self.shares * (self.y - mean)) @ self.x + self.tilt, weighted @ self.x
 
     def is_escaping(self, point: Floats, step: Floats) -> bool:

@@ -18,9 +18,10 @@ from nnquery._findings import Findings
 from nnquery._findings.intervals import InfiniteVariance, Remark
 from nnquery._inference.design.refitting import refitted
 from nnquery._inference.design.variance import replicated_se, variance_of
+from nnquery._inference.leverage import deciding_units
 from nnquery._inference.score import Score
 from nnquery._inference.tails import few_rows
-from nnquery._inference.variance import critical_value
+from nnquery._inference.variance import critical_value, is_for_population
 from nnquery._planning.plan import PlannedCall
 
 FIGURES = ("estimate", "se", "low", "high", "p_value")
@@ -52,7 +53,8 @@ def estimate_model(
     assert run.plan.query.intervals is not None
     model = Model.of(rows.parameters["family"], rows.parameters["names"], rows.values)
     headcount, terms = rows.value().to_numpy(), model.terms
-    fitted, inverses, is_rebased = _fits(model, rows, grouping, is_known & (headcount > 0))
+    columns = model.read(rows.values)
+    fitted, inverses, is_rebased = _fits(model, rows, columns, grouping, is_known & (headcount > 0))
     is_absent, fitted = np.isnan(fitted), np.nan_to_num(fitted)
     estimates = np.where(is_absent | is_rebased, np.nan, fitted @ model.to_own_units.T)
     directions, slopes = model.to_own_units @ inverses, (~is_absent).sum(axis=1) - 1
@@ -60,7 +62,12 @@ def estimate_model(
     (part,), variances = call.parts, {}
     for position in np.flatnonzero(~is_absent.all(axis=0)).tolist():
         score = Score(part, model, fitted, directions[:, position])
-        variances[position] = variance_of(run, weighting, grouping, [score], slopes)
+        variance = variance_of(run, weighting, grouping, [score], slopes)
+        if is_for_population(run) and len(terms) > 1:
+            most, remarks = deciding_units(run, weighting, grouping, score, rows, columns)
+            freedom, remarks = np.fmin(variance.freedom, most), [*variance.remarks, *remarks]
+            variance = replace(variance, freedom=freedom, remarks=remarks)
+        variances[position] = variance
     if linear := {n: each.deviations for n, each in variances.items() if each.deviations.size}:
         moves = refitted(run, weighting, grouping, score, rows, inverses, linear)
         for position, variance in variances.items():
@@ -88,10 +95,10 @@ def estimate_model(
 
 
 def _fits(
-    model: Model, rows: WeightedRows, grouping: Grouping, wanted: Bools
+    model: Model, rows: WeightedRows, columns: Sequence[Floats], grouping: Grouping, wanted: Bools
 ) -> tuple[Floats, Floats, Bools]:
     """Each result row's coefficients, its inverse information, and which terms are rebased."""
-    width, columns = len(model.terms), model.read(rows.values)
+    width = len(model.terms)
     coefficients, inverses = (
         np.full((rows.size, width), np.nan),
         np.zeros((rows.size, width, width)),

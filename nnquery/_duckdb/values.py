@@ -20,7 +20,7 @@ _INTEGERS = {
 }
 NUMBERS = FLOATS | _WIDE_INTEGERS | _INTEGERS | {"decimal"}
 LOCAL_INSTANTS = frozenset({"date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"})
-INSTANTS = LOCAL_INSTANTS | {"timestamp with time zone"}
+INSTANTS = LOCAL_INSTANTS | {"timestamp with time zone", "timestamptz_ns"}
 TIMES = INSTANTS | {"time", "time_ns", "interval"}
 TEXTS = frozenset({"varchar", "enum", "uuid"})
 # The types whose equality and order survive the journey.

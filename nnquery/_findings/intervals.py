@@ -153,6 +153,26 @@ class OneRow(NoInterval):
     _reason = "one row shows no spread. Use larger groups"
 
 
+class OneDecidingRow(NoInterval):
+    """One row decides a coefficient, so the fit leaves it no residual."""
+
+    kind = "one_deciding_row"
+    _reason = (
+        "one row all but decides it, and shows no spread. Merge a level that is so rare (the "
+        "first is set against every other), or look for an outlier among the predictors"
+    )
+
+
+class OneDecidingCluster(NoInterval):
+    """One cluster decides a coefficient, or is one side of a comparison."""
+
+    kind = "one_deciding_cluster"
+    _reason = (
+        "it sets one cluster against the rest, and one cluster shows no variance. Compare larger "
+        "groups, or merge a level that only one cluster has"
+    )
+
+
 class LonelyDonor(NoInterval):
     """A donor has no other to be compared with."""
 

@@ -20,6 +20,7 @@ from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
+from nnquery._inference.comparisons import compared
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.excess import without_excess
@@ -35,7 +36,7 @@ from nnquery._inference.proportions import (
     without_events,
 )
 from nnquery._inference.tails import few_rows
-from nnquery._inference.variance import Variance, borrowing_rows, with_parts
+from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedCall, PlannedOutput
 from nnquery._thresholds import MOST_ROUGHNESS
 
@@ -193,8 +194,10 @@ class _Builder:
         se = variance.se
         if formula is not None:
             remarks.append(Remark(roughness > MOST_ROUGHNESS * se, told.MovesInJumps))
-            if proportion is None and self._compares_clusters:
-                variance = with_parts(variance, list(map(of_call, range(len(slopes)))), slopes)
+            if proportion is None:
+                variance = compared(
+                    self._run, self._output, self._summaries, variance, of_call, slopes
+                )
         if variance.deviations.size:
             moved = self._replicated(formula, of_calls, variance) - estimate[:, None]
             # A replicate moves a result so little that its rounding would pass for error.
@@ -218,13 +221,6 @@ class _Builder:
                 limits = np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
             remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
         return _Interval(se, limits, [*_remarks(variance, se), *remarks])
-
-    @property
-    def _compares_clusters(self) -> bool:
-        """Whether the aggregates may count the rows of different clusters."""
-        has_clusters = any(design.psu or design.method for design in self._run.plan.designs)
-        selections = {frozenset(p.selectors for p in call.parts) for call in self._output.calls}
-        return has_clusters and len(selections) > 1
 
     @np.errstate(all="ignore")
     def _moved(

@@ -38,11 +38,16 @@ class Score:
 
     def at(self, rows: Ints, values: Sequence[Floats]) -> Floats:
         """The influence of values on result rows."""
+        linear, along = self.projected(rows, values)
+        return np.asarray(along * (values[0] - self.model.mean(linear)))
+
+    def projected(self, rows: Ints, values: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """The linear predictor, and `direction' x`."""
         linear, along = self.coefficients[rows, 0], self.directions[rows, 0]
         for term, column in enumerate(values[1:], 1):
             linear += self.coefficients[rows, term] * column
             along += self.directions[rows, term] * column
-        return np.asarray(along * (values[0] - self.model.mean(linear)))
+        return linear, along
 
     def project(self, projection: Projection, labels: Ints, rows: Ints) -> Floats:
         """For each result row, the total of its influence times a correction's weighted basis."""

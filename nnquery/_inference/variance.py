@@ -209,19 +209,10 @@ def _freedom_of_rows(run: Run, sums: RowSums, variance: Floats) -> Floats:
     squares = sums.counted_influences[1]
     shares = ratio(np.fmin(squares, _as_if_real(run, sums)), variance)
     of_each = freedom_of_part(effective_size(*sums.counted), shares)
-    return _welch(of_each, squares.sum(axis=0) / sums.influences[1])
+    return welch(of_each, squares.sum(axis=0) / sums.influences[1])
 
 
-@np.errstate(all="ignore")
-def with_parts(whole: Variance, parts: Sequence[Variance], slopes: Sequence[Floats]) -> Variance:
-    """A formula's variance, with no more degrees of freedom than those of its aggregates give."""
-    errors, freedoms = np.array([(part.se, part.freedom) for part in parts]).swapaxes(0, 1)
-    shares = np.fmin((errors * slopes / whole.se) ** 2, 1) * (errors > 0)
-    freedom = _welch(np.maximum(freedoms, 1) / shares**2, shares.sum(axis=0))
-    return replace(whole, freedom=np.fmin(whole.freedom, freedom))
-
-
-def _welch(of_each: Floats, repeats: Floats) -> Floats:
+def welch(of_each: Floats, repeats: Floats) -> Floats:
     """Combine degrees of freedom. Parts that hold the variance several times over share rows."""
     return np.asarray(np.fmin(np.fmax(repeats, 1) / (1 / of_each).sum(axis=0), of_each.min(axis=0)))
 

@@ -297,3 +297,12 @@ def test_the_mean_of_own_times_under_a_borrowed_filter(sql_type):
     ours = "SELECT avg(day) FILTER (y > 3)::VARCHAR FROM nnw_all_rows('t', 'y', ['day'])"
     native = "SELECT avg(day) FILTER (y IS DISTINCT FROM 1)::VARCHAR FROM t"
     assert nnquery.sql(ours, connection).fetchall() == connection.sql(native).fetchall()
+
+
+def test_instants_with_nanoseconds_and_a_zone_as_pandas_saves_them():
+    times = pl.Series([0, 4_000, 1_000]).cast(pl.Datetime("ns", "Europe/Paris"))
+    table = pl.DataFrame({"t": times, "y": [1.0, 5.0, None]})  # noqa: F841
+    query = """
+        SELECT epoch_ns(t), sum(y), epoch_ns(avg(t) FILTER (y < 2))
+        FROM nnw_missing('table', 'y', ['t']) GROUP BY t"""
+    assert nnquery.sql(query).fetchall() == [(1_000, 1, 1_000)]

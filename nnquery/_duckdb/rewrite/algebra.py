@@ -261,9 +261,12 @@ def _ticks(sql_type: DuckDBPyType) -> str:
         "timestamp_s": micros,
         "timestamp_ms": f"{micros} / 1000",
         "timestamp_ns": "epoch_ns(a)",
+        "timestamptz_ns": "epoch_ns(a)",
     }
     endless = "CAST(if(CAST(a AS VARCHAR) = 'infinity', 'inf', '-inf') AS DOUBLE)"
-    return f"CASE WHEN isinf(a) THEN {endless} ELSE {counts.get(sql_type.id, 'epoch_us(a)')} END"
+    tested = {"timestamptz_ns": "CAST(a AS TIMESTAMPTZ)"}.get(sql_type.id, "a")
+    count = counts.get(sql_type.id, "epoch_us(a)")
+    return f"CASE WHEN isinf({tested}) THEN {endless} ELSE {count} END"
 
 
 def _keeps_values(given: DuckDBPyType, wanted: DuckDBPyType) -> bool:

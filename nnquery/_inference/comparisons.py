@@ -1,0 +1,70 @@
+"""A formula whose aggregates count different rows is known no better than its smallest side."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnquery._aggregates.distribution import Distribution
+from nnquery._aggregates.moments import Moments
+from nnquery._aggregates.summary import Summary
+from nnquery._arrays import Floats
+from nnquery._execution.run import Run
+from nnquery._findings import intervals as told
+from nnquery._findings.intervals import Remark
+from nnquery._inference.variance import Variance, is_for_population, welch
+from nnquery._planning.plan import PlannedOutput
+from nnquery._thresholds import FEW_DECIDING_UNITS
+
+_TOTALS = ("count", "sum")
+
+
+@np.errstate(all="ignore")
+def compared(
+    run: Run,
+    output: PlannedOutput,
+    summaries: Sequence[Summary],
+    whole: Variance,
+    of_call: Callable[[int], Variance],
+    slopes: Sequence[Floats],
+) -> Variance:
+    """A formula's variance, with no more degrees of freedom than those of its aggregates give."""
+    sides = [frozenset(part.selectors for part in call.parts) for call in output.calls]
+    if len(set(sides)) == 1:
+        return whole
+    kinds = {(call.call.function, call.call.arguments) for call in output.calls}
+    is_alike = len(kinds) == 1 and is_for_population(run) and kinds.pop()[0] not in _TOTALS
+    if not any(design.psu or design.method for design in run.plan.designs):
+        rows = [each.rows for each in summaries if isinstance(each, Moments | Distribution)]
+        if not (is_alike and rows):
+            return whole
+        freedom = _expected_freedom(np.array(rows), slopes)
+        return replace(whole, freedom=np.fmin(whole.freedom, freedom))
+    parts = list(map(of_call, range(len(sides))))
+    errors, freedoms = np.array([(part.se, part.freedom) for part in parts]).swapaxes(0, 1)
+    shares = np.fmin((errors * slopes / whole.se) ** 2, 1) * (errors > 0)
+    freedom = welch(np.maximum(freedoms, 1) / shares**2, shares.sum(axis=0))
+    if is_alike:
+        freedom = np.fmin(freedom, _expected_freedom(freedoms + 1, slopes))
+    # One cluster's total varies with whether it is drawn. Its mean, or a ratio of totals, does not.
+    remarks = [
+        Remark(remark.rows & (slope != 0), told.OneDecidingCluster)
+        for call, side, part, slope in zip(output.calls, sides, parts, slopes, strict=True)
+        if call.call.function not in _TOTALS or Counter(sides)[side] > 1
+        for remark in part.remarks
+        if remark.finding is told.OneCluster
+    ]
+    return replace(
+        whole, freedom=np.fmin(whole.freedom, freedom), remarks=[*whole.remarks, *remarks]
+    )
+
+
+def _expected_freedom(units: Floats, slopes: Sequence[Floats]) -> Floats:
+    """Welch's, were every side's rows or clusters to vary alike; if some side has few.
+
+    Two or three that happen to agree would otherwise pass for a side that adds little error.
+    """
+    parts = np.square(slopes) / units
+    freedom = parts.sum(axis=0) ** 2 / (parts**2 / np.maximum(units - 1, 1)).sum(axis=0)
+    return np.where(freedom < FEW_DECIDING_UNITS[0], freedom, np.inf)

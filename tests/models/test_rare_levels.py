@@ -1,0 +1,74 @@
+"""A coefficient or a difference that one or a few rows or clusters decide."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import nnquery
+
+g, y = pl.col("g"), pl.col("y")
+DIFFERENCE = y.filter(g).mean() - y.filter(~g).mean()
+
+
+def query(flagged, *, clustered=False, missing=0.0, seed=0):
+    """400 rows in 20 clusters, of which the first few have a flag that has no effect."""
+    random, row = np.random.default_rng(seed), np.arange(400)
+    value = random.normal(size=400) + clustered * np.repeat(random.normal(size=20), 20)
+    value[(random.random(400) < missing) & (row > 0)] = np.nan
+    table = pl.DataFrame(
+        {"x": random.normal(size=400), "y": value, "psu": row // 20, "g": row < flagged}
+    )
+    design = nnquery.Design(psu="psu") if clustered else None
+    return table.nnw.all_rows("y", on="x", design=design).with_intervals(target="population")
+
+
+def slope(query):
+    return query.regress("y", ["g"]).row(1)[1:5]
+
+
+def difference(query):
+    return query.select(DIFFERENCE).row(0)
+
+
+@pytest.mark.parametrize("missing", [0, 0.25])
+@pytest.mark.parametrize("contrast", [slope, difference])
+@pytest.mark.parametrize(("flagged", "unit"), [(1, "row"), (20, "cluster")])
+def test_one_row_or_cluster_against_the_rest_has_no_interval(flagged, unit, contrast, missing):
+    with pytest.warns(nnquery.ReliabilityWarning, match=f"no interval .* one {unit}"):
+        estimate, *interval = contrast(query(flagged, clustered=unit == "cluster", missing=missing))
+    assert np.isfinite(estimate)
+    assert interval == [None] * 3
+
+
+def test_nor_has_a_ratio_of_one_clusters_totals_but_its_part_of_a_total_has():
+    clustered = query(20, clustered=True)
+    with pytest.warns(nnquery.ReliabilityWarning, match="one cluster"):
+        result = clustered.select(y.filter(g).sum() / y.filter(g).count() - y.mean())
+    assert result["y_se"][0] is None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert clustered.select((y**2).filter(g).sum() / (y**2).sum())["y_se"][0] > 0
+
+
+def test_a_first_level_of_one_row_leaves_only_the_other_slopes_their_intervals():
+    level = pl.when(g).then(pl.lit("a")).otherwise(pl.col("psu") % 2 + 1).replace("a", "0")
+    with pytest.warns(nnquery.ReliabilityWarning, match="one row all but decides"):
+        model = query(1).regress("y", [level.alias("level"), "x"])
+    assert model.drop_nulls("se")["term"].to_list() == ["x"]
+
+
+def test_the_degrees_of_freedom_of_a_level_of_four_rows():
+    """Each of its rows has the leverage 1 / 4², and each of the others 1 / 396²."""
+    estimate, se, _, high = slope(query(4))
+    effective = (1 / 4 + 1 / 396) ** 2 / (1 / 4**3 + 1 / 396**3)
+    assert (high - estimate) / se == pytest.approx(stats.t.ppf(0.975, effective - 1))
+
+
+@pytest.mark.parametrize("contrast", [slope, difference])
+@pytest.mark.parametrize(("flagged", "clustered"), [(2, False), (40, True)])
+def test_two_rows_or_clusters_against_the_rest_are_covered(flagged, clustered, contrast):
+    found = [contrast(query(flagged, clustered=clustered, seed=seed)) for seed in range(40)]
+    assert np.mean([low <= 0 <= high for *_, low, high in found]) >= 0.9
