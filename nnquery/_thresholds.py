@@ -231,6 +231,15 @@ FEW_LARGE_CLUSTERS, FEW_CARRYING_CLUSTERS = (6, 0.3), (3, 0.1)
 # By their partial leverages: rows or clusters that are under this many, and under this share of
 # all, limit a coefficient's degrees of freedom. Under the next number, it has no interval.
 FEW_DECIDING_UNITS, ONE_DECIDING_UNIT = (10, 0.25), 1.25
+# Nor has it if under so many clusters decide it, and its design effect is under this.
+FITTED_CLUSTERS = 3, 0.05
+# For the table, those rules hold if recipients have this share of the leverage.
+DECIDING_BORROWED = 0.2
+# A logistic or Poisson model with slopes needs so many events for each term. A share of fewer has
+# limits too lopsided for a formula's symmetric ones.
+EVENTS_PER_TERM = 5
+# A formula whose standard error is over this share of it may divide by something near 0.
+NOISY_RESULT = 0.3
 # Replicate weights are not full ones if their mean is off the weights' by more than this factor.
 REPLICATE_FACTOR = 1.9
 # The rank of replicate weights is found to R's tolerance, from so many of a batch's rows, and with

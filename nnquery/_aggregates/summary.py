@@ -22,12 +22,14 @@ class Sample(NamedTuple):
     Attributes:
         weight: None means all ones.
         headcount: the rows represented, which is the weight with no survey weights.
+        donors: the donor's row that each is a reading of, if they are not real rows.
     """
 
     group: Ints
     values: Sequence[pl.Series]
     weight: Floats | None
     headcount: Floats | None
+    donors: Ints | None = None
 
 
 class Moves(NamedTuple):

@@ -9,23 +9,38 @@ import polars as pl
 from nnquery import _limits
 from nnquery._aggregates import Call
 from nnquery._aggregates.summary import Moves, Sample, Summary
-from nnquery._arrays import Floats, Ints, Members, sum_by, times
+from nnquery._arrays import Floats, Ints, Members, renumber, sum_by, times
 
 
 @dataclass(frozen=True)
 class WeightedRows(Summary):
-    """Rows, each with its group, its weight, the rows that it represents, and its `values`."""
+    """Rows, each with its group, its weight, the rows that it represents, and its `values`.
+
+    Attributes:
+        donors: as in a `Sample`. They mean something only within one shard.
+    """
 
     group: Ints
     weight: Floats
     headcount: Floats
     values: list[pl.Series]
+    donors: Ints
 
     @classmethod
     def of(cls, call: Call, sample: Sample, size: int) -> Self:
         ones, values = np.ones(len(sample.group)), list(sample.values)
         amounts = times(ones, sample.weight), times(ones, sample.headcount)
-        return cls(call, size, values[0].dtype, sample.group, *amounts, values)
+        donors = np.arange(len(ones)) if sample.donors is None else sample.donors
+        return cls(call, size, values[0].dtype, sample.group, *amounts, values, donors)
+
+    def by_donor(self) -> Self:
+        """With one row for each donor in a group, which is then one reading of the outcome."""
+        width = int(self.donors.max(initial=0)) + 1
+        codes, merged = renumber(self.group * width + self.donors, self.size * width)
+        example = np.zeros(len(codes), dtype=np.int64)
+        example[merged] = np.arange(len(merged))
+        weight, headcount = (sum_by(merged, x, len(codes)) for x in (self.weight, self.headcount))
+        return self._taken(example, self.size, self.group[example], weight, headcount)
 
     def regroup(self, moves: Moves, size: int) -> Self:
         members = Members(self.group, self.size)
@@ -35,10 +50,12 @@ class WeightedRows(Summary):
             ours[row] if factors is None else ours[row] * factors[move]
             for ours, factors in ((self.weight, moves.weight), (self.headcount, moves.headcount))
         )
-        values = [each[row] for each in self.values]
-        group = moves.target[move]
-        return replace(
-            self, size=size, group=group, weight=weight, headcount=headcount, values=values
+        return self._taken(row, size, moves.target[move], weight, headcount)
+
+    def _taken(self, rows: Ints, size: int, group: Ints, weight: Floats, headcount: Floats) -> Self:
+        values = [each[rows] for each in self.values]
+        return type(self)(
+            self.call, size, self.dtype, group, weight, headcount, values, self.donors[rows]
         )
 
     def __add__(self, other: Self) -> Self:
@@ -48,6 +65,7 @@ class WeightedRows(Summary):
             group=np.append(self.group, other.group),
             weight=np.append(self.weight, other.weight),
             headcount=np.append(self.headcount, other.headcount),
+            donors=np.append(self.donors, other.donors),
             values=[pl.concat(pair) for pair in zip(self.values, other.values, strict=True)],
         )
 

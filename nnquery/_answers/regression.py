@@ -18,7 +18,7 @@ from nnquery._findings import Findings
 from nnquery._findings.intervals import InfiniteVariance, Remark
 from nnquery._inference.design.refitting import refitted
 from nnquery._inference.design.variance import replicated_se, variance_of
-from nnquery._inference.leverage import deciding_units
+from nnquery._inference.leverage import few_events, with_deciding_units
 from nnquery._inference.score import Score
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import critical_value, is_for_population
@@ -63,22 +63,23 @@ def estimate_model(
     for position in np.flatnonzero(~is_absent.all(axis=0)).tolist():
         score = Score(part, model, fitted, directions[:, position])
         variance = variance_of(run, weighting, grouping, [score], slopes)
-        if is_for_population(run) and len(terms) > 1:
-            most, remarks = deciding_units(run, weighting, grouping, score, rows, columns)
-            freedom, remarks = np.fmin(variance.freedom, most), [*variance.remarks, *remarks]
-            variance = replace(variance, freedom=freedom, remarks=remarks)
+        if len(terms) > 1:
+            variance = with_deciding_units(run, weighting, grouping, score, rows, columns, variance)
         variances[position] = variance
     if linear := {n: each.deviations for n, each in variances.items() if each.deviations.size}:
         moves = refitted(run, weighting, grouping, score, rows, inverses, linear)
         for position, variance in variances.items():
             se = replicated_se(run, moves[:, position], variance.unreplicated)
             variances[position] = replace(variance, se=se)
+    of_events = few_events(model, rows, columns[0], slopes + 1)
     for position, variance in variances.items():
         # With as many terms as rows the fit is perfect, and says nothing of its error.
         se = np.where(headcount > slopes + 1, variance.se, np.nan)
         remarks = [*variance.remarks, Remark(~np.isfinite(se), InfiniteVariance)]
         if len(terms) > 1 and not part.is_own:
             remarks.append(few_rows(headcount, remarks))
+        if len(terms) > 1 and model.family != "linear":
+            remarks.append(of_events.within(variance.borrows | is_for_population(run)))
         null = is_absent[:, position] | is_rebased[:, position]
         null = _told(remarks, null, terms[position], grouping, findings)
         estimate, se = estimates[:, position], np.where(null, np.nan, se)

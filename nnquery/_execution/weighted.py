@@ -15,6 +15,7 @@ from nnquery._aggregates.families import is_correctable, summarise
 from nnquery._aggregates.moments import Moments, arguments_of, powers_of
 from nnquery._aggregates.pooled_quantiles import regrouped
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
+from nnquery._aggregates.weighted_rows import WeightedRows
 from nnquery._arrays import Bools, Floats, Ints, sum_rows_by
 from nnquery._correction.regression import Correction, Projection, Regressors
 from nnquery._execution.blocks import Block
@@ -85,7 +86,7 @@ class WeightedTable:
         summary = reduce(operator.add, summaries)
         for block, _ in corrections:
             summary = self._corrected(summary, part, block, factor, cells)
-        return summary
+        return summary.by_donor() if isinstance(summary, WeightedRows) else summary
 
     def is_raked(self, part: Part) -> bool:
         """Whether a part has the raked weights whole, of which none is negative."""
@@ -130,12 +131,12 @@ class WeightedTable:
     ) -> Summary:
         counted = entries if counts.all() else entries.where(counts[entries.row])
         group, (_, rows, weight, count) = self._located(counted, self.values.key_of)
-        sample = Sample(group, [series[rows] for series in values], weight, count)
+        sample = Sample(group, [series[rows] for series in values], weight, count, rows)
         return summarise(part.call, sample, self.groups.size)
 
     def _pooled(self, part: Part, parcels: Parcels, values: list[pl.Series]) -> Summary:
         gathered = values if parcels.rows is None else [v.gather(parcels.rows) for v in values]
-        sample = Sample(parcels.parcel, gathered, parcels.share, parcels.share)
+        sample = Sample(parcels.parcel, gathered, parcels.share, parcels.share, parcels.rows)
         group, (_, parcel, weight, count) = self._located(parcels.entries, parcels.key)
         summary = summarise(part.call, sample, parcels.size)
         moves, size = Moves(parcel, group, weight, count), self.groups.size

@@ -158,8 +158,8 @@ class OneDecidingRow(NoInterval):
 
     kind = "one_deciding_row"
     _reason = (
-        "one row all but decides it, and shows no spread. Merge a level that is so rare (the "
-        "first is set against every other), or look for an outlier among the predictors"
+        "one row or donor all but decides it, and shows no spread. Merge a level that is so rare "
+        "(the first is set against every other), or look for an outlier among the predictors"
     )
 
 
@@ -232,8 +232,19 @@ class PastTheExtremes(DoubtfulInterval):
     kind = "past_the_extremes"
     _rank = 4
     _reason = (
-        "it would reach past the donors' extreme values. Use larger groups, or a quantile nearer "
-        "the median"
+        "it would reach past the extreme values that were seen. Use larger groups, or a quantile "
+        "nearer the median"
+    )
+
+
+class DenominatorNearZero(DoubtfulInterval):
+    """A formula divides by something whose own interval holds 0."""
+
+    kind = "denominator_near_zero"
+    _rank = 2
+    _reason = (
+        "it divides by an estimate that cannot be told from 0, so any value is possible. Report "
+        "the two sides of the ratio apart, or use larger groups"
     )
 
 

@@ -208,6 +208,23 @@ class FewRows(DoubtfulInterval):
 
 
 @dataclass(frozen=True)
+class FewEvents(DoubtfulInterval):
+    """A logistic or Poisson model has too few `events` for its terms."""
+
+    kind = "few_events"
+    _worst = min
+
+    events: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"it rests on the rows with the rarer outcome, and there are only {self.events:.0f}. "
+            "Use fewer predictors, or larger groups"
+        )
+
+
+@dataclass(frozen=True)
 class LongTail(DoubtfulInterval):
     """A value has so great a `skewness` that its donors may have missed the far end."""
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
-from nnquery._arrays import Floats
+from nnquery._arrays import Bools, Floats
 from nnquery._execution.run import Run
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
@@ -46,7 +47,8 @@ def compared(
     shares = np.fmin((errors * slopes / whole.se) ** 2, 1) * (errors > 0)
     freedom = welch(np.maximum(freedoms, 1) / shares**2, shares.sum(axis=0))
     if is_alike:
-        freedom = np.fmin(freedom, _expected_freedom(freedoms + 1, slopes))
+        # A side that was taken whole has no error, however few its clusters.
+        freedom = np.fmin(freedom, _expected_freedom(freedoms + 1, list(slopes * (errors > 0))))
     # One cluster's total varies with whether it is drawn. Its mean, or a ratio of totals, does not.
     remarks = [
         Remark(remark.rows & (slope != 0), told.OneDecidingCluster)
@@ -56,7 +58,7 @@ def compared(
         if remark.finding is told.OneCluster
     ]
     return replace(
-        whole, freedom=np.fmin(whole.freedom, freedom), remarks=[*whole.remarks, *remarks]
+        whole, freedom=np.fmin(whole.freedom, freedom), remarks=[*remarks, *whole.remarks]
     )
 
 
@@ -68,3 +70,34 @@ def _expected_freedom(units: Floats, slopes: Sequence[Floats]) -> Floats:
     parts = np.square(slopes) / units
     freedom = parts.sum(axis=0) ** 2 / (parts**2 / np.maximum(units - 1, 1)).sum(axis=0)
     return np.where(freedom < FEW_DECIDING_UNITS[0], freedom, np.inf)
+
+
+class Lopsided(NamedTuple):
+    """An aggregate whose standard error says little of its own `limits` in some result `rows`.
+
+    Such are a share of hardly any events, and a quantile of whole numbers.
+    """
+
+    rows: Bools
+    value: Floats
+    se: Floats
+    limits: Floats
+
+
+@np.errstate(all="ignore")
+def with_lopsided(
+    limits: Floats,
+    estimate: Floats,
+    critical: Floats,
+    sides: Sequence[Lopsided | None],
+    slopes: Sequence[Floats],
+) -> Floats:
+    """A formula's limits, widened by Zou and Donner's recovery of variances from limits."""
+    further = np.zeros(limits.shape)
+    for side, slope in zip(sides, slopes, strict=True):
+        if side is not None:
+            moves = np.sort(slope * (side.limits - side.value), axis=0)
+            excess = np.fmax(moves**2 - (critical * slope * side.se) ** 2, 0)
+            further += np.where(side.rows, excess, 0)
+    widened = estimate + np.array([[-1], [1]]) * np.sqrt((limits - estimate) ** 2 + further)
+    return np.where(further > 0, widened, limits)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnquery._arrays import Bools, Floats, ratio
+from nnquery._findings.intervals import DenominatorNearZero, Remark
 from nnquery._inference.formula import Formula
+from nnquery._planning.plan import PlannedOutput
 
 _STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 # In standard errors. They have no common measure that a rounding could fall in with.
@@ -77,6 +79,25 @@ def gradient(
         moves_at_all |= np.isfinite(least_change)
         slopes.append(slope)
     return Gradient(slopes, is_rough, np.where(is_flat & moves_at_all, np.inf, roughness))
+
+
+@np.errstate(all="ignore")
+def denominator_near_zero(
+    formula: Formula,
+    output: PlannedOutput,
+    values: Sequence[Floats],
+    errors: Sequence[Floats],
+    slopes: Sequence[Floats],
+) -> Remark:
+    """Where a likely error of one aggregate takes the result through infinity."""
+    found = np.zeros(len(values[0]), dtype=np.bool_)
+    for position, call in enumerate(output.calls):
+        # Few rows make a total's error large, but only values of both signs let it pass the total.
+        reach = errors[position] * (0.99 if call.call.function in ("count", "sum") else 2)
+        moved = values[position] + reach * np.array([[-1], [1]])
+        low, high = formula.at([moved if n == position else v for n, v in enumerate(values)])
+        found |= (high - low) * slopes[position] < 0
+    return Remark(found, DenominatorNearZero)
 
 
 def _tangent(moved: Floats, results: Floats) -> tuple[Floats, Bools, Floats]:

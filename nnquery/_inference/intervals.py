@@ -12,7 +12,7 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary, with_nulls
-from nnquery._arrays import Floats, ratio, sum_by
+from nnquery._arrays import Floats, ratio
 from nnquery._execution.groups import Grouping
 from nnquery._execution.result import Estimate
 from nnquery._execution.run import Run
@@ -20,25 +20,22 @@ from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.comparisons import compared
+from nnquery._inference.comparisons import Lopsided, compared, with_lopsided
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.excess import without_excess
 from nnquery._inference.formula import Formula
-from nnquery._inference.gradient import gradient
+from nnquery._inference.gradient import denominator_near_zero, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
 from nnquery._inference.proportions import (
-    Proportion,
-    borrowed_totals,
-    korn_graubard,
+    proportion_limits,
     proportion_of,
-    with_none_and_all,
     without_events,
 )
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
-from nnquery._planning.plan import PlannedCall, PlannedOutput
-from nnquery._thresholds import MOST_ROUGHNESS
+from nnquery._planning.plan import PlannedOutput
+from nnquery._thresholds import EVENTS_PER_TERM, MOST_ROUGHNESS, NOISY_RESULT
 
 # A standard error below this share of the estimate is rounding.
 _NOTHING = 1e-14
@@ -206,13 +203,21 @@ class _Builder:
         se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
         se[broken | np.isinf(estimate)] = np.nan
         if proportion is not None:
-            limits = self._proportion(proportion, estimate, se, variance)
+            limits = proportion_limits(*where, proportion, estimate, replace(variance, se=se))
             # Those limits take each effective donor as one trial at most, however few there are.
             doubts = [each for each in variance.remarks if each.finding != reliability.FewDonors]
             variance = replace(variance, remarks=doubts)
         else:
             scale = "linear" if formula else self._summaries[0].declaration.interval_scale
-            limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
+            critical = variance.critical_value(self._level)
+            limits = _symmetric(estimate, critical * se, scale)
+            if formula is not None and len(of_calls) > 1:
+                sides = list(map(self._lopsided, range(len(of_calls))))
+                limits = with_lopsided(limits, estimate, critical, sides, slopes)
+            if formula is not None and (se > NOISY_RESULT * np.abs(estimate)).any():
+                errors = [of_call(position).se for position in range(len(of_calls))]
+                found = denominator_near_zero(formula, self._output, self._values, errors, slopes)
+                remarks.append(found.within(se > NOISY_RESULT * np.abs(estimate)))
             factors = without_excess(
                 self._run.plan, self._output, self._summaries, variance.effective
             )
@@ -254,43 +259,22 @@ class _Builder:
             return steps
         return of_moments(self._output.calls[position], summary)
 
-    @np.errstate(all="ignore")
-    def _proportion(
-        self, proportion: Proportion, estimate: Floats, se: Floats, variance: Variance
-    ) -> Floats:
-        """For the table the observed rows are certain, so the limits are of the borrowed part."""
-        (events, trials, scale), calls = proportion, self._output.calls
-        summary = self._summaries[trials]
-        assert isinstance(summary, Moments)
-        p = borrowed = estimate / scale
-        part = np.ones(len(p))
-        if self._for_table and self._weighting is not None:
-            where = self._run, self._weighting, self._grouping
-            weight = borrowed_totals(*where, calls[trials], of_rows=True)
-            if events != trials and any(each.is_own for each in calls[trials].parts):
-                # In `count(y > 3) / count(*)` the trials are own, but they are still recipients.
-                weight = np.fmax(weight, self._recipients(calls[events]))
-            borrowed = ratio(borrowed_totals(*where, calls[events], of_rows=False), weight)
-            part = weight / summary.weight
-        rows = summary.rows * part
-        if not self._for_table:
-            # Each donor is a trial, though the error is known no better than the rows show it.
-            rows = np.fmax(rows, variance.effective)
-        limits = korn_graubard(borrowed, ratio(se / scale, part), rows, variance, self._level)
-        limits = with_none_and_all(limits, rows) if self._for_table else limits
-        # For the table, a share that no donor bears on is exact.
-        part = part * (variance.borrows | (not self._for_table))
-        low, high = p + part * (limits - borrowed)
-        return np.asarray(scale * np.clip([np.minimum(low, p), np.maximum(high, p)], 0, 1))
-
-    def _recipients(self, call: PlannedCall) -> Floats:
-        """The weight of the matched recipients that pass an aggregate's own filters."""
-        assert self._weighting is not None
-        cells, own = self._run.cells, self._grouping.own
-        coverage = self._run.coverage[self._weighting.match]
-        chosen = coverage.borrows & cells.selected_by(call.borrowed_parts())
-        weights = chosen * cells.weight * (1 - coverage.unmatched / cells.rows)
-        return sum_by(self._grouping.own_of_cell, weights, own.max(initial=0) + 1)[own]
+    def _lopsided(self, position: int) -> Lopsided | None:
+        """An aggregate's own limits, where they lie far more on one side of it than the other."""
+        summary, value = self._summaries[position], self._values[position]
+        if isinstance(summary, Distribution):
+            se, limits, _ = self._quantile(position)[0]
+            return Lopsided((limits == value).any(axis=0), value, se, limits)
+        if not isinstance(summary, Moments) or summary.call.function != "mean":
+            return None
+        events = summary.rows * np.minimum(value, 1 - value)
+        if not (are_few := (events > -0.5) & (events.round() < EVENTS_PER_TERM)).any():
+            return None
+        where = self._run, self._weighting, self._grouping, self._output.only(position), [summary]
+        if proportion_of(*where) is None:
+            return None
+        se, limits, _ = _Builder(*where, [pl.Series(value)])._of_only_aggregate()
+        return Lopsided(are_few, value, se, limits)
 
     def _quantile(self, position: int) -> tuple[_Interval, list[Step]]:
         if position not in self._quantiles:
@@ -312,9 +296,10 @@ class _Builder:
         low, high = np.minimum(low, estimate), np.maximum(high, estimate)
         with np.errstate(invalid="ignore"):
             se = np.where(np.isfinite(variance.se), (high - low) / (2 * critical), np.nan)
+        is_cut = (levels[0] < 0) | (levels[1] > 1)
         remarks = [
             *_remarks(variance, spread),
-            Remark(variance.borrows & ((levels[0] < 0) | (levels[1] > 1)), told.PastTheExtremes),
+            Remark(is_cut & (variance.borrows | (not self._for_table)), told.PastTheExtremes),
             Remark(variance.borrows & (spread == 0), told.NoNoise),
         ]
         scaled = [step.scaled(-ratio(se, spread)) for step in steps]

@@ -6,11 +6,12 @@ unit's partial leverage, their effective number is `(sum of S)² / sum of S²`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from nnquery._aggregates.regression import Model
 from nnquery._aggregates.weighted_rows import WeightedRows
 from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._execution.groups import Grouping
@@ -18,10 +19,18 @@ from nnquery._execution.run import Run
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
+from nnquery._findings.reliability import FewEvents
 from nnquery._inference.design.cluster_sums import WEIGHT, Request, U
 from nnquery._inference.design.influences import gather
 from nnquery._inference.score import Score
-from nnquery._thresholds import FEW_DECIDING_UNITS, ONE_DECIDING_UNIT
+from nnquery._inference.variance import Variance, is_for_population
+from nnquery._thresholds import (
+    DECIDING_BORROWED,
+    EVENTS_PER_TERM,
+    FEW_DECIDING_UNITS,
+    FITTED_CLUSTERS,
+    ONE_DECIDING_UNIT,
+)
 
 # Counting clusters takes a pass. It is spared if even clusters this much larger than the mean would
 # be many.
@@ -38,15 +47,16 @@ class _Leverage(Score):
 
 
 @np.errstate(all="ignore")
-def deciding_units(
+def with_deciding_units(
     run: Run,
     weighting: Weighting | None,
     grouping: Grouping,
     score: Score,
     rows: WeightedRows,
     values: Sequence[Floats],
-) -> tuple[Floats, list[Remark]]:
-    """The most degrees of freedom that a coefficient can have, and where one unit decides it."""
+    variance: Variance,
+) -> Variance:
+    """A coefficient's variance, with no more degrees of freedom than its deciding units give."""
     leverage = _Leverage(score.part, score.model, score.coefficients, score.directions)
     # A correction spreads weights of either sign over donors that stand for no row.
     weights = rows.headcount if run.plan.options.debias else rows.weight
@@ -54,15 +64,28 @@ def deciding_units(
     # Donors that share one recipient are no more than that row.
     squares = ratio(parts**2, np.minimum(rows.headcount, 1))
     found = [_judged(rows.group, rows.size, (parts, squares, rows.headcount), told.OneDecidingRow)]
-    if (samples := run.samples) is not None and any(design.psu for design in samples.designs):
+    samples, applies = run.samples, np.ones(rows.size, dtype=np.bool_)
+    if not is_for_population(run):
+        own = ratio(parts, rows.headcount) * (run.plan.options.source == "all_rows")
+        whole, observed = (sum_by(rows.group, each, rows.size) for each in (parts, own))
+        applies = variance.borrows & (observed < (1 - DECIDING_BORROWED) * whole)
+    elif samples is not None and any(design.psu for design in samples.designs):
         size = run.counts.by_pattern.total() / max(samples.is_cluster.sum(), 1)
         if (found[0].effective < FEW_DECIDING_UNITS[0] * _LARGE_CLUSTER * size).any():
-            request = Request(samples, rows.size, with_variance=True, with_replicates=False)
-            row, unit, sums = gather(run, weighting, grouping, [leverage], request)[0].by_unit()
-            is_drawn = samples.is_cluster[unit] & (samples.F[samples.stratum[unit]] < 1)
-            amounts = sums[U], is_drawn * sums[U] ** 2, 1.0 * (sums[WEIGHT] > 0)
-            found.append(_judged(row, rows.size, amounts, told.OneDecidingCluster))
-    return np.min([each.freedom for each in found], axis=0), [each.remark for each in found]
+            influences = rows.weight * score.at(rows.group, values)
+            deff = variance.se**2 / sum_by(rows.group, influences**2, rows.size)
+            found.append(_of_clusters(run, weighting, grouping, leverage, deff))
+    most = np.where(applies, np.min([each.freedom for each in found], axis=0), np.inf)
+    remarks = [*(each.remark.within(applies) for each in found), *variance.remarks]
+    return replace(variance, freedom=np.fmin(variance.freedom, most), remarks=remarks)
+
+
+def few_events(model: Model, rows: WeightedRows, outcome: Floats, terms: Ints) -> Remark:
+    """A logistic or Poisson score rests on the events, however many other rows there are."""
+    sides = [outcome > 0, *[outcome < 1] * (model.family == "logistic")]
+    counts = [sum_by(rows.group, np.minimum(rows.headcount, 1) * x, rows.size) for x in sides]
+    events = np.min(counts, axis=0)
+    return Remark(events.round() < EVENTS_PER_TERM * terms, FewEvents, (events,))
 
 
 class _Units(NamedTuple):
@@ -77,3 +100,20 @@ def _judged(row: Ints, size: int, amounts: Sequence[Floats], kind: type[told.NoI
     effective, (most, share) = total**2 / squares, FEW_DECIDING_UNITS
     freedom = np.where(effective < np.minimum(most, share * count), effective - 1, np.inf)
     return _Units(effective, freedom, Remark(effective < ONE_DECIDING_UNIT, kind))
+
+
+def _of_clusters(
+    run: Run, weighting: Weighting | None, grouping: Grouping, leverage: _Leverage, deff: Floats
+) -> _Units:
+    """`deff` is the coefficient's variance, over what independent rows would give."""
+    samples = run.samples
+    assert samples is not None
+    request = Request(samples, grouping.size, with_variance=True, with_replicates=False)
+    row, unit, sums = gather(run, weighting, grouping, [leverage], request).clusters.by_unit()
+    is_drawn = samples.is_cluster[unit] & (samples.F[samples.stratum[unit]] < 1)
+    amounts = sums[U], is_drawn * sums[U] ** 2, 1.0 * (sums[WEIGHT] > 0)
+    found = _judged(row, grouping.size, amounts, told.OneDecidingCluster)
+    # Where each of a few clusters has a term of its own, their residuals add up to nothing.
+    most, least_deff = FITTED_CLUSTERS
+    is_decided = found.remark.rows | ((found.effective < most) & (deff < least_deff))
+    return found._replace(remark=Remark(is_decided, told.OneDecidingCluster))

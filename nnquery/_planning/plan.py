@@ -202,6 +202,11 @@ class PlannedOutput:
         for call in self.calls:
             yield from call.with_nested()
 
+    def only(self, position: int) -> "PlannedOutput":
+        """One of its calls, with no formula."""
+        call = self.calls[position]
+        return replace(self, output=Output(self.output.name, (call.call,)), calls=(call,))
+
     def borrowed_parts(self) -> list[Part]:
         """The parts that need donors."""
         return [part for call in self.calls for part in call.borrowed_parts()]

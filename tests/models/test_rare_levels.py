@@ -55,7 +55,7 @@ def test_nor_has_a_ratio_of_one_clusters_totals_but_its_part_of_a_total_has():
 
 def test_a_first_level_of_one_row_leaves_only_the_other_slopes_their_intervals():
     level = pl.when(g).then(pl.lit("a")).otherwise(pl.col("psu") % 2 + 1).replace("a", "0")
-    with pytest.warns(nnquery.ReliabilityWarning, match="one row all but decides"):
+    with pytest.warns(nnquery.ReliabilityWarning, match="all but decides"):
         model = query(1).regress("y", [level.alias("level"), "x"])
     assert model.drop_nulls("se")["term"].to_list() == ["x"]
 
@@ -72,3 +72,33 @@ def test_the_degrees_of_freedom_of_a_level_of_four_rows():
 def test_two_rows_or_clusters_against_the_rest_are_covered(flagged, clustered, contrast):
     found = [contrast(query(flagged, clustered=clustered, seed=seed)) for seed in range(40)]
     assert np.mean([low <= 0 <= high for *_, low, high in found]) >= 0.9
+
+
+@pytest.mark.parametrize("target", ["table", "population"])
+@pytest.mark.parametrize("options", [{}, {"k": 5, "debias": True}])
+@pytest.mark.parametrize("digits", [0, 9])
+def test_the_recipients_of_one_donor_are_no_further_rows(digits, options, target):
+    random, row = np.random.default_rng(0), np.arange(400)
+    table = pl.DataFrame({"x": random.normal(size=400), "y": random.normal(size=400), "g": row < 4})
+    table = table.with_columns(y * pl.when(pl.Series(row % 4 == 0) | ~g).then(1))
+    table = table.with_columns(pl.col("x").round(digits))
+    rows = table.nnw.all_rows("y", on="x", **options).with_intervals(target=target)
+    with pytest.warns(nnquery.ReliabilityWarning, match="one row or donor"):
+        assert slope(rows)[1] is None
+
+
+def test_a_term_for_each_cluster_leaves_only_the_slope_within_them_an_interval():
+    with pytest.warns(nnquery.ReliabilityWarning, match="one cluster"):
+        model = query(0, clustered=True).regress("y", ["x", pl.col("psu").cast(pl.String)])
+    assert model.drop_nulls("se")["term"].to_list() == ["x"]
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_a_model_of_few_events_is_doubted(family):
+    def fit(events):
+        table = pl.DataFrame({"x": np.arange(400) % 7, "y": 1.0 * (np.arange(400) < events)})
+        return table.nnw.all_rows("y", on="x").regress("y", ["x"], family=family)
+
+    assert fit(10)["se"].is_not_null().all()
+    with pytest.warns(nnquery.ReliabilityWarning, match="there are only 9"):
+        fit(9)

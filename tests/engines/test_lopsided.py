@@ -1,0 +1,50 @@
+"""Formulas of aggregates whose standard errors say little of their limits."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from tests.reference.expressions import columns
+from tests.reference.questions import all_rows
+
+g, x, y = columns("g x y")
+POPULATION = all_rows("y", on=["x"]).with_intervals(target="population")
+
+
+def answer(engine, values, output, flagged=0):
+    row = np.arange(len(values))
+    frame = pl.DataFrame({"x": 1.0 + row % 7, "y": np.array(values, float), "g": row < flagged})
+    found = engine.outcome(frame, POPULATION.select(it=output))
+    kinds = {finding.kind for each in found.warnings for finding in each.message.findings}
+    return found.groups[()], kinds
+
+
+def test_a_share_of_no_events_is_not_known_to_be_0(engine):
+    values = [0] * 50 + [1] * 19 + [0] * 931
+    row, kinds = answer(engine, values, y.mean().where(g) - y.mean().where(~g), 50)
+    of_rest = stats.t.ppf(0.975, 49) * np.sqrt(0.02 * 0.98 / 950)
+    clopper_pearson = 1 - 0.025 ** (1 / 50)
+    assert row["it_high"] == pytest.approx(-0.02 + np.hypot(of_rest, clopper_pearson), abs=1e-3)
+    assert row["it_low"] == pytest.approx(-0.02 - of_rest, abs=1e-3)
+    assert not kinds
+
+
+def test_medians_of_whole_numbers_that_may_be_equal_are_not_told_apart(engine):
+    values = [2] * 245 + [3] * 255 + [2] * 255 + [3] * 245
+    row, _ = answer(engine, values, y.median().where(g) - y.median().where(~g), 500)
+    assert row["it"] == 1
+    assert row["it_low"] == pytest.approx(1 - np.sqrt(2), abs=0.01)
+
+
+def test_an_extreme_quantile_of_complete_rows_is_doubted(engine):
+    assert answer(engine, range(100), y.quantile(0.99))[1] == {"past_the_extremes"}
+    assert not answer(engine, range(100), y.quantile(0.9))[1]
+
+
+@pytest.mark.parametrize("aggregate", [y.mean(), y.sum()])
+def test_a_denominator_that_may_be_0_is_doubted(engine, aggregate):
+    noise = np.tile([-1, 1], 50)
+    assert answer(engine, noise + 0.05, x.mean() / aggregate)[1] == {"denominator_near_zero"}
+    assert not answer(engine, noise + 0.25, x.mean() / aggregate)[1]
+    assert not answer(engine, noise + 0.05, aggregate / x.mean())[1]
