@@ -230,15 +230,19 @@ DESIGN_NEIGHBOURS = 8
 FEW_LARGE_CLUSTERS, FEW_CARRYING_CLUSTERS = (6, 0.3), (3, 0.1)
 # By their partial leverages: rows or clusters that are under this many, and under this share of
 # all, limit a coefficient's degrees of freedom. Under the next number, it has no interval.
-FEW_DECIDING_UNITS, ONE_DECIDING_UNIT = (10, 0.25), 1.25
+FEW_DECIDING_UNITS, FEW_DECIDING_SHARE, ONE_DECIDING_UNIT = 10, 0.25, 1.25
 # Nor has it if under so many clusters decide it, and its design effect is under this.
-FITTED_CLUSTERS = 3, 0.05
+FITTED_CLUSTERS, FITTED_DESIGN_EFFECT = 3, 0.05
 # For the table, those rules hold if recipients have this share of the leverage.
 DECIDING_BORROWED = 0.2
-# A logistic or Poisson model with slopes needs so many events for each term. A share of fewer has
-# limits too lopsided for a formula's symmetric ones.
+# A logistic or Poisson model with slopes needs so many events for each term.
 EVENTS_PER_TERM = 5
-# A formula whose standard error is over this share of it may divide by something near 0.
+# A share of fewer events has limits too lopsided for a formula's symmetric ones.
+EVENTS_FOR_SYMMETRY = 5
+# A denominator is near 0 within so many standard errors. Few rows make a total's error large, but
+# only values of both signs let it pass the total.
+ERRORS_TO_ZERO, ERRORS_OF_TOTAL_TO_ZERO = 2, 0.99
+# That is sought only in a result whose standard error is over this share of it.
 NOISY_RESULT = 0.3
 # Replicate weights are not full ones if their mean is off the weights' by more than this factor.
 REPLICATE_FACTOR = 1.9

@@ -14,11 +14,10 @@ from nnquery._arrays import Bools, Floats
 from nnquery._execution.run import Run
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
+from nnquery._inference.formula import Formula
 from nnquery._inference.variance import Variance, is_for_population, welch
 from nnquery._planning.plan import PlannedOutput
 from nnquery._thresholds import FEW_DECIDING_UNITS
-
-_TOTALS = ("count", "sum")
 
 
 @np.errstate(all="ignore")
@@ -35,7 +34,7 @@ def compared(
     if len(set(sides)) == 1:
         return whole
     kinds = {(call.call.function, call.call.arguments) for call in output.calls}
-    is_alike = len(kinds) == 1 and is_for_population(run) and kinds.pop()[0] not in _TOTALS
+    is_alike = len(kinds) == 1 and is_for_population(run) and not output.calls[0].call.is_total
     if not any(design.psu or design.method for design in run.plan.designs):
         rows = [each.rows for each in summaries if isinstance(each, Moments | Distribution)]
         if not (is_alike and rows):
@@ -53,7 +52,7 @@ def compared(
     remarks = [
         Remark(remark.rows & (slope != 0), told.OneDecidingCluster)
         for call, side, part, slope in zip(output.calls, sides, parts, slopes, strict=True)
-        if call.call.function not in _TOTALS or Counter(sides)[side] > 1
+        if not call.call.is_total or Counter(sides)[side] > 1
         for remark in part.remarks
         if remark.finding is told.OneCluster
     ]
@@ -69,7 +68,7 @@ def _expected_freedom(units: Floats, slopes: Sequence[Floats]) -> Floats:
     """
     parts = np.square(slopes) / units
     freedom = parts.sum(axis=0) ** 2 / (parts**2 / np.maximum(units - 1, 1)).sum(axis=0)
-    return np.where(freedom < FEW_DECIDING_UNITS[0], freedom, np.inf)
+    return np.where(freedom < FEW_DECIDING_UNITS, freedom, np.inf)
 
 
 class Lopsided(NamedTuple):
@@ -79,24 +78,28 @@ class Lopsided(NamedTuple):
     """
 
     rows: Bools
-    value: Floats
     se: Floats
     limits: Floats
 
 
 @np.errstate(all="ignore")
 def with_lopsided(
-    limits: Floats,
-    estimate: Floats,
-    critical: Floats,
-    sides: Sequence[Lopsided | None],
+    formula: Formula,
+    values: Sequence[Floats],
     slopes: Sequence[Floats],
+    sides: Sequence[Lopsided | None],
+    limits: Floats,
+    critical: Floats,
 ) -> Floats:
     """A formula's limits, widened by Zou and Donner's recovery of variances from limits."""
-    further = np.zeros(limits.shape)
-    for side, slope in zip(sides, slopes, strict=True):
-        if side is not None:
-            moves = np.sort(slope * (side.limits - side.value), axis=0)
+    further, estimate = np.zeros(limits.shape), limits.mean(axis=0)
+    for position, (side, slope) in enumerate(zip(sides, slopes, strict=True)):
+        if side is not None and side.rows.any():
+            *ends, middle = formula.moving(
+                values, position, np.array([*side.limits, values[position]])
+            )
+            moves = np.where(np.isfinite(ends), ends - middle, 0)
+            moves = np.array([np.fmin(moves.min(axis=0), 0), np.fmax(moves.max(axis=0), 0)])
             excess = np.fmax(moves**2 - (critical * slope * side.se) ** 2, 0)
             further += np.where(side.rows, excess, 0)
     widened = estimate + np.array([[-1], [1]]) * np.sqrt((limits - estimate) ** 2 + further)

@@ -44,6 +44,10 @@ class Formula(NamedTuple):
             return np.concatenate([self.at(trial) for trial in zip(*values, strict=True)])
         return results.cast(pl.Float64).to_numpy().reshape(trials, size)
 
+    def moving(self, values: Sequence[Floats], position: int, trials: Floats) -> Floats:
+        """Its results with one aggregate at some trial values, and the others as they are."""
+        return self.at([trials if n == position else each for n, each in enumerate(values)])
+
     @np.errstate(invalid="ignore")
     def at_limits(self, limits: Floats, otherwise: Floats) -> Floats:
         """Its limits from those of its only aggregate, where it rises or falls between them."""

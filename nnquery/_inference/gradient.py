@@ -9,6 +9,7 @@ from nnquery._arrays import Bools, Floats, ratio
 from nnquery._findings.intervals import DenominatorNearZero, Remark
 from nnquery._inference.formula import Formula
 from nnquery._planning.plan import PlannedOutput
+from nnquery._thresholds import ERRORS_OF_TOTAL_TO_ZERO, ERRORS_TO_ZERO
 
 _STEPS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
 # In standard errors. They have no common measure that a rounding could fall in with.
@@ -51,7 +52,7 @@ def gradient(
     def probe(position: int, steps: Floats) -> tuple[Floats, Floats]:
         """An aggregate moved by each step, then by each the other way; and the results."""
         moved = values[position] + np.concatenate([steps, -steps])
-        results = formula.at([moved if n == position else each for n, each in enumerate(values)])
+        results = formula.moving(values, position, moved)
         return moved.reshape(2, -1, size), results.reshape(2, -1, size)
 
     def steps(scale: Floats) -> Floats:
@@ -86,17 +87,20 @@ def denominator_near_zero(
     formula: Formula,
     output: PlannedOutput,
     values: Sequence[Floats],
-    errors: Sequence[Floats],
+    standard_error: Callable[[int], Floats],
     slopes: Sequence[Floats],
 ) -> Remark:
     """Where a likely error of one aggregate takes the result through infinity."""
-    found = np.zeros(len(values[0]), dtype=np.bool_)
-    for position, call in enumerate(output.calls):
-        # Few rows make a total's error large, but only values of both signs let it pass the total.
-        reach = errors[position] * (0.99 if call.call.function in ("count", "sum") else 2)
-        moved = values[position] + reach * np.array([[-1], [1]])
-        low, high = formula.at([moved if n == position else v for n, v in enumerate(values)])
-        found |= (high - low) * slopes[position] < 0
+    found, both_ways = np.zeros(len(values[0]), dtype=np.bool_), np.array([[-1], [1]])
+    for position, (call, value, slope) in enumerate(zip(output.calls, values, slopes, strict=True)):
+        far = 2 * np.abs(value) + 1
+        low, high = formula.moving(values, position, value + far * both_ways)
+        if np.allclose(high - low, 2 * far * slope, rtol=_SMOOTH, atol=0, equal_nan=True):
+            continue  # The result is linear in it, which spares a pass for its error.
+        errors = ERRORS_OF_TOTAL_TO_ZERO if call.call.is_total else ERRORS_TO_ZERO
+        reach = errors * standard_error(position)
+        low, high = formula.moving(values, position, value + reach * both_ways)
+        found |= (high - low) * slope < 0
     return Remark(found, DenominatorNearZero)
 
 

@@ -35,7 +35,7 @@ from nnquery._inference.proportions import (
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedOutput
-from nnquery._thresholds import EVENTS_PER_TERM, MOST_ROUGHNESS, NOISY_RESULT
+from nnquery._thresholds import EVENTS_FOR_SYMMETRY, MOST_ROUGHNESS, NOISY_RESULT
 
 # A standard error below this share of the estimate is rounding.
 _NOTHING = 1e-14
@@ -153,11 +153,10 @@ class _Builder:
         if formula is not None and len(self._summaries) == 1 and is_skewed:
             limits = formula.at_limits(self._of_only_aggregate().limits, interval.limits)
             interval = interval._replace(limits=limits)
-        for summary in () if self._for_table else self._summaries:
-            is_total = summary.call.function in ("count", "sum")
-            if isinstance(summary, Moments | Distribution) and not is_total:
-                interval.remarks.append(Remark(summary.rows <= 1, told.OneRow))
         for call, summary in zip(self._output.calls, self._summaries, strict=True):
+            needs_rows = not (self._for_table or call.call.is_total)
+            if needs_rows and isinstance(summary, Moments | Distribution):
+                interval.remarks.append(Remark(summary.rows <= 1, told.OneRow))
             # The intervals of a skewness or a kurtosis are wide enough.
             if (
                 isinstance(summary, Moments)
@@ -179,9 +178,13 @@ class _Builder:
         where = self._run, self._weighting, self._grouping, self._output, self._summaries
         proportion = proportion_of(*where)
         of_call = cache(lambda position: self._variance(of_calls[position]))
+
+        def error_of(position: int) -> Floats:
+            return of_call(position).se
+
         influences, (broken, is_rough) = of_calls[0], np.zeros((2, len(estimate)), dtype=np.bool_)
         if formula is not None:
-            slopes, is_rough, roughness = gradient(formula, self._values, lambda n: of_call(n).se)
+            slopes, is_rough, roughness = gradient(formula, self._values, error_of)
             broken = np.asarray(~np.isfinite(slopes).all(axis=0))
             pairs = zip(of_calls, slopes, strict=True)
             influences = [i.scaled(np.where(broken, 0, s)) for each, s in pairs for i in each]
@@ -213,11 +216,10 @@ class _Builder:
             limits = _symmetric(estimate, critical * se, scale)
             if formula is not None and len(of_calls) > 1:
                 sides = list(map(self._lopsided, range(len(of_calls))))
-                limits = with_lopsided(limits, estimate, critical, sides, slopes)
-            if formula is not None and (se > NOISY_RESULT * np.abs(estimate)).any():
-                errors = [of_call(position).se for position in range(len(of_calls))]
-                found = denominator_near_zero(formula, self._output, self._values, errors, slopes)
-                remarks.append(found.within(se > NOISY_RESULT * np.abs(estimate)))
+                limits = with_lopsided(formula, self._values, slopes, sides, limits, critical)
+            if formula is not None and (is_noisy := se > NOISY_RESULT * np.abs(estimate)).any():
+                found = denominator_near_zero(formula, self._output, self._values, error_of, slopes)
+                remarks.append(found.within(is_noisy))
             factors = without_excess(
                 self._run.plan, self._output, self._summaries, variance.effective
             )
@@ -264,17 +266,17 @@ class _Builder:
         summary, value = self._summaries[position], self._values[position]
         if isinstance(summary, Distribution):
             se, limits, _ = self._quantile(position)[0]
-            return Lopsided((limits == value).any(axis=0), value, se, limits)
+            return Lopsided((limits == value).any(axis=0), se, limits)
         if not isinstance(summary, Moments) or summary.call.function != "mean":
             return None
         events = summary.rows * np.minimum(value, 1 - value)
-        if not (are_few := (events > -0.5) & (events.round() < EVENTS_PER_TERM)).any():
+        if not (are_few := (events > -0.5) & (events.round() < EVENTS_FOR_SYMMETRY)).any():
             return None
         where = self._run, self._weighting, self._grouping, self._output.only(position), [summary]
         if proportion_of(*where) is None:
             return None
         se, limits, _ = _Builder(*where, [pl.Series(value)])._of_only_aggregate()
-        return Lopsided(are_few, value, se, limits)
+        return Lopsided(are_few, se, limits)
 
     def _quantile(self, position: int) -> tuple[_Interval, list[Step]]:
         if position not in self._quantiles:

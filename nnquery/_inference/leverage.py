@@ -27,14 +27,16 @@ from nnquery._inference.variance import Variance, is_for_population
 from nnquery._thresholds import (
     DECIDING_BORROWED,
     EVENTS_PER_TERM,
+    FEW_DECIDING_SHARE,
     FEW_DECIDING_UNITS,
     FITTED_CLUSTERS,
+    FITTED_DESIGN_EFFECT,
     ONE_DECIDING_UNIT,
 )
 
 # Counting clusters takes a pass. It is spared if even clusters this much larger than the mean would
 # be many.
-_LARGE_CLUSTER = 5
+_LARGE_CLUSTER = 3
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def with_deciding_units(
         applies = variance.borrows & (observed < (1 - DECIDING_BORROWED) * whole)
     elif samples is not None and any(design.psu for design in samples.designs):
         size = run.counts.by_pattern.total() / max(samples.is_cluster.sum(), 1)
-        if (found[0].effective < FEW_DECIDING_UNITS[0] * _LARGE_CLUSTER * size).any():
+        if (found[0].effective < FEW_DECIDING_UNITS * _LARGE_CLUSTER * size).any():
             influences = rows.weight * score.at(rows.group, values)
             deff = variance.se**2 / sum_by(rows.group, influences**2, rows.size)
             found.append(_of_clusters(run, weighting, grouping, leverage, deff))
@@ -83,9 +85,11 @@ def with_deciding_units(
 def few_events(model: Model, rows: WeightedRows, outcome: Floats, terms: Ints) -> Remark:
     """A logistic or Poisson score rests on the events, however many other rows there are."""
     sides = [outcome > 0, *[outcome < 1] * (model.family == "logistic")]
-    counts = [sum_by(rows.group, np.minimum(rows.headcount, 1) * x, rows.size) for x in sides]
-    events = np.min(counts, axis=0)
-    return Remark(events.round() < EVENTS_PER_TERM * terms, FewEvents, (events,))
+    once = np.minimum(rows.headcount, 1)
+    events = np.min([sum_by(rows.group, once * side, rows.size) for side in sides], axis=0).round()
+    # Counts that are seldom 0, and fractions, have no rarer outcome.
+    is_rarer = events <= sum_by(rows.group, once, rows.size).round() / 2
+    return Remark(is_rarer & (events < EVENTS_PER_TERM * terms), FewEvents, (events,))
 
 
 class _Units(NamedTuple):
@@ -97,8 +101,8 @@ class _Units(NamedTuple):
 def _judged(row: Ints, size: int, amounts: Sequence[Floats], kind: type[told.NoInterval]) -> _Units:
     """From the units' result rows, and their `S`, their `S²` and how many each counts for."""
     total, squares, count = (sum_by(row, each, size) for each in amounts)
-    effective, (most, share) = total**2 / squares, FEW_DECIDING_UNITS
-    freedom = np.where(effective < np.minimum(most, share * count), effective - 1, np.inf)
+    effective, few = total**2 / squares, np.minimum(FEW_DECIDING_UNITS, FEW_DECIDING_SHARE * count)
+    freedom = np.where(effective < few, effective - 1, np.inf)
     return _Units(effective, freedom, Remark(effective < ONE_DECIDING_UNIT, kind))
 
 
@@ -114,6 +118,5 @@ def _of_clusters(
     amounts = sums[U], is_drawn * sums[U] ** 2, 1.0 * (sums[WEIGHT] > 0)
     found = _judged(row, grouping.size, amounts, told.OneDecidingCluster)
     # Where each of a few clusters has a term of its own, their residuals add up to nothing.
-    most, least_deff = FITTED_CLUSTERS
-    is_decided = found.remark.rows | ((found.effective < most) & (deff < least_deff))
-    return found._replace(remark=Remark(is_decided, told.OneDecidingCluster))
+    is_fitted = (found.effective < FITTED_CLUSTERS) & (deff < FITTED_DESIGN_EFFECT)
+    return found._replace(remark=Remark(found.remark.rows | is_fitted, told.OneDecidingCluster))

@@ -66,6 +66,11 @@ class Call:
     parameters: tuple[tuple[str, Hashable], ...] = ()
     when_empty: bool | int | None = None
 
+    @property
+    def is_total(self) -> bool:
+        """Whether it grows with the number of rows."""
+        return self.function in ("count", "sum")
+
     def with_nested(self) -> Iterator["Call"]:
         """This call, and every call inside it."""
         yield self

@@ -48,3 +48,11 @@ def test_a_denominator_that_may_be_0_is_doubted(engine, aggregate):
     assert answer(engine, noise + 0.05, x.mean() / aggregate)[1] == {"denominator_near_zero"}
     assert not answer(engine, noise + 0.25, x.mean() / aggregate)[1]
     assert not answer(engine, noise + 0.05, aggregate / x.mean())[1]
+
+
+def test_a_ratio_of_shares_moves_as_its_sides_limits_would_move_it(engine):
+    """4 events in 200 may be as few as 1.1 or as many as 10.1, so the ratio has room only above."""
+    values = [1] * 20 + [0] * 180 + [1] * 4 + [0] * 196
+    row, _ = answer(engine, values, y.mean().where(g) / y.mean().where(~g), 200)
+    assert row["it_low"] == pytest.approx(5 - 1.97 * row["it_se"], abs=0.02)
+    assert row["it_high"] > 20 / 1.1

@@ -102,3 +102,9 @@ def test_a_model_of_few_events_is_doubted(family):
     assert fit(10)["se"].is_not_null().all()
     with pytest.warns(nnquery.ReliabilityWarning, match="there are only 9"):
         fit(9)
+
+
+def test_a_table_of_counts_has_many_events_in_few_rows():
+    table = pl.DataFrame({"x": np.arange(9), "y": [18, 17, 15, 20, 10, 20, 25, 13, 12]})
+    model = table.nnw.all_rows("y", on="x").regress("y", ["x"], family="poisson")
+    assert model["se"].is_not_null().all()
