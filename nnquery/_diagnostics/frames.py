@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import polars as pl
 from numpy.typing import ArrayLike
 
+from nnquery._findings.groups import are_far, python_values
 from nnquery._matching.columns import is_period
 
 # Figures are ranked to so many digits, or rounding errors would decide the order of equal ones.
@@ -31,4 +32,7 @@ def as_text(values: pl.Series) -> pl.Series:
         values = values.ext.storage()
     if values.dtype.is_nested() or values.dtype in (pl.Duration, pl.Binary):
         values = pl.Series([v if v is None else str(v) for v in values.to_list()])
+    elif values.dtype in (pl.Date, pl.Datetime) and (is_far := are_far(values)).any():
+        near = values.clone().scatter(is_far.arg_true(), None).cast(pl.String)
+        values = near.scatter(is_far.arg_true(), python_values(values.filter(is_far)))
     return values.cast(pl.String).fill_null("null")

@@ -9,6 +9,9 @@ import polars as pl
 from nnquery._errors import counted
 
 _KEPT, _SHOWN = 100, 5
+_TICKS_A_DAY = {"d": 1, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+# Counted from 1970.
+_PYTHONS_DAYS = -719_162, 2_932_896
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Keys:
         if not columns:
             return cls()
         kept = columns if chosen is None else [column.filter(chosen) for column in columns]
-        values = (column.head(_KEPT).to_list() for column in kept)
+        values = (python_values(column.head(_KEPT)) for column in kept)
         return cls(tuple(names), tuple(zip(*values, strict=True)), len(kept[0]))
 
     def __hash__(self) -> int:
@@ -56,6 +59,22 @@ class Keys:
     def strata(self) -> str:
         """`the stratum region = 'north'`."""
         return f"the {'stratum' if self.count == 1 else 'strata'} {self}"
+
+
+def are_far(times: pl.Series) -> pl.Series:
+    """Which dates or instants lie outside Python's years, as DuckDB's infinite ones do."""
+    days = times.to_physical() // _TICKS_A_DAY[getattr(times.dtype, "time_unit", "d")]
+    return ~days.is_between(*_PYTHONS_DAYS).fill_null(True)
+
+
+def python_values(column: pl.Series) -> list[Any]:
+    """A column as a list, with words for any time that Python cannot hold."""
+    if column.dtype not in (pl.Date, pl.Datetime) or not (is_far := are_far(column)).any():
+        return column.to_list()
+    values = column.clone().scatter(is_far.arg_true(), None).to_list()
+    for row in is_far.arg_true():
+        values[row] = "after 9999" if column.to_physical()[row] > 0 else "before 0001"
+    return values
 
 
 def shown_value(value: object) -> object:

@@ -184,3 +184,10 @@ def test_the_macros_agree_with_the_core(rows, options):
             FROM nnw_weights('frame', 'y', ['x'], exact := ['g'], rows := '{rows}'{given})
             GROUP BY g ORDER BY g""").fetchall()
     assert same(macros, core.rows()), (macros, core.rows())
+
+
+@pytest.mark.parametrize("name", COMPANIONS)
+def test_a_random_weight_is_refused(con, name):
+    values = {"nnw_covar": "i, -i", "nnw_corr": "i, -i", "nnw_quantile": "i, 0.5"}.get(name, "i")
+    with pytest.raises(duckdb.Error, match="Draw random ones in a subquery"):
+        con.sql(f"SELECT {name}({values}, floor(3 * random())) FROM range(100) t(i)").fetchall()

@@ -306,3 +306,15 @@ def test_instants_with_nanoseconds_and_a_zone_as_pandas_saves_them():
         SELECT epoch_ns(t), sum(y), epoch_ns(avg(t) FILTER (y < 2))
         FROM nnw_missing('table', 'y', ['t']) GROUP BY t"""
     assert nnquery.sql(query).fetchall() == [(1_000, 1, 1_000)]
+
+
+@pytest.mark.parametrize("sql_type", ["DATE", "TIMESTAMP", "TIMESTAMPTZ"])
+def test_a_stratum_of_an_infinite_time_is_named(sql_type):
+    rows = (
+        f"(VALUES (1, 10, 'infinity'::{sql_type}), (2, NULL, '-infinity'), (3, NULL, 'infinity'))"
+    )
+    call = f"((FROM {rows} t(x, y, c)), 'y', ['x'], exact := ['c'])"
+    with pytest.warns(nnquery.MatchWarning, match="c = 'before 0001'"):
+        found = nnquery.sql(f"SELECT avg(y) FROM nnw_missing{call} GROUP BY c ORDER BY c")
+    assert found.fetchall() == [(None,), (10,)]
+    assert "before 0001" in str(nnquery.sql(f"FROM nnw_diagnose{call}").fetchall())

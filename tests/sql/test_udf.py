@@ -400,3 +400,16 @@ def test_what_the_functions_cannot_tell_apart_is_refused(query, message):
         )
         with pytest.raises(duckdb.Error, match=message):
             connection.sql(query).fetchall()
+
+
+def test_booleans_are_read_under_lossless_conversion(con):
+    con.execute(
+        "SET arrow_lossless_conversion = true; CREATE TABLE b AS SELECT *, x < 9 AS b FROM t"
+    )
+    assert weights(con, "'b', 'y', ['x', 'b'], applies := 'b'") == WEIGHTS
+
+
+def test_a_column_of_several_types_is_not_matched_on(con):
+    con.execute("CREATE TABLE u AS SELECT *, 1::UNION(a INT, b TEXT) AS c FROM t")
+    with pytest.raises(duckdb.Error, match="holds values of any type"):
+        weights(con, "'u', 'y', ['x'], exact := ['c']")

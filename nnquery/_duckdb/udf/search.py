@@ -89,8 +89,10 @@ def _search(
     given |= {option: spelt(given[option], schema) for option in given.keys() & NAMING_OPTIONS}
     given["on"] = with_everything(given.get("on"), schema, partial(_unusable, rows))
     options = read_options("weights", given.pop("column", None), given, schema)
-    for name, sql_type in types:
-        if sql_type == "TIME WITH TIME ZONE" and name in (*options.on, *options.exact):
+    for name, sql_type in (each for each in types if each[0] in (*options.on, *options.exact)):
+        if sql_type.startswith(("VARIANT", "UNION")):
+            raise InputError(f"{name!r} holds values of any type. Cast it to one in a CTE.")
+        if sql_type == "TIME WITH TIME ZONE":
             raise InputError(
                 f"{name!r} is a {sql_type}, whose offset Arrow drops. Match on its `epoch(...)`, "
                 "or on its text, in a CTE."
@@ -139,6 +141,8 @@ class _SpooledTable:
 
 def _series(name: str, rows: pa.Table, *, is_distance: bool) -> pl.Series:
     values = rows[name].chunk(0) if rows[name].num_chunks == 1 else rows[name].combine_chunks()
+    if getattr(values.type, "extension_name", None) == "arrow.bool8":
+        values = values.storage.cast(pa.bool_())  # As `arrow_lossless_conversion` sends Booleans.
     if pa.types.is_interval(values.type):
         spans = values.to_pylist()
         if any(span is not None and span.months for span in spans):
