@@ -81,6 +81,9 @@ BIAS_CROSSED = 10
 # standard errors. It is estimated from so many pairs of a group and a donor, each with so many
 # neighbours. More tied donors than these share by weight well enough.
 WEIGHT_EVIDENCE, WEIGHT_PAIRS, WEIGHT_NEIGHBOURS, WEIGHT_TIES = 3.0, 50_000, 4, 500
+# A step in the value at a filter's or key's boundary is estimated from so many such pairs, among
+# donors of which at most so many are tied.
+BOUNDARY_PAIRS, BOUNDARY_TIES = 100_000, 30
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
@@ -246,6 +249,8 @@ ERRORS_TO_ZERO, ERRORS_OF_TOTAL_TO_ZERO = 2, 0.99
 NOISY_RESULT = 0.3
 # Replicate weights are not full ones if their mean is off the weights' by more than this factor.
 REPLICATE_FACTOR = 1.9
+# Under their right method, they give a row's total a variance of about its square: within these.
+REPLICATE_VARIANCES = 0.4, 3.0
 # The rank of replicate weights is found to R's tolerance, from so many of a batch's rows, and with
 # at least so many of each group's for each replicate. Past so many products it is not looked for.
 RANK_TOLERANCE, RANKED_ROWS, RANKED_ROWS_PER_REPLICATE, RANKED_PRODUCTS = (

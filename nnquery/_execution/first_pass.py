@@ -144,6 +144,7 @@ def donors_of(batch: Batch) -> pl.DataFrame:
         *(stratum for match in plan.matches for stratum in match.strata),
         *plan.donor_fields,
         *plan.interval_fields,
+        *plan.boundaries,
         *[Field(Marker.IS_RECIPIENT)] * (len(plan.designs) > 1),
         *((*plan.selectors, *plan.cell_fields, *plan.factors) if has_complete_rows(plan) else ()),
     ]

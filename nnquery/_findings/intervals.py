@@ -215,6 +215,24 @@ class FewClusters(DoubtfulInterval):
         )
 
 
+@dataclass(frozen=True)
+class ReplicatesOffScale(DoubtfulInterval):
+    """Replicate weights vary by some `factor` more than their method takes them to."""
+
+    kind = "replicates_off_scale"
+    _rank = 1
+
+    factor: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"the replicate weights vary {self.factor:.2g} times as much as their `method` "
+            "implies, so every variance may be off by that factor. Check the method, and that "
+            "`replicates` names them all. If they allow for a finite population, give their `scale`"
+        )
+
+
 class UnknownClusters(DoubtfulInterval):
     """The table target is asked of replicate weights alone."""
 

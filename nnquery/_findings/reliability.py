@@ -52,6 +52,24 @@ class InformativeWeight(DoubtfulInterval):
         )
 
 
+@dataclass(frozen=True)
+class BorrowsAcross(DoubtfulInterval):
+    """The value steps at a filter's or key's boundary, for a bias of so many standard `errors`."""
+
+    kind = "borrows_across"
+    _rank = 2
+
+    errors: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "its rows borrow from donors on the other side of its filter or key, and the value "
+            f"takes a step there. That may bias it by {self.errors:.1f} standard errors. Compute "
+            "the filter or key as a column of the table, and name that in `exact`"
+        )
+
+
 class Unbalanced(DoubtfulInterval):
     """Raking did not converge."""
 

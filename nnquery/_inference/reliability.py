@@ -17,6 +17,7 @@ from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
+from nnquery._inference.boundaries import BoundarySums
 from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.influence import is_of_spread
 from nnquery._inference.informative_weights import bias_of_weights, evident_bias
@@ -51,6 +52,7 @@ class Evidence:
         shared: for each result row, the two counts of `shared_donors`.
         biases: without `debias`, the sums of each block that the output reads.
         of_weights: for each result row, the two figures of `bias_of_weights`.
+        at_boundaries: None if the query draws none through the covariates.
     """
 
     borrows: bool
@@ -60,6 +62,7 @@ class Evidence:
     shared: Floats
     biases: list[BiasSums]
     of_weights: Floats
+    at_boundaries: BoundarySums | None
 
     @classmethod
     def of(cls, linearised: Linearised, blocks: Sequence[LinkedBlock]) -> "Evidence":
@@ -82,16 +85,19 @@ class Evidence:
         ]
         is_raked = all(correction.converged for _, correction in corrections)
         of_weights = bias_of_weights(linearised, blocks)
-        return cls(bool(blocks), is_raked, moved, misfit, shared[own], biases, of_weights)
+        steps = BoundarySums.of(linearised, blocks)
+        return cls(bool(blocks), is_raked, moved, misfit, shared[own], biases, of_weights, steps)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         """Donors are never split under a correction."""
+        ours, theirs = self.at_boundaries, other.at_boundaries
         return replace(
             self,
             borrows=self.borrows or other.borrows,
             shared=self.shared + other.shared,
             biases=add_each(self.biases, other.biases),
             of_weights=self.of_weights + other.of_weights,
+            at_boundaries=ours + theirs if ours and theirs else None,
         )
 
 
@@ -132,6 +138,10 @@ def doubts(
     bias = sum((each.bias(len(se)) for each in evidence.biases), np.zeros(len(se)))
     found = tail_doubts(run, linearisation, effective)
     of_weights = evident_bias(evidence.of_weights, se)
+    across = np.zeros(len(se))
+    if evidence.borrows and evidence.at_boundaries:
+        across = evident_bias(evidence.at_boundaries.bias(len(se)), se)
+        found.append(Remark(across >= MOST_BIAS, told.BorrowsAcross, (across,)))
     if evidence.borrows:
         is_spread = any(map(is_of_spread, linearisation.influences))
         found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned", is_spread)
@@ -145,7 +155,7 @@ def doubts(
     rows, totals, squares = run.runner.over_shards(partial(_observed_rows, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
-    reach = np.fmax(reach, of_weights * se)
+    reach = np.fmax(reach, np.fmax(of_weights, across) * se)
     is_negligible = (reach < NEGLIGIBLE_ERROR * sampling_error) & (rows >= MANY_OBSERVED_ROWS)
     return [each.within(~is_negligible) for each in found]
 

@@ -306,6 +306,20 @@ class Plan:
         return _once(fields)
 
     @cached_property
+    def boundaries(self) -> tuple[Field, ...]:
+        """For intervals: the own filters and keys across which a row may borrow."""
+        options = self.options
+        if not self.query.intervals or options.scale == "learned":
+            return ()
+        strata = {field for match in self.matches for field in match.strata}
+        return _once(
+            field
+            for field in (*self.selectors, *self.cell_fields)
+            if field.reads <= {*options.on, *options.exact} and field.reads - {*options.exact}
+            if not field.tests and field not in strata
+        )
+
+    @cached_property
     def borrowed_conditions(self) -> tuple[Field, ...]:
         """The row-wise borrowed filters, of the query and of its aggregates."""
         of_parts = (c for part in self.parts for c in part.conditions if isinstance(c, Field))

@@ -9,7 +9,7 @@ import polars as pl
 from nnquery._arrays import Bools, Floats, Ints, sum_by
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError, counted, listing
-from nnquery._planning.design import Design, replicates_of
+from nnquery._planning.design import Design, multipliers, replicates_of
 from nnquery._planning.plan import Field, Marker, Plan, scan_name
 from nnquery._table.batches import ROW, Batch, keep_rows, weights_of
 from nnquery._table.columns import checked_weights, is_absent, is_true, nan_as_null
@@ -26,12 +26,16 @@ class SampleCounts:
     Attributes:
         units: the rows by stratum, cluster and `fpc`. As in R, those of weight 0 count too.
         weight: their total; and `replicated`, the mean of the replicates' totals.
+        squares: the total of the weights' squares; and `moves`, that of the variance which the
+            replicates give to each row's weight.
         whole: the scanned table, if it is one batch.
     """
 
     units: pl.DataFrame
     weight: float
     replicated: float
+    squares: float
+    moves: float
     whole: pl.DataFrame | None = None
 
     @classmethod
@@ -59,6 +63,7 @@ class SampleCounts:
                     pl.DataFrame([*distinct.columns, sizes]).drop_nulls(),
                     float(rows.sum() if weights is None else weights.sum(where=rows)),
                     sum(totals) / max(len(totals), 1),
+                    *_squares(design, frame, weights, weighted),
                     frame if batch.is_whole and totals else None,
                 )
             )
@@ -66,7 +71,8 @@ class SampleCounts:
 
     def __add__(self, other: "SampleCounts") -> "SampleCounts":
         units = pl.concat([self.units, other.units]).group_by(_STRATUM, _CLUSTER, _FPC).sum()
-        return SampleCounts(units, self.weight + other.weight, self.replicated + other.replicated)
+        names = "weight", "replicated", "squares", "moves"
+        return SampleCounts(units, *(getattr(self, n) + getattr(other, n) for n in names))
 
 
 class Samples:
@@ -79,11 +85,14 @@ class Samples:
         sample: each stratum's position among the `designs`.
         n: each stratum's number of clusters, and `F`, its sampling fraction.
         whole: the table, if it is one batch, whose rows then lack their replicate weights.
+        row_variances: for each design with a method's own scale, the variance that its replicates
+            give to the total of one row, over the square of that. It should be about 1.
     """
 
     def __init__(self, plan: Plan, counts: Sequence[SampleCounts]) -> None:
         self.plan, self.designs = plan, plan.designs
         self.whole = next((each.whole for each in counts if each.whole is not None), None)
+        self.row_variances = [each.moves / each.squares for each in counts if each.squares]
         self._distinct: list[Distinct] = []
         parts, strata = [], 0
         for position, (design, each) in enumerate(zip(self.designs, counts, strict=True)):
@@ -161,6 +170,18 @@ def _checked_total(name: str, weights: pl.Series, rows: Bools) -> float:
         if numbers.min(initial=0) >= 0 and (total := float(numbers.sum())) < np.inf:
             return total
     return float(checked_weights(name, weights.filter(rows), "replicate weight").sum())
+
+
+def _squares(
+    design: Design, frame: pl.DataFrame, weights: Floats | None, rows: Bools
+) -> tuple[float, float]:
+    """A `SampleCounts`' two sums of squares. Both are 0 unless the method sets the scale."""
+    if design.method is None or design.scale is not None or design.rscales is not None:
+        return 0, 0
+    kept = slice(None) if rows.all() else rows
+    own = (np.ones(len(rows)) if weights is None else weights)[kept]
+    steps = (each[kept] - own for each in replicate_weights(design, frame))
+    return float(own @ own), float(np.dot(multipliers(design), [each @ each for each in steps]))
 
 
 def _require_full_weights(design: Design, counts: SampleCounts) -> None:

@@ -1,5 +1,7 @@
 """What a design refuses, and what it warns of."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -156,3 +158,26 @@ def test_no_rows_give_nulls(engine, design, rows):
     (row,) = told(engine, SAMPLE.head(rows), asked)[0].values()
     assert (row["mean_se"], row["median_se"], row["rows"], row["rows_se"]) == (None, None, 0, 0)
     assert not told(engine, SAMPLE.head(rows), asked.by("g"))[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "factor"),
+    [
+        ({"method": "bootstrap"}, 1 / 39 * 40 / 39),
+        ({"method": "jk1", "replicates": "^r[0-9]$"}, 0.9 * 10 / 39),
+        ({"method": "jk1"}, None),
+        ({"method": "jk1", "scale": 0.1}, None),
+    ],
+)
+def test_replicates_that_do_not_fit_their_method_are_doubted(given, factor):
+    """A replicate moves 1 row in 40 by all its weight, and the others by 1 / 39 of it."""
+    cluster = pl.int_range(pl.len()) % 40
+    table = pl.DataFrame({"x": range(400), "y": [float(n % 7) for n in range(400)], "w": 3.0})
+    table = table.with_columns(**{f"r{n}": 3.0 * (cluster != n) * 40 / 39 for n in range(40)})
+    design = Design(**{"replicates": "^r[0-9]+$", **given})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        query = table.nnw.all_rows("y", on="x", weight="w", design=design)
+        query.with_intervals().select(pl.col("y").mean())
+    told = [finding.figures["factor"] for each in caught for finding in each.message.findings]
+    assert told == ([] if factor is None else [pytest.approx(factor)])

@@ -35,7 +35,7 @@ from nnquery._inference.reliability import Evidence
 from nnquery._inference.variance import Variance
 from nnquery._planning.design import multipliers, replicates_of
 from nnquery._table.samples import Samples
-from nnquery._thresholds import FEW_CARRYING_CLUSTERS, FEW_LARGE_CLUSTERS
+from nnquery._thresholds import FEW_CARRYING_CLUSTERS, FEW_LARGE_CLUSTERS, REPLICATE_VARIANCES
 
 
 def variance_of(
@@ -63,6 +63,11 @@ def variance_of(
             variance, carriers = _between_clusters(request, row, unit, sums)
             variance += sum_by(row, samples.F[samples.stratum[unit]] * table, size)
             remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
+            least, most = REPLICATE_VARIANCES
+            remarks += [
+                Remark(np.full(size, not least < each < most), told.ReplicatesOffScale, (each,))
+                for each in samples.row_variances
+            ]
             if donors is not None:
                 freedom = np.fmin(freedom, _freedom_of_own_clusters(request, row, unit, sums))
         else:

@@ -1,0 +1,68 @@
+"""A filter or key on a covariate is no stratum, so its rows borrow across its boundary."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.reference.expressions import columns
+from tests.reference.questions import all_rows, missing
+
+age, old, y = columns("age old y")
+KIND, ON = "borrows_across", ["age", "a", "b"]
+
+
+def people(value, rows=6_000):
+    """The table with 30% of the values hidden, and the old recipients' true mean."""
+    random = np.random.default_rng(0)
+    years, (a, b, noise) = random.integers(18, 86, rows), random.normal(size=(3, rows))
+    truth, hidden = value(years) + noise, random.random(rows) < 0.3
+    columns = {"age": years, "a": a, "b": b, "old": years >= 65}
+    frame = pl.DataFrame(columns | {"y": np.where(hidden, np.nan, truth)})
+    return frame, truth[hidden & (years >= 65)].mean()
+
+
+def pension(years):
+    return 20 * (years >= 65)
+
+
+def asked(engine, frame, question):
+    found = engine.outcome(frame, question.with_intervals())
+    return found.groups, {f.kind: f for each in found.warnings for f in each.message.findings}
+
+
+@pytest.mark.parametrize("options", [{}, {"k": 5, "debias": True}])
+def test_the_bias_that_is_told_is_the_true_one(engine, options):
+    frame, truth = people(pension)
+    question = missing("y", on=ON, **options).where(age >= 65).select(m=y.mean())
+    groups, findings = asked(engine, frame, question)
+    told = findings[KIND].figures["errors"] * groups[()]["m_se"]
+    assert told == pytest.approx(truth - groups[()]["m"], rel=0.3)
+
+
+@pytest.mark.parametrize("source", [missing, all_rows])
+def test_a_key_and_an_aggregates_filter_draw_a_boundary_too(engine, source):
+    frame, rows = people(pension)[0], source("y", on=ON)
+    assert KIND in asked(engine, frame, rows.by(g=age >= 65).select(m=y.mean()))[1]
+    both = rows.select(part=y.mean().where(age >= 65), whole=y.mean())
+    assert asked(engine, frame, both)[1][KIND].outputs == ("part",)
+
+
+def test_the_remedy_ends_it(engine):
+    question = missing("y", on=ON, exact=["old"]).where(age >= 65).select(m=y.mean())
+    assert KIND not in asked(engine, people(pension)[0], question)[1]
+
+
+@pytest.mark.parametrize("value", [lambda years: 0 * years, lambda years: years**2 / 20])
+def test_a_value_with_no_step_is_no_cause_however_steep(engine, value):
+    question = missing("y", on=ON).by(g=age >= 65).select(m=y.mean())
+    assert KIND not in asked(engine, people(value)[0], question)[1]
+
+
+@pytest.mark.parametrize("design", [{}, {"design": {"psu": "town"}}])
+def test_tied_donors_show_the_step_in_any_order(engine, design):
+    frame = people(pension)[0].with_columns(
+        pl.col("a", "b").mul(2).round(), town=pl.int_range(pl.len()) % 300
+    )
+    question = missing("y", on=ON, **design).where(age >= 65).select(m=y.mean())
+    first, second = (asked(engine, each, question)[1][KIND] for each in (frame, frame.reverse()))
+    assert first.figures["errors"] == pytest.approx(second.figures["errors"])
