@@ -84,6 +84,10 @@ WEIGHT_EVIDENCE, WEIGHT_PAIRS, WEIGHT_NEIGHBOURS, WEIGHT_TIES = 3.0, 50_000, 4, 
 # A step in the value at a filter's or key's boundary is estimated from so many such pairs, among
 # donors of which at most so many are tied.
 BOUNDARY_PAIRS, BOUNDARY_TIES = 100_000, 30
+# A value is mostly 0 if it is something else in under this share of the weight. Then its interval
+# needs so many effective rows of those, times their mean square over their squared mean, up to
+# this. The table's error is a difference between two skewed totals, and so is less skewed.
+NONZERO_SHARE, NONZERO_ROWS, NONZERO_UNEVENNESS = 0.25, {"population": 5, "table": 2}, 4
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)

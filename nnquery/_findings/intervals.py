@@ -229,7 +229,8 @@ class ReplicatesOffScale(DoubtfulInterval):
         return (
             f"the replicate weights vary {self.factor:.2g} times as much as their `method` "
             "implies, so every variance may be off by that factor. Check the method, and that "
-            "`replicates` names them all. If they allow for a finite population, give their `scale`"
+            "`replicates` names them all. If they are right, as they may be for a finite "
+            "population, give the method's usual factor as `scale`"
         )
 
 

@@ -65,7 +65,7 @@ class BorrowsAcross(DoubtfulInterval):
     def _reason(self) -> str:
         return (
             "its rows borrow from donors on the other side of its filter or key, and the value "
-            f"takes a step there. That may bias it by {self.errors:.1f} standard errors. Compute "
+            f"differs across it. That may bias it by {self.errors:.1f} standard errors. Compute "
             "the filter or key as a column of the table, and name that in `exact`"
         )
 
@@ -239,6 +239,24 @@ class FewEvents(DoubtfulInterval):
         return (
             f"it rests on the rows with the rarer outcome, and there are only {self.events:.0f}. "
             "Use fewer predictors, or larger groups"
+        )
+
+
+@dataclass(frozen=True)
+class MostlyZero(DoubtfulInterval):
+    """A value is 0 in all but so few `effective` rows."""
+
+    kind = "mostly_zero"
+    _worst = min
+
+    effective: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            f"it rests on the few rows in which a value is not 0 (in effect {self.effective:.0f}), "
+            "so the interval may stop short of the truth. Use larger groups, or ask for the share "
+            "of rows that are not 0"
         )
 
 

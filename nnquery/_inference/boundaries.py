@@ -77,8 +77,10 @@ class BoundarySums:
         inverse = ratio(np.asarray(np.linalg.pinv(scaled, _COLLINEAR), np.float64), units)
         totals, squares = self.totals[..., :-1], self.totals[..., -1]
         slopes = np.einsum("cij,lkcj->lkci", inverse, totals)
-        freedom = self.donors - totals.shape[-1]
-        noise = ratio(np.maximum(squares - (slopes * totals).sum(axis=-1), 0), freedom)
+        # The noise is taken as if there were no step, or a few donors could fit one too well.
+        left = np.maximum(squares - (slopes * totals).sum(axis=-1), 0)
+        left += ratio(slopes[..., 0] ** 2, inverse[:, 0, 0])
+        noise = ratio(left, freedom := self.donors - totals.shape[-1])
         crossing = self.crossing * (freedom > 0) * (spreads[:, 0] > _COLLINEAR)
         bias = (crossing * slopes[..., 0]).sum(axis=1)
         variance = _SHARED_NOISE * (crossing**2 * noise * inverse[:, 0, 0]).sum(axis=1)
@@ -143,9 +145,10 @@ def _sides(linearised: Linearised) -> Iterator[tuple[Ints, Ints]]:
             continue
         values = Distinct([nan_as_null(cells.column(field))], cells.size)
         ours = np.zeros(linearised.classes, dtype=np.int64)
-        ours[linearised.class_of_cell] = values.codes
+        classes, codes = linearised.class_of_cell[linearised.cells], values.codes[linearised.cells]
+        ours[classes] = codes
         # A subtotal's key, or another output's filter, varies within a class.
-        if np.array_equal(ours[linearised.class_of_cell], values.codes):
+        if np.array_equal(ours[classes], codes):
             yield ours, values.find([nan_as_null(theirs)], donors.height)
 
 

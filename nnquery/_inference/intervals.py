@@ -47,6 +47,7 @@ _IN_STANDARD_ERRORS = (
     reliability.UnsteadyCorrection,
     reliability.PoorFit,
     reliability.RecipientsInRuns,
+    reliability.MostlyZero,
 )
 _BOTH_WAYS = np.array([[-1], [1]])
 
@@ -209,7 +210,8 @@ class _Builder:
         if proportion is not None:
             limits = proportion_limits(*where, proportion, estimate, replace(variance, se=se))
             # Those limits take each effective donor as one trial at most, however few there are.
-            doubts = [each for each in variance.remarks if each.finding != reliability.FewDonors]
+            allowed = reliability.FewDonors, reliability.MostlyZero
+            doubts = [each for each in variance.remarks if each.finding not in allowed]
             variance = replace(variance, remarks=doubts)
         else:
             scale = "linear" if formula else self._summaries[0].declaration.interval_scale

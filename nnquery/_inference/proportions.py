@@ -11,7 +11,7 @@ from scipy.special import betaincinv
 
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
-from nnquery._arrays import Floats, ratio, renumber, sum_by
+from nnquery._arrays import Floats, ratio, sum_by
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
@@ -20,7 +20,7 @@ from nnquery._execution.weighted import Weighting
 from nnquery._inference.formula import Formula
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation
-from nnquery._inference.tied_sites import pool_means
+from nnquery._inference.totals import borrowed_total
 from nnquery._inference.variance import Variance, critical_value
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
@@ -137,7 +137,7 @@ def _borrowed_totals(
     if not parts:
         return 0 * ones
     total = Linearisation(weighting, grouping, [Polynomial(part, powers, []) for part in parts])
-    return run.runner.over_shards(partial(_borrowed_total, total))
+    return run.runner.over_shards(partial(borrowed_total, total))
 
 
 @np.errstate(all="ignore")
@@ -212,22 +212,3 @@ def _other_own_values(parts: Sequence[Part], rows: RealRows) -> int:
 def _other_values(values: pl.Series) -> int:
     numbers = values.cast(pl.Float64).to_numpy()
     return int(np.count_nonzero((numbers != 0) & (numbers != 1)))
-
-
-def _borrowed_total(linearisation: Linearisation, shard: Shard) -> Floats:
-    linearised = linearisation.on(shard)
-    total = np.zeros(linearised.grouping.size)
-    for block, totals in linearised.table.blocks:
-        flows = totals.flows.within(linearised.cells)
-        classes, pools = linearised.class_of_cell[flows.cell], block.matcher.pools
-        for layer in linearised.layers():
-            chosen = layer[classes] >= 0
-            codes, pair = renumber(
-                (classes * pools.count + flows.pool)[chosen], linearised.classes * pools.count
-            )
-            means = pool_means(linearised, block, layer, *np.divmod(codes, max(pools.count, 1)))
-            amounts = flows.weight[chosen] * means.sum(axis=0)[pair]
-            total += sum_by(layer[classes[chosen]], amounts, len(total))
-        if (correction := linearised.table.corrections.get(block)) is not None:
-            total += linearised.moved_by(block, correction)
-    return total

@@ -9,11 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._arrays import Floats, ratio, sum_by, sum_rows_by
+from nnquery._arrays import Floats, ratio, sum_rows_by
 from nnquery._correction.regression import Correction
 from nnquery._execution.blocks import Block
 from nnquery._execution.run import Run
-from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
@@ -23,9 +22,10 @@ from nnquery._inference.influence import is_of_spread
 from nnquery._inference.informative_weights import bias_of_weights, evident_bias
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.overlap import Overlap, shared_donors
-from nnquery._inference.row_influences import of_complete_rows
 from nnquery._inference.runs import added_by_runs
 from nnquery._inference.tails import tail_doubts
+from nnquery._inference.totals import observed_sums
+from nnquery._inference.zeros import mostly_zero
 from nnquery._planning.models import REGRESSION
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
@@ -137,6 +137,7 @@ def doubts(
     se, table_se = errors
     bias = sum((each.bias(len(se)) for each in evidence.biases), np.zeros(len(se)))
     found = tail_doubts(run, linearisation, effective)
+    of_zeros = mostly_zero(run, linearisation, effective).within(~found[0].rows)
     of_weights = evident_bias(evidence.of_weights, se)
     across = np.zeros(len(se))
     if evidence.borrows and evidence.at_boundaries:
@@ -149,15 +150,17 @@ def doubts(
         found.append(Remark(of_weights >= MOST_BIAS, told.InformativeWeight, figures))
         factor = np.sqrt(1 + added_by_runs(run, linearisation) * ratio(table_se, se) ** 2)
         found.append(Remark(factor >= RUN_INFLATION, told.RecipientsInRuns, (factor,)))
-    if run.plan.options.source != "all_rows" or not any(each.rows.any() for each in found):
-        return found
+    if run.plan.options.source != "all_rows" or not any(r.rows.any() for r in (*found, of_zeros)):
+        return [*found, of_zeros]
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.
-    rows, totals, squares = run.runner.over_shards(partial(_observed_rows, linearisation))
+    rows, totals, squares = run.runner.over_shards(partial(observed_sums, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
     reach = np.fmax(reach, np.fmax(of_weights, across) * se)
     is_negligible = (reach < NEGLIGIBLE_ERROR * sampling_error) & (rows >= MANY_OBSERVED_ROWS)
-    return [each.within(~is_negligible) for each in found]
+    # Donors that are all 0 show too small an error, so there their number must tell.
+    of_zeros = of_zeros.within(2 * effective > NEGLIGIBLE_ERROR**2 * rows)
+    return [*(each.within(~is_negligible) for each in found), of_zeros]
 
 
 def _match_doubts(
@@ -178,14 +181,3 @@ def _match_doubts(
     is_unsteady, left = (shifted > MOST_SHIFT) & ~is_large, moved * evidence.misfit
     yield Remark(is_unsteady, told.UnsteadyCorrection, (shifted,))
     yield Remark((left >= MOST_MISFIT) & ~is_large & ~is_unsteady, told.PoorFit, (left,))
-
-
-@np.errstate(all="ignore")
-def _observed_rows(linearisation: Linearisation, shard: Shard) -> Floats:
-    """The number of rows that borrow nothing, and the sums of their influences and squares."""
-    linearised = linearisation.on(shard)
-    sums = np.zeros((3, size := linearised.grouping.size))
-    for layer in linearised.layers():
-        found = of_complete_rows(linearised, layer)
-        sums += [sum_by(found.rows, values, size) for values in (None, found.R, found.R**2)]
-    return sums

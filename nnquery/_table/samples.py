@@ -17,6 +17,8 @@ from nnquery._table.rereading import refuse_changed
 from nnquery._thresholds import REPLICATE_FACTOR
 
 _STRATUM, _CLUSTER, _FPC, _ROWS = "stratum", "cluster", "fpc", "rows"
+# A relative variance below this is the rounding of stored weights.
+_SAME = 1e-5
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,8 @@ class SampleCounts:
     Attributes:
         units: the rows by stratum, cluster and `fpc`. As in R, those of weight 0 count too.
         weight: their total; and `replicated`, the mean of the replicates' totals.
-        squares: the total of the weights' squares; and `moves`, that of the variance which the
-            replicates give to each row's weight.
+        squares: the total square of the weights that the replicates vary; and `moves`, the total
+            variance that they give to each row's weight.
         whole: the scanned table, if it is one batch.
     """
 
@@ -180,8 +182,11 @@ def _squares(
         return 0, 0
     kept = slice(None) if rows.all() else rows
     own = (np.ones(len(rows)) if weights is None else weights)[kept]
-    steps = (each[kept] - own for each in replicate_weights(design, frame))
-    return float(own @ own), float(np.dot(multipliers(design), [each @ each for each in steps]))
+    moves = np.zeros(len(own))
+    for multiplier, each in zip(multipliers(design), replicate_weights(design, frame), strict=True):
+        moves += multiplier * (each[kept] - own) ** 2
+    # Rows that were taken with certainty have the same weight in every replicate.
+    return float(own**2 @ (moves > _SAME * own**2)), float(moves.sum())
 
 
 def _require_full_weights(design: Design, counts: SampleCounts) -> None:

@@ -66,3 +66,15 @@ def test_tied_donors_show_the_step_in_any_order(engine, design):
     question = missing("y", on=ON, **design).where(age >= 65).select(m=y.mean())
     first, second = (asked(engine, each, question)[1][KIND] for each in (frame, frame.reverse()))
     assert first.figures["errors"] == pytest.approx(second.figures["errors"])
+
+
+def test_an_aggregates_filter_may_read_other_columns_too(engine):
+    frame = people(pension)[0].with_columns(old=pl.int_range(pl.len()) % 3 > 0)
+    question = missing("y", on=ON).select(m=y.mean().where((age >= 65) & old))
+    assert KIND in asked(engine, frame, question)[1]
+
+
+@pytest.mark.parametrize("rows", [500, 600, 700])
+def test_a_few_donors_that_fit_a_step_by_chance_are_no_cause(engine, rows):
+    question = missing("y", on=ON).by("age").select(m=y.mean(), rare=(y > 1.5).sum())
+    assert KIND not in asked(engine, people(lambda years: 0 * years, rows)[0], question)[1]

@@ -413,3 +413,5 @@ def test_a_column_of_several_types_is_not_matched_on(con):
     con.execute("CREATE TABLE u AS SELECT *, 1::UNION(a INT, b TEXT) AS c FROM t")
     with pytest.raises(duckdb.Error, match="holds values of any type"):
         weights(con, "'u', 'y', ['x'], exact := ['c']")
+    con.execute("CREATE TABLE v AS SELECT x, y, c, {'k': c} AS d FROM u")
+    assert weights(con, "'v', 'y', ['*']") == weights(con, "'v', 'y', ['x']")

@@ -181,3 +181,15 @@ def test_replicates_that_do_not_fit_their_method_are_doubted(given, factor):
         query.with_intervals().select(pl.col("y").mean())
     told = [finding.figures["factor"] for each in caught for finding in each.message.findings]
     assert told == ([] if factor is None else [pytest.approx(factor)])
+
+
+def test_rows_taken_with_certainty_do_not_put_replicates_off_scale():
+    row = pl.int_range(pl.len())
+    table = pl.DataFrame({"x": range(400), "y": [float(n % 7) for n in range(400)], "w": 3.0})
+    factors = {f"r{n}": pl.when(row < 80).then((row % 40 != n) * 40 / 39) for n in range(40)}
+    table = table.with_columns(**{name: 3 * each.otherwise(1) for name, each in factors.items()})
+    query = table.nnw.all_rows(
+        "y", on="x", weight="w", design=Design(replicates="^r.*$", method="jk1")
+    )
+    with warnings.catch_warnings(action="error"):
+        assert query.with_intervals().select(pl.col("y").mean())["y_se"].item() > 0

@@ -1,6 +1,7 @@
 """The Python functions behind `nnw_weights` and `nnw_pairs`, in the order of their calls."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,8 @@ from nnquery._planning.plan import Field
 from nnquery._planning.selection import with_everything
 
 NAMING_OPTIONS = ("column", *COLUMN_OPTIONS, "applies")
+# The types that hold values of several types, which Polars cannot read.
+_MIXED = re.compile(r"^VARIANT|^(?!ENUM).*\bUNION\(")
 
 
 def _open(calls: pa.ChunkedArray) -> pa.Array:
@@ -87,10 +90,11 @@ def _search(
     given = {name: value for name, value in json.loads(call).items() if value is not None}
     del given["table"]
     given |= {option: spelt(given[option], schema) for option in given.keys() & NAMING_OPTIONS}
-    given["on"] = with_everything(given.get("on"), schema, partial(_unusable, rows))
+    mixed = {name for name, sql_type in types if _MIXED.search(sql_type)}
+    given["on"] = with_everything(given.get("on"), schema, partial(_unusable, rows, mixed))
     options = read_options("weights", given.pop("column", None), given, schema)
     for name, sql_type in (each for each in types if each[0] in (*options.on, *options.exact)):
-        if sql_type.startswith(("VARIANT", "UNION")):
+        if name in mixed:
             raise InputError(f"{name!r} holds values of any type. Cast it to one in a CTE.")
         if sql_type == "TIME WITH TIME ZONE":
             raise InputError(
@@ -107,14 +111,15 @@ def _search(
     return columns | {s: rows.numbers(columns[s]) for s in (pairs.RECIPIENT, pairs.DONOR)}, findings
 
 
-def _unusable(rows: Spool, names: Sequence[str]) -> dict[str, str]:
+def _unusable(rows: Spool, mixed: set[str], names: Sequence[str]) -> dict[str, str]:
     """The columns that `['*']` leaves out, each with the reason."""
 
     def scan(wanted: Sequence[str]) -> Iterator[pl.DataFrame]:
         for part in rows:
             yield pl.DataFrame({name: _series(name, part, is_distance=False) for name in wanted})
 
-    return unusable(next(scan(names)).schema, scan)
+    schema = next(scan([name for name in names if name not in mixed])).schema
+    return unusable({name: schema.get(name) for name in names}, scan)
 
 
 @dataclass(frozen=True)
