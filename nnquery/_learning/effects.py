@@ -153,7 +153,9 @@ class Effects:
             self.sums, pull = self.sums + change, pull - curvature * change
             leverages = curvature * effect.inverse[position]
             self.leverages += (1 - self.leverages) * leverages
-            errors = 1 + np.append(inverse, ratio) * curvature.mean()
+            # Under a link, a value whose rows are all 0 has a vague effect, and yet no error.
+            typical = weight / np.maximum(sum_by(position, None, size)[:-1], 1)
+            errors = 1 + np.append(inverse * typical, ratio * curvature.mean())
             left_out = np.mean(1 / (1 - leverages[position < size - 1]))
             effect.excess = errors / left_out - 1
             effect.least_error = ratio and float(amounts[position].var() * left_out / errors[-1])

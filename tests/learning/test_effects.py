@@ -130,3 +130,12 @@ def test_donors_that_come_in_copies_do_not_have_their_values_learned_by_heart(co
         found = learned(table).with_intervals().select(**OUTPUTS).row(0, named=True)
     assert found["std"] == pytest.approx(once[rows].filter(lacks[rows])["y"].std(), rel=0.06)
     assert found["mean_se"] > 0.02
+
+
+def test_ages_at_which_the_value_is_always_0_are_no_clusters():
+    random = np.random.default_rng(0)
+    age, (x, noise) = random.integers(18, 86, 6_000), random.normal(size=(2, 6_000))
+    full = pl.DataFrame({"age": age, "x": x, "y": (age >= 65) * (20 + 2 * x + 3 * noise)})
+    table, truth = hidden(full, np.full(6_000, -0.85), np.random.default_rng(1))
+    found = learned(table).with_intervals().select(Y.mean()).row(0, named=True)
+    assert found["y_low"] < truth["y"].mean() < found["y_high"]
