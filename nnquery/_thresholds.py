@@ -88,6 +88,10 @@ BOUNDARY_PAIRS, BOUNDARY_TIES = 100_000, 30
 # needs so many effective rows of those, times their mean square over their squared mean, up to
 # this. The table's error is a difference between two skewed totals, and so is less skewed.
 NONZERO_SHARE, NONZERO_ROWS, NONZERO_UNEVENNESS = 0.25, {"population": 5, "table": 2}, 4
+# No group is looked at unless all donors have so many zeros for each other value.
+NONZERO_GATE = 0.01
+# In a formula, such an aggregate must bring this share of the standard error.
+NONZERO_PART = 0.4
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)

@@ -14,10 +14,11 @@ from nnquery._arrays import Bools, Floats
 from nnquery._execution.run import Run
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
+from nnquery._findings.reliability import MostlyZero
 from nnquery._inference.formula import Formula
 from nnquery._inference.variance import Variance, is_for_population, welch
 from nnquery._planning.plan import PlannedOutput
-from nnquery._thresholds import FEW_DECIDING_UNITS
+from nnquery._thresholds import FEW_DECIDING_UNITS, NONZERO_PART
 
 
 @np.errstate(all="ignore")
@@ -59,6 +60,21 @@ def compared(
     return replace(
         whole, freedom=np.fmin(whole.freedom, freedom), remarks=[*remarks, *whole.remarks]
     )
+
+
+@np.errstate(all="ignore")
+def where_zeros_matter(
+    whole: Variance, of_call: Callable[[int], Variance], slopes: Sequence[Floats]
+) -> Variance:
+    """A formula's variance, with no doubt about a mostly zero aggregate that adds little to it."""
+    if not any(each.finding is MostlyZero and each.rows.any() for each in whole.remarks):
+        return whole
+    remarks = [each for each in whole.remarks if each.finding is not MostlyZero]
+    for position, slope in enumerate(slopes):
+        part = of_call(position)
+        matters = np.abs(slope) * part.se > NONZERO_PART * whole.se
+        remarks += [each.within(matters) for each in part.remarks if each.finding is MostlyZero]
+    return replace(whole, remarks=remarks)
 
 
 def _expected_freedom(units: Floats, slopes: Sequence[Floats]) -> Floats:

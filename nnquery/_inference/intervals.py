@@ -20,7 +20,7 @@ from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.comparisons import Lopsided, compared, with_lopsided
+from nnquery._inference.comparisons import Lopsided, compared, where_zeros_matter, with_lopsided
 from nnquery._inference.design.replicates import Replication
 from nnquery._inference.design.variance import replicated_se, variance_of
 from nnquery._inference.excess import without_excess
@@ -200,6 +200,7 @@ class _Builder:
                 variance = compared(
                     self._run, self._output, self._summaries, variance, of_call, slopes
                 )
+                variance = where_zeros_matter(variance, of_call, slopes)
         if variance.deviations.size:
             moved = self._replicated(formula, of_calls, variance) - estimate[:, None]
             # A replicate moves a result so little that its rounding would pass for error.

@@ -20,11 +20,10 @@ from nnquery._findings.reliability import MostlyZero
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation
 from nnquery._inference.totals import borrowed_total, observed_sums
+from nnquery._planning.options import Options
 from nnquery._planning.plan import Part
-from nnquery._thresholds import NONZERO_ROWS, NONZERO_SHARE, NONZERO_UNEVENNESS
-
-# Where under this share of all donors have a 0, no group is looked at. That spares two passes.
-_COMMON = 0.1
+from nnquery._planning.query import Term
+from nnquery._thresholds import NONZERO_GATE, NONZERO_ROWS, NONZERO_SHARE, NONZERO_UNEVENNESS
 
 
 @dataclass(frozen=True)
@@ -51,13 +50,15 @@ def mostly_zero(run: Run, linearisation: Linearisation, effective: Floats) -> Re
             found = found + run.runner.over_shards(partial(observed_sums, of))[1]
         return found
 
-    for parts, argument in _arguments(linearisation):
-        rows, others, sizes, squares = run.runner.over_shards(partial(_sizes, parts, argument))
+    for parts, argument in _arguments(linearisation, run.plan.options, target):
+        zeros, others, sums, sizes, squares = run.runner.over_shards(
+            partial(_sizes, parts, argument)
+        )
         # The limits of a share allow for few events, also in a formula.
-        is_share = others == sizes == squares and parts[0].call.function == "mean"
-        if is_share or not 0 < others < (1 - _COMMON) * rows:
+        is_share = others == sums == squares and parts[0].call.function == "mean"
+        if is_share or not 0 < others * NONZERO_GATE < zeros:
             continue
-        weight = total([Polynomial(part, {(0, 0): ones}, []) for part in parts])
+        weight = total([Polynomial(part, {(0, 0): ones}, []) for part in parts if part.counts_rows])
         powers = {(0, 0): 0 * ones, (1, 0): ones}
         share = total([_NonZero(part, powers, [], argument) for part in parts]) / weight
         events = np.maximum(share, 0) * effective
@@ -67,24 +68,36 @@ def mostly_zero(run: Run, linearisation: Linearisation, effective: Floats) -> Re
     return Remark(np.isfinite(fewest), MostlyZero, (fewest,))
 
 
-def _arguments(linearisation: Linearisation) -> Iterator[tuple[list[Part], int]]:
-    """The borrowed parts of each function of moments, with the position of each argument."""
+def _arguments(
+    linearisation: Linearisation, options: Options, target: str
+) -> Iterator[tuple[list[Part], int]]:
+    """The borrowed parts of each function of moments, with each argument to be judged."""
     by_call: dict[object, list[Part]] = {}
     for each in linearisation.influences:
-        if isinstance(each, Polynomial) and len(each.coefficients) > 1 and not each.part.is_own:
+        if isinstance(each, Polynomial) and len(each.coefficients) > 1:
             by_call.setdefault(each.part.call, []).append(replace(each.part, factor=None))
     for parts in by_call.values():
-        # Otherwise the parts are terms of a sum, and not its branches.
-        if all(part.counts_rows for part in parts):
-            yield from ((parts, argument) for argument in range(len(parts[0].arguments)))
+        borrowed = [part for part in parts if not part.is_own]
+        # For the population, an own term of a sum has an error too.
+        has_own_term = any(part.is_own and not part.counts_rows for part in parts)
+        if any(part.counts_rows for part in borrowed) and not (has_own_term and target != "table"):
+            for position, argument in enumerate(parts[0].call.arguments):
+                is_known = isinstance(argument, Term) and argument.reads <= {
+                    *options.on,
+                    *options.exact,
+                }
+                if not (is_known and target == "table"):
+                    yield borrowed, position
 
 
 @np.errstate(all="ignore")
 def _sizes(parts: Sequence[Part], argument: int, shard: Shard) -> Floats:
-    """How many values count, how many are not 0, and the sums of their sizes and squares."""
-    found = np.zeros(4)
+    """How many values are 0, how many are not, and the sums of those, their sizes and squares."""
+    found = np.zeros(5)
     for part in parts:
         counts, values = shard.values.read(part)
-        sizes = np.abs(as_floats(part.call, values[argument])[counts])
-        found += len(sizes), np.count_nonzero(sizes), sizes.sum(), sizes @ sizes
+        numbers = as_floats(part.call, values[argument])[counts]
+        others = numbers[numbers != 0]
+        sums = others.sum(), np.abs(others).sum(), others @ others
+        found += len(numbers) - len(others), len(others), *sums
     return found

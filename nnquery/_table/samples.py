@@ -94,7 +94,11 @@ class Samples:
     def __init__(self, plan: Plan, counts: Sequence[SampleCounts]) -> None:
         self.plan, self.designs = plan, plan.designs
         self.whole = next((each.whole for each in counts if each.whole is not None), None)
-        self.row_variances = [each.moves / each.squares for each in counts if each.squares]
+        self.row_variances = [
+            each.squares and each.moves / each.squares
+            for design, each in zip(self.designs, counts, strict=True)
+            if _has_usual_scale(design) and each.weight
+        ]
         self._distinct: list[Distinct] = []
         parts, strata = [], 0
         for position, (design, each) in enumerate(zip(self.designs, counts, strict=True)):
@@ -174,11 +178,15 @@ def _checked_total(name: str, weights: pl.Series, rows: Bools) -> float:
     return float(checked_weights(name, weights.filter(rows), "replicate weight").sum())
 
 
+def _has_usual_scale(design: Design) -> bool:
+    return design.method is not None and design.scale is None and design.rscales is None
+
+
 def _squares(
     design: Design, frame: pl.DataFrame, weights: Floats | None, rows: Bools
 ) -> tuple[float, float]:
     """A `SampleCounts`' two sums of squares. Both are 0 unless the method sets the scale."""
-    if design.method is None or design.scale is not None or design.rscales is not None:
+    if not _has_usual_scale(design):
         return 0, 0
     kept = slice(None) if rows.all() else rows
     own = (np.ones(len(rows)) if weights is None else weights)[kept]

@@ -6,7 +6,7 @@ import pytest
 from tests.reference.expressions import columns
 from tests.reference.questions import all_rows, missing
 
-(y,) = columns("y")
+x, y, z = columns("x y z")
 
 
 def claims(every, recipients=400):
@@ -21,7 +21,7 @@ def told(engine, frame, question, **settings):
     return next((f for f in findings if f.kind == "mostly_zero"), None)
 
 
-@pytest.mark.parametrize("output", [y.mean(), y.sum(), y.std(), 100 * (y > 0).sum()])
+@pytest.mark.parametrize("output", [y.mean(), y.sum(), y.std(), (y > 0).sum(), (y / -100).mean()])
 def test_one_claim_is_too_few_for_the_table_and_four_are_enough(engine, output):
     question = missing("y", on="x").select(m=output)
     assert told(engine, claims(400), question).figures["effective"] == pytest.approx(1)
@@ -52,3 +52,21 @@ def test_the_limits_of_a_share_allow_for_few_events(engine, output):
 
 def test_a_few_recipients_among_many_observed_rows_are_no_cause(engine):
     assert told(engine, claims(400, 5), all_rows("y", on="x").select(m=y.mean())) is None
+
+
+def test_a_product_with_an_own_column_is_judged_too(engine):
+    question = missing("y", on="x").select(m=(y * (x + 400)).mean())
+    assert told(engine, claims(400), question).figures["effective"] == pytest.approx(1)
+    assert told(engine, claims(100), question) is None
+
+
+@pytest.mark.parametrize(("size", "is_told"), [(1, True), (10_000, False)])
+def test_a_formula_is_doubted_if_the_claims_bring_its_error(engine, size, is_told):
+    frame = claims(400).with_columns(z=0 * pl.col("y") + size * (1 + pl.col("x") % 3))
+    question = missing(["y", "z"], on="x").select(m=y.mean() + z.mean())
+    assert bool(told(engine, frame, question)) == is_told
+
+
+def test_a_rare_flag_that_is_known_is_no_doubt_for_the_table(engine):
+    frame = claims(2).with_columns(z=(pl.col("x") == 7).cast(int))
+    assert told(engine, frame, missing("y", on=["x", "z"]).select(m=y.corr(z))) is None

@@ -193,3 +193,11 @@ def test_rows_taken_with_certainty_do_not_put_replicates_off_scale():
     )
     with warnings.catch_warnings(action="error"):
         assert query.with_intervals().select(pl.col("y").mean())["y_se"].item() > 0
+
+
+def test_replicates_that_are_copies_of_the_weights_are_doubted():
+    table = pl.DataFrame({"x": range(40), "y": 1.0, "w": 3.0, "r0": 3.0, "r1": 3.0})
+    design = Design(replicates=["r0", "r1"], method="brr")
+    query = table.nnw.all_rows("y", on="x", weight="w", design=design).with_intervals()
+    with pytest.warns(nnquery.ReliabilityWarning, match="vary 0 times as much"):
+        query.select(pl.col("x").mean())
