@@ -74,6 +74,8 @@ MOST_MISFIT = 0.5
 # The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
 # on standardised columns is this times their number, as if they explained two thirds of the value.
 BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5
+# Each group's model visits them all. So they are thinned to so many visits, but not below so many.
+BIAS_VISITS, BIAS_VISITED = 10_000_000, 4_000
 # A variance's bias rests on the products of the covariates. That regression has them up to so many
 # numbers; with more, the squares alone show enough of it.
 BIAS_CROSSED = 10

@@ -4,7 +4,7 @@ The coefficients solve the score equations, `sum of w x (y - mu) = 0`. A row's i
 `B⁻¹ x (y - mu)`, where `B` is the weighted information.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,13 +14,14 @@ from scipy.special import expit
 
 from nnquery import _limits
 from nnquery._aggregates.weighted_rows import check_values
-from nnquery._arrays import Bools, Floats
+from nnquery._arrays import Bools, Floats, Ints
 from nnquery._distinct import look_up
 from nnquery._errors import InputError
 from nnquery._newton import NoMaximumError, maximise
 from nnquery._thresholds import COLLINEAR, ESCAPING_STEP, RANK_CUTOFF
 
 INTERCEPT = "intercept"
+Where = Callable[[], str]
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,17 @@ class Predictor:
             [self.name] if self.levels is None else [f"{self.name} = {v}" for v in self.levels[1:]]
         )
 
-    def columns(self, values: pl.Series) -> list[Floats]:
-        """Its columns, for some rows."""
+    def read(self, values: pl.Series) -> Floats:
+        """Some rows' standardised numbers, or the positions of their levels."""
         if self.levels is None:
-            return [(values.cast(pl.Float64).to_numpy() - self.centre) / self.scale]
-        codes = look_up(values, self.levels)
-        return [(codes == level).astype(np.float64) for level in range(1, len(self.levels))]
+            return (values.cast(pl.Float64).to_numpy() - self.centre) / self.scale
+        return np.maximum(look_up(values, self.levels), 0).astype(np.float64)
+
+    def expanded(self, read: Floats) -> Floats:
+        """A column for each of its terms."""
+        if self.levels is None:
+            return read[:, None]
+        return 1.0 * (read[:, None] == np.arange(1, len(self.levels)))
 
 
 @dataclass(frozen=True)
@@ -102,10 +108,27 @@ class Model:
         return matrix
 
     def read(self, values: Sequence[pl.Series]) -> list[Floats]:
-        """The outcome, and then each column after the intercept's."""
+        """The outcome, and then one column for each predictor, however many its levels."""
         pairs = zip(self.predictors, values[1:], strict=True)
-        columns = [column for predictor, each in pairs for column in predictor.columns(each)]
-        return [values[0].cast(pl.Float64).to_numpy(), *columns]
+        return [values[0].cast(pl.Float64).to_numpy(), *(p.read(each) for p, each in pairs)]
+
+    def matrix(self, columns: Sequence[Floats]) -> Floats:
+        """A column for each term, from rows as `read` gives them."""
+        pairs = zip(self.predictors, columns[1:], strict=True)
+        return np.hstack([np.ones((len(columns[0]), 1)), *(p.expanded(each) for p, each in pairs)])
+
+    def combined(self, coefficients: Floats, chosen: Ints, columns: Sequence[Floats]) -> Floats:
+        """Each row of the `matrix`, which is not made, times its `chosen` row of coefficients."""
+        total, end = coefficients[chosen, 0], 1
+        for predictor, column in zip(self.predictors, columns[1:], strict=True):
+            if predictor.levels is None:
+                total += coefficients[chosen, end] * column
+                end += 1
+            elif len(predictor.levels) > 1:
+                levels = column.astype(np.int64)
+                total += coefficients[chosen, end - 1 + levels] * (levels > 0)
+                end += len(predictor.levels) - 1
+        return total
 
     def mean(self, linear: Floats) -> Floats:
         """`mu`, from the linear predictor."""
@@ -119,26 +142,26 @@ class Model:
             return np.ones(1)
         return mean * (1 - mean) if self.family == "logistic" else mean
 
-    def fit(self, columns: Sequence[Floats], weights: Floats, where: str = "") -> "Fit":
+    def fit(self, columns: Sequence[Floats], weights: Floats, where: Where = str) -> "Fit":
         """Solve the score equations on rows as `read` gives them.
 
         A level that no row has gets the coefficient NaN. If that is a predictor's first level, the
         next takes its place. `where` names the rows in an error.
         """
-        outcome, x = columns[0], np.column_stack([np.ones(len(weights)), *columns[1:]])
+        outcome, x = columns[0], self.matrix(columns)
         is_kept, is_rebased = self._usable_terms(x[weights != 0])
         kept = np.flatnonzero(is_kept)
         x, total = x[:, kept], weights.sum()
         self._require_independent(x, np.abs(weights), [self.terms[term] for term in kept], where)
         if (has_negative_weights := bool((weights < 0).any())) and _cancels(x, weights):
-            raise InputError(self._no_solution(where, has_negative_weights))
+            raise InputError(self._no_solution(where(), has_negative_weights))
         likelihood = _Likelihood(self, x, outcome, weights / total)
         try:
             solution = likelihood.solution()
         except NoMaximumError:
             if has_negative_weights:
                 self.fit(columns, np.abs(weights), where)  # It raises if the cause is separation.
-            raise InputError(self._no_solution(where, has_negative_weights)) from None
+            raise InputError(self._no_solution(where(), has_negative_weights)) from None
         coefficients, inverse = np.full(len(is_kept), np.nan), np.zeros((len(is_kept),) * 2)
         coefficients[kept] = solution
         inverse[np.ix_(kept, kept)] = np.linalg.inv(likelihood.derivatives(solution)[1]) / total
@@ -176,7 +199,7 @@ class Model:
         return is_kept, is_rebased
 
     def _require_independent(
-        self, x: Floats, weights: Floats, terms: Sequence[str], where: str
+        self, x: Floats, weights: Floats, terms: Sequence[str], where: Where
     ) -> None:
         rooted = x * np.sqrt(weights)[:, None]
         left = np.zeros(x.shape[1])
@@ -184,9 +207,9 @@ class Model:
         left[: len(diagonal)] = diagonal**2
         if len(collinear := np.flatnonzero(left <= COLLINEAR * (rooted**2).sum(axis=0))):
             raise InputError(
-                f"The predictors are collinear{where}: `{terms[collinear[0]]}` is constant, or is "
-                "a combination of the terms before it, so its coefficient has no value. Leave it "
-                "out, merge levels, or use larger groups."
+                f"The predictors are collinear{where()}: `{terms[collinear[0]]}` is constant, or "
+                "is a combination of the terms before it, so its coefficient has no value. Leave "
+                "it out, merge levels, or use larger groups."
             )
 
     def _no_solution(self, where: str, has_negative_weights: bool) -> str:

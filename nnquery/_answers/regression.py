@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -105,10 +106,13 @@ def _fits(
         np.zeros((rows.size, width, width)),
     )
     members, is_rebased = Members(rows.group, rows.size), np.zeros((rows.size, width), np.bool_)
-    for group in np.flatnonzero(wanted):
+
+    def where(group: int) -> str:
+        return grouping.named(np.arange(rows.size) == group).in_groups
+
+    for group in np.flatnonzero(wanted).tolist():
         own = members.of(np.array([group]))[1]
-        where = grouping.named(np.arange(rows.size) == group).in_groups
-        fit = model.fit([column[own] for column in columns], rows.weight[own], where)
+        fit = model.fit([c[own] for c in columns], rows.weight[own], partial(where, group))
         coefficients[group], inverses[group] = fit.coefficients, fit.inverse
         is_rebased[group] = fit.is_rebased
     return coefficients, inverses, is_rebased

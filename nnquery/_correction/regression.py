@@ -193,9 +193,12 @@ class Projection:
 
     def total(self, label: int, function: Callable[[Sequence[Floats]], Floats]) -> Floats:
         """One label's total of any function of the values."""
-        own = self._labels == label
-        amounts = self._weights[own] * function([values[own] for values in self._values])
-        return np.asarray(amounts @ self._correction.basis[self._slots[own]])
+        own, basis = self._labels == label, self._correction.basis
+        kept = slice(None) if own.all() else np.flatnonzero(own)
+        amounts = self._weights[kept] * function([values[kept] for values in self._values])
+        if 2 * len(amounts) < len(basis):
+            return np.asarray(amounts @ basis[self._slots[kept]])
+        return np.asarray(sum_by(self._slots[kept], amounts, len(basis)) @ basis)
 
     def up_to(self, labels: Ints, limits: Floats) -> Floats:
         """For each of some labels, the total over the donors whose value is at most its limit."""

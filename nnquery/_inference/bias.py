@@ -17,7 +17,15 @@ from nnquery._execution.linking import LinkTotals
 from nnquery._execution.shard import imbalance
 from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.linearised import Linearised
-from nnquery._thresholds import BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE, CANCELLED
+from nnquery._inference.score import Score
+from nnquery._thresholds import (
+    BIAS_DONORS,
+    BIAS_DONORS_PER_RECIPIENT,
+    BIAS_RIDGE,
+    BIAS_VISITED,
+    BIAS_VISITS,
+    CANCELLED,
+)
 
 _MOST_VALUES, _CACHED_ROWS = 8_000_000, 8_192
 
@@ -26,14 +34,16 @@ class _Regressors:
     """A block's basis at its donors, centred within strata, in the form that a correction has.
 
     All the donors serve, used or not: the few that one group uses would give noisy slopes.
+    But fewer do if each must have many `visits`, as one for each group's model.
     """
 
-    def __init__(self, block: Block, recipients: int) -> None:
+    def __init__(self, block: Block, recipients: int, visits: int) -> None:
         pools, sites, self.width = block.matcher.pools, block.matcher.sites, block.basis.width
         count = int(block.matcher.stratum_sizes.sum())
         wanted = min(BIAS_DONORS_PER_RECIPIENT * recipients, _MOST_VALUES // self.width)
         self.donors = np.arange(count)
-        if count > (most := max(wanted, BIAS_DONORS)):
+        most = min(max(wanted, BIAS_DONORS), max(BIAS_VISITS // visits, BIAS_VISITED))
+        if count > most:
             self.donors = np.flatnonzero(np.random.default_rng(0).random(count) < most / count)
         self.weights = np.ones(len(self.donors))
         used, self.slots = renumber(pools.sites_of(self.donors), pools.sites)
@@ -73,7 +83,10 @@ class BiasSums:
         """Gather them from the donors at hand."""
         shard, layers = linearised.table.shard, list(linearised.layers())
         recipients = int(shard.cells.rows[block.cells].sum())
-        regressors = shard.remember((_Regressors, block), partial(_Regressors, block, recipients))
+        is_model = any(isinstance(each, Score) for each in linearised.influences)
+        visits = max(linearised.grouping.size * is_model, 1)
+        build = partial(_Regressors, block, recipients, visits)
+        regressors = shard.remember((_Regressors, block, visits), build)
         found = imbalance(block, totals, linearised.cells)
         gaps = [linearised.by_class(found.gaps_under(c.factor)) for c in linearised.components]
         projected = [linearised.projected(layer, block, regressors) for layer in layers]

@@ -33,7 +33,7 @@ class Score:
         return replace(self, directions=self.directions * factors[:, None])
 
     def read(self, values: Sequence[pl.Series]) -> list[Floats]:
-        """The outcome, and the model's columns."""
+        """The outcome, and the predictors."""
         return self.model.read(values)
 
     def at(self, rows: Ints, values: Sequence[Floats]) -> Floats:
@@ -43,11 +43,8 @@ class Score:
 
     def projected(self, rows: Ints, values: Sequence[Floats]) -> tuple[Floats, Floats]:
         """The linear predictor, and `direction' x`."""
-        linear, along = self.coefficients[rows, 0], self.directions[rows, 0]
-        for term, column in enumerate(values[1:], 1):
-            linear += self.coefficients[rows, term] * column
-            along += self.directions[rows, term] * column
-        return linear, along
+        combined = self.model.combined
+        return combined(self.coefficients, rows, values), combined(self.directions, rows, values)
 
     def project(self, projection: Projection, labels: Ints, rows: Ints) -> Floats:
         """For each result row, the total of its influence times a correction's weighted basis."""

@@ -70,7 +70,7 @@ def refitted(
         steps = np.linalg.solve(model.to_own_units[np.ix_(kept, kept)], moves[group, kept])
         scores = np.linalg.solve(inverses[group][np.ix_(kept, kept)], steps)
         columns = np.hstack([weighted[:, first], real.columns[:, second]])
-        x = np.column_stack([np.ones(columns.shape[1]), *columns[1:]])[:, kept]
+        x = model.matrix(list(columns))[:, kept]
         for replicate, changes in enumerate(real.changes):
             weights = np.append(rows.weight[first], changes[second])
             solution = model.refit(x, columns[0], weights, start[kept], scores[:, replicate])
