@@ -1,7 +1,8 @@
-"""Quantiles of groups that share pools of tied donors, with no pair of a group and a value listed.
+"""Quantiles of groups that share pools of tied donors, without a row for each group and value.
 
 The sorted values are cut into buckets. One product of sparse matrices gives each group's weight in
-each bucket, and only the buckets at a wanted rank are then listed value by value.
+each bucket, and only the buckets at a wanted rank are then listed value by value. Groups
+are taken a few at a time, which bounds the memory.
 """
 
 import math
@@ -13,12 +14,15 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
+from nnquery import _limits
 from nnquery._aggregates.distribution import Distribution, merged
-from nnquery._aggregates.summary import Moves, Summary
+from nnquery._aggregates.summary import Moves, Summary, snap_to_whole
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, sum_by, times
 
 # Listing fewer pairs than this is quicker. Each group costs about so many buckets' worth of them.
 LEAST_PAIRS, BUCKETS_PER_GROUP = 1_000_000, 8
+# So many pairs are held at once; or twice the entries, which are held anyway.
+PAIRS_AT_ONCE = 1_500_000
 # A rank rule reads no further than so many rows from its level.
 _REACH = 2
 
@@ -37,15 +41,24 @@ def regrouped(summary: Summary, moves: Moves, size: int) -> Summary:
 def _are_many_pairs(entries: pl.DataFrame, moves: Moves, size: int) -> bool:
     sizes = np.bincount(entries["group"].to_numpy(), minlength=moves.source.max(initial=0) + 1)
     least = max(LEAST_PAIRS, BUCKETS_PER_GROUP * size * math.isqrt(entries.height))
-    return bool(sizes[moves.source].sum() > least)
+    return bool(sizes[moves.source].sum() > min(least, _at_once(entries)))
+
+
+def _at_once(entries: pl.DataFrame) -> int:
+    return max(PAIRS_AT_ONCE, 2 * entries.height)
 
 
 class _Buckets(NamedTuple):
-    """Entries in order of value, with where each bucket `starts`, and whether its values differ."""
+    """Entries in order of value, with where each bucket `starts`, and whether its values differ.
+
+    Attributes:
+        weights: by pool and bucket.
+    """
 
     entries: pl.DataFrame
     starts: Ints
     is_mixed: Bools
+    weights: csr_array
 
 
 @dataclass(frozen=True)
@@ -80,21 +93,30 @@ class PooledDistribution(Distribution):
 
     @cached_property
     def weights(self) -> Floats:
-        return self._coarse.weights
+        return np.asarray(self._handed[0] @ self._of_pools("weight"))
 
     @cached_property
     def rows(self) -> Floats:
-        return self._coarse.rows
+        return snap_to_whole(self._handed[1] @ self._of_pools("count")) * (self.weights > 0)
 
     def quantile(self, level: Any, method: str | None = None) -> pl.Series:
-        return self._around(level).quantile(level, method)
+        levels = np.broadcast_to(level, self.size)
+        found = [self._near(levels, run).quantile(levels[run], method) for run in self._runs]
+        return pl.concat(found).gather(np.argsort(np.concatenate(self._runs)))
 
     def cut_near(self, level: float) -> tuple[Floats, Floats]:
-        return self._around(level).cut_near(level)
+        levels, found = np.full(self.size, level), np.zeros((2, self.size))
+        for run in self._runs:
+            found[:, run] = self._near(levels, run).cut_near(level)
+        return found[0], found[1]
 
     def _listed(self) -> Distribution:
         pools = Distribution(self.call, self._pools, self.dtype, self.entries)
         return pools.regroup(self.moves, self.size)
+
+    def _of_pools(self, amount: str | None) -> Floats:
+        amounts = None if amount is None else self.entries[amount].to_numpy()
+        return sum_by(self.entries["group"].to_numpy(), amounts, self._pools)
 
     @cached_property
     def _pools(self) -> int:
@@ -116,35 +138,61 @@ class PooledDistribution(Distribution):
         is_heavy = np.diff(firsts, append=len(rank)) > width
         is_start = is_heavy | (np.diff(firsts // width, prepend=-1) > 0)
         starts = np.append(firsts[is_start], len(rank))
-        return _Buckets(entries, starts, rank[starts[:-1]] != rank[starts[1:] - 1])
+        pool, amounts = entries["group"].to_numpy(), entries["weight"].to_numpy()
+        weights = csr_array((amounts, pool, starts), (len(starts) - 1, self._pools)).T.tocsr()
+        weights.sum_duplicates()
+        return _Buckets(entries, starts, rank[starts[:-1]] != rank[starts[1:] - 1], weights)
 
     @cached_property
-    def _coarse(self) -> Distribution:
+    def _work(self) -> Floats:
+        """For each group, the pairs that it takes to list all its values, and to use buckets."""
+        listed = (self._handed[0] != 0) @ self._of_pools(None)
+        return np.array([listed, work_in_buckets(self.entries.height, self.rows)])
+
+    @cached_property
+    def _runs(self) -> list[Ints]:
+        """The groups, in runs of bounded work. All those of a run go the same way."""
+        way, work = self._work.argmin(axis=0), self._work.min(axis=0)
+        _limits.check_limit(
+            int(work.sum()),
+            _limits.QUANTILE_PAIRS,
+            "pairs of a group and a tied value",
+            f"`{self.call.text}` visits them all. Use fewer groups, or round the values.",
+        )
+        order = np.argsort(way, kind="stable")
+        run = np.cumsum(work[order]) // _at_once(self.entries) + way[order]
+        return np.split(order, np.flatnonzero(np.diff(run)) + 1)
+
+    def _near(self, levels: Floats, run: Ints) -> Distribution:
+        """For a run of groups, a distribution that is the true one near their levels."""
+        weights, counts = (each[run] for each in self._handed)
+        if self._work[:, run[0]].argmin():
+            return self._around(levels[run], weights, self.rows[run])
+        group, pool = (each.astype(np.int64) for each in weights.tocoo().coords)
+        pools = Distribution(self.call, self._pools, self.dtype, self.entries)
+        return pools.regroup(Moves(pool, group, weights.data, counts.data), len(run))
+
+    def _coarse(self, weights: csr_array, rows: Floats) -> Distribution:
         """The distribution of the buckets' numbers. Counts are right only in each group's total."""
-        (entries, starts, _), (weights, counts) = self._buckets, self._handed
-        pool, amounts = entries["group"].to_numpy(), entries["weight"].to_numpy()
-        by_pool = csr_array((amounts, pool, starts), (len(starts) - 1, self._pools)).T.tocsr()
-        by_pool.sum_duplicates()
-        found = (weights @ by_pool).tocoo()
+        found = (weights @ self._buckets.weights).tocoo()
         group, bucket = found.row.astype(np.int64), found.col.astype(np.int64)
-        rows = counts @ sum_by(pool, entries["count"].to_numpy(), self._pools)
         count = np.where(np.diff(group, prepend=-1) > 0, rows[group], 0)
         coarse = {"group": group, "value": bucket, "weight": found.data, "count": count}
-        return Distribution(self.call, self.size, pl.Int64(), pl.DataFrame(coarse))
+        return Distribution(self.call, len(rows), pl.Int64(), pl.DataFrame(coarse))
 
-    def _around(self, level: Any) -> Distribution:
-        """A distribution that is the true one near each group's `level`."""
-        coarse, (entries, starts, is_mixed) = self._coarse, self._buckets
+    def _around(self, level: Any, weights: csr_array, rows: Floats) -> Distribution:
+        """For some groups, with their `weights` on the pools, only the buckets near the level."""
+        coarse, (entries, starts, is_mixed, _) = self._coarse(weights, rows), self._buckets
         group, bucket, weight, count = (coarse.steps[name].to_numpy() for name in entries.columns)
         # The bucket before is listed too, since a cut may be the value before the quantile.
-        first, last = (coarse.step_past(self.rows * level + side) for side in (-_REACH, _REACH))
+        first, last = (coarse.step_past(rows * level + side) for side in (-_REACH, _REACH))
         step = np.arange(len(group))
         is_listed = (step >= first[group] - 1) & (step <= last[group]) & is_mixed[bucket]
         asked, listed = group[is_listed], bucket[is_listed]
         which, entry = expand_runs(starts[listed], np.diff(starts)[listed])
         pool, amounts = (entries[name].to_numpy()[entry] for name in ("group", "weight"))
         if len(entry):
-            amounts = amounts * self._handed[0][asked[which], pool]
+            amounts = amounts * weights[asked[which], pool]
         used = np.flatnonzero(amounts)
         # Any of a bucket's values keeps its place in the order. Its count goes with the first.
         counts = np.zeros(len(used))
@@ -155,7 +203,13 @@ class PooledDistribution(Distribution):
             "weight": np.append(weight[~is_listed], amounts[used]),
             "count": np.append(count[~is_listed], counts),
         }
-        return Distribution(self.call, self.size, self.dtype, pl.DataFrame(near))
+        return Distribution(self.call, len(rows), self.dtype, pl.DataFrame(near))
+
+
+def work_in_buckets(entries: int, rows: Floats) -> Floats:
+    """In pairs, for groups of so many rows. Much of a small one is within reach of its rank."""
+    reach = np.minimum((2 * _REACH + 1) / np.maximum(rows, 1), 1)
+    return np.asarray(BUCKETS_PER_GROUP * math.isqrt(entries) + reach * entries)
 
 
 def _multiples(moves: Moves) -> list[Floats]:

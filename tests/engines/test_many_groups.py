@@ -131,6 +131,10 @@ def test_quantiles_by_buckets_are_those_of_the_listed_values(monkeypatch, source
     listed = quantiles()
     monkeypatch.setattr(pooled_quantiles, "LEAST_PAIRS", 0)
     monkeypatch.setattr(pooled_quantiles, "BUCKETS_PER_GROUP", 0)
+    monkeypatch.setattr(pooled_quantiles, "_at_once", lambda entries: 2 * entries.height)
+    # Every third group has all its values listed.
+    ways = lambda _, rows: np.where(np.arange(len(rows)) % 3, 1, np.inf)  # noqa: E731
+    monkeypatch.setattr(pooled_quantiles, "work_in_buckets", ways)
     monkeypatch.setattr(pooled_quantiles.PooledDistribution, "_listed", None)
     monkeypatch.setattr(
         pooled_quantiles, "expand_runs", spy := Mock(wraps=pooled_quantiles.expand_runs)

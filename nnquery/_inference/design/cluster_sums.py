@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from nnquery import _limits
 from nnquery._arrays import Floats, Ints, renumber, sum_by
 from nnquery._inference.design.replicate_sums import ReplicateSums
 from nnquery._table.batches import add_each
@@ -15,6 +16,8 @@ from nnquery._table.samples import Samples
 # are its own; and of their part `I` of the table variance. Then come three for each component: `M`,
 # and the donors' `e` and their number.
 U, SQUARES, ROWS, WEIGHT, NOISE, COMPONENTS = range(6)
+# The working memory that a pair of a result row and a unit is yet to need.
+_BYTES_TO_MERGE, _BYTES_FOR_SUM = 50, 12
 
 
 class Request(NamedTuple):
@@ -89,6 +92,12 @@ class ClusterSums:
         for position, amount in amounts.items():
             sums[position] = sum_by(merged, amount, len(codes))
         self._parts.append((codes, sums))
+        _limits.check_memory(
+            sum(len(part[0]) for part in self._parts),
+            _BYTES_TO_MERGE + _BYTES_FOR_SUM * self._width,
+            "pairs of a group and a cluster for the intervals",
+            "Many groups share the same tied donors. Use fewer groups, or add the key to `exact`.",
+        )
 
     def _merged(self, parts: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
         codes, sums = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
