@@ -48,6 +48,25 @@ def tied_links():
     return table.nnw.missing("y", on=["postcode", "age"], k=10).select(y.mean())
 
 
+def links_of_groups(*, with_intervals):
+    table = postcodes(300_000, np.random.default_rng(0))
+    query = table.nnw.missing("y", on=["postcode", "age"])
+    return (query.with_intervals() if with_intervals else query).group_by("postcode").agg(y.std())
+
+
+def whitened():
+    table = postcodes(500_000, np.random.default_rng(0))
+    table = table.with_columns(pl.col("postcode").str.tail(3), x=pl.int_range(pl.len()))
+    few = table.filter(pl.col("postcode") < "9")
+    return few.nnw.missing("y", on=["postcode", "x"], scale="mahalanobis").select(y.mean())
+
+
+def cluster_pairs():
+    table = TIES.table(groups=1_000).with_columns(home=pl.int_range(pl.len()) // 3).head(200_000)
+    query = table.nnw.all_rows("y", on="age", auto_exact=False, design={"psu": "home"})
+    return query.with_intervals().group_by("group").agg(y.mean())
+
+
 def patterns():
     table = questionnaire(50_000, np.random.default_rng(0))
     query = table.nnw.all_rows(ITEMS, on="age").with_intervals()
@@ -74,8 +93,11 @@ JOBS = {
     "links, by k": lambda: ONE.grouped_mean(ONE.table(), k=1_000),
     "links, by a lower k": lambda: ONE.grouped_mean(ONE.table(), k=200),
     "links across levels": tied_links,
+    "links of many groups": lambda: links_of_groups(with_intervals=False),
+    "links of many groups, for intervals": lambda: links_of_groups(with_intervals=True),
     "indexes for patterns of gaps": patterns,
     "levels for Mahalanobis": levels,
+    "coordinates for Mahalanobis": whitened,
     "weighted table, by groups and donors": flows,
     "weighted table, by a borrowed key": lambda: tied(5_000).group_by("group", y).agg(pl.len()),
     "weighted table, by values": lambda: tied(5_000).group_by("group").agg(y.mode().min()),
@@ -86,6 +108,7 @@ JOBS = {
         tied(100, debias=True).group_by("group").agg((y - y.mean()).abs().mean())
     ),
     "pairs for intervals": interval_pairs,
+    "pairs of a group and a cluster": cluster_pairs,
     "listed pairs, by ties": lambda: nnquery.pairs(TIES.table(), "y", on=TIES.on),
     "listed pairs, by recipients": lambda: nnquery.pairs(
         many_recipients(60_000_000, 10), "y", on="x0"

@@ -146,7 +146,7 @@ class PooledDistribution(Distribution):
     @cached_property
     def _work(self) -> Floats:
         """For each group, the pairs that it takes to list all its values, and to use buckets."""
-        listed = (self._handed[0] != 0) @ self._of_pools(None)
+        listed = self._handed[0].astype(np.bool_) @ self._of_pools(None)
         return np.array([listed, work_in_buckets(self.entries.height, self.rows)])
 
     @cached_property

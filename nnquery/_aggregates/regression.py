@@ -52,14 +52,14 @@ class Predictor:
     def read(self, values: pl.Series) -> Floats:
         """Some rows' standardised numbers, or the positions of their levels."""
         if self.levels is None:
-            return (values.cast(pl.Float64).to_numpy() - self.centre) / self.scale
+            return np.asarray((values.cast(pl.Float64).to_numpy() - self.centre) / self.scale)
         return np.maximum(look_up(values, self.levels), 0).astype(np.float64)
 
     def expanded(self, read: Floats) -> Floats:
         """A column for each of its terms."""
         if self.levels is None:
             return read[:, None]
-        return 1.0 * (read[:, None] == np.arange(1, len(self.levels)))
+        return np.asarray(read[:, None] == np.arange(1, len(self.levels)), np.float64)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Model:
 
     def combined(self, coefficients: Floats, chosen: Ints, columns: Sequence[Floats]) -> Floats:
         """Each row of the `matrix`, which is not made, times its `chosen` row of coefficients."""
-        total, end = coefficients[chosen, 0], 1
+        total, end = np.asarray(coefficients[chosen, 0]), 1
         for predictor, column in zip(self.predictors, columns[1:], strict=True):
             if predictor.levels is None:
                 total += coefficients[chosen, end] * column

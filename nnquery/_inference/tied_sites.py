@@ -78,23 +78,25 @@ def pool_means(
     """For each component, the mean `z` over the donors of some pools, each for one class."""
     pools, components = block.matcher.pools, linearised.components
     way, sites = np.divmod(chosen, max(pools.sites, 1))
-    home = pools.site_of
+    home, means = pools.site_of, np.zeros((len(components), len(chosen)))
     if home is None or not (
         _has_features(linearised) and pools.sizes[sites].sum() > LEAST_PAIRS_PER_DONOR * len(home)
     ):
-        position, donors, part = pools.expand(chosen)
-        where = layer, classes[position], block.rows_of(donors)
-        influences = (linearised.at(component.terms, *where) for component in components)
-        return np.array([sum_by(position, part * z, len(chosen)) for z in influences])
-    donors, means = np.arange(len(home)), np.zeros((len(components), len(chosen)))
+        for piece in pools.pieces(chosen):
+            position, donors, part = pools.expand(chosen[piece])
+            where = layer, classes[piece][position], block.rows_of(donors)
+            for mean, component in zip(means, components, strict=True):
+                z = linearised.at(component.terms, *where)
+                mean[piece] = sum_by(position, part * z, len(piece))
+        return means
+    donors = np.arange(len(home))
     parts = [pools.part_of(donors, each) for each in range(pools.sharings)]
     if step := _step_of(linearised):
         counts, (values,) = linearised.read(0, 0, block.rows_of(donors))
         sums, rows = CutSums(home, values, sites, step.cut[layer[classes]]), layer[classes]
         shares = np.choose(way, [sums.of(part * counts) for part in parts])
-        return np.asarray(linearised.selected[0][classes] * (_sides(step, rows) * shares).sum(0))[
-            None
-        ]
+        means[0] = linearised.selected[0][classes] * (_sides(step, rows) * shares).sum(0)
+        return means
     for mean, component in zip(means, components, strict=True):
         for term in component.terms:
             for feature, (factors,) in _features(

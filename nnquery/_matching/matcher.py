@@ -18,6 +18,8 @@ from nnquery._matching.search import SiteSearch
 from nnquery._matching.shares import Pairs, Shares, divide, measure_in_pieces
 from nnquery._matching.sites import find_sites
 
+_PAIRS_AT_ONCE = 2_000_000
+
 
 class Pools:
     """The sets of donors that links point to.
@@ -78,6 +80,11 @@ class Pools:
         sharing, sites = np.divmod(pools, max(self.sites, 1))
         position, donors = self.donors_at(sites)
         return position, donors, self.part_of(donors, sharing[position])
+
+    def pieces(self, pools: Ints) -> list[Ints]:
+        """The positions of some pools, in runs whose donors are few enough to `expand` at once."""
+        run = np.cumsum(self.sizes[pools % max(self.sites, 1)]) // _PAIRS_AT_ONCE
+        return np.split(np.arange(len(pools)), np.flatnonzero(np.diff(run)) + 1)
 
     def spread(self, pools: Ints, amounts: Floats) -> Floats:
         """What each donor gets of amounts given to pools."""

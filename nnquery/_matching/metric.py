@@ -190,6 +190,8 @@ class MahalanobisMetric(Metric):
         self._widths = [2 * float(np.linalg.norm(c, axis=1).max()) for c in self._corners]
 
     def coordinates(self, points: Points) -> Floats:
+        remedy = 'Move text covariates with many levels to `exact`, or use scale="standard".'
+        _limits.check_memory(self.dimensions * points.size, 20, "whitened coordinates", remedy)
         matrix = np.zeros((self.dimensions, points.size))
         if points.numbers:
             matrix += np.array(self._directions).T @ np.array(points.numbers)

@@ -71,6 +71,7 @@ LIMIT_ROWS = {
     "INDEXED_VALUES": "patterns of gaps",
     "WEIGHTED_ROWS": "rows in the weighted table",
     "INTERVAL_PAIRS": "for intervals",
+    "QUANTILE_PAIRS": "for a quantile",
     "BRANCHES": "own conditions",
     "MODEL_TERMS": "terms in a regression",
     "MODEL_VALUES": "values in the rows of a regression",

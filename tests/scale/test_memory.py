@@ -62,3 +62,35 @@ def test_a_lazy_table_of_too_many_recipients_is_refused_before_any_search(monkey
     monkeypatch.setattr("nnquery._answers.pairs.find_pairs", None)
     with pytest.raises(nnquery.LimitError, match="100 pairs"):
         nnquery.pairs(table, "y", on="x").collect()
+
+
+def homes(**options):
+    """100 groups that all share 1,000 tied donors, in 500 homes."""
+    row = pl.int_range(2_000, eager=True)
+    table = pl.DataFrame({"x": row % 2, "row": row, "group": row % 200 // 2, "home": row // 2})
+    table = table.with_columns(y=pl.when(row < 1_000).then(row), level=pl.format("{}", "group"))
+    return table.nnw.missing("y", auto_exact=False, **{"on": "x", **options})
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning", "ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize(
+    ("query", "room", "what"),
+    [
+        (homes(design={"psu": "home"}).with_intervals(), 5e6, "a group and a cluster"),
+        (homes(on=["row", "level"], scale="mahalanobis"), 1e6, "whitened coordinates"),
+        (homes().with_intervals(), 2.5e4, "200 links between groups and sites"),
+    ],
+)
+def test_what_grows_with_groups_or_levels_is_refused_too(monkeypatch, query, room, what):
+    monkeypatch.setattr(_limits, "_LARGE_STEP", 0)
+    monkeypatch.setattr(_limits, "check_limit", lambda *_, **__: None)
+    monkeypatch.setattr(_memory, "room", lambda: room)
+    with pytest.raises(nnquery.LimitError, match=what):
+        query.group_by("group").agg(pl.mean("y"))
+
+
+def test_quantiles_of_too_many_groups_and_tied_values_are_refused(monkeypatch):
+    monkeypatch.setattr("nnquery._aggregates.pooled_quantiles.PAIRS_AT_ONCE", 0)
+    monkeypatch.setattr(_limits, "QUANTILE_PAIRS", 10_000)
+    with pytest.raises(nnquery.LimitError, match="pairs of a group and a tied value"):
+        homes().group_by("group").agg(pl.median("y"))

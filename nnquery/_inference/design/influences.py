@@ -45,8 +45,6 @@ from nnquery._inference.row_sums import RowSums
 from nnquery._table.batches import Batch, add_each
 from nnquery._table.samples import Samples
 
-_PAIRS_AT_ONCE = 2_000_000
-
 
 class Gathered(NamedTuple):
     """An output's sums by cluster, and those that independent rows have too.
@@ -253,8 +251,7 @@ def _pool_noise(
     """Over the donors of some pools, the mean of each component's `e`; then of their products."""
     pools, count = linked.block.matcher.pools, len(linearised.components)
     means = np.zeros((count + count**2 * with_products, len(chosen)))
-    pieces = np.cumsum(pools.sizes[chosen % pools.sites]) // _PAIRS_AT_ONCE
-    for piece in np.split(np.arange(len(chosen)), np.flatnonzero(np.diff(pieces)) + 1):
+    for piece in pools.pieces(chosen):
         position, donors, part = pools.expand(chosen[piece])
         asked = layer, classes[piece][position], donors
         # With one batch and one layer, the donors' own step has just found these.
