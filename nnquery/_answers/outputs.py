@@ -24,6 +24,7 @@ from nnquery._findings import Finding, Findings
 from nnquery._findings.intervals import said_once
 from nnquery._findings.meaning import Cancellation
 from nnquery._inference.intervals import with_interval
+from nnquery._inference.summarised import Summarised
 from nnquery._planning.pitfalls import pitfalls
 from nnquery._planning.plan import Part, Plan, PlannedCall, PlannedMatch, PlannedOutput
 from nnquery._table.batches import add_each
@@ -100,7 +101,8 @@ def _estimates(
             where = run, output.calls[0], weighting, grouping
             estimate = estimate_model(*where, rows, values[0].is_not_null().to_numpy(), findings)
         elif output.output.interval:
-            estimate = with_interval(run, output, weighting, grouping, gathered, values, findings)
+            summarised = Summarised(run, weighting, grouping, output, gathered)
+            estimate = with_interval(summarised, values, findings)
         yield estimate
 
 

@@ -11,12 +11,9 @@ import polars as pl
 from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
-from nnquery._aggregates.summary import Summary, with_nulls
+from nnquery._aggregates.summary import with_nulls
 from nnquery._arrays import Floats, ratio
-from nnquery._execution.groups import Grouping
 from nnquery._execution.result import Estimate
-from nnquery._execution.run import Run
-from nnquery._execution.weighted import Weighting
 from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
@@ -32,6 +29,7 @@ from nnquery._inference.proportions import (
     proportion_of,
     without_events,
 )
+from nnquery._inference.summarised import Summarised
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedOutput
@@ -58,16 +56,9 @@ class _Interval(NamedTuple):
     remarks: list[Remark]
 
 
-def with_interval(
-    run: Run,
-    output: PlannedOutput,
-    weighting: Weighting | None,
-    grouping: Grouping,
-    summaries: Sequence[Summary],
-    values: list[pl.Series],
-    findings: Findings,
-) -> Estimate:
+def with_interval(summarised: Summarised, values: list[pl.Series], findings: Findings) -> Estimate:
     """An output's aggregates with its interval, in one grouping set. Adds to the findings."""
+    run, weighting, grouping, output, _ = summarised
     assert run.plan.query.intervals is not None
     formula, everywhere = output.output.formula, np.ones(grouping.size, dtype=np.bool_)
     result = values[0] if formula is None else pl.Series(formula([*grouping.keys, *values]))
@@ -79,7 +70,7 @@ def with_interval(
     if obstacle := _obstacle(output, values, result):
         interval.remarks.append(Remark(everywhere, obstacle))
     elif not exact.all():
-        interval = _Builder(run, weighting, grouping, output, summaries, values).build(estimate)
+        interval = _Builder(summarised, values).build(estimate)
     null = result.is_null().to_numpy() | (np.isnan(estimate) & _is_numeric(result))
     remarks = [*interval.remarks, Remark(~np.isfinite(interval.se), told.InfiniteVariance)]
     for remark in sorted(remarks, key=lambda remark: not remark.is_absence):
@@ -131,22 +122,13 @@ def _obstacle(
 
 
 class _Builder:
-    def __init__(
-        self,
-        run: Run,
-        weighting: Weighting | None,
-        grouping: Grouping,
-        output: PlannedOutput,
-        summaries: Sequence[Summary],
-        values: Sequence[pl.Series],
-    ) -> None:
-        assert run.plan.query.intervals is not None
-        self._run, self._weighting, self._grouping = run, weighting, grouping
-        self._output, self._summaries = output, summaries
+    def __init__(self, summarised: Summarised, values: Sequence[pl.Series]) -> None:
+        self._summarised, intervals = summarised, summarised.run.plan.query.intervals
+        assert intervals is not None
+        self._run, self._weighting, self._grouping, self._output, self._summaries = summarised
         self._quantiles: dict[int, tuple[_Interval, list[Step]]] = {}
         self._values = list(map(_numbers, values))
-        self._level = run.plan.query.intervals.level
-        self._for_table = run.plan.query.intervals.target == "table"
+        self._level, self._for_table = intervals.level, intervals.target == "table"
 
     def build(self, estimate: Floats) -> _Interval:
         formula, first = Formula.of(self._output, self._grouping), self._summaries[0]
@@ -177,8 +159,7 @@ class _Builder:
         """By the delta method."""
         remarks: list[Remark] = []
         of_calls = [self._influences(position, remarks) for position in range(len(self._values))]
-        where = self._run, self._weighting, self._grouping, self._output, self._summaries
-        proportion = proportion_of(*where)
+        proportion = proportion_of(self._summarised)
         of_call = cache(lambda position: self._variance(of_calls[position]))
 
         def error_of(position: int) -> Floats:
@@ -209,7 +190,8 @@ class _Builder:
         se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
         se[broken | np.isinf(estimate)] = np.nan
         if proportion is not None:
-            limits = proportion_limits(*where, proportion, estimate, replace(variance, se=se))
+            variance = replace(variance, se=se)
+            limits = proportion_limits(self._summarised, proportion, estimate, variance)
             # Those limits take each effective donor as one trial at most, however few there are.
             allowed = reliability.FewDonors, reliability.MostlyZero
             doubts = [each for each in variance.remarks if each.finding not in allowed]
@@ -276,10 +258,9 @@ class _Builder:
         events = summary.rows * np.minimum(value, 1 - value)
         if not (are_few := (events > -0.5) & (events.round() < EVENTS_FOR_SYMMETRY)).any():
             return None
-        where = self._run, self._weighting, self._grouping, self._output.only(position), [summary]
-        if proportion_of(*where) is None:
+        if proportion_of(alone := self._summarised.only(position)) is None:
             return None
-        se, limits, _ = _Builder(*where, [pl.Series(value)])._of_only_aggregate()
+        se, limits, _ = _Builder(alone, [pl.Series(value)])._of_only_aggregate()
         return Lopsided(are_few, se, limits)
 
     def _quantile(self, position: int) -> tuple[_Interval, list[Step]]:

@@ -20,6 +20,7 @@ from nnquery._execution.weighted import Weighting
 from nnquery._inference.formula import Formula
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation
+from nnquery._inference.summarised import Summarised
 from nnquery._inference.totals import borrowed_total
 from nnquery._inference.variance import Variance, critical_value
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
@@ -42,14 +43,9 @@ class Proportion(NamedTuple):
     scale: float
 
 
-def proportion_of(
-    run: Run,
-    weighting: Weighting | None,
-    grouping: Grouping,
-    output: PlannedOutput,
-    summaries: Sequence[Summary],
-) -> Proportion | None:
+def proportion_of(summarised: Summarised) -> Proportion | None:
     """Recognise the mean of values that are all 0 or 1, or a count over that of more rows."""
+    run, weighting, grouping, output, summaries = summarised
     calls = [planned.call for planned in output.calls]
     if [call.function for call in calls] == ["mean"] and not calls[0].parameters:
         candidates = [(0, 0)]
@@ -81,16 +77,10 @@ def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> 
 
 @np.errstate(all="ignore")
 def proportion_limits(
-    run: Run,
-    weighting: Weighting | None,
-    grouping: Grouping,
-    output: PlannedOutput,
-    summaries: Sequence[Summary],
-    proportion: Proportion,
-    estimate: Floats,
-    variance: Variance,
+    summarised: Summarised, proportion: Proportion, estimate: Floats, variance: Variance
 ) -> Floats:
     """For the table the observed rows are certain, so the limits are of the borrowed part."""
+    run, weighting, grouping, output, summaries = summarised
     (events, trials, scale), calls = proportion, output.calls
     summary, intervals = summaries[trials], run.plan.query.intervals
     assert isinstance(summary, Moments)
