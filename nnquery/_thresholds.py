@@ -74,6 +74,8 @@ MOST_MISFIT = 0.5
 # The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
 # on standardised columns is this times their number, as if they explained two thirds of the value.
 BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5
+# Past so many patterns of gaps, the rare ones share those donors, down to so many each.
+BIAS_BLOCKS, BIAS_FEWEST = 8, 1_000
 # Each group's model visits them all. So they are thinned to so many visits, but not below so many.
 BIAS_VISITS, BIAS_VISITED = 10_000_000, 4_000
 # A variance's bias rests on the products of the covariates. That regression has them up to so many

@@ -1,5 +1,6 @@
 """Aggregates that need the weight of every value: quantiles, modes, histograms and such."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -73,7 +74,7 @@ class Distribution(Summary):
         levels = self.parameters["quantile"]
         if not isinstance(levels, tuple):
             return self.quantile(levels)
-        listed = pl.DataFrame([self.quantile(q).alias(str(i)) for i, q in enumerate(levels)])
+        listed = pl.DataFrame({str(i): each for i, each in enumerate(self.quantiles(levels))})
         return listed.select(
             pl.when(pl.Series(self.rows > 0)).then(pl.concat_list("*"))
         ).to_series()
@@ -96,6 +97,10 @@ class Distribution(Summary):
         """The number of rows that each group represents; 0 if its weight is not positive."""
         counts = sum_by(self._groups, self.steps["count"].to_numpy(), self.size)
         return snap_to_whole(counts) * (self.weights > 0)
+
+    def quantiles(self, levels: Sequence[Any], method: str | None = None) -> list[pl.Series]:
+        """Each group's `quantile` at each of some levels."""
+        return [self.quantile(level, method) for level in levels]
 
     def quantile(self, level: Any, method: str | None = None) -> pl.Series:
         """Each group's quantile, by the call's rank rule unless another is named."""

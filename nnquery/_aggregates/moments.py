@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from nnquery import _limits
 from nnquery._aggregates import AGGREGATES, Call
 from nnquery._aggregates.summary import (
     Moves,
@@ -64,6 +65,12 @@ class Moments(Summary):
 
     def regroup(self, moves: Moves, size: int) -> Self:
         source, target = moves.source, moves.target
+        _limits.check_memory(
+            len(source),
+            16 + len(self.sums) * (16 if self.centres else 8),
+            "rows in the weighted table",
+            "Use fewer groups, or add their key to `exact`.",
+        )
         counts = sum_by(target, times(self.counts[source], moves.headcount), size)
         centres = []
         with np.errstate(all="ignore"):

@@ -6,8 +6,9 @@ are taken a few at a time, which bounds the memory.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,14 +101,20 @@ class PooledDistribution(Distribution):
         return snap_to_whole(self._handed[1] @ self._of_pools("count")) * (self.weights > 0)
 
     def quantile(self, level: Any, method: str | None = None) -> pl.Series:
-        levels = np.broadcast_to(level, self.size)
-        found = [self._near(levels, run).quantile(levels[run], method) for run in self._runs]
-        return pl.concat(found).gather(np.argsort(np.concatenate(self._runs)))
+        return self.quantiles([level], method)[0]
+
+    def quantiles(self, levels: Sequence[Any], method: str | None = None) -> list[pl.Series]:
+        by_run = []
+        for run in self._runs:
+            near, own = self._near(run), (np.broadcast_to(q, self.size)[run] for q in levels)
+            by_run.append([near(each).quantile(each, method) for each in own])
+        order = np.argsort(np.concatenate(self._runs))
+        return [pl.concat(each).gather(order) for each in zip(*by_run, strict=True)]
 
     def cut_near(self, level: float) -> tuple[Floats, Floats]:
-        levels, found = np.full(self.size, level), np.zeros((2, self.size))
+        found = np.zeros((2, self.size))
         for run in self._runs:
-            found[:, run] = self._near(levels, run).cut_near(level)
+            found[:, run] = self._near(run)(level).cut_near(level)
         return found[0], found[1]
 
     def _listed(self) -> Distribution:
@@ -163,14 +170,15 @@ class PooledDistribution(Distribution):
         run = np.cumsum(work[order]) // _at_once(self.entries) + way[order]
         return np.split(order, np.flatnonzero(np.diff(run)) + 1)
 
-    def _near(self, levels: Floats, run: Ints) -> Distribution:
-        """For a run of groups, a distribution that is the true one near their levels."""
+    def _near(self, run: Ints) -> Callable[[Any], Distribution]:
+        """For a run of groups: given their levels, a distribution that is true near those."""
         weights, counts = (each[run] for each in self._handed)
         if self._work[:, run[0]].argmin():
-            return self._around(levels[run], weights, self.rows[run])
+            return partial(self._around, self._coarse(weights, self.rows[run]), weights)
         group, pool = (each.astype(np.int64) for each in weights.tocoo().coords)
         pools = Distribution(self.call, self._pools, self.dtype, self.entries)
-        return pools.regroup(Moves(pool, group, weights.data, counts.data), len(run))
+        listed = pools.regroup(Moves(pool, group, weights.data, counts.data), len(run))
+        return lambda _: listed
 
     def _coarse(self, weights: csr_array, rows: Floats) -> Distribution:
         """The distribution of the buckets' numbers. Counts are right only in each group's total."""
@@ -180,9 +188,9 @@ class PooledDistribution(Distribution):
         coarse = {"group": group, "value": bucket, "weight": found.data, "count": count}
         return Distribution(self.call, len(rows), pl.Int64(), pl.DataFrame(coarse))
 
-    def _around(self, level: Any, weights: csr_array, rows: Floats) -> Distribution:
+    def _around(self, coarse: Distribution, weights: csr_array, level: Any) -> Distribution:
         """For some groups, with their `weights` on the pools, only the buckets near the level."""
-        coarse, (entries, starts, is_mixed, _) = self._coarse(weights, rows), self._buckets
+        rows, (entries, starts, is_mixed, _) = coarse.rows, self._buckets
         group, bucket, weight, count = (coarse.steps[name].to_numpy() for name in entries.columns)
         # The bucket before is listed too, since a cut may be the value before the quantile.
         first, last = (coarse.step_past(rows * level + side) for side in (-_REACH, _REACH))

@@ -43,10 +43,9 @@ def execute(plan: Plan, table: Table) -> Result:
 def result_of(run: Run) -> Result:
     """The outputs of a run's plan."""
     plan, sets, findings = run.plan, run.groups.sets, Findings(run.findings())
-    own = {match: _own_summaries(run, match) for match in (None, *plan.matches)}
     estimates = [
-        _stacked(list(_estimates(run, output, own[output.match], findings)))
-        for output in plan.outputs
+        _stacked(list(_estimates(run, output, own, findings)))
+        for output, own in _with_own_summaries(run, plan.outputs)
     ]
     numbers = np.repeat(np.arange(len(sets)), [grouping.size for grouping in sets])
     keys = [pl.concat(parts) for parts in zip(*(grouping.keys for grouping in sets), strict=True)]
@@ -57,16 +56,27 @@ def result_of(run: Run) -> Result:
 
 def findings_of(run: Run, outputs: Sequence[PlannedOutput]) -> list[Finding]:
     """What the user must be told of some outputs that share a match, apart from that match."""
-    findings, own = Findings(), _own_summaries(run, outputs[0].match) if outputs else {}
-    for output in outputs:
+    findings = Findings()
+    for output, own in _with_own_summaries(run, outputs):
         list(_estimates(run, output, own, findings))
     return list(findings)
 
 
-def _own_summaries(run: Run, match: PlannedMatch | None) -> Summaries:
-    calls = [call for o in run.plan.outputs if o.match == match for call in o.all_calls()]
-    is_needed = any(part.is_own for call in calls for part in call.parts)
-    return OwnRows(run, match).summarise(calls) if is_needed else {}
+def _with_own_summaries(
+    run: Run, outputs: Sequence[PlannedOutput]
+) -> Iterator[tuple[PlannedOutput, Summaries]]:
+    """Those of a match take one pass. They can be large, so each is let go after its last use."""
+    by_match: dict[PlannedMatch | None, Summaries] = {}
+    parts = [[p for call in o.all_calls() for p in call.parts if p.is_own] for o in outputs]
+    last = {(o.match, part): o for o, own in zip(outputs, parts, strict=True) for part in own}
+    for output, own in zip(outputs, parts, strict=True):
+        if own and output.match not in by_match:
+            calls = [call for o in outputs if o.match == output.match for call in o.all_calls()]
+            by_match[output.match] = OwnRows(run, output.match).summarise(calls)
+        yield output, {part: by_match[output.match][part] for part in own}
+        for part in own:
+            if last[output.match, part] is output:
+                by_match[output.match].pop(part, None)
 
 
 def _estimates(

@@ -16,7 +16,7 @@ from nnquery._matching.matcher import Links
 
 _LINKS = (
     "links between groups and sites",
-    "Use fewer groups or a lower `k`, or add a covariate that tells tied donors apart. If a key of "
+    "Use a lower `k` or fewer groups, or add a covariate that tells tied donors apart. If a key of "
     "many levels is in `on`, move it to `exact`.",
 )
 
@@ -55,7 +55,7 @@ class MergedRecipients(NamedTuple):
         weight = count if self.weight is self.headcount else each_link(self.weight)
         squares: tuple[Floats, ...] = ()
         if with_squares:
-            _limits.check_memory(len(share), 150, *_LINKS)
+            _limits.check_memory(len(share), 70, *_LINKS)
             square = each_link(self.square)
             squares = square, square * share, count * share
         factored = tuple(map(each_link, self.factored))
@@ -125,7 +125,7 @@ class BatchLinks:
         factored = [sum_by(pair, amounts, len(pairs)) for amounts in factored]
         crossed = {some: sum_by(pair, amounts, len(pairs)) for some, amounts in crossed.items()}
         lengths = np.bincount(links.query, minlength=queries)
-        _limits.check_limit(int(lengths[query].sum()), _limits.LINKS, *_LINKS, bytes_each=100)
+        _limits.check_limit(int(lengths[query].sum()), _limits.LINKS, *_LINKS, bytes_each=40)
         recipient, link = expand_runs(offsets_of(lengths)[query], lengths[query])
         own_links = recipient, links.pool[link], links.share[link]
         totals = count, weight, square, factored, crossed

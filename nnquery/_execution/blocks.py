@@ -184,6 +184,8 @@ def index_blocks(
         skips = patterns.skips(block.match.columns)
         if (key := (block.match.search, block.pattern & skips)) not in chosen:
             usable = patterns.is_donor(pattern, block.match.columns) & (pattern & skips == key[1])
+            # Each is a copy of every column, so only those of the match at hand are held.
+            chosen = {other: held for other, held in chosen.items() if other[0] == key[0]}
             chosen[key] = keep_rows(donors, usable), None if usable.all() else usable.nonzero()[0]
         own, rows = chosen[key]
         if (matcher := matchers.get(block.search)) is None:
@@ -196,7 +198,7 @@ def index_blocks(
                 values * (searches - _FEW_PATTERNS) // len(matchers),
                 _limits.INDEXED_VALUES,
                 f"donors' values in {searches:,} indexes, one for each pattern of gaps",
-                "Read fewer missing columns in one output. Rare patterns share one index if no "
+                "Read fewer missing columns at once. Rare patterns share one index if no "
                 'missing column is in `on`, under scale="standard" with no intervals or `debias`.',
                 bytes_each=40,
             )

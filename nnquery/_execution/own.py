@@ -1,8 +1,8 @@
 """Aggregates of the real rows, batch by batch."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -98,6 +98,8 @@ class OwnRows:
         while waiting := [part for part in parts if part not in summaries]:
             ready = [p for p in waiting if all(c.parts[0] in summaries for c in parts[p].inner)]
             nested = {c: summaries[c.parts[0]].value() for p in ready for c in parts[p].inner}
+            sharing = _sharing(parts, ready)
+            ready = list(dict.fromkeys(sharing.values()))
             # Only a whole aggregate can be left to further passes.
             is_whole = [len(parts[part].parts) == 1 for part in ready]
             task = partial(_summarise, ready, nested, run.groups.size, is_exact)
@@ -107,6 +109,7 @@ class OwnRows:
                 summaries[part] = total or StreamedDistribution.read(
                     part.call, run.groups.size, self.total, sampler
                 )
+            summaries |= {p: replace(summaries[one], call=p.call) for p, one in sharing.items()}
         return summaries
 
     def _count(self, part: Part) -> Summary:
@@ -142,6 +145,18 @@ def _summarise(
     parts: Sequence[Part], nested: Nested, groups: int, is_exact: bool, rows: RealRows
 ) -> list[Summary | None]:
     return [summarise(p.call, rows.sample(p, nested), groups, exact=is_exact) for p in parts]
+
+
+def _sharing(parts: Mapping[Part, PlannedCall], ready: Sequence[Part]) -> dict[Part, Part]:
+    """For each part, the first with the same summary. A value's quantiles all have one."""
+    first: dict[Hashable, Part] = {}
+
+    def summary_of(part: Part) -> Hashable:
+        if part.call.function != "quantile" or len(parts[part].parts) > 1:
+            return part
+        return part.arguments, part.selectors, part.conditions, part.presence
+
+    return {part: first.setdefault(summary_of(part), part) for part in ready}
 
 
 def _add_while_short(

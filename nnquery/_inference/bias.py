@@ -19,8 +19,10 @@ from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.score import Score
 from nnquery._thresholds import (
+    BIAS_BLOCKS,
     BIAS_DONORS,
     BIAS_DONORS_PER_RECIPIENT,
+    BIAS_FEWEST,
     BIAS_RIDGE,
     BIAS_VISITED,
     BIAS_VISITS,
@@ -34,15 +36,13 @@ class _Regressors:
     """A block's basis at its donors, centred within strata, in the form that a correction has.
 
     All the donors serve, used or not: the few that one group uses would give noisy slopes.
-    But fewer do if each must have many `visits`, as one for each group's model.
+    But `most` must do for a large table.
     """
 
-    def __init__(self, block: Block, recipients: int, visits: int) -> None:
+    def __init__(self, block: Block, most: int) -> None:
         pools, sites, self.width = block.matcher.pools, block.matcher.sites, block.basis.width
         count = int(block.matcher.stratum_sizes.sum())
-        wanted = min(BIAS_DONORS_PER_RECIPIENT * recipients, _MOST_VALUES // self.width)
         self.donors = np.arange(count)
-        most = min(max(wanted, BIAS_DONORS), max(BIAS_VISITS // visits, BIAS_VISITED))
         if count > most:
             self.donors = np.flatnonzero(np.random.default_rng(0).random(count) < most / count)
         self.weights = np.ones(len(self.donors))
@@ -59,6 +59,17 @@ class _Regressors:
         for piece in pieces:
             self.basis[piece] -= means[strata[piece]]
             self.products += (self.basis[piece].T * sizes[piece]) @ self.basis[piece]
+
+
+def _most_donors(linearised: Linearised, block: Block) -> int:
+    table = linearised.table
+    recipients = int(table.cells.rows[block.cells].sum())
+    wanted = min(BIAS_DONORS_PER_RECIPIENT * recipients, _MOST_VALUES // block.basis.width)
+    least = min(max(BIAS_BLOCKS * BIAS_DONORS // len(table.blocks), BIAS_FEWEST), BIAS_DONORS)
+    most = max(wanted, least)
+    if any(isinstance(each, Score) for each in linearised.influences):
+        most = min(most, max(BIAS_VISITS // max(linearised.grouping.size, 1), BIAS_VISITED))
+    return most
 
 
 @dataclass(frozen=True)
@@ -82,11 +93,8 @@ class BiasSums:
     def of(cls, linearised: Linearised, block: Block, totals: LinkTotals) -> "BiasSums":
         """Gather them from the donors at hand."""
         shard, layers = linearised.table.shard, list(linearised.layers())
-        recipients = int(shard.cells.rows[block.cells].sum())
-        is_model = any(isinstance(each, Score) for each in linearised.influences)
-        visits = max(linearised.grouping.size * is_model, 1)
-        build = partial(_Regressors, block, recipients, visits)
-        regressors = shard.remember((_Regressors, block, visits), build)
+        most = _most_donors(linearised, block)
+        regressors = shard.remember((_Regressors, block, most), partial(_Regressors, block, most))
         found = imbalance(block, totals, linearised.cells)
         gaps = [linearised.by_class(found.gaps_under(c.factor)) for c in linearised.components]
         projected = [linearised.projected(layer, block, regressors) for layer in layers]
@@ -122,7 +130,11 @@ def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:
     shares = weights / weights.sum()
     for term in linearised.uncertain:
         counts, arguments = linearised.read(term, 0, np.arange(linearised.table.values.donors))
-        for values in [np.where(counts, each, 0) for each in arguments] or [counts * 1.0]:
+        if isinstance(influence := linearised.influences[term], Score):
+            arguments[1:] = influence.model.matrix(arguments).T[1:]
+        for values in (
+            np.where(counts, each, 0) for each in arguments or [counts.astype(np.float64)]
+        ):
             totals = correction.weights * values[block.rows_of(correction.donors)]
             beta = sum_by(correction.slots, totals, 0) @ correction.basis @ correction.inverse
             fitted = (correction.basis @ beta)[correction.slots[::step]]

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from nnquery import _limits
 from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._distinct import Distinct
 from nnquery._execution.blocks import Block
@@ -101,6 +102,8 @@ class BoundarySums:
             rows = block.rows_of(donors)
             return [1.0 * np.any([ours[classes] != theirs[rows] for ours, theirs in sides], axis=0)]
 
+        remedy = "Use fewer groups, or move their key from `on` to `exact`."
+        _limits.check_memory(len(flows.cell), 40, "links between groups and sites", remedy)
         # The donors of a site agree in every matched column, so one of them serves.
         example = linearised.table.shard.remember((_examples, block), partial(_examples, block))
         pools = block.matcher.pools
@@ -109,7 +112,9 @@ class BoundarySums:
         for sums, component in zip(self.crossing, linearised.components, strict=True):
             sums += total(flows.cell, flows.times(component.factor).weight * crosses)
         # Many tied donors are each other's neighbours, and so tell nothing of a step.
-        codes = np.unique((flows.cell * pools.sites + sites)[pools.sizes[sites] <= BOUNDARY_TIES])
+        some = np.flatnonzero(pools.sizes[sites] <= BOUNDARY_TIES)
+        some = some[:: 1 + len(some) // (10 * BOUNDARY_PAIRS)]
+        codes = np.unique(flows.cell[some] * pools.sites + sites[some])
         stride = 1 + int(pools.sizes[codes % pools.sites].sum()) // BOUNDARY_PAIRS
         classes, sites = np.divmod(codes[::stride], pools.sites)
         position, donors = pools.donors_at(sites)

@@ -73,7 +73,8 @@ def bounded_layers(
         "pairs of a group and a donor for the intervals",
         "Use fewer groups: round a borrowed key, or add an own key to `exact`.",
     )
-    return linearised.layers((np.cumsum(work) // _PAIRS_AT_ONCE).astype(np.int64)[own])
+    at_once = _PAIRS_AT_ONCE / max((each.neighbourhood.cost for each in blocks), default=1)
+    return linearised.layers((np.cumsum(work) // at_once).astype(np.int64)[own])
 
 
 def contrasts(

@@ -277,9 +277,7 @@ class _Builder:
         critical = variance.critical_value(self._level)
         spread = np.where(variance.se > _NOTHING, np.nan_to_num(variance.se), 0)
         levels = distribution.parameters["quantile"] + critical * spread * _BOTH_WAYS
-        low, high = (
-            _numbers(distribution.quantile(q, "cumulative")) for q in np.clip(levels, 0, 1)
-        )
+        low, high = map(_numbers, distribution.quantiles(list(levels.clip(0, 1)), "cumulative"))
         low, high = np.minimum(low, estimate), np.maximum(high, estimate)
         with np.errstate(invalid="ignore"):
             se = np.where(np.isfinite(variance.se), (high - low) / (2 * critical), np.nan)

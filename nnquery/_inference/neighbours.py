@@ -39,6 +39,11 @@ class Neighbourhood:
             1 + sum_by(self._slot, self._each * self._share, slots)
         )
 
+    @property
+    def cost(self) -> float:
+        """The memory of a donor's contrast, over the usual. Ties between sites add neighbours."""
+        return max(len(self._site) / max(len(self._sites), 1) / NEIGHBOURS, 1)
+
     def closed_sites(self) -> Bools:
         """Whether each site is in use, and its donors have only each other for neighbours."""
         closed = np.zeros(self._pools.sites, dtype=np.bool_)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnquery import _limits
 from nnquery._aggregates.moments import monomial
 from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
 from nnquery._correction.regression import paired_dots
@@ -158,6 +159,10 @@ class TiedSites:
         kept = tied[site] & (self._row_of[flows.cell] >= 0)
         codes = flows.cell[kept] * len(sites) + positions_in(sites, site[kept])
         codes, pair = renumber(codes, linearised.classes * len(sites))
+        remedy = "Use a lower `k` or fewer groups."
+        _limits.check_memory(
+            len(codes), 200, "pairs of a group and a site for the intervals", remedy
+        )
         self._class, self._site = np.divmod(codes, len(sites))
         self._row = self._row_of[self._class]
         # A pair's weight on a donor is a sum over the ways of sharing: its amount times the part.

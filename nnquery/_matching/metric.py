@@ -191,7 +191,7 @@ class MahalanobisMetric(Metric):
 
     def coordinates(self, points: Points) -> Floats:
         remedy = 'Move text covariates with many levels to `exact`, or use scale="standard".'
-        _limits.check_memory(self.dimensions * points.size, 20, "whitened coordinates", remedy)
+        _limits.check_memory(self.dimensions * points.size, 16, "whitened coordinates", remedy)
         matrix = np.zeros((self.dimensions, points.size))
         if points.numbers:
             matrix += np.array(self._directions).T @ np.array(points.numbers)

@@ -16,16 +16,18 @@ def roc_auc(truth: Any, given: Floats, weights: Floats, options: Mapping[str, An
     is_paired = options.get("multi_class") == "ovo"
     areas, slopes, sizes = [], np.zeros((3, len(weights))), []
     for is_positive, is_negative, scores in _contests(np.asarray(truth), given, options):
-        positive, negative = weights * is_positive, weights * is_negative
-        if is_paired and not (positive.any() and negative.any()):
+        # A pair of classes has few of the rows.
+        rows = np.flatnonzero(is_positive | is_negative) if is_paired else slice(None)
+        is_positive, is_negative, own = is_positive[rows], is_negative[rows], weights[rows]
+        if is_paired and not (own[is_positive].any() and own[is_negative].any()):
             continue
-        area, slope = _area(is_positive, is_negative, scores, weights)
-        counted = np.zeros(len(weights))
+        area, slope = _area(is_positive, is_negative, scores[rows], own)
+        counted = np.zeros(len(own))
         if options.get("average") == "weighted":
             counted = (is_positive | (is_negative & is_paired)).astype(np.float64)
         areas.append(area)
-        sizes.append(float(weights @ counted) if counted.any() else 1.0)
-        slopes += sizes[-1] * slope, counted * area, counted
+        sizes.append(float(own @ counted) if counted.any() else 1.0)
+        slopes[:, rows] += sizes[-1] * slope, counted * area, counted
     if not areas:
         return np.nan, slopes[0]
     mean = float(np.average(np.array(areas), weights=sizes))

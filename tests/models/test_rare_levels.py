@@ -108,3 +108,18 @@ def test_a_table_of_counts_has_many_events_in_few_rows():
     table = pl.DataFrame({"x": np.arange(9), "y": [18, 17, 15, 20, 10, 20, 25, 13, 12]})
     model = table.nnw.all_rows("y", on="x").regress("y", ["x"], family="poisson")
     assert model["se"].is_not_null().all()
+
+
+@pytest.mark.parametrize("names", ["abcde", "caebd"])
+def test_the_doubt_about_a_corrections_fit_does_not_rest_on_the_levels_names(names):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3, 4_000))
+    is_seen = pl.Series(random.random(4_000) > 1 / (1 + np.exp(1 - 0.8 * x.sum(axis=0))))
+    band = np.digitize(x[0] + 0.2 * random.normal(size=4_000), [-1, -0.3, 0.3, 1])
+    values = {"y": x.sum(axis=0) + random.normal(size=4_000) / 2, "b": np.array([*names])[band]}
+    table = pl.DataFrame(dict(zip("pqr", x, strict=True)) | values)
+    table = table.with_columns(pl.when(is_seen).then(pl.col("y", "b")))
+    query = table.nnw.all_rows(["y", "b"], on=[*"pqr"], debias=True)
+    with pytest.warns(nnquery.ReliabilityWarning) as caught:
+        query.regress("y", ["b", "q"])
+    assert "poor_fit" in {finding.kind for finding in caught[0].message.findings}

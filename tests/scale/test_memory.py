@@ -78,7 +78,9 @@ def homes(**options):
     [
         (homes(design={"psu": "home"}).with_intervals(), 5e6, "a group and a cluster"),
         (homes(on=["row", "level"], scale="mahalanobis"), 1e6, "whitened coordinates"),
-        (homes().with_intervals(), 2.5e4, "200 links between groups and sites"),
+        (homes().with_intervals(), 1e4, "200 links between groups and sites"),
+        (homes().with_intervals(), 2.5e4, "200 pairs of a group and a site"),
+        (homes(), 5e3, "200 rows in the weighted table"),
     ],
 )
 def test_what_grows_with_groups_or_levels_is_refused_too(monkeypatch, query, room, what):

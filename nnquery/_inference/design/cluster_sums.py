@@ -16,8 +16,6 @@ from nnquery._table.samples import Samples
 # are its own; and of their part `I` of the table variance. Then come three for each component: `M`,
 # and the donors' `e` and their number.
 U, SQUARES, ROWS, WEIGHT, NOISE, COMPONENTS = range(6)
-# The working memory that a pair of a result row and a unit is yet to need.
-_BYTES_TO_MERGE, _BYTES_FOR_SUM = 50, 12
 
 
 class Request(NamedTuple):
@@ -92,14 +90,19 @@ class ClusterSums:
         for position, amount in amounts.items():
             sums[position] = sum_by(merged, amount, len(codes))
         self._parts.append((codes, sums))
+        self._check_room(self._parts)
+
+    def _check_room(self, parts: Sequence[tuple[Ints, Floats]]) -> None:
+        """For merging them, which takes more than they do."""
         _limits.check_memory(
-            sum(len(part[0]) for part in self._parts),
-            _BYTES_TO_MERGE + _BYTES_FOR_SUM * self._width,
+            sum(len(codes) for codes, _ in parts),
+            48 + 16 * self._width,
             "pairs of a group and a cluster for the intervals",
             "Many groups share the same tied donors. Use fewer groups, or add the key to `exact`.",
         )
 
     def _merged(self, parts: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+        self._check_room(parts)
         codes, sums = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         codes, merged = renumber(codes, self.request.size * self.request.samples.units)
         return codes, np.array([sum_by(merged, amounts, len(codes)) for amounts in sums])
