@@ -49,12 +49,37 @@ def placeholder(rows, random):
     return pl.DataFrame({"x": x, "z": z, "y": np.where(lacks, np.nan, z)})
 
 
+def columns(rows, random):
+    """20 columns, each 10% missing, and the mean of each."""
+    values = np.where(random.random((20, rows)) < 0.1, np.nan, random.normal(size=(20, rows)))
+    x, z = random.normal(size=(2, rows))
+    return pl.DataFrame(dict(zip(ITEMS, values, strict=True)) | {"x": x, "z": z})
+
+
+def shops(rows, random):
+    """Medians in groups of 100 rows, which share tied donors."""
+    table = postcodes(rows, random).with_columns(x=random.normal(size=rows))
+    shop = pl.Series(random.permutation(rows) // 100)
+    return table.with_columns(shop=shop, state=pl.format("S{}", shop % 50))
+
+
+def models(rows, random):
+    """A regression in each such group."""
+    return shops(rows, random)
+
+
+def terms(rows, random):
+    """One regression of 52 terms."""
+    return shops(rows, random)
+
+
 SHAPES = {
     "postcodes": 500_000,
     "postcode_intervals": 500_000,
     "questionnaire": 50_000,
     "medians": 1_000_000,
     "placeholder": 150_000,
+    **dict.fromkeys(["columns", "shops", "models", "terms"], 200_000),
 }
 QUERIES = {
     "postcodes": lambda t: t.nnw.missing("y", on=["postcode", "age"]).select(pl.mean("y")),
@@ -66,6 +91,14 @@ QUERIES = {
     ),
     "medians": lambda t: TIES.query(t).with_intervals().group_by("group").agg(pl.median("y")),
     "placeholder": lambda t: t.nnw.missing("y", on=["x", "z"], scale="none").select(pl.mean("y")),
+    "columns": lambda t: t.nnw.all_rows(ITEMS, on=["x", "z"]).select(pl.col(ITEMS).mean()),
+    "shops": lambda t: (
+        t.nnw.all_rows("y", on="age", auto_exact=False).group_by("shop").agg(pl.median("y"))
+    ),
+    "models": lambda t: (
+        t.nnw.all_rows("y", on=["age", "x"]).group_by("shop").regress("y", ["age", "x"])
+    ),
+    "terms": lambda t: t.nnw.all_rows("y", on=["age", "x"]).regress("y", ["age", "x", "state"]),
 }
 
 
