@@ -29,7 +29,7 @@ from nnquery._thresholds import (
     CANCELLED,
 )
 
-_MOST_VALUES, _CACHED_ROWS = 8_000_000, 8_192
+_MOST_VALUES, _CACHED_ROWS, _SMALL_STRATUM = 8_000_000, 8_192, 50
 
 
 class _Regressors:
@@ -39,12 +39,9 @@ class _Regressors:
     But `most` must do for a large table.
     """
 
-    def __init__(self, block: Block, most: int) -> None:
+    def __init__(self, block: Block, most: int, seed: int) -> None:
         pools, sites, self.width = block.matcher.pools, block.matcher.sites, block.basis.width
-        count = int(block.matcher.stratum_sizes.sum())
-        self.donors = np.arange(count)
-        if count > most:
-            self.donors = np.flatnonzero(np.random.default_rng(0).random(count) < most / count)
+        self.donors = _some_donors(block, most, seed)
         self.weights = np.ones(len(self.donors))
         used, self.slots = renumber(pools.sites_of(self.donors), pools.sites)
         sizes = sum_by(self.slots, None, len(used))
@@ -59,6 +56,19 @@ class _Regressors:
         for piece in pieces:
             self.basis[piece] -= means[strata[piece]]
             self.products += (self.basis[piece].T * sizes[piece]) @ self.basis[piece]
+
+
+def _some_donors(block: Block, most: int, seed: int) -> Ints:
+    """A small stratum is drawn whole: a donor that is alone in one tells nothing of slopes."""
+    matcher, sizes = block.matcher, block.matcher.stratum_sizes
+    donors = np.arange(int(sizes.sum()))
+    if len(donors) <= most:
+        return donors
+    draws = np.random.default_rng(seed).random(len(donors) + len(sizes))
+    if matcher.sites.strata is not None:
+        stratum = matcher.sites.strata[matcher.pools.sites_of(donors)]
+        donors = np.where(sizes[stratum] <= _SMALL_STRATUM, len(donors) + stratum, donors)
+    return np.flatnonzero(draws[donors] < most / len(donors))
 
 
 def _most_donors(linearised: Linearised, block: Block) -> int:
@@ -94,7 +104,10 @@ class BiasSums:
         """Gather them from the donors at hand."""
         shard, layers = linearised.table.shard, list(linearised.layers())
         most = _most_donors(linearised, block)
-        regressors = shard.remember((_Regressors, block, most), partial(_Regressors, block, most))
+        # Each block draws other donors, so that their errors average out.
+        seed = [each for each, _ in linearised.table.blocks].index(block)
+        build = partial(_Regressors, block, most, seed)
+        regressors = shard.remember((_Regressors, block, most), build)
         found = imbalance(block, totals, linearised.cells)
         gaps = [linearised.by_class(found.gaps_under(c.factor)) for c in linearised.components]
         projected = [linearised.projected(layer, block, regressors) for layer in layers]

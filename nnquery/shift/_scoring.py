@@ -85,8 +85,9 @@ class Metric:
         is_paired = (
             self.function is metrics.roc_auc_score and self.options.get("multi_class") == "ovo"
         )
-        if is_paired and weights is not None and predicted.ndim == 2:
-            # scikit-learn takes no weights for pairs of classes.
+        if is_paired and predicted.ndim == 2 and (weights is not None or len(np.unique(truth)) < 2):
+            # scikit-learn takes no weights for pairs of classes, and fails if there is no pair.
+            weights = np.ones(len(rows)) if weights is None else weights
             return self.sign * roc_auc(truth, predicted, weights, self.options)[0]
         return self.sign * self.function(truth, predicted, sample_weight=weights, **self.options)
 

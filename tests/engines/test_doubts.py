@@ -131,3 +131,20 @@ def test_a_doubt_can_name_a_group_whose_key_is_nested(key):
     query = frame.with_columns(g=key).nnw.missing("y", on="x0", auto_exact=False).with_intervals()
     with pytest.warns(nnquery.ReliabilityWarning, match="20 groups"):
         query.group_by("g").agg(pl.mean("y"), top=pl.median("y"))
+
+
+def test_a_sample_of_the_donors_finds_the_bias_in_small_strata(monkeypatch):
+    random, row = np.random.default_rng(0), np.arange(24_000)
+    x, noise = random.normal(size=(2, len(row)))
+    is_hidden = (row % 4 == 0) & (x > 0.5)
+    table = pl.DataFrame({"x": x, "s": row // 4, "y": np.where(is_hidden, np.nan, x + noise)})
+
+    def errors():
+        with pytest.warns(nnquery.ReliabilityWarning) as caught:
+            table.nnw.missing("y", on="x", exact="s").with_intervals().select(pl.mean("y"))
+        findings = (finding for each in caught for finding in each.message.findings)
+        return next(each.figures["errors"] for each in findings if each.kind == "possible_bias")
+
+    of_all = errors()
+    monkeypatch.setattr("nnquery._inference.bias._most_donors", lambda *_: 1_000)
+    assert errors() == pytest.approx(of_all, rel=0.1)

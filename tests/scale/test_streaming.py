@@ -74,7 +74,8 @@ def test_arrays_do_not_grow_with_the_recipients(ask, monkeypatch):
 
     peak(25_000)  # Loads what is needed.
     # Other threads, such as an earlier test's cluster, are traced too, and can only add.
-    assert min(peak(300_000), peak(300_000)) < 1.3 * peak(50_000)
+    # The smaller table has enough batches for the peak to have levelled off.
+    assert min(peak(600_000), peak(600_000)) < 1.2 * peak(100_000)
 
 
 @pytest.fixture

@@ -80,3 +80,12 @@ def test_labels_of_none_mean_all_the_classes(metric, options):
     scorer = metrics.make_scorer(metric, labels=None, **options)
     found = shift.estimate_score(MODEL, X, LABELS, X, scoring=scorer)
     assert found.value == pytest.approx(scorer(MODEL, X, LABELS))
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc_ovo", "roc_auc_ovo_weighted"])
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+def test_one_class_makes_no_pair(scoring):
+    is_first = np.asarray(LABELS) == "a"
+    with pytest.warns(ReliabilityWarning, match="is undefined"):
+        found = shift.estimate_score(MODEL, X[is_first], LABELS[is_first], X, scoring=scoring)
+    assert np.isnan([found.value, found.unweighted]).all()
