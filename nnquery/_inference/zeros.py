@@ -72,6 +72,7 @@ def _arguments(
     linearisation: Linearisation, options: Options, target: str
 ) -> Iterator[tuple[list[Part], int]]:
     """The borrowed parts of each function of moments, with each argument to be judged."""
+    matched = {*options.on, *options.exact}
     by_call: dict[object, list[Part]] = {}
     for each in linearisation.influences:
         if isinstance(each, Polynomial) and len(each.coefficients) > 1:
@@ -82,10 +83,7 @@ def _arguments(
         has_own_term = any(part.is_own and not part.counts_rows for part in parts)
         if any(part.counts_rows for part in borrowed) and not (has_own_term and target != "table"):
             for position, argument in enumerate(parts[0].call.arguments):
-                is_known = isinstance(argument, Term) and argument.reads <= {
-                    *options.on,
-                    *options.exact,
-                }
+                is_known = isinstance(argument, Term) and argument.reads <= matched
                 if not (is_known and target == "table"):
                     yield borrowed, position
 

@@ -302,10 +302,13 @@ def test_the_mean_of_own_times_under_a_borrowed_filter(sql_type):
 def test_instants_with_nanoseconds_and_a_zone_as_pandas_saves_them():
     times = pl.Series([0, 4_000, 1_000]).cast(pl.Datetime("ns", "Europe/Paris"))
     table = pl.DataFrame({"t": times, "y": [1.0, 5.0, None]})  # noqa: F841
-    query = """
-        SELECT epoch_ns(t), sum(y), epoch_ns(avg(t) FILTER (y < 2))
-        FROM nnw_missing('table', 'y', ['t']) GROUP BY t"""
-    assert nnquery.sql(query).fetchall() == [(1_000, 1, 1_000)]
+    rows = "FROM nnw_missing('table', 'y', ['t']) GROUP BY t"
+    assert nnquery.sql(f"SELECT epoch_ns(t), sum(y) {rows}").fetchall() == [(1_000, 1)]
+    try:
+        duckdb.sql("SELECT avg(NULL::TIMESTAMPTZ_NS)")
+    except duckdb.BinderException:
+        pytest.skip("this DuckDB has no mean of such instants")
+    assert nnquery.sql(f"SELECT epoch_ns(avg(t) FILTER (y < 2)) {rows}").fetchall() == [(1_000,)]
 
 
 @pytest.mark.parametrize("sql_type", ["DATE", "TIMESTAMP", "TIMESTAMPTZ"])

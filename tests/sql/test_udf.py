@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 import nnquery
 from nnquery import _progress
-from nnquery._duckdb.compat import HAS_PARSE_TREE
+from nnquery._duckdb.compat import GARBLES_LOSSLESS_BOOLEANS, HAS_PARSE_TREE
 from nnquery._duckdb.udf import jobs, search
 
 TABLE = """
@@ -402,11 +402,16 @@ def test_what_the_functions_cannot_tell_apart_is_refused(query, message):
             connection.sql(query).fetchall()
 
 
-def test_booleans_are_read_under_lossless_conversion(con):
+def test_booleans_are_read_or_refused_under_lossless_conversion(con):
     con.execute(
         "SET arrow_lossless_conversion = true; CREATE TABLE b AS SELECT *, x < 9 AS b FROM t"
     )
-    assert weights(con, "'b', 'y', ['x', 'b'], applies := 'b'") == WEIGHTS
+    arguments = "'b', 'y', ['x', 'b'], applies := 'b'"
+    if GARBLES_LOSSLESS_BOOLEANS:
+        with pytest.raises(duckdb.Error, match="garbles the Booleans"):
+            weights(con, arguments)
+    else:
+        assert weights(con, arguments) == WEIGHTS
 
 
 def test_a_column_of_several_types_is_not_matched_on(con):

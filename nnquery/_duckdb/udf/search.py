@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from nnquery._answers import bare_plan, pairs
 from nnquery._answers.weights import weigh_donors
+from nnquery._duckdb.compat import GARBLES_LOSSLESS_BOOLEANS
 from nnquery._duckdb.names import ROW, WEIGHT, require_unused, spelt
 from nnquery._duckdb.udf.functions import Functions
 from nnquery._duckdb.udf.jobs import Job
@@ -146,6 +147,11 @@ class _SpooledTable:
 
 def _series(name: str, rows: pa.Table, *, is_distance: bool) -> pl.Series:
     values = rows[name].chunk(0) if rows[name].num_chunks == 1 else rows[name].combine_chunks()
+    if GARBLES_LOSSLESS_BOOLEANS and "arrow.bool8" in str(values.type):
+        raise InputError(
+            f"This DuckDB garbles the Booleans of {name!r} under `arrow_lossless_conversion`. "
+            "Set that to false, or upgrade to DuckDB 2."
+        )
     if getattr(values.type, "extension_name", None) == "arrow.bool8":
         values = values.storage.cast(pa.bool_())  # As `arrow_lossless_conversion` sends Booleans.
     if pa.types.is_interval(values.type):
