@@ -7,6 +7,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
+# Times a row of steps, it gives a row down and a row up.
+BOTH_WAYS = np.array([[-1], [1]])
 _LONG = 1 << 14
 
 
@@ -70,6 +72,18 @@ def renumber(codes: Ints, size: int) -> tuple[Ints, Ints]:
     ranks = np.empty(size, dtype=np.int64)
     ranks[distinct] = np.arange(len(distinct))
     return distinct, ranks.take(codes)
+
+
+def examples_of(codes: Ints, size: int) -> Ints:
+    """For each code in `range(size)`, the position of an item that has it; 0 if none does."""
+    examples = np.zeros(size, dtype=np.int64)
+    examples[codes] = np.arange(len(codes))
+    return examples
+
+
+def split_by(items: Ints, labels: Ints | Floats) -> list[Ints]:
+    """Some items, cut wherever their label changes."""
+    return np.split(items, np.flatnonzero(np.diff(labels)) + 1)
 
 
 class Members:

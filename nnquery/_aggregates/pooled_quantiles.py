@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from nnquery import _limits
 from nnquery._aggregates.distribution import Distribution, merged
 from nnquery._aggregates.summary import Moves, Summary, snap_to_whole
-from nnquery._arrays import Bools, Floats, Ints, expand_runs, sum_by, times
+from nnquery._arrays import Bools, Floats, Ints, expand_runs, split_by, sum_by, times
 
 # Listing fewer pairs than this is quicker. Each group costs about so many buckets' worth of them.
 LEAST_PAIRS, BUCKETS_PER_GROUP = 1_000_000, 8
@@ -168,7 +168,7 @@ class PooledDistribution(Distribution):
         )
         order = np.argsort(way, kind="stable")
         run = np.cumsum(work[order]) // _at_once(self.entries) + way[order]
-        return np.split(order, np.flatnonzero(np.diff(run)) + 1)
+        return split_by(order, run)
 
     def _near(self, run: Ints) -> Callable[[Any], Distribution]:
         """For a run of groups: given their levels, a distribution that is true near those."""

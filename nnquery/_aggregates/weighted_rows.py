@@ -9,7 +9,7 @@ import polars as pl
 from nnquery import _limits
 from nnquery._aggregates import Call
 from nnquery._aggregates.summary import Moves, Sample, Summary
-from nnquery._arrays import Floats, Ints, Members, renumber, sum_by, times
+from nnquery._arrays import Floats, Ints, Members, examples_of, renumber, sum_by, times
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ class WeightedRows(Summary):
         """With one row for each donor in a group, which is then one reading of the outcome."""
         width = int(self.donors.max(initial=0)) + 1
         codes, merged = renumber(self.group * width + self.donors, self.size * width)
-        example = np.zeros(len(codes), dtype=np.int64)
-        example[merged] = np.arange(len(merged))
+        example = examples_of(merged, len(codes))
         weight, headcount = (sum_by(merged, x, len(codes)) for x in (self.weight, self.headcount))
         return self._taken(example, self.size, self.group[example], weight, headcount)
 

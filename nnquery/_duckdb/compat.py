@@ -15,9 +15,10 @@ from nnquery._duckdb.quoting import literal
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import InputError, UnsupportedQueryError
 
-HAS_PARSE_TREE = int(duckdb.__version__.partition(".")[0]) >= 2
+_MAJOR = int(duckdb.__version__.partition(".")[0])
+HAS_PARSE_TREE = _MAJOR >= 2
 # Under `arrow_lossless_conversion`, it packs a struct's Booleans as bits but declares them bytes.
-GARBLES_LOSSLESS_BOOLEANS = duckdb.__version__.startswith("1.")
+GARBLES_LOSSLESS_BOOLEANS = _MAJOR < 2
 
 # Evaluates constant expressions, and gives their values as text.
 Evaluate = Callable[[list[str]], list[str]]

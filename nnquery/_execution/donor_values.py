@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._arrays import Bools, Ints
+from nnquery._arrays import Bools, Ints, examples_of
 from nnquery._distinct import Distinct
 from nnquery._execution.cells import Cells
 from nnquery._planning.plan import Field, Operand, Part, Plan, PlannedCall
@@ -75,8 +75,7 @@ class DonorValues(Remembering):
         if plan.query.intervals and plan.alternatives and len(plan.matches) > 1:
             found = variants.find(self._choose(key_fields, if_complete=True)[-1], cells.size)
             self.variant_if_complete = np.where(found >= 0, found, variants.codes)
-        self._example = np.zeros(variants.size, dtype=np.int64)
-        self._example[variants.codes] = np.arange(cells.size)
+        self._example = examples_of(variants.codes, variants.size)
         self._absent = [cells.patterns.lacked(int(cells.pattern[cell])) for cell in self._example]
         self.height = self.variants * self.donors
         if self.variants > 1:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from nnquery._aggregates import Call
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.summary import Moves, Sample, Summary, as_floats
-from nnquery._arrays import Floats, Ints, sum_by
+from nnquery._arrays import BOTH_WAYS, Floats, Ints, sum_by
 from nnquery._table.batches import add_each
 
 # The most pairs of a group and a value that are held, and about the most buckets in a pass.
@@ -73,7 +73,7 @@ class StreamedDistribution(Distribution):
     def _around(self, level: Any) -> Distribution:
         """A distribution that is the true one near each group's `level`."""
         sampler = partial(_regrouped, self.sampler, self.group_of)
-        reach = _REACH / np.maximum(self.rows, 1) * np.array([[-1], [1]])
+        reach = _REACH / np.maximum(self.rows, 1) * BOTH_WAYS
         # For each end of each group's window: the weight below it, and the keys that it lies in.
         wanted = np.clip(level + reach, 0, 1) * self.weights
         starts, bits = np.zeros((2, self.size), dtype=np.uint64), 64

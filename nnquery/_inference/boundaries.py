@@ -16,7 +16,6 @@ import polars as pl
 from nnquery import _limits
 from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._distinct import Distinct
-from nnquery._execution.blocks import Block
 from nnquery._inference.donor_influences import LinkedBlock, contrasts
 from nnquery._inference.linearised import Linearised
 from nnquery._planning.plan import scan_name
@@ -67,8 +66,10 @@ class BoundarySums:
         return sums
 
     def __add__(self, other: "BoundarySums") -> "BoundarySums":
-        sums = (getattr(self, n) + getattr(other, n) for n in list(vars(self))[1:])
-        return BoundarySums(self.rows, *sums)
+        sums = self.crossing + other.crossing, self.products + other.products
+        return BoundarySums(
+            self.rows, *sums, self.totals + other.totals, self.donors + other.donors
+        )
 
     def bias(self, size: int) -> Floats:
         """For each result row, the bias and the variance of its estimate."""
@@ -105,10 +106,9 @@ class BoundarySums:
         remedy = "Use fewer groups, or move their key from `on` to `exact`."
         _limits.check_memory(len(flows.cell), 40, "links between groups and sites", remedy)
         # The donors of a site agree in every matched column, so one of them serves.
-        example = linearised.table.shard.remember((_examples, block), partial(_examples, block))
         pools = block.matcher.pools
         sites = flows.pool % pools.sites
-        (crosses,) = is_outside(flows.cell, example[sites])
+        (crosses,) = is_outside(flows.cell, pools.examples[sites])
         for sums, component in zip(self.crossing, linearised.components, strict=True):
             sums += total(flows.cell, flows.times(component.factor).weight * crosses)
         # Many tied donors are each other's neighbours, and so tell nothing of a step.
@@ -130,14 +130,6 @@ class BoundarySums:
             for sums, d in zip(by_component, found, strict=True):
                 factors = (*(each[at] for each in regressors), d)
                 sums += np.transpose([total(classes[at], d * each) for each in factors])
-
-
-def _examples(block: Block) -> Ints:
-    """One donor of each site."""
-    pools, donors = block.matcher.pools, np.arange(int(block.matcher.stratum_sizes.sum()))
-    example = np.zeros(pools.sites, dtype=np.int64)
-    example[pools.sites_of(donors)] = donors
-    return example
 
 
 def _sides(linearised: Linearised) -> Iterator[tuple[Ints, Ints]]:

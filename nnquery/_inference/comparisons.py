@@ -9,28 +9,25 @@ import numpy as np
 
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
-from nnquery._aggregates.summary import Summary
-from nnquery._arrays import Bools, Floats
-from nnquery._execution.run import Run
+from nnquery._arrays import BOTH_WAYS, Bools, Floats
 from nnquery._findings import intervals as told
 from nnquery._findings.intervals import Remark
 from nnquery._findings.reliability import MostlyZero
 from nnquery._inference.formula import Formula
+from nnquery._inference.summarised import Summarised
 from nnquery._inference.variance import Variance, is_for_population, welch
-from nnquery._planning.plan import PlannedOutput
 from nnquery._thresholds import FEW_DECIDING_UNITS, NONZERO_PART
 
 
 @np.errstate(all="ignore")
 def compared(
-    run: Run,
-    output: PlannedOutput,
-    summaries: Sequence[Summary],
+    summarised: Summarised,
     whole: Variance,
     of_call: Callable[[int], Variance],
     slopes: Sequence[Floats],
 ) -> Variance:
     """A formula's variance, with no more degrees of freedom than those of its aggregates give."""
+    run, _, _, output, summaries = summarised
     sides = [frozenset(part.selectors for part in call.parts) for call in output.calls]
     if len(set(sides)) == 1:
         return whole
@@ -118,5 +115,5 @@ def with_lopsided(
             moves = np.array([np.fmin(moves.min(axis=0), 0), np.fmax(moves.max(axis=0), 0)])
             excess = np.fmax(moves**2 - (critical * slope * side.se) ** 2, 0)
             further += np.where(side.rows, excess, 0)
-    widened = estimate + np.array([[-1], [1]]) * np.sqrt((limits - estimate) ** 2 + further)
+    widened = estimate + BOTH_WAYS * np.sqrt((limits - estimate) ** 2 + further)
     return np.where(further > 0, widened, limits)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, ratio
+from nnquery._arrays import BOTH_WAYS, Bools, Floats, ratio
 from nnquery._findings.intervals import DenominatorNearZero, Remark
 from nnquery._inference.formula import Formula
 from nnquery._planning.plan import PlannedOutput
@@ -91,15 +91,15 @@ def denominator_near_zero(
     slopes: Sequence[Floats],
 ) -> Remark:
     """Where a likely error of one aggregate takes the result through infinity."""
-    found, both_ways = np.zeros(len(values[0]), dtype=np.bool_), np.array([[-1], [1]])
+    found = np.zeros(len(values[0]), dtype=np.bool_)
     for position, (call, value, slope) in enumerate(zip(output.calls, values, slopes, strict=True)):
         far = 2 * np.abs(value) + 1
-        low, high = formula.moving(values, position, value + far * both_ways)
+        low, high = formula.moving(values, position, value + far * BOTH_WAYS)
         if np.allclose(high - low, 2 * far * slope, rtol=_SMOOTH, atol=0, equal_nan=True):
             continue  # The result is linear in it, which spares a pass for its error.
         errors = ERRORS_OF_TOTAL_TO_ZERO if call.call.is_total else ERRORS_TO_ZERO
         reach = errors * standard_error(position)
-        low, high = formula.moving(values, position, value + reach * both_ways)
+        low, high = formula.moving(values, position, value + reach * BOTH_WAYS)
         found |= (high - low) * slope < 0
     return Remark(found, DenominatorNearZero)
 

@@ -12,7 +12,7 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import with_nulls
-from nnquery._arrays import Floats, ratio
+from nnquery._arrays import BOTH_WAYS, Floats, ratio
 from nnquery._execution.result import Estimate
 from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
@@ -47,7 +47,6 @@ _IN_STANDARD_ERRORS = (
     reliability.RecipientsInRuns,
     reliability.MostlyZero,
 )
-_BOTH_WAYS = np.array([[-1], [1]])
 
 
 class _Interval(NamedTuple):
@@ -178,9 +177,7 @@ class _Builder:
         if formula is not None:
             remarks.append(Remark(roughness > MOST_ROUGHNESS * se, told.MovesInJumps))
             if proportion is None:
-                variance = compared(
-                    self._run, self._output, self._summaries, variance, of_call, slopes
-                )
+                variance = compared(self._summarised, variance, of_call, slopes)
                 variance = where_zeros_matter(variance, of_call, slopes)
         if variance.deviations.size:
             moved = self._replicated(formula, of_calls, variance) - estimate[:, None]
@@ -276,7 +273,7 @@ class _Builder:
         variance = self._variance(steps)
         critical = variance.critical_value(self._level)
         spread = np.where(variance.se > _NOTHING, np.nan_to_num(variance.se), 0)
-        levels = distribution.parameters["quantile"] + critical * spread * _BOTH_WAYS
+        levels = distribution.parameters["quantile"] + critical * spread * BOTH_WAYS
         low, high = map(_numbers, distribution.quantiles(list(levels.clip(0, 1)), "cumulative"))
         low, high = np.minimum(low, estimate), np.maximum(high, estimate)
         with np.errstate(invalid="ignore"):
@@ -293,7 +290,7 @@ class _Builder:
 
 @np.errstate(all="ignore")
 def _symmetric(estimate: Floats, half_width: Floats, scale: str) -> Floats:
-    half = half_width * _BOTH_WAYS
+    half = half_width * BOTH_WAYS
     if scale == "log":
         return estimate * np.exp(ratio(half, estimate))
     if scale == "fisher":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, Ints, offsets_of, renumber, sum_rows_by
+from nnquery._arrays import Bools, Floats, Ints, examples_of, offsets_of, renumber, sum_rows_by
 from nnquery._correction.regression import Correction, Projection, Regressors
 from nnquery._execution.blocks import Block
 from nnquery._execution.groups import Grouping
@@ -92,8 +92,7 @@ class Linearised:
             [grouping.own_of_cell, cells.pattern, variant, *selected]
         )
         self.complete = table.shard.complete_rows(table.match)
-        example = np.zeros(self.classes, dtype=np.int64)
-        example[self.class_of_cell] = np.arange(cells.size)
+        example = examples_of(self.class_of_cell, self.classes)
         self.own_keys = grouping.own_of_cell[example]
         self.variant = variant[example]
         self.selected = [passes[example] for passes in selected]

@@ -22,7 +22,7 @@ class Neighbourhood:
     """
 
     def __init__(self, block: Block, used: Ints, count: int = NEIGHBOURS) -> None:
-        self._block, self._pools = block, block.matcher.pools
+        self._block, self._pools, self._count = block, block.matcher.pools, count
         pools = self._pools
         self._sites, _ = renumber(used % max(pools.sites, 1), pools.sites)
         slots = len(self._sites)
@@ -42,7 +42,7 @@ class Neighbourhood:
     @property
     def cost(self) -> float:
         """The memory of a donor's contrast, over the usual. Ties between sites add neighbours."""
-        return max(len(self._site) / max(len(self._sites), 1) / NEIGHBOURS, 1)
+        return max(len(self._site) / max(len(self._sites), 1) / self._count, 1)
 
     def closed_sites(self) -> Bools:
         """Whether each site is in use, and its donors have only each other for neighbours."""

@@ -9,7 +9,16 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._arrays import Floats, Ints, Members, positions_in, renumber, sum_by
+from nnquery._arrays import (
+    Floats,
+    Ints,
+    Members,
+    examples_of,
+    positions_in,
+    renumber,
+    split_by,
+    sum_by,
+)
 from nnquery._distinct import Distinct
 from nnquery._matching.axes import Points
 from nnquery._matching.margins import Margins, fewest_of_common_level
@@ -42,6 +51,13 @@ class Pools:
         if self.site_of is None:
             return np.broadcast_to(1.0, self.sites)
         return sum_by(self.site_of, None, self.sites)
+
+    @cached_property
+    def examples(self) -> Ints:
+        """One donor of each site."""
+        if self.site_of is None:
+            return np.arange(self.sites)
+        return examples_of(self.site_of, self.sites)
 
     @cached_property
     def masses(self) -> Floats | None:
@@ -84,7 +100,7 @@ class Pools:
     def pieces(self, pools: Ints) -> list[Ints]:
         """The positions of some pools, in runs whose donors are few enough to `expand` at once."""
         run = np.cumsum(self.sizes[pools % max(self.sites, 1)]) // _PAIRS_AT_ONCE
-        return np.split(np.arange(len(pools)), np.flatnonzero(np.diff(run)) + 1)
+        return split_by(np.arange(len(pools)), run)
 
     def spread(self, pools: Ints, amounts: Floats) -> Floats:
         """What each donor gets of amounts given to pools."""

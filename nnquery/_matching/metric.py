@@ -19,6 +19,7 @@ from nnquery._thresholds import RANK_CUTOFF, TIE, WHITENED_TIE
 _EPSILON = float(np.finfo(np.float64).eps)
 # Each covariate searched by agreement doubles the searches, so only the widest are.
 _FEW_LEVELS, MANY_LEVELS, _CHEAP_AGREEMENTS = 4, 32, 4
+FEWER_LEVELS = 'Move text covariates with many levels to `exact`, or use scale="standard".'
 
 
 class Between(NamedTuple):
@@ -190,8 +191,8 @@ class MahalanobisMetric(Metric):
         self._widths = [2 * float(np.linalg.norm(c, axis=1).max()) for c in self._corners]
 
     def coordinates(self, points: Points) -> Floats:
-        remedy = 'Move text covariates with many levels to `exact`, or use scale="standard".'
-        _limits.check_memory(self.dimensions * points.size, 16, "whitened coordinates", remedy)
+        size = self.dimensions * points.size
+        _limits.check_memory(size, 16, "whitened coordinates", FEWER_LEVELS)
         matrix = np.zeros((self.dimensions, points.size))
         if points.numbers:
             matrix += np.array(self._directions).T @ np.array(points.numbers)

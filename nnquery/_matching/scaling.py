@@ -15,7 +15,13 @@ from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, numb
 from nnquery._matching.columns import check_measurable, offsets_from
 from nnquery._matching.gaps import GappedMetric
 from nnquery._matching.learned.fitting import Learning
-from nnquery._matching.metric import MANY_LEVELS, MahalanobisMetric, Metric, ScaledMetric
+from nnquery._matching.metric import (
+    FEWER_LEVELS,
+    MANY_LEVELS,
+    MahalanobisMetric,
+    Metric,
+    ScaledMetric,
+)
 from nnquery._matching.profiles import (
     LevelProfile,
     NumberProfile,
@@ -185,7 +191,7 @@ class Scaling:
             axes.width,
             _limits.MAHALANOBIS_COORDINATES,
             'numbers and levels for scale="mahalanobis"',
-            'Move text covariates with many levels to `exact`, or use scale="standard".',
+            FEWER_LEVELS,
         )
         task = partial(_cross_products, self.options, axes, known)
         rows, products = self._batches.total(task, add_each, "scaling")

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, Ints
+from nnquery._arrays import Bools, Floats, Ints, examples_of
 from nnquery._matching.axes import Points
 from nnquery._matching.metric import Metric
 from nnquery._matching.shares import Pairs, measure_in_pieces, rank, union
@@ -89,8 +89,7 @@ class SiteSearch:
         distinct, merged_of = find_sites(replace(queries, levels=levels), metric.axes, surely=True)
         if merged_of is None:
             return queries, None, self._listed(pairs, unlisted)
-        examples = np.empty(distinct.size, dtype=np.int64)
-        examples[merged_of] = np.arange(queries.size)
+        examples = examples_of(merged_of, distinct.size)
 
         def of_examples(part: Pairs) -> Pairs:
             query, site = part.where(examples[merged_of[part.query]] == part.query)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, offsets_of
+from nnquery._arrays import Floats, Ints, offsets_of, split_by
 from nnquery._search.batches import in_batches
 from nnquery._search.candidates import (
     Collector,
@@ -82,7 +82,7 @@ class ProductIndex:
 
         def work(start: int, stop: int) -> None:
             rows = order[start:stop]
-            for same in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
+            for same in split_by(rows, codes[rows]):
                 answer(same)
 
         largest = self._strata[int(self._sizes.argmax())]

@@ -21,7 +21,7 @@ from nnquery._arrays import (
 from nnquery._execution.blocks import Block
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._matching.shares import Pairs, divide, union
-from nnquery._thresholds import DESIGN_NEIGHBOURS, NEIGHBOURS
+from nnquery._thresholds import DESIGN_NEIGHBOURS
 
 _PAIRS_AT_ONCE, _CACHED_PAIRS = 400_000, 8_192
 # Searches allow for so many near sites of the donor's own cluster.
@@ -37,6 +37,7 @@ class OutsideNeighbourhood(Neighbourhood):
 
     def __init__(self, block: Block, used_pools: Ints, cluster: Ints) -> None:
         self._block, self._pools, self._cluster = block, block.matcher.pools, cluster
+        self._count = DESIGN_NEIGHBOURS
         pools, self._width = self._pools, int(cluster.max(initial=0)) + 1
         # A subsite is the donors of one cluster at any site.
         donors = np.arange(len(cluster))
@@ -61,10 +62,6 @@ class OutsideNeighbourhood(Neighbourhood):
         self._lengths = np.bincount(self._slot, minlength=len(used))
         self._starts, self.is_lonely = offsets_of(self._lengths), self._lengths == 0
         self._scale = ~self.is_lonely / np.sqrt(1 + self._squared_shares())
-
-    @property
-    def cost(self) -> float:
-        return max(super().cost * NEIGHBOURS / DESIGN_NEIGHBOURS, 1)
 
     def slots(self, donors: Ints) -> Ints:
         return self._slot_of_donor[donors]
