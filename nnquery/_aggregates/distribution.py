@@ -116,6 +116,8 @@ class Distribution(Summary):
         if method in ("equiprobable", "cumulative"):
             # Polars takes the product as it rounds: 0.07 of 100 rows is past the seventh.
             step = self._reaching(rows * level, forgiving=method == "cumulative")
+        elif method == "exceeding":  # "cumulative", counted from the top.
+            step = self.step_past(rows * level + _TOLERANCE * np.minimum(rows, 1e3))
         else:
             rounded = {
                 "lower": np.floor(rank),

@@ -124,6 +124,8 @@ FORMS = [
     "SELECT avg(CASE WHEN y > 5 THEN y END), sum(y) / nullif(count(*), 0), avg(if(h = 1, y, 0)) FROM SOURCE",
     "SELECT quantile_cont(y, 0.3), quantile_disc(y, 0.3), quantile(y, [0.1, 0.9]), quantile_cont(y, [0.25, 1]), quantile_cont(y, -0.2) FROM SOURCE",
     "SELECT percentile_cont(0.2) WITHIN GROUP (ORDER BY y DESC), percentile_disc(0.2) WITHIN GROUP (ORDER BY y) FROM SOURCE",
+    f"SELECT percentile_disc({[n / 20 for n in range(21)]}) WITHIN GROUP (ORDER BY y DESC), quantile_disc(y, -0.3) FROM SOURCE",
+    "SELECT g, quantile_disc(y, [0, -0.25, -0.5, -1]), percentile_disc(0.5) WITHIN GROUP (ORDER BY y::VARCHAR DESC) FROM SOURCE GROUP BY g ORDER BY g",
     "SELECT mode() WITHIN GROUP (ORDER BY y > 3), sum(y ORDER BY x), max(DISTINCT y), count(DISTINCT q) FROM SOURCE",
     "SELECT unnest(quantile_cont(y, [0.1, 0.5])), unnest([0.1, 0.5]) AS level FROM SOURCE",
     "SELECT median(g), sum(y > 5), count(y > 5), count(NULL), avg(y) FILTER (current_date IS NOT NULL) FROM SOURCE",

@@ -91,7 +91,6 @@ UNSUPPORTED = [
     ("SELECT sum(DISTINCT y) FROM SOURCE", "Group by the value"),
     ("SELECT count(DISTINCT y) FROM SOURCE", "Recipients share donors"),
     ("SELECT mode(y ORDER BY x) FROM SOURCE", "ORDER BY"),
-    ("SELECT quantile_disc(y, -0.3) FROM SOURCE", "from the bottom"),
     ("SELECT sum(y * q) FROM SOURCE", "reads 'q'"),
     ("SELECT wrapped(y) FROM SOURCE", "no weighted form"),
     ("SELECT inner_mean(y) FROM SOURCE", "needs an aggregate"),

@@ -187,11 +187,10 @@ class CallReader:
         if not levels:
             raise self._no_weighted_form(written.node, "Give at least one level.")
         # DuckDB counts a negative level from the top.
-        if written.is_descending or any(level < 0 for level in levels):
-            if method != "linear":
-                raise self._no_weighted_form(written.node, "Count its level from the bottom.")
-            is_reversed = written.is_descending != any(level < 0 for level in levels)
-            levels = [1 - abs(level) if is_reversed else abs(level) for level in levels]
+        is_reversed = written.is_descending != any(level < 0 for level in levels)
+        levels = [1 - abs(level) if is_reversed else abs(level) for level in levels]
+        if is_reversed and method == "cumulative":
+            method = "exceeding"
         return {"method": method, "quantile": tuple(levels) if is_list else levels[0]}
 
     def require_row_wise(self, node: Node) -> None:
