@@ -133,6 +133,7 @@ def _typed(key: str, values: list[str]) -> pl.Series:
     # Polars would also guess at dates that start with the day.
     are_dates = all(re.match(r"\d{4}-\d\d-\d\d", text) for text in texts if text)
     table = column.to_frame("value").write_csv().encode()
-    return pl.read_csv(table, infer_schema_length=None, try_parse_dates=are_dates)["value"].alias(
-        column.name
-    )
+    typed = pl.read_csv(table, infer_schema_length=None, try_parse_dates=are_dates)["value"]
+    # Versions 1.1 and 1.10 are not one number.
+    is_merged = typed.dtype.is_float() and typed.n_unique() < column.n_unique()
+    return column if is_merged else typed.alias(column.name)

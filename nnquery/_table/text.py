@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Postcodes and long identifiers. Shorter padded numbers are more often months and hours.
 CODE = r"0\d{2,}|\d{19,}"
+# The time zones that mean one thing. BST is both Britain's and Bangladesh's.
+ZONE = r"(?:[Zz]|UTC|utc|GMT|[-+][0-9:]+|[A-Za-z]+/[-+A-Za-z0-9_/]+)"
 _MARKS = [".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"]
 _BOOLEANS = {"true", "false", "yes", "no"}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
@@ -48,8 +50,8 @@ _PATTERNS = {
     "bare decimal": rf"[-+]?\.\d+{_EXPONENT}",
     "comma": rf"[-+]?[\d.]*(?:,\d+)+(?:\.\d+)?{_EXPONENT}",
     "day": _DAY,
-    "zoned time": rf"{_DAY}[ T]\d\d?(?::[\d.]+)+ ?(?:Z|UTC|[-+][\d:]+)",
-    "time": rf"{_DAY}[ T]\d\d?:.*",
+    "zoned time": rf"{_DAY}(?:T| +)\d\d?(?::[\d.]+)+ ?{ZONE}",
+    "time": rf"{_DAY}(?:T| +)\d\d?:.*",
     "formatted": r"[-+\x{2212}(]?\p{Sc}? ?[-+]?\d[\d.,'\p{Zs}]*(?:[eE][-+]?\d+)? ?[%\p{Sc})]?",
     "period": rf"\d{{4}}-(?:0\d|1[012])|\d{{4}}[- ]?Q[1-4]|{_CLOCK}|{_DURATION}|{_OTHER_TIME}",
     "annotated": rf"[<>≤≥~]=? ?{_FIGURE}|{_FIGURE}(?:[+*]+| [a-zµ°][A-Za-z/]*)|{_AMOUNT}",

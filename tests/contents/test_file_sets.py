@@ -92,6 +92,12 @@ def test_folders_give_columns_of_one_type(read, name):
     assert_frame_equal(read(name), pl.DataFrame(expected))
 
 
+def test_versions_that_are_one_number_stay_apart(read):
+    write("t/v=1.1/part.parquet")
+    write("t/v=1.10/part.parquet")
+    assert read("t/")["v"].to_list() == ["1.1", "1.10"]
+
+
 def test_folders_above_a_named_folder_give_no_column(read):
     write("year=2020/t/part=__HIVE_DEFAULT_PARTITION__/a.parquet")
     write("year=2020/t/part=7/a.parquet")

@@ -116,6 +116,31 @@ def test_dates_are_not_guessed(read, cell, layout, last):
     assert read(content, "day", date_format=layout) == [(date(2024, 2, 1),), (None,)]
 
 
+@pytest.mark.parametrize("options", [{}, {"date_format": "%d/%m/%Y"}])
+@pytest.mark.parametrize(
+    ("cell", "hour"),
+    [
+        ("2024-02-01 10:30:00 PM", 22),
+        ("2024/02/01 12:30 am", 0),
+        ("2024-02-01 1:30:00.000 PM", 13),
+        ("2024-02-01  10:30:00", 10),
+        ("2024-02-01T10:30:00Z", 10),
+        ("2024-02-01 10:30:00 GMT", 10),
+        ("2024-02-01 10:30:00+02", 8),
+        ("2024-02-01 10:30:00 America/New_York", 15),
+    ],
+)
+def test_all_of_a_time_is_read(read, cell, hour, options):
+    seconds = read(f"a,t\n1,{cell}\n2,NA\n", "epoch(t.t) % 86400", **options)
+    assert seconds == [(3600 * hour + 1800,), (None,)]
+
+
+@pytest.mark.parametrize("word", ["BST", "CET", "GMT+1", "approx", "No/Where"])
+def test_a_word_after_a_time_is_not_ignored(read, word):
+    with pytest.raises(duckdb.Error, match="--date-format"):
+        read(f"a,t\n1,2024-02-01 10:30:00 {word}\n", "t.t::VARCHAR")
+
+
 def test_a_year_of_two_digits_is_not_guessed(read):
     content = "a,day,iso\n1,13-02-24,2024-02-13\n"
     with pytest.raises(duckdb.Error, match="--date-format"):
@@ -347,6 +372,13 @@ def test_a_total_is_found_above_notes_and_under_a_longer_label(read, ending):
     with pytest.raises(InputError, match=r"Row 5 .* --last-row 4 "):
         read(CLEAN + ending)
     assert read(CLEAN + ending, last_row=4) == ROWS
+
+
+def test_a_total_that_ends_a_middle_file_is_found(tmp_path):
+    for name, ending in {"a": "", "b": "Total,160,7200.75\n", "c": ""}.items():
+        (tmp_path / f"{name}.csv").write_text(CLEAN + ending)
+    with pytest.raises(InputError, match=r"Row 9 .* is labelled as a total"):
+        file_source(duckdb.connect(), str(tmp_path / "*.csv"))
 
 
 def test_a_name_that_starts_with_total_is_data(read):

@@ -12,9 +12,13 @@ import polars as pl
 from nnquery._duckdb.files.reading import Reader, ReaderOptions, unless_among
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._findings.files import NOT_A_DATE, NOT_A_NUMBER, POINT_IN_DOUBT
-from nnquery._table.text import TextForms
+from nnquery._table.text import ZONE, TextForms
 
 _DATES = ("DATE", "TIMESTAMP")
+# Only a year that comes first is beyond doubt: the sniffer takes 13-02-24 for 2013. A cast ignores
+# any word after the time, so the whole cell must fit.
+_YEAR_FIRST = f"[0-9]{{4}}[-/][-/0-9]+((T| +)[0-9:.]+ ?{ZONE}?)?"
+_TWELVE_HOURS = [f"%Y-%m-%d %I:%M{seconds} %p" for seconds in ("", ":%S", ":%S.%f")]
 
 
 def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str) -> dict[str, str]:
@@ -89,8 +93,9 @@ def _cell(options: ReaderOptions, name: str) -> str:
 
 def _plain_date(options: ReaderOptions, cell: str) -> str:
     """A cell's date with the year first, or null."""
-    # Only a year that comes first is beyond doubt. The sniffer takes 13-02-24 for 2013.
-    iso = f"if(regexp_matches({cell}, '^[0-9]{{4}}[-/]'), {cell}, NULL)"
+    twelve_hours = f"try_strptime(replace({cell}, '/', '-'), {literal(_TWELVE_HOURS)})"
+    iso = f"""CASE WHEN regexp_full_match({cell}, {literal(_YEAR_FIRST)}) THEN {cell}
+        WHEN regexp_matches({cell}, '^[0-9]{{4}}[-/]') THEN CAST({twelve_hours} AS VARCHAR) END"""
     if (layout := options.date_format) is None:
         return iso
     if "%Y" in layout:

@@ -32,6 +32,9 @@ def unreadable(name: str, cause: str) -> InputError:
 
 def refuse_lost_cells(file: Reader, given: dict[str, object]) -> None:
     """Refuse a file of which the reader would drop rows or cells without a word."""
+    is_strict = given.get("strict_mode", True)
+    if is_strict and file.options.skip is not None:
+        return
     sniff = file.call("sniff_csv", force_match=False, **given)
     query = f"SELECT SkipRows, Delimiter, [c.name FOR c IN Columns] FROM {sniff}"
     [(skipped, separator, names)] = file.connection.execute(query).fetchall()
@@ -40,7 +43,7 @@ def refuse_lost_cells(file: Reader, given: dict[str, object]) -> None:
     options |= {"columns": dict.fromkeys(map(str, range(len(names) + 1)), "VARCHAR")}
     if skipped and file.options.skip is None:
         _refuse_skipped_rows(file, file.call("read_csv", **options | {"skip": 0}), skipped, names)
-    if given.get("strict_mode") is False:
+    if not is_strict:
         # The reader then cuts a line that is longer than those in its sample.
         text, last = file.call("read_csv", **options | {"skip": skipped + 1}), file.options.last_row
         extra = f'SELECT row_number() OVER () AS row, "{len(names)}" AS extra FROM {text}'
@@ -174,15 +177,18 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
 
 
 def _share_of_sums(reader: Reader, text: str, names: list[str], row: int) -> float:
-    """The share of a row's numbers that are sums of several rows above it, but for rounding."""
+    """The share of a row's numbers that are sums of several rows above it in its file, nearly."""
     options = reader.options
     cells = (options.plain_number(identifier(name)) for name in names)
     numbers = (options.unless_code(f"TRY_CAST({cell} AS DOUBLE)", cell) for cell in cells)
     query = f"""
         SELECT count(*) FILTER (value <> 0) > 2
             AND abs(sum(value) / sum(value) FILTER (row = {row}) - 2) < 0.005
-        FROM (SELECT row_number() OVER () AS row, [{", ".join(numbers)}] AS numbers FROM {text}),
-            unnest(numbers) WITH ORDINALITY AS cells(value, place)
-        WHERE row <= {row} GROUP BY place HAVING count(value) FILTER (row = {row})"""
+        FROM (
+            SELECT row_number() OVER () AS row, {"file_index" if reader.paths[1:] else 0} AS file,
+                [{", ".join(numbers)}] AS numbers
+            FROM {text}
+        ), unnest(numbers) WITH ORDINALITY AS cells(value, place)
+        WHERE row <= {row} GROUP BY file, place HAVING count(value) FILTER (row = {row})"""
     found = reader.connection.execute(query).fetchall()
     return found.count((True,)) / max(len(found), 1)
