@@ -74,6 +74,11 @@ def renumber(codes: Ints, size: int) -> tuple[Ints, Ints]:
     return distinct, ranks.take(codes)
 
 
+def stratum_codes(strata: Ints | None, size: int) -> Ints:
+    """Each row's stratum, which is 0 for all if there are none."""
+    return np.broadcast_to(np.int64(0), size) if strata is None else strata
+
+
 def examples_of(codes: Ints, size: int) -> Ints:
     """For each code in `range(size)`, the position of an item that has it; 0 if none does."""
     examples = np.zeros(size, dtype=np.int64)
@@ -93,6 +98,9 @@ class Members:
         self.sizes = np.bincount(codes, minlength=size)
         self._starts = offsets_of(self.sizes)
         _, self._items = sort_with_order(codes, size)
+
+    def __getitem__(self, code: int | np.integer) -> Ints:
+        return self._items[self._starts[code] : self._starts[code + 1]]
 
     def of(self, codes: Ints) -> tuple[Ints, Ints]:
         """Pairs of a position in `codes` and an item that has the code there."""
@@ -139,6 +147,12 @@ def effective_rows(weights: Floats) -> float:
 def times(amounts: Floats, factors: Floats | None) -> Floats:
     """A product in which None stands for all ones."""
     return amounts if factors is None else amounts * factors
+
+
+def times_or_zero(first: Floats, second: Floats) -> Floats:
+    """A product in which 0 cancels even an infinite value, which is then one that is not read."""
+    found = first * second
+    return found if np.isfinite(found).all() else np.where((first == 0) | (second == 0), 0, found)
 
 
 def scattered(size: int, most: int) -> Ints:

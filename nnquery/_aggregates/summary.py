@@ -92,11 +92,13 @@ def as_floats(call: Call, series: pl.Series) -> Floats:
     return series.cast(pl.Float64).to_numpy()
 
 
-def with_nulls(values: Floats, null: Bools) -> pl.Series:
+def with_nulls(values: Floats | pl.Series, null: Bools) -> pl.Series:
     """A series that is null where told."""
-    return (
-        pl.Series(values).scatter(np.flatnonzero(null), None) if null.any() else pl.Series(values)
-    )
+    series = pl.Series(values)
+    if not null.any():
+        return series
+    # Polars cannot scatter into lists.
+    return series.gather(pl.Series(np.arange(len(null))).scatter(np.flatnonzero(null), None))
 
 
 def in_units_of(dtype: pl.DataType, values: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ import polars as pl
 
 from nnquery import _progress
 from nnquery._aggregates.moments import Moments
-from nnquery._aggregates.summary import Summary
+from nnquery._aggregates.summary import Summary, with_nulls
 from nnquery._aggregates.weighted_rows import WeightedRows
 from nnquery._answers.overcorrection import correction_findings
 from nnquery._answers.regression import estimate_model
@@ -100,7 +100,7 @@ def _estimates(
         values = [summary.value() for summary in gathered]
         if weighting is not None:
             unknown = [_is_unknown(run, weighting.match, grouping, call) for call in output.calls]
-            values = list(map(_nulled, values, unknown))
+            values = list(map(with_nulls, values, unknown))
             for call in output.calls:
                 findings.extend(_cancellations(grouping, call, parts))
             if run.plan.options.debias:
@@ -151,14 +151,6 @@ def _is_unknown(run: Run, match: PlannedMatch, grouping: Grouping, call: Planned
     """The rows in which an aggregate would need an unmatched recipient's value."""
     unknown = (run.coverage[match].unmatched > 0) & (run.plan.options.unmatched == "null")
     return grouping.sharing_own_keys(unknown & run.cells.read_by(call.borrowed_parts()))
-
-
-def _nulled(values: pl.Series, null: Bools) -> pl.Series:
-    return (
-        values.gather(pl.Series(np.arange(len(null))).scatter(np.flatnonzero(null), None))
-        if null.any()
-        else values
-    )
 
 
 def _stacked(parts: Sequence[Estimate]) -> Estimate:

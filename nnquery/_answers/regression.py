@@ -19,6 +19,7 @@ from nnquery._findings import Findings
 from nnquery._findings.intervals import InfiniteVariance, Remark
 from nnquery._inference.design.refitting import refitted
 from nnquery._inference.design.variance import replicated_se, variance_of
+from nnquery._inference.intervals import add_findings
 from nnquery._inference.leverage import few_events, with_deciding_units
 from nnquery._inference.score import Score
 from nnquery._inference.tails import few_rows
@@ -82,7 +83,7 @@ def estimate_model(
         if len(terms) > 1 and model.family != "linear":
             remarks.append(of_events.within(variance.borrows | is_for_population(run)))
         null = is_absent[:, position] | is_rebased[:, position]
-        null = _told(remarks, null, terms[position], grouping, findings)
+        null = add_findings(remarks, null, terms[position], grouping, findings)
         estimate, se = estimates[:, position], np.where(null, np.nan, se)
         # The slopes use up rows, but not the few donors that may carry this term's variance.
         of_rows = np.where(variance.borrows | (run.samples is None), variance.effective, np.inf)
@@ -111,22 +112,11 @@ def _fits(
         return grouping.named(np.arange(rows.size) == group).in_groups
 
     for group in np.flatnonzero(wanted).tolist():
-        own = members.of(np.array([group]))[1]
+        own = members[group]
         fit = model.fit([c[own] for c in columns], rows.weight[own], partial(where, group))
         coefficients[group], inverses[group] = fit.coefficients, fit.inverse
         is_rebased[group] = fit.is_rebased
     return coefficients, inverses, is_rebased
-
-
-def _told(
-    remarks: Sequence[Remark], null: Bools, term: str, grouping: Grouping, findings: Findings
-) -> Bools:
-    """Add a term's findings. Gives the result rows in which it has no interval."""
-    for remark in sorted(remarks, key=lambda remark: not remark.is_absence):
-        if (remark := remark.within(~null)).rows.any():
-            findings.add(remark.about(term, grouping.named(remark.rows)))
-            null = null | (remark.rows & remark.is_absence)
-    return null
 
 
 def _listed(terms: Sequence[str], figures: Floats) -> pl.Series:

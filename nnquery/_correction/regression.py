@@ -19,7 +19,7 @@ from nnquery._matching.matcher import Matcher
 from nnquery._thresholds import DONORS_PER_COLUMN, DONORS_PER_PRODUCT, FEWEST_CARRYING_PRODUCT
 
 
-def product(rows: Ints, columns: Ints, amounts: Floats, size: int, matrix: Floats) -> Floats:
+def sparse_product(rows: Ints, columns: Ints, amounts: Floats, size: int, matrix: Floats) -> Floats:
     """A sparse matrix of `size` rows, given by its entries, times a dense one."""
     sparse = coo_array((amounts, (rows, columns)), shape=(size, len(matrix)))
     return np.asarray(sparse @ matrix).reshape(size, matrix.shape[1])
@@ -63,7 +63,7 @@ class Imbalance:
     def gaps_under(self, factor: int | None) -> Floats:
         """The gaps, with the recipients' weights multiplied by one of the flows' factors."""
         flows, cells = self.flows.times(factor), self._cells
-        borrowed = product(flows.cell, self._slots, flows.weight, len(cells), self.basis)
+        borrowed = sparse_product(flows.cell, self._slots, flows.weight, len(cells), self.basis)
         own = self._moments[0 if factor is None else 1 + factor]
         return np.where(cells[:, None], own, 0) - borrowed
 
@@ -182,7 +182,9 @@ class Projection:
                     values = [v - origin[self._labels] for v, origin in pairs]
                 amounts = self._weights * monomial(values, power)
                 basis = self._correction.basis
-                self._sums[power] = product(self._labels, self._slots, amounts, self._size, basis)
+                self._sums[power] = sparse_product(
+                    self._labels, self._slots, amounts, self._size, basis
+                )
         steps = [(self._origins[n][labels] - centre)[:, None] for n, centre in enumerate(centres)]
         return shift({power: self._sums[power][labels] for power in powers}, steps)
 

@@ -120,7 +120,7 @@ def _split_batch(strata: Distinct, shard_of: Ints, count: int, batch: Batch) -> 
     # The rows of strata that have no donor go to the first shard, where they are unmatched.
     shard = np.append(shard_of, 0)[strata.find(_exact_values(plan, frame), frame.height)]
     members = Members(shard, count)
-    return [Rows(frame[members.of(np.array([number]))[1]]) for number in range(count)]
+    return [Rows(frame[members[number]]) for number in range(count)]
 
 
 def _heights(pieces: list[Rows]) -> list[int]:

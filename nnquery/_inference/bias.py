@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by
-from nnquery._correction.regression import product
+from nnquery._arrays import Floats, Ints, ratio, renumber, stratum_codes, sum_by
+from nnquery._correction.regression import sparse_product
 from nnquery._execution.blocks import Block
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.shard import imbalance
@@ -45,13 +45,13 @@ class _Regressors:
         self.weights = np.ones(len(self.donors))
         used, self.slots = renumber(pools.sites_of(self.donors), pools.sites)
         sizes = sum_by(self.slots, None, len(used))
-        strata = np.zeros(len(used), dtype=np.int64) if sites.strata is None else sites.strata[used]
+        strata = stratum_codes(sites.strata, pools.sites)[used]
         pieces = [slice(n, n + _CACHED_ROWS) for n in range(0, len(used), _CACHED_ROWS)]
         self.basis = np.empty((len(used), self.width))
         for piece in pieces:
             self.basis[piece] = block.basis.of(sites.take(used[piece]))
         rows = sum_by(strata, sizes, 0)
-        totals = product(strata, np.arange(len(used)), sizes, len(rows), self.basis)
+        totals = sparse_product(strata, np.arange(len(used)), sizes, len(rows), self.basis)
         means, self.products = ratio(totals, rows[:, None]), np.zeros((self.width, self.width))
         for piece in pieces:
             self.basis[piece] -= means[strata[piece]]

@@ -6,16 +6,12 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
 
 from nnquery import _limits
-from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
+from nnquery._arrays import Bools, Floats, Ints, positions_in, renumber, sum_by, times_or_zero
 from nnquery._correction.regression import Correction, paired_dots
 from nnquery._execution.blocks import Block
-from nnquery._execution.run import Run
-from nnquery._inference import fit_error
-from nnquery._inference.influence import is_of_spread
-from nnquery._inference.linearised import Linearisation, Linearised
+from nnquery._inference.linearised import Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._matching.flows import Flows
 
@@ -145,7 +141,7 @@ class DonorInfluences:
     @cached_property
     def t(self) -> Floats:
         """The sum of `L d`."""
-        return np.asarray(product(self.L, self.d).sum(axis=0))
+        return np.asarray(times_or_zero(self.L, self.d).sum(axis=0))
 
     @cached_property
     def loads(self) -> list[Floats]:
@@ -222,39 +218,3 @@ def by_donor(
     width = linearised.table.values.donors
     codes, merged = renumber(rows * width + donors, linearised.grouping.size * width)
     return codes // width, codes % width, [sum_by(merged, each, len(codes)) for each in totals]
-
-
-def errors_of_fit(run: Run, linearisation: Linearisation) -> Iterator[fit_error.Change]:
-    """What the error of a learned model adds to the donors' influences."""
-    if run.plan.options.scale != "learned":
-        return
-    linearised = run.runner.over_shards(linearisation.on)
-    table, classes = linearised.table, linearised.class_of_cell
-    is_spread = any(map(is_of_spread, linearisation.influences))
-    for block, totals in table.blocks:
-        if (correction := table.corrections.get(block)) is None:
-            continue
-        regression = correction.plain if is_spread else correction.linear
-        if not (scores := fit_error.bands_of(block, regression)):
-            continue
-        flows = [totals.flows.times(each.factor) for each in linearised.components]
-        weights = [sum_by(each.cell, each.weight, len(classes)) for each in (totals.flows, *flows)]
-        mean_factors = ratio(np.array(weights[1:]), weights[0])[..., None]
-        for layer in linearised.layers():
-            beta = linearised.slopes(layer, block, regression)[:, classes]
-            along = product(mean_factors, beta).sum(axis=0)
-            cells = np.flatnonzero((row := layer[classes]) >= 0)
-            place, shape = (row[cells], cells), (linearisation.grouping.size, len(row))
-            slopes = {}
-            for bands in scores:
-                in_bands = np.cumsum(along.take(bands.columns, axis=1)[cells].T, axis=0)
-                slopes[bands] = hstack(
-                    [csr_array((each, place), shape) for each in in_bands], "csr"
-                )
-            yield from fit_error.changes(run, block, totals, correction, slopes)
-
-
-def product(first: Floats, second: Floats) -> Floats:
-    """A product in which 0 cancels even an infinite value, which is then one that is not read."""
-    found = first * second
-    return found if np.isfinite(found).all() else np.where((first == 0) | (second == 0), 0, found)

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, positions_in, ratio, sum_by, times
+from nnquery._arrays import Floats, Ints, positions_in, ratio, sum_by, times, times_or_zero
 from nnquery._execution.blocks import factor_values
-from nnquery._inference.donor_influences import DonorInfluences, by_donor, contrasts, product
+from nnquery._inference.donor_influences import DonorInfluences, by_donor, contrasts
 from nnquery._inference.linearised import Linearised
 
 
@@ -81,7 +81,7 @@ class DonorSums:
             sums = np.array([sum_by(pairs.classes, each, len(total)) for each in amounts])
             weight, noise, paired = sums if at_tied_sites is None else sums + at_tied_sites
             everywhere = ((coefficients[first] @ products) * coefficients[second]).sum(axis=1)
-            total += product(everywhere - paired, ratio(noise, weight))
+            total += times_or_zero(everywhere - paired, ratio(noise, weight))
         self.donors += sum_by(layer[layer >= 0], np.maximum(total, 0)[layer >= 0], len(self.donors))
 
     def add_own_rows(self, pairs: DonorInfluences, *, with_noise: bool = True) -> None:
@@ -117,7 +117,7 @@ def _own_contrasts(
     def whole(terms: Sequence[int], factors: Floats | None = None) -> Floats:
         def z(classes: Ints, donors: Ints) -> list[Floats]:
             values = linearised.at(terms, layer, classes, rows := block.rows_of(donors))
-            return [values if factors is None else product(factors[rows], values)]
+            return [values if factors is None else times_or_zero(factors[rows], values)]
 
         return neighbourhood.contrasts(z, classes, members)[0]
 
@@ -126,7 +126,7 @@ def _own_contrasts(
         if component.factor is not None:
             field = plan.factors[component.factor]
             if field.reads.isdisjoint(plan.options.columns):
-                d[:] = product(shard.factor(field, linearised.complete)[own], d)
+                d[:] = times_or_zero(shard.factor(field, linearised.complete)[own], d)
             else:
                 d[:] = whole(component.terms, factor_values(shard.donors[plan.names[field]]))
     if known := [t for t in linearised.own_terms if linearised.influences[t].part.presence.has]:

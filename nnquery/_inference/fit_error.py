@@ -12,9 +12,18 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import block_diag, coo_array, csr_array, vstack
+from scipy.sparse import block_diag, coo_array, csr_array, hstack, vstack
 
-from nnquery._arrays import Bools, Floats, Ints, positions_in, renumber, sum_by
+from nnquery._arrays import (
+    Bools,
+    Floats,
+    Ints,
+    positions_in,
+    ratio,
+    renumber,
+    sum_by,
+    times_or_zero,
+)
 from nnquery._correction.regression import Correction
 from nnquery._correction.score_basis import ScoreBasis
 from nnquery._execution.blocks import Block
@@ -22,6 +31,8 @@ from nnquery._execution.cells import Cells
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
+from nnquery._inference.influence import is_of_spread
+from nnquery._inference.linearised import Linearisation
 from nnquery._learning.fit_error import FitError
 from nnquery._matching.learned.axes import LearnedAxes, Prediction
 from nnquery._table.batches import Batch, add_each, keep_rows, weights_of
@@ -69,7 +80,38 @@ class Bands(NamedTuple):
         return score.mean + score.deviation * self.prediction.knots[: len(self.columns) - 1]
 
 
-def bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:
+def errors_of_fit(run: Run, linearisation: Linearisation) -> Iterator[Change]:
+    """What the error of a learned model adds to the donors' influences."""
+    if run.plan.options.scale != "learned":
+        return
+    # A learned match has one shard, in this process.
+    linearised = run.runner.over_shards(linearisation.on)
+    table, classes = linearised.table, linearised.class_of_cell
+    is_spread = any(map(is_of_spread, linearisation.influences))
+    for block, totals in table.blocks:
+        if (correction := table.corrections.get(block)) is None:
+            continue
+        regression = correction.plain if is_spread else correction.linear
+        if not (scores := _bands_of(block, regression)):
+            continue
+        flows = [totals.flows.times(each.factor) for each in linearised.components]
+        weights = [sum_by(each.cell, each.weight, len(classes)) for each in (totals.flows, *flows)]
+        mean_factors = ratio(np.array(weights[1:]), weights[0])[..., None]
+        for layer in linearised.layers():
+            beta = linearised.slopes(layer, block, regression)[:, classes]
+            along = times_or_zero(mean_factors, beta).sum(axis=0)
+            cells = np.flatnonzero((row := layer[classes]) >= 0)
+            place, shape = (row[cells], cells), (linearisation.grouping.size, len(row))
+            slopes = {}
+            for bands in scores:
+                in_bands = np.cumsum(along.take(bands.columns, axis=1)[cells].T, axis=0)
+                slopes[bands] = hstack(
+                    [csr_array((each, place), shape) for each in in_bands], "csr"
+                )
+            yield from _changes(run, table.shard, block, totals, correction, slopes)
+
+
+def _bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:
     """For each of a block's scores from the built-in model, those that a correction tells apart."""
     axes, basis = block.metric.axes, correction.imbalance.columns
     if not isinstance(axes, LearnedAxes) or not isinstance(basis, ScoreBasis):
@@ -81,8 +123,9 @@ def bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:
     )
 
 
-def changes(
+def _changes(
     run: Run,
+    shard: Shard,
     block: Block,
     totals: LinkTotals,
     correction: Correction,
@@ -94,12 +137,12 @@ def changes(
         slopes: matrices of result rows by each band's cells: the slope of the output's linearised
             value along that score.
     """
-    shard, scores = run.runner.over_shards(_itself), tuple(slopes)
+    scores = tuple(slopes)
     task = partial(_of_recipients, run, block, totals, scores)
-    gradients = shard.remember((changes, block, scores), task)
+    gradients = shard.remember((_changes, block, scores), task)
     for (bands, slope), gradient in zip(slopes.items(), gradients, strict=True):
         make = partial(_Fit, shard, block, correction, bands, gradient)
-        fit = shard.remember((changes, correction, bands), make)
+        fit = shard.remember((_changes, correction, bands), make)
         rows = np.flatnonzero(np.diff(slope.indptr))
         weights = len(rows) * len(bands.prediction.fitted)
         yield from fit.changes(rows, slope[rows], reaches=weights <= _MOST_WEIGHTS)
@@ -189,11 +232,6 @@ class _Fit:
         found = found.reshape(len(self._cuts) + 1, -1, error.width)
         by_band = found[:, :cells] + correction.coefficients @ found[:, cells:]
         return np.asarray(by_band.reshape(-1, error.width))
-
-
-def _itself(shard: Shard) -> Shard:
-    """A learned match has one shard, in this process."""
-    return shard
 
 
 def _of_recipients(

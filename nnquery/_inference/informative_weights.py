@@ -10,9 +10,19 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from nnquery._arrays import Bools, Floats, Ints, Members, ratio, renumber, sum_by
+from nnquery._arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Members,
+    ratio,
+    renumber,
+    stratum_codes,
+    sum_by,
+    times_or_zero,
+)
 from nnquery._execution.blocks import Block
-from nnquery._inference.donor_influences import LinkedBlock, contrasts, product
+from nnquery._inference.donor_influences import LinkedBlock, contrasts
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._table.batches import weights_of
@@ -56,7 +66,7 @@ def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most
     block, flows, matcher = linked.block, linked.flows, linked.block.matcher
     pools, sizes, size = matcher.pools, matcher.stratum_sizes, linearised.grouping.size
     strata, found = matcher.sites.strata, np.zeros((2, size))
-    strata = np.zeros(pools.sites, dtype=np.int64) if strata is None else strata
+    strata = stratum_codes(strata, pools.sites)
     in_equal_parts, site = np.divmod(flows.pool, pools.sites)
     codes, domain = renumber(
         flows.cell * len(sizes) + strata[site], linearised.classes * len(sizes)
@@ -89,7 +99,7 @@ def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most
         kept = np.flatnonzero(layer[classes[domain]] >= 0)
         of, at = domain[kept], position[kept]
         d = contrasts(linearised, sampled, layer, classes[of], donors[at])
-        terms = -product(scales[:, of], d).sum(axis=0) * excess[at]
+        terms = -times_or_zero(scales[:, of], d).sum(axis=0) * excess[at]
         pairs, pair = renumber(layer[classes[of]] * width + units[at], size * width)
         totals = sum_by(pair, terms, len(pairs))
         found += [sum_by(pairs // width, each, size) for each in (totals, totals**2)]

@@ -12,7 +12,8 @@ from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.distribution import Distribution
 from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import with_nulls
-from nnquery._arrays import BOTH_WAYS, Floats, ratio
+from nnquery._arrays import BOTH_WAYS, Bools, Floats, ratio
+from nnquery._execution.groups import Grouping
 from nnquery._execution.result import Estimate
 from nnquery._findings import Findings, reliability
 from nnquery._findings import intervals as told
@@ -24,11 +25,8 @@ from nnquery._inference.excess import without_excess
 from nnquery._inference.formula import Formula
 from nnquery._inference.gradient import denominator_near_zero, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
-from nnquery._inference.proportions import (
-    proportion_limits,
-    proportion_of,
-    without_events,
-)
+from nnquery._inference.proportion_limits import proportion_limits
+from nnquery._inference.proportions import Proportion, proportion_of, without_events
 from nnquery._inference.summarised import Summarised
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
@@ -72,17 +70,25 @@ def with_interval(summarised: Summarised, values: list[pl.Series], findings: Fin
         interval = _Builder(summarised, values).build(estimate)
     null = result.is_null().to_numpy() | (np.isnan(estimate) & _is_numeric(result))
     remarks = [*interval.remarks, Remark(~np.isfinite(interval.se), told.InfiniteVariance)]
-    for remark in sorted(remarks, key=lambda remark: not remark.is_absence):
-        remark = remark.within(~null & ~exact)
-        if remark.rows.any():
-            findings.add(remark.about(output.output.name, grouping.named(remark.rows)))
-            null = null | (remark.rows & remark.is_absence)
+    remarks = [each.within(~exact) for each in remarks]
+    null = add_findings(remarks, null, output.output.name, grouping, findings)
     se = with_nulls(np.where(exact, 0, interval.se), null)
     if not _is_numeric(result):
-        bound = result.gather(pl.Series(np.arange(len(null))).scatter(np.flatnonzero(null), None))
+        bound = with_nulls(result, null)
         return Estimate(values, se, bound, bound)
     low, high = (with_nulls(np.where(exact, estimate, limit), null) for limit in interval.limits)
     return Estimate(values, se, low, high)
+
+
+def add_findings(
+    remarks: Sequence[Remark], null: Bools, name: str, grouping: Grouping, findings: Findings
+) -> Bools:
+    """Add an output's findings, for rows not `null`. Gives the rows that have no interval."""
+    for remark in sorted(remarks, key=lambda remark: not remark.is_absence):
+        if (remark := remark.within(~null)).rows.any():
+            findings.add(remark.about(name, grouping.named(remark.rows)))
+            null = null | (remark.rows & remark.is_absence)
+    return null
 
 
 def _remarks(variance: Variance, se: Floats) -> list[Remark]:
@@ -186,42 +192,55 @@ class _Builder:
             se = replicated_se(self._run, moved, variance.unreplicated)
         se = np.where(se <= _NOTHING * np.abs(estimate), 0, se)
         se[broken | np.isinf(estimate)] = np.nan
+        variance = replace(variance, se=se)
         if proportion is not None:
-            variance = replace(variance, se=se)
-            limits = proportion_limits(self._summarised, proportion, estimate, variance)
-            # Those limits take each effective donor as one trial at most, however few there are.
-            allowed = reliability.FewDonors, reliability.MostlyZero
-            doubts = [each for each in variance.remarks if each.finding not in allowed]
-            variance = replace(variance, remarks=doubts)
+            found = self._of_proportion(proportion, estimate, variance)
+            return found._replace(remarks=[*found.remarks, *remarks])
+        if formula is None:
+            scale = self._summaries[0].declaration.interval_scale
+            limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
         else:
-            scale = "linear" if formula else self._summaries[0].declaration.interval_scale
-            critical = variance.critical_value(self._level)
-            limits = _symmetric(estimate, critical * se, scale)
-            if formula is not None and len(of_calls) > 1:
-                sides = list(map(self._lopsided, range(len(of_calls))))
-                limits = with_lopsided(formula, self._values, slopes, sides, limits, critical)
-            if formula is not None and (is_noisy := se > NOISY_RESULT * np.abs(estimate)).any():
-                found = denominator_near_zero(formula, self._output, self._values, error_of, slopes)
-                remarks.append(found.within(is_noisy))
-            factors = without_excess(
-                self._run.plan, self._output, self._summaries, variance.effective
-            )
-            if factors is not None:
-                moved = self._moved(formula, limits, estimate, factors)
-                limits = np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
-            remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
+            limits = self._limits_of_formula(formula, estimate, slopes, variance)
+            if (is_noisy := se > NOISY_RESULT * np.abs(estimate)).any():
+                doubt = denominator_near_zero(formula, self._output, self._values, error_of, slopes)
+                remarks.append(doubt.within(is_noisy))
+        limits = self._allowing_for_excess(formula, limits, estimate, variance)
+        remarks.append(Remark(variance.borrows & (se == 0), told.NoNoise))
         return _Interval(se, limits, [*_remarks(variance, se), *remarks])
 
-    @np.errstate(all="ignore")
-    def _moved(
-        self, formula: Formula | None, limits: Floats, estimate: Floats, factors: Floats
+    def _of_proportion(
+        self, proportion: Proportion, estimate: Floats, variance: Variance
+    ) -> _Interval:
+        limits = proportion_limits(self._summarised, proportion, estimate, variance)
+        # Those limits take each effective donor as one trial at most, however few there are.
+        allowed = reliability.FewDonors, reliability.MostlyZero
+        doubts = [each for each in _remarks(variance, variance.se) if each.finding not in allowed]
+        return _Interval(variance.se, limits, doubts)
+
+    def _limits_of_formula(
+        self, formula: Formula, estimate: Floats, slopes: Sequence[Floats], variance: Variance
     ) -> Floats:
-        """The limits, were each aggregate multiplied by a factor."""
+        critical = variance.critical_value(self._level)
+        limits = _symmetric(estimate, critical * variance.se, "linear")
+        if len(self._values) == 1:
+            return limits
+        sides = list(map(self._lopsided, range(len(self._values))))
+        return with_lopsided(formula, self._values, slopes, sides, limits, critical)
+
+    @np.errstate(all="ignore")
+    def _allowing_for_excess(
+        self, formula: Formula | None, limits: Floats, estimate: Floats, variance: Variance
+    ) -> Floats:
+        """Limits that also hold those of the output without its spreads' excess."""
+        factors = without_excess(self._run.plan, self._output, self._summaries, variance.effective)
+        if factors is None:
+            return limits
         values = factors * self._values
         if formula is None and self._summaries[0].declaration.interval_scale == "log":
-            return np.asarray(limits * factors[0])
-        result = values if formula is None else formula.at(list(values))
-        return np.asarray(limits + result - estimate)
+            moved = limits * factors[0]
+        else:
+            moved = limits + (values if formula is None else formula.at(list(values))) - estimate
+        return np.array([np.fmin(limits[0], moved[0]), np.fmax(limits[1], moved[1])])
 
     def _replicated(
         self, formula: Formula | None, of_calls: Sequence[Sequence[Influence]], variance: Variance

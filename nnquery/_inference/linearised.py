@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from nnquery._arrays import Bools, Floats, Ints, examples_of, offsets_of, renumber, sum_rows_by
+from nnquery._arrays import Bools, Floats, Ints, examples_of, offsets_of, sum_rows_by
 from nnquery._correction.regression import Correction, Projection, Regressors
+from nnquery._distinct import Distinct
 from nnquery._execution.blocks import Block
 from nnquery._execution.groups import Grouping
 from nnquery._execution.shard import Shard
@@ -88,9 +90,9 @@ class Linearised:
         self.cells = cells.selected_by(i.part for i in influences if not i.part.is_own)
         is_complete = cells.patterns.is_complete(cells.pattern, table.match.columns)
         variant = np.where(is_complete, values.variant_if_complete, values.variant_of_cell)
-        self.class_of_cell, self.classes = _classes(
-            [grouping.own_of_cell, cells.pattern, variant, *selected]
-        )
+        columns = grouping.own_of_cell, cells.pattern, variant, *selected
+        classes = Distinct(list(map(pl.Series, columns)), cells.size)
+        self.class_of_cell, self.classes = classes.codes, classes.size
         self.complete = table.shard.complete_rows(table.match)
         example = examples_of(self.class_of_cell, self.classes)
         self.own_keys = grouping.own_of_cell[example]
@@ -107,13 +109,13 @@ class Linearised:
     @cached_property
     def components(self) -> list[Component]:
         """The borrowed terms, by their own factors."""
-        found: dict[tuple[int | None, bytes], list[int]] = {}
+        found: dict[int | None, list[int]] = {}
         for term, influence in enumerate(self.influences):
             if not (part := influence.part).is_own:
                 factor = None if part.factor is None else self.plan.factors.index(part.factor)
-                found.setdefault((factor, b""), []).append(term)
+                found.setdefault(factor, []).append(term)
         components, none = [], np.zeros(self.classes, dtype=np.bool_)
-        for (factor, _), terms in found.items():
+        for factor, terms in found.items():
             uncertain = [term for term in terms if term in self.uncertain]
             selected = np.logical_or.reduce([none, *(self.selected[term] for term in uncertain)])
             components.append(Component(factor, terms, uncertain, selected))
@@ -220,13 +222,3 @@ class Linearised:
         if self.table.values.variants == 1 or self.influences[term].part.is_own:
             return donors
         return np.asarray(self.variant[classes] * self.table.values.donors + donors)
-
-
-def _classes(columns: Sequence[Ints | Bools]) -> tuple[Ints, int]:
-    """A dense code for each distinct row of some columns, and the number of codes."""
-    codes, size = np.zeros(len(columns[0]), dtype=np.int64), 1
-    for column in columns:
-        values, ranks = np.unique(column, return_inverse=True)
-        present, codes = renumber(codes * len(values) + ranks, size * len(values))
-        size = len(present)
-    return codes, size

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
-from nnquery._correction.regression import product
+from nnquery._correction.regression import sparse_product
 from nnquery._execution.blocks import Block
 from nnquery._thresholds import NEIGHBOURS
 
@@ -97,7 +97,7 @@ class Neighbourhood:
             links = slice(self._starts[slots.start], self._starts[slots.stop])
             near, column = renumber(self._site[links], self._pools.sites)
             own, others = (basis.of(points.take(sites)) for sites in (self._sites[slots], near))
-            around = product(
+            around = sparse_product(
                 self._slot[links] - start, column, self._share[links], len(own), others
             )
             contrasts[slots] = (own - around) * self._scale[slots, None]

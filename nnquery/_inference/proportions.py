@@ -1,4 +1,4 @@
-"""Proportions: which outputs are one, and Korn and Graubard's limits, which stay inside [0, 1]."""
+"""Which outputs are a proportion."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import betaincinv
 
-from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary
-from nnquery._arrays import Floats, ratio, sum_by
+from nnquery._arrays import Bools
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
@@ -19,13 +17,9 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._inference.formula import Formula
 from nnquery._inference.influence import Polynomial
-from nnquery._inference.linearised import Linearisation
 from nnquery._inference.summarised import Summarised
-from nnquery._inference.totals import borrowed_total
-from nnquery._inference.variance import Variance, critical_value
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
-from nnquery._thresholds import CANCELLED
 
 # A share that is rounded to whole percents is still one.
 _ROUNDED = 0.005
@@ -55,7 +49,8 @@ def proportion_of(summarised: Summarised) -> Proportion | None:
     for events, trials in candidates:
         if (scale := _scale(output, grouping, events, trials)) is not None:
             call, summary = output.calls[events], summaries[events]
-            if call.call.function == "count" or _is_indicator(run, weighting, call, summary):
+            is_count = call.call.function == "count" or _is_indicator(run, weighting, call, summary)
+            if is_count and not _has_events_outside(run, weighting, call, output.calls[trials]):
                 return Proportion(events, trials, scale)
     return None
 
@@ -75,82 +70,8 @@ def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> 
     return [Polynomial(part, {(0, 0): np.zeros(size)}, []) for part in parts if part.counts_rows]
 
 
-@np.errstate(all="ignore")
-def proportion_limits(
-    summarised: Summarised, proportion: Proportion, estimate: Floats, variance: Variance
-) -> Floats:
-    """For the table the observed rows are certain, so the limits are of the borrowed part."""
-    run, weighting, grouping, output, summaries = summarised
-    (events, trials, scale), calls = proportion, output.calls
-    summary, intervals = summaries[trials], run.plan.query.intervals
-    assert isinstance(summary, Moments)
-    assert intervals is not None
-    for_table = intervals.target == "table"
-    p = borrowed = estimate / scale
-    part = np.ones(len(p))
-    if for_table and weighting is not None:
-        where = run, weighting, grouping
-        weight = _borrowed_totals(*where, calls[trials], of_rows=True)
-        if events != trials and any(each.is_own for each in calls[trials].parts):
-            # In `count(y > 3) / count(*)` the trials are own, but they are still recipients.
-            weight = np.fmax(weight, _recipients(*where, calls[events]))
-        borrowed = ratio(_borrowed_totals(*where, calls[events], of_rows=False), weight)
-        part = weight / summary.weight
-    rows = summary.rows * part
-    if not for_table:
-        # Each donor is a trial, though the error is known no better than the rows show it.
-        rows = np.fmax(rows, variance.effective)
-    se = ratio(variance.se / scale, part)
-    limits = _korn_graubard(borrowed, se, rows, variance, intervals.level)
-    limits = _with_none_and_all(limits, rows) if for_table else limits
-    # For the table, a share that no donor bears on is exact.
-    part = part * (variance.borrows | (not for_table))
-    low, high = p + part * (limits - borrowed)
-    return np.asarray(scale * np.clip([np.minimum(low, p), np.maximum(high, p)], 0, 1))
-
-
-def _recipients(run: Run, weighting: Weighting, grouping: Grouping, call: PlannedCall) -> Floats:
-    """The weight of the matched recipients that pass an aggregate's own filters."""
-    cells, own, coverage = run.cells, grouping.own, run.coverage[weighting.match]
-    chosen = coverage.borrows & cells.selected_by(call.borrowed_parts())
-    weights = chosen * cells.weight * (1 - coverage.unmatched / cells.rows)
-    return sum_by(grouping.own_of_cell, weights, own.max(initial=0) + 1)[own]
-
-
-def _borrowed_totals(
-    run: Run, weighting: Weighting, grouping: Grouping, call: PlannedCall, *, of_rows: bool
-) -> Floats:
-    """The recipients' part of a call's total; or of its weight, `of_rows`."""
-    ones, count = np.ones(grouping.size), of_rows or call.call.function == "count"
-    powers = {(0, 0): ones} if count else {(0, 0): 0 * ones, (1, 0): ones}
-    parts = [p for p in call.parts if not p.is_own and (p.counts_rows or not count)]
-    if not parts:
-        return 0 * ones
-    total = Linearisation(weighting, grouping, [Polynomial(part, powers, []) for part in parts])
-    return run.runner.over_shards(partial(borrowed_total, total))
-
-
-@np.errstate(all="ignore")
-def _korn_graubard(p: Floats, se: Floats, rows: Floats, variance: Variance, level: float) -> Floats:
-    """The limits of a proportion: Clopper and Pearson's, for its effective number of trials."""
-    p = np.where(p < 1e-12, 0, np.where(p > 1 - 1e-12, 1, p))
-    # A few rows with many donors have more degrees of freedom than rows, which adds no trials.
-    widening = np.fmin(critical_value(rows - 1, level) / variance.critical_value(level), 1)
-    trials = np.where((p > 0) & (p < 1), p * (1 - p) * (widening / se) ** 2, np.inf)
-    trials = np.fmin(trials, np.maximum(variance.effective, 1))
-    events, tail = trials * p, (1 - level) / 2
-    low = np.where(p > 0, betaincinv(events, trials - events + 1, tail), 0)
-    return np.array([low, np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)])
-
-
-def _with_none_and_all(limits: Floats, rows: Floats) -> Floats:
-    """Limits within half a row of 0 or 1 take it in, as the share of a few rows often is that."""
-    ends = np.array([[-CANCELLED], [1 + CANCELLED]])  # Or rounding could leave it just outside.
-    return np.where(np.abs(limits - ends) * rows < 0.5, ends, limits)
-
-
 def _counts_some_of(events: Call, trials: Call) -> bool:
-    """Whether every row that one call counts is in another's count."""
+    """Whether, by their form, one call counts some of the rows that another does."""
     if trials.function != "count" or events.function not in ("count", "sum"):
         return False
     read = {name for term in events.terms() for name in term.reads}
@@ -188,6 +109,44 @@ def _is_indicator(
         return False
     rows = OwnRows(run, None if weighting is None else weighting.match)
     return not (own and rows.total(partial(_other_own_values, own)) > 0)
+
+
+def _has_events_outside(
+    run: Run, weighting: Weighting | None, events: PlannedCall, trials: PlannedCall
+) -> bool:
+    """`count(v)` leaves out the rows without `v`, in which an event such as `v IS NULL` holds."""
+    if set(trials.call.arguments) <= set(events.call.arguments):
+        return False
+    of_donors = partial(_donors_outside, events, trials)
+    if trials.borrowed_parts() and run.runner.over_shards(of_donors) > 0:
+        return True
+    rows = OwnRows(run, None if weighting is None else weighting.match)
+    return rows.total(partial(_rows_outside, events, trials)) > 0
+
+
+def _donors_outside(events: PlannedCall, trials: PlannedCall, shard: Shard) -> int:
+    def adds(part: Part) -> Bools:
+        counts, values = shard.values.read(part)
+        return counts & _is_event(part, values)
+
+    ours, theirs = (np.any([*map(adds, c.borrowed_parts())], axis=0) for c in (events, trials))
+    return int(np.count_nonzero(ours & ~theirs))
+
+
+def _rows_outside(events: PlannedCall, trials: PlannedCall, rows: RealRows) -> int:
+    def may_add(part: Part) -> Bools:
+        if not part.is_own:
+            return np.asarray(rows.cells.selected_by([part])[rows.cell])
+        counts, values = rows.read(part, {})
+        counts[counts] = _is_event(part, values)
+        return counts
+
+    ours, theirs = (np.any([*map(may_add, c.parts)], axis=0) for c in (events, trials))
+    return int(np.count_nonzero(ours & ~theirs))
+
+
+def _is_event(part: Part, values: Sequence[pl.Series]) -> Bools | bool:
+    return part.call.function == "count" or values[0].cast(pl.Float64).to_numpy() != 0
 
 
 def _other_borrowed_values(parts: Sequence[Part], shard: Shard) -> int:

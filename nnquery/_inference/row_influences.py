@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Floats, Ints, renumber, sum_by, times
+from nnquery._arrays import Bools, Floats, Ints, renumber, sum_by, times, times_or_zero
 from nnquery._correction.regression import paired_dots
 from nnquery._execution.batch_links import BatchLinks, MergedRecipients
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import RealRows
-from nnquery._inference.donor_influences import LinkedBlock, product
+from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.influence import Influence, by_aggregate, read_own
 from nnquery._inference.linearised import Linearised, is_filtered
 from nnquery._inference.tied_sites import pool_means
@@ -65,7 +65,7 @@ def of_complete_rows(linearised: Linearised, layer: Ints) -> RowInfluences:
             value = linearised.at(component.terms, layer, classes, donors)
             if component.factor is not None:
                 factor = shard.factor(linearised.plan.factors[component.factor], complete)
-                value = product(factor[chosen], value)
+                value = times_or_zero(factor[chosen], value)
             z += value
         is_read = [linearised.counts(t, layer, classes, donors) for t in linearised.aggregates]
     weights = None if complete.weights is None else complete.weights[chosen]
@@ -162,7 +162,7 @@ class Recipients:
         """Multiply, in place, a row for each component by the recipients' own factors."""
         for value, component in zip(values, self._linearised.components, strict=True):
             if component.factor is not None:
-                value[:] = product(self.links.factors[component.factor], value)
+                value[:] = times_or_zero(self.links.factors[component.factor], value)
         return values
 
 

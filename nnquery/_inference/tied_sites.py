@@ -13,7 +13,16 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._aggregates.moments import monomial
-from nnquery._arrays import Bools, Floats, Ints, positions_in, ratio, renumber, sum_by
+from nnquery._arrays import (
+    Bools,
+    Floats,
+    Ints,
+    positions_in,
+    ratio,
+    renumber,
+    sum_by,
+    times_or_zero,
+)
 from nnquery._correction.regression import paired_dots
 from nnquery._execution.blocks import Block
 from nnquery._inference.cut_sums import CutSums
@@ -104,7 +113,7 @@ def pool_means(
                 linearised, term, layer, block.rows_of(donors), home, [(classes, sites)]
             ):
                 by_pool = np.array([sum_by(home, part * feature, pools.sites) for part in parts])
-                mean += _times(factors, by_pool[way, sites])
+                mean += times_or_zero(factors, by_pool[way, sites])
     return means
 
 
@@ -288,10 +297,10 @@ class TiedSites:
         ]
         sums, totals, own = np.zeros(joints), np.zeros(len(self._own)), np.zeros(len(self._own))
         for feature, factor in zip(features, factors, strict=True):
-            sums += _times(factor, self._by_joint(*feature))
-            totals += _times(factor[self._own_joint], self._at_own_rows(*feature))
+            sums += times_or_zero(factor, self._by_joint(*feature))
+            totals += times_or_zero(factor[self._own_joint], self._at_own_rows(*feature))
         for feature, factor in zip(value.features, value.own_factors, strict=True):
-            own += _times(factor, self._at_own_rows(*feature))
+            own += times_or_zero(factor, self._at_own_rows(*feature))
         squares = self._products(1.0, features, factors, np.arange(joints))
         rows = self._linearised.grouping.size
         shared = sum_by(self._row_of[self._own_class], totals * own * self._own_weight, rows)
@@ -307,7 +316,7 @@ class TiedSites:
                 if {side, other} != {0, 1}:
                     sums = self._by_joint(weights * ours * theirs, other if side is None else side)
                     both = (1 + (first != second)) * factors[first] * factors[second]
-                    total += _times(both, sums[joints])
+                    total += times_or_zero(both, sums[joints])
         return np.maximum(total, 0)
 
     def _peaks(self, contrast: _Combination) -> Floats:
@@ -342,8 +351,3 @@ class TiedSites:
 
     def _by_site(self, amounts: Floats) -> Floats:
         return sum_by(self._home, amounts, self._sites)
-
-
-def _times(factors: Floats, amounts: Floats) -> Floats:
-    """A product in which an infinite value that a class does not read counts for nothing."""
-    return np.where(factors == 0, 0, factors * amounts)

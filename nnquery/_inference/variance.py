@@ -23,10 +23,10 @@ from nnquery._inference import row_influences
 from nnquery._inference.donor_influences import (
     DonorInfluences,
     bounded_layers,
-    errors_of_fit,
     linked_blocks,
 )
 from nnquery._inference.donor_sums import DonorSums
+from nnquery._inference.fit_error import errors_of_fit
 from nnquery._inference.influence import Influence
 from nnquery._inference.linearised import Linearisation, uncertain_terms
 from nnquery._inference.reliability import Evidence, doubts

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from nnquery import _limits
-from nnquery._arrays import Ints, Members, expand_runs, offsets_of
+from nnquery._arrays import Ints, Members, expand_runs, offsets_of, stratum_codes
 from nnquery._distinct import Distinct
 from nnquery._matching.axes import Points
 from nnquery._matching.boxes import BoxTree
@@ -63,7 +63,7 @@ class SiteIndex:
         if not queries.size:
             return Pairs(rows, rows)
         if not metric.dimensions:
-            position, site = self._by_stratum.of(_codes(strata, queries.size))
+            position, site = self._by_stratum.of(stratum_codes(strata, queries.size))
             return Pairs(rows[position], site)
         most = _CANDIDATES + _CANDIDATES_PER_NEIGHBOUR * k
         found = self._kernel.search(
@@ -75,7 +75,9 @@ class SiteIndex:
             return Pairs(rows if is_single else np.repeat(rows, counts), found.points)
         hard, ties = np.flatnonzero(counts == 0), 0
         parts = [Pairs(np.repeat(rows, counts), found.points)]
-        for part in self._boxes.search(queries.take(hard), _codes(strata, len(rows))[hard], k):
+        for part in self._boxes.search(
+            queries.take(hard), stratum_codes(strata, len(rows))[hard], k
+        ):
             parts.append(Pairs(rows[hard[part.query]], part.site))
             check_ties(ties := ties + len(part.query) - k * len(np.unique(part.query)))
         return union(parts, self.coarse.size)
@@ -125,11 +127,11 @@ class SiteIndex:
 
     @cached_property
     def _by_stratum(self) -> Members:
-        return Members(_codes(self._strata, self.coarse.size), self.coarse.size)
+        return Members(stratum_codes(self._strata, self.coarse.size), self.coarse.size)
 
     @cached_property
     def _boxes(self) -> BoxTree:
-        return BoxTree(self._metric, self.coarse, _codes(self._strata, self.coarse.size))
+        return BoxTree(self._metric, self.coarse, stratum_codes(self._strata, self.coarse.size))
 
     def _keys(self, points: Points) -> list[pl.Series]:
         arrays = [points.strata, *(points.levels[axis] for axis in self._agreed)]
@@ -153,7 +155,3 @@ def check_ties(links: int) -> None:
         "levels to `exact`, merge their rare levels, or add a covariate that tells donors apart.",
         bytes_each=64,
     )
-
-
-def _codes(strata: Ints | None, size: int) -> Ints:
-    return np.zeros(size, dtype=np.int64) if strata is None else strata

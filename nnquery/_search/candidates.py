@@ -128,8 +128,3 @@ def least_candidates(sizes: Ints, strata: Ints | None, k: int) -> int:
 def stratum_sizes(strata: Ints | None, points: int) -> Ints:
     """The number of points in each stratum."""
     return np.array([points]) if strata is None else np.bincount(strata)
-
-
-def stratum_codes(strata: Ints | None, size: int) -> Ints:
-    """Each row's stratum, which is 0 for all if there are none."""
-    return np.broadcast_to(np.int64(0), size) if strata is None else strata

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, offsets_of, split_by
+from nnquery._arrays import Floats, Ints, offsets_of, split_by, stratum_codes
 from nnquery._search.batches import in_batches
 from nnquery._search.candidates import (
     Collector,
@@ -18,7 +18,6 @@ from nnquery._search.candidates import (
     least_candidates,
     nearest_pairs,
     reach_of,
-    stratum_codes,
     stratum_sizes,
 )
 from nnquery._search.interface import ALL, Candidates

@@ -6,13 +6,12 @@ index serves every pattern of gaps, where a tree would serve only its own.
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, offsets_of
+from nnquery._arrays import Floats, Ints, offsets_of, stratum_codes
 from nnquery._search.batches import in_batches
 from nnquery._search.candidates import (
     Collector,
     least_candidates,
     reach_of,
-    stratum_codes,
     stratum_sizes,
 )
 from nnquery._search.interface import ALL, Candidates

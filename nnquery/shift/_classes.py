@@ -25,7 +25,7 @@ def unseen_moves(metric: Metric, weights: Floats, level: float) -> tuple[Any, An
     """
     if metric.function not in OF_CONFUSION or not _has_one_label(metric):
         return 0.0, 0.0
-    used, cell = metric.distinct_pairs()
+    used, cell = metric.distinct_pairs
     totals = sum_by(cell, weights, len(used))
     used, totals = used[totals > 0], totals[totals > 0]
     pairs = [np.asarray(each).ravel()[used] for each in (metric.truth, metric.predicted)]

@@ -130,7 +130,7 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
     found: dict[object, tuple[Finding, list[int]]] = {}
     within = cache(validation.within)
     for group in range(groups.size):
-        recipients = pairing.recipients[own := members.of(np.array([group]))[1]]
+        recipients = pairing.recipients[own := members[group]]
         segments = pairing.segments.of(own[0])
         rows.append({"rows": recipients.height})
         try:

@@ -75,20 +75,13 @@ def _columns(metric: Metric) -> tuple[Floats, Floats]:
     return truth, metric.predicted.reshape(truth.shape)
 
 
-def _over_outputs(metric: Metric, values: Floats) -> Floats:
-    outputs = metric.options.get("multioutput", "uniform_average")
-    if isinstance(outputs, str):
-        return values if outputs == "raw_values" else values.mean(axis=1)
-    return np.asarray(np.average(values, axis=1, weights=outputs))
-
-
 def _root_mean_square(metric: Metric, shares: Floats) -> Floats:
     truth, predicted = _columns(metric)
     if metric.function is metrics.root_mean_squared_log_error:
         truth, predicted = np.log1p(truth), np.log1p(predicted)
     squares = (truth - predicted) ** 2
     root = np.sqrt(shares @ squares)
-    return _over_outputs(metric, (root + squares / root) / 2)
+    return metric.over_outputs((root + squares / root) / 2)
 
 
 def _explained(metric: Metric, shares: Floats) -> Floats:
@@ -99,12 +92,12 @@ def _explained(metric: Metric, shares: Floats) -> Floats:
     squares, spreads = errors**2, (truth - shares @ truth) ** 2
     variance = shares @ spreads
     left = shares @ squares / variance
-    return _over_outputs(metric, 1 - left - (squares - left * spreads) / variance)
+    return metric.over_outputs(1 - left - (squares - left * spreads) / variance)
 
 
 def _from_confusion(metric: Metric, shares: Floats) -> Floats | None:
     """Differentiate by each cell of the confusion matrix."""
-    first, cell = metric.distinct_pairs()
+    first, cell = metric.distinct_pairs
     if len(first) > _MOST_PAIRS:
         return None
     totals = sum_by(cell, shares, len(first))
@@ -125,7 +118,7 @@ def _from_confusion(metric: Metric, shares: Floats) -> Floats | None:
     return np.asarray((centre + found - totals @ found)[cell])
 
 
-_SHARES = (
+_RATES = (
     metrics.balanced_accuracy_score,
     metrics.f1_score,
     metrics.fbeta_score,
@@ -133,7 +126,7 @@ _SHARES = (
     metrics.precision_score,
     metrics.recall_score,
 )
-OF_CONFUSION = (*_SHARES, metrics.matthews_corrcoef, metrics.cohen_kappa_score)
+OF_CONFUSION = (*_RATES, metrics.matthews_corrcoef, metrics.cohen_kappa_score)
 # Each metric's formula, and its range.
 _KNOWN: dict[Any, tuple[Callable[[Metric, Floats], Floats | None], float, float]] = {
     metrics.root_mean_squared_error: (_root_mean_square, 0, np.inf),
@@ -144,5 +137,5 @@ _KNOWN: dict[Any, tuple[Callable[[Metric, Floats], Floats | None], float, float]
     metrics.average_precision_score: (_from_ranks(average_precision), 0, 1),
     metrics.matthews_corrcoef: (_from_confusion, -1, 1),
     metrics.cohen_kappa_score: (_from_confusion, -1, 1),
-    **dict.fromkeys(_SHARES, (_from_confusion, 0, 1)),
+    **dict.fromkeys(_RATES, (_from_confusion, 0, 1)),
 }

@@ -65,7 +65,7 @@ def _one_at_a_time(metric: Metric) -> Floats | None:
     size = len(metric.predicted)
     if metric.truth is None or not _is_linear(metric, size):
         return None
-    first, pair = metric.distinct_pairs()
+    first, pair = metric.distinct_pairs
     try:
         values = [metric(np.array([row]), np.ones(1)) for row in first]
         return np.asarray(values, dtype=np.float64)[pair]
@@ -92,11 +92,7 @@ def _by_output(metric: Metric) -> Floats:
     truth = np.asarray(metric.truth, dtype=np.float64)
     options = {**metric.options, "multioutput": "raw_values"}
     flat = metric.function(truth.reshape(1, -1), metric.predicted.reshape(1, -1), **options)
-    losses: Floats = np.reshape(flat, (len(truth), -1))
-    outputs = metric.options.get("multioutput", "uniform_average")
-    if isinstance(outputs, str):
-        return losses if outputs == "raw_values" else losses.mean(axis=1)
-    return np.asarray(np.average(losses, axis=1, weights=outputs))
+    return metric.over_outputs(np.reshape(flat, (len(truth), -1)))
 
 
 def _outcomes(metric: Metric) -> tuple[Floats, Floats]:

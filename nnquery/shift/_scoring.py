@@ -91,6 +91,14 @@ class Metric:
             return self.sign * roc_auc(truth, predicted, weights, self.options)[0]
         return self.sign * self.function(truth, predicted, sample_weight=weights, **self.options)
 
+    def over_outputs(self, values: Floats) -> Floats:
+        """A column for each output of a regression, averaged as the metric's options say."""
+        outputs = self.options.get("multioutput", "uniform_average")
+        if isinstance(outputs, str):
+            return values if outputs == "raw_values" else values.mean(axis=1)
+        return np.asarray(np.average(values, axis=1, weights=outputs))
+
+    @functools.cached_property
     def distinct_pairs(self) -> tuple[Ints, Ints]:
         """A row with each pair of a label and a prediction, and the pair that each row has."""
         size = len(self.predicted)

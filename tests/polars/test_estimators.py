@@ -202,6 +202,35 @@ def test_a_share_has_the_same_limits_as_a_count_over_all_rows(source, target, ev
     assert (row["b_low"], row["b_high"]) == pytest.approx((row["a_low"], row["a_high"]))
 
 
+@pytest.mark.parametrize("target", ["table", "population"])
+@pytest.mark.parametrize("on", [["x"], ["x", "v"]])
+@pytest.mark.parametrize(
+    "event",
+    [
+        pl.col("v").is_null(),
+        pl.col("v").ne_missing(1),
+        (pl.col("y") > 9) | (pl.col("v") > 0),
+        pl.when(pl.col("v") > -9).then(0).otherwise(pl.col("y") > 9),
+    ],
+)
+def test_events_outside_the_counted_rows_make_no_share(target, on, event):
+    v = pl.when(pl.row_index() % 5 > 1).then(pl.row_index() % 3)
+    query = nnquery.all_rows(skewed(2_000).with_columns(v=v), "y", on=on, auto_exact=False)
+    odds = query.with_intervals(target=target).select(it=event.sum() / pl.col("v").count())
+    estimate, se, low, high = odds.row(0)
+    assert estimate - low == pytest.approx(high - estimate)
+    assert 1.96 * se <= high - estimate <= 2.2 * se
+
+
+def test_a_share_of_the_rows_that_have_a_column_is_its_mean():
+    v = pl.when(pl.row_index() % 5 > 1).then(pl.row_index() % 300)
+    query, event = nnquery.all_rows(skewed(2_000).with_columns(v=v), "y", on="x"), pl.col("v") < 4
+    found = query.with_intervals(target="population").select(
+        a=event.mean(), b=event.sum() / pl.col("v").count()
+    )
+    assert found.row(0)[:4] == pytest.approx(found.row(0)[4:])
+
+
 def test_a_function_that_turns_just_inside_a_limit_reaches_its_turning_point():
     random, r = np.random.default_rng(20), pl.corr("x", "y")
     x = random.normal(size=200)

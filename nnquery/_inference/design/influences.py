@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by, times
+from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by, times, times_or_zero
 from nnquery._correction.regression import paired_dots
 from nnquery._execution.blocks import Block
 from nnquery._execution.groups import Grouping
@@ -32,11 +32,10 @@ from nnquery._inference.donor_influences import (
     bounded_layers,
     by_donor,
     contrasts,
-    errors_of_fit,
     linked_blocks,
-    product,
 )
 from nnquery._inference.donor_sums import DonorSums
+from nnquery._inference.fit_error import errors_of_fit
 from nnquery._inference.influence import Influence
 from nnquery._inference.linearised import Linearisation, Linearised
 from nnquery._inference.neighbours import Neighbourhood
@@ -167,7 +166,7 @@ def _joined(
 def _through_recipients(pairs: DonorInfluences, *, with_table: bool) -> list[Floats]:
     """`K e + (L - K) r` and whether it counts; for the table also `L e`, and each component's."""
     linearised, layer, correction = pairs.linearised, pairs.layer, pairs.linked.correction
-    u = product(pairs.K, pairs.d).sum(axis=0)
+    u = times_or_zero(pairs.K, pairs.d).sum(axis=0)
     if correction is not None:
         slots = correction.slots[np.searchsorted(correction.donors, pairs.members)]
         slopes = linearised.slopes(layer, pairs.linked.block, correction)
@@ -175,14 +174,14 @@ def _through_recipients(pairs: DonorInfluences, *, with_table: bool) -> list[Flo
             linearised.components, pairs.L - pairs.K, slopes, strict=True
         ):
             z = linearised.at(component.uncertain, layer, pairs.classes, pairs.donors)
-            u += product(added, z - paired_dots(correction.basis, slots, beta, pairs.classes))
+            u += times_or_zero(added, z - paired_dots(correction.basis, slots, beta, pairs.classes))
     amounts = [u, pairs.matched * np.any(pairs.loads, axis=0)]
     if with_table:
         amounts.append(pairs.t)
         for component, weight, e in zip(linearised.components, pairs.L, pairs.d, strict=True):
             is_selected = component.selected[pairs.classes]
             matched = pairs.matched * is_selected
-            amounts += [np.where(is_selected, weight, 0), product(matched, e), matched]
+            amounts += [np.where(is_selected, weight, 0), times_or_zero(matched, e), matched]
     return amounts
 
 

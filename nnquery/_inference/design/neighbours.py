@@ -16,6 +16,7 @@ from nnquery._arrays import (
     offsets_of,
     positions_in,
     renumber,
+    stratum_codes,
     sum_by,
 )
 from nnquery._execution.blocks import Block
@@ -177,11 +178,7 @@ class OutsideNeighbourhood(Neighbourhood):
         )
         (site, cluster), own = np.divmod(self._codes, self._width), np.unique(self._own[slots])
         number, own_number = (positions_in(own, each) + 1 for each in (cluster, self._own[slots]))
-        strata = (
-            np.zeros(pools.sites, dtype=np.int64)
-            if matcher.sites.strata is None
-            else matcher.sites.strata
-        )
+        strata = stratum_codes(matcher.sites.strata, pools.sites)
         found = Pairs(slots[:0], slots[:0])
         for bit in range(len(own).bit_length()):
             sites, sides = np.divmod(
@@ -206,7 +203,7 @@ class OutsideNeighbourhood(Neighbourhood):
             self._block.matcher.sites.strata,
             np.divmod(self._codes, self._width),
         )
-        strata = np.zeros(self._pools.sites, dtype=np.int64) if strata is None else strata
+        strata = stratum_codes(strata, self._pools.sites)
         example = np.zeros(strata.max() + 1, dtype=np.int64)
         example[strata[site]] = cluster
         differing = np.bincount(

@@ -65,7 +65,7 @@ def refitted(
     weighted = np.array(model.read(rows.values))
     ours, theirs = Members(rows.group, rows.size), Members(real.rows, rows.size)
     for group in np.flatnonzero(inverses[:, 0, 0]):
-        first, second = (members.of(np.array([group]))[1] for members in (ours, theirs))
+        first, second = (members[group] for members in (ours, theirs))
         kept, start = np.flatnonzero(np.diag(inverses[group])), score.coefficients[group]
         steps = np.linalg.solve(model.to_own_units[np.ix_(kept, kept)], moves[group, kept])
         scores = np.linalg.solve(inverses[group][np.ix_(kept, kept)], steps)

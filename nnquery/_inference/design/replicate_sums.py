@@ -102,5 +102,5 @@ class ReplicateSums:
         weights = np.array([each[positions] for each in columns])
         members = Members(rows, self._size)
         for row in np.flatnonzero(members.sizes):
-            own = weights[:, members.of(np.array([row]))[1]]
+            own = weights[:, members[row]]
             self._products[row] += own @ own.T

@@ -9,7 +9,7 @@ import numpy as np
 from numba import float64, int64
 from numpy.typing import NDArray
 
-from nnquery._arrays import Floats, Ints, expand_runs, offsets_of
+from nnquery._arrays import Floats, Ints, expand_runs, offsets_of, stratum_codes
 from nnquery._limits import check_limit
 from nnquery._search.batches import for_each, in_batches
 from nnquery._search.candidates import (
@@ -17,7 +17,6 @@ from nnquery._search.candidates import (
     UNDERFLOW,
     Collector,
     least_candidates,
-    stratum_codes,
     stratum_sizes,
 )
 from nnquery._search.compiled.compiling import FLOATS, INTS, PLACES, compile_for, given

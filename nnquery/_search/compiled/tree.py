@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, offsets_of
+from nnquery._arrays import Floats, Ints, offsets_of, stratum_codes
 from nnquery._search.batches import for_each, in_batches, in_blocks
-from nnquery._search.candidates import Collector, least_candidates, stratum_codes, stratum_sizes
+from nnquery._search.candidates import Collector, least_candidates, stratum_sizes
 from nnquery._search.compiled import tree_build, tree_search
 from nnquery._search.compiled.counting_sort import count_and_place
 from nnquery._search.compiled.vectors import FAN, RUN
