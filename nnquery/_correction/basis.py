@@ -15,6 +15,9 @@ from nnquery._thresholds import (
     RANGE_MARGIN,
 )
 
+# Among the `sources`, the name of a learned score.
+SCORE = ""
+
 
 class Basis:
     """A constant, the covariates, the strata, then squares and products of the numeric ones.
@@ -22,6 +25,7 @@ class Basis:
     Attributes:
         covariates: the number of columns up to the last covariate.
         linear: the number up to the last stratum.
+        leading: the number that few donors are raked on, as far as they go.
         plain: the number before any products of flags.
         width: the number in all.
     """
@@ -59,7 +63,7 @@ class Basis:
         self.width = self.linear + (curved * (curved + 1) // 2 if crosses else curved)
         if self.width > MOST_BASIS_COLUMNS:
             self._curved, self.width = [], self.linear
-        self.plain = self.width
+        self.leading, self.plain = self.linear, self.width
         self._ranges = {
             column: (np.array([margins.least[n], margins.most[n]]) - axis.mean) / axis.deviation
             for column, n in enumerate(self._numbers, start=1)

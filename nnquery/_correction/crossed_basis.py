@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Floats, sum_by
-from nnquery._correction.basis import Basis, common_levels
+from nnquery._correction.basis import SCORE, Basis, common_levels
 from nnquery._distinct import factorize
 from nnquery._matching.axes import Points
 from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, MOST_FLAG_PRODUCTS
@@ -20,6 +20,9 @@ from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, MOST_FLAG_PRODUCTS
 
 class CrossedBasis(Basis):
     """Another basis, and then products of a flag, level or stratum with another covariate.
+
+    The products of learned scores with the columns that are read come right after the linear
+    columns, since few donors can afford no more.
 
     Args:
         factors: a basis whose linear columns are multiplied.
@@ -44,12 +47,17 @@ class CrossedBasis(Basis):
         tables = [(n, t) for n, values in exact.items() for t in _functions_of(values, strata)]
         self._by_stratum = [table for _, table in tables]
         sources = [*factors.sources, *((name, True) for name, _ in tables)]
+        scores = [n for n, (name, _) in enumerate(sources) if name == SCORE]
+        # A slope along a column rests on its product with the outcome, for which a score stands.
+        slopes = [(s, n) for n, (name, _) in enumerate(sources) if name in read for s in scores]
+        self._slopes = slopes[:MOST_FLAG_PRODUCTS]
         ranked = [
             (-(name in read) - (other in read), first, second)
             for (first, (name, is_flag)), (second, (other, is_other_flag)) in combinations(
                 enumerate(sources), 2
             )
             if name != other and (is_flag or is_other_flag) and (name in read or other in read)
+            if (first, second) not in slopes
             # A stratum times one of its own keys is nothing new.
             if None not in (name, other) or exact.keys().isdisjoint((name, other))
         ]
@@ -58,7 +66,8 @@ class CrossedBasis(Basis):
             n for n, (name, is_flag) in enumerate(sources) if cubes and name in read and not is_flag
         ]
         self.covariates, self.linear = inner.covariates, inner.linear
-        self.plain = inner.width + len(tables)
+        self.leading = self.linear + (len(tables) + len(self._slopes) if self._slopes else 0)
+        self.plain = inner.width + len(tables) + len(self._slopes)
         self.width = self.plain + len(self._cubed) + len(self._pairs)
 
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
@@ -73,7 +82,9 @@ class CrossedBasis(Basis):
         factors = [*(np.clip(linear[:, n], *self._factors.bounds(n)) for n in columns), *keys]
         cubes = (factors[n] * np.minimum(factors[n] ** 2, BASIS_CLIP**2) for n in self._cubed)
         products = (factors[a] * factors[b] for a, b in self._pairs)
-        return np.column_stack([inner, *keys, *cubes, *products])
+        slopes = (linear[:, 1 + score] * factors[n] for score, n in self._slopes)
+        first, rest = np.hsplit(inner, [self.linear])
+        return np.column_stack([first, *keys, *slopes, rest, *cubes, *products])
 
 
 def _functions_of(values: pl.Series, donors: Floats) -> Iterator[Floats]:

@@ -86,7 +86,8 @@ class Correction:
         self.slots = positions_in(self.sites, pools.sites_of(self.donors))
         self.width = max(min(columns.width, len(self.donors) // DONORS_PER_PRODUCT), columns.plain)
         if len(self.donors) < DONORS_PER_COLUMN * columns.plain:
-            self.width = columns.linear
+            affordable = len(self.donors) // DONORS_PER_COLUMN
+            self.width = max(min(columns.leading, affordable), columns.linear)
         self.width = min(self.width, most or self.width)
         self.basis = np.ascontiguousarray(imbalance.basis[:, : self.width])
         self.gaps, target = imbalance.gaps[:, : self.width], imbalance.target[: self.width]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnquery._arrays import Floats
-from nnquery._correction.basis import Basis
+from nnquery._correction.basis import SCORE, Basis
 from nnquery._matching.axes import Points
 from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._matching.margins import Margins
@@ -32,18 +32,20 @@ class ScoreBasis(Basis):
         scores = len(self._used)
         self.covariates, self.linear = close.covariates + scores, close.linear + scores
         self.width = close.width + scores
-        self._crossed = [p for p, axis in enumerate(axes.close.numbers) if not axis.is_binary]
+        # `CrossedBasis` has the products with those that are read.
+        close_numbers = enumerate(axes.close.numbers)
+        self._crossed = [p for p, axis in close_numbers if not (axis.is_binary or axis.name in read)]
         self._crossed = self._crossed if len(self._crossed) <= _MOST_BENT else []
         self._axes = axes.close
         if self._bends:
             self.width += sum(len(each.knots) + len(self._crossed) for each in self._used)
         if axes.learned.is_fallback and strata is not None:
             self.covariates = self.linear = self.width = 1
-        self.plain = self.width
+        self.leading, self.plain = self.linear, self.width
 
     @property
     def sources(self) -> list[tuple[str | None, bool]]:
-        return [*[("", False)] * len(self._used), *self._close.sources][: self.linear - 1]
+        return [*[(SCORE, False)] * len(self._used), *self._close.sources][: self.linear - 1]
 
     def ramps(self, score: int) -> range:
         """The columns in which a score bends, one for each of its knots; or none."""

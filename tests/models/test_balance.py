@@ -167,3 +167,27 @@ def test_every_spelling_of_a_slope_gives_the_same(k):
     model = table.nnw.missing("y", on=[*NUMBERS, "flag"], k=k, debias=True).regress("y", ["x0"])
     (found,) = nnquery.sql(f"SELECT {slopes} FROM {source}").fetchall()
     assert found == pytest.approx([model["estimate"][1]] * 3)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize(
+    ("rows", "predictors", "exact"),
+    [(200, ["arm"], []), (200, ["arm"], ["arm"]), (800, NUMBERS, [])],
+    ids=["flag", "flag in exact", "five numbers"],
+)
+def test_a_slope_survives_dropout_that_differs_along_its_column(rows, predictors, exact):
+    errors = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        *x, interim, noise = random.normal(size=(7, rows))
+        columns = dict(zip(NUMBERS, x, strict=True)) | {"arm": x[0] > 0}
+        full = pl.DataFrame(columns).select(*predictors, interim=interim, y=interim + noise / 3)
+        along = full[predictors[0]].cast(pl.Float64).to_numpy()
+        is_hidden = random.random(rows) < expit(1.5 * along * interim - 0.5)
+        table = full.with_columns(pl.when(pl.Series(~is_hidden)).then("y"))
+        query = table.nnw.all_rows("y", on="*", exact=exact, scale="learned")
+        found = query.regress("y", predictors)["estimate"][1]
+        complete_cases = least_squares(table.drop_nulls(), "y", predictors)[1]
+        errors.append(np.array([found, complete_cases]) - least_squares(full, "y", predictors)[1])
+    ours, of_complete_cases = np.abs(np.mean(errors, axis=0))
+    assert ours < 0.2 * of_complete_cases
