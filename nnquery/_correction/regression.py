@@ -123,6 +123,12 @@ class Correction:
             return self.coefficients
         return self.imbalance.gaps_under(factor)[:, : self.width] @ self.inverse
 
+    def gaps_left(self, factor: int | None) -> Floats:
+        """Each cell's gaps after it, also in the columns that it had too few donors for."""
+        weighted = self.basis.T * sum_by(self.slots, self.weights, len(self.sites))
+        closed = self.coefficients_under(factor) @ (weighted @ self.imbalance.basis)
+        return np.asarray(self.imbalance.gaps_under(factor) - closed)
+
     def additions(self, coefficients: Floats) -> Floats:
         """The further weight of each donor, in a row for each row of coefficients."""
         return (coefficients @ self.basis.T)[:, self.slots] * self.weights

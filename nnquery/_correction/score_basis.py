@@ -34,7 +34,9 @@ class ScoreBasis(Basis):
         self.width = close.width + scores
         # `CrossedBasis` has the products with those that are read.
         close_numbers = enumerate(axes.close.numbers)
-        self._crossed = [p for p, axis in close_numbers if not (axis.is_binary or axis.name in read)]
+        self._crossed = [
+            p for p, axis in close_numbers if not (axis.is_binary or axis.name in read)
+        ]
         self._crossed = self._crossed if len(self._crossed) <= _MOST_BENT else []
         self._axes = axes.close
         if self._bends:

@@ -75,7 +75,9 @@ def find_predictors(
         sample = pl.concat([donors, recipients.filter(lacks)], how="vertical_relaxed")
         named = dict.fromkeys((column, *covariates, *strata, *others))
         frame = pl.DataFrame({name: sample[scan_name(name)] for name in named})
-        unfit = unusable({name: frame[name].dtype for name in others}, lambda _: [frame])  # noqa: B023
+        types = {name: frame[name].dtype for name in others}
+        # What a star left out for never repeating may still be a measure.
+        unfit = unusable(types, lambda _: [frame], keeps_integers=True)  # noqa: B023
         names = [name for name in named if name not in unfit and is_measurable(frame[name].dtype)]
         reader = Reader.of(donors, names)
         read = {name: reader.read(sample, name) for name in names}

@@ -137,6 +137,29 @@ class PoorFit(DoubtfulInterval):
 
 
 @dataclass(frozen=True)
+class PartialCorrection(DoubtfulInterval):
+    """The products that few donors cannot balance bias an output by so many standard `errors`."""
+
+    kind = "partial_correction"
+    _rank = 3
+
+    errors: float
+    is_learned: bool
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "there are too few donors to balance the covariates' products, on which it rests. "
+            f"That may leave a bias of {self.errors:.1f} standard errors. Use "
+            + (
+                "fewer columns in the output"
+                if self.is_learned
+                else 'scale="learned", or fewer covariates'
+            )
+        )
+
+
+@dataclass(frozen=True)
 class PoorOverlap(DoubtfulInterval):
     """The recipients' mean density ratio is high."""
 

@@ -108,8 +108,10 @@ class BiasSums:
         seed = [each for each, _ in linearised.table.blocks].index(block)
         build = partial(_Regressors, block, most, seed)
         regressors = shard.remember((_Regressors, block, most), build)
-        found = imbalance(block, totals, linearised.cells)
-        gaps = [linearised.by_class(found.gaps_under(c.factor)) for c in linearised.components]
+        correction = linearised.table.corrections.get(block)
+        cells = linearised.cells
+        left = correction.gaps_left if correction else imbalance(block, totals, cells).gaps_under
+        gaps = [linearised.by_class(left(each.factor)) for each in linearised.components]
         projected = [linearised.projected(layer, block, regressors) for layer in layers]
         sums = np.array(gaps), np.array(projected), regressors.products
         return cls(np.array(layers), *sums, len(regressors.donors))

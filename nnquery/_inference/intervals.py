@@ -41,6 +41,7 @@ _IN_STANDARD_ERRORS = (
     reliability.InformativeWeight,
     reliability.LargeCorrection,
     reliability.UnsteadyCorrection,
+    reliability.PartialCorrection,
     reliability.PoorFit,
     reliability.RecipientsInRuns,
     reliability.MostlyZero,

@@ -50,7 +50,7 @@ class Evidence:
         moved: for each result row, the two figures of `_moves`.
         misfit: the worst of the corrections' `lack_of_fit`.
         shared: for each result row, the two counts of `shared_donors`.
-        biases: without `debias`, the sums of each block that the output reads.
+        biases: unless a correction removes the bias, the sums of each block that the output reads.
         of_weights: for each result row, the two figures of `bias_of_weights`.
         at_boundaries: None if the query draws none through the covariates.
     """
@@ -77,7 +77,8 @@ class Evidence:
         moved, misfit = _moves(linearised, corrections) if corrections else None, 0.0
         if corrections and options.scale != "learned":
             misfit = max(lack_of_fit(linearised, each) for each in blocks if each.correction)
-        is_biased = not options.debias and linearised.uncertain and linearised.grouping.size
+        is_biased = not options.debias or _lacks_products(linearised, corrections)
+        is_biased &= bool(linearised.uncertain and linearised.grouping.size)
         biases = [
             BiasSums.of(linearised, block, totals)
             for block, totals in linked.items()
@@ -99,6 +100,17 @@ class Evidence:
             of_weights=self.of_weights + other.of_weights,
             at_boundaries=ours + theirs if ours and theirs else None,
         )
+
+
+def _lacks_products(
+    linearised: Linearised, corrections: Sequence[tuple[Block, Correction]]
+) -> bool:
+    """Whether the output rests on products that a correction had too few donors for."""
+    is_learned = linearised.plan.options.scale == "learned"
+    return bool(linearised.table.match.crossed) and any(
+        each.width < (block.basis.leading if is_learned else block.basis.width)
+        for block, each in corrections
+    )
 
 
 def _moves(linearised: Linearised, corrections: Sequence[tuple[Block, Correction]]) -> Floats:
@@ -155,8 +167,8 @@ def doubts(
     # A few borrowed rows among many observed ones cannot harm the result, whatever their donors.
     rows, totals, squares = run.runner.over_shards(partial(observed_sums, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
-    reach = np.fmax(table_se, np.abs(bias if evidence.moved is None else evidence.moved[0]))
-    reach = np.fmax(reach, np.fmax(of_weights, across) * se)
+    moved = bias if evidence.moved is None else evidence.moved[0]
+    reach = np.fmax.reduce(np.abs([table_se, bias, moved, of_weights * se, across * se]))
     is_negligible = (reach < NEGLIGIBLE_ERROR * sampling_error) & (rows >= MANY_OBSERVED_ROWS)
     # Donors that are all 0 show too small an error, so there their number must tell.
     of_zeros = of_zeros.within(2 * effective > NEGLIGIBLE_ERROR**2 * rows)
@@ -168,8 +180,8 @@ def _match_doubts(
 ) -> Iterator[Remark]:
     overlap = Overlap.of(evidence.shared)
     yield Remark(overlap.at_least >= POOR_OVERLAP, told.PoorOverlap, (overlap.estimate,))
+    errors = ratio(np.abs(bias), se)
     if evidence.moved is None:
-        errors = ratio(np.abs(bias), se)
         yield Remark(errors >= MOST_BIAS, told.PossibleBias, (errors, is_learned))
         return
     moved, shifted = ratio(np.abs(evidence.moved), se)
@@ -180,4 +192,5 @@ def _match_doubts(
     yield Remark(is_large, told.LargeCorrection, (moved, is_learned))
     is_unsteady, left = (shifted > MOST_SHIFT) & ~is_large, moved * evidence.misfit
     yield Remark(is_unsteady, told.UnsteadyCorrection, (shifted,))
+    yield Remark(errors >= MOST_BIAS, told.PartialCorrection, (errors, is_learned))
     yield Remark((left >= MOST_MISFIT) & ~is_large & ~is_unsteady, told.PoorFit, (left,))

@@ -20,6 +20,11 @@ _IDENTIFIER = re.compile(
     r"[a-z]I[dD]$|(?i:(^|[^a-z0-9])(id|uuid|guid|key)$|^id[^a-z0-9]"
     r"|^(index|idx|seqn|row_?(names?|n[or]|number|index)?|unnamed: 0|__index_level_\d+__|)$)"
 )
+# A series has one row for each of these, and is not numbered by them.
+_TIME = re.compile(
+    r"(?i:(^|[^a-z])(t|yr|year|quarter|month|week|day|date|hour|minute|second|time|timestamp|period"
+    r"|age)s?([^a-z]|$))|[a-z](Year|Quarter|Month|Week|Day|Date|Hour|Time|Age)s?([^a-z]|$)"
+)
 # The share of distinct values that makes an identifier of text, and of a column named as one.
 _DISTINCT_TEXT, _DISTINCT_IF_NAMED = 0.9, 0.5
 # Whole numbers that never repeat are identifiers if chance would have given this many repeats.
@@ -28,8 +33,20 @@ _EXPECTED_REPEATS = 10
 _SAMPLED_VALUES = 20_000
 
 
-def unusable(schema: Mapping[str, pl.DataType | None], scan: Scan) -> dict[str, str]:
-    """Those of some columns that are no covariates, each with the reason."""
+def unusable(
+    schema: Mapping[str, pl.DataType | None], scan: Scan, *, keeps_integers: bool = False
+) -> dict[str, str]:
+    """Those of some columns that are no covariates, each with the reason.
+
+    Args:
+        keeps_integers: take whole numbers for an identifier only if they are named as one.
+    """
+
+    def may_identify(name: str, dtype: pl.DataType) -> bool:
+        if is_text(dtype) or _is_named(name):
+            return is_text(dtype) or dtype.is_numeric()
+        return dtype.is_integer() and not (keeps_integers or _TIME.search(name))
+
     reasons = {
         n: "of a type with no distance"
         for n, dtype in schema.items()
@@ -38,9 +55,7 @@ def unusable(schema: Mapping[str, pl.DataType | None], scan: Scan) -> dict[str, 
     suspects = {
         name: _Repeats()
         for name, dtype in schema.items()
-        if dtype
-        and name not in reasons
-        and (is_text(dtype) or dtype.is_integer() or (dtype.is_numeric() and _is_named(name)))
+        if dtype and name not in reasons and may_identify(name, dtype)
     }
     for batch in scan(list(suspects)) if suspects else ():
         for name, repeats in list(suspects.items()):

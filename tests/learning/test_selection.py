@@ -98,6 +98,20 @@ def test_addresses_and_numbers_with_points_are_identifiers(form):
     assert lines(table.nnw.missing("y", on="*"))["left out"] == "text (an identifier)"
 
 
+@pytest.mark.parametrize("name", ["Year", "t", "age_years", "startTime", "week 1"])
+def test_the_time_of_a_series_is_no_identifier(name):
+    counted = {each: pl.row_index() + 1900 for each in (name, "page", "time_id")}
+    said = lines(TABLE.select("y", "zone", **counted).nnw.missing("y", on="*"))
+    assert said["left out"] == "page (an identifier), time_id (an identifier)"
+
+
+def test_a_diagnosis_names_a_measure_that_was_left_out_for_never_repeating():
+    random, depth = np.random.default_rng(0), np.arange(400)
+    y = np.where(random.random(400) < depth / 500, np.nan, depth / 100 + random.normal(size=400))
+    table = pl.DataFrame({"depth": depth, "x": random.normal(size=400), "y": y})
+    assert "depth" in str(table.nnw.missing("y", on="*", scale="learned").diagnose())
+
+
 def test_the_index_that_pandas_saved_is_an_identifier():
     table = TABLE.select("y", "zone", __index_level_0__=pl.int_range(pl.len()) ** 3)
     assert lines(table.nnw.missing("y", on="*"))["left out"] == "__index_level_0__ (an identifier)"

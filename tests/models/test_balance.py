@@ -191,3 +191,20 @@ def test_a_slope_survives_dropout_that_differs_along_its_column(rows, predictors
         errors.append(np.array([found, complete_cases]) - least_squares(full, "y", predictors)[1])
     ours, of_complete_cases = np.abs(np.mean(errors, axis=0))
     assert ours < 0.2 * of_complete_cases
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+@pytest.mark.parametrize(("rows", "is_told"), [(400, True), (2_000, False)])
+def test_products_that_few_donors_cannot_balance_are_told(rows, is_told):
+    random = np.random.default_rng(0)
+    *x, interim, noise = random.normal(size=(7, rows))
+    y = np.where(random.random(rows) < expit(x[0] * interim - 0.5), np.nan, interim + noise / 3)
+    table = pl.DataFrame(dict(zip(NUMBERS, x, strict=True), interim=interim, y=y))
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        slope = (
+            table.nnw.all_rows("y", on="*", debias=True).regress("y", NUMBERS).row(1, named=True)
+        )
+    found = [f for each in given for f in each.message.findings if f.kind == "partial_correction"]
+    assert ("x0" in [name for each in found for name in each.outputs]) == is_told
+    assert (slope["low"] < 0 < slope["high"]) != is_told
