@@ -29,6 +29,11 @@ from nnquery._table.columns import nan_as_null
 
 # Up to so many patterns of gaps, each has its own index.
 _FEW_PATTERNS = 16
+_FEWER_PATTERNS = (
+    "Read fewer missing columns in one output, and give `diagnose` the aggregates. Rare patterns "
+    'share one index if no missing column is in `on`, under scale="standard" with no intervals or '
+    "`debias`."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +164,13 @@ def plan_blocks(
         if len(present) > _FEW_PATTERNS and not (is_detailed or plan.options.debias):
             found = distances.shared(present, sum_by(block, cells.rows[needed], 0))
         apart = np.setdiff1d(present, found[0][0]) if found else present
+        if len(apart) > _FEW_PATTERNS:
+            # Each block has a flag for every cell, and to judge or correct it a row of moments.
+            moments = len(plan.options.on + match.columns) * (
+                2 if is_detailed else plan.options.debias
+            )
+            what = "pairs of a pattern of gaps and a group of rows"
+            _limits.check_memory(len(apart) * cells.size, 1 + 32 * moments, what, _FEWER_PATTERNS)
         found += [(own, distances.of(int(own[0]), needed)) for own in apart[:, None]]
         for own, distance in found:
             per_donor = counts.rows(np.isin(occurring, own)) / donors
@@ -198,8 +210,7 @@ def index_blocks(
                 values * (searches - _FEW_PATTERNS) // len(matchers),
                 _limits.INDEXED_VALUES,
                 f"donors' values in {searches:,} indexes, one for each pattern of gaps",
-                "Read fewer missing columns at once. Rare patterns share one index if no "
-                'missing column is in `on`, under scale="standard" with no intervals or `debias`.',
+                _FEWER_PATTERNS,
                 bytes_each=40,
             )
         yield Block(

@@ -43,7 +43,11 @@ class NothingLearned(Finding):
 
 @dataclass(frozen=True)
 class AbsentCovariate(Finding):
-    """`recipients` lack a covariate far more often than `donors`. It is left out, or `is_read`."""
+    """`recipients` lack a covariate far more often than `donors`. It is left out, or `is_read`.
+
+    Attributes:
+        is_of_pattern: whether that holds only of the recipients with one pattern of gaps.
+    """
 
     kind = "absent_covariate"
     _rank = 6
@@ -52,15 +56,17 @@ class AbsentCovariate(Finding):
     recipients: float
     donors: float
     is_read: bool = False
+    is_of_pattern: bool = False
 
     def __str__(self) -> str:
         outcome = "so the learned distance leaves it out"
         if self.is_read:
             outcome = "and the prediction leans on it, so those rows borrow as if it were average"
+        which = " with one pattern of gaps," * self.is_of_pattern
         return (
             f"{self.column!r} is absent in {self.recipients:.{int(self.is_read)}%} of the "
-            f"recipients but {self.donors:.1%} of the donors, {outcome}. List it among the missing "
-            "columns to use it where it is known, or take it out of `on`."
+            f"recipients{which} but {self.donors:.1%} of the donors, {outcome}. List it among the "
+            "missing columns to use it where it is known, or take it out of `on`."
         )
 
 

@@ -94,10 +94,11 @@ class LargeCorrection(DoubtfulInterval):
     @property
     def _reason(self) -> str:
         remedy = 'Use scale="learned", fewer covariates or a lower `k`'
+        if self.is_learned:
+            remedy = "If other columns determine the value, compute it from them; else lower `k`"
         return (
-            f"the correction moves the estimate by several standard errors ({self.errors:.1f}), so "
-            "it rests on the regression more than on the match. "
-            + ("Use a lower `k`" if self.is_learned else remedy)
+            f"the correction moves the estimate by {self.errors:,.1f} standard errors, so it "
+            f"rests on the regression more than on the match. {remedy}"
         )
 
 
@@ -156,6 +157,24 @@ class PartialCorrection(DoubtfulInterval):
                 if self.is_learned
                 else 'scale="learned", or fewer covariates'
             )
+        )
+
+
+@dataclass(frozen=True)
+class BeyondDonors(DoubtfulInterval):
+    """Following a learned model's trends past the donors moves an output by so many `errors`."""
+
+    kind = "beyond_donors"
+    _rank = 2
+
+    errors: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "some recipients lie beyond the donors in what predicts the value. If its trend goes "
+            f"on there, the estimate is off by {self.errors:,.1f} standard errors. Look at the "
+            "recipients with the most extreme covariates, and correct them or filter them out"
         )
 
 

@@ -7,7 +7,7 @@ Any other output takes that change times its slope along the score. That of a sp
 below the mean and positive above it, so it has one for each band between the score's knots.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -31,10 +31,11 @@ from nnquery._execution.cells import Cells
 from nnquery._execution.linking import LinkTotals
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
-from nnquery._inference.influence import is_of_spread
+from nnquery._inference.influence import Influence, Polynomial, is_of_spread
 from nnquery._inference.linearised import Linearisation
 from nnquery._learning.fit_error import FitError
 from nnquery._matching.learned.axes import LearnedAxes, Prediction
+from nnquery._planning.query import Term
 from nnquery._table.batches import Batch, add_each, keep_rows, weights_of
 
 # With more cells times coefficients, or result rows times donors, only the leverages are allowed
@@ -82,6 +83,30 @@ class Bands(NamedTuple):
 
 def errors_of_fit(run: Run, linearisation: Linearisation) -> Iterator[Change]:
     """What the error of a learned model adds to the donors' influences."""
+    for fit, slopes in _fits(run, linearisation):
+        yield from fit.changes(slopes)
+
+
+def bias_beyond_donors(run: Run, linearisation: Linearisation) -> Floats:
+    """How far each result row would move, were a learned model's trends not cut off."""
+    moves, plan = np.zeros(linearisation.grouping.size), run.plan
+    # A quantile, a share or a logarithm would not follow a far value as a mean does.
+    is_unbounded = all(map(_is_of_columns, linearisation.influences))
+    if is_unbounded and not (plan.conditions or plan.borrowed_keys):
+        for fit, slopes in _fits(run, linearisation):
+            moves += slopes @ fit.overshoot
+    return moves
+
+
+def _is_of_columns(influence: Influence) -> bool:
+    """Whether it is a moment of plain columns, or else borrows nothing."""
+    part = influence.part
+    is_plain = all(isinstance(each, Term) and each.column for each in part.call.arguments)
+    return part.is_own or (isinstance(influence, Polynomial) and is_plain and not part.conditions)
+
+
+def _fits(run: Run, linearisation: Linearisation) -> Iterator[tuple["_Fit", csr_array]]:
+    """Each score's fit, and by result row and each band's cells, the output's slope along it."""
     if run.plan.options.scale != "learned":
         return
     # A learned match has one shard, in this process.
@@ -94,6 +119,7 @@ def errors_of_fit(run: Run, linearisation: Linearisation) -> Iterator[Change]:
         regression = correction.plain if is_spread else correction.linear
         if not (scores := _bands_of(block, regression)):
             continue
+        fits = _of_block(run, table.shard, block, totals, correction, scores)
         flows = [totals.flows.times(each.factor) for each in linearised.components]
         weights = [sum_by(each.cell, each.weight, len(classes)) for each in (totals.flows, *flows)]
         mean_factors = ratio(np.array(weights[1:]), weights[0])[..., None]
@@ -102,13 +128,9 @@ def errors_of_fit(run: Run, linearisation: Linearisation) -> Iterator[Change]:
             along = times_or_zero(mean_factors, beta).sum(axis=0)
             cells = np.flatnonzero((row := layer[classes]) >= 0)
             place, shape = (row[cells], cells), (linearisation.grouping.size, len(row))
-            slopes = {}
-            for bands in scores:
+            for bands, fit in zip(scores, fits, strict=True):
                 in_bands = np.cumsum(along.take(bands.columns, axis=1)[cells].T, axis=0)
-                slopes[bands] = hstack(
-                    [csr_array((each, place), shape) for each in in_bands], "csr"
-                )
-            yield from _changes(run, table.shard, block, totals, correction, slopes)
+                yield fit, hstack([csr_array((each, place), shape) for each in in_bands], "csr")
 
 
 def _bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:
@@ -123,33 +145,30 @@ def _bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:
     )
 
 
-def _changes(
+def _of_block(
     run: Run,
     shard: Shard,
     block: Block,
     totals: LinkTotals,
     correction: Correction,
-    slopes: Mapping[Bands, csr_array],
-) -> Iterator[Change]:
-    """The changes for one block. It reads the recipients once for all the outputs of a query.
-
-    Args:
-        slopes: matrices of result rows by each band's cells: the slope of the output's linearised
-            value along that score.
-    """
-    scores = tuple(slopes)
+    scores: tuple[Bands, ...],
+) -> list["_Fit"]:
+    """The fits of one block. It reads the recipients once for all the outputs of a query."""
     task = partial(_of_recipients, run, block, totals, scores)
-    gradients = shard.remember((_changes, block, scores), task)
-    for (bands, slope), gradient in zip(slopes.items(), gradients, strict=True):
-        make = partial(_Fit, shard, block, correction, bands, gradient)
-        fit = shard.remember((_changes, correction, bands), make)
-        rows = np.flatnonzero(np.diff(slope.indptr))
-        weights = len(rows) * len(bands.prediction.fitted)
-        yield from fit.changes(rows, slope[rows], reaches=weights <= _MOST_WEIGHTS)
+    gradients = shard.remember((_of_recipients, block, scores), task)
+    make = partial(_Fit, shard, block, correction)
+    return [
+        shard.remember((_Fit, correction, bands), partial(make, bands, gradient))
+        for bands, gradient in zip(scores, gradients, strict=True)
+    ]
 
 
 class _Fit:
-    """One score's fit, beside the weights that each cell gives to the donors."""
+    """One score's fit, beside the weights that each cell gives to the donors.
+
+    Attributes:
+        overshoot: in units of the score, that of the recipients in each band's cells.
+    """
 
     def __init__(
         self,
@@ -181,14 +200,18 @@ class _Fit:
         weights = correction.weights[place] * (correction.donors[place] == fitted)
         tilts = correction.basis[correction.slots[place]] * weights[:, None]
         self._tilts = np.hstack([tilts * (band == n)[:, None] for n in range(count)])
-        self._gaps = None
+        self._gaps, self.overshoot = None, np.zeros(count * cells)
         if recipients is not None:
             self._coefficients = np.kron(np.eye(count), correction.coefficients)
             is_served = np.tile(np.bincount(flows.cell, minlength=cells) > 0, count)
             self._gaps = recipients * is_served[:, None] - self._of_donors(shard, block, fitted)
+            unit = self._error.model.link.unit / self._score.deviation
+            self.overshoot = recipients[:, -1] * is_served * unit
 
-    def changes(self, rows: Ints, slopes: csr_array, *, reaches: bool) -> Iterator[Change]:
+    def changes(self, slopes: csr_array) -> Iterator[Change]:
         error, residuals = self._error, self._score.residuals
+        rows = np.flatnonzero(np.diff(slopes.indptr))
+        slopes, reaches = slopes[rows], len(rows) * len(residuals) <= _MOST_WEIGHTS
         step = max(_WEIGHTS_AT_ONCE // len(residuals), 1)
         for start in range(0, len(rows), step):
             slope = slopes[start : start + step]

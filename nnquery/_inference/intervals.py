@@ -37,6 +37,7 @@ from nnquery._thresholds import EVENTS_FOR_SYMMETRY, MOST_ROUGHNESS, NOISY_RESUL
 _NOTHING = 1e-14
 _IN_STANDARD_ERRORS = (
     reliability.PossibleBias,
+    reliability.BeyondDonors,
     reliability.BorrowsAcross,
     reliability.InformativeWeight,
     reliability.LargeCorrection,

@@ -18,6 +18,7 @@ from nnquery._findings.intervals import Remark
 from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.boundaries import BoundarySums
 from nnquery._inference.donor_influences import LinkedBlock
+from nnquery._inference.fit_error import bias_beyond_donors
 from nnquery._inference.influence import is_of_spread
 from nnquery._inference.informative_weights import bias_of_weights, evident_bias
 from nnquery._inference.linearised import Linearisation, Linearised
@@ -151,7 +152,8 @@ def doubts(
     found = tail_doubts(run, linearisation, effective)
     of_zeros = mostly_zero(run, linearisation, effective).within(~found[0].rows)
     of_weights = evident_bias(evidence.of_weights, se)
-    across = np.zeros(len(se))
+    across, beyond = np.zeros(len(se)), ratio(np.abs(bias_beyond_donors(run, linearisation)), se)
+    found.append(Remark(beyond >= MOST_BIAS, told.BeyondDonors, (beyond,)))
     if evidence.borrows and evidence.at_boundaries:
         across = evident_bias(evidence.at_boundaries.bias(len(se)), se)
         found.append(Remark(across >= MOST_BIAS, told.BorrowsAcross, (across,)))
@@ -168,7 +170,7 @@ def doubts(
     rows, totals, squares = run.runner.over_shards(partial(observed_sums, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     moved = bias if evidence.moved is None else evidence.moved[0]
-    reach = np.fmax.reduce(np.abs([table_se, bias, moved, of_weights * se, across * se]))
+    reach = np.fmax.reduce(np.abs([table_se, bias, moved, *(se * [of_weights, across, beyond])]))
     is_negligible = (reach < NEGLIGIBLE_ERROR * sampling_error) & (rows >= MANY_OBSERVED_ROWS)
     # Donors that are all 0 show too small an error, so there their number must tell.
     of_zeros = of_zeros.within(2 * effective > NEGLIGIBLE_ERROR**2 * rows)

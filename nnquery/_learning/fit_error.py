@@ -37,8 +37,8 @@ class FitError:
 
     @property
     def width(self) -> int:
-        """The number of coefficients, the effects of single values among them."""
-        return len(self.inverse) + sum(len(effect.amounts) for effect in self.model.effects)
+        """A gradient's columns: coefficients, effects of single values, and last the overshoot."""
+        return len(self.inverse) + sum(len(effect.amounts) for effect in self.model.effects) + 1
 
     def band_of(self, cuts: Floats, sums: Floats) -> Ints:
         """How many of some cuts lie below each prediction."""
@@ -67,6 +67,7 @@ class FitError:
             # A sparse product copies the terms into another order, which only many labels repay.
             left = load.toarray() if size <= 64 else load
             totals[:, : (start := len(self.inverse))] += left @ piece.matrix(model.terms).T
+            totals[:, -1] += load @ model.overshoot(piece, sums)
             for effect, levels in zip(model.effects, self.levels, strict=True):
                 position = np.where((own >= 0) & levels.is_left_out[own], -1, effect.locate(piece))
                 position %= len(effect.amounts)

@@ -72,6 +72,17 @@ class Model:
         """The prediction for some rows."""
         return self.outcome(self.sums(rows))
 
+    def overshoot(self, rows: Rows, sums: Floats) -> Floats:
+        """What the rows' `sums` lose by their bounds, and by curves being flat past their knots."""
+        lost = sums - np.clip(sums, self.least, self.most)
+        for curve in self._parts[0]:
+            grid, values = rows.grids[curve.column], rows.columns[curve.column]
+            if not grid.is_text and len(knots := grid.points) > 2:
+                past = np.flatnonzero((values < knots[0]) | (values > knots[-1]))
+                slope = (curve.table[-2] - curve.table[0]) / (knots[-1] - knots[0])
+                lost[past] += slope * (values[past] - np.clip(values[past], knots[0], knots[-1]))
+        return lost
+
     def changes(self, rows: Rows, others: Rows) -> Iterator[Floats]:
         """For each covariate, how the predictions move if the rows take it from `others`."""
         sums = self.sums(rows)

@@ -34,7 +34,7 @@ from nnquery._planning.plan import scan_name
 from nnquery._search.batches import for_each
 from nnquery._table.batches import Batch, Batches, add_each, keep_rows, weights_of
 from nnquery._table.columns import is_absent
-from nnquery._table.contents import Contents, Role
+from nnquery._table.contents import Contents, Role, findings_of
 from nnquery._table.counting import counted_values
 
 # What one batch may report of a column while its median is sought.
@@ -91,7 +91,7 @@ class TableProfile:
 
     def checked(self) -> list[Finding]:
         """What is suspect in the whole table. What could give no trusted answer is an error."""
-        findings = [found for name, held in self.contents.items() for found in held.findings(name)]
+        findings = findings_of(self.contents)
         for name, profile in self.profiles.items():
             if isinstance(profile, NumberProfile):
                 profile.check(name)

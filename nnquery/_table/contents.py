@@ -6,7 +6,7 @@ a mark such as NA.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from nnquery._arrays import Floats
-from nnquery._errors import InputError, counted
+from nnquery._errors import InputError, counted, listing
 from nnquery._findings import Finding
 from nnquery._findings.contents import (
     BlankAnswers,
@@ -79,9 +79,8 @@ class Contents:
         )
 
     def findings(self, name: str) -> Iterator[Finding]:
-        """What is suspect in the whole column. What is certainly wrong is an error."""
+        """What is suspect in the whole column."""
         if self.text.rows():
-            _refuse_misread_numbers(name, self.text)
             yield from self._not_levels(name)
             if self.role == "missing":
                 yield from self._text_for_missing(name)
@@ -134,6 +133,12 @@ class Contents:
         return pl.Series(values).cast(self.dtype).cast(pl.String).to_list()
 
 
+def findings_of(contents: Mapping[str, Contents]) -> list[Finding]:
+    """What is suspect in some whole columns. What is certainly wrong is an error."""
+    _refuse_misread_numbers(contents)
+    return [found for name, held in contents.items() for found in held.findings(name)]
+
+
 def _numbers(series: pl.Series) -> NDArray[Any]:
     """The finite values, in a type that NumPy has."""
     if series.dtype.is_temporal():
@@ -167,23 +172,34 @@ def _are_quantities(text: TextForms, filled: int, has_few_levels: bool) -> bool:
     return digits < text.rows() and not (is_short or is_fixed or has_codes)
 
 
-def _refuse_misread_numbers(name: str, text: TextForms) -> None:
+def _refuse_misread_numbers(contents: Mapping[str, Contents]) -> None:
+    """Refuse the columns of numbers that a reader took for text, all in one message."""
+    faults = {name: fault for name, held in contents.items() if (fault := _misreading(held.text))}
+    for name, fault in faults.items():
+        others = listing((repr(other) for other in faults if other != name), most=50)
+        raise InputError(
+            f"{name!r} is text, but its values are numbers{fault}"
+            + f" These columns are numbers held as text too: {others}." * bool(others)
+        )
+
+
+def _misreading(text: TextForms) -> str | None:
+    """What kept a column from being read as numbers, and the remedy."""
     plain, commas, marks = text.rows(*PLAIN_NUMBERS), text.rows("comma"), text.rows("blank", "mark")
     if plain + commas + marks < text.rows():
-        return
+        return None
     if commas:
-        raise InputError(
-            f"{name!r} is text, but its values are numbers, with a comma in "
-            f"{counted(commas, 'row')}, such as {text.values('comma')[0]!r}. If that is a decimal "
-            "comma, read the file with `decimal_comma=True` in Polars, `decimal_separator = "
-            "','` in DuckDB, or `--decimal ,` in the command. If it marks thousands, remove it "
-            "and cast the column."
+        return (
+            f", with a comma in {counted(commas, 'row')}, such as {text.values('comma')[0]!r}. If "
+            "that is a decimal comma, read the file with `decimal_comma=True` in Polars, "
+            "`decimal_separator = ','` in DuckDB, or `--decimal ,` in the command. If it marks "
+            "thousands, remove it and cast the column."
         )
-    if marks and plain:
-        mark = text.values("blank", "mark")[0]
-        raise InputError(
-            f"{name!r} is text, but its values are numbers apart from {mark!r} or the "
-            f"like in {counted(marks, 'row')}. Tell the reader that this means missing: "
-            f"`null_values={mark!r}` in Polars, `nullstr = {mark!r}` in "
-            "DuckDB, or `--missing` in the command."
-        )
+    if not (marks and plain):
+        return None
+    mark = text.values("blank", "mark")[0]
+    return (
+        f" apart from {mark!r} or the like in {counted(marks, 'row')}. Tell the reader that this "
+        f"means missing: `null_values={mark!r}` in Polars, `nullstr = {mark!r}` in DuckDB, or "
+        "`--missing` in the command. In a table, use `TRY_CAST`, or `cast` with `strict=False`."
+    )

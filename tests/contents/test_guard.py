@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from nnquery import InputError
-from nnquery._table.contents import Contents
+from nnquery._table.contents import Contents, findings_of
 
 RNG = np.random.default_rng(0)
 AGES = RNG.integers(18, 81, 400).tolist()
@@ -28,13 +28,13 @@ def texts(values, layout=""):
 def found(values, role):
     """The findings, which must be the same in any order of rows and in any batches."""
     series = pl.Series(values)
-    whole = list(Contents.of(series, role).findings("c"))
+    whole = findings_of({"c": Contents.of(series, role)})
     for rows in (len(series) // 2, len(series) // 7 + 1):
         batches = series.shuffle(seed=rows).to_frame().iter_slices(rows)
         parts = [
             Contents.of(batch.to_series(), role) for batch in (*batches, series[:0].to_frame())
         ]
-        assert list(reduce(add, parts).findings("c")) == whole
+        assert findings_of({"c": reduce(add, parts)}) == whole
     return whole
 
 

@@ -291,7 +291,7 @@ def test_a_correction_of_many_standard_errors_warns(engine):
     frame = simulated(4_000, 10, seed=0)
     question = missing("y", on=covariate_names(10), debias=True)
     (message,) = reliability_warnings(engine, frame, question)
-    assert "several standard errors" in message
+    assert "rests on the regression" in message
 
 
 def test_the_warning_names_the_doubtful_group_alone(engine):

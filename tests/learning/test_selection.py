@@ -170,3 +170,10 @@ def test_a_column_that_is_named_by_a_star_is_still_that_column():
 def test_a_selection_that_leaves_nothing_is_refused():
     with pytest.raises(nnquery.InputError, match=r"selects no column .* 'email' is an identifier"):
         TABLE["email", "y"].nnw.missing("y", on="*")
+
+
+def test_all_the_numbers_that_were_read_as_text_are_named_at_once():
+    marked = pl.when(pl.row_index() > 0).then(pl.row_index() % 7).cast(pl.String).fill_null(".")
+    table = TABLE.select("y", "zone", a=marked, b=marked, c=marked)
+    with pytest.raises(nnquery.InputError, match=r"^'a' is text.* too: 'b', 'c'\.$"):
+        table.nnw.missing("y", on="*").select(pl.mean("y"))

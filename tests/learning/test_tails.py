@@ -34,6 +34,21 @@ def test_a_long_tail_is_doubted_but_not_its_logarithm_or_its_median():
     assert "long a tail" not in str([each.message for each in caught])
 
 
+def test_one_recipient_far_beyond_the_donors_is_doubted_for_the_mean_of_its_group():
+    random, row = np.random.default_rng(0), np.arange(1_000)
+    x = np.append(300, random.normal(size=999))
+    y = np.where(row % 4, 2 * x + random.normal(size=1_000), np.nan)
+    table = pl.DataFrame({"x": x, "y": y, "g": row % 8 < 4})
+    query = table.nnw.missing("y", on="x", exact="g", scale="learned").with_intervals()
+    bounded = Y.median(), (Y > 0).mean().alias("share"), Y.filter(Y < 1).mean().alias("low")
+    found = doubts(lambda: query.group_by("g").agg(*bounded, mean=Y.mean()))
+    with warnings.catch_warnings(action="ignore"):
+        mean, se, *_ = query.filter("g").select(Y.mean()).row(0)
+    assert "for `mean` in 1 group (g = True) is" in str(found["beyond_donors"])
+    assert found["beyond_donors"].errors == pytest.approx((2 * x[::8].mean() - mean) / se, rel=0.2)
+    query.filter(~pl.col("g")).select(Y.mean())
+
+
 def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():
     noise = np.random.default_rng(0).standard_t(3, TABLE.height)
     tailed = TABLE.with_columns(y=Y / Y.std() + 3 * pl.Series(noise))

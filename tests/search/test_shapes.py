@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import nnquery
-from nnquery import _limits
+from nnquery import _limits, _memory
 from nnquery._execution import blocks
+from nnquery._execution.distances import Distances
 from nnquery._matching import site_index
 from tests.reference.pairs import donor_weights
 from tests.reference.questions import missing
@@ -112,6 +113,15 @@ def test_a_kept_match_serves_many_patterns():
     kept = nnquery.fit(frame, items, on="age").all_rows().filter(pl.col("age") > 0)
     once = nnquery.all_rows(frame, items, on="age").filter(pl.col("age") > 0)
     assert kept.select(total).item() == pytest.approx(once.select(total).item())
+
+
+def test_patterns_that_would_not_fit_are_refused_before_their_distances_are_made(monkeypatch):
+    values = np.random.default_rng(0).random((3_000, 40))
+    frame = pl.DataFrame(np.where(values < 0.1, np.nan, values))
+    monkeypatch.setattr(_memory, "room", lambda: 2e9)
+    monkeypatch.delattr(Distances, "of")
+    with pytest.raises(nnquery.LimitError, match="give `diagnose` the aggregates"):
+        frame.with_columns(x=pl.row_index()).nnw.missing(frame.columns, on="x").diagnose()
 
 
 def test_too_many_indexes_are_refused_early(monkeypatch):

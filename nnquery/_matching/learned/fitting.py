@@ -123,9 +123,12 @@ class Learning:
         key = question.columns, question.asked, names
         sample = self._once(key, partial(self._sample, names, question.columns, donors))
         _progress.begin("learning")
-        if not question.is_shared and len(question.listed) > 1:
+        if is_of_pattern := not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
-        absent = sample.absent_covariates(options.on)
+        absent = [
+            replace(each, is_of_pattern=is_of_pattern)
+            for each in sample.absent_covariates(options.on)
+        ]
         findings = [each for each in absent if is_too_absent(each.recipients, each.donors)]
         unread = {*question.lacked, *question.unknown, *(each.column for each in findings)}
         if question.is_shared:
