@@ -13,6 +13,7 @@ import polars as pl
 
 from nnquery._arrays import Floats, sum_by
 from nnquery._correction.basis import SCORE, Basis, common_levels
+from nnquery._correction.score_basis import MOST_BENT
 from nnquery._distinct import factorize
 from nnquery._matching.axes import Points
 from nnquery._thresholds import BASIS_CLIP, COMMON_ROWS, MOST_FLAG_PRODUCTS
@@ -51,6 +52,8 @@ class CrossedBasis(Basis):
         # A slope along a column rests on its product with the outcome, for which a score stands.
         slopes = [(s, n) for n, (name, _) in enumerate(sources) if name in read for s in scores]
         self._slopes = slopes[:MOST_FLAG_PRODUCTS]
+        # With those exact, a spread that only ramps follow would bias a correlation.
+        self._squared = scores if slopes and len(scores) <= MOST_BENT else []
         ranked = [
             (-(name in read) - (other in read), first, second)
             for (first, (name, is_flag)), (second, (other, is_other_flag)) in combinations(
@@ -67,7 +70,7 @@ class CrossedBasis(Basis):
         ]
         self.covariates, self.linear = inner.covariates, inner.linear
         self.leading = self.linear + (len(tables) + len(self._slopes) if self._slopes else 0)
-        self.plain = inner.width + len(tables) + len(self._slopes)
+        self.plain = inner.width + len(tables) + len(self._slopes) + len(self._squared)
         self.width = self.plain + len(self._cubed) + len(self._pairs)
 
     def tolerates(self, gaps: Floats, recipients: float) -> bool:
@@ -83,8 +86,9 @@ class CrossedBasis(Basis):
         cubes = (factors[n] * np.minimum(factors[n] ** 2, BASIS_CLIP**2) for n in self._cubed)
         products = (factors[a] * factors[b] for a, b in self._pairs)
         slopes = (linear[:, 1 + score] * factors[n] for score, n in self._slopes)
+        squares = (linear[:, 1 + score] ** 2 for score in self._squared)
         first, rest = np.hsplit(inner, [self.linear])
-        return np.column_stack([first, *keys, *slopes, rest, *cubes, *products])
+        return np.column_stack([first, *keys, *slopes, *squares, rest, *cubes, *products])
 
 
 def _functions_of(values: pl.Series, donors: Floats) -> Iterator[Floats]:

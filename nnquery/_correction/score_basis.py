@@ -12,7 +12,7 @@ from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._matching.margins import Margins
 
 # With more scores than this, as for the levels of a text outcome, only their means are balanced.
-_MOST_BENT = 3
+MOST_BENT = 3
 
 
 class ScoreBasis(Basis):
@@ -28,7 +28,7 @@ class ScoreBasis(Basis):
         self._first, self._used = axes.scores, axes.learned.used
         numbers = {name: getattr(margins, name)[axes.scores :] for name in _BY_NUMBER}
         self._close = close = Basis(axes.close, replace(margins, **numbers), strata, read)
-        self._bends = strata is not None and len(self._used) <= _MOST_BENT
+        self._bends = strata is not None and len(self._used) <= MOST_BENT
         scores = len(self._used)
         self.covariates, self.linear = close.covariates + scores, close.linear + scores
         self.width = close.width + scores
@@ -37,7 +37,7 @@ class ScoreBasis(Basis):
         self._crossed = [
             p for p, axis in close_numbers if not (axis.is_binary or axis.name in read)
         ]
-        self._crossed = self._crossed if len(self._crossed) <= _MOST_BENT else []
+        self._crossed = self._crossed if len(self._crossed) <= MOST_BENT else []
         self._axes = axes.close
         if self._bends:
             self.width += sum(len(each.knots) + len(self._crossed) for each in self._used)
