@@ -1,6 +1,7 @@
 """Writing the command's result, whole or not at all."""
 
 import contextlib
+import os
 import re
 import shutil
 import sys
@@ -30,13 +31,16 @@ def chosen_format(format: str | None, output: Path | None) -> str:
 
 def write_result(result: duckdb.DuckDBPyRelation, format: str, output: Path | None) -> None:
     """Run the query into a scratch file, and only then print that or move it into place."""
+    if output is not None and output.exists() and os.path.samestat(output.stat(), os.fstat(1)):
+        output = None  # The shell may be appending to it.
     # A device or a pipe must be written to, not replaced.
     is_stream = output is not None and output.exists() and not output.is_file()
     target = None if output is None or is_stream else output.resolve()
     if target is not None and not target.parent.is_dir():
         raise InputError(f"--output: there is no directory {str(target.parent)!r}.")
     with tempfile.TemporaryDirectory(prefix=".nnquery", dir=target and target.parent) as folder:
-        scratch = Path(folder, "result")
+        # DuckDB compresses a file by its extension.
+        scratch = Path(folder, "result" + (output.suffix if output else ""))
         _WRITERS[format](result, scratch)
         if target is not None:
             if target.exists():

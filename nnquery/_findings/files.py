@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nnquery._errors import counted
+from nnquery._errors import counted, listing
 from nnquery._findings import Finding
 
 # Errors that SQL raises at a cell, with printf, given the column and the cell.
@@ -93,6 +93,25 @@ class DatesGuessed(Finding):
             f"Column {self.column!r} of {self.file!r} has dates such as {self.example!r}, and "
             "DuckDB guessed which part is the day, the month and the year. Say which with the flag "
             "--date-format, or with `dateformat` in your own call of `read_json`."
+        )
+
+
+@dataclass(frozen=True)
+class ZonesDiffer(Finding):
+    """The times of a column end in several abbreviations of zones."""
+
+    kind = "zones_differ"
+    _category = UserWarning
+
+    file: str
+    column: str
+    zones: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"The times in column {self.column!r} of {self.file!r} end in {listing(self.zones)}. "
+            "Such names are not read as zones, so the times may be hours apart from what they "
+            "seem. Write offsets, such as +01:00, or places, such as Europe/Paris."
         )
 
 

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 # Postcodes and long identifiers. Shorter padded numbers are more often months and hours.
 CODE = r"0\d{2,}|\d{19,}"
-# The time zones that mean one thing. BST is both Britain's and Bangladesh's.
-ZONE = r"(?:[Zz]|UTC|utc|GMT|[-+][0-9:]+|[A-Za-z]+/[-+A-Za-z0-9_/]+)"
+ZONE = r"(?:[Zz]|[Uu][Tt][Cc]|[-+][0-9:]+|[A-Za-z]+/[-+A-Za-z0-9_/]+)"
+# These name no one zone: BST is both Britain's and Bangladesh's.
+SHORT_ZONE = "(?:[A-Za-z]{2,4}[Tt]|MSK|(?:GMT|UTC)[-+][0-9:]+)"
 _MARKS = [".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"]
 _BOOLEANS = {"true", "false", "yes", "no"}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
@@ -51,6 +52,7 @@ _PATTERNS = {
     "comma": rf"[-+]?[\d.]*(?:,\d+)+(?:\.\d+)?{_EXPONENT}",
     "day": _DAY,
     "zoned time": rf"{_DAY}(?:T| +)\d\d?(?::[\d.]+)+ ?{ZONE}",
+    "local time": rf"{_DAY}(?:T| +)\d\d?(?::[\d.]+)+ {SHORT_ZONE}",
     "time": rf"{_DAY}(?:T| +)\d\d?:.*",
     "formatted": r"[-+\x{2212}(]?\p{Sc}? ?[-+]?\d[\d.,'\p{Zs}]*(?:[eE][-+]?\d+)? ?[%\p{Sc})]?",
     "period": rf"\d{{4}}-(?:0\d|1[012])|\d{{4}}[- ]?Q[1-4]|{_CLOCK}|{_DURATION}|{_OTHER_TIME}",
@@ -63,7 +65,7 @@ MEASURE = (
 ).replace(r"\d", "[0-9]")
 PLAIN_NUMBERS = ("code", "whole", "signed", "three decimals", "decimal", "bare decimal")
 NUMBERS = (*PLAIN_NUMBERS, "comma", "formatted", "annotated")
-DATES = ("day", "zoned time", "time")
+DATES = ("day", "zoned time", "local time", "time")
 # How many different values of each form are kept.
 KEPT = 33
 
@@ -155,7 +157,7 @@ class TextForms:
     def sql_type(self, *, are_dates: bool) -> str:
         """The type that most values are written as. `are_dates` says that a reader thinks so."""
         if are_dates or 2 * self.rows(*DATES) > self.rows():
-            with_time = "TIMESTAMP" if self.rows("time") else "DATE"
+            with_time = "TIMESTAMP" if self.rows("local time", "time") else "DATE"
             return "TIMESTAMPTZ" if self.rows("zoned time") else with_time
         if self.rows() and {value.lower() for value in self.values()} <= _BOOLEANS:
             return "BOOLEAN"

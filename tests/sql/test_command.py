@@ -1,5 +1,6 @@
 """The nnquery command."""
 
+import gzip
 import io
 import json
 import os
@@ -101,6 +102,20 @@ def test_replacing_the_output_keeps_its_mode_and_a_link_to_it(run):
     run(QUERY, "-o", "link.csv")
     assert Path("real.csv").read_text() == ANSWER
     assert Path("real.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_output_is_compressed_as_its_name_says(run):
+    run(QUERY, "--format", "csv", "-o", "out.csv.gz")
+    assert gzip.decompress(Path("out.csv.gz").read_bytes()).decode() == ANSWER
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no /dev/stdout.")
+def test_standard_output_by_name_is_appended_to(tmp_path):
+    (log := tmp_path / "log.txt").write_text("earlier\n")
+    arguments = "SELECT 1 AS a", "--format", "csv", "-o", "/dev/stdout"
+    with log.open("a") as appended:
+        subprocess.run([sys.executable, "-m", "nnquery", *arguments], stdout=appended, check=True)
+    assert log.read_text() == "earlier\na\n1\n"
 
 
 def test_reads_parquet_and_a_database(run):

@@ -1,7 +1,8 @@
 """Files as people save them give the clean file's rows, or a message that names the flag."""
 
 import gzip
-from datetime import date, time
+import re
+from datetime import date, datetime, time
 
 import duckdb
 import pytest
@@ -125,7 +126,8 @@ def test_dates_are_not_guessed(read, cell, layout, last):
         ("2024-02-01 1:30:00.000 PM", 13),
         ("2024-02-01  10:30:00", 10),
         ("2024-02-01T10:30:00Z", 10),
-        ("2024-02-01 10:30:00 GMT", 10),
+        ("2024-02-01 13:30:00.000000000 PM", 13),
+        ("2024-02-01 10:30:00 CET", 10),
         ("2024-02-01 10:30:00+02", 8),
         ("2024-02-01 10:30:00 America/New_York", 15),
     ],
@@ -135,10 +137,22 @@ def test_all_of_a_time_is_read(read, cell, hour, options):
     assert seconds == [(3600 * hour + 1800,), (None,)]
 
 
-@pytest.mark.parametrize("word", ["BST", "CET", "GMT+1", "approx", "No/Where"])
+@pytest.mark.parametrize("word", ["approx", "P.M.", "No/Where"])
 def test_a_word_after_a_time_is_not_ignored(read, word):
     with pytest.raises(duckdb.Error, match="--date-format"):
         read(f"a,t\n1,2024-02-01 10:30:00 {word}\n", "t.t::VARCHAR")
+
+
+@pytest.mark.parametrize("zones", [("BST", "GMT"), ("CET", "UTC"), ("GMT+1", "GMT+5")])
+def test_times_under_several_abbreviations_of_zones_are_told(read, zones):
+    content = "a,t\n" + "".join(f"1,2024-02-01 10:30:00 {zone}\n" for zone in zones)
+    with pytest.warns(UserWarning, match=re.escape(f"end in {', '.join(zones)}.")):
+        read(content, "t.t::VARCHAR")
+
+
+def test_a_layout_with_a_time_keeps_it_in_json(read):
+    content, layout = '[{"v": "01/02/2024 22:30"}]', "%d/%m/%Y %H:%M"
+    assert read(content, name="a.json", date_format=layout) == [(datetime(2024, 2, 1, 22, 30),)]
 
 
 def test_a_year_of_two_digits_is_not_guessed(read):
@@ -374,8 +388,9 @@ def test_a_total_is_found_above_notes_and_under_a_longer_label(read, ending):
     assert read(CLEAN + ending, last_row=4) == ROWS
 
 
-def test_a_total_that_ends_a_middle_file_is_found(tmp_path):
-    for name, ending in {"a": "", "b": "Total,160,7200.75\n", "c": ""}.items():
+@pytest.mark.parametrize("sums", ["160,7200.75", "320,14401.5"], ids=["its own", "running"])
+def test_a_total_that_ends_a_middle_file_is_found(tmp_path, sums):
+    for name, ending in {"a": "", "b": f"Total,{sums}\n", "c": ""}.items():
         (tmp_path / f"{name}.csv").write_text(CLEAN + ending)
     with pytest.raises(InputError, match=r"Row 9 .* is labelled as a total"):
         file_source(duckdb.connect(), str(tmp_path / "*.csv"))

@@ -5,7 +5,7 @@ import os
 import duckdb
 
 from nnquery._duckdb.files.csv_file import csv_table
-from nnquery._duckdb.files.reading import Reader, ReaderOptions
+from nnquery._duckdb.files.reading import Reader, ReaderOptions, hides_file_numbers
 from nnquery._duckdb.files.typed_files import json_table, parquet_table
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
@@ -40,7 +40,7 @@ def file_source(
     own = set(map(str.lower, columns))
     options.columns_seen.update(own)
     for key in (key for key in files.keys if key.name.lower() not in own):
-        if "file_index" in own:
+        if hides_file_numbers(own):
             raise InputError(f"Under key=value folders, {name!r} cannot have a column file_index.")
         values = ", ".join("NULL" if value is None else literal(value) for value in key.cast(str))
         [sql_type] = connection.from_arrow(key.to_frame().to_arrow()).types

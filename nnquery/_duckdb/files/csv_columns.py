@@ -11,14 +11,15 @@ import polars as pl
 
 from nnquery._duckdb.files.reading import Reader, ReaderOptions, unless_among
 from nnquery._duckdb.quoting import identifier, literal
-from nnquery._findings.files import NOT_A_DATE, NOT_A_NUMBER, POINT_IN_DOUBT
-from nnquery._table.text import ZONE, TextForms
+from nnquery._findings import report
+from nnquery._findings.files import NOT_A_DATE, NOT_A_NUMBER, POINT_IN_DOUBT, ZonesDiffer
+from nnquery._table.text import SHORT_ZONE, ZONE, TextForms
 
 _DATES = ("DATE", "TIMESTAMP")
 # Only a year that comes first is beyond doubt: the sniffer takes 13-02-24 for 2013. A cast ignores
 # any word after the time, so the whole cell must fit.
-_YEAR_FIRST = f"[0-9]{{4}}[-/][-/0-9]+((T| +)[0-9:.]+ ?{ZONE}?)?"
-_TWELVE_HOURS = [f"%Y-%m-%d %I:%M{seconds} %p" for seconds in ("", ":%S", ":%S.%f")]
+_YEAR_FIRST = f"[0-9]{{4}}[-/][-/0-9]+((T| +)[0-9:.]+( ?{ZONE}| {SHORT_ZONE})?)?"
+_TWELVE_HOURS = "^([0-9]{4}[-/][-/0-9]+[T ]+[0-9:.]+) ?[AaPp][Mm]$"
 
 
 def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str) -> dict[str, str]:
@@ -44,6 +45,8 @@ def csv_columns(reader: Reader, types: dict[str, str], rows: str, separator: str
             )
         if sql_type.startswith(_DATES):
             fault, plain = NOT_A_DATE, _plain_date(options, cell)
+            if text.rows("local time"):
+                _check_zones(reader, name, f"(SELECT {plain} AS time FROM {rows})")
         elif not sql_type.endswith(("INT", "DOUBLE")):
             return f"CAST({cell} AS {sql_type})"
         elif doubts_points and text.may_mark_thousands:
@@ -79,6 +82,14 @@ def _forms(reader: Reader, types: dict[str, str], rows: str) -> dict[str, TextFo
     return forms
 
 
+def _check_zones(reader: Reader, name: str, times: str) -> None:
+    """Times under one abbreviation of a zone can be compared as they stand."""
+    query = f"SELECT DISTINCT upper(regexp_extract(time, ' ([A-Za-z].*)', 1)) FROM {times}"
+    zones = sorted(zone for (zone,) in reader.connection.execute(query).fetchall() if zone)
+    if len(zones) > 1:
+        report(ZonesDiffer(reader.name, name, tuple(zones)))
+
+
 def _unless(name: str, marks: tuple[str, ...]) -> str:
     """A cell's trimmed text, or null if that is empty or one of the marks."""
     trimmed = f"trim({identifier(name)})"
@@ -93,9 +104,12 @@ def _cell(options: ReaderOptions, name: str) -> str:
 
 def _plain_date(options: ReaderOptions, cell: str) -> str:
     """A cell's date with the year first, or null."""
-    twelve_hours = f"try_strptime(replace({cell}, '/', '-'), {literal(_TWELVE_HOURS)})"
+    clock = f"TRY_CAST(regexp_extract({cell}, {literal(_TWELVE_HOURS)}, 1) AS TIMESTAMP)"
+    hours = (
+        f"if({cell} ILIKE '%pm', 12 * (hour({clock}) < 12)::INT, -12 * (hour({clock}) = 12)::INT)"
+    )
     iso = f"""CASE WHEN regexp_full_match({cell}, {literal(_YEAR_FIRST)}) THEN {cell}
-        WHEN regexp_matches({cell}, '^[0-9]{{4}}[-/]') THEN CAST({twelve_hours} AS VARCHAR) END"""
+        WHEN {cell} ILIKE '%m' THEN CAST({clock} + to_hours({hours}) AS VARCHAR) END"""
     if (layout := options.date_format) is None:
         return iso
     if "%Y" in layout:

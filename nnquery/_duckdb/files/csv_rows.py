@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from nnquery._duckdb.files.reading import Reader
+from nnquery._duckdb.files.reading import Reader, hides_file_numbers
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
 from nnquery._findings import report
@@ -155,9 +155,13 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
     # "Total sales" may be a total, "Total Recall" a film, and "Total" among the rows a firm.
     end = rows.last_data or rows.last
     total = next((row for row in rows.totals if row >= end), None)
+    # It may be the total of all the files so far, or of its own.
+    parts = ["0", *["file_index"] * (len(reader.paths) > 1 and not hides_file_numbers(names))]
     for row in () if total else rows.like_totals:
         # Above further data, one column that adds up may be chance.
-        if _share_of_sums(reader, text, names, row) > 0.5 * (row < end):
+        if max(_share_of_sums(reader, text, names, row, each) for each in parts) > 0.5 * (
+            row < end
+        ):
             total = row
     if total and len(rows.totals) > 1:
         report(TotalsAsRows(reader.name, len(rows.totals)))
@@ -176,8 +180,8 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
         report(NotesAsRows(reader.name, rows.last_label, rows.last_full))
 
 
-def _share_of_sums(reader: Reader, text: str, names: list[str], row: int) -> float:
-    """The share of a row's numbers that are sums of several rows above it in its file, nearly."""
+def _share_of_sums(reader: Reader, text: str, names: list[str], row: int, part: str) -> float:
+    """The share of a row's numbers that are sums of several rows above it, in its `part`."""
     options = reader.options
     cells = (options.plain_number(identifier(name)) for name in names)
     numbers = (options.unless_code(f"TRY_CAST({cell} AS DOUBLE)", cell) for cell in cells)
@@ -185,10 +189,9 @@ def _share_of_sums(reader: Reader, text: str, names: list[str], row: int) -> flo
         SELECT count(*) FILTER (value <> 0) > 2
             AND abs(sum(value) / sum(value) FILTER (row = {row}) - 2) < 0.005
         FROM (
-            SELECT row_number() OVER () AS row, {"file_index" if reader.paths[1:] else 0} AS file,
-                [{", ".join(numbers)}] AS numbers
+            SELECT row_number() OVER () AS row, {part} AS part, [{", ".join(numbers)}] AS numbers
             FROM {text}
         ), unnest(numbers) WITH ORDINALITY AS cells(value, place)
-        WHERE row <= {row} GROUP BY file, place HAVING count(value) FILTER (row = {row})"""
+        WHERE row <= {row} GROUP BY part, place HAVING count(value) FILTER (row = {row})"""
     found = reader.connection.execute(query).fetchall()
     return found.count((True,)) / max(len(found), 1)

@@ -1,7 +1,7 @@
 """How files are to be read: the command's flags, and the call to DuckDB's reader."""
 
 import glob
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import duckdb
@@ -21,6 +21,11 @@ def unless_among(key: str, marks: str, value: str) -> str:
     """
     # `list_distinct` drops the nulls, which a null key would match.
     return f"if(list_position(list_distinct({marks}), {key}) IS NULL, {value}, NULL)"
+
+
+def hides_file_numbers(names: Iterable[str]) -> bool:
+    """Whether a column takes the name under which DuckDB numbers the files."""
+    return "file_index" in map(str.lower, names)
 
 
 def _no_standard_input() -> str:

@@ -1,10 +1,11 @@
 """Parquet and JSON files. Left to itself, DuckDB would cut later values to the first ones' type."""
 
+import re
 from itertools import compress
 
 from nnquery._duckdb.files.csv_columns import csv_columns
 from nnquery._duckdb.files.frames import as_enum
-from nnquery._duckdb.files.reading import Reader, Table, unless_among
+from nnquery._duckdb.files.reading import Reader, Table, hides_file_numbers, unless_among
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
 from nnquery._findings import report
@@ -15,7 +16,9 @@ from nnquery._table.paths import is_url
 
 def json_table(reader: Reader) -> Table:
     """The records, with types from all of them."""
-    given: dict[str, object] = {"dateformat": reader.options.date_format}
+    layout = reader.options.date_format
+    has_time = re.search("%-?[HIMSTXc]", layout or "")
+    given: dict[str, object] = {"timestampformat" if has_time else "dateformat": layout}
     given |= {"sample_size": -1, "maximum_sample_files": -1}
     types = reader.types(rows := reader.call("read_json", **given))
     if list(types) == ["json"] and _is_one_list_each(reader):
@@ -27,13 +30,13 @@ def json_table(reader: Reader) -> Table:
     mixed = dict.fromkeys(_mixed_scalars(reader, types, rows), "VARCHAR")
     if texts := ", ".join(_as_text(reader, name) for name in mixed if types[name] == "JSON"):
         # The number of a row's file is no part of `*`, and the keys of folders need it.
-        number = "" if _hides_file_numbers(types) else ", file_index"
+        number = "" if hides_file_numbers(types) else ", file_index"
         rows = f"(SELECT * REPLACE ({texts}){number} FROM {rows})"
     columns = {name: _value(reader, name, sql_type) for name, sql_type in types.items()}
     for name, sql_type in types.items():
         if sql_type == "VARCHAR":
             columns[name] = f"nfc_normalize({columns[name]})"
-        elif sql_type in ("DATE", "TIMESTAMP"):
+        elif sql_type.startswith(("DATE", "TIMESTAMP")):
             _check_dates(reader, name, reader.call("read_json", **given, columns={name: "VARCHAR"}))
     # A number in quotes, or a mark among numbers, is read as in a CSV file.
     return columns | csv_columns(reader, mixed, rows, ","), rows
@@ -66,14 +69,9 @@ def _as_text(reader: Reader, name: str) -> str:
     return f"if(json_type({column}) = 'DOUBLE', replace({text}, '.', {mark}), {text}) AS {column}"
 
 
-def _hides_file_numbers(types: dict[str, str]) -> bool:
-    """Whether a column takes the name under which DuckDB numbers the files."""
-    return "file_index" in map(str.lower, types)
-
-
 def _check_keys(reader: Reader, types: dict[str, str], rows: str) -> None:
     """A key that some files spell in another way would leave their values missing."""
-    if _hides_file_numbers(types):
+    if hides_file_numbers(types):
         return
     filled = ", ".join(f"list(count({identifier(name)}) > 0) OVER ()" for name in types)
     query = f"SELECT {filled} FROM {rows} GROUP BY file_index LIMIT 1"
