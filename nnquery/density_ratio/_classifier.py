@@ -75,6 +75,8 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         if not np.isin(labels, self.classes_).all():
             raise InputError(f"y has labels other than the fitted {self.classes_.tolist()}.")
         given = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
+        with blaming("sample_weight"):
+            check_consistent_length(values, given)
         right = 0.0
         for code, label in enumerate(self.classes_):
             members = labels == label

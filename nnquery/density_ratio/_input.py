@@ -99,6 +99,8 @@ def _refuse_non_numeric(table: Any) -> None:
     """NumPy would turn dates into numbers, and a missing date into -9e18."""
     if isinstance(table, pl.LazyFrame):
         raise TypeError("It is a LazyFrame: call .collect() first.")
+    if type(table).__module__.startswith("pyarrow"):
+        table = pl.from_arrow(table.slice(0, 0))
     if isinstance(table, pl.DataFrame | pl.Series):
         schema = pl.DataFrame(table).schema
         bad = [n for n, t in schema.items() if not (t.is_numeric() or t in (pl.Boolean, pl.Null))]

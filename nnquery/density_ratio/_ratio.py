@@ -15,7 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError, counted
-from nnquery.density_ratio._input import Names, blaming, is_flat, read_table, require_complete
+from nnquery.density_ratio._input import (
+    Names,
+    blaming,
+    is_flat,
+    names_of,
+    read_table,
+    require_complete,
+)
 
 _NOT_METADATA = {"numerator": UNUSED, "denominator": UNUSED}
 
@@ -82,7 +89,10 @@ class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
             )
         values = read_table(self, first, "the numerator", reset=reset, flat=True)
         with blaming("the denominator"):
-            labelled = not is_flat(first) and is_flat(second) and _are_labels(second, values)
+            # A series with the name of the table's only column is a sample of it.
+            is_sample = names_of(self) == [getattr(second, "name", None)]
+            labelled = not (is_flat(first) or is_sample) and is_flat(second)
+            labelled = labelled and _are_labels(second, values)
         if labelled:
             return _split(values, np.asarray(second))
         if _called_by_pipeline():

@@ -106,6 +106,22 @@ def test_arrow_tables_are_matched_by_their_names(labelled):
         KLIEP().fit(first, second.select(["b", "a"]))
 
 
+def test_arrow_times_are_refused():
+    table = pl.select(t=pl.int_range(50).cast(pl.Date)).to_arrow()
+    with pytest.raises(InputError, match="must be numeric, unlike 't'"):
+        KLIEP().fit(table, table)
+
+
+def test_a_series_named_as_the_only_column_is_a_sample():
+    first, second = pl.Series("k", [0, 1, 2, 0, 2] * 4), pl.Series("k", [0, 2, 2, 2] * 5)
+    assert_allclose(KLIEP().fit(first.to_frame(), second).coef_, KLIEP().fit(first, second).coef_)
+
+
+def test_weights_of_another_length_are_refused(labelled):
+    with pytest.raises(InputError, match="sample_weight"):
+        BayesClassifier(KLIEP()).fit(*labelled).score(*labelled, sample_weight=[1, 2])
+
+
 def test_a_function_written_for_one_row_is_told_what_it_gets(labelled):
     with pytest.raises(ValueError, match="all the observed rows at once"):
         KLIEP().fit(hidden(*labelled), labelled[1], lambda z: 0.5 if z[0] > 10 else 0)
