@@ -15,5 +15,5 @@ class Remembering:
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute a thing the first time that it is asked for."""
         if key not in self._remembered:
-            self._remembered[key] = compute()
+            self._remembered.setdefault(key, compute())  # Two threads then get the same thing.
         return cast(T, self._remembered[key])

@@ -26,6 +26,8 @@ RARITY = 50
 
 # A total is reported as lost to rounding under this share of the size of its terms.
 CANCELLED = 1e-10
+# The same for a plain difference, such as of two timestamps, which is then about 0.1% off.
+CANCELLED_DIFFERENCE = 1e-13
 # A macro's quantile is reported if its weights count under so many rows, with so many values each.
 FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 

@@ -29,7 +29,7 @@ from nnquery._planning.pitfalls import pitfalls
 from nnquery._planning.plan import Part, Plan, PlannedCall, PlannedMatch, PlannedOutput
 from nnquery._table.batches import add_each
 from nnquery._table.interface import Table
-from nnquery._thresholds import CANCELLED
+from nnquery._thresholds import CANCELLED, CANCELLED_DIFFERENCE
 
 Summaries = dict[Part, Summary]
 
@@ -135,14 +135,15 @@ def _counted(part: Part, summary: Summary) -> Summary:
 
 
 def _cancellations(grouping: Grouping, call: PlannedCall, parts: Summaries) -> Iterator[Finding]:
-    if not call.may_cancel:
+    if all(part.counts_rows for part in call.parts):
         return
     gathered = (grouping.gather(parts[part]) for part in call.parts)
     terms = np.array([each.total() for each in gathered if isinstance(each, Moments)])
+    sizes, least = np.abs(terms), CANCELLED if call.may_cancel else CANCELLED_DIFFERENCE
     with np.errstate(invalid="ignore"):
-        lost = np.abs(terms.sum(axis=0)) < CANCELLED * np.abs(terms).sum(axis=0)
-    # Whole numbers that a float holds cancel exactly.
-    lost &= ((terms % 1 != 0) | (np.abs(terms) > 2**53)).any(axis=0) if lost.any() else False
+        # Whole numbers that a float holds cancel exactly. So may a plain difference of fractions.
+        is_rounded = (sizes > 2**53) | (call.may_cancel and terms % 1 != 0)
+        lost = (np.abs(terms.sum(axis=0)) < least * sizes.sum(axis=0)) & is_rounded.any(axis=0)
     if lost.any():
         yield Cancellation(call.call.text, grouping.named(lost))
 

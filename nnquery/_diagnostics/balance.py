@@ -97,7 +97,7 @@ def covariates_of(run: Run, block: Block, donors: pl.DataFrame) -> list[Covariat
     options, axes = run.plan.options, block.metric.axes
     if isinstance(axes, LearnedAxes):
         # Scores have no meaning of their own, so the balance is of the columns behind them.
-        axes = run.fitted.metric((), options.on, "standard").axes
+        axes = run.fitted.axes(options.on)
     found: list[Covariate] = [Number(axis) for axis in axes.numbers]
     found += [Levels(axis.name, axis.column, axis.values) for axis in axes.levels]
     for name in options.exact:

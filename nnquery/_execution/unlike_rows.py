@@ -67,7 +67,7 @@ def unlike_rows(
             continue
         support = None
         if are_new and names:
-            plain = table.fitted.metric((), tuple(names[:MOST_JUDGED]), "standard").axes
+            plain = table.fitted.axes(tuple(names[:MOST_JUDGED]))
             support = Support(plain, Margins.of(plain, plain.encode(donors), np.ones(len(donors))))
         tally = table.batches.total(partial(_tally, learned, support, names, block, cells))
         thin: set[Names] = set()
@@ -103,7 +103,9 @@ def _that_matter(
     usable = patterns.is_donor(pattern, block.match.columns)
     donors = keep_rows(table.donors, usable & (pattern & skips == block.pattern & skips))
     shares = scaling.learning.importances(learned, donors).items()
-    return donors, {n: share for n, share in shares if share >= LEAST_IMPORTANCE and n in on}
+    found = {n: share for n, share in shares if share >= LEAST_IMPORTANCE and n in on}
+    # Nothing was learned of a constant, so it may matter wherever it changes.
+    return donors, found | dict.fromkeys(filter(scaling.is_constant, sorted(on)), 0.0)
 
 
 def _tally(

@@ -35,6 +35,7 @@ from nnquery._inference.influence import Influence, Polynomial, is_of_spread
 from nnquery._inference.linearised import Linearisation
 from nnquery._learning.fit_error import FitError
 from nnquery._matching.learned.axes import LearnedAxes, Prediction
+from nnquery._planning.plan import Plan
 from nnquery._planning.query import Term
 from nnquery._table.batches import Batch, add_each, keep_rows, weights_of
 
@@ -91,18 +92,27 @@ def bias_beyond_donors(run: Run, linearisation: Linearisation) -> Floats:
     """How far each result row would move, were a learned model's trends not cut off."""
     moves, plan = np.zeros(linearisation.grouping.size), run.plan
     # A quantile, a share or a logarithm would not follow a far value as a mean does.
-    is_unbounded = all(map(_is_of_columns, linearisation.influences))
+    is_unbounded = all(_follows_values(plan, each) for each in linearisation.influences)
     if is_unbounded and not (plan.conditions or plan.borrowed_keys):
         for fit, slopes in _fits(run, linearisation):
             moves += slopes @ fit.overshoot
     return moves
 
 
-def _is_of_columns(influence: Influence) -> bool:
-    """Whether it is a moment of plain columns, or else borrows nothing."""
-    part = influence.part
-    is_plain = all(isinstance(each, Term) and each.column for each in part.call.arguments)
-    return part.is_own or (isinstance(influence, Polynomial) and is_plain and not part.conditions)
+def _follows_values(plan: Plan, influence: Influence) -> bool:
+    """Whether it is a moment of columns that are at most rescaled, or else borrows nothing."""
+    part, algebra = influence.part, plan.query.algebra
+
+    def is_linear(term: object) -> bool:
+        if not isinstance(term, Term) or term.column or not term.reads:
+            return isinstance(term, Term)
+        found = algebra and algebra.arithmetic(term)
+        if not found or (found.operator == "divide" and found.operands[-1].reads):
+            return False
+        return all(map(is_linear, found.operands))
+
+    is_plain = all(map(is_linear, part.call.arguments)) and not part.conditions
+    return part.is_own or (isinstance(influence, Polynomial) and is_plain)
 
 
 def _fits(run: Run, linearisation: Linearisation) -> Iterator[tuple["_Fit", csr_array]]:

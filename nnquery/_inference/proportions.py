@@ -20,6 +20,7 @@ from nnquery._inference.influence import Polynomial
 from nnquery._inference.summarised import Summarised
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
+from nnquery._table.batches import add_each
 
 # A share that is rounded to whole percents is still one.
 _ROUNDED = 0.005
@@ -117,32 +118,40 @@ def _has_events_outside(
     """`count(v)` leaves out the rows without `v`, in which an event such as `v IS NULL` holds."""
     if set(trials.call.arguments) <= set(events.call.arguments):
         return False
-    of_donors = partial(_donors_outside, events, trials)
-    if trials.borrowed_parts() and run.runner.over_shards(of_donors) > 0:
-        return True
+    outside, borrows_event = 0, np.zeros(run.cells.size, dtype=np.bool_)
+    if events.borrowed_parts():
+        task = partial(_borrowed_events, events, trials)
+        outside, borrows_event = run.runner.over_shards(task, add_each)
     rows = OwnRows(run, None if weighting is None else weighting.match)
-    return rows.total(partial(_rows_outside, events, trials)) > 0
+    return outside > 0 or rows.total(partial(_rows_outside, events, trials, borrows_event)) > 0
 
 
-def _donors_outside(events: PlannedCall, trials: PlannedCall, shard: Shard) -> int:
-    def adds(part: Part) -> Bools:
-        counts, values = shard.values.read(part)
-        return counts & _is_event(part, values)
+def _borrowed_events(events: PlannedCall, trials: PlannedCall, shard: Shard) -> tuple[int, Bools]:
+    """How many donors' events are outside the borrowed trials; and which cells may borrow one."""
+    values, cells = shard.values, np.zeros(shard.cells.size, dtype=np.bool_)
+    counted = [values.read(part)[0] for part in trials.borrowed_parts()]
+    outside = 0
+    for part in events.borrowed_parts():
+        counts, arguments = values.read(part)
+        happens = counts & _is_event(part, arguments)
+        outside += int(np.count_nonzero(happens & ~np.any(counted, axis=0))) if counted else 0
+        in_variant = np.asarray(happens.reshape(values.variants, values.donors).any(axis=1))
+        cells |= shard.cells.selected_by([part]) & in_variant[values.variant_of_cell]
+    return outside, cells
 
-    ours, theirs = (np.any([*map(adds, c.borrowed_parts())], axis=0) for c in (events, trials))
-    return int(np.count_nonzero(ours & ~theirs))
 
-
-def _rows_outside(events: PlannedCall, trials: PlannedCall, rows: RealRows) -> int:
-    def may_add(part: Part) -> Bools:
-        if not part.is_own:
-            return np.asarray(rows.cells.selected_by([part])[rows.cell])
+def _rows_outside(
+    events: PlannedCall, trials: PlannedCall, borrows_event: Bools, rows: RealRows
+) -> int:
+    happens = borrows_event[rows.cell]
+    for part in (each for each in events.parts if each.is_own):
         counts, values = rows.read(part, {})
-        counts[counts] = _is_event(part, values)
-        return counts
-
-    ours, theirs = (np.any([*map(may_add, c.parts)], axis=0) for c in (events, trials))
-    return int(np.count_nonzero(ours & ~theirs))
+        happens[counts] |= _is_event(part, values)
+    for part in trials.parts:
+        happens &= ~(
+            rows.read(part, {})[0] if part.is_own else rows.cells.selected_by([part])[rows.cell]
+        )
+    return int(np.count_nonzero(happens))
 
 
 def _is_event(part: Part, values: Sequence[pl.Series]) -> Bools | bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from nnquery._arrays import Floats, Ints
+from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._learning.basis import Rows
 from nnquery._learning.model import Model
 from nnquery._learning.small_levels import SmallLevels
@@ -61,13 +61,14 @@ class FitError:
         for where, piece in rows.pieces(max(_VALUES_AT_ONCE // len(self.inverse), 1024)):
             own = fitted[where]
             sums = np.where(own < 0, model.sums(piece), self.sums[own])
-            load = loads[:, where].multiply(model.link.slope(model.link.mean(sums))).tocoo()
+            load = loads[:, where].tocoo()
             row = self.band_of(cuts, sums)[load.col] * weights.shape[0] + load.row
-            load = coo_array((load.data, (row, load.col)), (size, piece.size))
+            totals[:, -1] += sum_by(row, load.data * model.overshoot(piece, sums)[load.col], size)
+            amounts = load.data * model.link.slope(model.link.mean(sums))[load.col]
+            load = coo_array((amounts, (row, load.col)), (size, piece.size))
             # A sparse product copies the terms into another order, which only many labels repay.
             left = load.toarray() if size <= 64 else load
             totals[:, : (start := len(self.inverse))] += left @ piece.matrix(model.terms).T
-            totals[:, -1] += load @ model.overshoot(piece, sums)
             for effect, levels in zip(model.effects, self.levels, strict=True):
                 position = np.where((own >= 0) & levels.is_left_out[own], -1, effect.locate(piece))
                 position %= len(effect.amounts)

@@ -29,6 +29,8 @@ _LEAST_UNEVENNESS = 0.5
 _UPDATES = 8
 # How far a prediction may pass those of the donors, as a share of their range.
 _MARGIN = 0.1
+# An extreme outcome that so many rows have is taken for the end of its scale.
+_ROWS_AT_END = 5
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Model:
 
     Attributes:
         least: with `most`, bounds on the sums. Products run wild in corners that have no donor.
+        scale_ends: the least and greatest outcome, in the link's units, if several rows have them.
         effects: their `least_error` is a share of the variance of the sums.
     """
 
@@ -46,6 +49,7 @@ class Model:
     link: Link
     least: float
     most: float
+    scale_ends: tuple[float, float]
 
     @cached_property
     def _parts(self) -> tuple[list[Factor], list[tuple[Term, float]]]:
@@ -73,15 +77,21 @@ class Model:
         return self.outcome(self.sums(rows))
 
     def overshoot(self, rows: Rows, sums: Floats) -> Floats:
-        """What the rows' `sums` lose by their bounds, and by curves being flat past their knots."""
-        lost = sums - np.clip(sums, self.least, self.most)
+        """What the link's mean loses by the bounds on the `sums`, and by curves that end flat."""
+        free = sums.copy()
         for curve in self._parts[0]:
             grid, values = rows.grids[curve.column], rows.columns[curve.column]
-            if not grid.is_text and len(knots := grid.points) > 2:
-                past = np.flatnonzero((values < knots[0]) | (values > knots[-1]))
-                slope = (curve.table[-2] - curve.table[0]) / (knots[-1] - knots[0])
-                lost[past] += slope * (values[past] - np.clip(values[past], knots[0], knots[-1]))
-        return lost
+            if grid.is_text or len(knots := grid.points) < 3:
+                continue
+            slopes = curve.rises[: len(knots) - 1] / np.diff(knots)
+            overall = (curve.table[-2] - curve.table[0]) / (knots[-1] - knots[0])
+            for end, past in ((0, values < knots[0]), (-1, values > knots[-1])):
+                # A curve that has levelled off, or turns at its end, shows no trend there.
+                slope = np.clip(slopes[end], min(overall, 0), max(overall, 0))
+                free[past] += slope * (values[past] - knots[end])
+        held = np.clip(sums, self.least, self.most)
+        freed, kept = (np.clip(self.link.mean(each), *self.scale_ends) for each in (free, held))
+        return np.asarray(freed - kept)
 
     def changes(self, rows: Rows, others: Rows) -> Iterator[Floats]:
         """For each covariate, how the predictions move if the rows take it from `others`."""
@@ -143,7 +153,12 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     # Where effects multiply, that margin could take a prediction far past every outcome.
     highest = max(most, fit.link.sum_at(float(fit.outcome.max())))
     bounds = rounded(np.array([least - margin, min(most + margin, highest)]))
-    return Model(fit.terms, rounded(fit.coefficients), effects, fit.link, *bounds), fit
+    low, high = (
+        end if np.count_nonzero(fit.outcome == end) >= _ROWS_AT_END else otherwise
+        for end, otherwise in ((fit.outcome.min(), -np.inf), (fit.outcome.max(), np.inf))
+    )
+    coefficients = rounded(fit.coefficients)
+    return Model(fit.terms, coefficients, effects, fit.link, bounds[0], bounds[1], (low, high)), fit
 
 
 def _settle(fit: Ridge, steps: int = 1) -> list[Block]:

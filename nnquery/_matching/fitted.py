@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 
 from nnquery._findings import Finding
-from nnquery._matching.axes import Points
+from nnquery._matching.axes import Axes, Points
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.matcher import Links, Matcher
 from nnquery._matching.metric import Metric, ScaledMetric
-from nnquery._matching.new_rows import metric_for_new_rows
+from nnquery._matching.new_rows import axes_for_new_rows, metric_for_new_rows
 from nnquery._matching.scaling import Scaling, TableProfile
 from nnquery._planning.options import Options, Scale
 from nnquery._table.batches import ROW, weights_of
@@ -135,6 +135,13 @@ class FittedMatch:
             return scaling.metric(known)
         assert self.indexer.cache is not None
         return metric_for_new_rows(scaling, self.new_rows, self.indexer.cache.get)
+
+    def axes(self, on: tuple[str, ...]) -> Axes:
+        """Those of some covariates, for a comparison that needs no distance."""
+        scaling = self.scaling.over(on, "standard")
+        return (
+            scaling.axes(()) if self.new_rows is None else axes_for_new_rows(scaling, self.new_rows)
+        )
 
     def with_scores(self, learned: Learned, close: Metric) -> Metric:
         """The distance on some scores, and on the axes of a standard one."""

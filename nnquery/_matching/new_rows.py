@@ -12,60 +12,90 @@ import numpy as np
 import polars as pl
 
 from nnquery._distinct import look_up
-from nnquery._matching.axes import Axes, LevelAxis, NumberAxis
+from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
 from nnquery._matching.columns import WHOLE_FLOATS, tick_size
 from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
 from nnquery._matching.profiles import LevelProfile, NumberProfile
 from nnquery._matching.scaling import Scaling, TableProfile
+from nnquery._planning.plan import scan_name
 
 Remember = Callable[[Hashable, Callable[[], Metric]], Metric]
 _SECONDS_A_DAY = 86_400
 
 
-def metric_for_new_rows(scaling: Scaling, table: TableProfile, remember: Remember) -> Metric:
-    """The metric for a table that has the fitted rows and more. If it can be, it is the same."""
-    fitted = scaling.metric(())
-    numbers, gaps, levels = [], [], []
-    for axis in fitted.axes.numbers:
+def axes_for_new_rows(scaling: Scaling, table: TableProfile) -> Axes:
+    """The fitted axes as they read a table with more rows, and then those that only it needs."""
+    fitted = scaling.axes(())
+    numbers, added, levels = [], [], []
+    for axis in fitted.numbers:
         profile = table.profiles[axis.name]
         assert isinstance(profile, NumberProfile)
         if profile.gaps and not axis.profile.gaps:
             axis = replace(axis, fill=scaling.median(axis.name, axis.profile))
             # A gap is equally far from every donor. It is marked so that it can be reported.
-            gaps.append(NumberAxis(axis.name, axis.column, profile, 0, 1, marks_gaps=True))
+            added.append(NumberAxis(axis.name, axis.column, profile, 0, 1, marks_gaps=True))
         numbers.append(_in_type_of(axis, profile))
-    for level in fitted.axes.levels:
+    for level in fitted.levels:
         profile = table.profiles[level.name]
         assert isinstance(profile, LevelProfile)
         levels.append(_with_levels_of(level, profile))
-    pairs = zip((*numbers, *levels), (*fitted.axes.numbers, *fitted.axes.levels), strict=True)
-    if all(new is old for new, old in pairs):
+    # What was constant has no scale, so it counts only in its own units, and in reports.
+    for name in filter(scaling.is_constant, scaling.options.on):
+        old, new = scaling.profile(name), table.profiles[name]
+        if isinstance(new, LevelProfile):
+            levels += [replace(a, variance=np.inf) for a in level_axes(name, scan_name(name), new)]
+        elif isinstance(old, NumberProfile) and old.rows:
+            value = float(old.mean * _tick(old.dtype) / _tick(new.dtype) - new.origin)
+            found = number_axes(name, scan_name(name), new, value if new.gaps else None)
+            added += [replace(axis, deviation=np.inf) for axis in found if not axis.marks_gaps]
+    return Axes((*numbers, *added), tuple(levels))
+
+
+def metric_for_new_rows(scaling: Scaling, table: TableProfile, remember: Remember) -> Metric:
+    """The metric for a table that has the fitted rows and more. If it can be, it is the same."""
+    fitted, axes = scaling.metric(()), axes_for_new_rows(scaling, table)
+    if (readings := _readings(axes)) == _readings(fitted.axes):
         return fitted
-    axes = Axes((*numbers, *gaps), tuple(levels))
 
     def build() -> Metric:
         if scaling.options.scale != "mahalanobis":
             return ScaledMetric(axes, standardise=scaling.options.scale == "standard")
         # What the fitted table lacks does not vary in it, and so adds no distance.
-        is_old = [np.arange(len(axes.numbers)) < len(numbers)]
-        for new, old in zip(levels, fitted.axes.levels, strict=True):
-            is_old.append(np.arange(len(new.values)) < len(old.values))
+        sizes = {axis.name: len(axis.values) for axis in fitted.axes.levels}
+        is_old = [np.arange(len(axes.numbers)) < len(fitted.axes.numbers)]
+        is_old += [np.arange(len(axis.values)) < sizes.get(axis.name, 0) for axis in axes.levels]
         kept, covariance = np.concatenate(is_old), np.zeros((axes.width, axes.width))
         covariance[np.ix_(kept, kept)] = scaling.covariance(fitted.axes, ())
         return MahalanobisMetric(axes, covariance)
 
-    readings = [(a.name, a.profile.dtype, a.profile.origin, a.is_exact, a.fill) for a in numbers]
-    return remember((*readings, *((a.values.dtype, *a.values) for a in levels)), build)
+    return remember(readings, build)
+
+
+def _readings(axes: Axes) -> Hashable:
+    """Equal for axes that read and scale every value alike."""
+    numbers = (
+        (
+            a.name,
+            a.profile.dtype,
+            a.profile.origin,
+            _is_small(a.profile),
+            a.is_exact,
+            a.fill,
+            a.deviation,
+        )
+        for a in axes.numbers
+    )
+    return *numbers, *((a.name, a.variance, a.values.dtype, *a.values) for a in axes.levels)
+
+
+def _is_small(profile: NumberProfile) -> bool:
+    return profile.magnitude < WHOLE_FLOATS / 2
 
 
 def _in_type_of(axis: NumberAxis, profile: NumberProfile) -> NumberAxis:
     old = axis.profile
-    is_as_large = (old.magnitude < WHOLE_FLOATS / 2) == (profile.magnitude < WHOLE_FLOATS / 2)
-    if axis.marks_gaps or (old.dtype, old.whole, True) == (
-        profile.dtype,
-        profile.whole,
-        is_as_large,
-    ):
+    ours, theirs = ((each.dtype, each.whole, _is_small(each)) for each in (old, profile))
+    if axis.marks_gaps or ours == theirs:
         return axis
     ticks = _tick(old.dtype) / _tick(profile.dtype)
 

@@ -123,7 +123,7 @@ class Scaling:
     def metric(self, known: tuple[str, ...]) -> Metric:
         """The distance over `on`, and over the missing columns that are `known`."""
         if known not in self._metrics:
-            axes, scale = self._axes(known), self.options.scale
+            axes, scale = self.axes(known), self.options.scale
             metric: Metric
             if scale == "mahalanobis":
                 metric = MahalanobisMetric(axes, self.covariance(axes, known))
@@ -134,18 +134,19 @@ class Scaling:
 
     def gapped_metric(self, columns: tuple[str, ...]) -> Metric | None:
         """One distance for recipients that have any of some missing columns, if one can serve."""
-        levels = [p for name in columns if isinstance(p := self._profile(name), LevelProfile)]
+        levels = [p for name in columns if isinstance(p := self.profile(name), LevelProfile)]
         scale = self.options.scale
         if scale == "mahalanobis" or any(len(p.values) > MANY_LEVELS for p in levels):
             return None
-        metric = GappedMetric(self._axes(columns), standardise=scale == "standard")
+        metric = GappedMetric(self.axes(columns), standardise=scale == "standard")
         return self._gapped.setdefault(columns, metric)
 
-    def _axes(self, known: tuple[str, ...]) -> Axes:
+    def axes(self, known: tuple[str, ...]) -> Axes:
+        """Those of `on`, and of the missing columns that are `known`. A constant has none."""
         numbers: list[NumberAxis] = []
         levels: list[LevelAxis] = []
         for name in (*self.options.on, *known):
-            profile, column = self._profile(name), scan_name(name)
+            profile, column = self.profile(name), scan_name(name)
             if isinstance(profile, LevelProfile):
                 levels += level_axes(
                     name, column, profile.without_null() if name in known else profile
@@ -155,7 +156,8 @@ class Scaling:
                 numbers += number_axes(name, column, profile, median)
         return Axes(tuple(numbers), tuple(levels))
 
-    def _profile(self, name: str) -> Profile:
+    def profile(self, name: str) -> Profile:
+        """That of a covariate, or of a missing column."""
         if name not in self._profiles:
             task = partial(_profile_batch, self.options, name)
             profile = self._batches.total(task, label="scaling")
@@ -163,6 +165,13 @@ class Scaling:
                 profile.check(name)
             self._profiles[name] = profile
         return self._profiles[name]
+
+    def is_constant(self, name: str) -> bool:
+        """Whether a column has no two values."""
+        found = self.profile(name)
+        return (
+            len(found.values) < 2 if isinstance(found, LevelProfile) else found.least >= found.most
+        )
 
     def median(self, name: str, profile: NumberProfile) -> float | None:
         """A column's exact median, from its origin. Each pass narrows the range that holds it."""

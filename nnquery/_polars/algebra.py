@@ -203,10 +203,24 @@ class ExprAlgebra:
             if node.matches(build(left.expr, right.expr)):
                 # A ratio of durations has no unit, so either's will do.
                 tick = _tick(self._dtype(node)) or _tick(self._dtype(left))
-                return Arithmetic(name, (self._in_ticks(left, tick), self._in_ticks(right, tick)))
+                first, second = (self._in_ticks(each, tick) for each in (left, right))
+                if self._dtype(node) == pl.Duration and name in ("multiply", "divide"):
+                    first, second = self._finite(first), self._finite(second, name == "divide")
+                return Arithmetic(name, (first, second))
         if node.matches(left.expr.pow(2)):
             return Arithmetic("multiply", (self._term(left), self._term(left)))
         return None
+
+    def _finite(self, factor: Term, divides: bool = False) -> Term:
+        """An own factor of a duration, which is null where it would be infinite or NaN."""
+        node: Node = factor.native
+        if not factor.reads or factor.reads.intersection(self.missing):
+            return factor
+        if not self._dtype(node).is_numeric():
+            return factor
+        number = node.expr.cast(pl.Float64)
+        is_usable = (1 / number if divides else number).is_finite()
+        return replace(self._term(pl.when(is_usable).then(number)), text=factor.text)
 
     def _horizontal_sum(self, node: Node) -> Arithmetic | None:
         operands = [operand.expr for operand in node.operands]

@@ -95,6 +95,24 @@ def test_onto_uses_the_fitted_scale():
     assert donors.nnw.onto(new, on=["u", "v"]).select(first).item() == 20
 
 
+@pytest.mark.parametrize("scale", ["none", "standard", "mahalanobis", "learned"])
+@pytest.mark.parametrize(("old", "new"), [(2023, 2030), ("north", "south"), (False, True)])
+def test_new_values_of_what_was_constant_are_told_and_change_no_donor(scale, old, new):
+    table = simulated(400, 1, seed=3).select("x1", "y")
+    match = nnquery.fit(table.with_columns(c=pl.lit(old)), "y", on=["x1", "c"], scale=scale)
+    rows = table.select("x1").head(100)
+    with pytest.warns(nnquery.MatchWarning, match="100% of the recipients.*'c'"):
+        found = match.onto(rows.with_columns(c=pl.lit(new))).select(MEAN).item()
+    assert found == pytest.approx(match.onto(rows.with_columns(c=pl.lit(old))).select(MEAN).item())
+
+
+def test_what_was_constant_counts_in_a_new_rows_distance():
+    donors = pl.DataFrame({"x": [0, 1], "year": 2023, "y": [10, 20]})
+    match = nnquery.fit(donors, "y", on=["x", "year"], scale="none")
+    pairs = match.pairs(onto=pl.DataFrame({"x": [4], "year": 2027}))
+    assert set(pairs["nnw_distance"]) == {5}
+
+
 def test_onto_fills_a_gap_with_the_fitted_median():
     donors = pl.DataFrame({"x": [0, 1, 9], "y": [10, 20, 30]})
     new = pl.DataFrame({"x": [None, 9, 9, 9, 9]})

@@ -216,3 +216,26 @@ def test_gaps_that_follow_the_effects_of_small_levels_only_weakly_leave_no_bias(
         table, truth = hidden(full, effect / 4 - 1, random)
         errors.append(learned(table).select(Y.mean()).item() - truth["y"].mean())
     assert abs(np.mean(errors)) < 0.025
+
+
+def test_rows_that_were_never_asked_change_no_levels_odds():
+    random = np.random.default_rng(0)
+    level, effects = random.integers(200, size=3_000), random.normal(size=200)
+    y = effects[level] + random.normal(size=3_000)
+    is_hidden = random.random(3_000) < 0.4 + 0.3 * np.tanh(effects[level])
+    table = pl.DataFrame({"z": level.astype(str), "y": np.where(is_hidden, np.nan, y), "ok": True})
+    unasked = table.filter(pl.Series(effects[level] < 0)).with_columns(ok=False)
+
+    def mean(rows):
+        query = rows.nnw.missing("y", on="z", scale="learned", applies="ok")
+        return query.select(Y.mean()).item()
+
+    assert mean(pl.concat([table, unasked])) == pytest.approx(mean(table))
+
+
+def test_a_diagnosis_takes_any_number_of_many_levelled_columns():
+    random = np.random.default_rng(0)
+    table = pl.DataFrame(random.integers(40, size=(1_500, 12))).select(pl.all().cast(str) + "a")
+    y = np.where(np.arange(1_500) % 3, random.normal(size=1_500), np.nan)
+    report = table.with_columns(y=y).nnw.missing("y", on="*", scale="learned").diagnose()
+    assert report.balance["covariate"].n_unique() >= 12

@@ -41,12 +41,23 @@ def test_one_recipient_far_beyond_the_donors_is_doubted_for_the_mean_of_its_grou
     table = pl.DataFrame({"x": x, "y": y, "g": row % 8 < 4})
     query = table.nnw.missing("y", on="x", exact="g", scale="learned").with_intervals()
     bounded = Y.median(), (Y > 0).mean().alias("share"), Y.filter(Y < 1).mean().alias("low")
-    found = doubts(lambda: query.group_by("g").agg(*bounded, mean=Y.mean()))
+    found = doubts(lambda: query.group_by("g").agg(*bounded, mean=(Y / 10).mean()))
     with warnings.catch_warnings(action="ignore"):
         mean, se, *_ = query.filter("g").select(Y.mean()).row(0)
     assert "for `mean` in 1 group (g = True) is" in str(found["beyond_donors"])
     assert found["beyond_donors"].errors == pytest.approx((2 * x[::8].mean() - mean) / se, rel=0.2)
     query.filter(~pl.col("g")).select(Y.mean())
+
+
+@pytest.mark.parametrize("levels", [2, 5])
+def test_a_far_recipient_is_no_doubt_where_the_value_has_reached_the_end_of_its_scale(levels):
+    random = np.random.default_rng(0)
+    x = np.append(300, random.normal(size=999))
+    y = np.where(np.arange(1_000) % 4, (x + random.normal(size=1_000)).round(), np.nan)
+    query = pl.DataFrame({"x": x, "y": y.clip(-1, levels - 2)}).nnw.missing(
+        "y", on="x", scale="learned"
+    )
+    assert query.with_intervals().select(Y.mean())["y_se"].item() > 0
 
 
 def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():

@@ -1,6 +1,8 @@
 """Estimators written as aggregates, against the same sums worked without nnquery."""
 
+import datetime as dt
 import math
+import operator
 
 import numpy as np
 import polars as pl
@@ -229,6 +231,40 @@ def test_a_share_of_the_rows_that_have_a_column_is_its_mean():
         a=event.mean(), b=event.sum() / pl.col("v").count()
     )
     assert found.row(0)[:4] == pytest.approx(found.row(0)[4:])
+
+
+@pytest.mark.parametrize("target", ["table", "population"])
+@pytest.mark.parametrize("on", [["x"], ["x", "v"]])
+def test_a_share_has_the_same_limits_under_and_as_under_a_filter(target, on):
+    table = skewed(2_000).with_columns(v=pl.when(pl.row_index() % 7 > 1).then(pl.row_index() % 3))
+    query, v = table.nnw.all_rows("y", on=on).with_intervals(target=target), pl.col("v")
+    is_high = pl.col("y") > 130
+    found = query.select(
+        a=(is_high & (v > 0)).sum() / v.count(), b=is_high.filter(v > 0).sum() / v.count()
+    ).row(0)
+    assert 0 < found[2] < found[0]
+    assert found[:4] == pytest.approx(found[4:], rel=0.1)
+
+
+def test_a_tiny_difference_of_timestamps_is_told_and_its_remedy_works():
+    start, row = pl.lit(dt.datetime(2024, 1, 1), pl.Datetime("ns")), pl.int_range(400)
+    sent = start + pl.duration(milliseconds=row // 2, time_unit="ns")
+    table = pl.select(sent=sent, got=pl.when(row % 2 == 0).then(sent + pl.duration(nanoseconds=80)))
+    query, got, sent = table.nnw.all_rows("got", on="sent"), pl.col("got"), pl.col("sent")
+    with pytest.warns(nnquery.MatchWarning, match="lost most of its digits"):
+        query.select((got - sent).mean())
+    assert query.select(((got - start) - (sent - start)).mean()).to_series().cast(int).item() == 80
+    query.select((got + pl.duration(seconds=1) - sent).mean())
+
+
+@pytest.mark.parametrize("operation", [operator.truediv, operator.mul])
+def test_a_duration_is_null_where_an_own_factor_leaves_it_no_length(operation):
+    days, n = [dt.timedelta(each) for each in (1, 2, 3)], [0.0, 2.0, np.nan]
+    table = pl.DataFrame({"n": n * 2, "d": days + [None] * 3})
+    value = operation(pl.col("d"), pl.col("n"))
+    outputs = value.mean(), value.count().alias("count")
+    expected = table.with_columns(d=pl.Series(days * 2)).select(outputs)
+    assert table.nnw.all_rows("d", on="n").select(outputs).row(0) == expected.row(0)
 
 
 def test_a_function_that_turns_just_inside_a_limit_reaches_its_turning_point():

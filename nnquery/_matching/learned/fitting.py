@@ -1,9 +1,9 @@
 """Learns the scores of one table, from samples of its donors and its recipients."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -31,6 +31,7 @@ from nnquery._matching.learned.thin_effects import (
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
+from nnquery._remembering import Remembering
 from nnquery._table.batches import Batches, add_each, weights_of
 from nnquery._thresholds import (
     ABSENCE_WEIGHT,
@@ -44,7 +45,6 @@ from nnquery._thresholds import (
     SAMPLED_FOR_ABSENCE,
 )
 
-T = TypeVar("T")
 Donors = Callable[[], pl.DataFrame]
 
 # Of a very wide table fewer rows are sampled, but no fewer than these.
@@ -73,24 +73,24 @@ class Question(NamedTuple):
     is_shared: bool = False
 
 
-class Learning:
+class Learning(Remembering):
     """The scores of one table. Each is learned once, whatever the queries."""
 
     def __init__(self, options: Options, batches: Batches, profiles: Mapping[str, Profile]) -> None:
+        super().__init__()
         self._options, self._batches = options, batches
         self._levels = {
             name: len(profile.values)
             for name, profile in profiles.items()
             if isinstance(profile, LevelProfile)
         }
-        self._found: dict[Hashable, Any] = {}
 
     def learned(self, question: Question, donors: Donors) -> Learned:
         """The scores for some recipients. One question must always come with the same donors."""
         if question.is_shared:
             each = [self._alone(question, name, donors) for name in question.lacked]
-            return self._once(question, lambda: _joined(each))
-        return self._once(question, partial(self._learn, question, donors))
+            return self.remember(question, lambda: _joined(each))
+        return self.remember(question, partial(self._learn, question, donors))
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
         """Each covariate's largest share of the variance of any score in use, the most first."""
@@ -100,16 +100,11 @@ class Learning:
             most = {name: max(one[name] for one in each) for name in (each[0] if each else ())}
             return dict(sorted(most.items(), key=lambda pair: -pair[1]))
 
-        return self._once(learned, compute)
+        return self.remember(learned, compute)
 
     def _alone(self, question: Question, name: str, donors: Donors) -> Learned:
         alone = question._replace(lacked=(name,), known=(), unknown=())
-        return self._once((alone,), partial(self._learn, alone, donors))
-
-    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._found:
-            self._found.setdefault(key, compute())
-        return cast(T, self._found[key])
+        return self.remember((alone,), partial(self._learn, alone, donors))
 
     def _learn(self, question: Question, gather: Donors) -> Learned:
         options, donors = self._options, gather()
@@ -121,7 +116,7 @@ class Learning:
             finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN, skipped)
             return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
         key = question.columns, question.asked, names
-        sample = self._once(key, partial(self._sample, names, question.columns, donors))
+        sample = self.remember(key, partial(self._sample, names, question.columns, donors))
         _progress.begin("learning")
         if is_of_pattern := not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
@@ -192,7 +187,8 @@ class Learning:
         coded = [names for names in dict(effects) if set(names).isdisjoint(self._options.columns)]
         if not coded:
             return {}
-        counts = self._batches.total(partial(count_values, reader, coded), add_each, "counting")
+        task = partial(count_values, reader, coded, tuple(p.column for p in learned.predictions))
+        counts = self._batches.total(task, add_each, "counting")
         pairs = zip(coded, counts, strict=True)
         odds = {n: LevelOdds.of(rows, values_of(reader, donors, n)) for n, rows in pairs}
         return {n: odds[n] for n, effect in effects if n in odds and odds[n].go_with(effect)}

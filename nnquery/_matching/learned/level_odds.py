@@ -20,7 +20,8 @@ from nnquery._arrays import Floats, sum_by
 from nnquery._learning.effects import Effect, combined
 from nnquery._learning.grids import Column, position_in
 from nnquery._matching.learned.columns import Reader
-from nnquery._table.batches import Batch
+from nnquery._table.batches import Batch, keep_rows
+from nnquery._table.patterns import Patterns
 from nnquery._thresholds import LEVEL_ODDS_EVIDENCE
 
 Names = tuple[str, ...]
@@ -51,9 +52,12 @@ def values_of(reader: Reader, frame: pl.DataFrame, names: Names) -> Column:
     return combined([reader.read(frame, name) for name in names])
 
 
-def count_values(reader: Reader, coded: Sequence[Names], batch: Batch) -> list[ValueCounts]:
-    """The counts of some `values_of` in one batch, before any filter of the query."""
-    return [ValueCounts.of(values_of(reader, batch.frame, names)) for names in coded]
+def count_values(
+    reader: Reader, coded: Sequence[Names], asked: Names, batch: Batch
+) -> list[ValueCounts]:
+    """The counts of some `values_of`, in the rows that were `asked`, before any filter."""
+    rows = keep_rows(batch.frame, Patterns(batch.plan).is_asked(batch.pattern, asked))
+    return [ValueCounts.of(values_of(reader, rows, names)) for names in coded]
 
 
 @dataclass(frozen=True)
