@@ -173,6 +173,8 @@ COMMON_ROWS, COMMON_SHARE = 20, 0.025
 MOST_READ_LEVELS = 32
 # Squares and products are left out of a wider basis, or with fewer donors for each of its columns.
 MOST_BASIS_COLUMNS, DONORS_PER_COLUMN = 350, 5
+# A donor's leverage in a correction at most doubles its residual.
+MOST_LEVERAGE = 0.5
 # The most products of flags, for an output that reads them beside a borrowed value.
 MOST_FLAG_PRODUCTS = 60
 # They are taken while each column has so many donors, and each must in effect rest on so many.

@@ -113,6 +113,14 @@ class Correction:
         """The correction without cubes, or products of flags."""
         return self._on_first(self.imbalance.columns.plain)
 
+    @cached_property
+    def leverages(self) -> Floats:
+        """The weight of each of the matcher's donors in its own fitted value."""
+        of_sites = np.einsum("ij,ij->i", self.basis @ self.inverse, self.basis)
+        found = np.zeros(int(self.imbalance.pools.sizes.sum()))
+        found[self.donors] = self.weights * of_sites[self.slots]
+        return found
+
     def _on_first(self, columns: int) -> "Correction":
         return self if self.width <= columns else Correction(self.imbalance, columns)
 

@@ -14,6 +14,7 @@ from nnquery._execution.blocks import Block
 from nnquery._inference.linearised import Linearised
 from nnquery._inference.neighbours import Neighbourhood
 from nnquery._matching.flows import Flows
+from nnquery._thresholds import MOST_LEVERAGE
 
 _PAIRS_AT_ONCE = 2_000_000
 
@@ -92,6 +93,9 @@ def contrasts(
         slots = neighbourhood.slots(donors)
         for d, beta in zip(found, linearised.slopes(layer, block, correction), strict=True):
             d -= paired_dots(fitted, slots, beta, classes)
+        if block.match.crossed and linearised.plan.options.scale == "learned":
+            # So wide a regression passes close to its far donors. Their residuals are as in HC3.
+            found /= 1 - np.minimum(correction.leverages[donors], MOST_LEVERAGE)
     return found
 
 

@@ -208,3 +208,19 @@ def test_products_that_few_donors_cannot_balance_are_told(rows, is_told):
     found = [f for each in given for f in each.message.findings if f.kind == "partial_correction"]
     assert ("x0" in [name for each in found for name in each.outputs]) == is_told
     assert (slope["low"] < 0 < slope["high"]) != is_told
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+def test_the_errors_of_many_slopes_allow_for_the_corrections_fit_to_its_donors():
+    errors = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=(5, 250))
+        full = pl.DataFrame(
+            dict(zip(NUMBERS, x, strict=True), y=x.sum(0) + random.normal(size=250))
+        )
+        table = full.with_columns(pl.when(pl.Series(random.random(250) > 0.3)).then("y"))
+        query = table.nnw.all_rows("y", on="*", scale="learned").with_intervals(target="table")
+        found = query.regress("y", NUMBERS)
+        errors += list((found["estimate"] - least_squares(full, "y", NUMBERS)) / found["se"])[1:]
+    assert 0.75 < np.sqrt(np.mean(np.square(errors))) < 1.15
