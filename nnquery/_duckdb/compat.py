@@ -115,6 +115,11 @@ def require_rewriter(evaluate: Evaluate) -> None:
             f"{duckdb.__version__}. Upgrade it with `pip install -U duckdb`. This version can "
             "still use nnquery.register(con), and Polars can use `df.nnw`."
         )
+    if list(evaluate(["current_setting('preserve_identifier_case')"])) == ["uppercase"]:
+        raise UnsupportedQueryError(
+            "nnquery cannot rewrite SQL under preserve_identifier_case = 'uppercase'. RESET that "
+            "for this statement."
+        )
     if not _added and (surprise := _first_surprise(evaluate)):
         raise _untested(f"it reads `{surprise}` in a way that is new")
 

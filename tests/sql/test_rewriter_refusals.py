@@ -206,3 +206,10 @@ def test_a_connection_that_forbids_arrow_tables():
         closed.execute("CREATE TABLE t AS SELECT 1 AS x, 2 AS y")
         with pytest.raises(UnsupportedQueryError, match="enable_external_access"):
             nnquery.sql(f"SELECT avg(y) FROM {SOURCE}", closed)
+
+
+def test_a_connection_that_folds_names_to_capitals_is_told_so():
+    with duckdb.connect() as capitals:
+        capitals.execute("SET preserve_identifier_case = 'uppercase'")
+        with pytest.raises(nnquery.UnsupportedQueryError, match="RESET"):
+            nnquery.sql("SELECT avg(y) FROM nnw_missing('t', 'y', ['x'])", capitals)
