@@ -259,8 +259,8 @@ AGGREGATES: dict[str, Aggregate] = {
         order=1,
         result="count",
         polars=("null_count",),
-        refusal_when_borrowed="No donor lacks the value, so it would be 0. To count recipients, "
-        "sum `is_null()` of the missing column.",
+        refusal_when_borrowed="No donor lacks the value. Sum `is_null()` instead: of the missing "
+        "column itself, that counts the recipients.",
     ),
     # Its arguments are the outcome and the predictors. Parameters: `family`, and their `names`.
     "regression": Aggregate(meaning="the solution of the weighted score equations", family="rows"),

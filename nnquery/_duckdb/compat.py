@@ -81,7 +81,8 @@ _QUERIES: dict[str, Node] = {
 _EXPRESSIONS: dict[str, Node] = {
     "f(DISTINCT a) FILTER (b)": _CALL | {"distinct": True, "filter": _B},
     "a.f()": {"qualified_name": {"path": ["a", "f"]}, "arguments": []},
-    "f(a) OVER ()": {"class": "WINDOW"},
+    "f(a) OVER ()": {"class": "WINDOW", "type": "WINDOW_AGGREGATE", "exclude_clause": "NO_OTHER"},
+    "f(a) OVER (ROWS UNBOUNDED PRECEDING)": {"end": "CURRENT_ROW_ROWS"},
     "grouping(a)": {"type": "GROUPING_FUNCTION", "children": [_A]},
     "a IS NULL": syntax.operator("OPERATOR_IS_NULL", _A),
     "a IS NOT NULL": syntax.operator("OPERATOR_IS_NOT_NULL", _A),

@@ -130,6 +130,8 @@ def resolve(
             bound = [part for part in syntax.walk(node["lhs"]) if part["class"] == "COLUMN_REF"]
             lambda_names |= {fold(part["column_names"][0]) for part in bound}
         name = syntax.function_name(node) or ""
+        if name == "struct_pack":
+            node = {**node, "arguments": list(map(_as_field, node["arguments"]))}
         node = syntax.mapped(node, lambda operand: visit(operand, lambda_names, name))
         if node["class"] == "SUBQUERY":
             return subquery(node)
@@ -143,3 +145,9 @@ def resolve(
         return node
 
     return syntax.aliased(visit(node, frozenset()), node["alias"])
+
+
+def _as_field(argument: Node) -> Node:
+    """An argument of `struct_pack`, whose field keeps the name that its column was written by."""
+    written = argument["expression"].get("column_names", [""])[-1]
+    return {**argument, "name": argument["name"] or written}

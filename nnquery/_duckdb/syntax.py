@@ -266,3 +266,15 @@ def select(items: list[Node], table: Node | None = None) -> Node:
         "sample": None,
         "qualify": None,
     }
+
+
+def counts_rows(node: Node) -> bool:
+    """Whether it is a window whose frame is so many ROWS, and so depends on their order."""
+    return node["class"] == "WINDOW" and any(node[e].endswith("_ROWS") for e in ("start", "end"))
+
+
+def is_over_everything(window: Node) -> bool:
+    """Whether it is an aggregate OVER (), which has one value for all the rows."""
+    is_divided = window["partitions"] or window["orders"] or counts_rows(window)
+    is_aggregate = window["type"] == "WINDOW_AGGREGATE"
+    return is_aggregate and not is_divided and window["exclude_clause"] == "NO_OTHER"

@@ -7,7 +7,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -120,7 +120,7 @@ def is_row_wise(expr: pl.Expr, schema: Schema) -> bool:
         separable = expr.meta.is_row_separable(schema=schema)
         return separable and expr.meta.is_length_preserving(schema=schema)
     # The optimiser moves a filter ahead of an expression only if that is row-wise.
-    probe, value = _unused("probe", schema), _unused("value", schema)
+    probe, value = unused("probe", schema), unused("value", schema)
     frame = pl.LazyFrame(schema={**schema, probe: pl.Boolean})
     plan = frame.with_columns(expr.alias(value)).filter(probe).explain()
     return not plan.lstrip().startswith("FILTER")
@@ -131,7 +131,7 @@ def is_scalar(expr: pl.Expr, schema: Schema) -> bool:
     if _ASKS_DIRECTLY:
         return expr.meta.is_scalar(schema=schema)
     # Of anything else, a group gives a list.
-    key, value = _unused("key", schema), expr.alias("value")
+    key, value = unused("key", schema), expr.alias("value")
     frame = pl.LazyFrame(schema={**schema, key: pl.Boolean})
     grouped = frame.group_by(key).agg(value).collect_schema()["value"]
     return grouped != pl.List(frame.select(value).collect_schema()["value"])
@@ -254,8 +254,9 @@ def _found(tree: Any, key: str) -> Iterator[Any]:
             yield from _found(branch, key)
 
 
-def _unused(name: str, schema: Schema) -> str:
-    return _unused(name + "_", schema) if name in schema else name
+def unused(name: str, schema: Collection[str]) -> str:
+    """A name like this one, which no column has."""
+    return unused(name + "_", schema) if name in schema else name
 
 
 def _serialise(expr: pl.Expr) -> bytes:

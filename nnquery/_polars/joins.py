@@ -107,8 +107,7 @@ def _added_columns(steps: Steps, join: Join) -> dict[str, str]:
         except ValueError as error:
             raise InputError(f"Polars cannot run this join: {error}") from error
         names = result.collect_schema().names()[len(left) :]
-    originals = {name + join.suffix if name in left else name: name for name in right}
-    return {name: originals[name] for name in names}
+    return {name: name if name in right else name.removesuffix(join.suffix) for name in names}
 
 
 def _refuse_repeats(steps: Steps, keys: Sequence[Node], repeats: pl.DataFrame, join: Join) -> None:

@@ -247,7 +247,8 @@ class Reader:
         exprs: list[pl.Expr] = []
         kept: list[list[Node]] = []
         for node in nodes:
-            if node.is_constant or self._scope.is_scalar(node.expr):
+            is_of_group = bool(node.columns) and node.columns <= self._windows.scalars
+            if node.is_constant or is_of_group or self._scope.is_scalar(node.expr):
                 exprs.append(node.expr)
             else:
                 expr, conditions = self._unfiltered(node)

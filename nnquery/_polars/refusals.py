@@ -86,6 +86,14 @@ def window_on_donors(text: str) -> UnsupportedQueryError:
     )
 
 
+def of_another_group(node: Node) -> UnsupportedQueryError:
+    """For a group's own value that would be read on the row of a donor from another group."""
+    return UnsupportedQueryError(
+        f"`{node.text}` is needed on the donors' rows, and a donor may be of another group. Put "
+        f"the keys in `exact`, use `min` or `max`, or {_ADD_FIRST}."
+    )
+
+
 def sorted_by_borrowed(node: Node) -> UnsupportedQueryError:
     """For a `sort` by a borrowed value."""
     return UnsupportedQueryError(

@@ -10,6 +10,7 @@ from nnquery._errors import InputError
 from nnquery._frames import Frame, to_frame
 from nnquery._planning.options import Options
 from nnquery._planning.plan import Field, Plan
+from nnquery._polars import compat
 from nnquery._polars.files import Files, as_files
 from nnquery._polars.table import FrameTable
 
@@ -139,10 +140,7 @@ class Source:
 
 def marker_name(schema: Collection[str]) -> str:
     """A name for the column that tells two stacked tables apart, which no other column has."""
-    name = "is_recipient"
-    while name in schema:
-        name += "_"
-    return name
+    return compat.unused("is_recipient", schema)
 
 
 def _pieces(origin: Origin, read: Collection[str], most: int) -> Iterator[tuple[Frame, int]]:

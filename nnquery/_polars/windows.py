@@ -33,6 +33,8 @@ class Windows:
         self._step = step
         self._computed: dict[Node, pl.Expr] = {}
         self._looks_up = self._has_looked_up = False
+        # The hidden columns that stand for one value of each group.
+        self.scalars: set[str] = set()
 
     @property
     def scope(self) -> Scope:
@@ -89,8 +91,12 @@ class Windows:
                 is_declared = spellings.is_declared(node)
                 if scope.is_scalar(node.expr) and (looks_up or not (is_declared or self._keys)):
                     self._has_looked_up = True
-                    return self._once(node, lambda: self._row_wise(node, self._keys))
+                    found = self._once(node, lambda: self._row_wise(node, self._keys))
+                    self.scalars.update(found.meta.root_names())
+                    return found
                 if not is_declared:
+                    if scope.is_scalar(node.expr) and not all(map(self._is_shared, self._keys)):
+                        raise refusals.of_another_group(node)
                     self._check(node, weighted=False)
                     return self._once(node, lambda: self._by_position(node, self._keys, [node]))
             return node.with_children([computed(child, looks_up) for child in node.children])
@@ -146,16 +152,33 @@ class Windows:
         return self._by_position(node, partition, reads=[node, *partition])
 
     def _key(self, key: Node) -> pl.Expr:
-        """A key in the table's columns, marked if it is one of the query's and is a stratum."""
+        """A key in the table's columns, marked if it is one of the query's and is unmatched."""
+        inlined, options = self.scope.inline(key).expr, self.steps.source.options
+        if key not in self._keys or self._is_matched(key):
+            return inlined
+        if self._is_stratum(key):
+            return as_stratum(inlined)
+        if not self._looks_up or self.steps.term(key).tests:
+            return inlined
+        # A group's value may be a factor, as a matched column may; but no donor's row gives it.
+        matched = [name for name in (*options.on, *options.exact) if name not in options.columns]
+        reading = [compat.column(name).is_null() | True for name in matched[:1]]
+        return pl.when(*reading).then(as_stratum(inlined)) if reading else inlined
+
+    def _is_matched(self, key: Node) -> bool:
+        options = self.steps.source.options
+        return self.steps.term(key).reads <= {*options.on, *options.exact}
+
+    def _is_stratum(self, key: Node) -> bool:
         term, options = self.steps.term(key), self.steps.source.options
-        is_stratum = (
-            key in self._keys
-            and options.auto_exact
-            and not (term.tests or term.reads & options.recipient_only)
-            and not term.reads <= {*options.on, *options.exact}
-        )
-        inlined = self.scope.inline(key).expr
-        return as_stratum(inlined) if is_stratum else inlined
+        only_selects = term.tests or term.reads & options.recipient_only or self._is_matched(key)
+        return options.auto_exact and not only_selects
+
+    def _is_shared(self, key: Node) -> bool:
+        """Whether every donor has its recipient's value of one of the query's keys."""
+        term = self.steps.term(key)
+        is_exact = not term.tests and term.reads <= set(self.steps.source.options.exact)
+        return is_exact or self._is_stratum(key)
 
     def _once(self, node: Node, compute: Callable[[], pl.Expr]) -> pl.Expr:
         """One column for equal windows, so that equal filters on them are seen to be equal."""

@@ -165,3 +165,10 @@ def test_explain_names_the_joined_column():
 def test_bad_joins(arguments, message):
     with pytest.raises(nnquery.NNQueryError, match=message):
         start().join(REGIONS, **arguments)
+
+
+def test_a_column_that_is_named_as_the_suffixed_key_keeps_its_values():
+    other = REGIONS.select(region_right="zone", region="region")
+    assert_means_what_polars_does(
+        lambda q: q.join(other, on="region").group_by("region_right").agg(price.sum()), [region]
+    )

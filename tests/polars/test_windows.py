@@ -358,3 +358,21 @@ def test_the_first_rows_after_a_sort_are_a_stratum_if_its_key_is_unmatched():
 def test_a_series_is_no_column_to_filter_by(series):
     with pytest.raises(nnquery.UnsupportedQueryError, match="not in the table"):
         start().filter(series).select(price.mean())
+
+
+def test_a_groups_first_value_is_not_read_in_a_donors_group():
+    with pytest.raises(nnquery.UnsupportedQueryError, match="may be of another group"):
+        start().group_by(size // 2).agg((price - size.first()).max())
+    assert_means_what_polars_does(
+        lambda q: q.group_by("region").agg((price - size.first()).max()), [region]
+    )
+
+
+def test_a_groups_total_is_of_its_real_rows_under_a_key_that_only_selects():
+    assert_means_what_polars_does(
+        lambda q: q.group_by("region").agg((price * size / size.sum()).sum()), auto_exact=False
+    )
+
+
+def test_a_filtered_value_may_be_divided_by_a_total():
+    assert_means_what_polars_does(lambda q: q.select((price.filter(size > 4) / size.sum()).sum()))

@@ -49,6 +49,8 @@ def con():
             CREATE MACRO spread(v) AS max(v) - min(v);
             CREATE MACRO relative_spread(v) AS spread(v) / v.avg();
             CREATE MACRO scaled_mean(v, factor := 1) AS factor * avg(v);
+            CREATE MACRO typed_mean(v DOUBLE) AS avg(v / 2);
+            CREATE MACRO if_small(v DOUBLE, by_what DOUBLE) AS CASE WHEN by_what < 5 THEN v END;
             CREATE MACRO twice(v) AS 2 * v;
             CREATE MACRO share(v) AS v / sum(v) OVER ();
             CREATE SCHEMA tools;
@@ -125,6 +127,9 @@ FORMS = [
     "SELECT quantile_cont(y, 0.3), quantile_disc(y, 0.3), quantile(y, [0.1, 0.9]), quantile_cont(y, [0.25, 1]), quantile_cont(y, -0.2) FROM SOURCE",
     "SELECT percentile_cont(0.2) WITHIN GROUP (ORDER BY y DESC), percentile_disc(0.2) WITHIN GROUP (ORDER BY y) FROM SOURCE",
     f"SELECT percentile_disc({[n / 20 for n in range(21)]}) WITHIN GROUP (ORDER BY y DESC), quantile_disc(y, -0.3) FROM SOURCE",
+    "SELECT typed_mean(q), typed_mean(y), sum(if_small(y, x)) FROM SOURCE",
+    "SELECT struct_pack(g, m := max(q))::VARCHAR FROM SOURCE GROUP BY g ORDER BY g",
+    "SELECT min(struct_pack(way, s.h)::VARCHAR) FROM (SELECT g AS way, h FROM SOURCE) s",
     "SELECT g, quantile_disc(y, [0, -0.25, -0.5, -1]), percentile_disc(0.5) WITHIN GROUP (ORDER BY y::VARCHAR DESC) FROM SOURCE GROUP BY g ORDER BY g",
     "SELECT mode() WITHIN GROUP (ORDER BY y > 3), sum(y ORDER BY x), max(DISTINCT y), count(DISTINCT q) FROM SOURCE",
     "SELECT unnest(quantile_cont(y, [0.1, 0.5])), unnest([0.1, 0.5]) AS level FROM SOURCE",

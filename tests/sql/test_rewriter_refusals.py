@@ -22,7 +22,6 @@ def con():
             CREATE MACRO centred(v) AS v - avg(v) OVER ();
             CREATE MACRO inner_mean(v) AS (SELECT avg(v));
             CREATE MACRO scaled_mean(v, factor := 1) AS factor * avg(v);
-            CREATE MACRO typed_mean(v BIGINT) AS avg(v);
             CREATE MACRO noise() AS random();
             CREATE MACRO gaps(v) AS count(*) FILTER (v IS NULL);
         """)
@@ -96,7 +95,10 @@ UNSUPPORTED = [
     ("SELECT inner_mean(y) FROM SOURCE", "needs an aggregate"),
     ("SELECT count(*), inner_mean(y) FROM SOURCE", "neither inside an aggregate"),
     ("SELECT scaled_mean(y) FROM SOURCE", "macro.*default"),
-    ("SELECT typed_mean(y) FROM SOURCE", "macro.*typed"),
+    (
+        "SELECT sum(#1) FROM (SELECT sum(x) OVER (ROWS 1 PRECEDING) FROM (FROM SOURCE ORDER BY x))",
+        "would not follow the ORDER BY",
+    ),
     ("SELECT gaps(y) FROM SOURCE", "macro.*null test of 'y'"),
     ("SELECT nnw_se(x) FROM SOURCE GROUP BY x", "one group's weighted aggregates"),
     ("SELECT nnw_se(sum(y) / sum(sum(y)) OVER ()) FROM SOURCE GROUP BY x", "no window"),

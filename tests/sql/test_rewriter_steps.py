@@ -290,3 +290,22 @@ def test_a_value_that_was_never_asked_joins_to_nothing_and_marks_no_recipient(so
 def test_a_factor_that_reads_no_column_may_still_be_null(con, factor):
     totals = f"avg(basket * amount * {factor}), count(basket * amount + {factor}), sum(amount * {factor})"
     check(con, f"SELECT {totals} FROM SOURCE LEFT JOIN rates ON rate > 9")
+
+
+# By age, the row aged 28 borrows 50 from the one aged 31.
+FOUR = """WITH p(age, pay, hours) AS (VALUES (20, 10, 1), (28, NULL, 2), (31, 50, 3), (60, 70, 4)),
+    people AS (FROM nnw_all_rows('p', 'pay', ['age'])),
+    bands(low, name, line) AS (VALUES (20, 'young', 30), (30, 'mid', 30), (60, 'old', 30))"""
+
+
+@pytest.mark.parametrize("condition", ["low = age // 10 * 10", "age BETWEEN low AND low + 9"])
+def test_a_filter_on_the_joined_table_leaves_donors_their_partners(condition):
+    rows = f"people JOIN bands ON {condition} WHERE name IN ('young', 'old')"
+    assert nnquery.sql(f"{FOUR} SELECT count(pay > line) FROM {rows}").fetchall() == [(3,)]
+
+
+def test_a_window_over_everything_is_a_constant_and_a_running_count_is_not():
+    query = f"{FOUR} SELECT sum(pay * n) FROM (SELECT pay, {{}} AS n FROM people)"
+    assert nnquery.sql(query.format("sum(hours) OVER ()")).fetchall() == [(1_800,)]
+    with pytest.raises(nnquery.UnsupportedQueryError, match="not matched"):
+        nnquery.sql(query.format("count(*) OVER (ROWS UNBOUNDED PRECEDING)"))

@@ -172,7 +172,8 @@ class Resolver:
         node = self.functions.expand_macros(node, self.rows.source.options.columns)
         for part in syntax.walk(node) if self.rows.is_sorted else ():
             has_order = part.get("order_bys", part).get("orders") or part.get("arg_orders")
-            if _READING_IN_ORDER.fullmatch(fold(part.get("function_name", ""))) and not has_order:
+            is_named = _READING_IN_ORDER.fullmatch(fold(part.get("function_name", "")))
+            if (is_named or syntax.counts_rows(part)) and not has_order:
                 raise UnsupportedQueryError(
                     f"`{names.display(self.rows.scope.session, part)}` would not follow the ORDER "
                     "BY of an earlier step. Move that into it, as in list(x ORDER BY day)."

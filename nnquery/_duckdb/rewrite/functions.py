@@ -88,6 +88,9 @@ class Functions:
             fold(each["name"]): each["expression"] for each in node["arguments"] if each["name"]
         }
         given = dict(list(given.items())[: len(node["arguments"]) - len(named)]) | named
+        for name, sql_type in zip(map(fold, macro.parameters), macro.parameter_types, strict=False):
+            if sql_type and name in given:
+                given[name] = self._session.expression(f"CAST(a AS {sql_type})", a=given[name])
         body = self._session.template(f"SELECT {macro.body}")["select_list"][0]
         body = names.resolve(
             _testing_values(body),
@@ -96,8 +99,8 @@ class Functions:
         body = self.expand_macros(body, missing, depth + 1)
         if any(part["class"] == "SUBQUERY" for part in syntax.walk(body)):
             raise self._refusal(node, "it holds both an aggregate and a subquery")
-        if set(given) != set(map(fold, macro.parameters)) or any(macro.parameter_types):
-            raise self._refusal(node, "it has a typed parameter, or one left to its default")
+        if set(given) != set(map(fold, macro.parameters)):
+            raise self._refusal(node, "a parameter is left to its default")
         if node["filter"] or node["distinct"] or node["order_bys"]["orders"]:
             raise self._refusal(node, "a macro takes no FILTER, DISTINCT or ORDER BY")
         for part in () if macro.is_built_in else syntax.walk(body):

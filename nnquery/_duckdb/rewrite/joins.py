@@ -87,8 +87,10 @@ class JoinedTable:
                 "over the whole of nnw_all_rows, with no survey weights. Compute it first, in a "
                 "CTE, and give that to the source; or put it over the groups."
             )
-        # With no column to read, it is a constant or else a position, which is not matched.
-        if read or join.table["function_name"].startswith("count"):
+        # Any other that reads no column is a position, which is not matched.
+        if syntax.is_over_everything(join.table):
+            self._reads[name] = frozenset()
+        elif read:
             self._reads[name] = self._read_by(read)
         window = f"{self._session.print_expression(join.table)} AS {identifier(name)}"
         self._start_from(self._scope.drawn(f"SELECT *, {window} FROM {self._plain} AS {SOURCE}"))
@@ -96,7 +98,7 @@ class JoinedTable:
     def _add(self, join: Join, used: list[str], later: Collection[str]) -> None:
         partners = self._partners(join, used)
         choices = self._choices(join, later) if join.type == "inner" else [list(join.conditions)]
-        for conditions in choices:
+        for conditions in (each for n, each in enumerate(choices) if each not in choices[:n]):
             is_single = join.type in ("asof", "exists") or not self._multiplies(
                 join, partners, conditions
             )
@@ -104,7 +106,7 @@ class JoinedTable:
                 break
         else:
             # A borrowed condition stays a filter, so that the groups themselves are own.
-            conditions = choices[0] if len(choices) == 1 else choices[1]
+            conditions = choices[0] if len(choices) == 1 else choices[-2]
         if self._tests_for_null(join.table, *conditions):
             raise UnsupportedQueryError(
                 "A join's condition cannot test a missing column for null. Test it in WHERE, or "
@@ -148,7 +150,7 @@ class JoinedTable:
             own.append(condition)
             if condition["type"] in _EQUALITIES or read <= set(join.columns):
                 plain.append(condition)
-        return [plain, own, own + borrowed]
+        return [_linking(join, plain), plain, _linking(join, own), own, own + borrowed]
 
     def _multiplies(self, join: Join, partners: str, conditions: list[Node]) -> bool:
         before = self._count(self._plain) if self._multiple else self._rows
@@ -244,3 +246,17 @@ class JoinedTable:
 
     def _count(self, table: str) -> int:
         return int(self._scope.relation(f"SELECT count(*) FROM {table}").fetchall()[0][0])
+
+
+def _linking(join: Join, conditions: list[Node]) -> list[Node]:
+    """Without the conditions on the other table alone, which would leave donors no partner."""
+    columns = set(join.columns)
+    found = [each for each in conditions if not columns.issuperset(names.columns_read(each))]
+    # But those may be what keeps a conversion of its key from failing.
+    converts = any(
+        part["class"] in ("CAST", "FUNCTION")
+        and not part.get("is_operator")
+        and not columns.isdisjoint(names.columns_read(part))
+        for part in syntax.walk(*found)
+    )
+    return found if found and not converts else conditions
