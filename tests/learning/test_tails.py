@@ -60,6 +60,19 @@ def test_a_far_recipient_is_no_doubt_where_the_value_has_reached_the_end_of_its_
     assert query.with_intervals().select(Y.mean())["y_se"].item() > 0
 
 
+@pytest.mark.parametrize("as_text", [False, True])
+def test_new_rows_keep_the_spread_that_a_covariate_gives_them(as_text):
+    random = np.random.default_rng(0)
+    x, z = random.uniform(-1.7, 1.7, (2, 4_000))
+    table = pl.DataFrame({"x": x, "z": z, "y": x + np.exp(0.3 * z) * random.normal(size=4_000)})
+    if as_text:
+        table = table.with_columns(z=pl.format("band {}", pl.col("z").round()))
+    is_new = pl.Series(random.random(4_000) < 0.4 + z / 5)
+    old, new = table.filter(~is_new), table.filter(is_new)
+    found = nnquery.fit(old, "y", on="*", scale="learned").onto(new.drop("y")).select(Y.std())
+    assert abs(found.item() - new["y"].std()) < 0.4 * abs(old["y"].std() - new["y"].std())
+
+
 def test_a_spread_is_doubted_for_tails_that_a_mean_can_bear():
     noise = np.random.default_rng(0).standard_t(3, TABLE.height)
     tailed = TABLE.with_columns(y=Y / Y.std() + 3 * pl.Series(noise))
