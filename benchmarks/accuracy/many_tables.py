@@ -73,11 +73,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=3)
     draws, records = parser.parse_args().draws, []
-    for item, table, names in tables():
+    for number, (item, table, names) in enumerate(tables()):
         generator = np.random.default_rng(zlib.crc32(item.encode()))
         for _ in range(draws):
             with contextlib.suppress(nnquery.InputError):  # Numbers held as text are refused.
-                records += [each | {"table": item} for each in trial(table, names, generator)]
+                records += [each | {"table": number} for each in trial(table, names, generator)]
     results = pl.DataFrame(records, infer_schema_length=None)
     covers, is_warned = pl.col("covers"), pl.col("kinds").list.len() > 0
     figures = {"warned": percent(is_warned), "the others cover": percent(covers.filter(~is_warned))}
