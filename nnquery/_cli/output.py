@@ -31,7 +31,7 @@ def chosen_format(format: str | None, output: Path | None) -> str:
 
 def write_result(result: duckdb.DuckDBPyRelation, format: str, output: Path | None) -> None:
     """Run the query into a scratch file, and only then print that or move it into place."""
-    if output is not None and output.exists() and os.path.samestat(output.stat(), os.fstat(1)):
+    if output and sys.stdout and output.exists() and os.path.samestat(output.stat(), os.fstat(1)):
         output = None  # The shell may be appending to it.
     # A device or a pipe must be written to, not replaced.
     is_stream = output is not None and output.exists() and not output.is_file()

@@ -107,7 +107,11 @@ def _added_columns(steps: Steps, join: Join) -> dict[str, str]:
         except ValueError as error:
             raise InputError(f"Polars cannot run this join: {error}") from error
         names = result.collect_schema().names()[len(left) :]
-    return {name: name if name in right else name.removesuffix(join.suffix) for name in names}
+    # A key that the join drops leaves its name to another column.
+    keys = {name for expr in join.right_on for name in expr.meta.root_names()}
+    keys_first = sorted(right, key=lambda name: name not in keys)
+    originals = {name + join.suffix if name in left else name: name for name in keys_first}
+    return {name: originals[name] for name in names}
 
 
 def _refuse_repeats(steps: Steps, keys: Sequence[Node], repeats: pl.DataFrame, join: Join) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 CODE = r"0\d{2,}|\d{19,}"
 ZONE = r"(?:[Zz]|[Uu][Tt][Cc]|[-+][0-9:]+|[A-Za-z]+/[-+A-Za-z0-9_/]+)"
 # These name no one zone: BST is both Britain's and Bangladesh's.
-SHORT_ZONE = "(?:[A-Za-z]{2,4}[Tt]|MSK|(?:GMT|UTC)[-+][0-9:]+)"
+SHORT_ZONE = "(?:[A-Z]{3,5}|[a-z]{2,4}t|(?:GMT|UTC)[-+][0-9:]+)"
 _MARKS = [".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"]
 _BOOLEANS = {"true", "false", "yes", "no"}
 _EXPONENT = r"(?:[eE][-+]?\d+)?"

@@ -249,12 +249,19 @@ def test_a_share_has_the_same_limits_under_and_as_under_a_filter(target, on):
 def test_a_tiny_difference_of_timestamps_is_told_and_its_remedy_works():
     start, row = pl.lit(dt.datetime(2024, 1, 1), pl.Datetime("ns")), pl.int_range(400)
     sent = start + pl.duration(milliseconds=row // 2, time_unit="ns")
-    table = pl.select(sent=sent, got=pl.when(row % 2 == 0).then(sent + pl.duration(nanoseconds=80)))
+    table = pl.select(
+        sent=sent, got=pl.when(row % 2 == 0).then(sent + pl.duration(nanoseconds=8_000))
+    )
     query, got, sent = table.nnw.all_rows("got", on="sent"), pl.col("got"), pl.col("sent")
     with pytest.warns(nnquery.MatchWarning, match="lost most of its digits"):
         query.select((got - sent).mean())
-    assert query.select(((got - start) - (sent - start)).mean()).to_series().cast(int).item() == 80
+    assert (
+        query.select(((got - start) - (sent - start)).mean()).to_series().cast(int).item() == 8_000
+    )
     query.select((got + pl.duration(seconds=1) - sent).mean())
+    table.with_columns(got=pl.when(got.is_not_null()).then(sent)).nnw.missing(
+        "got", on="sent"
+    ).select((got - sent).mean())
 
 
 @pytest.mark.parametrize("operation", [operator.truediv, operator.mul])

@@ -167,6 +167,15 @@ def test_bad_joins(arguments, message):
         start().join(REGIONS, **arguments)
 
 
+def test_a_key_that_is_named_as_a_suffixed_column_does_not_replace_it():
+    other = REGIONS.select(units_right="region", units="tax")
+    assert_means_what_polars_does(
+        lambda q: q.join(other, left_on="region", right_on="units_right").select(
+            pl.sum("units_right")
+        )
+    )
+
+
 def test_a_column_that_is_named_as_the_suffixed_key_keeps_its_values():
     other = REGIONS.select(region_right="zone", region="region")
     assert_means_what_polars_does(

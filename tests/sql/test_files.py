@@ -143,7 +143,9 @@ def test_a_word_after_a_time_is_not_ignored(read, word):
         read(f"a,t\n1,2024-02-01 10:30:00 {word}\n", "t.t::VARCHAR")
 
 
-@pytest.mark.parametrize("zones", [("BST", "GMT"), ("CET", "UTC"), ("GMT+1", "GMT+5")])
+@pytest.mark.parametrize(
+    "zones", [("BST", "GMT"), ("CET", "UTC"), ("GMT+1", "GMT+5"), ("MSK", "WIB")]
+)
 def test_times_under_several_abbreviations_of_zones_are_told(read, zones):
     content = "a,t\n" + "".join(f"1,2024-02-01 10:30:00 {zone}\n" for zone in zones)
     with pytest.warns(UserWarning, match=re.escape(f"end in {', '.join(zones)}.")):
@@ -151,8 +153,9 @@ def test_times_under_several_abbreviations_of_zones_are_told(read, zones):
 
 
 def test_a_layout_with_a_time_keeps_it_in_json(read):
-    content, layout = '[{"v": "01/02/2024 22:30"}]', "%d/%m/%Y %H:%M"
-    assert read(content, name="a.json", date_format=layout) == [(datetime(2024, 2, 1, 22, 30),)]
+    content = '[{"v": "01/02/2024 22:30", "iso": "2024-02-01T22:30:00"}]'
+    expected = [(datetime(2024, 2, 1, 22, 30),) * 2]
+    assert read(content, name="a.json", date_format="%d/%m/%Y %H:%M") == expected
 
 
 def test_a_year_of_two_digits_is_not_guessed(read):

@@ -304,6 +304,13 @@ def test_a_filter_on_the_joined_table_leaves_donors_their_partners(condition):
     assert nnquery.sql(f"{FOUR} SELECT count(pay > line) FROM {rows}").fetchall() == [(3,)]
 
 
+@pytest.mark.parametrize("key", ["code", "code::INT"])
+def test_a_filter_on_the_joined_table_keeps_its_key_from_failing_to_convert(key):
+    codes = "(VALUES ('1', true), ('2', true), ('n/a', false)) c(code, is_valid)"
+    query = f"{FOUR} SELECT count(*) FROM people JOIN {codes} ON hours = {key} WHERE is_valid"
+    assert nnquery.sql(query).fetchall() == [(2,)]
+
+
 def test_a_window_over_everything_is_a_constant_and_a_running_count_is_not():
     query = f"{FOUR} SELECT sum(pay * n) FROM (SELECT pay, {{}} AS n FROM people)"
     assert nnquery.sql(query.format("sum(hours) OVER ()")).fetchall() == [(1_800,)]

@@ -54,7 +54,9 @@ def _mixed_scalars(reader: Reader, types: dict[str, str], rows: str) -> list[str
     """
     tests = {"JSON": "bool_and(json_type({0}) NOT IN ('ARRAY', 'OBJECT'))"}
     if layout := reader.options.date_format:
-        tests["VARCHAR"] = "count(try_strptime({0}, {1})) > 0"
+        # Given a layout, the reader leaves ISO times as text.
+        is_iso = "count(TRY_CAST({0} AS TIMESTAMPTZ)) = count({0})"
+        tests["VARCHAR"] = "count(try_strptime({0}, {1})) > 0 OR " + is_iso
     if not (names := [name for name, sql_type in types.items() if sql_type in tests]):
         return []
     items = (tests[types[name]].format(identifier(name), literal(layout or "")) for name in names)

@@ -97,7 +97,11 @@ class JoinedTable:
 
     def _add(self, join: Join, used: list[str], later: Collection[str]) -> None:
         partners = self._partners(join, used)
-        choices = self._choices(join, later) if join.type == "inner" else [list(join.conditions)]
+        choices = [list(join.conditions)]
+        if join.type == "inner":
+            both = self._scope.relation(f"FROM {self._joined(self._plain, join, partners, [])}")
+            texts = {n for n, t in zip(both.columns, both.types, strict=True) if t.id == "varchar"}
+            choices = self._choices(join, later, texts)
         for conditions in (each for n, each in enumerate(choices) if each not in choices[:n]):
             is_single = join.type in ("asof", "exists") or not self._multiplies(
                 join, partners, conditions
@@ -136,7 +140,7 @@ class JoinedTable:
             return f"({query})"
         return self._scope.drawn(query)
 
-    def _choices(self, join: Join, later: Collection[str]) -> list[list[Node]]:
+    def _choices(self, join: Join, later: Collection[str], texts: set[str]) -> list[list[Node]]:
         """The filters that could be an inner join's condition: the fewer, the less it reads."""
         own, borrowed, plain = [], [], []
         for condition in self.filters:
@@ -150,7 +154,13 @@ class JoinedTable:
             own.append(condition)
             if condition["type"] in _EQUALITIES or read <= set(join.columns):
                 plain.append(condition)
-        return [_linking(join, plain), plain, _linking(join, own), own, own + borrowed]
+        return [
+            _linking(join, plain, texts),
+            plain,
+            _linking(join, own, texts),
+            own,
+            own + borrowed,
+        ]
 
     def _multiplies(self, join: Join, partners: str, conditions: list[Node]) -> bool:
         before = self._count(self._plain) if self._multiple else self._rows
@@ -248,7 +258,7 @@ class JoinedTable:
         return int(self._scope.relation(f"SELECT count(*) FROM {table}").fetchall()[0][0])
 
 
-def _linking(join: Join, conditions: list[Node]) -> list[Node]:
+def _linking(join: Join, conditions: list[Node], texts: set[str]) -> list[Node]:
     """Without the conditions on the other table alone, which would leave donors no partner."""
     columns = set(join.columns)
     found = [each for each in conditions if not columns.issuperset(names.columns_read(each))]
@@ -259,4 +269,5 @@ def _linking(join: Join, conditions: list[Node]) -> list[Node]:
         and not columns.isdisjoint(names.columns_read(part))
         for part in syntax.walk(*found)
     )
+    converts |= any(len({name in texts for name in names.columns_read(c)}) > 1 for c in found)
     return found if found and not converts else conditions
