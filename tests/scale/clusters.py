@@ -15,7 +15,9 @@ from nnquery._execution import streamed_quantiles
 
 # On a busy machine a new worker can take over Dask's 30 seconds to answer, and is then given up.
 # With no worker left a task must fail, or it would wait for ever.
+# Some seconds after a death, the cluster closes that worker for good if another test has it down.
 _PATIENCE = {
+    "distributed.deploy.lost-worker-timeout": "1h",
     "distributed.comm.timeouts.connect": "300s",
     "distributed.comm.timeouts.tcp": "300s",
     "distributed.scheduler.no-workers-timeout": "300s",
