@@ -54,13 +54,14 @@ class CrossedBasis(Basis):
         self._slopes = slopes[:MOST_FLAG_PRODUCTS]
         # With those exact, a spread that only ramps follow would bias a correlation.
         self._squared = scores if slopes and len(scores) <= MOST_BENT else []
+        are_slopes = set(slopes)
         ranked = [
             (-(name in read) - (other in read), first, second)
             for (first, (name, is_flag)), (second, (other, is_other_flag)) in combinations(
                 enumerate(sources), 2
             )
             if name != other and (is_flag or is_other_flag) and (name in read or other in read)
-            if (first, second) not in slopes
+            if (first, second) not in are_slopes
             # A stratum times one of its own keys is nothing new.
             if None not in (name, other) or exact.keys().isdisjoint((name, other))
         ]

@@ -18,6 +18,7 @@ from nnquery._execution.linking import dropped_rows
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.streamed_quantiles import StreamedDistribution, is_too_long
+from nnquery._execution.weighted import Weighting
 from nnquery._planning.plan import Part, PlannedCall, PlannedMatch
 from nnquery._table.batches import Batch, keep_rows, weights_of
 
@@ -74,6 +75,11 @@ class OwnRows:
             for each, coverage in run.coverage.items()
             if drops and match in (None, each) and coverage.unmatched.any()
         ]
+
+    @classmethod
+    def beside(cls, run: Run, weighting: Weighting | None) -> "OwnRows":
+        """Those of an output with some weighting, or with none if it borrows nothing."""
+        return cls(run, None if weighting is None else weighting.match)
 
     def total(
         self,

@@ -105,7 +105,7 @@ def _that_matter(
     shares = scaling.learning.importances(learned, donors).items()
     found = {n: share for n, share in shares if share >= LEAST_IMPORTANCE and n in on}
     # Nothing was learned of a constant, so it may matter wherever it changes.
-    return donors, found | dict.fromkeys(filter(scaling.is_constant, sorted(on)), 0.0)
+    return donors, found | {n: 0.0 for n in sorted(on) if scaling.profile(n).is_constant}
 
 
 def _tally(

@@ -108,7 +108,7 @@ def _is_indicator(
     own, borrowed = ([p for p in call.parts if p.is_own == side] for side in (True, False))
     if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed)) > 0:
         return False
-    rows = OwnRows(run, None if weighting is None else weighting.match)
+    rows = OwnRows.beside(run, weighting)
     return not (own and rows.total(partial(_other_own_values, own)) > 0)
 
 
@@ -122,7 +122,7 @@ def _has_events_outside(
     if events.borrowed_parts():
         task = partial(_borrowed_events, events, trials)
         outside, borrows_event = run.runner.over_shards(task, add_each)
-    rows = OwnRows(run, None if weighting is None else weighting.match)
+    rows = OwnRows.beside(run, weighting)
     return outside > 0 or rows.total(partial(_rows_outside, events, trials, borrows_event)) > 0
 
 

@@ -77,7 +77,7 @@ def variance_of(
 ) -> Variance:
     """The variance of a sum of influences. An own output has no weighted table."""
     if weighting is None or all(influence.part.is_own for influence in influences):
-        return _own(run, None if weighting is None else weighting.match, grouping, influences)
+        return _own(run, weighting, grouping, influences)
     found = _borrowed(run, Linearisation(weighting, grouping, influences))
     extreme = np.isfinite(found.se) & (found.se > 0)
     extreme &= (found.se > _EXTREME) | (found.se < 1 / _EXTREME)
@@ -95,9 +95,9 @@ def borrowing_rows(
 
 
 def _own(
-    run: Run, match: PlannedMatch | None, grouping: Grouping, influences: Sequence[Influence]
+    run: Run, weighting: Weighting | None, grouping: Grouping, influences: Sequence[Influence]
 ) -> Variance:
-    sums = OwnRows(run, match).total(partial(_own_batch, grouping, influences))
+    sums = OwnRows.beside(run, weighting).total(partial(_own_batch, grouping, influences))
     return of_own_rows(_as_if_real(run, sums) * is_for_population(run), sums)
 
 

@@ -52,18 +52,22 @@ class FitError:
         Args:
             cuts: they part the predictions into bands. Each band's totals follow the last's.
             fitted: each row's position among the fitted ones, or -1. What those take from the rest
-                of a small level is left to `weights_in_small_levels`.
+                of a small level is left to `weights_in_small_levels`. Only recipients, for which
+                it is not given, have an overshoot.
         """
         model, loads = self.model, weights.tocsc()
         size = (len(cuts) + 1) * weights.shape[0]
         totals = np.zeros((size, self.width))
+        are_recipients = fitted is None
         fitted = np.full(rows.size, -1) if fitted is None else fitted
         for where, piece in rows.pieces(max(_VALUES_AT_ONCE // len(self.inverse), 1024)):
             own = fitted[where]
             sums = np.where(own < 0, model.sums(piece), self.sums[own])
             load = loads[:, where].tocoo()
             row = self.band_of(cuts, sums)[load.col] * weights.shape[0] + load.row
-            totals[:, -1] += sum_by(row, load.data * model.overshoot(piece, sums)[load.col], size)
+            if are_recipients:
+                lost = model.overshoot(piece, sums)[load.col]
+                totals[:, -1] += sum_by(row, load.data * lost, size)
             amounts = load.data * model.link.slope(model.link.mean(sums))[load.col]
             load = coo_array((amounts, (row, load.col)), (size, piece.size))
             # A sparse product copies the terms into another order, which only many labels repay.

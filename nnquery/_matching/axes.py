@@ -88,7 +88,7 @@ def number_axes(
         gaps = NumberProfile(profile.dtype, rows=profile.gaps, weight=profile.gap_weight)
         filled = profile + replace(gaps, mean=profile.origin + Fraction(median))
     correction = filled.rows / max(filled.rows - 1, 1)
-    if profile.least < profile.most:
+    if not profile.is_constant:
         deviation = (filled.squares / filled.weight * correction) ** 0.5
         mean = float(filled.mean - profile.origin)
         axes.append(NumberAxis(name, column, profile, mean, deviation, median))
@@ -101,7 +101,7 @@ def number_axes(
 
 def level_axes(name: str, column: str, profile: LevelProfile) -> list[LevelAxis]:
     """The axis of a text column, unless it is constant."""
-    if len(profile.values) < 2:
+    if profile.is_constant:
         return []
     shares, rows = profile.weights / profile.weights.sum(), profile.rows.sum()
     variance = float((shares * (1 - shares)).sum() * rows / (rows - 1))

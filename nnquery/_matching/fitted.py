@@ -139,9 +139,8 @@ class FittedMatch:
     def axes(self, on: tuple[str, ...]) -> Axes:
         """Those of some covariates, for a comparison that needs no distance."""
         scaling = self.scaling.over(on, "standard")
-        return (
-            scaling.axes(()) if self.new_rows is None else axes_for_new_rows(scaling, self.new_rows)
-        )
+        axes = scaling.axes(())
+        return axes if self.new_rows is None else axes_for_new_rows(scaling, axes, self.new_rows)
 
     def with_scores(self, learned: Learned, close: Metric) -> Metric:
         """The distance on some scores, and on the axes of a standard one."""

@@ -7,6 +7,7 @@ levels that the fitted table lacks, and the axes must be able to read those.
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from fractions import Fraction
+from itertools import zip_longest
 
 import numpy as np
 import polars as pl
@@ -23,9 +24,8 @@ Remember = Callable[[Hashable, Callable[[], Metric]], Metric]
 _SECONDS_A_DAY = 86_400
 
 
-def axes_for_new_rows(scaling: Scaling, table: TableProfile) -> Axes:
+def axes_for_new_rows(scaling: Scaling, fitted: Axes, table: TableProfile) -> Axes:
     """The fitted axes as they read a table with more rows, and then those that only it needs."""
-    fitted = scaling.axes(())
     numbers, added, levels = [], [], []
     for axis in fitted.numbers:
         profile = table.profiles[axis.name]
@@ -40,7 +40,7 @@ def axes_for_new_rows(scaling: Scaling, table: TableProfile) -> Axes:
         assert isinstance(profile, LevelProfile)
         levels.append(_with_levels_of(level, profile))
     # What was constant has no scale, so it counts only in its own units, and in reports.
-    for name in filter(scaling.is_constant, scaling.options.on):
+    for name in (name for name in scaling.options.on if scaling.profile(name).is_constant):
         old, new = scaling.profile(name), table.profiles[name]
         if isinstance(new, LevelProfile):
             levels += [replace(a, variance=np.inf) for a in level_axes(name, scan_name(name), new)]
@@ -53,8 +53,10 @@ def axes_for_new_rows(scaling: Scaling, table: TableProfile) -> Axes:
 
 def metric_for_new_rows(scaling: Scaling, table: TableProfile, remember: Remember) -> Metric:
     """The metric for a table that has the fitted rows and more. If it can be, it is the same."""
-    fitted, axes = scaling.metric(()), axes_for_new_rows(scaling, table)
-    if (readings := _readings(axes)) == _readings(fitted.axes):
+    fitted = scaling.metric(())
+    axes = axes_for_new_rows(scaling, fitted.axes, table)
+    pairs = zip_longest((*axes.numbers, *axes.levels), (*fitted.axes.numbers, *fitted.axes.levels))
+    if all(new is old for new, old in pairs):
         return fitted
 
     def build() -> Metric:
@@ -68,7 +70,7 @@ def metric_for_new_rows(scaling: Scaling, table: TableProfile, remember: Remembe
         covariance[np.ix_(kept, kept)] = scaling.covariance(fitted.axes, ())
         return MahalanobisMetric(axes, covariance)
 
-    return remember(readings, build)
+    return remember(_readings(axes), build)
 
 
 def _readings(axes: Axes) -> Hashable:

@@ -44,6 +44,11 @@ class NumberProfile:
         return 0 if self.dtype.is_float() or not self.rows else int(self.least)
 
     @property
+    def is_constant(self) -> bool:
+        """Whether it has no two values."""
+        return not self.least < self.most
+
+    @property
     def magnitude(self) -> float:
         """The largest absolute value."""
         return max(-self.least, self.most, 0)
@@ -87,6 +92,11 @@ class LevelProfile:
     values: pl.Series
     rows: Floats
     weights: Floats
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has no two levels."""
+        return len(self.values) < 2
 
     def __add__(self, other: "LevelProfile") -> "LevelProfile":
         values, codes = factorize(pl.concat([self.values, other.values]))

@@ -166,13 +166,6 @@ class Scaling:
             self._profiles[name] = profile
         return self._profiles[name]
 
-    def is_constant(self, name: str) -> bool:
-        """Whether a column has no two values."""
-        found = self.profile(name)
-        return (
-            len(found.values) < 2 if isinstance(found, LevelProfile) else found.least >= found.most
-        )
-
     def median(self, name: str, profile: NumberProfile) -> float | None:
         """A column's exact median, from its origin. Each pass narrows the range that holds it."""
         if name in self._medians or not profile.rows:

@@ -175,12 +175,13 @@ def _are_quantities(text: TextForms, filled: int, has_few_levels: bool) -> bool:
 def _refuse_misread_numbers(contents: Mapping[str, Contents]) -> None:
     """Refuse the columns of numbers that a reader took for text, all in one message."""
     faults = {name: fault for name, held in contents.items() if (fault := _misreading(held.text))}
-    for name, fault in faults.items():
-        others = listing((repr(other) for other in faults if other != name), most=50)
-        raise InputError(
-            f"{name!r} is text, but its values are numbers{fault}"
-            + f" These columns are numbers held as text too: {others}." * bool(others)
-        )
+    if not faults:
+        return
+    first, *others = faults
+    message = f"{first!r} is text, but its values are numbers{faults[first]}"
+    if others:
+        message += f" These columns are numbers held as text too: {listing(map(repr, others), 50)}."
+    raise InputError(message)
 
 
 def _misreading(text: TextForms) -> str | None:

@@ -159,9 +159,8 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
     parts = ["0", *["file_index"] * (len(reader.paths) > 1 and not hides_file_numbers(names))]
     for row in () if total else rows.like_totals:
         # Above further data, one column that adds up may be chance.
-        if max(_share_of_sums(reader, text, names, row, each) for each in parts) > 0.5 * (
-            row < end
-        ):
+        least = 0.5 * (row < end)
+        if any(_share_of_sums(reader, text, names, row, each) > least for each in parts):
             total = row
     if total and len(rows.totals) > 1:
         report(TotalsAsRows(reader.name, len(rows.totals)))

@@ -67,7 +67,7 @@ def gather(
 ) -> Gathered:
     """Sum the influences of every row, in one pass."""
     if weighting is None or all(influence.part.is_own for influence in influences):
-        own = OwnRows(run, None if weighting is None else weighting.match)
+        own = OwnRows.beside(run, weighting)
         return Gathered(*own.total(partial(_own_batch, request, grouping, influences), add_each))
     linearisation, runner = Linearisation(weighting, grouping, influences), run.runner
     *of_donors, donors = runner.over_shards(partial(_donors, request, linearisation), add_each)

@@ -56,7 +56,7 @@ def refitted(
         return moves  # Only the donors of `onto` have replicates, and none is read for itself.
     check_values(len(rows.group) * shape[1])
     if weighting is None or score.part.is_own:
-        own = OwnRows(run, None if weighting is None else weighting.match)
+        own = OwnRows.beside(run, weighting)
         pieces = own.total(partial(_of_real_rows, samples, grouping, score))
     else:
         linearisation = Linearisation(weighting, grouping, [score])
