@@ -16,6 +16,7 @@ from nnquery._distinct import Distinct
 from nnquery._execution.cells import Cells
 from nnquery._execution.first_pass import RowCounts
 from nnquery._matching.fitted import FittedMatch
+from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.fitting import Question
 from nnquery._matching.metric import Metric
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
@@ -116,15 +117,21 @@ class Distances:
         borrows = ~patterns.is_complete(counts.patterns, match.columns)
         for name in (name for name in options.columns if name not in match.columns):
             lacks = (counts.patterns & (patterns.mask([name]) | patterns.skips([name]))) != 0
-            ours, theirs = (
+            found[name] = [
                 counts.rows(lacks & rows) / max(counts.rows(rows), 1)
                 for rows in (borrows, is_donor)
-            )
-            found[name] = ours, ours - theirs
-        # A model can treat the rest as covariates with gaps, since donors have such gaps too.
-        mixed = [name for name, (share, _) in found.items() if 0 < share < 1]
-        rest = sorted(mixed, key=lambda name: -found[name][1])[INFORMING_SPLITS:]
-        return tuple(name for name in found if name not in rest)
+            ]
+        mixed = [name for name, (ours, _) in found.items() if 0 < ours < 1]
+        mixed.sort(key=lambda name: found[name][1] - found[name][0])
+        chosen = [name for name in found if name not in mixed[INFORMING_SPLITS:]]
+        # A model can take the rest as covariates with gaps, if donors have such gaps too. If not,
+        # they divide recipients too while the patterns stay few, as they do for a panel's waves.
+        for name in (name for name in mixed[INFORMING_SPLITS:] if is_too_absent(*found[name])):
+            both = (*match.columns, *chosen, name)
+            bits = patterns.mask(both) | patterns.skips(both)
+            if len(np.unique(counts.patterns[borrows] & bits)) <= LEARNED_PATTERNS:
+                chosen.append(name)
+        return tuple(name for name in found if name in chosen)
 
     def _is_rare(self, pattern: int) -> bool:
         counts = self._counts

@@ -125,7 +125,10 @@ class Learning(Remembering):
             for each in sample.absent_covariates(options.on)
         ]
         findings = [each for each in absent if is_too_absent(each.recipients, each.donors)]
-        unread = {*question.lacked, *question.unknown, *(each.column for each in findings)}
+        # Nothing is said of the listed columns, which inform only where they can.
+        listed = sample.absent_covariates([name for name in question.listed if name in names])
+        too_absent = [*findings, *(a for a in listed if is_too_absent(a.recipients, a.donors))]
+        unread = {*question.lacked, *question.unknown, *(each.column for each in too_absent)}
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread)
         elif read := tuple(name for name in names if name not in unread):
