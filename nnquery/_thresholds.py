@@ -56,6 +56,8 @@ LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 1.0
 # Recipients are divided by whether they have each of so many other missing columns; and so many of
 # a match's patterns of gaps get models of their own.
 INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
+# Donors stand for the rows of a pattern of gaps if it has so many, and this share of the donors'.
+DROPOUT_ROWS, DROPOUT_SHARE = 10, 0.005
 # New rows are judged on at most so many covariates, each with this share of a score's variance.
 MOST_JUDGED, LEAST_IMPORTANCE = 8, 0.02
 # The correction bends at these ranks of the recipients' scores, with so many donors on either side.

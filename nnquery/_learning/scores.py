@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats
+from nnquery._arrays import Bools, Floats, times
 from nnquery._learning.basis import Rows, curves, rounded
 from nnquery._learning.effects import Effect
 from nnquery._learning.fit_error import FitError
@@ -90,8 +90,14 @@ class Absence:
 
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
-        sums = np.clip(self.model.sums(rows), self.model.least, self.model.most)
-        return (sums - self.mean) / self.deviation
+        return (self._log_odds(rows) - self.mean) / self.deviation
+
+    def odds(self, rows: Rows) -> Floats:
+        """The odds of some rows, in the sample that it was fitted to."""
+        return np.exp(self._log_odds(rows))
+
+    def _log_odds(self, rows: Rows) -> Floats:
+        return np.clip(self.model.sums(rows), self.model.least, self.model.most)
 
 
 class Surroundings(NamedTuple):
@@ -123,15 +129,17 @@ def learn_outcome(
     ]
 
 
-def learn_absence(rows: Rows, is_recipient: Floats) -> Absence | None:
+def learn_absence(
+    rows: Rows, is_recipient: Floats, weights: Floats | None = None
+) -> Absence | None:
     """The score of being a recipient, unless the covariates tell nothing of it."""
     if not np.ptp(is_recipient):
         return None
-    model, fit = fit_model(rows, is_recipient, np.ones(rows.size), rounds=0)
+    model, fit = fit_model(rows, is_recipient, times(np.ones(rows.size), weights), rounds=0)
     if small := {effect.columns[0] for effect in model.effects if has_small_levels(fit, effect)}:
         # Such an effect, as of rows that come in copies, would part each recipient from all donors.
         grids = [replace(g, repeats=False) if n in small else g for n, g in enumerate(rows.grids)]
-        return learn_absence(Rows(grids, rows.columns), is_recipient)
+        return learn_absence(Rows(grids, rows.columns), is_recipient, weights)
     left_out = fit.left_out(leverages(fit))
     explained = _explained(is_recipient, model.outcome(left_out), fit.weights)
     mean, deviation = _moments(model.sums(rows), fit.weights)

@@ -171,6 +171,10 @@ class Axes:
         """Whether all k donors share in proportion to their survey weights, as tied ones do."""
         return False
 
+    def lending_weights(self, survey: Floats | None) -> Floats | None:
+        """Those by which all the match's donors share, given their survey weights."""
+        return survey
+
     @property
     def width(self) -> int:
         """The number of columns of `standardised`."""

@@ -85,7 +85,7 @@ class Indexer:
                 metric,
                 donors,
                 strata,
-                weights_of(options, donors),
+                metric.axes.lending_weights(weights_of(options, donors)),
                 k=k,
                 max_distance=options.max_distance,
                 expected_queries=recipients,

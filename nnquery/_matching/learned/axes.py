@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Floats, Ints, sum_by
+from nnquery._arrays import Floats, Ints, sum_by, times
 from nnquery._findings import Finding
 from nnquery._findings.contents import DatesAsText
 from nnquery._findings.learning import ScoreExtrapolation
@@ -96,6 +96,7 @@ class Learned:
         doubts: findings that bear only on intervals which take the rows as independent.
         often_absent: the covariates that it reads, though recipients lack them far more often.
         is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
+        donor_weights: how many rows each donor stands for, if dropout makes that differ.
     """
 
     covariates: Covariates
@@ -106,6 +107,7 @@ class Learned:
     doubts: Sequence[Finding] = ()
     often_absent: tuple[str, ...] = ()
     is_fallback: bool = False
+    donor_weights: Floats | None = None
 
     @cached_property
     def used(self) -> list[Prediction]:
@@ -190,6 +192,10 @@ class LearnedAxes(Axes):
     def shares_by_weight(self) -> bool:
         """They do, since heavy and light donors of one score may still differ, as in spread."""
         return not self.learned.is_fallback
+
+    def lending_weights(self, survey: Floats | None) -> Floats | None:
+        own = self.learned.donor_weights
+        return survey if own is None else times(own, survey)
 
     def encode(
         self, frame: pl.DataFrame, strata: Ints | None = None, *, of_donors: bool = False

@@ -104,12 +104,13 @@ def _dates(series: pl.Series) -> pl.Series:
 
 @dataclass(frozen=True)
 class RecipientSample:
-    """The distinct recipients of lowest hash, with how often each occurs."""
+    """The distinct recipients of lowest hash, with how often each occurs, out of a `total`."""
 
     hashes: Hashes
     counts: Ints
     columns: Sequence[Column]
     most: int
+    total: int
 
     @classmethod
     def of(
@@ -123,7 +124,7 @@ class RecipientSample:
         rows = keep_rows(batch.frame, chosen)
         columns = [reader.read(rows, name) for name in names]
         ones = np.ones(rows.height, dtype=np.int64)
-        return cls(hash_rows(columns, rows.height), ones, columns, most)._lowest()
+        return cls(hash_rows(columns, rows.height), ones, columns, most, rows.height)._lowest()
 
     def __add__(self, other: "RecipientSample") -> "RecipientSample":
         return RecipientSample(
@@ -134,6 +135,7 @@ class RecipientSample:
                 for pair in zip(self.columns, other.columns, strict=True)
             ],
             self.most,
+            self.total + other.total,
         )._lowest()
 
     def drawn(self) -> list[Column]:
@@ -144,4 +146,4 @@ class RecipientSample:
     def _lowest(self) -> "RecipientSample":
         rows, counts = lowest_distinct(self.hashes, self.counts, self.most)
         columns = [column[rows] for column in self.columns]
-        return RecipientSample(self.hashes[rows], counts, columns, self.most)
+        return RecipientSample(self.hashes[rows], counts, columns, self.most, self.total)

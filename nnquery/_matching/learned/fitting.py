@@ -19,6 +19,7 @@ from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
+from nnquery._matching.learned.dropout import Dropout, for_few_donors
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import (
@@ -116,7 +117,7 @@ class Learning(Remembering):
             finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN, skipped)
             return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
         key = question.columns, question.asked, names
-        sample = self.remember(key, partial(self._sample, names, question.columns, donors))
+        whole = sample = self.remember(key, partial(self._sample, names, question.columns, donors))
         _progress.begin("learning")
         if is_of_pattern := not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
@@ -126,17 +127,33 @@ class Learning(Remembering):
         ]
         findings = [each for each in absent if is_too_absent(each.recipients, each.donors)]
         # Nothing is said of the listed columns, which inform only where they can.
-        listed = sample.absent_covariates([name for name in question.listed if name in names])
-        too_absent = [*findings, *(a for a in listed if is_too_absent(a.recipients, a.donors))]
-        unread = {*question.lacked, *question.unknown, *(each.column for each in too_absent)}
+        unread = {*sample.too_absent([name for name in question.listed if name in names])}
+        unread |= {*question.lacked, *question.unknown, *(each.column for each in findings)}
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread)
         elif read := tuple(name for name in names if name not in unread):
             learned = self._own(sample, lacked, read, donors)
         else:
             learned = Learned(Covariates(sample.reader))
+        if is_of_pattern:
+            learned = replace(
+                learned, donor_weights=self._dropout(question, whole, learned, donors)
+            )
         often_absent = tuple(each.column for each in absent if each not in findings)
         return replace(learned, findings=findings, often_absent=often_absent)
+
+    def _dropout(
+        self, question: Question, sample: Sample, learned: Learned, donors: pl.DataFrame
+    ) -> Floats | None:
+        """The donors' weights, if any. A row that was never asked has not dropped out."""
+        if question.asked != question.columns:
+            return None
+        others = {*question.known, *question.unknown} - self._options.asked_where.keys()
+        columns = tuple(n for n in sample.recipients if n in others or n in question.columns)
+        dropout = self.remember((sample, columns), partial(Dropout, sample, columns))
+        if (weights := dropout.weights(question.known, donors)) is None:
+            return None
+        return for_few_donors(weights, [each.score for each in learned.used], self._options.k)
 
     def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
         """A model with every column in its place, so that those of all columns read one table."""
@@ -212,15 +229,16 @@ class Learning(Remembering):
         positions = draw_rows(hashes, most, weights)
         drawn = donors[positions]
         task = partial(RecipientSample.of, reader, names, columns, SAMPLED_FOR_ABSENCE)
-        recipients = self._batches.total(task, label="sampling").drawn()
+        recipients = self._batches.total(task, label="sampling")
         return Sample(
             reader,
             positions,
             drawn[[scan_name(name) for name in columns]],
             {name: reader.read(drawn, name) for name in every},
             np.ones(len(positions)) if weights is None else weights[positions],
-            dict(zip(names, recipients, strict=True)),
+            dict(zip(names, recipients.drawn(), strict=True)),
             self._options.exact,
+            max(recipients.total / SAMPLED_FOR_ABSENCE, 1),
         )
 
     def _predictions(

@@ -12,18 +12,19 @@ from nnquery._findings.learning import AbsentCovariate
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
-from nnquery._matching.learned.absent_covariates import absent_covariates
+from nnquery._matching.learned.absent_covariates import absent_covariates, is_too_absent
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """Some donors, by their positions, and some recipients: the columns of each, by name.
 
     Attributes:
         frame: the donors' missing columns, as the table has them.
+        rows_per_recipient: how many of the table's each sampled recipient stands for.
     """
 
     reader: Reader
@@ -33,6 +34,7 @@ class Sample:
     weights: Floats
     recipients: dict[str, Column]
     exact: Collection[str]
+    rows_per_recipient: float
 
     def of_pattern(self, known: Collection[str], lacked: Collection[str]) -> "Sample":
         """With only the recipients that have some columns, and lack others."""
@@ -54,6 +56,11 @@ class Sample:
             for name in on
         )
         return absent_covariates(gaps, self.recipient_count)
+
+    def too_absent(self, names: Sequence[str]) -> list[str]:
+        """Those of some columns that a model does better without."""
+        found = self.absent_covariates(names)
+        return [each.column for each in found if is_too_absent(each.recipients, each.donors)]
 
     def pooled(
         self,

@@ -1,0 +1,94 @@
+"""Donors' weights for recipients that lack a column on which other rows' gaps depend.
+
+If people leave a panel because of their last answer, those who stay to the end are not like those
+who left at the start, even at equal covariates. So each donor also stands for the rows that left
+in between, by the inverse of its chance of staying (Robins, Rotnitzky and Zhao, 1995).
+"""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from nnquery._arrays import Bools, Floats
+from nnquery._learning.grids import gaps_in
+from nnquery._learning.scores import Score, learn_absence
+from nnquery._matching.learned.level_odds import Names
+from nnquery._matching.learned.sample import Sample
+from nnquery._remembering import Remembering
+from nnquery._thresholds import DROPOUT_ROWS, DROPOUT_SHARE, SAMPLED_FOR_ABSENCE
+
+# A pattern of gaps, by the columns that it has.
+Known = frozenset[str]
+
+
+class Dropout(Remembering):
+    """The patterns of gaps that one match's recipients have in some `columns`."""
+
+    def __init__(self, sample: Sample, columns: Names) -> None:
+        super().__init__()
+        self._sample, self._columns = sample, columns
+
+    def weights(self, known: Collection[str], donors: pl.DataFrame) -> Floats | None:
+        """How many rows each donor stands for, among those that have more than `known`.
+
+        None if nothing tells who has more, so that each stands for as many.
+        """
+        stood_for: dict[Known, Floats] = {}
+        is_told = False
+        for pattern in self._patterns(donors.height):
+            if pattern > set(known).intersection(self._columns):
+                odds, varies = self.remember(pattern, partial(self._odds, pattern, donors))
+                later = sum(rows for other, rows in stood_for.items() if other > pattern)
+                stood_for[pattern], is_told = odds * (1 + later), is_told or varies
+        return np.asarray(1 + sum(stood_for.values())) if is_told else None
+
+    def _patterns(self, donors: int) -> list[Known]:
+        """Those of enough rows to matter, the fullest first."""
+        sample = self._sample
+        has = np.column_stack([~gaps_in(sample.recipients[name]) for name in self._columns])
+        found, counts = np.unique(has, axis=0, return_counts=True)
+        matter = counts * sample.rows_per_recipient >= DROPOUT_SHARE * donors
+        found = found[matter & (counts >= DROPOUT_ROWS)]
+        names = np.array(self._columns)
+        return sorted((frozenset(names[each].tolist()) for each in found), key=len, reverse=True)
+
+    def _odds(self, known: Known, donors: pl.DataFrame) -> tuple[Floats, bool]:
+        """At each donor, the rows that have just these columns, over those that have more.
+
+        Also whether the covariates tell anything of that.
+        """
+        sample, lacked = self._sample, [name for name in self._columns if name not in known]
+        absent = sample.of_pattern(known, lacked).too_absent(tuple(sample.recipients))
+        read = tuple(name for name in sample.recipients if name not in (*lacked, *absent))
+        covariates, rows = sample.pooled(read, {}, may_cross=False)
+        position, sampled = np.arange(rows.size), len(sample.positions)
+        is_recipient = position >= sampled
+        has_all = self._have(known).all(axis=0) & (is_recipient | (position < SAMPLED_FOR_ABSENCE))
+        stops = has_all & is_recipient & ~self._have(lacked).any(axis=0)
+        if not (goes_on := has_all & ~stops).any():
+            return np.zeros(donors.height), False
+        # The two sorts of row were sampled at different rates.
+        per_donor = donors.height / min(sampled, SAMPLED_FOR_ABSENCE)
+        stands_for = np.where(is_recipient, sample.rows_per_recipient, per_donor)
+        usual = stands_for[goes_on].mean()
+        weights = np.where(stops, 1, stands_for / usual)
+        flags = stops[has_all].astype(np.float64)
+        absence = learn_absence(rows.take(position[has_all]), flags, weights[has_all])
+        odds = absence.odds(covariates.rows(donors)) if absence else stops.sum() / goes_on.sum()
+        can_stop = ~np.any([gaps_in(sample.reader.read(donors, name)) for name in known], axis=0)
+        return odds * can_stop * sample.rows_per_recipient / usual, absence is not None
+
+    def _have(self, names: Collection[str]) -> Bools:
+        """For each of some columns, whether each sampled donor has it, and then each recipient."""
+        sides = self._sample.donors, self._sample.recipients
+        return np.array([np.concatenate([~gaps_in(side[n]) for side in sides]) for n in names])
+
+
+def for_few_donors(weights: Floats, scores: Sequence[Score], k: int) -> Floats:
+    """Shares among m donors follow weights too weakly, by one part in m. A power undoes that."""
+    ties = np.array([len(weights)])
+    if scores:
+        _, ties = np.unique(scores[0].fitted, return_counts=True)
+    return np.asarray(weights ** (1 + np.average(1 / np.maximum(ties, k), weights=ties)))
