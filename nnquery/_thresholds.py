@@ -31,6 +31,10 @@ CANCELLED_DIFFERENCE = 1e-13
 # A macro's quantile is reported if its weights count under so many rows, with so many values each.
 FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 
+# An own factor is unlike the donors' if theirs would move a mean by so many standard errors, so
+# many standard deviations of the product, and this share of itself. It takes so many rows to tell.
+FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE, FACTOR_ROWS = 1.5, 0.25, 0.1, 5
+
 # --- The learned distance. Those of its models are in `_learning`.
 
 LEARNED_K = 10

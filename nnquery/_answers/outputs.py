@@ -12,6 +12,7 @@ from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Summary, with_nulls
 from nnquery._aggregates.weighted_rows import WeightedRows
 from nnquery._answers.overcorrection import correction_findings
+from nnquery._answers.own_factors import unlike_factors
 from nnquery._answers.regression import estimate_model
 from nnquery._arrays import Bools
 from nnquery._execution.groups import Grouping
@@ -103,6 +104,7 @@ def _estimates(
             values = list(map(with_nulls, values, unknown))
             for call in output.calls:
                 findings.extend(_cancellations(grouping, call, parts))
+                findings.extend(unlike_factors(run, weighting, grouping, call, parts))
             if run.plan.options.debias:
                 judge = partial(correction_findings, weighting, grouping, output, gathered, values)
                 findings.extend(run.runner.over_shards(judge))

@@ -65,6 +65,10 @@ def _overcorrections(
         odd = is_negative & (np.nanmin(_extremes(table, grouping, call, "min", 0), initial=0) >= 0)
     elif function == "mean" and is_plain and not is_raked:
         odd, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
+    elif not is_plain and (is_negative := _numbers(values) < 0).any():
+        for part in call.parts:
+            if part.factor and not part.blends:
+                odd |= is_negative & _has_lost_its_sign(table, grouping, part)
     if undefined.any():
         yield Overcorrected(call.call.text, "undefined", grouping.named(undefined))
     if odd.any():
@@ -89,6 +93,17 @@ def _extremes(
     """The least or the greatest value of each result row's donors."""
     parts = (_extreme(part, function, argument) for part in call.parts)
     return _numbers(_summary(table, grouping, parts).value())
+
+
+def _has_lost_its_sign(table: WeightedTable, grouping: Grouping, part: Part) -> Bools:
+    """Where a product with an own factor is negative, as it is in no donor, by the correction."""
+    uncorrected = Weighting(table.match, table.groups, None).on(table.shard)
+    after, before = (_summary(each, grouping, [part]) for each in (table, uncorrected))
+    assert isinstance(after, Moments)
+    assert isinstance(before, Moments)
+    theirs = replace(_extreme(part, "min", 0), factor=None, donors_factor=part.factor)
+    least = np.nanmin(_numbers(_summary(table, grouping, [theirs]).value()), initial=0)
+    return np.asarray((after.total() < 0) & (before.total() >= 0) & (least >= 0))
 
 
 def _is_out_of_range(

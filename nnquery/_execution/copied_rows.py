@@ -27,7 +27,7 @@ from nnquery._thresholds import (
 
 def copied_rows(plan: Plan, leading: pl.DataFrame, donors: pl.DataFrame) -> Iterator[CopiedRows]:
     """The finding, if it holds for the `leading` recipients of some match."""
-    matched, patterns = (*plan.options.on, *plan.options.exact), Patterns(plan)
+    matched, patterns = tuple(dict.fromkeys(plan.options.on + plan.options.exact)), Patterns(plan)
     if leading.is_empty() or not matched:
         return
     for columns in dict.fromkeys(match.columns for match in plan.matches if match.columns):

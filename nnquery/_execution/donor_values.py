@@ -43,6 +43,8 @@ def read_part(
     for each in part.conditions:
         counts &= passing(each) if passing and isinstance(each, Field) else is_true(read(each))
     values = [read(argument) for argument in part.arguments]
+    if part.donors_factor is not None:
+        values[0] = values[0].cast(pl.Float64) * column(part.donors_factor).cast(pl.Float64)
     if not dict(part.call.parameters).get("nulls"):
         for series in values:
             if series.has_nulls():

@@ -146,7 +146,8 @@ def donors_of(batch: Batch) -> pl.DataFrame:
         *plan.interval_fields,
         *plan.boundaries,
         *[Field(Marker.IS_RECIPIENT)] * (len(plan.designs) > 1),
-        *((*plan.selectors, *plan.cell_fields, *plan.factors) if has_complete_rows(plan) else ()),
+        *plan.factors,
+        *((*plan.selectors, *plan.cell_fields) if has_complete_rows(plan) else ()),
     ]
     names = [*map(scan_name, plan.match_columns), *(plan.names[field] for field in fields)]
     names += [name for name in map(scan_name, plan.design_columns) if name in frame]

@@ -55,7 +55,9 @@ class DoubtfulInterval(IntervalFinding):
     """The base of the signs that an interval covers less often than it claims."""
 
     def __str__(self) -> str:
-        return f"The interval for {self._where} is doubtful: {self._reason}."
+        is_of_many = len(self.figures) > 1 and sum(keys.count for _, keys in self.places) > 1
+        worst = "at worst, " * is_of_many
+        return f"The interval for {self._where} is doubtful: {worst}{self._reason}."
 
 
 class Remark(NamedTuple):

@@ -1,6 +1,7 @@
 """What users are told about a learned distance."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from nnquery._errors import ReliabilityWarning, counted, listing
 from nnquery._findings import Finding
@@ -13,6 +14,7 @@ class NothingLearned(Finding):
 
     Attributes:
         skipped: if any, it holds only for the rows to which these columns do not apply.
+        has_rare_levels: whether the cause is that they are text with no common value.
     """
 
     kind = "nothing_learned"
@@ -22,6 +24,7 @@ class NothingLearned(Finding):
     donors: int
     needed: int
     skipped: tuple[str, ...] = ()
+    has_rare_levels: bool = False
 
     def __str__(self) -> str:
         names = listing(map(repr, self.columns))
@@ -31,6 +34,8 @@ class NothingLearned(Finding):
                 f"{counted(self.donors, 'donor')} are too few to learn from: it needs {self.needed}"
             )
             cause = cause.replace("donor are", "donor is")
+        elif self.has_rare_levels:
+            cause = f"no value of {names} is common enough to predict"
         elif self.columns:
             cause = f"it can predict only numbers, dates, booleans and text, not {names}"
         skipped = listing(map(repr, self.skipped))
@@ -47,6 +52,7 @@ class AbsentCovariate(Finding):
 
     Attributes:
         is_of_pattern: whether that holds only of the recipients with one pattern of gaps.
+        others: more such covariates. The shares are then the nearest to each other of any.
     """
 
     kind = "absent_covariate"
@@ -57,16 +63,37 @@ class AbsentCovariate(Finding):
     donors: float
     is_read: bool = False
     is_of_pattern: bool = False
+    others: tuple[str, ...] = ()
+
+    @classmethod
+    def merged(cls, found: Sequence["AbsentCovariate"]) -> "AbsentCovariate":
+        """One finding for several covariates."""
+        return replace(
+            found[0],
+            recipients=min(each.recipients for each in found),
+            donors=max(each.donors for each in found),
+            others=tuple(each.column for each in found[1:]),
+        )
 
     def __str__(self) -> str:
-        outcome = "so the learned distance leaves it out"
+        names, them = listing(map(repr, (self.column, *self.others)), 12), "it"
+        verb, least, most = "is", "", ""
+        if self.others:
+            them, verb = "them", "are each"
+            least, most = "at least " * (self.recipients < 1), "at most " * (self.donors > 0)
+        outcome = f"so the learned distance leaves {them} out"
         if self.is_read:
             outcome = "and the prediction leans on it, so those rows borrow as if it were average"
+        remedy = f"Take {them} out of `on`"
+        if self.recipients < 1:
+            remedy += (
+                f". Or, to use {them} where known, list {them} among the missing columns, and "
+                "filter on the rows that lack the value"
+            )
         which = " with one pattern of gaps," * self.is_of_pattern
         return (
-            f"{self.column!r} is absent in {self.recipients:.{int(self.is_read)}%} of the "
-            f"recipients{which} but {self.donors:.1%} of the donors, {outcome}. List it among the "
-            "missing columns to use it where it is known, or take it out of `on`."
+            f"{names} {verb} absent in {least}{self.recipients:.{int(self.is_read)}%} of the "
+            f"recipients{which} but {most}{self.donors:.1%} of the donors, {outcome}. {remedy}."
         )
 
 
@@ -122,6 +149,5 @@ class ScoreExtrapolation(Extrapolation):
             what = f"are of a sort that no donor is, above all in {self.column!r}"
         return (
             f"{self.recipients / self.matched:.0%} of the recipients ({self.recipients:,} of "
-            f"{self.matched:,}) {what}, so they borrow from donors unlike them. Filter those rows "
-            "out, or treat the answer as an extrapolation."
+            f"{self.matched:,}) {what}, so they borrow from donors unlike them. {self._remedy}."
         )

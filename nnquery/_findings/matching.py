@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from nnquery._errors import counted, listing
 from nnquery._findings import Finding
-from nnquery._findings.groups import Keys
+from nnquery._findings.groups import Keys, shown_value
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,18 @@ class Extrapolation(Finding):
             "gap": f"lack {self.column!r}, unlike almost every donor",
             "value": f"have {self.column!r}, unlike almost every donor",
             "levels": f"have a level of {self.column!r} that almost no donor has "
-            f"({listing(map(repr, self.levels))})",
+            f"({_shown(self.levels)})",
         }[self.how]
         return (
             f"{self.recipients / self.matched:.0%} of the recipients ({self.recipients:,} of "
-            f"{self.matched:,}) {what}, so they borrow from donors unlike them. Filter those rows "
-            "out, or treat the answer as an extrapolation."
+            f"{self.matched:,}) {what}, so they borrow from donors unlike them. {self._remedy}."
         )
+
+    @property
+    def _remedy(self) -> str:
+        if self.recipients < self.matched:
+            return "Filter those rows out, or treat the answer as an extrapolation"
+        return "Treat the answer as an extrapolation"
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,32 @@ class GroupsWithoutDonors(Finding):
 
     def __str__(self) -> str:
         return (
-            f"No donor has {self.column} = {listing(map(repr, self.levels))}, so "
+            f"No donor has {self.column} = {_shown(self.levels)}, so "
             f"{counted(self.recipients, 'recipient')} must borrow from other groups. Move "
             f"{self.column!r} to `exact` to leave such groups null."
         )
+
+
+@dataclass(frozen=True)
+class UnlikeFactor(Finding):
+    """An `expression` multiplies a borrowed value by some `columns` in which the donors differ."""
+
+    kind = "unlike_factor"
+    _rank = 1
+
+    expression: str
+    columns: tuple[str, ...]
+    groups: Keys
+
+    def __str__(self) -> str:
+        return (
+            f"`{self.expression}` is far from what the donors' own rows give"
+            f"{self.groups.in_groups}: it sets a borrowed value beside the row's own "
+            f"{listing(map(repr, self.columns))}, in which donors differ much from their "
+            "recipients. If like rows have a like ratio or product, as with an amount per head, "
+            "compute that in the table, and name it as the missing column."
+        )
+
+
+def _shown(levels: tuple[Any, ...]) -> str:
+    return listing(str(shown_value(level)) for level in levels)

@@ -245,8 +245,9 @@ class FewDonors(DoubtfulInterval):
     @property
     def _reason(self) -> str:
         return (
-            f"it rests on too few effective donors ({self.effective:.1f}) to show how widely the "
-            "value varies. Use larger groups, or a higher `k` with `debias`"
+            f"it rests on too few effective donors ({max(self.effective, 1):.1f}) to show how "
+            "widely the value varies. Use larger groups, a higher `k` with `debias`, or for a "
+            "skewed value its median"
         )
 
 

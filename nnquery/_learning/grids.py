@@ -71,6 +71,12 @@ class Grid:
             point[gaps], fraction[gaps] = size, 0
         return Places(point, fraction if fraction.any() else None)
 
+    def counts(self, column: Column) -> Ints:
+        """How many of some values lie nearest to each point, and then how many others there are."""
+        point, fraction = self.locate(column)
+        nearest = point if fraction is None else point + (fraction > 0.5)
+        return np.bincount(nearest, minlength=len(self.points) + 1)
+
     def along(self, column: Column) -> Floats:
         """How far some numbers lie from the first knot to the last. Gaps stay NaN."""
         least, most = self.points[0], self.points[-1]
@@ -140,9 +146,7 @@ def grid_of(column: Column, pieces: int, levels: int) -> Grid:
         points = values[np.sort(common[counts[common] >= _LEAST_ROWS_OF_LEVEL])]
     else:
         points = values if len(values) <= 2 else _knots(values, counts, pieces)
-    point, fraction = Grid(points, np.zeros(0), False).locate(column)
-    nearest = point if fraction is None else point + (fraction > 0.5)
-    shares = np.bincount(nearest, minlength=len(points) + 1) / len(column)
+    shares = Grid(points, np.zeros(0), False).counts(column) / len(column)
     repeats = len(values) < MOST_DISTINCT * len(column)
     return Grid(points, shares, len(points) == len(values), repeats)
 

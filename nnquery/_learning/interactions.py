@@ -69,8 +69,10 @@ class Search:
         for rank, column in enumerate(list(columns)[:_MOST_SPLITS]):
             grid = fit.rows.grids[column]
             tables = np.vstack([grid.gap(), grid.steps()])
-            shares = tables @ grid.shares
-            rows = np.minimum(shares, 1 - shares) * fit.rows.size
+            # Recipients shape the grid too. A split with all the fitted rows on one side would
+            # pass for a main effect, and take that away from the recipients on the other.
+            inside = tables @ grid.counts(fit.rows.columns[column])
+            rows = np.minimum(inside, fit.rows.size - inside)
             order = np.argsort(-rows.round(6), kind="stable")[
                 : 1 if len(grid.points) == 2 else None
             ]

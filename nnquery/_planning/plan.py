@@ -94,6 +94,7 @@ class Part:
         is_own: whether it reads the real rows. Otherwise it reads their donors'.
         factor: an own value, by which each row's weight is multiplied.
         counts_rows: false if it adds only to the total, and another part counts its rows.
+        donors_factor: a value of the donor's, by which its first argument is multiplied.
     """
 
     call: Call
@@ -104,6 +105,7 @@ class Part:
     is_own: bool
     factor: Field | None = None
     counts_rows: bool = True
+    donors_factor: Field | None = None
 
     @property
     def blends(self) -> list[PlannedBlend]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import TypeGuard, cast
 
 import polars as pl
 
@@ -24,15 +24,24 @@ def with_selection(given: Mapping[str, object], *frames: Frame) -> dict[str, obj
     shared = {n: dtype for n, dtype in schemas[0].items() if all(n in s for s in schemas)}
     unusable = partial(_unusable, frames)
     listed = list(on) if isinstance(on, list | tuple) else [on]
-    if selectors := [each for each in listed if pl.selectors.is_selector(each)]:
-        named = [each for each in listed if not pl.selectors.is_selector(each)]
-        offered = [n for each in selectors for n in pl.selectors.expand_selector(shared, each)]
+    if selectors := [each for each in listed if _is_selector(each)]:
+        named = [each for each in listed if not _is_selector(each)]
+        offered = [
+            n for s in selectors for n in pl.selectors.expand_selector(shared, s, strict=False)
+        ]
         on = with_everything(named, shared, unusable)
         return {
             **given,
             "on": on if isinstance(on, Selection) else Selection(named, offered, unusable),
         }
     return {**given, "on": with_everything(on, shared, unusable)}
+
+
+def _is_selector(given: object) -> TypeGuard[pl.Expr]:
+    """`pl.exclude` and the like are expressions, but only select columns."""
+    if pl.selectors.is_selector(given) or not isinstance(given, pl.Expr):
+        return isinstance(given, pl.Expr)
+    return given.meta.is_column_selection() and given.meta.has_multiple_outputs()
 
 
 def _with_replicates(design: Design, schema: pl.Schema) -> Design:

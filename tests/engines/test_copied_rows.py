@@ -99,3 +99,14 @@ def test_nor_is_a_value_that_the_covariates_decide(engine):
     assert KIND not in doubts(
         engine, pl.DataFrame({"x": product, "y": price}), missing("y", on="x")
     )
+
+
+def test_a_column_in_both_on_and_exact_has_the_interval_that_it_has_in_exact():
+    random = np.random.default_rng(0)
+    y = np.where(random.uniform(size=600) < 0.3, np.nan, random.normal(size=600))
+    frame = pl.DataFrame({"x": random.normal(size=600), "g": ["a", "b"] * 300, "y": y})
+    both, once = (
+        frame.nnw.missing("y", on=on, exact="g").with_intervals().select(pl.col("y").mean()).row(0)
+        for on in (["x", "g"], "x")
+    )
+    assert both == pytest.approx(once)

@@ -177,3 +177,10 @@ def test_all_the_numbers_that_were_read_as_text_are_named_at_once():
     table = TABLE.select("y", "zone", a=marked, b=marked, c=marked)
     with pytest.raises(nnquery.InputError, match=r"^'a' is text.* too: 'b', 'c'\.$"):
         table.nnw.missing("y", on="*").select(pl.mean("y"))
+
+
+@pytest.mark.parametrize("on", [pl.exclude("paid", "w"), pl.all().exclude("paid", "w")])
+def test_an_expression_that_only_selects_columns_is_a_selector(on):
+    assert lines(TABLE.nnw.missing("y", on=on)) == lines(
+        TABLE.nnw.missing("y", on=cs.exclude("paid", "w"))
+    )

@@ -10,7 +10,7 @@ import polars as pl
 from nnquery._arrays import Floats, Ints, sum_by, times
 from nnquery._findings import Finding
 from nnquery._findings.contents import DatesAsText
-from nnquery._findings.learning import ScoreExtrapolation
+from nnquery._findings.learning import AbsentCovariate, ScoreExtrapolation
 from nnquery._findings.matching import Extrapolation
 from nnquery._learning.basis import Rows
 from nnquery._learning.effects import Effect, combined
@@ -209,7 +209,16 @@ class LearnedAxes(Axes):
 
     def findings(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Finding]:
         """What was found in learning, and the extrapolations, worded for scores where they are."""
-        yield from self.learned.findings
+        found = self.learned.findings
+        yield from (each for each in found if not isinstance(each, AbsentCovariate))
+        # A covariate that the query keeps close is not left out, and has extrapolations of its own.
+        close = {axis.name for axis in self.close.numbers} | {a.name for a in self.close.levels}
+        absent = [each for each in found if isinstance(each, AbsentCovariate)]
+        if absent := [each for each in absent if each.column not in close]:
+            yield AbsentCovariate.merged(absent)
+        yield from self._of_scores(extrapolations)
+
+    def _of_scores(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Extrapolation]:
         used = self.learned.used
         names = [axis.name for axis in self.numbers[: self.scores]]
         told = set()

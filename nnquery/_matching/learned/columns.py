@@ -30,11 +30,13 @@ class Reader:
         dates: the text columns in which the donors have only ISO dates or times, to read as such.
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
         time_scales: the origin and unit of some times, in seconds.
+        origins: what is first taken from whole numbers and times that a float would blur.
     """
 
     dates: frozenset[str] = frozenset()
     weight_units: Mapping[str, float] = field(default_factory=dict)
     time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    origins: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
@@ -46,7 +48,8 @@ class Reader:
             return bool(len(present)) and not any(_dates(part).has_nulls() for part in parts)
 
         columns = {name: donors[scan_name(name)] for name in names}
-        return cls(frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s)))
+        dates = frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s))
+        return cls(dates, origins={n: o for n, s in columns.items() if (o := _far_origin(s))})
 
     def with_standard_times(self, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
         """For a user's own model: in any fixed unit, some span of time is too large or small."""
@@ -72,16 +75,30 @@ class Reader:
         if series.dtype.is_temporal() or isinstance(series.dtype, pl.Extension):
             unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
             # Dividing by a whole number gives one instant the same float in every unit.
-            stored = ticks(series).cast(pl.Float64).to_numpy()
+            stored = self._from_origin(ticks(series), name)
             seconds = stored * unit if unit >= 1 else stored / round(1 / unit)
             origin, span = self.time_scales.get(name, (0.0, 1.0))
             return np.asarray((seconds - origin) / span)
-        values: Floats = series.cast(pl.Float64).to_numpy()
+        values = self._from_origin(series, name)
         if name in self.weight_units:
             # Single precision hides the rounding of the division.
             return (values / self.weight_units[name]).astype(np.float32).astype(np.float64)
         # Only a missing column can be infinite here. Its models then do without that row.
         return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
+
+    def _from_origin(self, series: pl.Series, name: str) -> Floats:
+        if name in self.origins:
+            series = series.cast(pl.Int128) - pl.Series([self.origins[name]], dtype=pl.Int128)
+        return series.cast(pl.Float64).to_numpy()
+
+
+def _far_origin(series: pl.Series) -> int:
+    """The least of some whole numbers or times, if their span is a tiny part of it; or else 0."""
+    stored = ticks(series) if series.dtype.is_temporal() else series
+    if not stored.dtype.is_integer() or stored.null_count() == len(stored):
+        return 0
+    least, most = cast(int, stored.min()), cast(int, stored.max())
+    return least if 0 < most - least < abs(least) >> 36 else 0
 
 
 def level_code(level: str | None) -> int:

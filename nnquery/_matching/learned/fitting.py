@@ -118,6 +118,9 @@ class Learning(Remembering):
             return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
         key = question.columns, question.asked, names
         whole = sample = self.remember(key, partial(self._sample, names, question.columns, donors))
+        if sample.with_only_rare_levels(lacked) == lacked:
+            finding = NothingLearned(lacked, donors.height, FEWEST_TO_LEARN, has_rare_levels=True)
+            return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
         _progress.begin("learning")
         if is_of_pattern := not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
@@ -217,7 +220,7 @@ class Learning(Remembering):
         self, names: tuple[str, ...], columns: tuple[str, ...], donors: pl.DataFrame
     ) -> Sample:
         every = _measurable(donors, (*names, *columns))
-        reader, weights = Reader.of(donors, self._options.on), weights_of(self._options, donors)
+        reader, weights = Reader.of(donors, every), weights_of(self._options, donors)
         if self._options.learner is not None:
             reader = reader.with_standard_times(donors, self._options.on)
         if weights is not None and (weight := self._options.weight) in names:

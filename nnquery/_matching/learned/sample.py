@@ -12,6 +12,7 @@ from nnquery._findings.learning import AbsentCovariate
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
+from nnquery._learning.scores import LEAST_ROWS_OF_LEVEL
 from nnquery._matching.learned.absent_covariates import absent_covariates, is_too_absent
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
@@ -61,6 +62,12 @@ class Sample:
         """Those of some columns that a model does better without."""
         found = self.absent_covariates(names)
         return [each.column for each in found if is_too_absent(each.recipients, each.donors)]
+
+    def with_only_rare_levels(self, names: Names) -> Names:
+        """Those of some columns that are text, and have no level with enough donors for a model."""
+        texts = (name for name in names if self.donors[name].dtype.kind != "f")
+        counts = {name: np.unique(self.donors[name], return_counts=True)[1] for name in texts}
+        return tuple(name for name, each in counts.items() if each.max() < LEAST_ROWS_OF_LEVEL)
 
     def pooled(
         self,
