@@ -32,8 +32,8 @@ CANCELLED_DIFFERENCE = 1e-13
 FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 
 # An own factor is unlike the donors' if theirs would move a mean by so many standard errors, so
-# many standard deviations of the product, and this share of itself. It takes so many rows to tell.
-FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE, FACTOR_ROWS = 1.5, 0.25, 0.1, 5
+# many standard deviations of the product, and this share of itself. It takes so many donors.
+FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE, FACTOR_DONORS = 1.5, 0.25, 0.1, 20
 
 # --- The learned distance. Those of its models are in `_learning`.
 
@@ -53,7 +53,9 @@ LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
 # this share of their variance, with this z statistic.
 LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 # A covariate is left out if this share of the recipients lack it, and so many times the donors'.
-ABSENT_SHARE, ABSENT_RATIO = 0.1, 20
+ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 20, 3
+# For another missing column it takes only so many times the donors' odds.
+ABSENT_ODDS = 5
 # From this ratio it is reported if it matters, with those recipients taken to be so many of its
 # standard deviations from its mean.
 LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 1.0

@@ -5,7 +5,7 @@ a like population, and then their own ratios give a like result. If a small coun
 larger ones, the two part. Where the ratio varies less than the GDP, the donors' is the nearer.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,8 +13,9 @@ import numpy as np
 
 from nnquery._aggregates import AGGREGATES
 from nnquery._aggregates.moments import Moments
-from nnquery._aggregates.summary import Moves, Summary
+from nnquery._aggregates.summary import Sample, Summary
 from nnquery._arrays import Bools
+from nnquery._execution.donor_values import read_part
 from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
@@ -22,7 +23,8 @@ from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding
 from nnquery._findings.matching import UnlikeFactor
 from nnquery._planning.plan import Part, PlannedCall
-from nnquery._thresholds import FACTOR_ERRORS, FACTOR_ROWS, FACTOR_SHARE, FACTOR_SPREADS
+from nnquery._table.batches import add_each
+from nnquery._thresholds import FACTOR_DONORS, FACTOR_ERRORS, FACTOR_SHARE, FACTOR_SPREADS
 
 
 def unlike_factors(
@@ -33,50 +35,53 @@ def unlike_factors(
     summaries: Mapping[Part, Summary],
 ) -> Iterator[Finding]:
     """The finding about one aggregate, if it holds. `summaries` are those of its parts."""
-
-    def of_donors(part: Part) -> Moments:
-        found = grouping.gather(run.runner.over_shards(partial(_with_spread, weighting, part)))
-        assert isinstance(found, Moments)
-        return found
-
     is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
     for part in call.parts if AGGREGATES[call.call.function].order else ():
-        if (factor := part.factor) and factor.reads and not (factor.tests or part.blends):
-            bare, ours = replace(part, factor=None), grouping.gather(summaries[part])
-            assert isinstance(ours, Moments)
-            theirs = of_donors(replace(bare, donors_factor=factor))
-            differs = _differs(ours, theirs)
-            if differs.any() and _variation(theirs) < _variation(of_donors(bare)):
+        if not (factor := part.factor) or not factor.reads or factor.tests or part.blends:
+            continue
+        bare = replace(part, call=replace(part.call, function="var"), factor=None)
+        product = replace(bare, donors_factor=factor)
+        of_all = run.runner.over_shards(partial(_of_all_donors, [bare, product]), add_each)
+        if of_all[1].rows[0] >= FACTOR_DONORS and _variation(of_all[1]) < _variation(of_all[0]):
+            theirs = run.runner.over_shards(partial(_of_own_donors, weighting, product))
+            ours, theirs = grouping.gather(summaries[part]), grouping.gather(theirs)
+            if (differs := _differs(ours, theirs, of_all[1])).any():
                 is_unlike, columns = is_unlike | differs, columns | factor.reads
     if columns:
         yield UnlikeFactor(call.call.text, tuple(sorted(columns)), grouping.named(is_unlike))
 
 
-def _with_spread(weighting: Weighting, part: Part, shard: Shard) -> Summary:
+def _of_all_donors(parts: Sequence[Part], shard: Shard) -> list[Moments]:
+    """Those that recipients use may all lie at one edge, and not show how a value varies."""
+    donors, found = shard.values, []
+    for part in parts:
+        counts, (values,) = read_part(part, donors.height, donors.column, donors.passing)
+        values = values.filter(counts & donors.passes)
+        found.append(
+            Moments.of(part.call, Sample(np.zeros(len(values), np.int64), [values], None, None), 1)
+        )
+    return found
+
+
+def _of_own_donors(weighting: Weighting, part: Part, shard: Shard) -> Summary:
     """Uncorrected, so that no variance is negative."""
-    squared = replace(part, call=replace(part.call, function="var"))
-    return weighting._replace(corrected=None).on(shard).summarise(squared, {})
-
-
-def _pooled(moments: Moments) -> Moments:
-    return moments.regroup(Moves(np.arange(moments.size), np.zeros(moments.size, np.int64)), 1)
+    return weighting._replace(corrected=None).on(shard).summarise(part, {})
 
 
 @np.errstate(all="ignore")
 def _variation(moments: Moments) -> float:
-    """The coefficient of variation over all groups."""
-    whole = _pooled(moments)
-    return float((np.sqrt(whole.central(2)) / np.abs(whole.mean()))[0])
+    return float((np.sqrt(moments.central(2)) / np.abs(moments.mean()))[0])
 
 
 @np.errstate(all="ignore")
-def _differs(ours: Moments, theirs: Moments) -> Bools:
-    whole = _pooled(theirs)
-    spread = np.sqrt(np.fmax(theirs.central(2), whole.central(2)))
-    gap = np.abs(ours.total() - theirs.total()) / theirs.weight
+def _differs(ours: Summary, theirs: Summary, of_all: Moments) -> Bools:
+    assert isinstance(ours, Moments)
+    assert isinstance(theirs, Moments)
+    spread = np.sqrt(np.fmax(theirs.central(2), of_all.central(2)))
     least = spread * np.maximum(FACTOR_ERRORS * np.sqrt(2 / theirs.rows), FACTOR_SPREADS)
+    least = np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean()))
     # Where many donors have no factor, the two are not of the same rows.
-    is_comparable = (theirs.rows >= 0.9 * ours.rows) & (whole.rows >= FACTOR_ROWS)
+    is_comparable = theirs.rows >= 0.9 * ours.rows
     return np.asarray(
-        is_comparable & (gap > np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean())))
+        is_comparable & (np.abs(ours.total() - theirs.total()) > least * theirs.weight)
     )

@@ -16,7 +16,7 @@ from nnquery._distinct import Distinct
 from nnquery._execution.cells import Cells
 from nnquery._execution.first_pass import RowCounts
 from nnquery._matching.fitted import FittedMatch
-from nnquery._matching.learned.absent_covariates import is_too_absent
+from nnquery._matching.learned.absent_covariates import is_seldom_known
 from nnquery._matching.learned.fitting import Question
 from nnquery._matching.metric import Metric
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
@@ -126,7 +126,7 @@ class Distances:
         chosen = [name for name in found if name not in mixed[INFORMING_SPLITS:]]
         # A model can take the rest as covariates with gaps, if donors have such gaps too. If not,
         # they divide recipients too while the patterns stay few, as they do for a panel's waves.
-        for name in (name for name in mixed[INFORMING_SPLITS:] if is_too_absent(*found[name])):
+        for name in (name for name in mixed[INFORMING_SPLITS:] if is_seldom_known(*found[name])):
             both = (*match.columns, *chosen, name)
             bits = patterns.mask(both) | patterns.skips(both)
             if len(np.unique(counts.patterns[borrows] & bits)) <= LEARNED_PATTERNS:

@@ -50,10 +50,18 @@ def proportion_of(summarised: Summarised) -> Proportion | None:
     for events, trials in candidates:
         if (scale := _scale(output, grouping, events, trials)) is not None:
             call, summary = output.calls[events], summaries[events]
-            is_count = call.call.function == "count" or _is_indicator(run, weighting, call, summary)
-            if is_count and not _has_events_outside(run, weighting, call, output.calls[trials]):
+            counts = call.call.function == "count" or _is_indicator(run, weighting, call, summary)
+            if counts and not _has_events_outside(run, weighting, call, output.calls[trials]):
                 return Proportion(events, trials, scale)
     return None
+
+
+def is_count(summarised: Summarised) -> bool:
+    """Whether an output's only aggregate is a count, or a sum of values that are all 0 or 1."""
+    run, weighting, _, output, (summary,) = summarised
+    if summary.call.function == "sum":
+        return _is_indicator(run, weighting, output.calls[0], summary)
+    return summary.call.function == "count"
 
 
 def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> list[Polynomial]:

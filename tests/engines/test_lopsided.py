@@ -56,3 +56,11 @@ def test_a_ratio_of_shares_moves_as_its_sides_limits_would_move_it(engine):
     row, _ = answer(engine, values, y.mean().where(g) / y.mean().where(~g), 200)
     assert row["it_low"] == pytest.approx(5 - 1.97 * row["it_se"], abs=0.02)
     assert row["it_high"] > 20 / 1.1
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("output", [(y > 0).sum(), y.count().where(y > 0)], ids=["sum", "count"])
+def test_the_lower_limit_of_a_count_is_not_negative(engine, output):
+    row, _ = answer(engine, [0] * 98 + [5, 5], output)
+    assert (row["it"], row["it_low"]) == (2, 0)
+    assert row["it_se"] == pytest.approx(np.sqrt(100 * 0.02 * 0.98), rel=0.01)

@@ -34,12 +34,15 @@ def test_an_amount_per_head_that_borrows_from_larger_rows_is_doubted(engine, out
     assert found.figures["groups"].rows == ((0,),)
 
 
-def test_a_value_that_does_not_follow_the_factor_is_not_doubted(engine):
-    question = missing("y", on=["size"]).select(it=(y / size).mean())
-    assert not findings(engine, countries(grows_with_size=False), question)
+@pytest.mark.parametrize("k", [1, 5, 10])
+@pytest.mark.parametrize("grows_with_size", [True, False])
+def test_only_a_value_that_follows_the_factor_is_doubted(engine, grows_with_size, k):
+    question = missing("y", on=["size"], k=k).select(it=(y / size).mean())
+    found = findings(engine, countries(grows_with_size=grows_with_size), question)
+    assert len(found) == grows_with_size
 
 
-def test_nor_is_one_whose_donors_are_of_a_like_size(engine):
+def test_one_whose_donors_are_of_a_like_size_is_not_doubted(engine):
     frame = countries(grows_with_size=True).drop_nulls()
     frame = frame.with_columns(pl.when(pl.int_range(270) % 5 != 2).then("y"))
     assert not findings(engine, frame, missing("y", on=["size"]).select(it=(y / size).mean()))

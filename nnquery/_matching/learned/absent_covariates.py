@@ -6,8 +6,10 @@ from dataclasses import replace
 from nnquery._findings.learning import AbsentCovariate
 from nnquery._matching.learned.axes import Learned
 from nnquery._thresholds import (
+    ABSENT_ODDS,
     ABSENT_RATIO,
     ABSENT_SHARE,
+    FEWEST_ABSENT,
     LEAST_ABSENT_RATIO,
     MOST_BIAS,
     SHIFT_OF_ABSENT,
@@ -21,13 +23,19 @@ def absent_covariates(
     return [
         AbsentCovariate(name, count / recipients, float(of_donors))
         for name, count, of_donors in gaps
-        if count >= 3 and count >= LEAST_ABSENT_RATIO * of_donors * recipients
+        if count >= FEWEST_ABSENT and count >= LEAST_ABSENT_RATIO * of_donors * recipients
     ]
 
 
 def is_too_absent(of_recipients: float, of_donors: float) -> bool:
     """Whether a model does better without a covariate that these shares of the rows lack."""
     return of_recipients >= max(ABSENT_SHARE, ABSENT_RATIO * of_donors)
+
+
+def is_seldom_known(of_recipients: float, of_donors: float) -> bool:
+    """The same for another missing column, whose gaps are no covariate and so are sooner let go."""
+    has_odds = of_recipients * (1 - of_donors) >= ABSENT_ODDS * of_donors * (1 - of_recipients)
+    return of_recipients >= ABSENT_SHARE and has_odds
 
 
 def leaned_on(

@@ -16,6 +16,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._learning.scores import Score, learn_absence
 from nnquery._matching.learned.level_odds import Names
 from nnquery._matching.learned.sample import Sample
+from nnquery._planning.plan import scan_name
 from nnquery._remembering import Remembering
 from nnquery._thresholds import DROPOUT_ROWS, DROPOUT_SHARE, SAMPLED_FOR_ABSENCE
 
@@ -31,18 +32,19 @@ class Dropout(Remembering):
         self._sample, self._columns = sample, columns
 
     def weights(self, known: Collection[str], donors: pl.DataFrame) -> Floats | None:
-        """How many rows each donor stands for, among those that have more than `known`.
+        """The donors' weights for the recipients that have `known`. None if they would be equal.
 
-        None if nothing tells who has more, so that each stands for as many.
+        They are stabilised: divided by what they would be, did the odds not read the `columns`.
+        The match allows for the other covariates, so that part would only add noise.
         """
         stood_for: dict[Known, Floats] = {}
-        is_told = False
         for pattern in self._patterns(donors.height):
             if pattern > set(known).intersection(self._columns):
-                odds, varies = self.remember(pattern, partial(self._odds, pattern, donors))
+                odds = self.remember(pattern, partial(self._odds, pattern, donors))
                 later = sum(rows for other, rows in stood_for.items() if other > pattern)
-                stood_for[pattern], is_told = odds * (1 + later), is_told or varies
-        return np.asarray(1 + sum(stood_for.values())) if is_told else None
+                stood_for[pattern] = odds * (1 + later)
+        whole, plain = np.ones((2, 1)) + sum(stood_for.values())
+        return None if np.allclose(whole, plain) else whole / plain
 
     def _patterns(self, donors: int) -> list[Known]:
         """Those of enough rows to matter, the fullest first."""
@@ -54,13 +56,13 @@ class Dropout(Remembering):
         names = np.array(self._columns)
         return sorted((frozenset(names[each].tolist()) for each in found), key=len, reverse=True)
 
-    def _odds(self, known: Known, donors: pl.DataFrame) -> tuple[Floats, bool]:
+    def _odds(self, known: Known, donors: pl.DataFrame) -> Floats:
         """At each donor, the rows that have just these columns, over those that have more.
 
-        Also whether the covariates tell anything of that.
+        A second row has the same, had the donor middling values of those columns.
         """
         sample, lacked = self._sample, [name for name in self._columns if name not in known]
-        absent = sample.of_pattern(known, lacked).too_absent(tuple(sample.recipients))
+        absent = sample.of_pattern(known, lacked).seldom_known(tuple(sample.recipients))
         read = tuple(name for name in sample.recipients if name not in (*lacked, *absent))
         covariates, rows = sample.pooled(read, {}, may_cross=False)
         position, sampled = np.arange(rows.size), len(sample.positions)
@@ -68,7 +70,7 @@ class Dropout(Remembering):
         has_all = self._have(known).all(axis=0) & (is_recipient | (position < SAMPLED_FOR_ABSENCE))
         stops = has_all & is_recipient & ~self._have(lacked).any(axis=0)
         if not (goes_on := has_all & ~stops).any():
-            return np.zeros(donors.height), False
+            return np.zeros((2, donors.height))
         # The two sorts of row were sampled at different rates.
         per_donor = donors.height / min(sampled, SAMPLED_FOR_ABSENCE)
         stands_for = np.where(is_recipient, sample.rows_per_recipient, per_donor)
@@ -76,9 +78,12 @@ class Dropout(Remembering):
         weights = np.where(stops, 1, stands_for / usual)
         flags = stops[has_all].astype(np.float64)
         absence = learn_absence(rows.take(position[has_all]), flags, weights[has_all])
-        odds = absence.odds(covariates.rows(donors)) if absence else stops.sum() / goes_on.sum()
+        odds = np.full((2, donors.height), stops.sum() / goes_on.sum())
+        if absence is not None:
+            blank = donors.with_columns(donors[scan_name(n)].clear(donors.height) for n in known)
+            odds[:] = [absence.odds(covariates.rows(each)) for each in (donors, blank)]
         can_stop = ~np.any([gaps_in(sample.reader.read(donors, name)) for name in known], axis=0)
-        return odds * can_stop * sample.rows_per_recipient / usual, absence is not None
+        return np.asarray(odds * can_stop * sample.rows_per_recipient / usual)
 
     def _have(self, names: Collection[str]) -> Bools:
         """For each of some columns, whether each sampled donor has it, and then each recipient."""

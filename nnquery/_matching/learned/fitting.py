@@ -130,7 +130,7 @@ class Learning(Remembering):
         ]
         findings = [each for each in absent if is_too_absent(each.recipients, each.donors)]
         # Nothing is said of the listed columns, which inform only where they can.
-        unread = {*sample.too_absent([name for name in question.listed if name in names])}
+        unread = {*sample.seldom_known([name for name in question.listed if name in names])}
         unread |= {*question.lacked, *question.unknown, *(each.column for each in findings)}
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread)
@@ -151,7 +151,11 @@ class Learning(Remembering):
         """The donors' weights, if any. A row that was never asked has not dropped out."""
         if question.asked != question.columns:
             return None
-        others = {*question.known, *question.unknown} - self._options.asked_where.keys()
+        where = self._options.asked_where
+        holding = {None, *map(where.get, question.columns)}
+        others = [
+            name for name in (*question.known, *question.unknown) if where.get(name) in holding
+        ]
         columns = tuple(n for n in sample.recipients if n in others or n in question.columns)
         dropout = self.remember((sample, columns), partial(Dropout, sample, columns))
         if (weights := dropout.weights(question.known, donors)) is None:

@@ -13,10 +13,11 @@ from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._learning.scores import LEAST_ROWS_OF_LEVEL
-from nnquery._matching.learned.absent_covariates import absent_covariates, is_too_absent
+from nnquery._matching.learned.absent_covariates import absent_covariates, is_seldom_known
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
+from nnquery._thresholds import FEWEST_ABSENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +59,17 @@ class Sample:
         )
         return absent_covariates(gaps, self.recipient_count)
 
-    def too_absent(self, names: Sequence[str]) -> list[str]:
-        """Those of some columns that a model does better without."""
-        found = self.absent_covariates(names)
-        return [each.column for each in found if is_too_absent(each.recipients, each.donors)]
+    def seldom_known(self, names: Sequence[str]) -> list[str]:
+        """Those of some columns that recipients lack too often for them to inform."""
+        sides, rows = (self.recipients, self.donors), self.recipient_count
+        gaps = {name: [np.count_nonzero(gaps_in(s[name])) for s in sides] for name in names}
+        # One row is added to the recipients, so that a few cannot give infinite odds.
+        return [
+            name
+            for name, (ours, theirs) in gaps.items()
+            if ours >= FEWEST_ABSENT
+            and is_seldom_known(ours / (rows + 1), theirs / len(self.positions))
+        ]
 
     def with_only_rare_levels(self, names: Names) -> Names:
         """Those of some columns that are text, and have no level with enough donors for a model."""
