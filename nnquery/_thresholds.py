@@ -32,8 +32,11 @@ CANCELLED_DIFFERENCE = 1e-13
 FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 
 # An own factor is unlike the donors' if theirs would move a mean by so many standard errors, so
-# many standard deviations of the product, and this share of itself. It takes so many donors.
-FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE, FACTOR_DONORS = 1.5, 0.25, 0.1, 20
+# many standard deviations of the product, and this share of itself.
+FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
+# Over so many donors, the product must have under this share of the borrowed value's coefficient
+# of variation. Nearer 1, most of the warnings on real tables are false.
+FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7
 
 # --- The learned distance. Those of its models are in `_learning`.
 

@@ -24,7 +24,13 @@ from nnquery._findings import Finding
 from nnquery._findings.matching import UnlikeFactor
 from nnquery._planning.plan import Part, PlannedCall
 from nnquery._table.batches import add_each
-from nnquery._thresholds import FACTOR_DONORS, FACTOR_ERRORS, FACTOR_SHARE, FACTOR_SPREADS
+from nnquery._thresholds import (
+    FACTOR_DONORS,
+    FACTOR_ERRORS,
+    FACTOR_SHARE,
+    FACTOR_SPREADS,
+    FACTOR_VARIATION,
+)
 
 
 def unlike_factors(
@@ -42,7 +48,8 @@ def unlike_factors(
         bare = replace(part, call=replace(part.call, function="var"), factor=None)
         product = replace(bare, donors_factor=factor)
         of_all = run.runner.over_shards(partial(_of_all_donors, [bare, product]), add_each)
-        if of_all[1].rows[0] >= FACTOR_DONORS and _variation(of_all[1]) < _variation(of_all[0]):
+        is_steadier = _variation(of_all[1]) < FACTOR_VARIATION * _variation(of_all[0])
+        if is_steadier and of_all[1].rows[0] >= FACTOR_DONORS:
             theirs = run.runner.over_shards(partial(_of_own_donors, weighting, product))
             ours, theirs = grouping.gather(summaries[part]), grouping.gather(theirs)
             if (differs := _differs(ours, theirs, of_all[1])).any():
