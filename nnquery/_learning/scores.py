@@ -22,6 +22,8 @@ from nnquery._learning.spread import Spread, learn_spread
 # A text outcome gets a score for each of its commonest levels, if so many rows have it.
 _MOST_LEVELS, LEAST_ROWS_OF_LEVEL = 10, 5
 _ROWS_FOR_IMPORTANCE = 2_000
+# In log odds, from the least of any recipient.
+_FAR_BELOW = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Absence:
         explained: the share of the variance of being one that it explains in left-out rows.
         strongest: the covariate that most sets apart the recipients that lie beyond the donors.
         is_overfit: whether many recipients that lie beyond the donors do so by their own pull.
+        floor: the log odds below which all donors are as unlike the recipients. Where the two sides
+            are far apart, chance differences there would send every recipient to the same few.
     """
 
     model: Model
@@ -87,10 +91,11 @@ class Absence:
     explained: float
     strongest: int
     is_overfit: bool
+    floor: float
 
     def of(self, rows: Rows) -> Floats:
         """The score of some rows."""
-        return (self._log_odds(rows) - self.mean) / self.deviation
+        return (np.maximum(self._log_odds(rows), self.floor) - self.mean) / self.deviation
 
     def odds(self, rows: Rows) -> Floats:
         """The odds of some rows, in the sample that it was fitted to."""
@@ -142,14 +147,15 @@ def learn_absence(
         return learn_absence(Rows(grids, rows.columns), is_recipient, weights)
     left_out = fit.left_out(leverages(fit))
     explained = _explained(is_recipient, model.outcome(left_out), fit.weights)
-    mean, deviation = _moments(model.sums(rows), fit.weights)
+    mean, deviation = _moments(log_odds := model.sums(rows), fit.weights)
     if explained <= 0 or not deviation:
         return None
     is_donor = is_recipient == 0
     fitted, fair = (sums > sums[is_donor].max() for sums in (fit.sums, left_out))
     strongest = _strongest(fit, fitted if fitted.any() else ~is_donor, is_donor)
     is_overfit = bool(fair.sum() < 0.75 * fitted.sum())
-    return Absence(model, mean, deviation, explained, strongest, is_overfit)
+    floor = float(log_odds[~is_donor].min()) - _FAR_BELOW
+    return Absence(model, mean, deviation, explained, strongest, is_overfit, floor)
 
 
 def _strongest(fit: Ridge, rows: Bools, donors: Bools) -> int:
