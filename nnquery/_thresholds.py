@@ -59,6 +59,8 @@ LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 20, 3
 # For another missing column it takes only so many times the donors' odds.
 ABSENT_ODDS = 5
+# So many recipients must lack both of two columns, or have both, for the pair to be judged.
+FEWEST_IN_PAIRS = 10
 # From this ratio it is reported if it matters, with those recipients taken to be so many of its
 # standard deviations from its mean.
 LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 1.0

@@ -167,9 +167,15 @@ def require_donors(plan: Plan, counts: RowCounts) -> None:
             cause = f"No row has {what}" if columns else "The donors' table is empty"
             cause += " where it applies" * bool(columns and plan.options.applies)
             cause += " with a weight above 0" * (rows < counts.scanned)
+            remedy = (
+                "Check that the table holds the observed rows too: filter after the source, not "
+                "before it."
+            )
+            has_each = (patterns.is_donor(counts.patterns, (name,)).any() for name in columns)
+            if len(columns) > 1 and all(has_each):
+                remedy = "Nothing shows how they go together. Ask for each in an output of its own."
             raise InputError(
-                f"{cause}, so there is no donor for {counted(recipients, 'row')}. Check that the "
-                "table holds the observed rows too: filter after the source, not before it."
+                f"{cause}, so there is no donor for {counted(recipients, 'row')}. {remedy}"
             )
 
 

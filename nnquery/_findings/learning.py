@@ -98,6 +98,23 @@ class AbsentCovariate(Finding):
 
 
 @dataclass(frozen=True)
+class CovariatesApart(Finding):
+    """Recipients have some `columns` beside covariates that donors seldom have with them."""
+
+    kind = "covariates_apart"
+    _rank = 6
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"The learned distance leaves out {listing(map(repr, self.columns), 12)}. Recipients "
+            "have those beside other covariates, but donors seldom do, so a model would count "
+            "twice what they share. Keep in `on` only the set that matters most."
+        )
+
+
+@dataclass(frozen=True)
 class RecipientsInClusters(Finding):
     """Rows that agree in some `columns` are alike, and go missing together."""
 

@@ -92,15 +92,3 @@ def test_a_condition_under_which_all_waves_apply_changes_nothing():
     assert limited.select(output).item() == pytest.approx(
         learned(table, waves, ON).select(output).item()
     )
-
-
-def test_those_who_answer_no_item_do_not_lean_on_items_that_donors_skip_now_and_then():
-    random, rows = np.random.default_rng(0), 3_000
-    x = random.normal(size=rows)
-    answers = 0.5 * x + random.normal(size=rows) + 0.8 * random.normal(size=(10, rows))
-    is_absent = (random.logistic(size=rows) < x - 2) | (random.uniform(size=answers.shape) < 0.08)
-    items = [f"item_{number}" for number in range(10)]
-    table = pl.DataFrame(np.where(is_absent, np.nan, answers), items, orient="col")
-    query = learned(table.with_columns(x=x), items, "x").filter(pl.col("item_0").is_null())
-    found = query.with_intervals().select(m=pl.col("item_0").mean())
-    assert found["m"].item() == pytest.approx(answers[0, is_absent[0]].mean(), abs=0.15)

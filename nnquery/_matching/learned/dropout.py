@@ -16,6 +16,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._learning.scores import Score, learn_absence
 from nnquery._matching.learned.level_odds import Names
 from nnquery._matching.learned.sample import Sample
+from nnquery._matching.learned.unread import unread_columns
 from nnquery._planning.plan import scan_name
 from nnquery._remembering import Remembering
 from nnquery._thresholds import DROPOUT_ROWS, DROPOUT_SHARE, SAMPLED_FOR_ABSENCE
@@ -62,8 +63,9 @@ class Dropout(Remembering):
         A second row has the same, had the donor middling values of those columns.
         """
         sample, lacked = self._sample, [name for name in self._columns if name not in known]
-        absent = sample.of_pattern(known, lacked).seldom_known(tuple(sample.recipients))
-        read = tuple(name for name in sample.recipients if name not in (*lacked, *absent))
+        names = tuple(sample.recipients)
+        unread = unread_columns(sample.of_pattern(known, lacked), (), names, lacked).columns
+        read = tuple(name for name in names if name in known or name not in unread)
         covariates, rows = sample.pooled(read, {}, may_cross=False)
         position, sampled = np.arange(rows.size), len(sample.positions)
         is_recipient = position >= sampled

@@ -16,7 +16,6 @@ from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
-from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
@@ -29,6 +28,7 @@ from nnquery._matching.learned.thin_effects import (
     thin_effects,
     with_like_donors,
 )
+from nnquery._matching.learned.unread import unread_columns
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -124,26 +124,22 @@ class Learning(Remembering):
         _progress.begin("learning")
         if is_of_pattern := not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
-        absent = [
-            replace(each, is_of_pattern=is_of_pattern)
-            for each in sample.absent_covariates(options.on)
-        ]
-        findings = [each for each in absent if is_too_absent(each.recipients, each.donors)]
-        # Nothing is said of the listed columns, which inform only where they can.
-        unread = {*sample.seldom_known([name for name in question.listed if name in names])}
-        unread |= {*question.lacked, *question.unknown, *(each.column for each in findings)}
+        listed = [name for name in question.listed if name in names]
+        lacks = *question.lacked, *question.unknown
+        unread = unread_columns(sample, options.on, listed, lacks, is_of_pattern=is_of_pattern)
         if question.is_shared:
-            learned = self._shared(sample, lacked, names, unread)
-        elif read := tuple(name for name in names if name not in unread):
+            learned = self._shared(sample, lacked, names, unread.columns)
+        elif read := tuple(name for name in names if name not in unread.columns):
             learned = self._own(sample, lacked, read, donors)
         else:
             learned = Learned(Covariates(sample.reader))
-        if is_of_pattern:
-            learned = replace(
-                learned, donor_weights=self._dropout(question, whole, learned, donors)
-            )
-        often_absent = tuple(each.column for each in absent if each not in findings)
-        return replace(learned, findings=findings, often_absent=often_absent)
+        weights = self._dropout(question, whole, learned, donors) if is_of_pattern else None
+        return replace(
+            learned,
+            findings=unread.findings,
+            often_absent=unread.often_absent,
+            donor_weights=weights,
+        )
 
     def _dropout(
         self, question: Question, sample: Sample, learned: Learned, donors: pl.DataFrame

@@ -1,6 +1,6 @@
 """The donors and recipients that a table's models are fitted to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -8,16 +8,13 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Bools, Floats, Ints
-from nnquery._findings.learning import AbsentCovariate
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._learning.scores import LEAST_ROWS_OF_LEVEL
-from nnquery._matching.learned.absent_covariates import absent_covariates, is_seldom_known
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
-from nnquery._thresholds import FEWEST_ABSENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +47,6 @@ class Sample:
     def recipient_count(self) -> int:
         """The number of recipients."""
         return len(next(iter(self.recipients.values())))
-
-    def absent_covariates(self, on: Sequence[str]) -> list[AbsentCovariate]:
-        """Those that go missing with the outcome. A model would lean on what is not there."""
-        gaps = (
-            (name, int(gaps_in(self.recipients[name]).sum()), gaps_in(self.donors[name]).mean())
-            for name in on
-        )
-        return absent_covariates(gaps, self.recipient_count)
-
-    def seldom_known(self, names: Sequence[str]) -> list[str]:
-        """Those of some columns that recipients lack too often for them to inform."""
-        sides, rows = (self.recipients, self.donors), self.recipient_count
-        gaps = {name: [np.count_nonzero(gaps_in(s[name])) for s in sides] for name in names}
-        # One row is added to the recipients, so that a few cannot give infinite odds.
-        return [
-            name
-            for name, (ours, theirs) in gaps.items()
-            if ours >= FEWEST_ABSENT
-            and is_seldom_known(ours / (rows + 1), theirs / len(self.positions))
-        ]
 
     def with_only_rare_levels(self, names: Names) -> Names:
         """Those of some columns that are text, and have no level with enough donors for a model."""

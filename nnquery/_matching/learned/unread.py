@@ -1,0 +1,136 @@
+"""The columns that a model does better without, since recipients and donors differ in their gaps.
+
+A model takes a gap for an average value. That holds up only where donors have like gaps, also in
+pairs of columns: two that no donor has together each get the whole of the effect that they share.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnquery._arrays import Bools, Floats, ratio
+from nnquery._findings import Finding
+from nnquery._findings.learning import AbsentCovariate, CovariatesApart
+from nnquery._learning.grids import gaps_in
+from nnquery._matching.learned.absent_covariates import (
+    absent_covariates,
+    is_seldom_known,
+    is_too_absent,
+)
+from nnquery._matching.learned.sample import Sample
+from nnquery._thresholds import (
+    ABSENT_ODDS,
+    ABSENT_SHARE,
+    FEWEST_ABSENT,
+    FEWEST_IN_PAIRS,
+    FEWEST_TO_LEARN,
+    LEAST_ABSENT_RATIO,
+)
+
+
+class Unread(NamedTuple):
+    """Such `columns`, and what is told of them.
+
+    Attributes:
+        often_absent: the covariates that are read, though recipients lack them far more often.
+    """
+
+    columns: set[str]
+    findings: list[Finding]
+    often_absent: tuple[str, ...]
+
+
+def unread_columns(
+    sample: Sample,
+    on: Sequence[str],
+    listed: Sequence[str],
+    lacked: Collection[str],
+    *,
+    is_of_pattern: bool = False,
+) -> Unread:
+    """Those that the sample's recipients have `lacked`, and more.
+
+    Nothing is said of the `listed` missing columns, which inform only where they can.
+    """
+    gaps = _Gaps(sample, [name for name in (*on, *listed) if name not in lacked])
+    absent = absent_covariates((each for each in gaps.counts() if each[0] in on), gaps.recipients)
+    seldom = gaps.seldom_known()
+    together = gaps.lacked_together([name for name in seldom if name in on])
+    left_out = [
+        AbsentCovariate(name, ours, theirs, is_of_pattern=is_of_pattern)
+        for name, count, theirs in gaps.counts()
+        if name in on and count >= FEWEST_ABSENT
+        if is_too_absent(ours := count / gaps.recipients, theirs) or name in together
+    ]
+    columns = {*lacked, *(each.column for each in left_out), *set(seldom).intersection(listed)}
+    apart = gaps.known_apart([n for n in gaps.names if n not in columns], on)
+    told = tuple(name for name in apart if name in on)
+    findings = [*left_out, *[CovariatesApart(told)] * bool(told)]
+    columns.update(apart)
+    return Unread(columns, findings, tuple(a.column for a in absent if a.column not in columns))
+
+
+class _Gaps:
+    """Where the recipients and the donors lack each of some columns, of those that any row does."""
+
+    def __init__(self, sample: Sample, names: Sequence[str]) -> None:
+        sides = sample.recipients, sample.donors
+        found = {name: [gaps_in(side[name]) for side in sides] for name in names}
+        self._gaps = {name: pair for name, pair in found.items() if any(map(np.any, pair))}
+        self.names, self.recipients = list(self._gaps), sample.recipient_count
+        self._sizes = self.recipients, len(sample.positions)
+
+    def counts(self) -> list[tuple[str, int, float]]:
+        """Each one's name, its gaps among the recipients, and their share among the donors."""
+        return [(n, int(a.sum()), float(b.mean())) for n, (a, b) in self._gaps.items()]
+
+    def seldom_known(self) -> list[str]:
+        """One row is added to the recipients, so that a few cannot give infinite odds."""
+        return [
+            name
+            for name, count, theirs in self.counts()
+            if count >= FEWEST_ABSENT and is_seldom_known(count / (self.recipients + 1), theirs)
+        ]
+
+    def lacked_together(self, names: Sequence[str]) -> list[str]:
+        """Those that recipients lack along with another, as donors seldom do."""
+        ours, theirs = self._in_both(names, are_known=False)
+        clashes = self._are_many(ours) & (
+            ours * self._sizes[1] > LEAST_ABSENT_RATIO * theirs * self._sizes[0]
+        )
+        np.fill_diagonal(clashes, False)
+        found = [name for name, row in zip(names, clashes, strict=True) if row.any()]
+        # Enough donors that lack them all can stand for such rows, and their gaps may tell much.
+        lack_all = np.all([self._gaps[name][1] for name in found], axis=0)
+        return found if np.count_nonzero(lack_all) < FEWEST_TO_LEARN else []
+
+    def known_apart(self, names: Sequence[str], on: Collection[str]) -> list[str]:
+        """Those to leave out, so that donors have together what recipients do. `on` goes last.
+
+        A listed column also goes if hardly any donor has it.
+        """
+        names = sorted(names, key=lambda name: (name not in on, self._gaps[name][1].sum()))
+        ours, theirs = self._in_both(names, are_known=True)
+        # As shares of the rows that have the rarer of the two.
+        overlaps = [ratio(n, np.minimum.outer(np.diag(n), np.diag(n))) for n in (ours, theirs)]
+        is_scarce = np.diag(theirs) < np.minimum(FEWEST_TO_LEARN, self._sizes[1] / ABSENT_ODDS)
+        clashes = (overlaps[0] > ABSENT_ODDS * overlaps[1]) & ~is_scarce & ~is_scarce[:, None]
+        clashes &= self._are_many(ours)
+        kept: list[int] = []
+        for position, name in enumerate(names):
+            if not clashes[position, kept].any() and (name in on or not is_scarce[position]):
+                kept.append(position)
+        return [name for position, name in enumerate(names) if position not in kept]
+
+    def _are_many(self, recipients: Floats) -> Bools:
+        return recipients >= max(ABSENT_SHARE * self.recipients, FEWEST_IN_PAIRS)
+
+    def _in_both(self, names: Sequence[str], *, are_known: bool) -> list[Floats]:
+        """For each pair, the recipients that have both, or lack both; and then the donors."""
+        found = []
+        for side, size in enumerate(self._sizes):
+            flags = np.array([self._gaps[name][side] != are_known for name in names], np.float32)
+            flags = flags.reshape(len(names), size)
+            found.append((flags @ flags.T).astype(np.float64))
+        return found
