@@ -61,6 +61,8 @@ ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 20, 3
 ABSENT_ODDS = 5
 # So many recipients must lack both of two columns, or have both, for the pair to be judged.
 FEWEST_IN_PAIRS = 10
+# One of two columns that donors have only apart is left out if they are so correlated.
+REPEATING_CORRELATION = 0.4
 # From this ratio it is reported if it matters, with those recipients taken to be so many of its
 # standard deviations from its mean.
 LEAST_ABSENT_RATIO, SHIFT_OF_ABSENT = 10, 1.0

@@ -86,9 +86,9 @@ class AbsentCovariate(Finding):
             outcome = "and the prediction leans on it, so those rows borrow as if it were average"
         remedy = f"Take {them} out of `on`"
         if self.recipients < 1:
-            remedy += (
-                f". Or, to use {them} where known, list {them} among the missing columns, and "
-                "filter on the rows that lack the value"
+            remedy = (
+                f"To use {them} where known, list {them} among the missing columns, and filter on "
+                f"the rows that lack the value. Or take {them} out of `on`"
             )
         which = " with one pattern of gaps," * self.is_of_pattern
         return (
@@ -109,8 +109,8 @@ class CovariatesApart(Finding):
     def __str__(self) -> str:
         return (
             f"The learned distance leaves out {listing(map(repr, self.columns), 12)}. Recipients "
-            "have those beside other covariates, but donors seldom do, so a model would count "
-            "twice what they share. Keep in `on` only the set that matters most."
+            "have those beside related columns, but hardly any donor does, so a model would count "
+            "twice what they share. If the gaps depend on them, match on them and not the others."
         )
 
 

@@ -1,11 +1,13 @@
 """Items that go together, of which each person answers only some."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
 
 import nnquery
-from tests.learning.tables import learned
+from tests.learning.tables import Y, learned
 
 ROWS, ITEMS = 3_000, [f"item_{number}" for number in range(9)]
 FIRST = pl.col("item_0")
@@ -26,9 +28,13 @@ def check(is_absent, columns):
     assert found == pytest.approx((truth.mean(), truth.std()), abs=0.08)
 
 
-@pytest.mark.parametrize("is_absent", [NO_ITEM, THREE_FORMS], ids=["no item", "three forms"])
-def test_listed_items_are_read_only_as_donors_have_them(is_absent):
-    check(is_absent, ITEMS)
+def test_listed_items_that_most_recipients_lack_are_not_read():
+    check(NO_ITEM, ITEMS)
+
+
+def test_one_set_is_read_of_listed_items_that_donors_have_only_apart():
+    with pytest.warns(nnquery.MatchWarning, match="count twice what they share"):
+        check(THREE_FORMS, ITEMS)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +42,7 @@ def test_listed_items_are_read_only_as_donors_have_them(is_absent):
     [(NO_ITEM, {"absent_covariate"}), (THREE_FORMS, {"absent_covariate", "covariates_apart"})],
     ids=["no item", "three forms"],
 )
-def test_so_are_covariates_and_it_says_so(is_absent, kinds):
+def test_the_same_holds_of_covariates_and_it_says_so(is_absent, kinds):
     with pytest.warns(nnquery.MatchWarning) as caught:
         check(is_absent, "item_0")
     assert {each.kind for each in caught[0].message.findings} == kinds
@@ -55,3 +61,35 @@ def test_items_that_nobody_has_together_must_be_asked_for_apart():
     table = table_of(THREE_FORMS)
     with pytest.raises(nnquery.InputError, match="Ask for each in an output of its own"):
         learned(table, ITEMS).select(pl.sum_horizontal(ITEMS).mean())
+
+
+def error_of(columns, gaps, listed):
+    """That of the recipients' mean of `y`. Each column is null where its `gaps` say."""
+    table = pl.DataFrame({n: np.where(gaps.get(n, False), np.nan, v) for n, v in columns.items()})
+    with warnings.catch_warnings(action="ignore"):
+        found = learned(table, listed).filter(Y.is_null()).select(Y.mean()).item()
+    return found - columns["y"][gaps["y"]].mean()
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_causes_of_the_gaps_that_most_recipients_have_are_read(is_listed):
+    random = np.random.default_rng(0)
+    x, a, b, *idle = random.normal(size=(6, ROWS))
+    lacks = random.logistic(size=ROWS) < a + b - 1.5
+    columns = {"x": x, "a": a, "b": b, "y": a + b, **dict(zip("uvw", idle, strict=True))}
+    gaps = {name: random.uniform(size=ROWS) < np.where(lacks, 0.3, 0.1) for name in "uvw"}
+    gaps["a"] = gaps["b"] = random.uniform(size=ROWS) < np.where(lacks, 0.12, 0.012)
+    listed = list("yabuvw") if is_listed else "y"
+    assert abs(error_of(columns, gaps | {"y": lacks}, listed)) < 0.3  # Without them, 1.4.
+
+
+def test_unrelated_causes_that_donors_have_only_apart_are_both_read():
+    random = np.random.default_rng(0)
+    x, a, b = random.normal(size=(3, ROWS))
+    lacks, has_a = random.logistic(size=ROWS) < a + b - 1.5, random.uniform(size=ROWS) < 0.5
+    gaps = {"y": lacks, "a": ~lacks & ~has_a, "b": ~lacks & has_a}
+    columns = {"x": x, "a": a, "b": b, "y": a + b}
+    without_b = {name: values for name, values in columns.items() if name != "b"}
+    assert abs(error_of(columns, gaps, list("yab"))) < 0.7 * abs(
+        error_of(without_b, gaps, ["y", "a"])
+    )

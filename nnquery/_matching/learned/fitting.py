@@ -126,7 +126,14 @@ class Learning(Remembering):
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
         listed = [name for name in question.listed if name in names]
         lacks = *question.lacked, *question.unknown
-        unread = unread_columns(sample, options.on, listed, lacks, is_of_pattern=is_of_pattern)
+        unread = unread_columns(
+            sample,
+            options.on,
+            listed,
+            lacks,
+            is_of_pattern=is_of_pattern,
+            left_early=is_of_pattern and not question.known,
+        )
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread.columns)
         elif read := tuple(name for name in names if name not in unread.columns):

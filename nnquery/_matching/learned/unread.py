@@ -2,6 +2,7 @@
 
 A model takes a gap for an average value. That holds up only where donors have like gaps, also in
 pairs of columns: two that no donor has together each get the whole of the effect that they share.
+But a column that is left out may be the cause of the gaps, so the bar is high.
 """
 
 from collections.abc import Collection, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Bools, Floats, ratio
+from nnquery._arrays import Floats, ratio
 from nnquery._findings import Finding
 from nnquery._findings.learning import AbsentCovariate, CovariatesApart
 from nnquery._learning.grids import gaps_in
@@ -26,6 +27,7 @@ from nnquery._thresholds import (
     FEWEST_IN_PAIRS,
     FEWEST_TO_LEARN,
     LEAST_ABSENT_RATIO,
+    REPEATING_CORRELATION,
 )
 
 
@@ -48,10 +50,15 @@ def unread_columns(
     lacked: Collection[str],
     *,
     is_of_pattern: bool = False,
+    left_early: bool = False,
 ) -> Unread:
     """Those that the sample's recipients have `lacked`, and more.
 
-    Nothing is said of the `listed` missing columns, which inform only where they can.
+    Nothing is said of a `listed` missing column that most of them lack.
+
+    Args:
+        left_early: whether they lack every column that divides the recipients. In a long panel,
+            the waves that were too many to divide them are then lacked by some, and by no donor.
     """
     gaps = _Gaps(sample, [name for name in (*on, *listed) if name not in lacked])
     absent = absent_covariates((each for each in gaps.counts() if each[0] in on), gaps.recipients)
@@ -64,9 +71,11 @@ def unread_columns(
         if is_too_absent(ours := count / gaps.recipients, theirs) or name in together
     ]
     columns = {*lacked, *(each.column for each in left_out), *set(seldom).intersection(listed)}
+    if left_early:
+        shares = ((n, count / max(gaps.recipients, 1), d) for n, count, d in gaps.counts())
+        columns.update(n for n, ours, d in shares if n in listed and ours >= ABSENT_SHARE and not d)
     apart = gaps.known_apart([n for n in gaps.names if n not in columns], on)
-    told = tuple(name for name in apart if name in on)
-    findings = [*left_out, *[CovariatesApart(told)] * bool(told)]
+    findings = [*left_out, *[CovariatesApart(tuple(apart))] * bool(apart)]
     columns.update(apart)
     return Unread(columns, findings, tuple(a.column for a in absent if a.column not in columns))
 
@@ -79,26 +88,26 @@ class _Gaps:
         found = {name: [gaps_in(side[name]) for side in sides] for name in names}
         self._gaps = {name: pair for name, pair in found.items() if any(map(np.any, pair))}
         self.names, self.recipients = list(self._gaps), sample.recipient_count
-        self._sizes = self.recipients, len(sample.positions)
+        self._sizes, self._values = (self.recipients, len(sample.positions)), sample.recipients
 
     def counts(self) -> list[tuple[str, int, float]]:
         """Each one's name, its gaps among the recipients, and their share among the donors."""
         return [(n, int(a.sum()), float(b.mean())) for n, (a, b) in self._gaps.items()]
 
     def seldom_known(self) -> list[str]:
-        """One row is added to the recipients, so that a few cannot give infinite odds."""
+        """Those that most recipients lack. One is added, so that a few give no infinite odds."""
         return [
             name
             for name, count, theirs in self.counts()
-            if count >= FEWEST_ABSENT and is_seldom_known(count / (self.recipients + 1), theirs)
+            if count >= max(FEWEST_ABSENT, self.recipients / 2)
+            and is_seldom_known(count / (self.recipients + 1), theirs)
         ]
 
     def lacked_together(self, names: Sequence[str]) -> list[str]:
-        """Those that recipients lack along with another, as donors seldom do."""
+        """Those that most recipients lack along with another, as donors seldom do."""
         ours, theirs = self._in_both(names, are_known=False)
-        clashes = self._are_many(ours) & (
-            ours * self._sizes[1] > LEAST_ABSENT_RATIO * theirs * self._sizes[0]
-        )
+        clashes = ours >= max(FEWEST_IN_PAIRS, self.recipients / 2)
+        clashes &= ours * self._sizes[1] > LEAST_ABSENT_RATIO * theirs * self._sizes[0]
         np.fill_diagonal(clashes, False)
         found = [name for name, row in zip(names, clashes, strict=True) if row.any()]
         # Enough donors that lack them all can stand for such rows, and their gaps may tell much.
@@ -106,25 +115,27 @@ class _Gaps:
         return found if np.count_nonzero(lack_all) < FEWEST_TO_LEARN else []
 
     def known_apart(self, names: Sequence[str], on: Collection[str]) -> list[str]:
-        """Those to leave out, so that donors have together what recipients do. `on` goes last.
-
-        A listed column also goes if hardly any donor has it.
-        """
+        """Those that repeat a column with which hardly any donor has them. `on` goes last."""
         names = sorted(names, key=lambda name: (name not in on, self._gaps[name][1].sum()))
         ours, theirs = self._in_both(names, are_known=True)
         # As shares of the rows that have the rarer of the two.
         overlaps = [ratio(n, np.minimum.outer(np.diag(n), np.diag(n))) for n in (ours, theirs)]
-        is_scarce = np.diag(theirs) < np.minimum(FEWEST_TO_LEARN, self._sizes[1] / ABSENT_ODDS)
-        clashes = (overlaps[0] > ABSENT_ODDS * overlaps[1]) & ~is_scarce & ~is_scarce[:, None]
-        clashes &= self._are_many(ours)
+        clashes = (overlaps[0] > ABSENT_ODDS * overlaps[1]) & (theirs < FEWEST_TO_LEARN)
+        clashes &= ours >= max(FEWEST_IN_PAIRS, ABSENT_SHARE * self.recipients)
         kept: list[int] = []
         for position, name in enumerate(names):
-            if not clashes[position, kept].any() and (name in on or not is_scarce[position]):
+            if not any(clashes[position, n] and self._go_together(name, names[n]) for n in kept):
                 kept.append(position)
         return [name for position, name in enumerate(names) if position not in kept]
 
-    def _are_many(self, recipients: Floats) -> Bools:
-        return recipients >= max(ABSENT_SHARE * self.recipients, FEWEST_IN_PAIRS)
+    @np.errstate(all="ignore")
+    def _go_together(self, *pair: str) -> bool:
+        """Whether two numbers are correlated, among the recipients that have both."""
+        if any(self._values[name].dtype.kind != "f" for name in pair):
+            return False
+        values = np.array([self._values[name] for name in pair])
+        correlation = np.corrcoef(values[:, ~np.isnan(values).any(axis=0)])[0, 1]
+        return bool(abs(correlation) > REPEATING_CORRELATION)
 
     def _in_both(self, names: Sequence[str], *, are_known: bool) -> list[Floats]:
         """For each pair, the recipients that have both, or lack both; and then the donors."""
