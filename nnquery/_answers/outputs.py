@@ -95,6 +95,9 @@ def _estimates(
             parts.update(zip(borrowed, run.runner.over_shards(task, add_each), strict=True))
         totals[call] = reduce(operator.add, (_counted(part, parts[part]) for part in call.parts))
         _progress.pulse()
+    if weighting is not None:
+        for call in output.calls:
+            findings.extend(unlike_factors(run, weighting, call, parts))
     for grouping in run.groups.sets:
         _progress.pulse()
         gathered = [grouping.gather(totals[call]) for call in output.calls]
@@ -104,7 +107,6 @@ def _estimates(
             values = list(map(with_nulls, values, unknown))
             for call in output.calls:
                 findings.extend(_cancellations(grouping, call, parts))
-                findings.extend(unlike_factors(run, weighting, grouping, call, parts))
             if run.plan.options.debias:
                 judge = partial(correction_findings, weighting, grouping, output, gathered, values)
                 findings.extend(run.runner.over_shards(judge))

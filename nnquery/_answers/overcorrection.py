@@ -97,8 +97,7 @@ def _extremes(
 
 def _has_lost_its_sign(table: WeightedTable, grouping: Grouping, part: Part) -> Bools:
     """Where a product with an own factor is negative, as it is in no donor, by the correction."""
-    uncorrected = Weighting(table.match, table.groups, None).on(table.shard)
-    after, before = (_summary(each, grouping, [part]) for each in (table, uncorrected))
+    after, before = (_summary(each, grouping, [part]) for each in (table, table.uncorrected()))
     assert isinstance(after, Moments)
     assert isinstance(before, Moments)
     theirs = replace(_extreme(part, "min", 0), factor=None, donors_factor=part.factor)
@@ -129,7 +128,7 @@ def _is_swamped(
     order = AGGREGATES[call.call.function].order
     if not order:
         return swamped
-    uncorrected = Weighting(table.match, table.groups, None).on(table.shard)
+    uncorrected = table.uncorrected()
     squares = replace(call.call, function="cov")
     plain = _summary(uncorrected, grouping, (replace(part, call=squares) for part in call.parts))
     assert isinstance(plain, Moments)

@@ -16,13 +16,12 @@ from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Sample, Summary
 from nnquery._arrays import Bools
 from nnquery._execution.donor_values import read_part
-from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding
 from nnquery._findings.matching import UnlikeFactor
-from nnquery._planning.plan import Part, PlannedCall
+from nnquery._planning.plan import Field, Part, PlannedCall
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
     FACTOR_DONORS,
@@ -34,28 +33,36 @@ from nnquery._thresholds import (
 
 
 def unlike_factors(
-    run: Run,
-    weighting: Weighting,
-    grouping: Grouping,
-    call: PlannedCall,
-    summaries: Mapping[Part, Summary],
+    run: Run, weighting: Weighting, call: PlannedCall, summaries: Mapping[Part, Summary]
 ) -> Iterator[Finding]:
-    """The finding about one aggregate, if it holds. `summaries` are those of its parts."""
-    is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
-    for part in call.parts if AGGREGATES[call.call.function].order else ():
-        if not (factor := part.factor) or not factor.reads or factor.tests or part.blends:
-            continue
-        bare = replace(part, call=replace(part.call, function="var"), factor=None)
-        product = replace(bare, donors_factor=factor)
-        of_all = run.runner.over_shards(partial(_of_all_donors, [bare, product]), add_each)
-        is_steadier = _variation(of_all[1]) < FACTOR_VARIATION * _variation(of_all[0])
-        if is_steadier and of_all[1].rows[0] >= FACTOR_DONORS:
-            theirs = run.runner.over_shards(partial(_of_own_donors, weighting, product))
-            ours, theirs = grouping.gather(summaries[part]), grouping.gather(theirs)
-            if (differs := _differs(ours, theirs, of_all[1])).any():
-                is_unlike, columns = is_unlike | differs, columns | factor.reads
-    if columns:
-        yield UnlikeFactor(call.call.text, tuple(sorted(columns)), grouping.named(is_unlike))
+    """The finding about one aggregate in each grouping set. `summaries` are those of its parts."""
+    products = [
+        (summaries[part], *found, part.factor.reads)
+        for part in call.parts
+        if part.factor and (found := _steadier_product(run, weighting, part, part.factor))
+    ]
+    for grouping in run.groups.sets:
+        is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
+        for ours, theirs, of_all, reads in products:
+            if (differs := _differs(grouping.gather(ours), grouping.gather(theirs), of_all)).any():
+                is_unlike, columns = is_unlike | differs, columns | reads
+        if columns:
+            yield UnlikeFactor(call.call.text, tuple(sorted(columns)), grouping.named(is_unlike))
+
+
+def _steadier_product(
+    run: Run, weighting: Weighting, part: Part, factor: Field
+) -> tuple[Summary, Moments] | None:
+    """The donors' own product, by group and over all donors, if it varies less than their value."""
+    if not AGGREGATES[part.call.function].order or not factor.reads or factor.tests or part.blends:
+        return None
+    bare = replace(part, call=replace(part.call, function="var"), factor=None)
+    product = replace(bare, donors_factor=factor)
+    values, products = run.runner.over_shards(partial(_of_all_donors, [bare, product]), add_each)
+    is_steadier = _variation(products) < FACTOR_VARIATION * _variation(values)
+    if not is_steadier or products.rows[0] < FACTOR_DONORS:
+        return None
+    return run.runner.over_shards(partial(_of_own_donors, weighting, product)), products
 
 
 def _of_all_donors(parts: Sequence[Part], shard: Shard) -> list[Moments]:

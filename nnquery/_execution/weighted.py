@@ -61,6 +61,10 @@ class WeightedTable:
         self.values, self.blocks = shard.values.numbered_as(groups.keys), shard.linked(match)
         self.corrections = {} if corrected is None else shard.corrections(match, corrected)
 
+    def uncorrected(self) -> "WeightedTable":
+        """The same table before `debias`, in which no weight is negative."""
+        return Weighting(self.match, self.groups, None).on(self.shard)
+
     def summarise(self, part: Part, nested: Mapping[PlannedCall, pl.Series]) -> Summary:
         """A borrowed part's summary for each group. `nested` has the values of calls inside it."""
         cells, donor_values = self.cells.selected_by([part]), self.values

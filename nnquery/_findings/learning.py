@@ -160,11 +160,8 @@ class ScoreExtrapolation(Extrapolation):
 
     is_absence: bool = False
 
-    def __str__(self) -> str:
-        what = f"have a predicted {self.column!r} outside the donors' range"
+    @property
+    def _what(self) -> str:
         if self.is_absence:
-            what = f"are of a sort that no donor is, above all in {self.column!r}"
-        return (
-            f"{self.recipients / self.matched:.0%} of the recipients ({self.recipients:,} of "
-            f"{self.matched:,}) {what}, so they borrow from donors unlike them. {self._remedy}."
-        )
+            return f"are of a sort that no donor is, above all in {self.column!r}"
+        return f"have a predicted {self.column!r} outside the donors' range"

@@ -75,24 +75,23 @@ class Extrapolation(Finding):
     matched: int
     levels: tuple[Any, ...] = ()
 
-    def __str__(self) -> str:
-        what = {
+    @property
+    def _what(self) -> str:
+        return {
             "range": f"lie outside the donors' range of {self.column!r}",
             "gap": f"lack {self.column!r}, unlike almost every donor",
             "value": f"have {self.column!r}, unlike almost every donor",
             "levels": f"have a level of {self.column!r} that almost no donor has "
             f"({_shown(self.levels)})",
         }[self.how]
+
+    def __str__(self) -> str:
+        remedy = "Filter those rows out, or treat" if self.recipients < self.matched else "Treat"
         return (
             f"{self.recipients / self.matched:.0%} of the recipients ({self.recipients:,} of "
-            f"{self.matched:,}) {what}, so they borrow from donors unlike them. {self._remedy}."
+            f"{self.matched:,}) {self._what}, so they borrow from donors unlike them. {remedy} the "
+            "answer as an extrapolation."
         )
-
-    @property
-    def _remedy(self) -> str:
-        if self.recipients < self.matched:
-            return "Filter those rows out, or treat the answer as an extrapolation"
-        return "Treat the answer as an extrapolation"
 
 
 @dataclass(frozen=True)

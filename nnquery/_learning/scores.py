@@ -20,7 +20,7 @@ from nnquery._learning.small_levels import SmallLevels
 from nnquery._learning.spread import Spread, learn_spread
 
 # A text outcome gets a score for each of its commonest levels, if so many rows have it.
-_MOST_LEVELS, LEAST_ROWS_OF_LEVEL = 10, 5
+_MOST_LEVELS, _LEAST_ROWS_OF_LEVEL = 10, 5
 _ROWS_FOR_IMPORTANCE = 2_000
 # In log odds, from the least of any recipient.
 _FAR_BELOW = 2.0
@@ -130,8 +130,15 @@ def learn_outcome(
     ]
     return [
         score((outcome == code).astype(np.float64), int(code))
-        for code in codes[common[counts[common] >= LEAST_ROWS_OF_LEVEL]]
+        for code in codes[common[counts[common] >= _LEAST_ROWS_OF_LEVEL]]
     ]
+
+
+def has_only_rare_levels(outcome: Column) -> bool:
+    """Whether it is text, of which no level has enough rows for a score."""
+    if outcome.dtype.kind == "f":
+        return False
+    return bool(np.unique(outcome, return_counts=True)[1].max() < _LEAST_ROWS_OF_LEVEL)
 
 
 def learn_absence(

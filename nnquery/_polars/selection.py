@@ -39,9 +39,12 @@ def with_selection(given: Mapping[str, object], *frames: Frame) -> dict[str, obj
 
 def _is_selector(given: object) -> TypeGuard[pl.Expr]:
     """`pl.exclude` and the like are expressions, but only select columns."""
-    if pl.selectors.is_selector(given) or not isinstance(given, pl.Expr):
-        return isinstance(given, pl.Expr)
-    return given.meta.is_column_selection() and given.meta.has_multiple_outputs()
+    if not isinstance(given, pl.Expr):
+        return False
+    meta = given.meta
+    return pl.selectors.is_selector(given) or (
+        meta.is_column_selection() and meta.has_multiple_outputs()
+    )
 
 
 def _with_replicates(design: Design, schema: pl.Schema) -> Design:

@@ -28,9 +28,10 @@ Known = frozenset[str]
 class Dropout(Remembering):
     """The patterns of gaps that one match's recipients have in some `columns`."""
 
-    def __init__(self, sample: Sample, columns: Names) -> None:
+    def __init__(self, sample: Sample, columns: Names, donors: int) -> None:
         super().__init__()
         self._sample, self._columns = sample, columns
+        self._patterns = self._that_matter(donors)
 
     def weights(self, known: Collection[str], donors: pl.DataFrame) -> Floats | None:
         """The donors' weights for the recipients that have `known`. None if they would be equal.
@@ -39,7 +40,7 @@ class Dropout(Remembering):
         The match allows for the other covariates, so that part would only add noise.
         """
         stood_for: dict[Known, Floats] = {}
-        for pattern in self._patterns(donors.height):
+        for pattern in self._patterns:
             if pattern > set(known).intersection(self._columns):
                 odds = self.remember(pattern, partial(self._odds, pattern, donors))
                 later = sum(rows for other, rows in stood_for.items() if other > pattern)
@@ -47,8 +48,8 @@ class Dropout(Remembering):
         whole, plain = np.ones((2, 1)) + sum(stood_for.values())
         return None if np.allclose(whole, plain) else whole / plain
 
-    def _patterns(self, donors: int) -> list[Known]:
-        """Those of enough rows to matter, the fullest first."""
+    def _that_matter(self, donors: int) -> list[Known]:
+        """The patterns with enough rows beside so many donors, the fullest first."""
         sample = self._sample
         has = np.column_stack([~gaps_in(sample.recipients[name]) for name in self._columns])
         found, counts = np.unique(has, axis=0, return_counts=True)

@@ -14,7 +14,14 @@ from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
-from nnquery._learning.scores import Absence, Score, Surroundings, learn_absence, learn_outcome
+from nnquery._learning.scores import (
+    Absence,
+    Score,
+    Surroundings,
+    has_only_rare_levels,
+    learn_absence,
+    learn_outcome,
+)
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned, Prediction
 from nnquery._matching.learned.columns import Reader, RecipientSample
@@ -114,13 +121,15 @@ class Learning(Remembering):
         names = _measurable(donors, (*options.on, *options.exact, *question.listed, *sampling))
         if donors.height < FEWEST_TO_LEARN or not lacked:
             skipped = tuple(name for name in question.columns if name not in question.asked)
-            finding = NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN, skipped)
-            return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
+            return _fallback(
+                NothingLearned(question.lacked, donors.height, FEWEST_TO_LEARN, skipped)
+            )
         key = question.columns, question.asked, names
         whole = sample = self.remember(key, partial(self._sample, names, question.columns, donors))
-        if sample.with_only_rare_levels(lacked) == lacked:
-            finding = NothingLearned(lacked, donors.height, FEWEST_TO_LEARN, has_rare_levels=True)
-            return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
+        if all(has_only_rare_levels(sample.donors[name]) for name in lacked):
+            return _fallback(
+                NothingLearned(lacked, donors.height, FEWEST_TO_LEARN, has_rare_levels=True)
+            )
         _progress.begin("learning")
         if is_of_pattern := not question.is_shared and len(question.listed) > 1:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
@@ -160,7 +169,7 @@ class Learning(Remembering):
             name for name in (*question.known, *question.unknown) if where.get(name) in holding
         ]
         columns = tuple(n for n in sample.recipients if n in others or n in question.columns)
-        dropout = self.remember((sample, columns), partial(Dropout, sample, columns))
+        dropout = self.remember((sample, columns), partial(Dropout, sample, columns, donors.height))
         if (weights := dropout.weights(question.known, donors)) is None:
             return None
         return for_few_donors(weights, [each.score for each in learned.used], self._options.k)
@@ -271,6 +280,10 @@ class Learning(Remembering):
             knots = _knots(score, recipients)
             found.append(Prediction(name, level, score, sample.positions[known], knots))
         return found
+
+
+def _fallback(finding: NothingLearned) -> Learned:
+    return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
 
 
 def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:

@@ -11,7 +11,6 @@ from nnquery._arrays import Bools, Floats, Ints
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
-from nnquery._learning.scores import LEAST_ROWS_OF_LEVEL
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
@@ -47,12 +46,6 @@ class Sample:
     def recipient_count(self) -> int:
         """The number of recipients."""
         return len(next(iter(self.recipients.values())))
-
-    def with_only_rare_levels(self, names: Names) -> Names:
-        """Those of some columns that are text, and have no level with enough donors for a model."""
-        texts = (name for name in names if self.donors[name].dtype.kind != "f")
-        counts = {name: np.unique(self.donors[name], return_counts=True)[1] for name in texts}
-        return tuple(name for name, each in counts.items() if each.max() < LEAST_ROWS_OF_LEVEL)
 
     def pooled(
         self,

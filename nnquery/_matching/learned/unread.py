@@ -61,44 +61,45 @@ def unread_columns(
             the waves that were too many to divide them are then lacked by some, and by no donor.
     """
     gaps = _Gaps(sample, [name for name in (*on, *listed) if name not in lacked])
-    absent = absent_covariates((each for each in gaps.counts() if each[0] in on), gaps.recipients)
+    absent = absent_covariates((each for each in gaps.counts if each[0] in on), gaps.recipients)
     seldom = gaps.seldom_known()
     together = gaps.lacked_together([name for name in seldom if name in on])
     left_out = [
         AbsentCovariate(name, ours, theirs, is_of_pattern=is_of_pattern)
-        for name, count, theirs in gaps.counts()
+        for name, count, theirs in gaps.counts
         if name in on and count >= FEWEST_ABSENT
         if is_too_absent(ours := count / gaps.recipients, theirs) or name in together
     ]
     columns = {*lacked, *(each.column for each in left_out), *set(seldom).intersection(listed)}
     if left_early:
-        shares = ((n, count / max(gaps.recipients, 1), d) for n, count, d in gaps.counts())
+        shares = ((n, count / max(gaps.recipients, 1), d) for n, count, d in gaps.counts)
         columns.update(n for n, ours, d in shares if n in listed and ours >= ABSENT_SHARE and not d)
-    apart = gaps.known_apart([n for n in gaps.names if n not in columns], on)
+    apart = gaps.known_apart([n for n, _, _ in gaps.counts if n not in columns], on)
     findings = [*left_out, *[CovariatesApart(tuple(apart))] * bool(apart)]
     columns.update(apart)
     return Unread(columns, findings, tuple(a.column for a in absent if a.column not in columns))
 
 
 class _Gaps:
-    """Where the recipients and the donors lack each of some columns, of those that any row does."""
+    """Where the recipients and the donors lack each of some columns, of those that any row does.
+
+    Attributes:
+        counts: each one's name, its gaps among the recipients, and their share among the donors.
+    """
 
     def __init__(self, sample: Sample, names: Sequence[str]) -> None:
         sides = sample.recipients, sample.donors
         found = {name: [gaps_in(side[name]) for side in sides] for name in names}
         self._gaps = {name: pair for name, pair in found.items() if any(map(np.any, pair))}
-        self.names, self.recipients = list(self._gaps), sample.recipient_count
-        self._sizes, self._values = (self.recipients, len(sample.positions)), sample.recipients
-
-    def counts(self) -> list[tuple[str, int, float]]:
-        """Each one's name, its gaps among the recipients, and their share among the donors."""
-        return [(n, int(a.sum()), float(b.mean())) for n, (a, b) in self._gaps.items()]
+        self.recipients, self._donors = sample.recipient_count, len(sample.positions)
+        self.counts = [(n, int(a.sum()), float(b.mean())) for n, (a, b) in self._gaps.items()]
+        self._values = sample.recipients
 
     def seldom_known(self) -> list[str]:
         """Those that most recipients lack. One is added, so that a few give no infinite odds."""
         return [
             name
-            for name, count, theirs in self.counts()
+            for name, count, theirs in self.counts
             if count >= max(FEWEST_ABSENT, self.recipients / 2)
             and is_seldom_known(count / (self.recipients + 1), theirs)
         ]
@@ -107,7 +108,7 @@ class _Gaps:
         """Those that most recipients lack along with another, as donors seldom do."""
         ours, theirs = self._in_both(names, are_known=False)
         clashes = ours >= max(FEWEST_IN_PAIRS, self.recipients / 2)
-        clashes &= ours * self._sizes[1] > LEAST_ABSENT_RATIO * theirs * self._sizes[0]
+        clashes &= ours * self._donors > LEAST_ABSENT_RATIO * theirs * self.recipients
         np.fill_diagonal(clashes, False)
         found = [name for name, row in zip(names, clashes, strict=True) if row.any()]
         # Enough donors that lack them all can stand for such rows, and their gaps may tell much.
@@ -140,7 +141,7 @@ class _Gaps:
     def _in_both(self, names: Sequence[str], *, are_known: bool) -> list[Floats]:
         """For each pair, the recipients that have both, or lack both; and then the donors."""
         found = []
-        for side, size in enumerate(self._sizes):
+        for side, size in enumerate((self.recipients, self._donors)):
             flags = np.array([self._gaps[name][side] != are_known for name in names], np.float32)
             flags = flags.reshape(len(names), size)
             found.append((flags @ flags.T).astype(np.float64))
