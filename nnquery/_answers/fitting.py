@@ -6,7 +6,7 @@ from nnquery import _progress
 from nnquery._execution.run import Run, run_matches
 from nnquery._execution.runner import LocalRunner
 from nnquery._execution.shard import Shard
-from nnquery._matching.fitted import Cache, Indexer
+from nnquery._matching.fitted import Cache
 from nnquery._planning.plan import Plan
 from nnquery._settings import current
 from nnquery._table.batches import ScannedBatches
@@ -20,9 +20,8 @@ def fit_match(plan: Plan, table: Table, *, is_detailed: bool = False) -> tuple[R
     """
     threads, cache = current().threads or table.threads, Cache()
     runner = LocalRunner(plan, ScannedBatches(plan, table, whole=True), threads)
-    indexer = Indexer(plan.options, threads, cache)
     with _progress.watched():
-        fit = partial(run_matches, runner, table, is_detailed=is_detailed, indexer=indexer)
+        fit = partial(run_matches, runner, table, is_detailed=is_detailed, cache=cache)
         run = _progress.interruptible(fit)
     cache.pin()
     return run, runner.shard

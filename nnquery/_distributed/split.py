@@ -86,8 +86,8 @@ class _ShuffledBatches(RemoteBatches):
     """The shards' rows, which are on the workers. They hold every row that the query covers."""
 
     def __init__(self, plan: Plan, rows: Shuffled, cluster: Cluster) -> None:
-        super().__init__(cluster)
-        self._plan, self._rows = plan, rows
+        super().__init__(plan, cluster)
+        self._rows = rows
 
     def started(self, task: Callable[[Batch], object], name: str) -> Iterator[tuple[Future, int]]:
         job = self._cluster.job(name, partial(_on_batch, self._plan, task))

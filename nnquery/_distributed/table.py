@@ -59,7 +59,8 @@ class ClusterTable:
 class RemoteBatches(Batches):
     """Batches that are on the workers."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, plan: Plan, cluster: Cluster) -> None:
+        super().__init__(plan)
         self._cluster = cluster
 
     @abstractmethod
@@ -92,8 +93,7 @@ class PartitionBatches(RemoteBatches):
     """Batches that are read from the files in each pass."""
 
     def __init__(self, plan: Plan, partitions: Sequence[Partition], cluster: Cluster) -> None:
-        super().__init__(cluster)
-        self._plan = plan
+        super().__init__(plan, cluster)
         self._partitions = [(pickle.dumps(table), rows) for table, rows in partitions]
         self._first_reading: list[Fingerprint] = []
 

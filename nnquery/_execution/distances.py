@@ -14,6 +14,7 @@ import polars as pl
 from nnquery._arrays import Bools, Floats, Ints, sum_by
 from nnquery._distinct import Distinct
 from nnquery._execution.cells import Cells
+from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
 from nnquery._matching.fitted import FittedMatch
 from nnquery._matching.learned.absent_covariates import is_seldom_known
@@ -57,10 +58,13 @@ class Distances:
     ) -> None:
         self._plan, self._options, self._match = plan, plan.options, match
         self._counts, self._cells, self._table = counts, cells, table
-        self._others, patterns = self._informing(), cells.patterns
-        both = (*match.columns, *self._others)
-        self.bits = patterns.mask(both) | patterns.skips(both)
-        self._loose: int | None = None
+        listed, patterns = self._informing(), cells.patterns
+        both = (*match.columns, *listed)
+        bits = patterns.mask(both) | patterns.skips(both)
+        dividing = self._dividing(bits)
+        self._others = (*listed, *dividing)
+        self.bits = bits | sum(map(patterns.unknown, dividing))
+        self._loose: dict[int, int] = {}
 
     def of(self, pattern: int, needed: Bools) -> Distance:
         """The distance for one pattern. `needed` are the cells of all the match's recipients."""
@@ -86,10 +90,14 @@ class Distances:
         learned = fitted.scaling.learning.learned(question, partial(self._donors, skipped))
         kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
         if not learned.is_fallback:
-            if self._loose is None:
-                self._loose = self._loose_strata_kept(needed)
-            kept, k = self._loose, options.k
-            wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
+            # Those who lack a dividing covariate cannot be near in it, and decide for themselves.
+            bits = self.bits & sum(patterns.gaps.values())
+            if (gaps := pattern & bits) not in self._loose:
+                alike = needed & (self._cells.pattern & bits == gaps)
+                self._loose[gaps] = self._loose_strata_kept(alike)
+            kept, k = self._loose[gaps], options.k
+            loose = (names.difference(question.unknown) for _, names in match.loose_strata[kept:])
+            wanted = match.close.union(*loose)
             close = tuple(name for name in options.on if name in wanted)
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
@@ -116,7 +124,7 @@ class Distances:
         is_donor = patterns.is_donor(counts.patterns, match.columns)
         borrows = ~patterns.is_complete(counts.patterns, match.columns)
         for name in (name for name in options.columns if name not in match.columns):
-            lacks = (counts.patterns & (patterns.mask([name]) | patterns.skips([name]))) != 0
+            lacks = (counts.patterns & patterns.unknown(name)) != 0
             found[name] = [
                 counts.rows(lacks & rows) / max(counts.rows(rows), 1)
                 for rows in (borrows, is_donor)
@@ -133,11 +141,24 @@ class Distances:
                 chosen.append(name)
         return tuple(name for name in found if name in chosen)
 
+    def _dividing(self, bits: int) -> tuple[str, ...]:
+        """The covariates whose gaps divide the recipients further than some bits do."""
+        columns, counts, patterns = self._match.columns, self._counts, self._cells.patterns
+        own = (each for each in self._options.dividing if each.column in (None, *columns))
+        gaps = {each.covariate: patterns.gaps[each.covariate] for each in own}
+        # A kept match gives a new row the same model, whatever rows come with it.
+        if not gaps or self._table.fitted.new_rows is not None:
+            return tuple(gaps)
+        parts = (counts.patterns & bits) * ~patterns.is_complete(counts.patterns, columns)
+        is_donor = patterns.is_donor(counts.patterns, columns)
+        chosen = worth_dividing(list(gaps.values()), counts.patterns, counts.sizes, is_donor, parts)
+        return tuple(name for name, bit in gaps.items() if bit & chosen)
+
     def _is_rare(self, pattern: int) -> bool:
         counts = self._counts
         borrows = ~self._cells.patterns.is_complete(counts.patterns, self._match.columns)
         blocks, block = np.unique(counts.patterns[borrows] & self.bits, return_inverse=True)
-        sizes = sum_by(block, np.array(list(counts.by_pattern.values()))[borrows], len(blocks))
+        sizes = sum_by(block, counts.sizes[borrows], len(blocks))
         return pattern not in blocks[np.argsort(-sizes, kind="stable")[:LEARNED_PATTERNS]]
 
     def _strata(self, added: Sequence[Field]) -> list[str]:

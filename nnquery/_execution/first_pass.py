@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Ints
+from nnquery._arrays import Bools, Floats, Ints
 from nnquery._errors import InputError, counted, listing
 from nnquery._execution.cells import Cells, count_cells, moved_by
+from nnquery._execution.dividing import GapCounts
 from nnquery._matching.scaling import TableProfile
 from nnquery._planning.plan import Field, Marker, Plan, scan_name
 from nnquery._table.batches import (
@@ -42,9 +43,14 @@ class RowCounts:
         """The patterns that occur."""
         return np.array(list(self.by_pattern), dtype=np.int64)
 
+    @property
+    def sizes(self) -> Floats:
+        """The number of rows that have each of `patterns`."""
+        return np.array(list(self.by_pattern.values()), dtype=np.float64)
+
     def rows(self, chosen: Bools) -> int:
         """The number of rows that have some of `patterns`."""
-        return int(np.array(list(self.by_pattern.values()))[chosen].sum())
+        return int(self.sizes[chosen].sum())
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class FirstPass:
     """
 
     counts: RowCounts
+    gaps: GapCounts
     profile: TableProfile | None
     cells: pl.DataFrame
     donors: list[tuple[int, pl.DataFrame]]
@@ -70,8 +77,8 @@ class FirstPass:
         if profiled:
             profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked, threads)
         counts = RowCounts(batch.scanned, _count_patterns(batch), SampleCounts.of(batch))
-        donors = [(0, donors_of(batch))]
-        return cls(counts, profile, count_cells(batch), donors, _leading_recipients(batch))
+        gaps, donors = GapCounts.of(batch), [(0, donors_of(batch))]
+        return cls(counts, gaps, profile, count_cells(batch), donors, _leading_recipients(batch))
 
     def all_donors(self) -> pl.DataFrame:
         """The donors as one frame, each with its row number in the table."""
@@ -100,6 +107,7 @@ def joined(plan: Plan, first: FirstPass, second: FirstPass) -> FirstPass:
         leading = pl.concat([leading, more], how="vertical_relaxed")
     return FirstPass(
         first.counts + second.counts,
+        first.gaps + second.gaps,
         first.profile and second.profile and first.profile + second.profile,
         Cells(plan, [first.cells, moved_by(second.cells, offset)]).counts(),
         first.donors + [(offset + start, rows) for start, rows in second.donors if rows.height],

@@ -25,7 +25,7 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.unlike_rows import unlike_rows
 from nnquery._findings import Finding
 from nnquery._findings.matching import Unmatched
-from nnquery._matching.fitted import KEPT, FittedMatch, Indexer
+from nnquery._matching.fitted import KEPT, Cache, FittedMatch, Indexer
 from nnquery._matching.learned.axes import still_standing
 from nnquery._matching.margins import Margins
 from nnquery._matching.scaling import Scaling
@@ -134,27 +134,26 @@ def run_locally(plan: Plan, table: Table, *, is_detailed: bool = False) -> tuple
 
 
 def run_matches(
-    runner: Runner, table: Table, *, is_detailed: bool = False, indexer: Indexer | None = None
+    runner: Runner, table: Table, *, is_detailed: bool = False, cache: Cache | None = None
 ) -> Run:
     """Read the table, and link the recipients of each of the runner's plan's matches.
 
     Args:
         is_detailed: keep the sums by which a match is judged. Intervals always do.
-        indexer: that of a match which is being fitted to be kept.
+        cache: that of a match which is being fitted to be kept.
     """
-    plan, kept = runner.plan, table if isinstance(table, KeptTable) else None
-    if kept is not None and plan.options.joined:
+    kept = table if isinstance(table, KeptTable) else None
+    if kept is not None and runner.plan.options.joined:
         kept = None  # A regression's further columns make it another match.
     with _progress.watched():
-        profiled = kept is None or kept.has_new_rows
-        first = runner.read(partial(FirstPass.of, profiled=profiled, threads=runner.threads))
+        first, plan = _first_pass(runner, kept), runner.plan
         samples = Samples(plan, first.counts.samples) if plan.designs else None
         if kept is not None:
             fitted = kept.fitted.with_new_rows(first.profile) if first.profile else kept.fitted
         else:
             assert first.profile is not None
             scaling = Scaling(plan.options, runner.batches, first.profile)
-            indexer = indexer or Indexer(plan.options, runner.threads)
+            indexer = Indexer(plan.options, runner.threads, cache)
             fitted = FittedMatch(scaling, indexer, first.profile.checked())
         require_donors(plan, first.counts)
         cells = Cells(plan, [first.cells])
@@ -181,6 +180,23 @@ def run_matches(
     for block, margin, outcome in zip(blocks, margins, outcomes, strict=True):
         coverage[block.match].blocks.append((block, Support(block.metric.axes, margin), outcome))
     return Run(plan, runner, fitted, first.counts, cells, coverage, first.leading, samples)
+
+
+def _first_pass(runner: Runner, kept: KeptTable | None) -> FirstPass:
+    """It is made again if it finds covariates whose gaps are to divide the recipients."""
+
+    def read(*, profiled: bool) -> FirstPass:
+        return runner.read(partial(FirstPass.of, profiled=profiled, threads=runner.threads))
+
+    if kept is not None:
+        if dividing := kept.fitted.indexer.options.dividing:
+            runner.divide_by(dividing)
+        return read(profiled=kept.has_new_rows)
+    first = read(profiled=True)
+    if dividing := first.gaps.candidates(runner.plan, first.counts.patterns, first.counts.sizes):
+        runner.divide_by(dividing)
+        return replace(read(profiled=False), profile=first.profile)
+    return first
 
 
 def _indexed(

@@ -3,6 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ import polars as pl
 from nnquery._execution.first_pass import FirstPass, joined
 from nnquery._execution.linking import link_batch
 from nnquery._execution.shard import Shard
+from nnquery._planning.options import Dividing
 from nnquery._planning.plan import Plan
 from nnquery._table.batches import Batch, Batches, add_each
 
@@ -18,7 +20,7 @@ T = TypeVar("T")
 
 
 class Runner(ABC):
-    """Holds shards of donors. The first four methods make them, and are called once, in order.
+    """Holds shards of donors. `read`, `index`, `update` and `link` make them, in that order.
 
     A task may run in another process. So it must pickle, and give all that it finds as its result.
     Results are added in order, but in any brackets.
@@ -30,6 +32,12 @@ class Runner(ABC):
 
     def __init__(self, plan: Plan, batches: Batches, threads: int) -> None:
         self.plan, self.batches, self.threads = plan, batches, threads
+
+    def divide_by(self, dividing: tuple[Dividing, ...]) -> None:
+        """Give the rows' patterns bits for some covariates' gaps. A first pass must follow."""
+        query = replace(self.plan.query, options=replace(self.plan.options, dividing=dividing))
+        self.plan = replace(self.plan, query=query)
+        self.batches.replan(self.plan)
 
     @abstractmethod
     def read(self, task: Callable[[Batch], FirstPass]) -> FirstPass:

@@ -96,6 +96,7 @@ def _that_matter(
     assert table.donors is not None
     scaling, learned = table.fitted.scaling, axes.learned
     on = set(learned.often_absent if table.fitted.new_rows is None else scaling.options.on)
+    on -= learned.covariates.reader.only_gaps
     if not (on := on - {a.name for a in axes.close.numbers} - {a.name for a in axes.close.levels}):
         return table.donors.clear(), {}
     patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()

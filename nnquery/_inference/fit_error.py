@@ -38,6 +38,7 @@ from nnquery._matching.learned.axes import LearnedAxes, Prediction
 from nnquery._planning.plan import Plan
 from nnquery._planning.query import Term
 from nnquery._table.batches import Batch, add_each, keep_rows, weights_of
+from nnquery._thresholds import SLOPE_RIDGE
 
 # With more cells times coefficients, or result rows times donors, only the leverages are allowed
 # for. Groups are then so small that their own noise is far the greater part.
@@ -129,18 +130,33 @@ def _fits(run: Run, linearisation: Linearisation) -> Iterator[tuple["_Fit", csr_
         regression = correction.plain if is_spread else correction.linear
         if not (scores := _bands_of(block, regression)):
             continue
+        inverse = _shrunken_inverse(regression, scores)
         fits = _of_block(run, table.shard, block, totals, correction, scores)
         flows = [totals.flows.times(each.factor) for each in linearised.components]
         weights = [sum_by(each.cell, each.weight, len(classes)) for each in (totals.flows, *flows)]
         mean_factors = ratio(np.array(weights[1:]), weights[0])[..., None]
         for layer in linearised.layers():
-            beta = linearised.slopes(layer, block, regression)[:, classes]
+            beta = linearised.projected(layer, block, regression)[:, classes] @ inverse
             along = times_or_zero(mean_factors, beta).sum(axis=0)
             cells = np.flatnonzero((row := layer[classes]) >= 0)
             place, shape = (row[cells], cells), (linearisation.grouping.size, len(row))
             for bands, fit in zip(scores, fits, strict=True):
                 in_bands = np.cumsum(along.take(bands.columns, axis=1)[cells].T, axis=0)
                 yield fit, hstack([csr_array((each, place), shape) for each in in_bands], "csr")
+
+
+def _shrunken_inverse(correction: Correction, scores: Sequence[Bands]) -> Floats:
+    """A correction's inverse, with a ridge on the scores' columns.
+
+    The donors of a few recipients hardly differ in their scores, so a plain slope is all noise.
+    """
+    weights, penalties = correction.weights, np.zeros(correction.width)
+    for bands in scores:
+        explained = bands.prediction.score.explained
+        penalties[list(bands.columns)] = (1 - explained) / explained
+    penalties *= SLOPE_RIDGE * (weights @ weights) / weights.sum()
+    inverse = correction.inverse
+    return np.asarray(np.linalg.solve(np.eye(len(inverse)) + inverse * penalties, inverse))
 
 
 def _bands_of(block: Block, correction: Correction) -> tuple[Bands, ...]:

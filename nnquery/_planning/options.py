@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from nnquery import _limits
 from nnquery._errors import InputError, listing, suggest
@@ -27,6 +27,13 @@ WEIGHTS_OPTIONS = (*_MATCH_OPTIONS, "rows")
 COLUMN_OPTIONS = ("on", "exact", "weight")
 DESIGN_OPTIONS = ("design", "donor_design")
 _DESIGN_FIELDS = ("cluster", "clusters", "psu", "strata", "fpc", "replicates")
+
+
+class Dividing(NamedTuple):
+    """A `covariate` whose gaps may divide the recipients of a missing `column`, or of any."""
+
+    column: str | None
+    covariate: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Options:
     applies: str | tuple[tuple[str, str], ...] = ()
     # The missing columns that were named in `on`. They inform the others where they are known.
     informing: tuple[str, ...] = ()
+    # Under a learned distance, what the first pass found: see `_execution/dividing.py`.
+    dividing: tuple[Dividing, ...] = ()
     # The columns that `"*"` or a selector left out, each with the reason.
     left_out: tuple[tuple[str, str], ...] = ()
     # The design's strata, if those offered them.

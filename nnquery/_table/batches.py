@@ -138,6 +138,13 @@ class Batches(ABC):
 
     is_single = False
 
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def replan(self, plan: Plan) -> None:
+        """Make further passes under a plan that scans the same fields."""
+        self._plan = plan
+
     @abstractmethod
     def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
         """The task's result for each batch, in order. There is at least one."""
@@ -168,17 +175,24 @@ class ScannedBatches(Batches):
     """
 
     def __init__(self, plan: Plan, table: Table, *, whole: bool = False) -> None:
-        self._plan, self._table = plan, table
+        super().__init__(plan)
+        self._table = table
         is_in_memory = getattr(table, "is_in_memory", False)
         self._most = batch_rows(plan, 0) if is_in_memory else batch_rows(plan)
         self._most = sys.maxsize if whole else self._most
         # A stream's buffers need room too, so its batches are smaller.
         self._streamed = self._most if is_in_memory else -(-self._most // 2)
         self._only: Batch | None = None
+        self._only_frame = pl.DataFrame()
         # What is computed from a frame in memory may change between readings, but not its columns.
         stored = [name for field, name in plan.names.items() if not isinstance(field.source, Term)]
         self._constant = stored if is_in_memory else []
         self._first_reading: Fingerprint | None = None
+
+    def replan(self, plan: Plan) -> None:
+        super().replan(plan)
+        if self._only is not None:
+            self._only = Batch(plan, self._only_frame, is_whole=True)
 
     def map(self, task: Callable[[Batch], T], label: str = "summing") -> Iterator[T]:
         if self._only is not None:
@@ -196,7 +210,7 @@ class ScannedBatches(Batches):
                 is_whole = is_last and reading is None and self._first_reading is None
                 batch = Batch(self._plan, frame, is_whole=is_whole)
                 if is_whole:
-                    self._only, self.is_single = batch, True
+                    self._only, self._only_frame, self.is_single = batch, frame, True
                 else:
                     more = Fingerprint.of(frame, self._constant)
                     reading = more if reading is None else reading + more

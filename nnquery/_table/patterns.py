@@ -20,6 +20,7 @@ class Patterns:
 
     There is one for each missing column that the row lacks, and one for each column of `applies`
     that is false. `onto` has two more: for its second table, and for the rows there that borrow.
+    The last are for the gaps of the `dividing` covariates, which make no row a recipient.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -36,6 +37,9 @@ class Patterns:
         is_onto = self._options.source == "onto"
         self._borrows = is_onto << len(names)
         self._second = self._borrows << bool(self._skips)
+        covariates = dict.fromkeys(each.covariate for each in self._options.dividing)
+        first = self._second.bit_length() or len(names)
+        self.gaps = {name: 1 << bit for bit, name in enumerate(covariates, first)}
 
     def of(self, frame: pl.DataFrame) -> Pattern:
         """Each row's pattern."""
@@ -51,6 +55,7 @@ class Patterns:
                 flags += [is_second] * (1 + bool(asked))
             else:
                 flags += [is_second & np.logical_or.reduce(list(asked.values())), is_second]
+        flags += [is_absent(frame[scan_name(name)]) for name in self.gaps]
         dtype: type[np.integer] = np.uint8 if len(flags) <= 8 else np.int64
         pattern = flags[0].astype(dtype)
         for bit, flag in enumerate(flags[1:], 1):
@@ -65,7 +70,11 @@ class Patterns:
 
     def known(self, pattern: int, columns: Iterable[str]) -> tuple[str, ...]:
         """Those of some columns of which a row with this pattern has a value."""
-        return tuple(n for n in columns if not pattern & (self.mask([n]) | self.skips([n])))
+        return tuple(name for name in columns if not pattern & self.unknown(name))
+
+    def unknown(self, column: str) -> int:
+        """The bits of which any leaves a row with no value of a missing or dividing column."""
+        return self.gaps.get(column) or self.mask([column]) | self.skips([column])
 
     def mask(self, columns: Iterable[str]) -> int:
         """The bits of which any makes a row borrow, in a match for these columns."""

@@ -56,8 +56,9 @@ class Matched:
         self._fitted = kept or run.fitted
         self.counts, self.findings = pairing.counts_in(weights_in(run, shard))
         self.findings += pairing.judge_size(self.counts)
-        (block,), (totals,) = shard.blocks, shard.totals
-        overlap = Overlap.of(shared_donors(block, totals.flows, totals.flows, 1))
+        linked = zip(shard.blocks, shard.totals, strict=True)
+        shared = [shared_donors(b, t.flows, t.flows, run.cells.size) for b, t in linked]
+        overlap = Overlap.of(np.sum(shared, axis=(0, 1))[None])
         limit = POOR_OVERLAP if plan.options.debias else POOR_OVERLAP_OF_WEIGHTS
         if overlap.at_least[0] >= limit:
             self.findings.append(PoorOverlap(pairing.source_name, float(overlap.estimate[0])))

@@ -188,13 +188,6 @@ def test_missing_columns_inform_each_other_where_they_are_known(options):
     assert alone.select(Y.mean()).item() < found["y"][0] - 8
 
 
-def test_a_covariate_that_goes_missing_with_the_outcome_is_left_out():
-    table = bodies()[0]
-    with pytest.warns(nnquery.MatchWarning, match="'bmi' is absent in 29% of the recipients"):
-        found = learned(table).select(Y.mean())
-    assert found.item() == pytest.approx(table["y"].mean(), abs=1.5)
-
-
 def test_many_patterns_of_gaps_share_models(monkeypatch):
     monkeypatch.setattr("nnquery._execution.distances.LEARNED_PATTERNS", 2)
     random = np.random.default_rng(3)

@@ -37,15 +37,12 @@ def test_one_set_is_read_of_listed_items_that_donors_have_only_apart():
         check(THREE_FORMS, ITEMS)
 
 
-@pytest.mark.parametrize(
-    ("is_absent", "kinds"),
-    [(NO_ITEM, {"absent_covariate"}), (THREE_FORMS, {"absent_covariate", "covariates_apart"})],
-    ids=["no item", "three forms"],
-)
-def test_the_same_holds_of_covariates_and_it_says_so(is_absent, kinds):
+def test_the_same_holds_of_covariates():
+    check(NO_ITEM, "item_0")
     with pytest.warns(nnquery.MatchWarning) as caught:
-        check(is_absent, "item_0")
-    assert {each.kind for each in caught[0].message.findings} == kinds
+        check(THREE_FORMS, "item_0")
+    kinds = {each.kind for each in caught[0].message.findings}
+    assert kinds == {"absent_covariate", "covariates_apart"}
 
 
 def test_items_that_only_a_subsample_was_asked_still_inform():

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from nnquery._arrays import Bools, Floats
 from nnquery._findings.learning import AbsentCovariate
 from nnquery._matching.learned.axes import Learned
 from nnquery._thresholds import (
@@ -10,7 +13,6 @@ from nnquery._thresholds import (
     ABSENT_RATIO,
     ABSENT_SHARE,
     FEWEST_ABSENT,
-    LEAST_ABSENT_RATIO,
     MOST_BIAS,
     SHIFT_OF_ABSENT,
 )
@@ -23,13 +25,13 @@ def absent_covariates(
     return [
         AbsentCovariate(name, count / recipients, float(of_donors))
         for name, count, of_donors in gaps
-        if count >= FEWEST_ABSENT and count >= LEAST_ABSENT_RATIO * of_donors * recipients
+        if count >= FEWEST_ABSENT and count >= ABSENT_RATIO * of_donors * recipients
     ]
 
 
-def is_too_absent(of_recipients: float, of_donors: float) -> bool:
+def is_too_absent(of_recipients: Floats | float, of_donors: float) -> Bools:
     """Whether a model does better without a covariate that these shares of the rows lack."""
-    return of_recipients >= max(ABSENT_SHARE, ABSENT_RATIO * of_donors)
+    return np.asarray(of_recipients >= max(ABSENT_SHARE, ABSENT_RATIO * of_donors))
 
 
 def is_seldom_known(of_recipients: float, of_donors: float) -> bool:

@@ -214,8 +214,9 @@ class LearnedAxes(Axes):
         # A covariate that the query keeps close is not left out, and has extrapolations of its own.
         close = {axis.name for axis in self.close.numbers} | {a.name for a in self.close.levels}
         absent = [each for each in found if isinstance(each, AbsentCovariate)]
-        if absent := [each for each in absent if each.column not in close]:
-            yield AbsentCovariate.merged(absent)
+        absent = [each for each in absent if each.column not in close]
+        for is_of_pattern in dict.fromkeys(each.is_of_pattern for each in absent):
+            yield AbsentCovariate.merged([a for a in absent if a.is_of_pattern == is_of_pattern])
         yield from self._of_scores(extrapolations)
 
     def _of_scores(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Extrapolation]:

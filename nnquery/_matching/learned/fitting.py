@@ -1,6 +1,6 @@
 """Learns the scores of one table, from samples of its donors and its recipients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -35,7 +35,7 @@ from nnquery._matching.learned.thin_effects import (
     thin_effects,
     with_like_donors,
 )
-from nnquery._matching.learned.unread import unread_columns
+from nnquery._matching.learned.unread import telling_gaps, unread_columns
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -66,7 +66,7 @@ class Question(NamedTuple):
         columns: the missing columns that their donors have, and `asked`, those that apply to them.
         lacked: those of `columns` that they lack.
         listed: the missing columns that may inform those.
-        known: those of `listed` that they all have, and `unknown`, the others that none has.
+        known: the missing or dividing columns that they all have; `unknown`, others that none has.
         sampling: the further covariates that tell how their table's rows were drawn.
         is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
     """
@@ -131,28 +131,24 @@ class Learning(Remembering):
                 NothingLearned(lacked, donors.height, FEWEST_TO_LEARN, has_rare_levels=True)
             )
         _progress.begin("learning")
-        if is_of_pattern := not question.is_shared and len(question.listed) > 1:
+        divided = len(question.listed) > 1 or bool(question.known or question.unknown)
+        if is_of_pattern := divided and not question.is_shared:
             sample = sample.of_pattern(question.known, (*question.lacked, *question.unknown))
         listed = [name for name in question.listed if name in names]
         lacks = *question.lacked, *question.unknown
-        unread = unread_columns(
-            sample,
-            options.on,
-            listed,
-            lacks,
-            is_of_pattern=is_of_pattern,
-            left_early=is_of_pattern and not question.known,
-        )
+        left_early = is_of_pattern and set(listed).isdisjoint(question.known)
+        unread = unread_columns(sample, options.on, listed, lacks, left_early=left_early)
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread.columns)
-        elif read := tuple(name for name in names if name not in unread.columns):
-            learned = self._own(sample, lacked, read, donors)
         else:
-            learned = Learned(Covariates(sample.reader))
+            read = tuple(name for name in names if name not in unread.columns)
+            learned = self._own(sample, lacked, read, donors)
+            if flags := telling_gaps(sample, learned, unread.absent):
+                learned = self._own(sample.with_only_gaps(flags), lacked, read + flags, donors)
         weights = self._dropout(question, whole, learned, donors) if is_of_pattern else None
         return replace(
             learned,
-            findings=unread.findings,
+            findings=unread.findings(sample, whole),
             often_absent=unread.often_absent,
             donor_weights=weights,
         )
@@ -177,16 +173,18 @@ class Learning(Remembering):
     def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
         """A model with every column in its place, so that those of all columns read one table."""
         covariates, rows = sample.pooled(names, {}, may_cross=False)
-        pairs = zip(names, rows.columns, strict=True)
-        rows = Rows(rows.grids, [np.full_like(c, c[0]) if n in unread else c for n, c in pairs])
+        rows = _blanked(rows, names, unread)
         found = [p for name in lacked for p in self._predictions(name, sample, rows, [])]
         return Learned(covariates, found)
 
     def _own(self, sample: Sample, lacked: Names, read: Names, donors: pl.DataFrame) -> Learned:
         """The scores of one pattern of gaps. A first fit shows which effects need another."""
+        if not read:
+            return Learned(Covariates(sample.reader))
         covariates, rows = sample.pooled(read, {}, may_cross=True)
-        # It does without the odds of a level, which count the row itself and would give it away.
-        absence = _absence(rows, len(sample.positions))
+        # It does without the odds of a level, which count the row itself and would give it away;
+        # and without gaps that would send all the recipients to the few donors that have them.
+        absence = _absence(_blanked(rows, read, sample.reader.only_gaps), len(sample.positions))
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
 
         def fit(covariates: Covariates, rows: Rows) -> Learned:
@@ -284,6 +282,14 @@ class Learning(Remembering):
 
 def _fallback(finding: NothingLearned) -> Learned:
     return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
+
+
+def _blanked(rows: Rows, names: Names, blank: Collection[str]) -> Rows:
+    """With some columns made constant, so that a model learns nothing of them."""
+    if not blank:
+        return rows
+    pairs = zip(names, rows.columns, strict=True)
+    return Rows(rows.grids, [np.full_like(c, c[0]) if n in blank else c for n, c in pairs])
 
 
 def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Floats, ratio
+from nnquery._arrays import Bools, Floats, ratio
 from nnquery._findings import Finding
 from nnquery._findings.learning import AbsentCovariate, CovariatesApart
 from nnquery._learning.grids import gaps_in
@@ -19,28 +19,54 @@ from nnquery._matching.learned.absent_covariates import (
     is_seldom_known,
     is_too_absent,
 )
+from nnquery._matching.learned.axes import Learned
+from nnquery._matching.learned.level_odds import Names
 from nnquery._matching.learned.sample import Sample
 from nnquery._thresholds import (
     ABSENT_ODDS,
+    ABSENT_RATIO,
     ABSENT_SHARE,
+    DIVIDING_SHARE,
     FEWEST_ABSENT,
     FEWEST_IN_PAIRS,
+    FEWEST_TELLING_GAPS,
     FEWEST_TO_LEARN,
-    LEAST_ABSENT_RATIO,
     REPEATING_CORRELATION,
+    TELLING_GAPS,
 )
 
 
 class Unread(NamedTuple):
-    """Such `columns`, and what is told of them.
+    """Such `columns`.
 
     Attributes:
+        absent: the covariates among them that the recipients lack.
+        apart: those that repeat others, with which donors seldom have them.
         often_absent: the covariates that are read, though recipients lack them far more often.
     """
 
     columns: set[str]
-    findings: list[Finding]
-    often_absent: tuple[str, ...]
+    absent: Names
+    apart: Names
+    often_absent: Names
+
+    def findings(self, part: Sample, whole: Sample) -> list[Finding]:
+        """What is told of the covariates left out for a `part` of the `whole` of the recipients.
+
+        That is nothing if nearly all of those who have one are matched on it, in other parts.
+        """
+        found: list[Finding] = []
+        for name in self.absent:
+            ours, overall = (gaps_in(each.recipients[name]) for each in (part, whole))
+            theirs, few = float(gaps_in(whole.donors[name]).mean()), DIVIDING_SHARE * len(overall)
+            if np.count_nonzero(~overall) < few:
+                found.append(AbsentCovariate(name, float(overall.mean()), theirs))
+            elif np.count_nonzero(~ours) >= max(few, 1):
+                is_part = len(ours) < len(overall)
+                found.append(
+                    AbsentCovariate(name, float(ours.mean()), theirs, is_of_pattern=is_part)
+                )
+        return [*found, *[CovariatesApart(self.apart)] * bool(self.apart)]
 
 
 def unread_columns(
@@ -49,12 +75,9 @@ def unread_columns(
     listed: Sequence[str],
     lacked: Collection[str],
     *,
-    is_of_pattern: bool = False,
     left_early: bool = False,
 ) -> Unread:
-    """Those that the sample's recipients have `lacked`, and more.
-
-    Nothing is said of a `listed` missing column that most of them lack.
+    """Those that the sample's recipients have `lacked`, and more of `on` and the `listed` ones.
 
     Args:
         left_early: whether they lack every column that divides the recipients. In a long panel,
@@ -63,21 +86,41 @@ def unread_columns(
     gaps = _Gaps(sample, [name for name in (*on, *listed) if name not in lacked])
     absent = absent_covariates((each for each in gaps.counts if each[0] in on), gaps.recipients)
     seldom = gaps.seldom_known()
-    together = gaps.lacked_together([name for name in seldom if name in on])
-    left_out = [
-        AbsentCovariate(name, ours, theirs, is_of_pattern=is_of_pattern)
-        for name, count, theirs in gaps.counts
-        if name in on and count >= FEWEST_ABSENT
-        if is_too_absent(ours := count / gaps.recipients, theirs) or name in together
-    ]
-    columns = {*lacked, *(each.column for each in left_out), *set(seldom).intersection(listed)}
+    columns = {
+        *lacked,
+        *(each.column for each in absent if is_too_absent(each.recipients, each.donors)),
+        *gaps.lacked_together([name for name in seldom if name in on]),
+        *set(seldom).intersection(listed),
+    }
     if left_early:
         shares = ((n, count / max(gaps.recipients, 1), d) for n, count, d in gaps.counts)
         columns.update(n for n, ours, d in shares if n in listed and ours >= ABSENT_SHARE and not d)
-    apart = gaps.known_apart([n for n, _, _ in gaps.counts if n not in columns], on)
-    findings = [*left_out, *[CovariatesApart(tuple(apart))] * bool(apart)]
+    left_out = tuple(name for name in on if name in columns and name in sample.recipients)
+    apart = tuple(gaps.known_apart([n for n, _, _ in gaps.counts if n not in columns], on))
     columns.update(apart)
-    return Unread(columns, findings, tuple(a.column for a in absent if a.column not in columns))
+    return Unread(
+        columns, left_out, apart, tuple(a.column for a in absent if a.column not in columns)
+    )
+
+
+def telling_gaps(sample: Sample, learned: Learned, names: Names) -> Names:
+    """Those of some unread covariates whose gaps tell of an outcome, as where null means "none".
+
+    The donors that lack one then stray from what is predicted without it. With nothing predicted,
+    it is left to a model to find that.
+    """
+
+    def tells(gaps: Bools) -> bool:
+        for each in learned.predictions:
+            lacks, errors = gaps[np.isin(sample.positions, each.fitted)], each.score.residuals
+            if (count := np.count_nonzero(lacks)) < FEWEST_TELLING_GAPS:
+                continue
+            spread = max(errors[lacks].std(), errors.std())
+            if abs(errors[lacks].mean() - errors.mean()) * count**0.5 > TELLING_GAPS * spread:
+                return True
+        return not learned.predictions and int(gaps.sum()) >= FEWEST_TELLING_GAPS
+
+    return tuple(name for name in names if tells(gaps_in(sample.donors[name])))
 
 
 class _Gaps:
@@ -108,7 +151,7 @@ class _Gaps:
         """Those that most recipients lack along with another, as donors seldom do."""
         ours, theirs = self._in_both(names, are_known=False)
         clashes = ours >= max(FEWEST_IN_PAIRS, self.recipients / 2)
-        clashes &= ours * self._donors > LEAST_ABSENT_RATIO * theirs * self.recipients
+        clashes &= ours * self._donors > ABSENT_RATIO * theirs * self.recipients
         np.fill_diagonal(clashes, False)
         found = [name for name, row in zip(names, clashes, strict=True) if row.any()]
         # Enough donors that lack them all can stand for such rows, and their gaps may tell much.

@@ -1,0 +1,119 @@
+"""Covariates that many recipients lack, and hardly any donor."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn.linear_model import LinearRegression
+
+import nnquery
+from nnquery import shift
+from tests.learning.tables import Y, learned
+
+OUTPUTS = {"mean": Y.mean(), "std": Y.std()}
+LACKS_X = pl.col("x").is_null()
+
+
+def examined(seed=0, rows=1_500):
+    """Some skip the examination, and lack `x` and `y`. Others withhold `y` if `x` is high."""
+    random = np.random.default_rng(seed)
+    age = random.normal(size=rows)
+    x = 0.5 * age + random.normal(size=rows)
+    full = pl.DataFrame({"age": age, "x": x, "y": age + 2 * x + random.normal(size=rows)})
+    skips = pl.Series(random.logistic(size=rows) < 0.5 * age - 2)
+    lacks = skips | pl.Series(random.logistic(size=rows) < 0.8 * x - 1)
+    table = full.with_columns(pl.when(~skips).then("x"), pl.when(~lacks).then(Y))
+    return table, full.with_columns(both=skips).filter(lacks)
+
+
+def errors(query, truth):
+    """Those of each output, in standard errors."""
+    found = query.with_intervals().select(**OUTPUTS).row(0, named=True)
+    expected = truth.select(**OUTPUTS).row(0, named=True)
+    return [(found[name] - expected[name]) / found[f"{name}_se"] for name in OUTPUTS]
+
+
+@pytest.mark.parametrize("both", [False, True])
+def test_those_who_have_it_are_matched_on_it_and_the_others_without_it(both):
+    draws = map(examined, range(6))
+    found = [errors(learned(t).filter(both == LACKS_X), y.filter(both=both)) for t, y in draws]
+    assert np.abs(np.mean(found, axis=0)).max() < 1.2
+
+
+def test_it_is_as_if_it_were_listed():
+    table = examined()[0]
+    listed = learned(table, ["y", "x"]).filter(Y.is_null()).with_intervals().select(**OUTPUTS)
+    assert_frame_equal(learned(table).with_intervals().select(**OUTPUTS), listed, rel_tol=1e-6)
+
+
+def test_every_route_divides_alike(monkeypatch):
+    table = examined()[0]
+    expected = pytest.approx(learned(table).select(Y.mean()).item(), rel=1e-7)
+    options = {"on": ["age", "x"], "scale": "learned"}
+    match, recipients = table.nnw.fit("y", **options), table.filter(Y.is_null()).drop("y")
+    assert match.missing().select(Y.mean()).item() == expected
+    assert match.onto(recipients).select(Y.mean()).item() == expected
+    assert table.drop_nulls().nnw.onto(recipients, **options).select(Y.mean()).item() == expected
+    weights = table.nnw.weights("y", **options)
+    assert np.average(weights["y"], weights=weights["nnw_weight"]) == expected
+    statement = "SELECT avg(y) FROM nnw_missing('t', 'y', ['*'], scale := 'learned')"
+    with duckdb.connect() as connection:
+        connection.register("t", table)
+        assert nnquery.sql(statement, connection=connection).fetchall()[0][0] == expected
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 2_000)
+    assert learned(table.reverse().lazy()).select(Y.mean()).collect().item() == expected
+
+
+def test_a_new_rows_model_does_not_depend_on_the_other_new_rows():
+    table = examined()[0]
+    match = table.nnw.fit("y", on="*", scale="learned", debias=False)
+    new = table.filter(Y.is_null()).drop("y")
+    together = match.onto(new).filter(LACKS_X.not_()).select(Y.mean())
+    assert_frame_equal(match.onto(new.drop_nulls()).select(Y.mean()), together)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_gap_that_means_none_is_still_read():
+    """A house without a garage has no garage's area, and sells for less."""
+    random = np.random.default_rng(0)
+    size, area = random.normal(size=(2, 3_000))
+    lacks = random.uniform(size=3_000) < 0.3
+    has_none = random.uniform(size=3_000) < np.where(lacks, 0.4, 0.02)
+    y = 2 * size + np.where(has_none, -2, area) + random.normal(size=3_000)
+    columns = {"x": np.where(has_none, np.nan, area), "y": np.where(lacks, np.nan, y)}
+    table = pl.DataFrame({"size": size, **columns}).fill_nan(None)
+    found = learned(table).filter(LACKS_X).select(Y.mean()).item()
+    assert found == pytest.approx(y[lacks & has_none].mean(), abs=0.5)
+
+
+def test_one_that_hardly_any_recipient_has_is_left_out_with_a_warning():
+    table, truth = examined()
+    table = table.with_columns(echo=pl.when(Y.is_not_null() | (pl.col("age") > 2)).then(-Y * 0.1))
+    with pytest.warns(nnquery.MatchWarning, match="'echo' is absent in 100% of the") as caught:
+        found = learned(table).select(Y.mean()).item()
+    assert len(caught[0].message.findings) == 1
+    assert found == pytest.approx(truth["y"].mean(), abs=0.3)
+
+
+def test_a_models_score_is_estimated_on_rows_of_which_some_lack_a_feature():
+    random = np.random.default_rng(0)
+    X, new = (pl.DataFrame(random.normal(m, 1, (1_000, 2)), ["a", "x"]) for m in (0, [0, 0.5]))
+    model = LinearRegression().fit(X[["a"]], X["a"])
+    y = X["a"] + 5 + X["x"]
+    new = new.with_columns(pl.when(pl.int_range(1_000) < 700).then("x"))
+    found = shift.estimate_score(
+        model, X, y, new, scoring="neg_mean_absolute_error", scale="learned"
+    )
+    assert found.value == pytest.approx(-(5 + 0.7 * 0.5), abs=0.16)
+
+
+@pytest.mark.parametrize("signal", [0.2, 1])
+def test_a_lone_recipient_has_the_standard_error_of_one_value(signal):
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        columns = random.normal(size=(1_000, 8))
+        y = pl.Series(signal * columns[:, :4].sum(axis=1) / 2 + random.normal(size=1_000))
+        query = learned(pl.DataFrame(columns).with_columns(y=y.scatter(0, None)))
+        with pytest.warns(nnquery.ReliabilityWarning):
+            assert 0.4 < query.with_intervals().select(Y.mean())["y_se"][0] < 1.8
