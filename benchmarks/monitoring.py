@@ -128,13 +128,11 @@ def trial(X, y, model, generator):
             yield from ((method, s, scores[s] - truth[s], None) for s in SCORES)
     target, period = X[np.concatenate(periods)], np.repeat(np.arange(PERIODS), PERIOD)
     for method, options in OURS.items():
-        # A learned distance is fitted for each score and period, which takes seconds.
-        scores = SCORES[:1] if method == "learned" else SCORES
         found = shift.estimate_score(
-            model, valid, labels, target, scoring=scores, by=period, **options
+            model, valid, labels, target, scoring=SCORES, by=period, **options
         )
         for row, truth in zip(found.iter_rows(named=True), truths, strict=True):
-            for s in scores:
+            for s in SCORES:
                 yield method, s, row[s] - truth[s], row[f"{s}_low"] <= truth[s] <= row[f"{s}_high"]
 
 

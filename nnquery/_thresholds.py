@@ -169,9 +169,8 @@ OMITTED_LACKING = 0.5
 
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
-# Weights are reported, whatever the score, under so many effective rows; or, without `debias`,
-# from this mean density ratio.
-FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0
+# Weights are reported, whatever the score, under so many effective rows.
+FEW_EFFECTIVE_DONORS = 30
 # A ranking's score is reported if one of its classes has fewer effective rows.
 FEW_OF_A_CLASS = 5
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Ints
+from nnquery._arrays import Ints
 from nnquery._distinct import factorize
 from nnquery._errors import InputError, suggest
 from nnquery._findings import Finding
 from nnquery._findings.shift import NewSegment, PairedByPosition
-from nnquery._matching.columns import is_period, ticks
+from nnquery._matching.columns import is_period
 from nnquery._matching.selection import unusable
 from nnquery._table.columns import is_text, nan_as_null
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS
@@ -75,23 +75,46 @@ def named(option: str, given: Any, names: list[str], source: Features) -> list[s
 def keys_of(by: Any, names: list[str], target: Features) -> list[pl.Series]:
     """The columns that `by` names, or the labels that it holds."""
     is_listed = isinstance(by, list | tuple) and len(by) <= len(names)
-    if isinstance(by, Sized) and not (isinstance(by, str) or is_listed):
-        labels = Features(by, "`by`")
-        if labels.rows != target.rows:
-            raise InputError(
-                f"`by` has {labels.rows:,} labels, and X_target has {target.rows:,} rows. Give a "
-                "label for each row, or the name of a column."
-            )
-        is_bare = labels.names == ["column_0"]
-        return labels.read(
-            range(len(labels.names)), ["group"] if is_bare else labels.names
-        ).get_columns()
+    if is_listed and len(by) and all(map(_are_labels, by)):
+        keys = [key for each in by for key in _labels(each, target)]
+        if len({key.name for key in keys}) < len(keys):
+            raise InputError("`by` has several sets of labels of one name, or none. Name each.")
+        return keys
+    if _are_labels(by) and not is_listed:
+        return _labels(by, target)
     chosen = list(dict.fromkeys(named("by", by, names, target)))
     if absent := [name for name in chosen if name not in names]:
         raise InputError(f"`by`: X_target has no column {absent[0]!r}. {suggest(absent[0], names)}")
     if not chosen:
         raise InputError("`by` needs at least one column. For no groups, leave it out.")
     return target.read(list(map(names.index, chosen)), chosen).get_columns()
+
+
+def _are_labels(given: object) -> bool:
+    return isinstance(given, Sized) and not isinstance(given, str)
+
+
+def _labels(given: Any, target: Features) -> list[pl.Series]:
+    labels = Features(given, "`by`")
+    if labels.rows != target.rows:
+        raise InputError(
+            f"`by` has {labels.rows:,} labels, and X_target has {target.rows:,} rows. Give a "
+            "label for each row, or the name of a column."
+        )
+    if _are_reordered(labels.table, target.table):
+        raise InputError(
+            "`by` has the index of X_target in another order, so it could pair with its rows in "
+            "two ways. Give `by.loc[X_target.index]`, or to pair by position `by.to_numpy()`."
+        )
+    names = ["group"] if labels.names == ["column_0"] else labels.names
+    return labels.read(range(len(names)), names).get_columns()
+
+
+def _are_reordered(ours: Any, theirs: Any) -> bool:
+    """Whether two pandas frames have the same rows in different orders."""
+    if not (hasattr(ours, "iloc") and hasattr(theirs, "iloc")) or ours.index.equals(theirs.index):
+        return False
+    return bool(ours.index.isin(theirs.index).all())
 
 
 class Segments:
@@ -105,7 +128,7 @@ class Segments:
         self, keys: Iterable[pl.Series], names: list[str], source: Features, measured: Sequence[str]
     ) -> None:
         self._codes: dict[str, tuple[Ints, Ints]] = {}
-        self._is_new: dict[str, Bools] = {}
+        self._periods: set[str] = set()
         for key in (key for key in keys if key.name in names):
             if key.dtype.is_nested():
                 raise InputError(f"`by`: {key.name!r} is a {key.dtype}. Split it into columns.")
@@ -115,23 +138,26 @@ class Segments:
             codes = np.array([code_of.get(value, -1) for value in values], dtype=np.int64)
             if key.name in measured and not is_text(key.dtype):
                 codes[np.bincount(ours)[codes] < FEW_EFFECTIVE_DONORS] = -1
-            self._is_new[key.name] = ((codes < 0) & ~are_later(key.name, values, known))[theirs]
-            if (codes >= 0).any():
-                self._codes[key.name] = ours, codes[theirs]
-        self.names, self._rows = list(self._codes), source.rows
+            self._codes[key.name] = ours, codes[theirs]
+            self._periods.update([key.name] * is_time(key))
+        self.names = [name for name, (_, theirs) in self._codes.items() if (theirs >= 0).any()]
+        self._rows = source.rows
 
     def findings(self, row: int, source: str) -> list[Finding]:
         """One for each key in which a target row is of a segment that no source row is."""
-        return [NewSegment(name, source) for name, is_new in self._is_new.items() if is_new[row]]
+        new = (name for name, (_, theirs) in self._codes.items() if theirs[row] < 0)
+        return [NewSegment(name, source) for name in new if name not in self._periods]
 
     def of(self, row: int) -> tuple[str, ...]:
         """A target row's keys, in order, less each that would leave it no source row.
 
-        Such is a later period, or a new segment.
+        Those of its period count as one: next year's March is not this year's.
         """
+        equal = {name: ours == theirs[row] for name, (ours, theirs) in self._codes.items()}
+        equal |= dict.fromkeys(self._periods, np.all([equal[n] for n in self._periods], axis=0))
         kept, is_alike = [], np.ones(self._rows, dtype=np.bool_)
-        for name, (ours, theirs) in self._codes.items():
-            if (narrower := is_alike & (ours == theirs[row])).any():
+        for name, is_equal in equal.items():
+            if (narrower := is_alike & is_equal).any():
                 kept.append(name)
                 is_alike = narrower
         return tuple(kept)
@@ -142,21 +168,12 @@ def unnamed(key: pl.Series) -> pl.Series:
     return nan_as_null(key.alias(""))
 
 
-def are_later(name: str, values: pl.Series, known: pl.Series) -> Bools:
-    """Which values are periods past the known. A new shop's number is higher too, but is none."""
-    if is_period(values.dtype) and is_period(known.dtype):
-        return are_later("period", ticks(values), ticks(known))
-    present = unnamed(known).drop_nulls()
-    last = (present.cast(pl.String) if is_text(known.dtype) else present).max()
-    is_time = known.dtype.is_temporal() or _PERIOD_NAME.search(name) is not None
-
-    def is_later(value: Any) -> bool:
-        try:
-            return bool(value > last and (is_time or _PERIOD.match(value)))
-        except TypeError:  # The two are of different types, or one is null.
-            return False
-
-    return np.array([is_later(value) for value in values], dtype=np.bool_)
+def is_time(key: pl.Series) -> bool:
+    """Whether a key is of periods, by its type, its name or its text."""
+    if key.dtype.is_temporal() or is_period(key.dtype) or _PERIOD_NAME.search(key.name):
+        return True
+    values = unnamed(key).drop_nulls().unique() if is_text(key.dtype) else ()
+    return len(values) > 0 and all(map(_PERIOD.match, values))
 
 
 def usable(names: list[str], ours: list[str], source: Features) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn import metrics
 
 from nnquery._arrays import Floats, sum_by
+from nnquery._planning.options import Target
 from nnquery.shift._ranking import average_precision, roc_auc
 from nnquery.shift._scoring import Metric
 
@@ -32,9 +33,13 @@ class RowValues(NamedTuple):
     most: float
     is_mean: bool = False
 
-    def limits(self, score: Floats, half_width: Floats) -> Floats:
-        """An interval that is symmetric in the log, or the logit, of the distance to the bounds."""
+    def limits(self, score: Floats, half_width: Floats, target: Target) -> Floats:
+        """An interval that is symmetric in the log, or the logit, of the distance to the bounds.
+
+        The score of some given rows often reaches a bound, so for those no logit draws a limit in.
+        """
         steps = np.array([-half_width, half_width])
+        plain = np.clip(score + steps, self.least, self.most)
         above, below = score - self.least, self.most - score
         with np.errstate(all="ignore"):
             if np.isinf(self.least):
@@ -44,7 +49,8 @@ class RowValues(NamedTuple):
             else:
                 odds = above / below * np.exp(steps / above + steps / below)
                 found = self.most - (above + below) / (1 + odds)
-        plain = np.clip(score + steps, self.least, self.most)
+                if target == "table":
+                    found = np.where(steps < 0, np.minimum(found, plain), np.maximum(found, plain))
         return np.where(np.isfinite(found) & (above > 0) & (below > 0), found, plain)
 
 

@@ -17,7 +17,7 @@ from nnquery._matching.fitted import FittedMatch
 from nnquery._planning.options import Intervals
 from nnquery._polars.scope import Scope
 from nnquery._polars.steps import Steps
-from nnquery._thresholds import POOR_OVERLAP, POOR_OVERLAP_OF_WEIGHTS
+from nnquery._thresholds import POOR_OVERLAP
 from nnquery.shift._pairing import Pairing
 
 
@@ -59,8 +59,7 @@ class Matched:
         linked = zip(shard.blocks, shard.totals, strict=True)
         shared = [shared_donors(b, t.flows, t.flows, run.cells.size) for b, t in linked]
         overlap = Overlap.of(np.sum(shared, axis=(0, 1))[None])
-        limit = POOR_OVERLAP if plan.options.debias else POOR_OVERLAP_OF_WEIGHTS
-        if overlap.at_least[0] >= limit:
+        if overlap.at_least[0] >= POOR_OVERLAP:
             self.findings.append(PoorOverlap(pairing.source_name, float(overlap.estimate[0])))
 
     def interval(

@@ -19,11 +19,10 @@ from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
 from nnquery.shift._columns import (
     Segments,
-    are_later,
+    is_time,
     keys_of,
     named,
     paired_names,
-    unnamed,
     usable,
 )
 from nnquery.shift._predictions import PREDICTION, predictions
@@ -107,8 +106,9 @@ class Pairing:
         ]
         if options.get("on") is None or ("*" in on and "*" not in ours):
             every = [name for name in ours if name not in (*exact, *weight)]
-            later = set(_later_periods(columns, ours, source)) - set(source.taken_by(model))
-            every = [name for name in every if name not in later] or every
+            # A later period would be near only the last labelled rows, and for no good reason.
+            periods = {key.name for key in columns if is_time(key)} - {*source.taken_by(model)}
+            every = [name for name in every if name not in periods] or every
             every = usable(every, ours, source) if "*" in on else every
             added = [name for name in on if name != "*"] + [PREDICTION] * is_learned
             on = list(dict.fromkeys([*every, *added]))
@@ -193,12 +193,6 @@ class Pairing:
     def warn(self, findings: Iterable[Finding]) -> None:
         """Give the findings about the tables, and these, as warnings."""
         warn_of([*self.findings, *findings], self.source_name)
-
-
-def _later_periods(keys: Iterable[pl.Series], names: list[str], source: Features) -> list[str]:
-    """The keys in which the whole target comes after the source, so that no row is nearer."""
-    shared = ((key.name, unnamed(key).unique()) for key in keys if key.name in names)
-    return [n for n, values in shared if are_later(n, values, source.column(names.index(n))).all()]
 
 
 def _read(table: Features, names: list[str], used: Iterable[str]) -> pl.DataFrame:

@@ -220,7 +220,7 @@ def test_a_macro_average_leaves_out_classes_that_the_target_lacks():
     [
         (TARGET + 4, "outside the donors' range"),
         (TARGET / 100, "effective rows"),
-        (TARGET / 5, "times as dense"),
+        (TARGET / 10, "times as dense"),
     ],
 )
 def test_poor_overlap_warns_whatever_the_score(target, message):

@@ -1,6 +1,7 @@
 """Scores matched on the model's prediction or on a learned distance, and by period or segment."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -357,6 +358,51 @@ def test_a_later_period_is_scored_as_if_the_labelled_rows_had_none(ours, theirs,
             for valid in (with_labels(VALID, month=ours), VALID)
         )
     assert found.equals(expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"on": "prediction"}], ids=str)
+def test_next_years_month_borrows_from_every_month(options):
+    valid = with_labels(VALID, year=[2025], month=range(1, 13))
+    target, by = with_labels(NEW, year=[2026], month=[1, 2]), ["year", "month"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReliabilityWarning)
+        found, expected = (
+            shift.estimate_score(MODEL, each, LABELS, target, by=by, **options)
+            for each in (valid, VALID)
+        )
+    assert found.equals(expected)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_week_that_has_labels_borrows_from_those_and_leaves_the_later_ones_alone():
+    valid, target = with_labels(VALID, week=[1, 2]), with_labels(NEW, week=[2, 3])
+    found = shift.estimate_score(MODEL, valid, LABELS, target, by="week")
+    later = shift.estimate_score(MODEL, VALID, LABELS, target.filter(week=3), by="week")
+    assert found[1].equals(later)
+    assert found["effective_sample_size"][0] < 0.8 * found["effective_sample_size"][1]
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_labels_from_pandas_may_be_several_but_not_in_another_order():
+    target = with_labels(NEW, shop=["a", "b"], till=[1, 1, 2]).to_pandas()[::-1]
+    scored = partial(shift.estimate_score, MODEL, VALID, LABELS, target, on="prediction")
+    assert scored(by=[target.shop, target.till]).equals(scored(by=["shop", "till"]))
+    with pytest.raises(InputError, match="index of X_target in another order"):
+        scored(by=target.shop.sort_index())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_auc_of_twenty_rows_is_covered_though_it_is_often_perfect():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3_200, 1))
+    y = random.logistic(size=3_200) < 4 * x[:, 0] - 2
+    model, period = LogisticRegression().fit(x[:2_000], y[:2_000]), np.arange(1_200) // 20
+    found = shift.estimate_score(
+        model, x[:2_000], y[:2_000], x[2_000:], scoring="roc_auc", by=period, on="prediction"
+    )
+    parts = zip(y[2_000:].reshape(-1, 20), x[2_000:].reshape(-1, 20), strict=True)
+    truth = pl.Series([metrics.roc_auc_score(*each) for each in parts])
+    assert truth.is_between(found["roc_auc_low"], found["roc_auc_high"]).mean() > 0.9
 
 
 def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
