@@ -151,7 +151,7 @@ def donors_of(batch: Batch) -> pl.DataFrame:
     fields = [
         *(stratum for match in plan.matches for stratum in match.strata),
         *plan.donor_fields,
-        *plan.interval_fields,
+        *plan.compared_fields,
         *plan.boundaries,
         *[Field(Marker.IS_RECIPIENT)] * (len(plan.designs) > 1),
         *plan.factors,

@@ -26,12 +26,12 @@ def proportion_limits(
 ) -> Floats:
     """For the table the observed rows are certain, so the limits are of the borrowed part."""
     run, weighting, grouping, output, summaries = summarised
-    (events, trials, scale), calls = proportion, output.calls
+    (events, trials, origin, scale), calls = proportion, output.calls
     summary, intervals = summaries[trials], run.plan.query.intervals
     assert isinstance(summary, Moments)
     assert intervals is not None
     for_table = intervals.target == "table"
-    p = borrowed = estimate / scale
+    p = borrowed = (estimate - origin) / scale
     part = np.ones(len(p))
     if for_table and weighting is not None:
         where = run, weighting, grouping
@@ -45,13 +45,14 @@ def proportion_limits(
     if not for_table:
         # Each donor is a trial, though the error is known no better than the rows show it.
         rows = np.fmax(rows, variance.effective)
-    se = ratio(variance.se / scale, part)
+    se = ratio(variance.se / abs(scale), part)
     limits = _korn_graubard(borrowed, se, rows, variance, intervals.level)
     limits = _with_none_and_all(limits, rows) if for_table else limits
     # For the table, a share that no donor bears on is exact.
     part = part * (variance.borrows | (not for_table))
     low, high = p + part * (limits - borrowed)
-    return np.asarray(scale * np.clip([np.minimum(low, p), np.maximum(high, p)], 0, 1))
+    ends = origin + scale * np.clip([np.minimum(low, p), np.maximum(high, p)], 0, 1)
+    return np.asarray(ends if scale > 0 else ends[::-1])
 
 
 def _recipients(run: Run, weighting: Weighting, grouping: Grouping, call: PlannedCall) -> Floats:

@@ -27,7 +27,7 @@ _ROUNDED = 0.005
 
 
 class Proportion(NamedTuple):
-    """An output that is `scale` times the share of some rows that have an event.
+    """An output that is `origin` plus `scale` times the share of some rows that have an event.
 
     Attributes:
         events: with `trials`, a position among its calls. For a mean they are the same.
@@ -35,6 +35,7 @@ class Proportion(NamedTuple):
 
     events: int
     trials: int
+    origin: float
     scale: float
 
 
@@ -48,11 +49,11 @@ def proportion_of(summarised: Summarised) -> Proportion | None:
         pairs = [(0, 1), (1, 0)] if len(calls) == 2 else []
         candidates = [(e, t) for e, t in pairs if _counts_some_of(calls[e], calls[t])]
     for events, trials in candidates:
-        if (scale := _scale(output, grouping, events, trials)) is not None:
+        if (line := _line(output, grouping, events, trials)) is not None:
             call, summary = output.calls[events], summaries[events]
             counts = call.call.function == "count" or _is_indicator(run, weighting, call, summary)
             if counts and not _has_events_outside(run, weighting, call, output.calls[trials]):
-                return Proportion(events, trials, scale)
+                return Proportion(events, trials, *line)
     return None
 
 
@@ -89,18 +90,22 @@ def _counts_some_of(events: Call, trials: Call) -> bool:
     return has_all and set(trials.filters) <= set(events.filters)
 
 
-def _scale(output: PlannedOutput, grouping: Grouping, events: int, trials: int) -> float | None:
-    """The positive constant by which the output multiplies the share, if it does only that."""
+def _line(
+    output: PlannedOutput, grouping: Grouping, events: int, trials: int
+) -> tuple[float, float] | None:
+    """The output at a share of 0, and its slope, if it is straight and the same in every group."""
     if (formula := Formula.of(output, grouping)) is None:
-        return 1.0
+        return 0.0, 1.0
     if not grouping.size:
         return None
     probes = np.array([[0.0, 3, 11, 13], [5, 7, 23, 13]])[..., None].repeat(grouping.size, axis=2)
     shares = probes[0] / probes[1]
     results = formula.at([shares] if events == trials else [probes[events], probes[trials]])
-    scale = float(results[-1, -1])
-    is_share = 0 < scale < np.inf and np.allclose(results / scale, shares, 0, _ROUNDED)
-    return scale if is_share else None
+    origin, scale = float(results[0, -1]), float(results[-1, -1]) - float(results[0, -1])
+    is_share = 0 < abs(scale) < np.inf and np.allclose(
+        (results - origin) / scale, shares, 0, _ROUNDED
+    )
+    return (origin, scale) if is_share else None
 
 
 def _is_indicator(

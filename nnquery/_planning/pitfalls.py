@@ -64,10 +64,12 @@ def _counts(plan: Plan, calls: list[Call], filled: frozenset[str]) -> Iterator[F
 
 
 def _counts_every_row(plan: Plan, call: Call) -> bool:
-    """Polars' `y.len()` is a count of whether `y` has a value."""
+    """`count(1)` does, and Polars' `y.len()`, which is a count of whether `y` has a value."""
     algebra, (term, *_) = plan.query.algebra, call.arguments or (None,)
     if algebra is None or not isinstance(term, Term):
         return term is None
+    if not term.reads and not term.tests:
+        return algebra.shape(term) != "null"
     return any(term == algebra.has_value(each) for each in algebra.operands(term)[:1])
 
 

@@ -292,10 +292,11 @@ class Plan:
         return tuple(dict.fromkeys(found))
 
     @cached_property
-    def interval_fields(self) -> tuple[Field, ...]:
-        """What intervals read from the donors' rows, beside what is borrowed."""
-        outputs = [each for each in self.outputs if each.output.interval and each.match]
-        parts = (part for output in outputs for call in output.calls for part in call.parts)
+    def compared_fields(self) -> tuple[Field, ...]:
+        """The own values that are read from the donors' rows too: for intervals, or for a check."""
+        outputs = (each for each in self.outputs if each.match)
+        calls = (c for each in outputs for c in each.calls if each.output.interval or c.may_cancel)
+        parts = (part for call in calls for part in call.parts)
         return _once(field for part in parts if part.is_own for field in part.values())
 
     @cached_property

@@ -76,7 +76,8 @@ class Splitter:
             found = self._unmixed(call, piece)
             if found is None and is_linear:
                 found = self._multiplied_out(call, piece, expander)
-            if found is None:
+            # The terms of `(y - x)²` all but cancel, and their corrections' errors would not.
+            if found is None or (expander.may_cancel and sides.options.debias):
                 return None
             pieces += found
         check_branches(len(pieces))

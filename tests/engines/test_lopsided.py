@@ -64,3 +64,10 @@ def test_the_lower_limit_of_a_count_is_not_negative(engine, output):
     row, _ = answer(engine, [0] * 98 + [5, 5], output)
     assert (row["it"], row["it_low"]) == (2, 0)
     assert row["it_se"] == pytest.approx(np.sqrt(100 * 0.02 * 0.98), rel=0.01)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_the_rest_of_a_share_has_clopper_and_pearsons_limits(engine, scale):
+    row, _ = answer(engine, [0] * 2 + [1] * 238, scale * (1 - y.mean()))
+    expected = scale * np.array([stats.beta.ppf(0.025, 2, 239), stats.beta.ppf(0.975, 3, 238)])
+    assert [row["it_low"], row["it_high"]] == pytest.approx(expected, rel=0.02)

@@ -57,3 +57,30 @@ def test_a_share_of_sleep_that_the_correction_makes_negative_is_named():
     assert (
         list(found.figures["groups"].rows) == result.filter(pl.col("share") < 0)[["danger"]].rows()
     )
+
+
+def guesses(seed, noise=1):
+    """`size` is a guess of `y`, which 30% lack. Also gives those rows' mean squared error."""
+    random = np.random.default_rng(seed)
+    guess, errors, z = random.normal([[100], [0], [0]], [[15], [noise], [1]], (3, 700))
+    lacks = random.uniform(size=700) < 0.3
+    values = pl.Series(guess + errors).scatter(np.flatnonzero(lacks), None)
+    return pl.DataFrame({"size": guess, "z": z, "y": values}), np.mean(errors[lacks] ** 2)
+
+
+SQUARED_ERROR = ((y - size) * (y - size)).mean()
+
+
+@pytest.mark.parametrize("options", [{"debias": True}, {"scale": "learned"}], ids=str)
+def test_a_corrected_squared_error_is_not_swamped_by_its_terms(engine, options):
+    question = missing("y", on=["size", "z"], **options).select(it=SQUARED_ERROR)
+    draws = map(guesses, range(6))
+    errors = [engine.outcome(frame, question).groups[()]["it"] - truth for frame, truth in draws]
+    assert np.sqrt(np.mean(np.square(errors))) < 0.25
+
+
+@pytest.mark.parametrize("source", [missing, all_rows])
+@pytest.mark.parametrize(("noise", "is_doubted"), [(1, True), (10, False)])
+def test_a_squared_error_that_the_match_inflates_is_doubted(engine, source, noise, is_doubted):
+    question = source("y", on=["size", "z"]).select(it=SQUARED_ERROR)
+    assert len(findings(engine, guesses(0, noise)[0], question)) == is_doubted

@@ -173,6 +173,7 @@ class Answer:
     def _reads_whole_row(self, name):
         return self.textbook or any(
             sides.mixes_sides(each, self._borrowed_selectors(each), self.missing)
+            or (self.options.get("debias") and sides.multiplies_sums(each, self.missing))
             for each in self.aggregates[name]
         )
 

@@ -55,6 +55,17 @@ def mixes_sides(aggregate, selectors, missing):
     return len({side for part in parts for side in sides(part, missing)}) > 1
 
 
+def multiplies_sums(expression, missing):
+    """Whether it holds a product of two sums that each read both sides."""
+
+    def is_mixed_sum(part):
+        is_mixed = len(sides(part, missing)) > 1
+        return is_mixed and (part.function in ("+", "-") or any(map(is_mixed_sum, part.operands)))
+
+    products = (each for each in walk(expression) if isinstance(each, Call))
+    return any(each.function == "*" and all(map(is_mixed_sum, each.operands)) for each in products)
+
+
 def tied_to_borrowed(expression, missing):
     """The columns in the terms of a sum that hold a borrowed value."""
     read = values_read(expression, missing)
