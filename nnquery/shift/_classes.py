@@ -41,7 +41,7 @@ def unseen_moves(metric: Metric, weights: Floats, level: float) -> tuple[Any, An
 
     def score(label: int, prediction: int, added: float) -> Any:
         more = labels[np.append(truth, label)], labels[np.append(predicted, prediction)]
-        grown = replace(metric, truth=more[0], predicted=more[1])
+        grown = replace(metric.quiet, truth=more[0], predicted=more[1])
         return np.asarray(grown(np.arange(len(truth) + 1), np.append(totals, added * row)))
 
     centre, unseen = score(truth[0], predicted[0], 0), ndtri((1 + level) / 2) ** 2

@@ -110,7 +110,7 @@ def _from_confusion(metric: Metric, shares: Floats) -> Floats | None:
 
     def score(moved: int, step: float) -> Any:
         amounts = totals + step * (np.arange(len(first)) == moved)
-        return metric.sign * np.asarray(metric(first[amounts > 0], amounts[amounts > 0]))
+        return metric.sign * np.asarray(metric.quiet(first[amounts > 0], amounts[amounts > 0]))
 
     centre, slopes = score(0, 0), []
     for moved in range(len(first)):

@@ -6,7 +6,7 @@ scikit-learn has no public way to see inside a scorer. This module alone reads i
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
@@ -90,6 +90,12 @@ class Metric:
             weights = np.ones(len(rows)) if weights is None else weights
             return self.sign * roc_auc(truth, predicted, weights, self.options)[0]
         return self.sign * self.function(truth, predicted, sample_weight=weights, **self.options)
+
+    @functools.cached_property
+    def quiet(self) -> "Metric":
+        """The same score, with no warning of a class that has no rows, for the many small steps."""
+        warns = "zero_division" in signature(self.function).parameters
+        return replace(self, options={"zero_division": 0.0, **self.options}) if warns else self
 
     def over_outputs(self, values: Floats) -> Floats:
         """A column for each output of a regression, averaged as the metric's options say."""

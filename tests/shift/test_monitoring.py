@@ -10,6 +10,7 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -403,6 +404,14 @@ def test_the_auc_of_twenty_rows_is_covered_though_it_is_often_perfect():
     parts = zip(y[2_000:].reshape(-1, 20), x[2_000:].reshape(-1, 20), strict=True)
     truth = pl.Series([metrics.roc_auc_score(*each) for each in parts])
     assert truth.is_between(found["roc_auc_low"], found["roc_auc_high"]).mean() > 0.9
+
+
+def test_a_class_that_is_never_predicted_is_not_told_of_at_every_step_of_a_derivative():
+    labels = np.where(np.arange(600) % 40 == 0, 2, LABELS)
+    model = LogisticRegression().fit(VALID, labels)
+    with pytest.warns(UndefinedMetricWarning) as caught:
+        shift.estimate_score(model, VALID, labels, NEW, scoring="precision_macro", on="prediction")
+    assert len(caught) < 5
 
 
 def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
