@@ -96,9 +96,8 @@ class Distances:
                 alike = needed & (self._cells.pattern & bits == gaps)
                 self._loose[gaps] = self._loose_strata_kept(alike)
             kept, k = self._loose[gaps], options.k
-            loose = (names.difference(question.unknown) for _, names in match.loose_strata[kept:])
-            wanted = match.close.union(*loose)
-            close = tuple(name for name in options.on if name in wanted)
+            wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
+            close = tuple(name for name in options.on if name in wanted - {*question.unknown})
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
 

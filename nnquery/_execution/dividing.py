@@ -12,6 +12,7 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Bools, Floats, Ints, sum_by
+from nnquery._findings.learning import AbsentCovariate
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._planning.options import Dividing, Options
 from nnquery._planning.plan import Plan, scan_name
@@ -46,7 +47,7 @@ class GapCounts:
         return GapCounts(self.of_recipients + other.of_recipients, self.of_donors + other.of_donors)
 
     def candidates(self, plan: Plan, patterns: Ints, rows: Floats) -> tuple[Dividing, ...]:
-        """The covariates that one model would leave out, though enough recipients have them.
+        """The covariates that enough recipients lack, as donors seldom do, and enough have.
 
         Args:
             patterns: those of the table, with the `rows` that have each.
@@ -56,15 +57,14 @@ class GapCounts:
             sides = _sides(Patterns(plan), patterns, column)
             recipients, donors = (max(rows[side].sum(), 1) for side in sides)
             for each in (Dividing(column, name) for name in sorted(options.on)):
-                gaps = self.of_recipients[each]
-                lost = _lost(np.array([gaps]), recipients, self.of_donors[each] / donors)
-                if lost >= DIVIDING_SHARE * recipients:
-                    found[each] = lost
+                gaps, theirs = np.array([self.of_recipients[each]]), self.of_donors[each] / donors
+                if (count := _ill_served(gaps, recipients, theirs)) >= DIVIDING_SHARE * recipients:
+                    found[each] = count
         # Columns with as many gaps mostly have the same ones, so one of each such set comes first.
         seen, order = Counter[float](), dict[str, tuple[int, float]]()
-        for each, lost in found.items():
-            order.setdefault(each.covariate, (seen[lost], -lost))
-            seen[lost] += 1
+        for each, count in found.items():
+            order.setdefault(each.covariate, (seen[count], -count))
+            seen[count] += 1
         free = _limits.MISSING_COLUMNS - len(options.applies_columns) - len(plan.missing_columns)
         kept = sorted(order, key=order.__getitem__)[: min(DIVIDING_COVARIATES, free)]
         return tuple(each for each in found if each.covariate in kept)
@@ -73,36 +73,51 @@ class GapCounts:
 def worth_dividing(
     bits: Sequence[int], patterns: Ints, rows: Floats, is_donor: Bools, parts: Ints
 ) -> int:
-    """Those of some covariates' bits without which many recipients would lose a covariate.
+    """Those of some covariates' bits that each spare many recipients a model which serves them ill.
 
     Args:
         patterns: those of the table, with the `rows` that have each.
         parts: for each, the bits that divide it already; or 0 if it does not borrow.
     """
-    of_donors = {
-        bit: rows[is_donor & (patterns & bit != 0)].sum() / max(rows[is_donor].sum(), 1)
-        for bit in bits
-    }
+    of_donors = {bit: _share(bit, patterns, rows * is_donor) for bit in bits}
     patterns, rows, parts, chosen = patterns[parts != 0], rows[parts != 0], parts[parts != 0], 0
 
     def part_of(more: int) -> Ints:
         return np.unique(parts | (patterns & more), return_inverse=True)[1]
 
-    def lost(bit: int) -> float:
+    def ill_served(bit: int) -> float:
         part = part_of(chosen)
         gaps, sizes = (sum_by(part, each, 0) for each in (rows * (patterns & bit != 0), rows))
         is_affordable = part_of(chosen | bit).max(initial=0) < LEARNED_PATTERNS
-        return _lost(gaps, sizes, of_donors[bit]) if is_affordable else 0
+        return _ill_served(gaps, sizes, of_donors[bit]) if is_affordable else 0
 
-    while bits and lost(best := max(bits, key=lost)) >= max(DIVIDING_SHARE * rows.sum(), 1):
+    enough = max(DIVIDING_SHARE * rows.sum(), 1)
+    while ill_served(best := max(bits, key=ill_served)) >= enough:
         chosen |= best
     return chosen
 
 
-def _lost(gaps: Floats, recipients: Floats | float, of_donors: float) -> float:
-    """The recipients that have a covariate, in those of some parts whose models leave it out."""
-    is_left_out = (gaps >= FEWEST_ABSENT) & is_too_absent(gaps / recipients, of_donors)
-    return float(np.sum((recipients - gaps) * is_left_out))
+def lacked_by_most(plan: Plan, patterns: Ints, rows: Floats) -> list[AbsentCovariate]:
+    """One finding, of the dividing covariates without which most recipients are matched."""
+    bits, found = Patterns(plan), dict[str, AbsentCovariate]()
+    matched = {None, *(name for match in plan.matches for name in match.columns)}
+    for column, name in (each for each in plan.options.dividing if each.column in matched):
+        borrows, lends = _sides(bits, patterns, column)
+        sides = borrows & bits.is_recipient(patterns), lends
+        ours, theirs = (_share(bits.gaps[name], patterns, rows * side) for side in sides)
+        if ours > 1 / 2 and plan.matches:
+            found.setdefault(name, AbsentCovariate(name, ours, theirs, is_dividing=True))
+    return [AbsentCovariate.merged(list(found.values()))] if found else []
+
+
+def _share(bit: int, patterns: Ints, rows: Floats) -> float:
+    return float(rows[patterns & bit != 0].sum() / max(rows.sum(), 1))
+
+
+def _ill_served(gaps: Floats, recipients: Floats | float, of_donors: float) -> float:
+    """In some parts, the recipients that one model serves ill: it suits the larger side."""
+    is_divisible = (gaps >= FEWEST_ABSENT) & is_too_absent(gaps / recipients, of_donors)
+    return float(np.sum(np.minimum(gaps, recipients - gaps) * is_divisible))
 
 
 def _columns(options: Options) -> Sequence[str | None]:

@@ -16,6 +16,7 @@ from nnquery._execution.copied_rows import copied_rows
 from nnquery._execution.coverage import Coverage
 from nnquery._execution.derived_covariates import derived_covariates
 from nnquery._execution.distances import TableInHand
+from nnquery._execution.dividing import lacked_by_most
 from nnquery._execution.entries import reach
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
@@ -161,7 +162,10 @@ def run_matches(
         donors = runner.donors if isinstance(runner, LocalRunner) else None
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
-        unlike = unlike_rows(plan, blocks, cells, in_hand)
+        unlike = [
+            *unlike_rows(plan, blocks, cells, in_hand),
+            *lacked_by_most(plan, first.counts.patterns, first.counts.sizes),
+        ]
         copied = () if donors is None else copied_rows(plan, first.leading, donors)
         derived = derived_covariates(plan, in_hand)
         fitted = replace(fitted, findings=[*fitted.findings, *derived, *unlike, *copied])

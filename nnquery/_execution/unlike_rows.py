@@ -5,7 +5,7 @@ that they are unlike the donors. Nor did the score of being a recipient see a ke
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._findings import Finding
-from nnquery._findings.learning import RecipientsInClusters, UnknownValues
+from nnquery._findings.learning import AbsentCovariate, RecipientsInClusters, UnknownValues
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import absent_covariates, leaned_on
@@ -56,7 +56,7 @@ def unlike_rows(
     plan: Plan, blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
 ) -> Iterator[Finding]:
     """How they differ from the donors in covariates that are not in the distance themselves."""
-    are_new = table.fitted.new_rows is not None
+    are_new, leaned = table.fitted.new_rows is not None, list[AbsentCovariate]()
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
@@ -86,7 +86,9 @@ def unlike_rows(
         gaps = zip(names, tally.gaps.tolist(), of_donors, strict=True)
         absent = absent_covariates(gaps, recipients)
         untold = [each for each in absent if all(told.column != each.column for told in outside)]
-        yield from leaned_on(untold, recipients, learned, shares)
+        leaned += leaned_on(untold, recipients, learned, shares)
+    if leaned:
+        yield replace(AbsentCovariate.merged(leaned), is_of_pattern=len(blocks) > 1)
 
 
 def _that_matter(
@@ -96,7 +98,6 @@ def _that_matter(
     assert table.donors is not None
     scaling, learned = table.fitted.scaling, axes.learned
     on = set(learned.often_absent if table.fitted.new_rows is None else scaling.options.on)
-    on -= learned.covariates.reader.only_gaps
     if not (on := on - {a.name for a in axes.close.numbers} - {a.name for a in axes.close.levels}):
         return table.donors.clear(), {}
     patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()

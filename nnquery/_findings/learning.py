@@ -51,6 +51,7 @@ class AbsentCovariate(Finding):
     """`recipients` lack a covariate far more often than `donors`. It is left out, or `is_read`.
 
     Attributes:
+        is_dividing: whether it is left out only for those that lack it.
         is_of_pattern: whether that holds only of the recipients with one pattern of gaps.
         others: more such covariates. The shares are then the nearest to each other of any.
     """
@@ -62,6 +63,7 @@ class AbsentCovariate(Finding):
     recipients: float
     donors: float
     is_read: bool = False
+    is_dividing: bool = False
     is_of_pattern: bool = False
     others: tuple[str, ...] = ()
 
@@ -72,7 +74,7 @@ class AbsentCovariate(Finding):
             found[0],
             recipients=min(each.recipients for each in found),
             donors=max(each.donors for each in found),
-            others=tuple(each.column for each in found[1:]),
+            others=tuple(dict.fromkeys(each.column for each in found))[1:],
         )
 
     def __str__(self) -> str:
@@ -83,9 +85,12 @@ class AbsentCovariate(Finding):
             least, most = "at least " * (self.recipients < 1), "at most " * (self.donors > 0)
         outcome = f"so the learned distance leaves {them} out"
         if self.is_read:
-            outcome = "and the prediction leans on it, so those rows borrow as if it were average"
+            outcome = f"and the prediction leans on {them}, so a gap counts as an average value"
         remedy = f"Take {them} out of `on`"
-        if self.recipients < 1:
+        if self.is_dividing:
+            outcome = f"so those rows are matched without {them}"
+            remedy = "That biases the answer if the absent values are higher or lower than usual"
+        elif self.recipients < 1:
             remedy = (
                 f"To use {them} where known, list {them} among the missing columns, and filter on "
                 f"the rows that lack the value. Or take {them} out of `on`"
@@ -94,6 +99,23 @@ class AbsentCovariate(Finding):
         return (
             f"{names} {verb} absent in {least}{self.recipients:.{int(self.is_read)}%} of the "
             f"recipients{which} but {most}{self.donors:.1%} of the donors, {outcome}. {remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class TellingGaps(Finding):
+    """Recipients are matched without some `columns`, whose gaps in the donors tell of the value."""
+
+    kind = "telling_gaps"
+    _rank = 5
+
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"Recipients that lack {listing(map(repr, self.columns), 12)} are matched as if that "
+            "were mere chance. But the few donors with such gaps have unusual values. If a null "
+            'means the same in the recipients, such as "none", fill it and add a column to say so.'
         )
 
 

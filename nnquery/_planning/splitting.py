@@ -68,20 +68,18 @@ class Splitter:
             return Split([whole(call, is_own=True)])
         sides, pieces = self._sides, []
         is_linear = call.function in _LINEAR and len(call.arguments) == 1 and not _blends(call)
-        expander = Expander(sides)
+        may_cancel = False
         for piece in self._branches(call, is_linear=is_linear):
             conditions = [c.term for c in piece.filters if sides.missing(c.term)]
             if any(reads_known_values(sides, term, is_filter=True) for term in conditions):
                 return None
-            found = self._unmixed(call, piece)
-            if found is None and is_linear:
-                found = self._multiplied_out(call, piece, expander)
-            # The terms of `(y - x)²` all but cancel, and their corrections' errors would not.
-            if found is None or (expander.may_cancel and sides.options.debias):
-                return None
+            if (found := self._unmixed(call, piece)) is None:
+                if not is_linear or (split := self._multiplied_out(call, piece)) is None:
+                    return None
+                found, may_cancel = split.pieces, may_cancel or split.may_cancel
             pieces += found
         check_branches(len(pieces))
-        return Split(pieces, expander.may_cancel)
+        return Split(pieces, may_cancel)
 
     def on_donor_row(self, call: Call) -> Split:
         """Pieces that read every value from the donor. Own conditions still test the real row."""
@@ -150,10 +148,10 @@ class Splitter:
             replace(piece, presence=Presence(lacks=missing)),
         ]
 
-    def _multiplied_out(self, call: Call, piece: Piece, expander: Expander) -> list[Piece] | None:
+    def _multiplied_out(self, call: Call, piece: Piece) -> Split | None:
         """A piece that counts the rows in which the argument has a value, and one for each term."""
         sides, algebra, (argument,) = self._sides, self._algebra, _values(call, piece)
-        nullable = sides.nullable(argument)
+        nullable, expander = sides.nullable(argument), Expander(sides)
         products = [] if call.function == "count" else expander.products(argument)
         if products is None or any(map(sides.is_mixed, nullable)):
             return None
@@ -162,10 +160,16 @@ class Splitter:
         present = (Condition(algebra.has_value(t)) for t in nullable if t.column not in asked)
         rows = Piece((), _once((*piece.filters, *present)), False, Presence(asked=asked))
         if call.function == "count":
-            return [rows]
+            return Split([rows])
+        options = sides.options
+        is_matched = argument.reads <= {*options.on, *options.exact, *options.columns}
+        if expander.may_cancel and options.debias and is_matched:
+            # The terms of `(y - x)²` all but cancel, and the errors of their corrections would not.
+            return Split([replace(rows, arguments=(argument,))])
         is_conditional = self._needs_donors(call, rows)
         terms = (self._term(rows, product, is_conditional) for product in products)
-        return [replace(rows, arguments=(algebra.zero_like(argument),)), *terms]
+        counting = replace(rows, arguments=(algebra.zero_like(argument),))
+        return Split([counting, *terms], expander.may_cancel)
 
     def _term(self, rows: Piece, product: Product, is_conditional: bool) -> Piece:
         own, borrowed = product.own, product.borrowed

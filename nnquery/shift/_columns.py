@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence, Sized
+from contextlib import suppress
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,8 +13,8 @@ from nnquery._arrays import Ints
 from nnquery._distinct import factorize
 from nnquery._errors import InputError, suggest
 from nnquery._findings import Finding
-from nnquery._findings.shift import NewSegment, PairedByPosition
-from nnquery._matching.columns import is_period
+from nnquery._findings.shift import PairedByPosition
+from nnquery._matching.columns import is_period, ticks
 from nnquery._matching.selection import unusable
 from nnquery._table.columns import is_text, nan_as_null
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS
@@ -117,6 +118,14 @@ def _are_reordered(ours: Any, theirs: Any) -> bool:
     return bool(ours.index.isin(theirs.index).all())
 
 
+class GroupKeys(NamedTuple):
+    """The keys of a group that it borrows within, that are of a later period, and that are new."""
+
+    segments: tuple[str, ...]
+    later: tuple[str, ...]
+    new: tuple[str, ...]
+
+
 class Segments:
     """The keys that the source has too, so that target rows may borrow within them.
 
@@ -128,7 +137,7 @@ class Segments:
         self, keys: Iterable[pl.Series], names: list[str], source: Features, measured: Sequence[str]
     ) -> None:
         self._codes: dict[str, tuple[Ints, Ints]] = {}
-        self._periods: set[str] = set()
+        self._periods: dict[str, tuple[pl.Series, pl.Series]] = {}
         for key in (key for key in keys if key.name in names):
             if key.dtype.is_nested():
                 raise InputError(f"`by`: {key.name!r} is a {key.dtype}. Split it into columns.")
@@ -139,28 +148,32 @@ class Segments:
             if key.name in measured and not is_text(key.dtype):
                 codes[np.bincount(ours)[codes] < FEW_EFFECTIVE_DONORS] = -1
             self._codes[key.name] = ours, codes[theirs]
-            self._periods.update([key.name] * is_time(key))
+            if _is_time(key):
+                self._periods[key.name] = _in_order(labelled), _in_order(key)
         self.names = [name for name, (_, theirs) in self._codes.items() if (theirs >= 0).any()]
         self._rows = source.rows
 
-    def findings(self, row: int, source: str) -> list[Finding]:
-        """One for each key in which a target row is of a segment that no source row is."""
-        new = (name for name, (_, theirs) in self._codes.items() if theirs[row] < 0)
-        return [NewSegment(name, source) for name in new if name not in self._periods]
-
-    def of(self, row: int) -> tuple[str, ...]:
-        """A target row's keys, in order, less each that would leave it no source row.
-
-        Those of its period count as one: next year's March is not this year's.
-        """
-        equal = {name: ours == theirs[row] for name, (ours, theirs) in self._codes.items()}
-        equal |= dict.fromkeys(self._periods, np.all([equal[n] for n in self._periods], axis=0))
-        kept, is_alike = [], np.ones(self._rows, dtype=np.bool_)
-        for name, is_equal in equal.items():
-            if (narrower := is_alike & is_equal).any():
+    def of(self, row: int) -> GroupKeys:
+        """A target row's keys. One that would leave it no source row is no segment."""
+        later = tuple(self._periods) if self._is_later(row) else ()
+        kept, new, is_alike = [], [], np.ones(self._rows, dtype=np.bool_)
+        for name, (ours, theirs) in self._codes.items():
+            if name not in later and (narrower := is_alike & (ours == theirs[row])).any():
                 kept.append(name)
                 is_alike = narrower
-        return tuple(kept)
+            elif name not in later and theirs[row] < 0:
+                new.append(name)
+        return GroupKeys(tuple(kept), later, tuple(new))
+
+    def _is_later(self, row: int) -> bool:
+        """Whether its period follows the source's. A month is judged within its year."""
+        is_alike = np.ones(self._rows, dtype=np.bool_)
+        for name, (ours, theirs) in self._periods.items():
+            with suppress(TypeError):  # The two are of different types, or one is null.
+                if theirs[row] > ours.filter(is_alike).max():
+                    return True
+            is_alike &= self._codes[name][0] == self._codes[name][1][row]
+        return False
 
 
 def unnamed(key: pl.Series) -> pl.Series:
@@ -168,12 +181,19 @@ def unnamed(key: pl.Series) -> pl.Series:
     return nan_as_null(key.alias(""))
 
 
-def is_time(key: pl.Series) -> bool:
+def _is_time(key: pl.Series) -> bool:
     """Whether a key is of periods, by its type, its name or its text."""
     if key.dtype.is_temporal() or is_period(key.dtype) or _PERIOD_NAME.search(key.name):
         return True
     values = unnamed(key).drop_nulls().unique() if is_text(key.dtype) else ()
     return len(values) > 0 and all(map(_PERIOD.match, values))
+
+
+def _in_order(key: pl.Series) -> pl.Series:
+    """Periods as values that compare as they follow each other."""
+    if is_period(key.dtype):
+        return ticks(key)
+    return unnamed(key).cast(pl.String) if is_text(key.dtype) else unnamed(key)
 
 
 def usable(names: list[str], ours: list[str], source: Features) -> list[str]:

@@ -14,7 +14,7 @@ from nnquery._errors import InputError
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
 from nnquery._findings.matching import Extrapolation
-from nnquery._findings.shift import InGroups, NoScore, subject
+from nnquery._findings.shift import InGroups, NewSegment, NoScore, subject
 from nnquery._planning.options import Intervals, Target, read_intervals
 from nnquery._polars.steps import INTERVAL_SUFFIXES
 from nnquery.shift._columns import unnamed
@@ -131,13 +131,13 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
     within = cache(validation.within)
     for group in range(groups.size):
         recipients = pairing.recipients[own := members[group]]
-        segments = pairing.segments.of(own[0])
+        segments, later, new = pairing.segments.of(int(own[0]))
         rows.append({"rows": recipients.height})
         try:
-            estimates, findings = within(segments).estimates(recipients, intervals)
+            estimates, findings = within(segments, later).estimates(recipients, intervals)
             rows[-1] |= _figures(estimates)
             if not any(isinstance(each, Extrapolation) for each in findings):
-                findings += pairing.segments.findings(own[0], pairing.source_name)
+                findings += [NewSegment(name, pairing.source_name) for name in new]
         except NothingMatched:
             findings = [NoScore()]
         for finding in findings:

@@ -19,7 +19,6 @@ from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
 from nnquery.shift._columns import (
     Segments,
-    is_time,
     keys_of,
     named,
     paired_names,
@@ -104,11 +103,10 @@ class Pairing:
             for key in self.keys or ()
             if key.name in theirs and key.equals(target.column(theirs.index(key.name)))
         ]
+        self._unasked: set[str] = set()
         if options.get("on") is None or ("*" in on and "*" not in ours):
             every = [name for name in ours if name not in (*exact, *weight)]
-            # A later period would be near only the last labelled rows, and for no good reason.
-            periods = {key.name for key in columns if is_time(key)} - {*source.taken_by(model)}
-            every = [name for name in every if name not in periods] or every
+            self._unasked = set(every) - {*on, *source.taken_by(model)}
             every = usable(every, ours, source) if "*" in on else every
             added = [name for name in on if name != "*"] + [PREDICTION] * is_learned
             on = list(dict.fromkeys([*every, *added]))
@@ -144,10 +142,16 @@ class Pairing:
         self._given |= {"on": on, "exact": exact, "weight": weight}
         self.options = self.tables(self.recipients, None).options
 
-    def within(self, segments: Sequence[str]) -> "Pairing":
-        """The same pairing, in which rows borrow only where they are equal in some keys."""
-        other, given = copy(self), self._given
-        on = [name for name in given["on"] if name not in segments]
+    def within(self, segments: Sequence[str], later: Sequence[str]) -> "Pairing":
+        """The same pairing, in which rows borrow only where they are equal in some keys.
+
+        Args:
+            later: the keys of a period that follows the source's. It would be near only the last
+                rows, for no good reason, so those are matched on only if they were asked for.
+        """
+        other, given, idle = copy(self), self._given, self._unasked.intersection(later)
+        on = [name for name in given["on"] if name not in idle] or given["on"]
+        on = [name for name in on if name not in segments]
         other._given = given | {"on": on, "exact": [*given["exact"], *segments]}
         other.options = other.tables(self.recipients, None).options
         return other

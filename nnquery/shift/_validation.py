@@ -139,10 +139,10 @@ class Validation:
             for name, scorer in scorers.items()
         ]
 
-    def within(self, segments: Sequence[str]) -> "Validation":
-        """The same scores, for rows that borrow only where they are equal in some keys."""
+    def within(self, segments: Sequence[str], later: Sequence[str]) -> "Validation":
+        """The same scores, under `Pairing.within`."""
         other = copy(self)
-        other.pairing, other._fits = self.pairing.within(segments), {}
+        other.pairing, other._fits = self.pairing.within(segments, later), {}
         return other
 
     def estimates(

@@ -84,3 +84,12 @@ def test_a_corrected_squared_error_is_not_swamped_by_its_terms(engine, options):
 def test_a_squared_error_that_the_match_inflates_is_doubted(engine, source, noise, is_doubted):
     question = source("y", on=["size", "z"]).select(it=SQUARED_ERROR)
     assert len(findings(engine, guesses(0, noise)[0], question)) == is_doubted
+
+
+def test_a_corrected_sum_of_squared_errors_is_over_the_rows_that_have_a_guess(engine):
+    frame, _ = guesses(0)
+    frame = frame.with_columns(pl.when(pl.int_range(700) % 3 > 0).then("size"))
+    error = (y - size) * (y - size)
+    question = missing("y", on=["size", "z"], debias=True, k=5)
+    row = engine.outcome(frame, question.select(total=error.sum(), n=size.count())).groups[()]
+    assert row["total"] / row["n"] == pytest.approx(1, abs=0.3)

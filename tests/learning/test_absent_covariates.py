@@ -73,8 +73,7 @@ def test_a_new_rows_model_does_not_depend_on_the_other_new_rows():
     assert_frame_equal(match.onto(new.drop_nulls()).select(Y.mean()), together)
 
 
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-def test_a_gap_that_means_none_is_still_read():
+def test_a_gap_that_may_mean_none_is_told_of():
     """A house without a garage has no garage's area, and sells for less."""
     random = np.random.default_rng(0)
     size, area = random.normal(size=(2, 3_000))
@@ -83,8 +82,53 @@ def test_a_gap_that_means_none_is_still_read():
     y = 2 * size + np.where(has_none, -2, area) + random.normal(size=3_000)
     columns = {"x": np.where(has_none, np.nan, area), "y": np.where(lacks, np.nan, y)}
     table = pl.DataFrame({"size": size, **columns}).fill_nan(None)
-    found = learned(table).filter(LACKS_X).select(Y.mean()).item()
-    assert found == pytest.approx(y[lacks & has_none].mean(), abs=0.5)
+    with pytest.warns(nnquery.MatchWarning, match="lack 'x' are matched as if that were mere"):
+        learned(table).select(Y.mean())
+    filled = table.with_columns(pl.col("x").fill_null(0), has_none=LACKS_X)
+    assert learned(filled).select(Y.mean()).item() == pytest.approx(y[lacks].mean(), abs=0.2)
+
+
+def five_causes(random, rows=3_000):
+    """Five covariates that each raise `y`, and the log odds of lacking it."""
+    causes = random.normal(size=(rows, 5))
+    y = causes.sum(axis=1) + random.normal(size=rows)
+    full = pl.DataFrame(causes, list("abcde")).with_columns(y=y, age=random.normal(size=rows))
+    return full, random.logistic(size=rows) < 0.4 * causes.sum(axis=1) - 1.2
+
+
+def without(full, **gaps):
+    return full.with_columns(pl.when(pl.Series(~each)).then(name) for name, each in gaps.items())
+
+
+def test_a_block_that_is_skipped_together_is_as_if_it_were_listed():
+    full, withholds = five_causes(random := np.random.default_rng(0))
+    skips = random.uniform(size=full.height) < 0.15
+    table = without(full, y=skips | withholds, **dict.fromkeys("abcde", skips))
+    listed = learned(table, ["y", *"abcde"]).filter(Y.is_null()).select(Y.mean()).item()
+    assert learned(table).select(Y.mean()).item() == pytest.approx(listed, abs=0.01)
+
+
+def test_scattered_gaps_in_too_many_covariates_do_not_lose_those_for_all():
+    full, lacks = five_causes(random := np.random.default_rng(0))
+    gaps = {name: lacks & (random.uniform(size=full.height) < 0.15) for name in "abcde"}
+    with pytest.warns(nnquery.MatchWarning):
+        found = learned(without(full, y=lacks, **gaps)).select(Y.mean()).item()
+    truth = full["y"].filter(lacks).mean()
+    assert found == pytest.approx(truth, rel=0.3)
+
+
+def test_it_is_told_if_most_rows_are_matched_without_it():
+    table = examined()[0]
+    match = table.nnw.fit("y", on="*", scale="learned")
+    broken = table.head(200).select("age", x=pl.lit(None, pl.Float64))
+    with pytest.warns(nnquery.MatchWarning, match="'x' is absent in 100% .* matched without it"):
+        match.onto(broken).select(Y.mean())
+
+
+def test_a_correlation_with_it_is_right():
+    table, truth = examined(rows=4_000)
+    found = learned(table).select(pl.cov("x", "y")).item()
+    assert found == pytest.approx(truth.select(pl.cov("x", "y")).item(), rel=0.12)
 
 
 def test_one_that_hardly_any_recipient_has_is_left_out_with_a_warning():

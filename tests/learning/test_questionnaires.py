@@ -38,7 +38,8 @@ def test_one_set_is_read_of_listed_items_that_donors_have_only_apart():
 
 
 def test_the_same_holds_of_covariates():
-    check(NO_ITEM, "item_0")
+    with pytest.warns(nnquery.MatchWarning, match="those rows are matched without them"):
+        check(NO_ITEM, "item_0")
     with pytest.warns(nnquery.MatchWarning) as caught:
         check(THREE_FORMS, "item_0")
     kinds = {each.kind for each in caught[0].message.findings}

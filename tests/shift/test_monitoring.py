@@ -414,6 +414,16 @@ def test_a_class_that_is_never_predicted_is_not_told_of_at_every_step_of_a_deriv
     assert len(caught) < 5
 
 
+def test_a_month_between_the_labelled_ones_borrows_from_near_months_and_says_so():
+    valid, target = with_labels(VALID, month=[1, 2, 3, 7, 9]), with_labels(NEW, month=[8])
+    errors = np.resize([1, 2, 3, 7, 9], 600)
+    model = LinearRegression().fit(VALID, np.zeros(600))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = shift.estimate_score(model, valid, errors, target, by="month", scoring=MAE)
+    assert found[MAE].item() == pytest.approx(-8, abs=0.5)
+    assert any("borrowed from other segments" in str(each.message) for each in caught)
+
+
 def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
     found, expected = (
         shift.estimate_score(MODEL, VALID, LABELS, NEW, by=by, on="prediction")

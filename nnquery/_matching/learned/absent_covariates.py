@@ -30,7 +30,7 @@ def absent_covariates(
 
 
 def is_too_absent(of_recipients: Floats | float, of_donors: float) -> Bools:
-    """Whether a model does better without a covariate that these shares of the rows lack."""
+    """Whether one model serves ill, with or without a covariate that these shares lack."""
     return np.asarray(of_recipients >= max(ABSENT_SHARE, ABSENT_RATIO * of_donors))
 
 

@@ -15,7 +15,7 @@ from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_d
 from nnquery._matching.columns import tick_size, ticks
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
-from nnquery._table.columns import is_absent, is_text
+from nnquery._table.columns import is_text
 from nnquery._table.patterns import Patterns
 
 _SECONDS_A_DAY = 86_400
@@ -31,14 +31,12 @@ class Reader:
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
         time_scales: the origin and unit of some times, in seconds.
         origins: what is first taken from whole numbers and times that a float would blur.
-        only_gaps: the columns of which it reads only whether they have a value.
     """
 
     dates: frozenset[str] = frozenset()
     weight_units: Mapping[str, float] = field(default_factory=dict)
     time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     origins: Mapping[str, int] = field(default_factory=dict)
-    only_gaps: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
@@ -68,8 +66,6 @@ class Reader:
     def read(self, frame: pl.DataFrame, name: str) -> Column:
         """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
         series = frame[scan_name(name)]
-        if name in self.only_gaps:
-            return np.where(is_absent(series), np.nan, 0)
         if name in self.dates:
             series = _dates(series)
         elif is_text(series.dtype):

@@ -5,7 +5,7 @@ who left at the start, even at equal covariates. So each donor also stands for t
 in between, by the inverse of its chance of staying (Robins, Rotnitzky and Zhao, 1995).
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,8 @@ import polars as pl
 
 from nnquery._arrays import Bools, Floats
 from nnquery._learning.grids import gaps_in
-from nnquery._learning.scores import Score, learn_absence
+from nnquery._learning.scores import Absence, Score, learn_absence
+from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.level_odds import Names
 from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.unread import unread_columns
@@ -23,6 +24,7 @@ from nnquery._thresholds import DROPOUT_ROWS, DROPOUT_SHARE, SAMPLED_FOR_ABSENCE
 
 # A pattern of gaps, by the columns that it has.
 Known = frozenset[str]
+Odds = Callable[[pl.DataFrame], Floats]
 
 
 class Dropout(Remembering):
@@ -33,16 +35,18 @@ class Dropout(Remembering):
         self._sample, self._columns = sample, columns
         self._patterns = self._that_matter(donors)
 
-    def weights(self, known: Collection[str], donors: pl.DataFrame) -> Floats | None:
+    def weights(self, known: Collection[str], absent: Names, donors: pl.DataFrame) -> Floats | None:
         """The donors' weights for the recipients that have `known`. None if they would be equal.
 
-        They are stabilised: divided by what they would be, did the odds not read the `columns`.
-        The match allows for the other covariates, so that part would only add noise.
+        They are stabilised: divided by what they would be, did the odds not read the `columns`,
+        nor the covariates that are `absent` with them. The match allows for the other covariates,
+        so that part would only add noise.
         """
         stood_for: dict[Known, Floats] = {}
         for pattern in self._patterns:
             if pattern > set(known).intersection(self._columns):
-                odds = self.remember(pattern, partial(self._odds, pattern, donors))
+                at_donors = partial(self._at_donors, pattern, absent, donors)
+                odds = self.remember((pattern, pattern.union(absent)), at_donors)
                 later = sum(rows for other, rows in stood_for.items() if other > pattern)
                 stood_for[pattern] = odds * (1 + later)
         whole, plain = np.ones((2, 1)) + sum(stood_for.values())
@@ -58,11 +62,16 @@ class Dropout(Remembering):
         names = np.array(self._columns)
         return sorted((frozenset(names[each].tolist()) for each in found), key=len, reverse=True)
 
-    def _odds(self, known: Known, donors: pl.DataFrame) -> Floats:
-        """At each donor, the rows that have just these columns, over those that have more.
+    def _at_donors(self, known: Known, absent: Names, donors: pl.DataFrame) -> Floats:
+        """A pattern's odds at each donor; and in a second row, had it middling values."""
+        odds_of = self.remember(known, partial(self._odds, known, donors.height))
+        blanks = (donors[scan_name(name)].clear(donors.height) for name in {*known, *absent})
+        gaps = [gaps_in(self._sample.reader.read(donors, name)) for name in known]
+        odds = np.array([odds_of(each) for each in (donors, donors.with_columns(blanks))])
+        return np.asarray(odds * ~np.any(gaps, axis=0))
 
-        A second row has the same, had the donor middling values of those columns.
-        """
+    def _odds(self, known: Known, donors: int) -> Odds:
+        """The rows that have just these columns, over those that have more."""
         sample, lacked = self._sample, [name for name in self._columns if name not in known]
         names = tuple(sample.recipients)
         unread = unread_columns(sample.of_pattern(known, lacked), (), names, lacked).columns
@@ -73,25 +82,31 @@ class Dropout(Remembering):
         has_all = self._have(known).all(axis=0) & (is_recipient | (position < SAMPLED_FOR_ABSENCE))
         stops = has_all & is_recipient & ~self._have(lacked).any(axis=0)
         if not (goes_on := has_all & ~stops).any():
-            return np.zeros((2, donors.height))
+            return partial(_constant_odds, 0)
         # The two sorts of row were sampled at different rates.
-        per_donor = donors.height / min(sampled, SAMPLED_FOR_ABSENCE)
+        per_donor = donors / min(sampled, SAMPLED_FOR_ABSENCE)
         stands_for = np.where(is_recipient, sample.rows_per_recipient, per_donor)
         usual = stands_for[goes_on].mean()
         weights = np.where(stops, 1, stands_for / usual)
         flags = stops[has_all].astype(np.float64)
         absence = learn_absence(rows.take(position[has_all]), flags, weights[has_all])
-        odds = np.full((2, donors.height), stops.sum() / goes_on.sum())
-        if absence is not None:
-            blank = donors.with_columns(donors[scan_name(n)].clear(donors.height) for n in known)
-            odds[:] = [absence.odds(covariates.rows(each)) for each in (donors, blank)]
-        can_stop = ~np.any([gaps_in(sample.reader.read(donors, name)) for name in known], axis=0)
-        return np.asarray(odds * can_stop * sample.rows_per_recipient / usual)
+        rate = sample.rows_per_recipient / usual
+        if absence is None:
+            return partial(_constant_odds, rate * stops.sum() / goes_on.sum())
+        return partial(_modelled_odds, rate, absence, covariates)
 
     def _have(self, names: Collection[str]) -> Bools:
         """For each of some columns, whether each sampled donor has it, and then each recipient."""
         sides = self._sample.donors, self._sample.recipients
         return np.array([np.concatenate([~gaps_in(side[n]) for side in sides]) for n in names])
+
+
+def _constant_odds(odds: float, rows: pl.DataFrame) -> Floats:
+    return np.full(rows.height, odds)
+
+
+def _modelled_odds(rate: float, model: Absence, read: Covariates, rows: pl.DataFrame) -> Floats:
+    return rate * model.odds(read.rows(rows))
 
 
 def for_few_donors(weights: Floats, scores: Sequence[Score], k: int) -> Floats:

@@ -1,6 +1,6 @@
 """Learns the scores of one table, from samples of its donors and its recipients."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -35,7 +35,7 @@ from nnquery._matching.learned.thin_effects import (
     thin_effects,
     with_like_donors,
 )
-from nnquery._matching.learned.unread import telling_gaps, unread_columns
+from nnquery._matching.learned.unread import unread_columns
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
 from nnquery._planning.plan import scan_name
@@ -140,21 +140,27 @@ class Learning(Remembering):
         unread = unread_columns(sample, options.on, listed, lacks, left_early=left_early)
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread.columns)
-        else:
-            read = tuple(name for name in names if name not in unread.columns)
+        elif read := tuple(name for name in names if name not in unread.columns):
             learned = self._own(sample, lacked, read, donors)
-            if flags := telling_gaps(sample, learned, unread.absent):
-                learned = self._own(sample.with_only_gaps(flags), lacked, read + flags, donors)
-        weights = self._dropout(question, whole, learned, donors) if is_of_pattern else None
+        else:
+            learned = Learned(Covariates(sample.reader))
+        weights = None
+        if is_of_pattern:
+            weights = self._dropout(question, whole, learned, donors, unread.absent)
         return replace(
             learned,
-            findings=unread.findings(sample, whole),
+            findings=unread.findings(sample, whole, learned),
             often_absent=unread.often_absent,
             donor_weights=weights,
         )
 
     def _dropout(
-        self, question: Question, sample: Sample, learned: Learned, donors: pl.DataFrame
+        self,
+        question: Question,
+        sample: Sample,
+        learned: Learned,
+        donors: pl.DataFrame,
+        absent: Names,
     ) -> Floats | None:
         """The donors' weights, if any. A row that was never asked has not dropped out."""
         if question.asked != question.columns:
@@ -166,25 +172,23 @@ class Learning(Remembering):
         ]
         columns = tuple(n for n in sample.recipients if n in others or n in question.columns)
         dropout = self.remember((sample, columns), partial(Dropout, sample, columns, donors.height))
-        if (weights := dropout.weights(question.known, donors)) is None:
+        if (weights := dropout.weights(question.known, absent, donors)) is None:
             return None
         return for_few_donors(weights, [each.score for each in learned.used], self._options.k)
 
     def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
         """A model with every column in its place, so that those of all columns read one table."""
         covariates, rows = sample.pooled(names, {}, may_cross=False)
-        rows = _blanked(rows, names, unread)
+        pairs = zip(names, rows.columns, strict=True)
+        rows = Rows(rows.grids, [np.full_like(c, c[0]) if n in unread else c for n, c in pairs])
         found = [p for name in lacked for p in self._predictions(name, sample, rows, [])]
         return Learned(covariates, found)
 
     def _own(self, sample: Sample, lacked: Names, read: Names, donors: pl.DataFrame) -> Learned:
         """The scores of one pattern of gaps. A first fit shows which effects need another."""
-        if not read:
-            return Learned(Covariates(sample.reader))
         covariates, rows = sample.pooled(read, {}, may_cross=True)
-        # It does without the odds of a level, which count the row itself and would give it away;
-        # and without gaps that would send all the recipients to the few donors that have them.
-        absence = _absence(_blanked(rows, read, sample.reader.only_gaps), len(sample.positions))
+        # It does without the odds of a level, which count the row itself and would give it away.
+        absence = _absence(rows, len(sample.positions))
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
 
         def fit(covariates: Covariates, rows: Rows) -> Learned:
@@ -282,14 +286,6 @@ class Learning(Remembering):
 
 def _fallback(finding: NothingLearned) -> Learned:
     return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
-
-
-def _blanked(rows: Rows, names: Names, blank: Collection[str]) -> Rows:
-    """With some columns made constant, so that a model learns nothing of them."""
-    if not blank:
-        return rows
-    pairs = zip(names, rows.columns, strict=True)
-    return Rows(rows.grids, [np.full_like(c, c[0]) if n in blank else c for n, c in pairs])
 
 
 def _measurable(frame: pl.DataFrame, names: Sequence[str]) -> tuple[str, ...]:

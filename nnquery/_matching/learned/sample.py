@@ -42,15 +42,6 @@ class Sample:
             kept &= gaps[name] != (name in known)
         return replace(self, recipients={n: column[kept] for n, column in self.recipients.items()})
 
-    def with_only_gaps(self, names: Collection[str]) -> "Sample":
-        """With no more of some columns than whether each row has them."""
-        donors, recipients = (
-            side | {name: np.where(gaps_in(side[name]), np.nan, 0) for name in names}
-            for side in (self.donors, self.recipients)
-        )
-        reader = replace(self.reader, only_gaps=frozenset(names))
-        return replace(self, reader=reader, donors=donors, recipients=recipients)
-
     @property
     def recipient_count(self) -> int:
         """The number of recipients."""

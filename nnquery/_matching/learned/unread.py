@@ -12,14 +12,13 @@ import numpy as np
 
 from nnquery._arrays import Bools, Floats, ratio
 from nnquery._findings import Finding
-from nnquery._findings.learning import AbsentCovariate, CovariatesApart
+from nnquery._findings.learning import AbsentCovariate, CovariatesApart, TellingGaps
 from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import (
     absent_covariates,
     is_seldom_known,
-    is_too_absent,
 )
-from nnquery._matching.learned.axes import Learned
+from nnquery._matching.learned.axes import Learned, Prediction
 from nnquery._matching.learned.level_odds import Names
 from nnquery._matching.learned.sample import Sample
 from nnquery._thresholds import (
@@ -33,6 +32,7 @@ from nnquery._thresholds import (
     FEWEST_TO_LEARN,
     REPEATING_CORRELATION,
     TELLING_GAPS,
+    TELLING_SPREADS,
 )
 
 
@@ -50,23 +50,35 @@ class Unread(NamedTuple):
     apart: Names
     often_absent: Names
 
-    def findings(self, part: Sample, whole: Sample) -> list[Finding]:
+    def findings(self, part: Sample, whole: Sample, learned: Learned) -> list[Finding]:
         """What is told of the covariates left out for a `part` of the `whole` of the recipients.
 
         That is nothing if nearly all of those who have one are matched on it, in other parts.
         """
         found: list[Finding] = []
+        few, telling = max(DIVIDING_SHARE * whole.recipient_count, 1), []
         for name in self.absent:
             ours, overall = (gaps_in(each.recipients[name]) for each in (part, whole))
-            theirs, few = float(gaps_in(whole.donors[name]).mean()), DIVIDING_SHARE * len(overall)
+            theirs = gaps_in(whole.donors[name])
             if np.count_nonzero(~overall) < few:
-                found.append(AbsentCovariate(name, float(overall.mean()), theirs))
-            elif np.count_nonzero(~ours) >= max(few, 1):
-                is_part = len(ours) < len(overall)
-                found.append(
-                    AbsentCovariate(name, float(ours.mean()), theirs, is_of_pattern=is_part)
-                )
+                found.append(AbsentCovariate(name, float(overall.mean()), float(theirs.mean())))
+            elif np.count_nonzero(~ours) >= few:
+                shares = float(ours.mean()), float(theirs.mean())
+                found.append(AbsentCovariate(name, *shares, is_of_pattern=len(ours) < len(overall)))
+            tells = (_tell_of(each, theirs, whole) for each in learned.predictions)
+            if len(ours) >= few and any(tells):
+                telling.append(name)
+        found += [TellingGaps(tuple(telling))] * bool(telling)
         return [*found, *[CovariatesApart(self.apart)] * bool(self.apart)]
+
+
+def _tell_of(prediction: Prediction, gaps: Bools, sample: Sample) -> bool:
+    """Whether the sampled donors that lack a covariate stray from what is predicted without it."""
+    lacks, errors = gaps[np.isin(sample.positions, prediction.fitted)], prediction.score.residuals
+    if (count := np.count_nonzero(lacks)) < FEWEST_TELLING_GAPS:
+        return False
+    least = max(TELLING_GAPS / count**0.5, TELLING_SPREADS) * max(errors[lacks].std(), errors.std())
+    return bool(abs(errors[lacks].mean() - errors.mean()) > least)
 
 
 def unread_columns(
@@ -88,7 +100,7 @@ def unread_columns(
     seldom = gaps.seldom_known()
     columns = {
         *lacked,
-        *(each.column for each in absent if is_too_absent(each.recipients, each.donors)),
+        *(each.column for each in absent if each.recipients >= 1 / 2),
         *gaps.lacked_together([name for name in seldom if name in on]),
         *set(seldom).intersection(listed),
     }
@@ -101,26 +113,6 @@ def unread_columns(
     return Unread(
         columns, left_out, apart, tuple(a.column for a in absent if a.column not in columns)
     )
-
-
-def telling_gaps(sample: Sample, learned: Learned, names: Names) -> Names:
-    """Those of some unread covariates whose gaps tell of an outcome, as where null means "none".
-
-    The donors that lack one then stray from what is predicted without it. With nothing predicted,
-    it is left to a model to find that.
-    """
-
-    def tells(gaps: Bools) -> bool:
-        for each in learned.predictions:
-            lacks, errors = gaps[np.isin(sample.positions, each.fitted)], each.score.residuals
-            if (count := np.count_nonzero(lacks)) < FEWEST_TELLING_GAPS:
-                continue
-            spread = max(errors[lacks].std(), errors.std())
-            if abs(errors[lacks].mean() - errors.mean()) * count**0.5 > TELLING_GAPS * spread:
-                return True
-        return not learned.predictions and int(gaps.sum()) >= FEWEST_TELLING_GAPS
-
-    return tuple(name for name in names if tells(gaps_in(sample.donors[name])))
 
 
 class _Gaps:
