@@ -100,7 +100,7 @@ def _has_lost_its_sign(table: WeightedTable, grouping: Grouping, part: Part) -> 
     after, before = (_summary(each, grouping, [part]) for each in (table, table.uncorrected()))
     assert isinstance(after, Moments)
     assert isinstance(before, Moments)
-    theirs = replace(_extreme(part, "min", 0), factor=None, donors_factor=part.factor)
+    theirs = _extreme(part.on_donors_rows(part), "min", 0)
     least = np.nanmin(_numbers(_summary(table, grouping, [theirs]).value()), initial=0)
     return np.asarray((after.total() < 0) & (before.total() >= 0) & (least >= 0))
 

@@ -1,8 +1,9 @@
 """What is borrowed: the borrowed expressions, evaluated on the donors' rows."""
 
 import copy
+import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
@@ -43,8 +44,9 @@ def read_part(
     for each in part.conditions:
         counts &= passing(each) if passing and isinstance(each, Field) else is_true(read(each))
     values = [read(argument) for argument in part.arguments]
-    if part.donors_factor is not None:
-        values[0] = values[0].cast(pl.Float64) * column(part.donors_factor).cast(pl.Float64)
+    if part.donors_terms:
+        terms = ([read(each).cast(pl.Float64) for each in term] for term in part.donors_terms)
+        values[0] = reduce(operator.add, (reduce(operator.mul, term) for term in terms))
     if not dict(part.call.parameters).get("nulls"):
         for series in values:
             if series.has_nulls():

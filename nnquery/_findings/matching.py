@@ -115,7 +115,7 @@ class GroupsWithoutDonors(Finding):
 
 @dataclass(frozen=True)
 class UnlikeFactor(Finding):
-    """An `expression` multiplies a borrowed value by some `columns` in which the donors differ."""
+    """An `expression` sets a borrowed value beside some `columns` in which the donors differ."""
 
     kind = "unlike_factor"
     _rank = 1
@@ -129,8 +129,8 @@ class UnlikeFactor(Finding):
             f"`{self.expression}` is far from what the donors' own rows give"
             f"{self.groups.in_groups}: it sets a borrowed value beside the row's own "
             f"{listing(map(repr, self.columns))}, in which donors differ much from their "
-            "recipients. If like rows have a like result, as with an amount per head or a squared "
-            "error, compute that in the table, and name it as the missing column."
+            "recipients. Match closely on that. Or, if like rows have a like result, as with an "
+            "amount per head or a change, compute it in the table and name it as missing."
         )
 
 

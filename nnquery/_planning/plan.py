@@ -94,7 +94,7 @@ class Part:
         is_own: whether it reads the real rows. Otherwise it reads their donors'.
         factor: an own value, by which each row's weight is multiplied.
         counts_rows: false if it adds only to the total, and another part counts its rows.
-        donors_factor: a value of the donor's, by which its first argument is multiplied.
+        donors_terms: products of the donor's values. Their sum then stands for its first argument.
     """
 
     call: Call
@@ -105,7 +105,13 @@ class Part:
     is_own: bool
     factor: Field | None = None
     counts_rows: bool = True
-    donors_factor: Field | None = None
+    donors_terms: tuple[tuple[Operand, ...], ...] = ()
+
+    def on_donors_rows(self, *terms: "Part") -> "Part":
+        """The variance, in its rows, of the sum of some terms whose own values are the donor's."""
+        products = tuple((each.arguments[0], *filter(None, [each.factor])) for each in terms)
+        call = replace(self.call, function="var")
+        return replace(self, call=call, factor=None, donors_terms=products)
 
     @property
     def blends(self) -> list[PlannedBlend]:
@@ -294,10 +300,12 @@ class Plan:
     @cached_property
     def compared_fields(self) -> tuple[Field, ...]:
         """The own values that are read from the donors' rows too: for intervals, or for a check."""
-        outputs = (each for each in self.outputs if each.match)
-        calls = (c for each in outputs for c in each.calls if each.output.interval or c.may_cancel)
-        parts = (part for call in calls for part in call.parts)
-        return _once(field for part in parts if part.is_own for field in part.values())
+        found: list[Field] = []
+        for output in (each for each in self.outputs if each.match):
+            parts = (part for call in output.calls for part in call.parts if part.is_own)
+            compared = (part for part in parts if output.output.interval or not part.counts_rows)
+            found += (field for part in compared for field in part.values())
+        return _once(found)
 
     @cached_property
     def cell_fields(self) -> tuple[Field, ...]:

@@ -161,15 +161,29 @@ class Splitter:
         rows = Piece((), _once((*piece.filters, *present)), False, Presence(asked=asked))
         if call.function == "count":
             return Split([rows])
-        options = sides.options
-        is_matched = argument.reads <= {*options.on, *options.exact, *options.columns}
-        if expander.may_cancel and options.debias and is_matched:
-            # The terms of `(y - x)²` all but cancel, and the errors of their corrections would not.
+        if self._is_better_whole(argument, products, may_cancel=expander.may_cancel):
             return Split([replace(rows, arguments=(argument,))])
         is_conditional = self._needs_donors(call, rows)
         terms = (self._term(rows, product, is_conditional) for product in products)
         counting = replace(rows, arguments=(algebra.zero_like(argument),))
         return Split([counting, *terms], expander.may_cancel)
+
+    def _is_better_whole(
+        self, argument: Term, products: list[Product], *, may_cancel: bool
+    ) -> bool:
+        """Whether, under a correction, the donors' own values should stand for the rows'.
+
+        Raking gives the donors the rows' totals of the covariates, so nothing known is lost. Terms
+        that are corrected one by one can extrapolate far, and in `(y - x)²` would not cancel.
+        """
+        sides, options = self._sides, self._sides.options
+        if not options.debias or not sides.own(argument) <= {*options.on, *options.exact}:
+            return False
+        if (degree := sides.own_degree(argument)) is None:
+            return False
+        multiplied = (p.borrowed for p in products if p.borrowed and p.own and p.own.reads)
+        is_balanced = degree == 1 and not sides.several and all(map(sides.is_flag, multiplied))
+        return may_cancel or is_balanced
 
     def _term(self, rows: Piece, product: Product, is_conditional: bool) -> Piece:
         own, borrowed = product.own, product.borrowed

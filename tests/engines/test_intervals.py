@@ -69,7 +69,8 @@ OUTPUTS = {
 KNOWN = {
     "product": (y * x1).sum(),
     "terms": ((y + x1) * (y - x2) / (x1 * x1 + 1)).mean(),
-    "sum of products": ((y + x1) * x2 / (x1 * x1 + 1)).mean(),
+    "change": (y - x1).mean(),
+    "product of sums": ((y + x1) * (y - x2)).mean(),
     "own divisor": (y * x1).sum() / (x1 * x1).sum(),
     "own value, borrowed filter": x1.mean().where(y > 1),
     "branches": when(x1 < 0, y * x2, when(x2 > 0, 2 * y, x1)).mean(),

@@ -173,7 +173,6 @@ class Answer:
     def _reads_whole_row(self, name):
         return self.textbook or any(
             sides.mixes_sides(each, self._borrowed_selectors(each), self.missing)
-            or (self.options.get("debias") and sides.multiplies_sums(each, self.missing))
             for each in self.aggregates[name]
         )
 
@@ -188,7 +187,11 @@ class Answer:
         )
 
     def _on_donors_row(self, aggregate, name):
-        return self.reads_whole_row[name] and self._borrows(aggregate, name)
+        is_whole = self.reads_whole_row[name] or (
+            self.options.get("debias")
+            and sides.is_whole_if_corrected(aggregate, self.missing, self.matched)
+        )
+        return is_whole and self._borrows(aggregate, name)
 
     def _match_for(self, name):
         """The match of a borrowed output, or None for an own one."""
