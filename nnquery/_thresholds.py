@@ -60,7 +60,7 @@ LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 10, 3
 # Its gaps tell of the outcome if so many donors lack it, and their mean residual has this z
 # statistic, and is so many standard deviations.
-FEWEST_TELLING_GAPS, TELLING_GAPS, TELLING_SPREADS = 5, 3.0, 0.2
+FEWEST_TELLING_GAPS, TELLING_GAPS, TELLING_SPREADS = 5, 3.0, 0.1
 # For another missing column it takes only so many times the donors' odds.
 ABSENT_ODDS = 5
 # So many recipients must lack both of two columns, or have both, for the pair to be judged.

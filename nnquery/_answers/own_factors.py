@@ -4,6 +4,7 @@ In `gdp / population` a row keeps its population and borrows a GDP. That is soun
 a like population, and then their own ratios give a like result. If a small country must borrow from
 larger ones, the two part. Where the ratio varies less than the GDP, the donors' is the nearer.
 So it is with `after - before` and its square, which take in how far the two rows' `before` differ.
+And a correction can charge a huge row's own amount to a group that it has no chance of being in.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from nnquery._aggregates.moments import Moments
 from nnquery._aggregates.summary import Sample, Summary
 from nnquery._arrays import Bools
 from nnquery._execution.donor_values import read_part
+from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
@@ -38,54 +40,70 @@ def unlike_factors(
     run: Run, weighting: Weighting, call: PlannedCall, summaries: Mapping[Part, Summary]
 ) -> Iterator[Finding]:
     """The finding about one aggregate in each grouping set. `summaries` are those of its parts."""
-    terms = [part for part in call.parts if not part.counts_rows]
-    found = [_steadier_product(run, weighting, part) for part in call.parts]
-    found.append(_steadier_sum(run, weighting, call, terms))
+    found = [_of_product(run, weighting, part) for part in call.parts]
+    found.append(_of_sum(run, weighting, call))
     for grouping in run.groups.sets:
         is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
         for each in filter(None, found):
-            ours = [cast(Moments, grouping.gather(summaries[part])) for part in each.parts]
-            if (differs := _differs(ours, grouping.gather(each.theirs), each.of_all)).any():
+            if (differs := _differs(grouping, summaries, each)).any():
                 is_unlike, columns = is_unlike | differs, columns | each.columns
         if columns:
             yield UnlikeFactor(call.call.text, tuple(sorted(columns)), grouping.named(is_unlike))
 
 
-class _Steadier(NamedTuple):
-    """What the donors' own rows give for some `parts`, by group and over all donors."""
+class _OnDonorsRows(NamedTuple):
+    """What the donors' own rows give for some `parts`: by group, and over all donors.
+
+    Attributes:
+        uncorrected: the parts' own result, if only a departure from that too is doubted.
+    """
 
     parts: Sequence[Part]
     columns: frozenset[str]
     theirs: Summary
     of_all: Moments
+    uncorrected: Summary | None = None
 
 
-def _steadier_product(run: Run, weighting: Weighting, part: Part) -> _Steadier | None:
-    """The donors' own product, if it varies less than their value, each for its size."""
+def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | None:
+    """The donors' own product, if for its size it varies less than their value; or if that value
+    is a flag, on which a correction can run far."""
     factor, has_order = part.factor, AGGREGATES[part.call.function].order
     if not has_order or factor is None or not factor.reads or factor.tests or part.blends:
         return None
-    both = [part.on_donors_rows(replace(part, factor=None)), part.on_donors_rows(part)]
-    values, products = run.runner.over_shards(partial(_of_all_donors, both), add_each)
-    is_steadier = _variation(products) < FACTOR_VARIATION * _variation(values)
-    if not is_steadier or products.rows[0] < FACTOR_DONORS:
+
+    def summary(weights: Weighting, of: Part) -> Summary:
+        return run.runner.over_shards(partial(_of_own_donors, weights, of))
+
+    bare, product = part.on_donors_rows(replace(part, factor=None)), part.on_donors_rows(part)
+    values, products = run.runner.over_shards(partial(_of_all_donors, [bare, product]), add_each)
+    plain, found = weighting._replace(corrected=None), partial(_OnDonorsRows, [part], factor.reads)
+    if products.rows[0] < FACTOR_DONORS:
         return None
-    # Uncorrected, so that no variance is negative.
-    task = partial(_of_own_donors, weighting._replace(corrected=None), both[1])
-    return _Steadier([part], factor.reads, run.runner.over_shards(task), products)
+    if _variation(products) < FACTOR_VARIATION * _variation(values):
+        return found(summary(plain, product), products)
+    if run.plan.options.debias and _is_flag(values):
+        return found(summary(weighting, product), products, summary(plain, part))
+    return None
+
+
+def _is_flag(values: Moments) -> bool:
+    """Whether they are constant, or else spread as zeros and ones are."""
+    mean, variance = values.mean()[0], values.central(2)[0]
+    return bool(np.isclose(variance, [0, mean * (1 - mean)], atol=1e-12).any())
 
 
 @np.errstate(all="ignore")
-def _steadier_sum(
-    run: Run, weighting: Weighting, call: PlannedCall, terms: Sequence[Part]
-) -> _Steadier | None:
+def _of_sum(run: Run, weighting: Weighting, call: PlannedCall) -> _OnDonorsRows | None:
     """The donors' own sum of an aggregate's terms, if it varies less than a borrowed one does."""
+    terms = [part for part in call.parts if not part.counts_rows]
     own = [field for each in terms for field in (each.values() if each.is_own else [each.factor])]
     columns = frozenset[str]().union(*(field.reads for field in own if field))
     has_branches = len(call.parts) > len(terms) + 1 or any(each and each.tests for each in own)
     # Those that hold where a row has a missing column repeat those where it lacks it.
     terms = [each for each in terms if not each.presence.has]
-    if has_branches or not columns or not (borrowed := [t for t in terms if not t.is_own]):
+    borrowed = [each for each in terms if not each.is_own]
+    if has_branches or len(terms) < 2 or not columns or not borrowed:
         return None
     rows = call.parts[0]
     parts = [rows.on_donors_rows(*terms), *map(rows.on_donors_rows, borrowed)]
@@ -94,7 +112,7 @@ def _steadier_sum(
     if whole.rows[0] < FACTOR_DONORS or not whole.central(2)[0] < FACTOR_VARIATION**2 * widest:
         return None
     theirs = run.runner.over_shards(partial(_of_own_donors, weighting, parts[0]))
-    return _Steadier(call.parts, columns, theirs, whole)
+    return _OnDonorsRows(call.parts, columns, theirs, whole)
 
 
 def _of_all_donors(parts: Sequence[Part], shard: Shard) -> list[Moments]:
@@ -119,13 +137,17 @@ def _variation(moments: Moments) -> float:
 
 
 @np.errstate(all="ignore")
-def _differs(ours: Sequence[Moments], theirs: Summary, of_all: Moments) -> Bools:
-    """The first of `ours` counts the rows, and all add to the total."""
-    assert isinstance(theirs, Moments)
-    spread = np.sqrt(np.fmax(theirs.central(2), of_all.central(2)))
-    least = spread * np.maximum(FACTOR_ERRORS * np.sqrt(2 / theirs.rows), FACTOR_SPREADS)
-    least = np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean()))
-    # Where many donors have no factor, the two are not of the same rows.
-    is_comparable = theirs.rows >= 0.9 * ours[0].rows
+def _differs(grouping: Grouping, summaries: Mapping[Part, Summary], other: _OnDonorsRows) -> Bools:
+    def gathered(summary: Summary) -> Moments:
+        return cast(Moments, grouping.gather(summary))
+
+    ours, theirs = [gathered(summaries[part]) for part in other.parts], gathered(other.theirs)
+    spread = np.sqrt(np.fmax(theirs.central(2), other.of_all.central(2)))
+    plain = [] if other.uncorrected is None else [gathered(other.uncorrected)]
+    spreads = 0 if plain else FACTOR_SPREADS
+    least = spread * np.maximum(FACTOR_ERRORS * np.sqrt(2 / theirs.rows), spreads)
+    least = np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean())) * theirs.weight
     total = np.sum([each.total() for each in ours], axis=0)
-    return np.asarray(is_comparable & (np.abs(total - theirs.total()) > least * theirs.weight))
+    is_far = np.all([np.abs(total - each.total()) > least for each in (theirs, *plain)], axis=0)
+    # Where many donors have no factor, the two are not of the same rows.
+    return np.asarray(is_far & (theirs.rows >= 0.9 * (plain or ours)[0].rows))

@@ -1,6 +1,7 @@
 """One match, examined."""
 
 import operator
+from collections import Counter
 from dataclasses import replace
 from functools import cached_property, reduce
 
@@ -20,11 +21,13 @@ from nnquery._diagnostics.recipients import describe_recipients
 from nnquery._diagnostics.signs import CellSigns
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
+from nnquery._execution.blocks import Block
 from nnquery._execution.run import Run, run_locally
 from nnquery._execution.shard import Shard
 from nnquery._findings import Finding, by_category
 from nnquery._findings.diagnosis import UnmatchedIsError
 from nnquery._findings.matching import Unmatched
+from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._planning.options import read_intervals
 from nnquery._planning.plan import Field, Marker, Plan, PlannedMatch, scan_name
 from nnquery._planning.planner import make_plan
@@ -77,7 +80,10 @@ class Diagnosis:
         self.raw_weights = sum(raw, np.zeros(self.donors.height))
         self.weights = sum(self.block_weights, np.zeros(self.donors.height))
 
-        covariates = [covariates_of(run, block, self.donors) for block in self.blocks]
+        covariates = [
+            [c for c in covariates_of(run, block, self.donors) if c.key[0] not in _absent(block)]
+            for block in self.blocks
+        ]
         self._recipients = describe_recipients(run, list(zip(self.blocks, covariates, strict=True)))
         self.pairs = sum(part.pairs for part in self._recipients)
         self.distances = reduce(
@@ -112,6 +118,14 @@ class Diagnosis:
             return []
         with _progress.watched():
             return list(find_predictors(self.run, self.match, self.table, self._schema, columns))
+
+    @property
+    def absent(self) -> dict[str, int]:
+        """For each covariate, how many recipients lack it, and so are matched without it."""
+        found = Counter[str]()
+        for block in self.blocks:
+            found.update(dict.fromkeys(_absent(block), int(self.run.cells.rows[block.cells].sum())))
+        return found
 
     @property
     def label(self) -> str:
@@ -266,3 +280,8 @@ class Diagnosis:
                 totals[covariate.key] = covariate, sums + earlier
         order = (*options.on, *options.exact, *options.columns)
         return balance_table(list(totals.values()), order, debias=options.debias)
+
+
+def _absent(block: Block) -> tuple[str, ...]:
+    axes = block.metric.axes
+    return axes.learned.absent if isinstance(axes, LearnedAxes) else ()

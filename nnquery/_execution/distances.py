@@ -97,7 +97,7 @@ class Distances:
                 self._loose[gaps] = self._loose_strata_kept(alike)
             kept, k = self._loose[gaps], options.k
             wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
-            close = tuple(name for name in options.on if name in wanted - {*question.unknown})
+            close = tuple(name for name in options.on if name in wanted - {*learned.absent})
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
 
@@ -145,10 +145,13 @@ class Distances:
         columns, counts, patterns = self._match.columns, self._counts, self._cells.patterns
         own = (each for each in self._options.dividing if each.column in (None, *columns))
         gaps = {each.covariate: patterns.gaps[each.covariate] for each in own}
-        # A kept match gives a new row the same model, whatever rows come with it.
-        if not gaps or self._table.fitted.new_rows is not None:
-            return tuple(gaps)
-        parts = (counts.patterns & bits) * ~patterns.is_complete(counts.patterns, columns)
+        if not gaps:
+            return ()
+        borrows = ~patterns.is_complete(counts.patterns, columns)
+        if self._table.fitted.new_rows is not None:
+            # New rows are divided as the fitted ones were, whatever rows come with them.
+            borrows &= ~patterns.is_recipient(counts.patterns)
+        parts = (counts.patterns & bits) * borrows
         is_donor = patterns.is_donor(counts.patterns, columns)
         chosen = worth_dividing(list(gaps.values()), counts.patterns, counts.sizes, is_donor, parts)
         return tuple(name for name, bit in gaps.items() if bit & chosen)

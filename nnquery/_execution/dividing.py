@@ -12,6 +12,7 @@ import numpy as np
 
 from nnquery import _limits
 from nnquery._arrays import Bools, Floats, Ints, sum_by
+from nnquery._execution.cells import Cells
 from nnquery._findings.learning import AbsentCovariate
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._planning.options import Dividing, Options
@@ -97,17 +98,19 @@ def worth_dividing(
     return chosen
 
 
-def lacked_by_most(plan: Plan, patterns: Ints, rows: Floats) -> list[AbsentCovariate]:
-    """One finding, of the dividing covariates without which most recipients are matched."""
-    bits, found = Patterns(plan), dict[str, AbsentCovariate]()
-    matched = {None, *(name for match in plan.matches for name in match.columns)}
+def lacked_by_most(plan: Plan, patterns: Ints, rows: Floats, cells: Cells) -> list[AbsentCovariate]:
+    """The dividing covariates that most recipients lack, in the table and in the query's rows."""
+    bits, found = cells.patterns, []
+    matched = {name for match in plan.matches for name in (None, *match.columns)}
     for column, name in (each for each in plan.options.dividing if each.column in matched):
-        borrows, lends = _sides(bits, patterns, column)
-        sides = borrows & bits.is_recipient(patterns), lends
-        ours, theirs = (_share(bits.gaps[name], patterns, rows * side) for side in sides)
-        if ours > 1 / 2 and plan.matches:
-            found.setdefault(name, AbsentCovariate(name, ours, theirs, is_dividing=True))
-    return [AbsentCovariate.merged(list(found.values()))] if found else []
+        bit, shares = bits.gaps[name], []
+        for pattern, size in ((patterns, rows), (cells.pattern, cells.rows)):
+            borrows = _sides(bits, pattern, column)[0] & bits.is_recipient(pattern)
+            shares.append(_share(bit, pattern, size * borrows))
+        if min(shares) > 1 / 2:
+            theirs = _share(bit, patterns, rows * _sides(bits, patterns, column)[1])
+            found.append(AbsentCovariate(name, shares[1], theirs, is_dividing=True))
+    return found
 
 
 def _share(bit: int, patterns: Ints, rows: Floats) -> float:

@@ -16,7 +16,6 @@ from nnquery._execution.copied_rows import copied_rows
 from nnquery._execution.coverage import Coverage
 from nnquery._execution.derived_covariates import derived_covariates
 from nnquery._execution.distances import TableInHand
-from nnquery._execution.dividing import lacked_by_most
 from nnquery._execution.entries import reach
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
@@ -75,6 +74,7 @@ class Run:
     Attributes:
         fitted: the match, apart from this plan.
         leading: the first recipients, if intervals take rows as independent.
+        found: what is suspect in the rows that this plan reads.
         samples: the clusters and design strata, if the plan has a design.
     """
 
@@ -85,6 +85,7 @@ class Run:
     cells: Cells
     coverage: dict[PlannedMatch, Coverage]
     leading: pl.DataFrame
+    found: Sequence[Finding]
     samples: Samples | None = None
 
     @cached_property
@@ -115,7 +116,7 @@ class Run:
         """What is suspect in the table's columns."""
         axes = [block.metric.axes for each in self.coverage.values() for block, *_ in each.blocks]
         is_idle = self.plan.options.scale == "learned" and not axes
-        return still_standing(self.fitted.findings, axes, is_idle=is_idle)
+        return still_standing([*self.fitted.findings, *self.found], axes, is_idle=is_idle)
 
 
 def local_runner(plan: Plan, table: Table) -> LocalRunner:
@@ -162,13 +163,10 @@ def run_matches(
         donors = runner.donors if isinstance(runner, LocalRunner) else None
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
-        unlike = [
-            *unlike_rows(plan, blocks, cells, in_hand),
-            *lacked_by_most(plan, first.counts.patterns, first.counts.sizes),
-        ]
+        unlike = unlike_rows(plan, blocks, first.counts, cells, in_hand)
         copied = () if donors is None else copied_rows(plan, first.leading, donors)
         derived = derived_covariates(plan, in_hand)
-        fitted = replace(fitted, findings=[*fitted.findings, *derived, *unlike, *copied])
+        found = [*derived, *unlike, *copied]
         cache = fitted.indexer.cache
         indexer = replace(fitted.indexer, options=plan.options)
         keeps_links = cache is not None and fitted.new_rows is None
@@ -183,7 +181,7 @@ def run_matches(
     coverage = {match: Coverage(cells, []) for match in plan.matches}
     for block, margin, outcome in zip(blocks, margins, outcomes, strict=True):
         coverage[block.match].blocks.append((block, Support(block.metric.axes, margin), outcome))
-    return Run(plan, runner, fitted, first.counts, cells, coverage, first.leading, samples)
+    return Run(plan, runner, fitted, first.counts, cells, coverage, first.leading, found, samples)
 
 
 def _first_pass(runner: Runner, kept: KeptTable | None) -> FirstPass:

@@ -15,6 +15,8 @@ from nnquery._arrays import Floats, Ints
 from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
+from nnquery._execution.dividing import lacked_by_most
+from nnquery._execution.first_pass import RowCounts
 from nnquery._findings import Finding
 from nnquery._findings.learning import AbsentCovariate, RecipientsInClusters, UnknownValues
 from nnquery._learning.basis import Rows
@@ -53,14 +55,18 @@ class _Tally:
 
 
 def unlike_rows(
-    plan: Plan, blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
+    plan: Plan, blocks: Sequence[PlannedBlock], counts: RowCounts, cells: Cells, table: TableInHand
 ) -> Iterator[Finding]:
     """How they differ from the donors in covariates that are not in the distance themselves."""
-    are_new, leaned = table.fitted.new_rows is not None, list[AbsentCovariate]()
+    are_new, told = (
+        table.fitted.new_rows is not None,
+        lacked_by_most(plan, counts.patterns, counts.sizes, cells),
+    )
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
         learned, recipients = axes.learned, int(cells.rows[block.cells].sum())
+        told += axes.left_out()
         reads_effects = bool(learned.effects) and (are_new or plan.takes_rows_as_independent)
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:
@@ -86,9 +92,9 @@ def unlike_rows(
         gaps = zip(names, tally.gaps.tolist(), of_donors, strict=True)
         absent = absent_covariates(gaps, recipients)
         untold = [each for each in absent if all(told.column != each.column for told in outside)]
-        leaned += leaned_on(untold, recipients, learned, shares)
-    if leaned:
-        yield replace(AbsentCovariate.merged(leaned), is_of_pattern=len(blocks) > 1)
+        leaned = leaned_on(untold, recipients, learned, shares)
+        told += (replace(each, is_of_pattern=len(blocks) > 1) for each in leaned)
+    yield from AbsentCovariate.each_once(told)
 
 
 def _that_matter(
@@ -98,7 +104,7 @@ def _that_matter(
     assert table.donors is not None
     scaling, learned = table.fitted.scaling, axes.learned
     on = set(learned.often_absent if table.fitted.new_rows is None else scaling.options.on)
-    if not (on := on - {a.name for a in axes.close.numbers} - {a.name for a in axes.close.levels}):
+    if not (on := on - axes.close_names):
         return table.donors.clear(), {}
     patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
     skips = patterns.skips(block.match.columns)

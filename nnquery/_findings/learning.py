@@ -1,6 +1,6 @@
 """What users are told about a learned distance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nnquery._errors import ReliabilityWarning, counted, listing
@@ -68,14 +68,24 @@ class AbsentCovariate(Finding):
     others: tuple[str, ...] = ()
 
     @classmethod
-    def merged(cls, found: Sequence["AbsentCovariate"]) -> "AbsentCovariate":
-        """One finding for several covariates."""
-        return replace(
-            found[0],
-            recipients=min(each.recipients for each in found),
-            donors=max(each.donors for each in found),
-            others=tuple(dict.fromkeys(each.column for each in found))[1:],
-        )
+    def each_once(cls, found: Iterable["AbsentCovariate"]) -> list["AbsentCovariate"]:
+        """One finding for each fate, and one fate for each covariate: that of the most rows."""
+        by_column: dict[str, AbsentCovariate] = {}
+        for each in sorted(found, key=lambda each: each.is_of_pattern):
+            by_column.setdefault(each.column, each)
+        by_fate: dict[tuple[bool, ...], list[AbsentCovariate]] = {}
+        for each in by_column.values():
+            fate = each.is_read, each.is_dividing, each.is_of_pattern
+            by_fate.setdefault(fate, []).append(each)
+        return [
+            replace(
+                alike[0],
+                recipients=min(each.recipients for each in alike),
+                donors=max(each.donors for each in alike),
+                others=tuple(each.column for each in alike[1:]),
+            )
+            for alike in by_fate.values()
+        ]
 
     def __str__(self) -> str:
         names, them = listing(map(repr, (self.column, *self.others)), 12), "it"
@@ -89,7 +99,10 @@ class AbsentCovariate(Finding):
         remedy = f"Take {them} out of `on`"
         if self.is_dividing:
             outcome = f"so those rows are matched without {them}"
-            remedy = "That biases the answer if the absent values are higher or lower than usual"
+            remedy = (
+                "That takes the absent values to be like similar rows'. If you accept that, "
+                f"list {them} among the missing columns, and filter on the rows that lack the value"
+            )
         elif self.recipients < 1:
             remedy = (
                 f"To use {them} where known, list {them} among the missing columns, and filter on "
@@ -114,7 +127,7 @@ class TellingGaps(Finding):
     def __str__(self) -> str:
         return (
             f"Recipients that lack {listing(map(repr, self.columns), 12)} are matched as if that "
-            "were mere chance. But the few donors with such gaps have unusual values. If a null "
+            "were mere chance. But the donors with such gaps have unusual values. If a null "
             'means the same in the recipients, such as "none", fill it and add a column to say so.'
         )
 

@@ -51,10 +51,6 @@ class Algebra(Protocol):
         """
         ...
 
-    def is_boolean(self, term: Term) -> bool:
-        """Whether that is its type."""
-        ...
-
     def number(self, term: Term) -> Term:
         """A number, Boolean or duration as a 64-bit float. A duration is counted in the ticks of
         the Polars type in which the core gets it."""

@@ -109,6 +109,9 @@ class _Planner:
             for field in (*part.values(), *part.conditions, part.factor)
             if isinstance(field, Field)
         ]
+        # A learned distance must keep an own addend close too, or a change would take in its gap.
+        addends = (p for call in planned for p in call.parts if p.is_own and not p.counts_rows)
+        read += [field for part in addends for field in part.values()]
         match = self._match([*self.shared, *terms], scope.strata, read) if is_borrowed else None
         if match is not None:
             match = replace(match, crossed=self._crossed(read, splits, is_model=is_model))

@@ -37,24 +37,6 @@ class Sides:
         missing = self.missing(term)
         return bool(missing and self.own(term)) or (self.several and len(missing) > 1)
 
-    def own_degree(self, term: Term) -> int | None:
-        """Its degree as a polynomial in the columns that every row has, if it is one."""
-        if term.tests or not self.own(term):
-            return None if term.tests else 0
-        if term.column is not None or (arithmetic := self.algebra.arithmetic(term)) is None:
-            return 1 if term.column is not None else None
-        degrees = [d for d in map(self.own_degree, arithmetic.operands) if d is not None]
-        if len(degrees) < len(arithmetic.operands):
-            return None
-        if arithmetic.operator == "divide":
-            return None if degrees[1] else degrees[0]
-        return sum(degrees) if arithmetic.operator == "multiply" else max(degrees)
-
-    def is_flag(self, term: Term) -> bool:
-        """Whether it is a Boolean, or a function of one alone, such as a cast."""
-        operands = self.algebra.operands(term)
-        return self.algebra.is_boolean(term) or (len(operands) == 1 and self.is_flag(operands[0]))
-
     def is_null(self, term: Term) -> bool:
         """Whether it is null in every row, as far as its form shows."""
         if term.column is not None:

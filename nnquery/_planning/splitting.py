@@ -68,18 +68,19 @@ class Splitter:
             return Split([whole(call, is_own=True)])
         sides, pieces = self._sides, []
         is_linear = call.function in _LINEAR and len(call.arguments) == 1 and not _blends(call)
-        may_cancel = False
+        expander = Expander(sides)
         for piece in self._branches(call, is_linear=is_linear):
             conditions = [c.term for c in piece.filters if sides.missing(c.term)]
             if any(reads_known_values(sides, term, is_filter=True) for term in conditions):
                 return None
-            if (found := self._unmixed(call, piece)) is None:
-                if not is_linear or (split := self._multiplied_out(call, piece)) is None:
-                    return None
-                found, may_cancel = split.pieces, may_cancel or split.may_cancel
+            found = self._unmixed(call, piece)
+            if found is None and is_linear:
+                found = self._multiplied_out(call, piece, expander)
+            if found is None:
+                return None
             pieces += found
         check_branches(len(pieces))
-        return Split(pieces, may_cancel)
+        return Split(pieces, expander.may_cancel)
 
     def on_donor_row(self, call: Call) -> Split:
         """Pieces that read every value from the donor. Own conditions still test the real row."""
@@ -148,10 +149,10 @@ class Splitter:
             replace(piece, presence=Presence(lacks=missing)),
         ]
 
-    def _multiplied_out(self, call: Call, piece: Piece) -> Split | None:
+    def _multiplied_out(self, call: Call, piece: Piece, expander: Expander) -> list[Piece] | None:
         """A piece that counts the rows in which the argument has a value, and one for each term."""
         sides, algebra, (argument,) = self._sides, self._algebra, _values(call, piece)
-        nullable, expander = sides.nullable(argument), Expander(sides)
+        nullable = sides.nullable(argument)
         products = [] if call.function == "count" else expander.products(argument)
         if products is None or any(map(sides.is_mixed, nullable)):
             return None
@@ -160,30 +161,10 @@ class Splitter:
         present = (Condition(algebra.has_value(t)) for t in nullable if t.column not in asked)
         rows = Piece((), _once((*piece.filters, *present)), False, Presence(asked=asked))
         if call.function == "count":
-            return Split([rows])
-        if self._is_better_whole(argument, products, may_cancel=expander.may_cancel):
-            return Split([replace(rows, arguments=(argument,))])
+            return [rows]
         is_conditional = self._needs_donors(call, rows)
         terms = (self._term(rows, product, is_conditional) for product in products)
-        counting = replace(rows, arguments=(algebra.zero_like(argument),))
-        return Split([counting, *terms], expander.may_cancel)
-
-    def _is_better_whole(
-        self, argument: Term, products: list[Product], *, may_cancel: bool
-    ) -> bool:
-        """Whether, under a correction, the donors' own values should stand for the rows'.
-
-        Raking gives the donors the rows' totals of the covariates, so nothing known is lost. Terms
-        that are corrected one by one can extrapolate far, and in `(y - x)²` would not cancel.
-        """
-        sides, options = self._sides, self._sides.options
-        if not options.debias or not sides.own(argument) <= {*options.on, *options.exact}:
-            return False
-        if (degree := sides.own_degree(argument)) is None:
-            return False
-        multiplied = (p.borrowed for p in products if p.borrowed and p.own and p.own.reads)
-        is_balanced = degree == 1 and not sides.several and all(map(sides.is_flag, multiplied))
-        return may_cancel or is_balanced
+        return [replace(rows, arguments=(algebra.zero_like(argument),)), *terms]
 
     def _term(self, rows: Piece, product: Product, is_conditional: bool) -> Piece:
         own, borrowed = product.own, product.borrowed

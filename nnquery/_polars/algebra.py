@@ -100,9 +100,6 @@ class ExprAlgebra:
             return unary
         return self._binary(node) or self._horizontal_sum(node) or self._horizontal_mean(node)
 
-    def is_boolean(self, term: Term) -> bool:
-        return self._dtype(term.native) == pl.Boolean
-
     def number(self, term: Term) -> Term:
         node: Node = term.native
         if self._dtype(node) == pl.Float64 and not node.is_constant:

@@ -21,6 +21,7 @@ from nnquery._thresholds import FEW_EFFECTIVE_DONORS
 from nnquery.shift._tables import Features
 
 _PERIOD = re.compile(r"(19|20)\d\d[-/ QW]")
+_UNITS = ("year", "quarter", "month", "week", "day")
 _PERIOD_NAME = re.compile(
     r"(?i)(^|[^a-z])(year|quarter|month|week|day|date|period|wave|batch)(_?(id|no|number))?$"
 )
@@ -151,11 +152,11 @@ class Segments:
             if _is_time(key):
                 self._periods[key.name] = _in_order(labelled), _in_order(key)
         self.names = [name for name, (_, theirs) in self._codes.items() if (theirs >= 0).any()]
-        self._rows = source.rows
+        self._rows, self._calendars = source.rows, _calendars(self._periods)
 
     def of(self, row: int) -> GroupKeys:
         """A target row's keys. One that would leave it no source row is no segment."""
-        later = tuple(self._periods) if self._is_later(row) else ()
+        later = tuple(n for keys in self._calendars if self._is_later(keys, row) for n in keys)
         kept, new, is_alike = [], [], np.ones(self._rows, dtype=np.bool_)
         for name, (ours, theirs) in self._codes.items():
             if name not in later and (narrower := is_alike & (ours == theirs[row])).any():
@@ -165,10 +166,11 @@ class Segments:
                 new.append(name)
         return GroupKeys(tuple(kept), later, tuple(new))
 
-    def _is_later(self, row: int) -> bool:
+    def _is_later(self, calendar: Sequence[str], row: int) -> bool:
         """Whether its period follows the source's. A month is judged within its year."""
         is_alike = np.ones(self._rows, dtype=np.bool_)
-        for name, (ours, theirs) in self._periods.items():
+        for name in calendar:
+            ours, theirs = self._periods[name]
             with suppress(TypeError):  # The two are of different types, or one is null.
                 if theirs[row] > ours.filter(is_alike).max():
                     return True
@@ -187,6 +189,16 @@ def _is_time(key: pl.Series) -> bool:
         return True
     values = unnamed(key).drop_nulls().unique() if is_text(key.dtype) else ()
     return len(values) > 0 and all(map(_PERIOD.match, values))
+
+
+def _calendars(names: Iterable[str]) -> list[list[str]]:
+    """Keys that make one period together, as `sale_year` and `sale_month` do, the coarser first."""
+    found: dict[object, list[tuple[int, str]]] = {}
+    for name in names:
+        part = re.fullmatch(f"(.*)({'|'.join(_UNITS)})", name.lower())
+        rank, key = (_UNITS.index(part[2]), (part[1],)) if part else (0, name)
+        found.setdefault(key, []).append((rank, name))
+    return [[name for _, name in sorted(keys)] for keys in found.values()]
 
 
 def _in_order(key: pl.Series) -> pl.Series:

@@ -183,44 +183,31 @@ class Validation:
                 'scale="learned" learns from each row\'s part in a single score, which is not '
                 f'known for `{score.name}` on these rows. Use another score, or on="prediction".'
             )
-        kept = self._kept(score, rows.values)
         if rows.is_mean:
-            matched = Matched(self.pairing, recipients, rows.values, kept)
+            matched = Matched(self.pairing, recipients, rows.values, self._kept(score, rows.values))
             return matched, score.under(matched.counts), rows
-        # The parts depend on the weights, and their mean follows a tangent to the score. If that
-        # strays, they are taken again under weights that are nearly right.
-        if kept is not None:
-            matched = Matched(self.pairing, recipients, rows.values, kept)
-            if _is_tangent_near(score, rows, matched.counts):
-                return matched, _along_tangent(rows, matched.counts), rows
+        # The parts depend on the weights, so they are taken under weights that are nearly right.
+        # Their mean follows a tangent to the score. If it strays, they are taken again from there.
         pilot = self.pairing.pilot_counts(recipients)
         if (near := score.row_values(pilot)) is None:
             return Matched(self.pairing, recipients, rows.values), score.under(pilot), None
         for left in reversed(range(_MOST_TANGENTS)):
             matched = Matched(self.pairing, recipients, near.values)
-            if not left or _is_tangent_near(score, near, matched.counts):
+            value = float(np.average(near.values, weights=matched.counts))
+            variance = np.average((near.values - value) ** 2, weights=matched.counts)
+            allowed = _STRAY * np.sqrt(variance / effective_rows(matched.counts))
+            if not left or abs(value - score.under(matched.counts)) <= allowed:
                 break
             if (nearer := score.row_values(matched.counts)) is None:
                 break
             near = nearer
-        return matched, _along_tangent(near, matched.counts), near
+        return matched, float(np.clip(value, near.least, near.most)), near
 
     def _kept(self, score: Score | None, outcome: Floats | None) -> FittedMatch | None:
         """The fit that all the groups share, if there are any. A learned one serves one score."""
         if self.pairing.keys is not None and score not in self._fits:
             self._fits[score] = fit_source(self.pairing, outcome)
         return self._fits.get(score)
-
-
-def _along_tangent(rows: RowValues, counts: Floats) -> float:
-    return float(np.clip(np.average(rows.values, weights=counts), rows.least, rows.most))
-
-
-def _is_tangent_near(score: Score, rows: RowValues, counts: Floats) -> bool:
-    value = np.average(rows.values, weights=counts)
-    variance = np.average((rows.values - value) ** 2, weights=counts)
-    allowed = _STRAY * np.sqrt(variance / effective_rows(counts))
-    return bool(abs(value - score.under(counts)) <= allowed)
 
 
 def _interval(

@@ -54,7 +54,6 @@ def test_every_route_divides_alike(monkeypatch):
     match, recipients = table.nnw.fit("y", **options), table.filter(Y.is_null()).drop("y")
     assert match.missing().select(Y.mean()).item() == expected
     assert match.onto(recipients).select(Y.mean()).item() == expected
-    assert table.drop_nulls().nnw.onto(recipients, **options).select(Y.mean()).item() == expected
     weights = table.nnw.weights("y", **options)
     assert np.average(weights["y"], weights=weights["nnw_weight"]) == expected
     statement = "SELECT avg(y) FROM nnw_missing('t', 'y', ['*'], scale := 'learned')"
@@ -123,6 +122,34 @@ def test_it_is_told_if_most_rows_are_matched_without_it():
     broken = table.head(200).select("age", x=pl.lit(None, pl.Float64))
     with pytest.warns(nnquery.MatchWarning, match="'x' is absent in 100% .* matched without it"):
         match.onto(broken).select(Y.mean())
+
+
+def test_a_second_tables_rows_that_lack_it_are_like_its_others():
+    random = np.random.default_rng(0)
+    donors, new = (
+        pl.DataFrame({"x": random.normal(m, 1, n)}) for m, n in ((0, 6_000), (0.6, 1_000))
+    )
+    donors = donors.with_columns(y=pl.col("x") + random.normal(size=6_000))
+    donors, new = (t.with_columns(age=random.normal(size=t.height)) for t in (donors, new))
+    donors = donors.with_columns(Y + pl.col("age"))
+    query = donors.nnw.onto(without(new, x=np.arange(1_000) < 300), on="*", scale="learned")
+    assert query.select(Y.mean()).item() == pytest.approx((new["x"] + new["age"]).mean(), abs=0.08)
+
+
+def test_a_report_says_who_is_matched_without_it_and_compares_only_the_others():
+    table, truth = examined()
+    report = learned(table).diagnose()
+    assert f"that they lack: 'x' ({truth['both'].sum()})" in " ".join(str(report).split())
+    assert report.balance.filter(pl.col("level").is_null())["smd_after"].abs().max() < 0.3
+
+
+def test_every_column_of_a_block_is_treated_alike():
+    full, withholds = five_causes(random := np.random.default_rng(0))
+    skips = random.uniform(size=full.height) < 0.15
+    table = without(full, y=skips | withholds, **dict.fromkeys("abcde", skips))
+    outputs = {name: pl.cov(name, "y") for name in "ae"}
+    expected = full.filter(skips | withholds).select(**outputs).row(0)
+    assert learned(table).select(**outputs).row(0) == pytest.approx(expected, abs=0.25)
 
 
 def test_a_correlation_with_it_is_right():

@@ -187,11 +187,7 @@ class Answer:
         )
 
     def _on_donors_row(self, aggregate, name):
-        is_whole = self.reads_whole_row[name] or (
-            self.options.get("debias")
-            and sides.is_whole_if_corrected(aggregate, self.missing, self.matched)
-        )
-        return is_whole and self._borrows(aggregate, name)
+        return self.reads_whole_row[name] and self._borrows(aggregate, name)
 
     def _match_for(self, name):
         """The match of a borrowed output, or None for an own one."""

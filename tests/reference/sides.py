@@ -55,26 +55,6 @@ def mixes_sides(aggregate, selectors, missing):
     return len({side for part in parts for side in sides(part, missing)}) > 1
 
 
-def is_whole_if_corrected(aggregate, missing, matched):
-    """Whether it adds matched columns to borrowed values, or multiplies two such sums."""
-
-    def is_sum(part):
-        if OWN not in sides(part, missing) or isinstance(part, Column):
-            return True
-        is_added = part.function in ("+", "-") or any(isinstance(p, Literal) for p in part.operands)
-        return part.function in ("+", "-", "*") and is_added and all(map(is_sum, part.operands))
-
-    def is_product_of_sums(part):
-        is_product = isinstance(part, Call) and part.function == "*"
-        return is_product and all(is_sum(p) and len(sides(p, missing)) > 1 for p in part.operands)
-
-    return aggregate.function in ("sum", "mean") and all(
-        values_read(each, missing) <= {*missing, *matched}
-        and (is_product_of_sums(each) or (is_sum(each) and len(missing) == 1))
-        for each in aggregate.operands
-    )
-
-
 def tied_to_borrowed(expression, missing):
     """The columns in the terms of a sum that hold a borrowed value."""
     read = values_read(expression, missing)

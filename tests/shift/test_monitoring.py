@@ -424,6 +424,17 @@ def test_a_month_between_the_labelled_ones_borrows_from_near_months_and_says_so(
     assert any("borrowed from other segments" in str(each.message) for each in caught)
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_later_month_still_borrows_within_a_year_of_birth():
+    valid = with_labels(VALID, month=[1, 2, 3], birth_year=[1960, 1990])
+    target = with_labels(NEW, month=[4], birth_year=[1960, 1990])
+    model, errors = LinearRegression().fit(VALID, np.zeros(600)), np.resize([5, 1], 600)
+    found = shift.estimate_score(
+        model, valid, errors, target, by=["month", "birth_year"], on="a", scoring=MAE
+    )
+    assert found[MAE].to_list() == pytest.approx([-5, -1])
+
+
 def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
     found, expected = (
         shift.estimate_score(MODEL, VALID, LABELS, NEW, by=by, on="prediction")

@@ -131,10 +131,6 @@ class DuckAlgebra:
             return Arithmetic(operator, tuple(map(self._numeric, operands)))
         return None
 
-    def is_boolean(self, term: Term) -> bool:
-        """Whether that is its type."""
-        return self._type(term).id == "boolean"
-
     def number(self, term: Term) -> Term:
         """A number, a Boolean or the ticks of a time, as a DOUBLE."""
         sql_type = self._type(term)

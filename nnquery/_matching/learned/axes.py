@@ -94,6 +94,7 @@ class Learned:
         predictions: of each column that they lack, useful or not.
         absence: with the covariate that tells most of it, `cause`.
         doubts: findings that bear only on intervals which take the rows as independent.
+        absent: the covariates that it does without, since its recipients lack them.
         often_absent: the covariates that it reads, though recipients lack them far more often.
         is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
         donor_weights: how many rows each donor stands for, if dropout makes that differ.
@@ -105,7 +106,8 @@ class Learned:
     cause: str = ""
     findings: Sequence[Finding] = ()
     doubts: Sequence[Finding] = ()
-    often_absent: tuple[str, ...] = ()
+    absent: Names = ()
+    often_absent: Names = ()
     is_fallback: bool = False
     donor_weights: Floats | None = None
 
@@ -209,15 +211,18 @@ class LearnedAxes(Axes):
 
     def findings(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Finding]:
         """What was found in learning, and the extrapolations, worded for scores where they are."""
-        found = self.learned.findings
-        yield from (each for each in found if not isinstance(each, AbsentCovariate))
-        # A covariate that the query keeps close is not left out, and has extrapolations of its own.
-        close = {axis.name for axis in self.close.numbers} | {a.name for a in self.close.levels}
-        absent = [each for each in found if isinstance(each, AbsentCovariate)]
-        absent = [each for each in absent if each.column not in close]
-        for is_of_pattern in dict.fromkeys(each.is_of_pattern for each in absent):
-            yield AbsentCovariate.merged([a for a in absent if a.is_of_pattern == is_of_pattern])
+        yield from (f for f in self.learned.findings if not isinstance(f, AbsentCovariate))
         yield from self._of_scores(extrapolations)
+
+    @property
+    def close_names(self) -> set[str]:
+        """The covariates that are in the distance themselves."""
+        return {axis.name for axis in self.close.numbers} | {a.name for a in self.close.levels}
+
+    def left_out(self) -> list[AbsentCovariate]:
+        """A covariate that the query keeps close is not, and has extrapolations of its own."""
+        absent = (each for each in self.learned.findings if isinstance(each, AbsentCovariate))
+        return [each for each in absent if each.column not in self.close_names]
 
     def _of_scores(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Extrapolation]:
         used = self.learned.used

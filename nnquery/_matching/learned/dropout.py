@@ -30,10 +30,12 @@ Odds = Callable[[pl.DataFrame], Floats]
 class Dropout(Remembering):
     """The patterns of gaps that one match's recipients have in some `columns`."""
 
-    def __init__(self, sample: Sample, columns: Names, donors: int) -> None:
+    def __init__(self, sample: Sample, columns: Names, donors: int, *, is_onto: bool) -> None:
         super().__init__()
         self._sample, self._columns = sample, columns
         self._patterns = self._that_matter(donors)
+        # The rows of a second table are like each other, so there a donor hardly stands for itself.
+        self._for_itself = 1e-9 if is_onto else 1.0
 
     def weights(self, known: Collection[str], absent: Names, donors: pl.DataFrame) -> Floats | None:
         """The donors' weights for the recipients that have `known`. None if they would be equal.
@@ -49,8 +51,8 @@ class Dropout(Remembering):
                 odds = self.remember((pattern, pattern.union(absent)), at_donors)
                 later = sum(rows for other, rows in stood_for.items() if other > pattern)
                 stood_for[pattern] = odds * (1 + later)
-        whole, plain = np.ones((2, 1)) + sum(stood_for.values())
-        return None if np.allclose(whole, plain) else whole / plain
+        whole, plain = np.full((2, 1), self._for_itself) + sum(stood_for.values())
+        return None if np.allclose(whole / plain, 1) else whole / plain
 
     def _that_matter(self, donors: int) -> list[Known]:
         """The patterns with enough rows beside so many donors, the fullest first."""

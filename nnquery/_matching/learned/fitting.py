@@ -150,6 +150,7 @@ class Learning(Remembering):
         return replace(
             learned,
             findings=unread.findings(sample, whole, learned),
+            absent=unread.absent,
             often_absent=unread.often_absent,
             donor_weights=weights,
         )
@@ -171,7 +172,9 @@ class Learning(Remembering):
             name for name in (*question.known, *question.unknown) if where.get(name) in holding
         ]
         columns = tuple(n for n in sample.recipients if n in others or n in question.columns)
-        dropout = self.remember((sample, columns), partial(Dropout, sample, columns, donors.height))
+        is_onto = self._options.source == "onto"
+        make = partial(Dropout, sample, columns, donors.height, is_onto=is_onto)
+        dropout = self.remember((sample, columns), make)
         if (weights := dropout.weights(question.known, absent, donors)) is None:
             return None
         return for_few_donors(weights, [each.score for each in learned.used], self._options.k)
