@@ -37,6 +37,8 @@ FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.
 FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7
+# If under this share of the donors have the factor, the two results are not of the same rows.
+FACTOR_KNOWN = 0.9
 
 # --- The learned distance. Those of its models are in `_learning`.
 
@@ -171,8 +173,9 @@ OMITTED_LACKING = 0.5
 
 # The default `k` of a match on a model's prediction alone, where near rows are very near.
 PREDICTION_K = 10
-# Weights are reported, whatever the score, under so many effective rows.
-FEW_EFFECTIVE_DONORS = 30
+# Weights are reported, whatever the score, under so many effective rows; or, with neither `debias`
+# nor an interval, from this mean density ratio.
+FEW_EFFECTIVE_DONORS, POOR_OVERLAP_OF_WEIGHTS = 30, 3.0
 # A ranking's score is reported if one of its classes has fewer effective rows.
 FEW_OF_A_CLASS = 5
 

@@ -97,7 +97,8 @@ def _estimates(
         _progress.pulse()
     if weighting is not None:
         for call in output.calls:
-            findings.extend(unlike_factors(run, weighting, call, parts))
+            is_unknown = partial(_is_unknown, run, weighting.match, call=call)
+            findings.extend(unlike_factors(run, weighting, call, parts, is_unknown))
     for grouping in run.groups.sets:
         _progress.pulse()
         gathered = [grouping.gather(totals[call]) for call in output.calls]

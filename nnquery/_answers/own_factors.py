@@ -7,7 +7,7 @@ So it is with `after - before` and its square, which take in how far the two row
 And a correction can charge a huge row's own amount to a group that it has no chance of being in.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
@@ -30,6 +30,7 @@ from nnquery._table.batches import add_each
 from nnquery._thresholds import (
     FACTOR_DONORS,
     FACTOR_ERRORS,
+    FACTOR_KNOWN,
     FACTOR_SHARE,
     FACTOR_SPREADS,
     FACTOR_VARIATION,
@@ -37,7 +38,11 @@ from nnquery._thresholds import (
 
 
 def unlike_factors(
-    run: Run, weighting: Weighting, call: PlannedCall, summaries: Mapping[Part, Summary]
+    run: Run,
+    weighting: Weighting,
+    call: PlannedCall,
+    summaries: Mapping[Part, Summary],
+    is_unknown: Callable[[Grouping], Bools],
 ) -> Iterator[Finding]:
     """The finding about one aggregate in each grouping set. `summaries` are those of its parts."""
     found = [_of_product(run, weighting, part) for part in call.parts]
@@ -45,7 +50,7 @@ def unlike_factors(
     for grouping in run.groups.sets:
         is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
         for each in filter(None, found):
-            if (differs := _differs(grouping, summaries, each)).any():
+            if (differs := _differs(grouping, summaries, each) & ~is_unknown(grouping)).any():
                 is_unlike, columns = is_unlike | differs, columns | each.columns
         if columns:
             yield UnlikeFactor(call.call.text, tuple(sorted(columns)), grouping.named(is_unlike))
@@ -82,13 +87,13 @@ def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | N
         return None
     if _variation(products) < FACTOR_VARIATION * _variation(values):
         return found(summary(plain, product), products)
-    if run.plan.options.debias and _is_flag(values):
+    if run.plan.options.debias and _is_flag_or_constant(values):
         return found(summary(weighting, product), products, summary(plain, part))
     return None
 
 
-def _is_flag(values: Moments) -> bool:
-    """Whether they are constant, or else spread as zeros and ones are."""
+def _is_flag_or_constant(values: Moments) -> bool:
+    """By their spread, which for zeros and ones follows from their mean."""
     mean, variance = values.mean()[0], values.central(2)[0]
     return bool(np.isclose(variance, [0, mean * (1 - mean)], atol=1e-12).any())
 
@@ -142,12 +147,16 @@ def _differs(grouping: Grouping, summaries: Mapping[Part, Summary], other: _OnDo
         return cast(Moments, grouping.gather(summary))
 
     ours, theirs = [gathered(summaries[part]) for part in other.parts], gathered(other.theirs)
+    total, rows = np.sum([each.total() for each in ours], axis=0), ours[0].rows
+    if len(ours) > 1:
+        total *= theirs.weight / ours[0].weight  # Some donors may lack the own value.
+    gap, spreads = np.abs(total - theirs.total()), FACTOR_SPREADS
+    if other.uncorrected is not None:
+        plain = gathered(other.uncorrected)
+        # A skewed amount's spread is so wide that no part of it can be waived.
+        gap, rows, spreads = np.minimum(gap, np.abs(total - plain.total())), plain.rows, 0
     spread = np.sqrt(np.fmax(theirs.central(2), other.of_all.central(2)))
-    plain = [] if other.uncorrected is None else [gathered(other.uncorrected)]
-    spreads = 0 if plain else FACTOR_SPREADS
     least = spread * np.maximum(FACTOR_ERRORS * np.sqrt(2 / theirs.rows), spreads)
-    least = np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean())) * theirs.weight
-    total = np.sum([each.total() for each in ours], axis=0)
-    is_far = np.all([np.abs(total - each.total()) > least for each in (theirs, *plain)], axis=0)
-    # Where many donors have no factor, the two are not of the same rows.
-    return np.asarray(is_far & (theirs.rows >= 0.9 * (plain or ours)[0].rows))
+    least = np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean()))
+    is_comparable = (theirs.weight > 0) & (theirs.rows >= FACTOR_KNOWN * rows)
+    return np.asarray(is_comparable & (gap > least * theirs.weight))

@@ -58,10 +58,8 @@ def unlike_rows(
     plan: Plan, blocks: Sequence[PlannedBlock], counts: RowCounts, cells: Cells, table: TableInHand
 ) -> Iterator[Finding]:
     """How they differ from the donors in covariates that are not in the distance themselves."""
-    are_new, told = (
-        table.fitted.new_rows is not None,
-        lacked_by_most(plan, counts.patterns, counts.sizes, cells),
-    )
+    are_new = table.fitted.new_rows is not None
+    told = lacked_by_most(plan, counts.patterns, counts.sizes, cells)
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
@@ -91,7 +89,7 @@ def unlike_rows(
         of_donors = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)
         gaps = zip(names, tally.gaps.tolist(), of_donors, strict=True)
         absent = absent_covariates(gaps, recipients)
-        untold = [each for each in absent if all(told.column != each.column for told in outside)]
+        untold = [each for each in absent if all(o.column != each.column for o in outside)]
         leaned = leaned_on(untold, recipients, learned, shares)
         told += (replace(each, is_of_pattern=len(blocks) > 1) for each in leaned)
     yield from AbsentCovariate.each_once(told)

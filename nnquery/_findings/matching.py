@@ -129,8 +129,8 @@ class UnlikeFactor(Finding):
             f"`{self.expression}` is far from what the donors' own rows give"
             f"{self.groups.in_groups}: it sets a borrowed value beside the row's own "
             f"{listing(map(repr, self.columns))}, in which donors differ much from their "
-            "recipients. If like rows have a like result, as with an amount per head or a change, "
-            'compute it in the table and name it as missing; or match on that, with keys="donor".'
+            'recipients. For the donors\' rows, give keys="donor", with each such column in `on`. '
+            "Or compute a ratio or a change in the table, and name it as the missing column."
         )
 
 

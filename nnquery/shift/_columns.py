@@ -1,7 +1,7 @@
 """Which columns of two tables an option means."""
 
 import re
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from nnquery.shift._tables import Features
 
 _PERIOD = re.compile(r"(19|20)\d\d[-/ QW]")
 _UNITS = ("year", "quarter", "month", "week", "day")
+_UNIT = re.compile(f"(.*)({'|'.join(_UNITS)})(?:_?(?:id|no|number))?")
 _PERIOD_NAME = re.compile(
     r"(?i)(^|[^a-z])(year|quarter|month|week|day|date|period|wave|batch)(_?(id|no|number))?$"
 )
@@ -77,12 +78,12 @@ def named(option: str, given: Any, names: list[str], source: Features) -> list[s
 def keys_of(by: Any, names: list[str], target: Features) -> list[pl.Series]:
     """The columns that `by` names, or the labels that it holds."""
     is_listed = isinstance(by, list | tuple) and len(by) <= len(names)
-    if is_listed and len(by) and all(map(_are_labels, by)):
+    if isinstance(by, list | tuple) and by and all(_are_labels(each, target.rows) for each in by):
         keys = [key for each in by for key in _labels(each, target)]
         if len({key.name for key in keys}) < len(keys):
             raise InputError("`by` has several sets of labels of one name, or none. Name each.")
         return keys
-    if _are_labels(by) and not is_listed:
+    if isinstance(by, Sized) and not (isinstance(by, str) or is_listed):
         return _labels(by, target)
     chosen = list(dict.fromkeys(named("by", by, names, target)))
     if absent := [name for name in chosen if name not in names]:
@@ -92,8 +93,8 @@ def keys_of(by: Any, names: list[str], target: Features) -> list[pl.Series]:
     return target.read(list(map(names.index, chosen)), chosen).get_columns()
 
 
-def _are_labels(given: object) -> bool:
-    return isinstance(given, Sized) and not isinstance(given, str)
+def _are_labels(given: object, rows: int) -> bool:
+    return isinstance(given, Sized) and not isinstance(given, str | tuple) and len(given) == rows
 
 
 def _labels(given: Any, target: Features) -> list[pl.Series]:
@@ -116,7 +117,7 @@ def _are_reordered(ours: Any, theirs: Any) -> bool:
     """Whether two pandas frames have the same rows in different orders."""
     if not (hasattr(ours, "iloc") and hasattr(theirs, "iloc")) or ours.index.equals(theirs.index):
         return False
-    return bool(ours.index.isin(theirs.index).all())
+    return set(ours.index) == set(theirs.index)
 
 
 class GroupKeys(NamedTuple):
@@ -152,7 +153,8 @@ class Segments:
             if _is_time(key):
                 self._periods[key.name] = _in_order(labelled), _in_order(key)
         self.names = [name for name, (_, theirs) in self._codes.items() if (theirs >= 0).any()]
-        self._rows, self._calendars = source.rows, _calendars(self._periods)
+        self._rows = source.rows
+        self._calendars = _calendars({name: ours for name, (ours, _) in self._periods.items()})
 
     def of(self, row: int) -> GroupKeys:
         """A target row's keys. One that would leave it no source row is no segment."""
@@ -172,8 +174,8 @@ class Segments:
         for name in calendar:
             ours, theirs = self._periods[name]
             with suppress(TypeError):  # The two are of different types, or one is null.
-                if theirs[row] > ours.filter(is_alike).max():
-                    return True
+                if theirs[row] != (last := ours.filter(is_alike).max()):
+                    return bool(theirs[row] > last)
             is_alike &= self._codes[name][0] == self._codes[name][1][row]
         return False
 
@@ -184,20 +186,23 @@ def unnamed(key: pl.Series) -> pl.Series:
 
 
 def _is_time(key: pl.Series) -> bool:
-    """Whether a key is of periods, by its type, its name or its text."""
-    if key.dtype.is_temporal() or is_period(key.dtype) or _PERIOD_NAME.search(key.name):
-        return True
-    values = unnamed(key).drop_nulls().unique() if is_text(key.dtype) else ()
-    return len(values) > 0 and all(map(_PERIOD.match, values))
+    """Whether a key is of periods, by its type, its name or its text. Words have no order."""
+    is_named = _PERIOD_NAME.search(key.name) is not None
+    if not is_text(key.dtype):
+        return is_named or key.dtype.is_temporal() or is_period(key.dtype)
+    values = unnamed(key).drop_nulls().unique()
+    return all(re.search(r"\d", each) if is_named else _PERIOD.match(each) for each in values)
 
 
-def _calendars(names: Iterable[str]) -> list[list[str]]:
+def _calendars(labelled: Mapping[str, pl.Series]) -> list[list[str]]:
     """Keys that make one period together, as `sale_year` and `sale_month` do, the coarser first."""
     found: dict[object, list[tuple[int, str]]] = {}
-    for name in names:
-        part = re.fullmatch(f"(.*)({'|'.join(_UNITS)})", name.lower())
-        rank, key = (_UNITS.index(part[2]), (part[1],)) if part else (0, name)
-        found.setdefault(key, []).append((rank, name))
+    for name, values in labelled.items():
+        part = _UNIT.fullmatch(name.lower())
+        if part is None or (part[2] == "day" and values.drop_nulls().n_unique() <= 7):
+            found[name] = [(0, name)]  # So few days may be those of the week.
+        else:
+            found.setdefault((part[1],), []).append((_UNITS.index(part[2]), name))
     return [[name for _, name in sorted(keys)] for keys in found.values()]
 
 

@@ -17,7 +17,7 @@ from nnquery._matching.fitted import FittedMatch
 from nnquery._planning.options import Intervals
 from nnquery._polars.scope import Scope
 from nnquery._polars.steps import Steps
-from nnquery._thresholds import POOR_OVERLAP
+from nnquery._thresholds import POOR_OVERLAP, POOR_OVERLAP_OF_WEIGHTS
 from nnquery.shift._pairing import Pairing
 
 
@@ -58,9 +58,14 @@ class Matched:
         self.findings += pairing.judge_size(self.counts)
         linked = zip(shard.blocks, shard.totals, strict=True)
         shared = [shared_donors(b, t.flows, t.flows, run.cells.size) for b, t in linked]
-        overlap = Overlap.of(np.sum(shared, axis=(0, 1))[None])
-        if overlap.at_least[0] >= POOR_OVERLAP:
-            self.findings.append(PoorOverlap(pairing.source_name, float(overlap.estimate[0])))
+        self._overlap = Overlap.of(np.sum(shared, axis=(0, 1))[None])
+
+    def judge_overlap(self, *, has_interval: bool) -> None:
+        """The bar is lower if no interval judges the bias, and no correction removes it."""
+        is_guarded = has_interval or self._pairing.options.debias
+        if self._overlap.at_least[0] >= (POOR_OVERLAP if is_guarded else POOR_OVERLAP_OF_WEIGHTS):
+            density = float(self._overlap.estimate[0])
+            self.findings.append(PoorOverlap(self._pairing.source_name, density))
 
     def interval(
         self, name: str, values: Floats, intervals: Intervals, widening: float

@@ -163,7 +163,10 @@ class Pairing:
     def tables(self, recipients: pl.DataFrame, outcome: Floats | None) -> TwoTables:
         """The source rows, with an outcome if they are given one, and some of the target's."""
         added = [] if outcome is None else [pl.Series(self.outcome, outcome)]
-        return two_tables(self._donors.hstack(added), recipients, self._given)
+        # Any other key would pass for a missing column, in a group where it is null.
+        used = {name for option in COLUMN_OPTIONS for name in self._given[option]}
+        donors = pl.DataFrame({each.name: each for each in self._donors if each.name in used})
+        return two_tables(donors.hstack(added), recipients, self._given)
 
     def counts(self) -> tuple[Floats, list[Finding]]:
         """How many target rows each source row carries, by a match that is not kept."""

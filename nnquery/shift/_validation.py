@@ -163,7 +163,8 @@ class Validation:
                 matched.findings.append(UndefinedScore(score.name))
             else:
                 matched.findings += score.class_findings(matched.counts, intervals is not None)
-            interval = []
+            has_interval, interval = rows is not None and intervals is not None, []
+            matched.judge_overlap(has_interval=has_interval)
             if rows is not None and intervals is not None:
                 interval = _interval(score, value, rows, matched, intervals)
                 if interval and not rows.is_mean and recipients.height < ROWS_FOR_SPREAD:

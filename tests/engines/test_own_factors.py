@@ -125,3 +125,15 @@ def test_a_change_from_a_baseline_in_which_donors_differ_is_doubted(engine, on, 
     assert (
         len(findings(engine, frame, missing("y", on=on).select(it=(y - size).mean()))) == is_doubted
     )
+
+
+def test_a_result_that_is_null_is_not_doubted(engine):
+    question = missing("y", on=["size"], max_distance=0.01).select(it=(y - size).mean())
+    assert not findings(engine, guesses(0)[0], question)
+
+
+def test_nor_is_a_change_whose_baseline_some_donors_lack(engine):
+    frame = guesses(0, noise=0.1)[0].with_columns(pl.col("y") + 10, z="size")
+    is_kept = pl.col("y").is_null() | (pl.int_range(700) % 12 > 0)
+    frame = frame.with_columns(pl.when(is_kept).then("size"))
+    assert not findings(engine, frame, missing("y", on=["z"], k=3).select(it=(y - size).mean()))

@@ -425,14 +425,29 @@ def test_a_month_between_the_labelled_ones_borrows_from_near_months_and_says_so(
 
 
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-def test_a_later_month_still_borrows_within_a_year_of_birth():
-    valid = with_labels(VALID, month=[1, 2, 3], birth_year=[1960, 1990])
-    target = with_labels(NEW, month=[4], birth_year=[1960, 1990])
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [("birth_year", [1960, 1990]), ("day", ["Mon", "Sat"]), ("day", [1, 6]), ("day", [None, 1])],
+)
+def test_a_later_month_still_borrows_within_another_key_like_a_time(key, values):
+    valid = with_labels(VALID, month=[1, 2, 3]).with_columns(pl.Series(key, values * 300))
+    target = with_labels(NEW, month=[4]).with_columns(pl.Series(key, values * 225))
     model, errors = LinearRegression().fit(VALID, np.zeros(600)), np.resize([5, 1], 600)
     found = shift.estimate_score(
-        model, valid, errors, target, by=["month", "birth_year"], on="a", scoring=MAE
+        model, valid, errors, target, by=["month", key], on="a", scoring=MAE
     )
-    assert found[MAE].to_list() == pytest.approx([-5, -1])
+    assert dict(found[key, MAE].rows()) == pytest.approx({values[0]: -5, values[1]: -1})
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_null_key_of_a_later_period_takes_no_labelled_row_away():
+    valid = with_labels(VALID, year=[2025]).with_columns(month=pl.Series([1, None] * 300))
+    target = with_labels(NEW, year=[2026]).with_columns(month=pl.lit(None, pl.Int64))
+    found, expected = (
+        shift.estimate_score(MODEL, each, LABELS, target, by=["year", "month"])
+        for each in (valid, VALID)
+    )
+    assert found.equals(expected)
 
 
 def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
