@@ -60,18 +60,18 @@ LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
 # A covariate is too often absent if this share of the recipients lack it, and so many times the
 # donors'. Where it cannot divide them, it is left out if half of them lack it.
 ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 10, 3
-# Its gaps tell of the outcome if so many donors lack it, and their mean residual has this z
-# statistic, and is so many standard deviations.
-FEWEST_TELLING_GAPS, TELLING_GAPS, TELLING_SPREADS = 5, 3.0, 0.1
 # For another missing column it takes only so many times the donors' odds.
 ABSENT_ODDS = 5
+# One that is read all the same is reported if it matters, with those recipients taken to be so
+# many of its standard deviations from its mean.
+SHIFT_OF_ABSENT = 1.0
+# The gaps of one that is left out tell of the outcome if so many donors lack it, and their mean
+# residual has this z statistic, and is so many standard deviations.
+FEWEST_TELLING_GAPS, TELLING_GAPS, TELLING_SPREADS = 5, 3.0, 0.1
 # So many recipients must lack both of two columns, or have both, for the pair to be judged.
 FEWEST_IN_PAIRS = 10
 # One of two columns that donors have only apart is left out if they are so correlated.
 REPEATING_CORRELATION = 0.4
-# One that is read all the same is reported if it matters, with those recipients taken to be so
-# many of its standard deviations from its mean.
-SHIFT_OF_ABSENT = 1.0
 # Recipients are divided by whether they have each of so many other missing columns; and so many of
 # a match's patterns of gaps get models of their own.
 INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12

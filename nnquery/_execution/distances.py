@@ -97,7 +97,7 @@ class Distances:
                 self._loose[gaps] = self._loose_strata_kept(alike)
             kept, k = self._loose[gaps], options.k
             wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
-            close = tuple(name for name in options.on if name in wanted - {*learned.absent})
+            close = tuple(n for n in options.on if n in wanted and n not in learned.absent)
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
 

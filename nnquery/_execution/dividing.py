@@ -6,7 +6,7 @@ have it should be matched on it. So it gets a bit in the pattern, and each side 
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,13 +28,13 @@ class GapCounts:
     """Under a learned distance, the gaps of each covariate in the rows that lack a missing column,
     and in those that have it. `onto` has one such pair of sides, under the column None."""
 
-    of_recipients: Counter[Dividing]
-    of_donors: Counter[Dividing]
+    of_recipients: Counter[Dividing] = field(default_factory=Counter)
+    of_donors: Counter[Dividing] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, batch: Batch) -> "GapCounts":
         """Those of one batch."""
-        found, options = cls(Counter(), Counter()), batch.plan.options
+        found, options = cls(), batch.plan.options
         names = options.on if options.scale == "learned" else ()
         gaps = {n: flags for n in names if (flags := is_absent(batch.frame[scan_name(n)])).any()}
         for column in _columns(options) if gaps else ():

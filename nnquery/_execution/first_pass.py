@@ -58,6 +58,7 @@ class FirstPass:
     """What some consecutive batches hold. Row numbers count from the first of those.
 
     Attributes:
+        gaps: empty if the dividing covariates are settled already.
         profile: None if a kept match has it already.
         donors: the rows that some match reads, in frames, each with the number of its first row.
         leading: the first recipients, up to `leading_rows`.
@@ -71,13 +72,13 @@ class FirstPass:
     leading: pl.DataFrame
 
     @classmethod
-    def of(cls, batch: Batch, *, profiled: bool, threads: int) -> "FirstPass":
+    def of(cls, batch: Batch, *, profiled: bool, with_gaps: bool, threads: int) -> "FirstPass":
         """Read one batch."""
         plan, profile = batch.plan, None
         if profiled:
             profile = TableProfile.of(plan.options, plan.missing_columns, batch.asked, threads)
         counts = RowCounts(batch.scanned, _count_patterns(batch), SampleCounts.of(batch))
-        gaps, donors = GapCounts.of(batch), [(0, donors_of(batch))]
+        gaps, donors = GapCounts.of(batch) if with_gaps else GapCounts(), [(0, donors_of(batch))]
         return cls(counts, gaps, profile, count_cells(batch), donors, _leading_recipients(batch))
 
     def all_donors(self) -> pl.DataFrame:

@@ -187,14 +187,15 @@ def run_matches(
 def _first_pass(runner: Runner, kept: KeptTable | None) -> FirstPass:
     """It is made again if it finds covariates whose gaps are to divide the recipients."""
 
-    def read(*, profiled: bool) -> FirstPass:
-        return runner.read(partial(FirstPass.of, profiled=profiled, threads=runner.threads))
+    def read(*, profiled: bool, with_gaps: bool = False) -> FirstPass:
+        task = partial(FirstPass.of, profiled=profiled, with_gaps=with_gaps, threads=runner.threads)
+        return runner.read(task)
 
     if kept is not None:
         if dividing := kept.fitted.indexer.options.dividing:
             runner.divide_by(dividing)
         return read(profiled=kept.has_new_rows)
-    first = read(profiled=True)
+    first = read(profiled=True, with_gaps=True)
     if dividing := first.gaps.candidates(runner.plan, first.counts.patterns, first.counts.sizes):
         runner.divide_by(dividing)
         return replace(read(profiled=False), profile=first.profile)

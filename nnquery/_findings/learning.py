@@ -97,17 +97,15 @@ class AbsentCovariate(Finding):
         if self.is_read:
             outcome = f"and the prediction leans on {them}, so a gap counts as an average value"
         remedy = f"Take {them} out of `on`"
+        relist = (
+            f"list {them} among the missing columns, and filter on the rows that lack the value"
+        )
         if self.is_dividing:
             outcome = f"so those rows are matched without {them}"
-            remedy = (
-                "That takes the absent values to be like similar rows'. If you accept that, "
-                f"list {them} among the missing columns, and filter on the rows that lack the value"
-            )
+            remedy = "That takes the absent values to be like similar rows'. If you accept that, "
+            remedy += relist
         elif self.recipients < 1:
-            remedy = (
-                f"To use {them} where known, list {them} among the missing columns, and filter on "
-                f"the rows that lack the value. Or take {them} out of `on`"
-            )
+            remedy = f"To use {them} where known, {relist}. Or take {them} out of `on`"
         which = " with one pattern of gaps," * self.is_of_pattern
         return (
             f"{names} {verb} absent in {least}{self.recipients:.{int(self.is_read)}%} of the "

@@ -22,10 +22,9 @@ from nnquery.shift._tables import Features
 
 _PERIOD = re.compile(r"(19|20)\d\d[-/ QW]")
 _UNITS = ("year", "quarter", "month", "week", "day")
-_UNIT = re.compile(f"(.*)({'|'.join(_UNITS)})(?:_?(?:id|no|number))?")
-_PERIOD_NAME = re.compile(
-    r"(?i)(^|[^a-z])(year|quarter|month|week|day|date|period|wave|batch)(_?(id|no|number))?$"
-)
+_NUMBERED = "(?:_?(?:id|no|number))?"
+_UNIT = re.compile(f"(.*)({'|'.join(_UNITS)}){_NUMBERED}")
+_PERIOD_NAME = re.compile(f"(?i)(^|[^a-z])({'|'.join(_UNITS)}|date|period|wave|batch){_NUMBERED}$")
 
 
 def paired_names(source: Features, target: Features) -> tuple[list[str], list[str], list[Finding]]:
@@ -161,10 +160,12 @@ class Segments:
         later = tuple(n for keys in self._calendars if self._is_later(keys, row) for n in keys)
         kept, new, is_alike = [], [], np.ones(self._rows, dtype=np.bool_)
         for name, (ours, theirs) in self._codes.items():
-            if name not in later and (narrower := is_alike & (ours == theirs[row])).any():
+            if name in later:
+                continue
+            if (narrower := is_alike & (ours == theirs[row])).any():
                 kept.append(name)
                 is_alike = narrower
-            elif name not in later and theirs[row] < 0:
+            elif theirs[row] < 0:
                 new.append(name)
         return GroupKeys(tuple(kept), later, tuple(new))
 
