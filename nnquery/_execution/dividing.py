@@ -109,7 +109,7 @@ def lacked_by_most(plan: Plan, patterns: Ints, rows: Floats, cells: Cells) -> li
             shares.append(_share(bit, pattern, size * borrows))
         if min(shares) > 1 / 2:
             theirs = _share(bit, patterns, rows * _sides(bits, patterns, column)[1])
-            found.append(AbsentCovariate(name, shares[1], theirs, is_dividing=True))
+            found.append(AbsentCovariate(name, shares[1], theirs, "dividing"))
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from nnquery._errors import ReliabilityWarning, counted, listing
 from nnquery._findings import Finding
@@ -48,10 +49,11 @@ class NothingLearned(Finding):
 
 @dataclass(frozen=True)
 class AbsentCovariate(Finding):
-    """`recipients` lack a covariate far more often than `donors`. It is left out, or `is_read`.
+    """`recipients` lack a covariate far more often than `donors`.
 
     Attributes:
-        is_dividing: whether it is left out only for those that lack it.
+        fate: whether the distance leaves it out for all, or only for those that lack it
+            (`"dividing"`), or still reads it.
         is_of_pattern: whether that holds only of the recipients with one pattern of gaps.
         others: more such covariates. The shares are then the nearest to each other of any.
     """
@@ -62,8 +64,7 @@ class AbsentCovariate(Finding):
     column: str
     recipients: float
     donors: float
-    is_read: bool = False
-    is_dividing: bool = False
+    fate: Literal["left out", "dividing", "read"] = "left out"
     is_of_pattern: bool = False
     others: tuple[str, ...] = ()
 
@@ -73,10 +74,9 @@ class AbsentCovariate(Finding):
         by_column: dict[str, AbsentCovariate] = {}
         for each in sorted(found, key=lambda each: each.is_of_pattern):
             by_column.setdefault(each.column, each)
-        by_fate: dict[tuple[bool, ...], list[AbsentCovariate]] = {}
+        by_fate: dict[tuple[str, bool], list[AbsentCovariate]] = {}
         for each in by_column.values():
-            fate = each.is_read, each.is_dividing, each.is_of_pattern
-            by_fate.setdefault(fate, []).append(each)
+            by_fate.setdefault((each.fate, each.is_of_pattern), []).append(each)
         return [
             replace(
                 alike[0],
@@ -93,22 +93,24 @@ class AbsentCovariate(Finding):
         if self.others:
             them, verb = "them", "are each"
             least, most = "at least " * (self.recipients < 1), "at most " * (self.donors > 0)
-        outcome = f"so the learned distance leaves {them} out"
-        if self.is_read:
-            outcome = f"and the prediction leans on {them}, so a gap counts as an average value"
+        outcome = {
+            "left out": f"so the learned distance leaves {them} out",
+            "dividing": f"so those rows are matched without {them}",
+            "read": f"and the prediction leans on {them}, so a gap counts as an average value",
+        }[self.fate]
         remedy = f"Take {them} out of `on`"
         relist = (
             f"list {them} among the missing columns, and filter on the rows that lack the value"
         )
-        if self.is_dividing:
-            outcome = f"so those rows are matched without {them}"
+        if self.fate == "dividing":
             remedy = "That takes the absent values to be like similar rows'. If you accept that, "
             remedy += relist
         elif self.recipients < 1:
             remedy = f"To use {them} where known, {relist}. Or take {them} out of `on`"
+        digits = int(self.fate == "read")
         which = " with one pattern of gaps," * self.is_of_pattern
         return (
-            f"{names} {verb} absent in {least}{self.recipients:.{int(self.is_read)}%} of the "
+            f"{names} {verb} absent in {least}{self.recipients:.{digits}%} of the "
             f"recipients{which} but {most}{self.donors:.1%} of the donors, {outcome}. {remedy}."
         )
 

@@ -1,9 +1,8 @@
 """The metrics of a table, with the further passes that medians and covariances need."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,9 +11,10 @@ from nnquery import _limits
 from nnquery._arrays import Floats
 from nnquery._findings import Finding
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
-from nnquery._matching.columns import check_measurable, offsets_from
+from nnquery._matching.columns import check_measurable
 from nnquery._matching.gaps import GappedMetric
 from nnquery._matching.learned.fitting import Learning
+from nnquery._matching.medians import median_of
 from nnquery._matching.metric import (
     FEWER_LEVELS,
     MANY_LEVELS,
@@ -37,8 +37,6 @@ from nnquery._table.columns import is_absent
 from nnquery._table.contents import Contents, Role, findings_of
 from nnquery._table.counting import counted_values
 
-# What one batch may report of a column while its median is sought.
-_BUCKETS = 2048
 _MATRIX_VALUES = 2_000_000
 _ROWS_FOR_THREADS = 100_000
 
@@ -167,24 +165,10 @@ class Scaling:
         return self._profiles[name]
 
     def median(self, name: str, profile: NumberProfile) -> float | None:
-        """A column's exact median, from its origin. Each pass narrows the range that holds it."""
+        """A column's exact median, from its origin."""
         if name in self._medians or not profile.rows:
             return self._medians.get(name)
-        ranks = np.array([(profile.rows + 1) // 2, profile.rows // 2 + 1])
-        if self._batches.is_single:
-            median = float(np.nanmedian(next(self._batches.map(partial(_values, name, profile)))))
-        else:
-            least, most, is_exact = -np.inf, np.inf, False
-            while not is_exact:
-                parts = list(
-                    self._batches.map(partial(_sketch, name, profile, least, most), "scaling")
-                )
-                inside = ranks - sum(part.below for part in parts)
-                least = _at_rank(((part.lows, part.counts) for part in parts), inside[0])
-                most = _at_rank(((part.highs, part.counts) for part in parts), inside[1])
-                is_exact = all(np.array_equal(part.lows, part.highs) for part in parts)
-            median = (least + most) / 2
-        self._medians[name] = median
+        self._medians[name] = median = median_of(self._batches, name, profile)
         return median
 
     def covariance(self, axes: Axes, known: tuple[str, ...]) -> Floats:
@@ -204,15 +188,6 @@ class Scaling:
         return np.asarray(covariance * np.outer(varies, varies) * (rows / max(rows - 1, 1)))
 
 
-class _Sketch(NamedTuple):
-    """The values of a range in buckets, and how many lie below the range."""
-
-    below: int
-    lows: Floats
-    highs: Floats
-    counts: Floats
-
-
 def _scaling_weights(options: Options, frame: pl.DataFrame) -> Floats | None:
     """The weights for scaling. Those of just one of `onto`'s tables have no unit in the other."""
     is_one_sided = options.weight in (*options.recipient_only, *options.columns)
@@ -221,31 +196,6 @@ def _scaling_weights(options: Options, frame: pl.DataFrame) -> Floats | None:
 
 def _profile_batch(options: Options, name: str, batch: Batch) -> Profile:
     return profile_of(name, batch.asked[scan_name(name)], _scaling_weights(options, batch.asked))
-
-
-def _values(name: str, profile: NumberProfile, batch: Batch) -> Floats:
-    return offsets_from(batch.asked[scan_name(name)], profile.origin, profile.magnitude)[0]
-
-
-def _sketch(name: str, profile: NumberProfile, least: float, most: float, batch: Batch) -> _Sketch:
-    values = _values(name, profile, batch)
-    below = int(np.count_nonzero(values < least))
-    distinct, counts = np.unique(values[(values >= least) & (values <= most)], return_counts=True)
-    if len(distinct) <= _BUCKETS:
-        return _Sketch(below, distinct, distinct, counts.astype(np.float64))
-    # A bucket never spans two of these equal parts of the rows, and a heavy value is on its own.
-    part = np.cumsum(counts) * _BUCKETS // counts.sum()
-    crosses = np.diff(part, prepend=-1) > 0
-    starts = np.flatnonzero(crosses | np.append(True, crosses[:-1]))
-    ends = np.append(starts[1:], len(distinct)) - 1
-    totals = np.add.reduceat(counts, starts).astype(np.float64)
-    return _Sketch(below, distinct[starts], distinct[ends], totals)
-
-
-def _at_rank(parts: Iterable[tuple[Floats, Floats]], rank: int) -> float:
-    values, counts = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(values)
-    return float(values[order[np.searchsorted(np.cumsum(counts[order]), rank)]])
 
 
 def _cross_products(

@@ -54,4 +54,4 @@ def leaned_on(
         variance = explained * min(importances.get(found.column, 0), 1)
         return float(found.recipients * SHIFT_OF_ABSENT * variance**0.5)
 
-    return [replace(each, is_read=True) for each in absent if bias(each) > MOST_BIAS * error]
+    return [replace(each, fate="read") for each in absent if bias(each) > MOST_BIAS * error]
