@@ -75,8 +75,9 @@ REPEATING_CORRELATION = 0.4
 # Recipients are divided by whether they have each of so many other missing columns; and so many of
 # a match's patterns of gaps get models of their own.
 INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
-# So they are by a covariate's gaps, if one model would serve this share ill; by so many at most.
-DIVIDING_SHARE, DIVIDING_COVARIATES = 0.1, 8
+# So they are by a covariate's gaps, if one model would serve ill so many times the root of their
+# number, kept between these shares of them; and by so many covariates at most.
+DIVIDING_ROOTS, DIVIDING_SHARES, DIVIDING_COVARIATES = 2, (0.01, 0.1), 8
 # Donors stand for the rows of a pattern of gaps if it has so many, and this share of the donors'.
 DROPOUT_ROWS, DROPOUT_SHARE = 10, 0.005
 # New rows are judged on at most so many covariates, each with this share of a score's variance.

@@ -121,7 +121,7 @@ class Diagnosis:
 
     @property
     def absent(self) -> dict[str, int]:
-        """For each covariate, how many recipients lack it, and so are matched without it."""
+        """For each covariate, how many recipients are matched without it."""
         found = Counter[str]()
         for block in self.blocks:
             found.update(dict.fromkeys(_absent(block), int(self.run.cells.rows[block.cells].sum())))

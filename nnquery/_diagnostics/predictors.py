@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc
 
-from nnquery._arrays import Floats, Ints, ratio, sum_by
+from nnquery._arrays import Floats, ratio
 from nnquery._diagnostics.sample import draw_sample
 from nnquery._execution.run import Run
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
+from nnquery._learning.residuals import further_explained
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
@@ -22,10 +22,9 @@ from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
 from nnquery._table.interface import Table
-from nnquery._thresholds import FEWEST_TO_LEARN, OMITTED_CHANCE, OMITTED_LACKING, OMITTED_SHARE
+from nnquery._thresholds import FEWEST_TO_LEARN, OMITTED_LACKING, OMITTED_SHARE
 
 Schema = Mapping[str, pl.DataType | None]
-_BINS = 12
 
 
 @dataclass(frozen=True)
@@ -121,14 +120,15 @@ def _predictors(
             is_absent = is_too_absent(lacking, gaps[:donors].mean())
             if lacking == 1 or (is_absent and lacking > OMITTED_LACKING):
                 continue
+            tests = tried * len(scores)
             first, of_gaps = (
-                float(left @ [_further(v[known], s.residuals, tried * len(scores)) for s in scores])
+                float(left @ [further_explained(v[known], s.residuals, tests) for s in scores])
                 / left.sum()
                 for v in (values, gaps.astype(np.float64))
             )
             # Gaps that come with the outcome's tell of its absence, whatever the column holds.
             judged = ~gaps[order] | (of_gaps >= OMITTED_SHARE and not is_absent)
-            second = _further(values[order[judged]], rest[judged], tried)
+            second = further_explained(values[order[judged]], rest[judged], tried)
             if min(first, second) >= OMITTED_SHARE:
                 omitted[name] = first, second
     yield Predictors(
@@ -145,34 +145,3 @@ def _variance(score: Score, outcome: Column, weights: Floats) -> float:
         return 1.0
     share = float(np.average(outcome == score.level, weights=weights))
     return share * (1 - share)
-
-
-def _further(values: Column, residuals: Floats, tried: int) -> float:
-    """The share of some residuals' variance that a column explains; 0 if chance could give it."""
-    codes = _binned(values)
-    # A few extreme rows would hide what holds for all the others.
-    residuals = np.clip(residuals, *np.quantile(residuals, [0.005, 0.995]))
-    residuals = residuals - residuals.mean()
-    sizes, totals, squares = (sum_by(codes, w, 0) for w in (None, residuals, residuals**2))
-    # Each bin is judged by its own noise, which may differ from the others'.
-    chance = chdtrc(len(sizes) - 1, ratio(totals**2, squares).sum()) if len(sizes) > 1 else 1
-    if values.dtype.kind == "f":
-        trend = (codes - codes.mean()) * residuals
-        chance = min(chance, chdtrc(1, ratio(trend.sum() ** 2, np.asarray(trend @ trend))))
-    if 2 * chance * tried > OMITTED_CHANCE:
-        return 0.0
-    return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
-
-
-def _binned(values: Column) -> Ints:
-    """Dense codes of a number's quantiles, or of the commonest levels. The rest share the last."""
-    if values.dtype.kind == "f":
-        present = values[~np.isnan(values)]
-        cuts = np.quantile(present, np.arange(1, _BINS) / _BINS) if len(present) else np.zeros(0)
-        # A value with a heap, such as either of a Boolean's, gets a bin of its own.
-        ends = np.append(np.unique(cuts), np.inf)
-        codes = np.searchsorted(ends, values) + np.searchsorted(ends, values, side="right")
-    else:
-        _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-        codes = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _BINS)[level]
-    return np.unique(codes, return_inverse=True)[1]

@@ -29,7 +29,7 @@ def remarks(diagnosis: Diagnosis) -> list[str]:
     ]
     if absent := diagnosis.absent:
         names = listing(f"{name!r} ({rows:,})" for name, rows in absent.items())
-        found.append(f"Some recipients are matched without a covariate that they lack: {names}.")
+        found.append(f"Recipients matched without a covariate that such rows lack: {names}.")
     if judged := diagnosis.judgement.judged:
         is_given = any(output.output.name in judged for output in diagnosis.plan.outputs)
         names = listing(f"`{name}`" for name in judged)

@@ -157,6 +157,8 @@ class Distances:
         return tuple(name for name, bit in gaps.items() if bit & chosen)
 
     def _is_rare(self, pattern: int) -> bool:
+        if self._table.fitted.new_rows is not None:
+            return False  # That would depend on the other new rows.
         counts = self._counts
         borrows = ~self._cells.patterns.is_complete(counts.patterns, self._match.columns)
         blocks, block = np.unique(counts.patterns[borrows] & self.bits, return_inverse=True)

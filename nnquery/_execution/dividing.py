@@ -14,13 +14,13 @@ from nnquery import _limits
 from nnquery._arrays import Bools, Floats, Ints, sum_by
 from nnquery._execution.cells import Cells
 from nnquery._findings.learning import AbsentCovariate
-from nnquery._matching.learned.absent_covariates import is_too_absent
+from nnquery._matching.learned.absent_covariates import enough_to_divide, is_too_absent
 from nnquery._planning.options import Dividing, Options
 from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.batches import Batch
 from nnquery._table.columns import is_absent
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import DIVIDING_COVARIATES, DIVIDING_SHARE, FEWEST_ABSENT, LEARNED_PATTERNS
+from nnquery._thresholds import DIVIDING_COVARIATES, FEWEST_ABSENT, LEARNED_PATTERNS
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,10 @@ class GapCounts:
         for column in _columns(options) if self.of_recipients else ():
             sides = _sides(Patterns(plan), patterns, column)
             recipients, donors = (max(rows[side].sum(), 1) for side in sides)
+            enough = enough_to_divide(recipients)
             for each in (Dividing(column, name) for name in sorted(options.on)):
                 gaps, theirs = np.array([self.of_recipients[each]]), self.of_donors[each] / donors
-                if (count := _ill_served(gaps, recipients, theirs)) >= DIVIDING_SHARE * recipients:
+                if (count := _ill_served(gaps, recipients, theirs)) >= enough:
                     found[each] = count
         # Columns with as many gaps mostly have the same ones, so one of each such set comes first.
         seen, order = Counter[float](), dict[str, tuple[int, float]]()
@@ -92,7 +93,7 @@ def worth_dividing(
         is_affordable = part_of(chosen | bit).max(initial=0) < LEARNED_PATTERNS
         return _ill_served(gaps, sizes, of_donors[bit]) if is_affordable else 0
 
-    enough = max(DIVIDING_SHARE * rows.sum(), 1)
+    enough = enough_to_divide(rows.sum())
     while ill_served(best := max(bits, key=ill_served)) >= enough:
         chosen |= best
     return chosen

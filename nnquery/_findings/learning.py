@@ -99,9 +99,7 @@ class AbsentCovariate(Finding):
             "read": f"and the prediction leans on {them}, so a gap counts as an average value",
         }[self.fate]
         remedy = f"Take {them} out of `on`"
-        relist = (
-            f"list {them} among the missing columns, and filter on the rows that lack the value"
-        )
+        relist = _listing_remedy(them)
         if self.fate == "dividing":
             remedy = "That takes the absent values to be like similar rows'. If you accept that, "
             remedy += relist
@@ -112,6 +110,29 @@ class AbsentCovariate(Finding):
         return (
             f"{names} {verb} absent in {least}{self.recipients:.{digits}%} of the "
             f"recipients{which} but {most}{self.donors:.1%} of the donors, {outcome}. {remedy}."
+        )
+
+
+@dataclass(frozen=True)
+class UnusedCovariates(Finding):
+    """At least so many `recipients` have each of some `columns`, which their model does without."""
+
+    kind = "unused_covariates"
+    _rank = 3
+
+    columns: tuple[str, ...]
+    recipients: int
+    are_new: bool
+
+    def __str__(self) -> str:
+        has_many = len(self.columns) > 1
+        them, rows = "them" if has_many else "it", "fitted recipients" if self.are_new else "rows"
+        remedy = "use `onto` without a kept match" if self.are_new else _listing_remedy(them)
+        return (
+            f"{'At least ' * has_many}{self.recipients:,} recipients have "
+            f"{listing(map(repr, self.columns), 12)}, which would help to predict their values, "
+            f"but are matched without {them}, as most {rows} with their other gaps lack {them}. "
+            f"To match on {them}, {remedy}."
         )
 
 
@@ -200,3 +221,7 @@ class ScoreExtrapolation(Extrapolation):
         if self.is_absence:
             return f"are of a sort that no donor is, above all in {self.column!r}"
         return f"have a predicted {self.column!r} outside the donors' range"
+
+
+def _listing_remedy(them: str) -> str:
+    return f"list {them} among the missing columns, and filter on the rows that lack the value"

@@ -107,6 +107,54 @@ def test_a_block_that_is_skipped_together_is_as_if_it_were_listed():
     assert learned(table).select(Y.mean()).item() == pytest.approx(listed, abs=0.01)
 
 
+def skipping_in_two_ways(rows, rate):
+    """Some skip `a` and `b`. Others lack only `a`, at some rate where `b` is high."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, 3))
+    full = pl.DataFrame(X, list("abc")).with_columns(y=X @ [1, 2, 1] + random.normal(size=rows))
+    skips = random.uniform(size=rows) < 0.12
+    only = ~skips & (random.uniform(size=rows) < rate * (X[:, 1] > 0.5))
+    lacks = skips | only | (random.uniform(size=rows) < 0.25)
+    return without(full, y=lacks, a=skips | only, b=skips), full.filter(lacks), full.filter(only)
+
+
+LACKS_ONLY_A = pl.col("a").is_null() & pl.col("b").is_not_null()
+
+
+def test_under_a_tenth_of_a_large_table_get_a_model_with_what_they_have():
+    table, truth, only = skipping_in_two_ways(12_000, 0.1)
+    assert np.abs(errors(learned(table), truth)).max() < 2.5
+    found = learned(table).filter(LACKS_ONLY_A).select(Y.mean()).item()
+    assert found == pytest.approx(only["y"].mean(), abs=0.3)
+
+
+def test_too_few_for_that_are_told_of_only_where_they_count():
+    table, truth, only = skipping_in_two_ways(6_000, 0.015)
+    assert np.abs(errors(learned(table), truth)).max() < 2.5
+    with pytest.warns(nnquery.MatchWarning, match=f"^{only.height} recipients have 'b', which"):
+        learned(table).filter(LACKS_ONLY_A).select(Y.mean())
+
+
+def test_new_rows_are_told_that_they_lose_a_covariate_only_if_it_matters():
+    full, withholds = five_causes(random := np.random.default_rng(0))
+    skips = random.uniform(size=full.height) < 0.15
+    table = without(full, y=skips | withholds, a=skips, age=skips, b=skips)
+    match = table.nnw.fit("y", on="*", scale="learned")
+    new, is_gap = full.drop("y").head(900), np.arange(900) < 300
+    match.onto(without(new, a=is_gap, b=is_gap)).select(Y.mean())
+    with pytest.warns(nnquery.MatchWarning, match="^300 recipients have 'b', .* without a kept"):
+        match.onto(without(new, a=is_gap)).select(Y.mean())
+
+
+def test_new_rows_with_many_patterns_of_gaps_get_the_fitted_rows_models():
+    full, lacks = five_causes(random := np.random.default_rng(0))
+    gaps = {name: lacks & (random.uniform(size=full.height) < 0.35) for name in "abc"}
+    table = without(full, y=lacks, **gaps)
+    match = table.nnw.fit("y", on="*", scale="learned", debias=False)
+    found = match.onto(table.filter(lacks).drop("y")).select(Y.mean())
+    assert_frame_equal(found, match.missing().select(Y.mean()))
+
+
 def test_scattered_gaps_in_too_many_covariates_do_not_lose_those_for_all():
     full, lacks = five_causes(random := np.random.default_rng(0))
     gaps = {name: lacks & (random.uniform(size=full.height) < 0.15) for name in "abcde"}
@@ -139,7 +187,7 @@ def test_a_second_tables_rows_that_lack_it_are_like_its_others():
 def test_a_report_says_who_is_matched_without_it_and_compares_only_the_others():
     table, truth = examined()
     report = learned(table).diagnose()
-    assert f"that they lack: 'x' ({truth['both'].sum()})" in " ".join(str(report).split())
+    assert f"that such rows lack: 'x' ({truth['both'].sum()})" in " ".join(str(report).split())
     assert report.balance.filter(pl.col("level").is_null())["smd_after"].abs().max() < 0.3
 
 

@@ -1,17 +1,21 @@
 """Covariates that recipients lack far more often than donors, so that no model knows their gaps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from nnquery._arrays import Bools, Floats
 from nnquery._findings.learning import AbsentCovariate
-from nnquery._matching.learned.axes import Learned
+from nnquery._learning.residuals import further_explained
+from nnquery._matching.learned.axes import Learned, Prediction
 from nnquery._thresholds import (
     ABSENT_ODDS,
     ABSENT_RATIO,
     ABSENT_SHARE,
+    DIVIDING_ROOTS,
+    DIVIDING_SHARES,
     FEWEST_ABSENT,
     MOST_BIAS,
     SHIFT_OF_ABSENT,
@@ -34,6 +38,12 @@ def is_too_absent(of_recipients: Floats | float, of_donors: float) -> Bools:
     return np.asarray(of_recipients >= max(ABSENT_SHARE, ABSENT_RATIO * of_donors))
 
 
+def enough_to_divide(recipients: float) -> float:
+    """How many of them must need a model of their own. Fewer would hardly bias a mean of all."""
+    least, most = (share * recipients for share in DIVIDING_SHARES)
+    return float(max(np.clip(DIVIDING_ROOTS * recipients**0.5, least, most), 1))
+
+
 def is_seldom_known(of_recipients: float, of_donors: float) -> bool:
     """The same for another missing column, whose gaps are no covariate and so are sooner let go."""
     has_odds = of_recipients * (1 - of_donors) >= ABSENT_ODDS * of_donors * (1 - of_recipients)
@@ -48,10 +58,34 @@ def leaned_on(
 ) -> list[AbsentCovariate]:
     """Those whose gaps could bias a mean, since a prediction takes them for average values."""
     explained = max((each.score.explained for each in learned.used), default=0)
-    error = ((1 - explained) * 2 / max(recipients, 1)) ** 0.5
 
-    def bias(found: AbsentCovariate) -> float:
+    def could_bias(found: AbsentCovariate) -> bool:
         variance = explained * min(importances.get(found.column, 0), 1)
-        return float(found.recipients * SHIFT_OF_ABSENT * variance**0.5)
+        return _could_bias(found.recipients, recipients, variance, 1 - explained)
 
-    return [replace(each, fate="read") for each in absent if bias(each) > MOST_BIAS * error]
+    return [replace(each, fate="read") for each in absent if could_bias(each)]
+
+
+def unused_where_known(
+    known: Mapping[str, int], recipients: int, learned: Learned, donors: Callable[[], pl.DataFrame]
+) -> dict[str, int]:
+    """Those that are left out, though so many recipients have them that it could bias a mean."""
+
+    def could_bias(name: str, prediction: Prediction) -> bool:
+        values = learned.covariates.reader.read(donors()[prediction.fitted], name)
+        further = further_explained(values, prediction.score.residuals, len(known))
+        return _could_bias(known[name] / recipients, recipients, further, 1)
+
+    return {
+        name: count
+        for name, count in known.items()
+        if count >= FEWEST_ABSENT
+        and _could_bias(count / recipients, recipients, 1, 1)
+        and any(could_bias(name, each) for each in learned.predictions)
+    }
+
+
+def _could_bias(share: float, recipients: int, variance: float, noise: float) -> bool:
+    """Whether a mean would stray, if a share of the recipients lost a term with some variance."""
+    error = (noise * 2 / max(recipients, 1)) ** 0.5
+    return bool(share * SHIFT_OF_ABSENT * max(variance, 0) ** 0.5 > MOST_BIAS * error)

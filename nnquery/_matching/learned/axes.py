@@ -219,11 +219,6 @@ class LearnedAxes(Axes):
         """The covariates that are in the distance themselves."""
         return {axis.name for axis in self.close.numbers} | {a.name for a in self.close.levels}
 
-    def left_out(self) -> list[AbsentCovariate]:
-        """A covariate that the query keeps close is not, and has extrapolations of its own."""
-        absent = (each for each in self.learned.findings if isinstance(each, AbsentCovariate))
-        return [each for each in absent if each.column not in self.close_names]
-
     def _of_scores(self, extrapolations: Iterable[Extrapolation]) -> Iterator[Extrapolation]:
         used = self.learned.used
         names = [axis.name for axis in self.numbers[: self.scores]]

@@ -16,6 +16,7 @@ from nnquery._findings.learning import AbsentCovariate, CovariatesApart, Telling
 from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import (
     absent_covariates,
+    enough_to_divide,
     is_seldom_known,
 )
 from nnquery._matching.learned.axes import Learned, Prediction
@@ -25,7 +26,6 @@ from nnquery._thresholds import (
     ABSENT_ODDS,
     ABSENT_RATIO,
     ABSENT_SHARE,
-    DIVIDING_SHARE,
     FEWEST_ABSENT,
     FEWEST_IN_PAIRS,
     FEWEST_TELLING_GAPS,
@@ -53,20 +53,17 @@ class Unread(NamedTuple):
     def findings(self, part: Sample, whole: Sample, learned: Learned) -> list[Finding]:
         """What is told of the covariates left out for a `part` of the `whole` of the recipients.
 
-        That is nothing if nearly all of those who have one are matched on it, in other parts.
+        One that enough recipients have is left to the query, which knows whom it covers.
         """
         found: list[Finding] = []
-        few, telling = max(DIVIDING_SHARE * whole.recipient_count, 1), []
+        rate, telling = whole.rows_per_recipient, []
+        few = enough_to_divide(rate * whole.recipient_count) / rate
         for name in self.absent:
-            ours, overall = (gaps_in(each.recipients[name]) for each in (part, whole))
-            theirs = gaps_in(whole.donors[name])
-            if np.count_nonzero(~overall) < few:
-                found.append(AbsentCovariate(name, float(overall.mean()), float(theirs.mean())))
-            elif np.count_nonzero(~ours) >= few:
-                shares = float(ours.mean()), float(theirs.mean())
-                found.append(AbsentCovariate(name, *shares, is_of_pattern=len(ours) < len(overall)))
+            ours, theirs = gaps_in(whole.recipients[name]), gaps_in(whole.donors[name])
+            if np.count_nonzero(~ours) < few:
+                found.append(AbsentCovariate(name, float(ours.mean()), float(theirs.mean())))
             tells = (_tell_of(each, theirs, whole) for each in learned.predictions)
-            if len(ours) >= few and any(tells):
+            if part.recipient_count >= few and any(tells):
                 telling.append(name)
         found += [TellingGaps(tuple(telling))] * bool(telling)
         return [*found, *[CovariatesApart(self.apart)] * bool(self.apart)]

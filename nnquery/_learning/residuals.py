@@ -1,0 +1,41 @@
+"""What a column that a model did not read tells of its residuals."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from nnquery._arrays import Floats, Ints, ratio, sum_by
+from nnquery._learning.grids import Column
+from nnquery._thresholds import OMITTED_CHANCE
+
+_BINS = 12
+
+
+def further_explained(values: Column, residuals: Floats, tried: int) -> float:
+    """The share of some residuals' variance that a column explains; 0 if chance could give it."""
+    codes = _binned(values)
+    # A few extreme rows would hide what holds for all the others.
+    residuals = np.clip(residuals, *np.quantile(residuals, [0.005, 0.995]))
+    residuals = residuals - residuals.mean()
+    sizes, totals, squares = (sum_by(codes, w, 0) for w in (None, residuals, residuals**2))
+    # Each bin is judged by its own noise, which may differ from the others'.
+    chance = chdtrc(len(sizes) - 1, ratio(totals**2, squares).sum()) if len(sizes) > 1 else 1
+    if values.dtype.kind == "f":
+        trend = (codes - codes.mean()) * residuals
+        chance = min(chance, chdtrc(1, ratio(trend.sum() ** 2, np.asarray(trend @ trend))))
+    if 2 * chance * tried > OMITTED_CHANCE:
+        return 0.0
+    return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
+
+
+def _binned(values: Column) -> Ints:
+    """Dense codes of a number's quantiles, or of the commonest levels. The rest share the last."""
+    if values.dtype.kind == "f":
+        present = values[~np.isnan(values)]
+        cuts = np.quantile(present, np.arange(1, _BINS) / _BINS) if len(present) else np.zeros(0)
+        # A value with a heap, such as either of a Boolean's, gets a bin of its own.
+        ends = np.append(np.unique(cuts), np.inf)
+        codes = np.searchsorted(ends, values) + np.searchsorted(ends, values, side="right")
+    else:
+        _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+        codes = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _BINS)[level]
+    return np.unique(codes, return_inverse=True)[1]
