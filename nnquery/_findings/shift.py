@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from nnquery._errors import ReliabilityWarning, counted, warn
+from nnquery._errors import ReliabilityWarning, counted, listing, warn
 from nnquery._findings import Finding, by_category, reliability
 from nnquery._findings.groups import Keys
 from nnquery._findings.intervals import DoubtfulInterval, said_once
@@ -38,7 +38,7 @@ def not_yet_said(doubts: Iterable[Finding], said: Iterable[Finding]) -> list[Fin
 
 def subject(finding: Finding) -> Hashable:
     """Equal for findings that say the same thing, with other figures."""
-    return finding.kind, *map(finding.figures.get, ("column", "places", "score"))
+    return finding.kind, *map(finding.figures.get, ("column", "places", "score", "beside"))
 
 
 @dataclass(frozen=True)
@@ -138,15 +138,27 @@ class RareClass(ShiftFinding):
 
 @dataclass(frozen=True)
 class NewSegment(ShiftFinding):
-    """Too few rows of the labelled `table`, or none, have a group's value of the key `column`."""
+    """Too few rows of the labelled `table`, or none, have a group's value of the key `column`.
+
+    Attributes:
+        beside: if any, some do, but not with the group's values of these keys.
+    """
 
     kind = "new_segment"
     _rank = 2
 
     column: str
     table: str
+    beside: tuple[str, ...] = ()
 
     def __str__(self) -> str:
+        if self.beside:
+            keys = listing(map(repr, self.beside))
+            return (
+                f"No row of {self.table} has that {self.column!r} with that {keys}, so the scores "
+                f"are borrowed from any {self.column!r}, in which the model may do better or "
+                "worse. Label such rows, or put first in `by` the key that matters most."
+            )
         return (
             f"Too few rows of {self.table} have that {self.column!r}, or none, so the scores are "
             "borrowed from other segments, in which the model may do better or worse. Label rows "

@@ -17,9 +17,9 @@ from nnquery._findings.matching import Extrapolation
 from nnquery._findings.shift import InGroups, NewSegment, NoScore, subject
 from nnquery._planning.options import Intervals, Target, read_intervals
 from nnquery._polars.steps import INTERVAL_SUFFIXES
-from nnquery.shift._columns import unnamed
 from nnquery.shift._pairing import MatchOptions, NothingMatched
 from nnquery.shift._scoring import Scoring, SeveralScorings, is_several, read_scorers
+from nnquery.shift._segments import unnamed
 from nnquery.shift._tables import Features
 from nnquery.shift._validation import ScoreEstimate, Validation
 
@@ -137,7 +137,7 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
             estimates, findings = within(segments, later).estimates(recipients, intervals)
             rows[-1] |= _figures(estimates)
             if not any(isinstance(each, Extrapolation) for each in findings):
-                findings += [NewSegment(name, pairing.source_name) for name in new]
+                findings += [NewSegment(n, pairing.source_name, new[n]) for n in new]
         except NothingMatched:
             findings = [NoScore()]
         for finding in findings:

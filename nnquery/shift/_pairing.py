@@ -17,14 +17,9 @@ from nnquery._findings.shift import FewEffectiveRows, warn_of
 from nnquery._planning.options import COLUMN_OPTIONS, Scale, read_onto_options
 from nnquery._polars.two_tables import TwoTables, two_tables
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS, PREDICTION_K
-from nnquery.shift._columns import (
-    Segments,
-    keys_of,
-    named,
-    paired_names,
-    usable,
-)
+from nnquery.shift._columns import keys_of, named, paired_names, usable
 from nnquery.shift._predictions import PREDICTION, predictions
+from nnquery.shift._segments import Segments
 from nnquery.shift._tables import Features
 
 Columns = str | int | Sequence[str | int]

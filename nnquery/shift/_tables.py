@@ -115,8 +115,12 @@ def _series(values: Any) -> pl.Series:
         return _series(values.data).scatter(np.flatnonzero(np.ma.getmaskarray(values)), None)
     if values.dtype.kind == "c":
         raise TypeError("Complex numbers have no order.")
-    if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] in ("s", "m", "h"):
-        values = values.astype(f"{values.dtype.kind}8[ms]")  # Polars has no coarser unit of time.
+    # Polars has only days and fractions of a second.
+    unit = np.datetime_data(values.dtype)[0] if values.dtype.kind in "Mm" else None
+    if unit in ("s", "m", "h"):
+        values = values.astype(f"{values.dtype.kind}8[ms]")
+    elif unit in ("W", "M", "Y"):
+        values = values.astype(f"{values.dtype.kind}8[D]", casting="same_kind")
     if values.dtype != object:
         return pl.Series(values)
     import pyarrow as pa

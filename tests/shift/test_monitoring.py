@@ -16,15 +16,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from nnquery import InputError, MatchWarning, ReliabilityWarning, shift
+from tests.shift.monitored import LABELS, MAE, MODEL, NAMES, NEW, TARGET, VALID, X, with_labels
 from tests.shift.tables import classes_of, curved, nearest, shifted
 
-X, TARGET = shifted(600, columns=3, by=0.3)
-NAMES = ["a", "b", "c"]
-VALID, NEW = pl.DataFrame(X, NAMES), pl.DataFrame(TARGET, NAMES)
-LABELS = classes_of(X, [0, 1])
-MODEL = LogisticRegression().fit(VALID, LABELS)
 MONTHS = NEW.with_columns(month=pl.int_range(pl.len()) % 3)
-MAE = "neg_mean_absolute_error"
 
 
 @pytest.mark.parametrize(
@@ -157,16 +152,6 @@ def test_a_match_on_the_key_alone_gives_each_segment_its_plain_score():
     assert found["score"].to_list() == pytest.approx([hits[::2].mean(), hits[1::2].mean()])
 
 
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-def test_later_periods_of_pandas_are_no_new_segments():
-    valid, new = VALID.to_pandas(), NEW.to_pandas()
-    valid["p"], new["p"] = pd.Period("2025-12"), pd.Period("2026-01")
-    if not isinstance(pl.from_pandas(new)["p"].dtype, pl.Extension):
-        pytest.skip("Polars 1 reads a period as a plain integer.")
-    found = shift.estimate_score(MODEL, valid, LABELS, new, by="p", on="prediction")
-    assert found.to_pandas()["p"].tolist() == [pd.Period("2026-01")]
-
-
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
 @pytest.mark.parametrize("options", [{"on": "prediction"}, {"scale": "learned"}], ids=str)
 @pytest.mark.parametrize("new", [2.0, None, np.nan])
@@ -183,13 +168,14 @@ def test_a_segment_that_has_no_labels_leaves_the_others_as_they_were(options, ne
     assert after.filter(rows=50)["score"].is_not_null().item()
 
 
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning", "ignore::nnquery.MatchWarning")
-def test_a_pair_of_keys_that_has_no_labels_borrows_within_the_first():
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_pair_of_keys_that_has_no_labels_borrows_within_the_first_and_says_so():
     row = pl.int_range(pl.len())
     valid, target = VALID.with_columns(s=row % 2, t=row % 2), NEW.with_columns(s=row % 2, t=1)
     model = make_pipeline(make_column_transformer(("passthrough", NAMES)), LogisticRegression())
     y = model.fit(valid, LABELS).predict(valid) ^ valid["s"].to_numpy()
-    found = shift.estimate_score(model, valid, y, target, by=["s", "t"], on="prediction")
+    with pytest.warns(MatchWarning, match=r"\(s = 0, t = 1\): No row .* that 't' with that 's'"):
+        found = shift.estimate_score(model, valid, y, target, by=["s", "t"], on="prediction")
     assert found.select("s", "t", "score").rows() == [(0, 1, 1), (1, 1, 0)]
 
 
@@ -312,6 +298,7 @@ def test_debias_keeps_scores_in_their_range_under_a_strong_shift(by):
     [
         ({"by": "moth"}, "no column 'moth'. Did you mean 'month'"),
         ({"by": np.arange(7)}, "has 7 labels, and X_target has 450 rows"),
+        ({"by": pl.col("month")}, "not an expression"),
         ({"by": []}, "at least one column"),
         ({"by": "month", "scoring": {"rows": "accuracy"}}, "Give that score another name"),
         ({"by": "a", "X_target": NEW.with_columns(pl.struct("a"))}, "Split it into columns"),
@@ -329,11 +316,6 @@ def test_weights_alone_have_no_loss_to_learn_from():
         shift.weights(X, TARGET, scale="learned")
 
 
-def with_labels(table, **labels):
-    """A table with further columns, each of which takes some labels in turn."""
-    return table.with_columns(**{n: np.resize(each, table.height) for n, each in labels.items()})
-
-
 @pytest.mark.parametrize(
     ("ours", "theirs", "new"),
     [
@@ -348,46 +330,12 @@ def test_a_segment_that_no_labelled_row_is_in_is_warned_of(ours, theirs, new):
         shift.estimate_score(MODEL, valid, LABELS, target, by="shop", on="prediction")
 
 
-@pytest.mark.parametrize("options", [{}, {"on": "prediction"}, {"scale": "learned"}])
-@pytest.mark.parametrize(("ours", "theirs"), [([1, 2], [3, 4]), (["2025-12"], ["2026-01"])])
-def test_a_later_period_is_scored_as_if_the_labelled_rows_had_none(ours, theirs, options):
-    target, options = with_labels(NEW, month=theirs), {"by": "month", **options}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ReliabilityWarning)
-        found, expected = (
-            shift.estimate_score(MODEL, valid, LABELS, target, **options)
-            for valid in (with_labels(VALID, month=ours), VALID)
-        )
-    assert found.equals(expected)
-
-
-@pytest.mark.parametrize("options", [{}, {"on": "prediction"}], ids=str)
-def test_next_years_month_borrows_from_every_month(options):
-    valid = with_labels(VALID, year=[2025], month=range(1, 13))
-    target, by = with_labels(NEW, year=[2026], month=[1, 2]), ["year", "month"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ReliabilityWarning)
-        found, expected = (
-            shift.estimate_score(MODEL, each, LABELS, target, by=by, **options)
-            for each in (valid, VALID)
-        )
-    assert found.equals(expected)
-
-
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-def test_a_week_that_has_labels_borrows_from_those_and_leaves_the_later_ones_alone():
-    valid, target = with_labels(VALID, week=[1, 2]), with_labels(NEW, week=[2, 3])
-    found = shift.estimate_score(MODEL, valid, LABELS, target, by="week")
-    later = shift.estimate_score(MODEL, VALID, LABELS, target.filter(week=3), by="week")
-    assert found[1].equals(later)
-    assert found["effective_sample_size"][0] < 0.8 * found["effective_sample_size"][1]
-
-
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 def test_labels_from_pandas_may_be_several_but_not_in_another_order():
     target = with_labels(NEW, shop=["a", "b"], till=[1, 1, 2]).to_pandas()[::-1]
     scored = partial(shift.estimate_score, MODEL, VALID, LABELS, target, on="prediction")
-    assert scored(by=[target.shop, target.till]).equals(scored(by=["shop", "till"]))
+    for shop in (target.shop, "shop"):
+        assert scored(by=[shop, target.till]).equals(scored(by=["shop", "till"]))
     with pytest.raises(InputError, match="index of X_target in another order"):
         scored(by=target.shop.sort_index())
 
@@ -412,42 +360,6 @@ def test_a_class_that_is_never_predicted_is_not_told_of_at_every_step_of_a_deriv
     with pytest.warns(UndefinedMetricWarning) as caught:
         shift.estimate_score(model, VALID, labels, NEW, scoring="precision_macro", on="prediction")
     assert len(caught) < 5
-
-
-def test_a_month_between_the_labelled_ones_borrows_from_near_months_and_says_so():
-    valid, target = with_labels(VALID, month=[1, 2, 3, 7, 9]), with_labels(NEW, month=[8])
-    errors = np.resize([1, 2, 3, 7, 9], 600)
-    model = LinearRegression().fit(VALID, np.zeros(600))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        found = shift.estimate_score(model, valid, errors, target, by="month", scoring=MAE)
-    assert found[MAE].item() == pytest.approx(-8, abs=0.5)
-    assert any("borrowed from other segments" in str(each.message) for each in caught)
-
-
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-@pytest.mark.parametrize(
-    ("key", "values"),
-    [("birth_year", [1960, 1990]), ("day", ["Mon", "Sat"]), ("day", [1, 6]), ("day", [None, 1])],
-)
-def test_a_later_month_still_borrows_within_another_key_like_a_time(key, values):
-    valid = with_labels(VALID, month=[1, 2, 3]).with_columns(pl.Series(key, values * 300))
-    target = with_labels(NEW, month=[4]).with_columns(pl.Series(key, values * 225))
-    model, errors = LinearRegression().fit(VALID, np.zeros(600)), np.resize([5, 1], 600)
-    found = shift.estimate_score(
-        model, valid, errors, target, by=["month", key], on="a", scoring=MAE
-    )
-    assert dict(found[key, MAE].rows()) == pytest.approx({values[0]: -5, values[1]: -1})
-
-
-@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
-def test_a_null_key_of_a_later_period_takes_no_labelled_row_away():
-    valid = with_labels(VALID, year=[2025]).with_columns(month=pl.Series([1, None] * 300))
-    target = with_labels(NEW, year=[2026]).with_columns(month=pl.lit(None, pl.Int64))
-    found, expected = (
-        shift.estimate_score(MODEL, each, LABELS, target, by=["year", "month"])
-        for each in (valid, VALID)
-    )
-    assert found.equals(expected)
 
 
 def test_labels_that_keep_the_name_of_their_column_are_not_that_column():
@@ -479,11 +391,3 @@ def test_the_users_own_scorer_gets_every_column():
 
     valid = with_labels(VALID, cost=[3.0])
     assert shift.estimate_score(MODEL, valid, LABELS, NEW, scoring=cost, on=NAMES).value == 3
-
-
-def test_a_later_period_that_the_model_takes_is_an_extrapolation():
-    valid, target = with_labels(VALID, year=[1, 2]), with_labels(NEW, year=[5])
-    with pytest.warns(MatchWarning, match="range of 'year'"):
-        shift.estimate_score(
-            LogisticRegression().fit(valid, LABELS), valid, LABELS, target, by="year"
-        )
