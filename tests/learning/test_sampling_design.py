@@ -50,6 +50,24 @@ def test_households_that_share_a_weight_and_go_missing_together_are_no_extrapola
     assert found == pytest.approx(np.average(truth["y"], weights=truth["w"]), abs=0.3)
 
 
+def oversampled(seed, weight):
+    """A small domain has other slopes than the rest, whose rows each have some `weight`."""
+    random = np.random.default_rng(seed)
+    small, X = np.arange(2_500) < 500, random.normal(size=(2_500, 6))
+    y = np.where(small, X[:, 2] + X[:, 3], X[:, 0] + X[:, 1]) + 0.7 * random.normal(size=2_500)
+    full = pl.DataFrame(X).with_columns(small=small, w=np.where(small, 1, weight), y=y)
+    return hidden(full, 0.7 * np.where(small, X[:, 2], X[:, 0]) - 0.5, random)
+
+
+def test_a_lightly_weighted_domain_keeps_its_own_slopes():
+    errors = [
+        learned(table, exact="small", weight="w").filter("small").select(Y.mean()).item()
+        - truth.filter("small")["y"].mean()
+        for table, truth in (oversampled(seed, 40) for seed in range(6))
+    ]
+    assert abs(np.mean(errors)) < 0.07
+
+
 def test_sql_reads_it_too():
     found = nnquery.sql(
         "SELECT avg(y) FROM nnw_missing('TABLE', 'y', ['x'], weight := 'w', scale := 'learned')"

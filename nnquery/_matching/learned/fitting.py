@@ -259,7 +259,8 @@ class Learning(Remembering):
             positions,
             drawn[[scan_name(name) for name in columns]],
             {name: reader.read(drawn, name) for name in every},
-            np.ones(len(positions)) if weights is None else weights[positions],
+            # Whole weights would leave a lightly weighted domain to the other rows' model.
+            np.ones(len(positions)) if weights is None else np.sqrt(weights[positions]),
             dict(zip(names, recipients.drawn(), strict=True)),
             self._options.exact,
             max(recipients.total / SAMPLED_FOR_ABSENCE, 1),
