@@ -100,6 +100,8 @@ MOST_LEARNED_CORRECTION = 6.0
 # In standard errors too, the bias that a correction's lack of fit leaves. Its estimate reads low,
 # since near donors share only part of what the regression misses.
 MOST_MISFIT = 0.5
+# So many groups, each with so many recipients, have their own slopes set against a correction's.
+SLOPE_GROUPS, SLOPE_RECIPIENTS = 50, 30
 # The bias is estimated by a regression on all the donors, or on so many if they are more. Its ridge
 # on standardised columns is this times their number, as if they explained two thirds of the value.
 BIAS_DONORS, BIAS_DONORS_PER_RECIPIENT, BIAS_RIDGE = 20_000, 4, 0.5

@@ -20,7 +20,7 @@ from benchmarks.timing import show
 SMALL, LARGE = 0.5, 2.0
 MOST_FALSE_ALARMS, LEAST_CAUGHT = 20, 80
 OF_BIAS = ["possible_bias", "large_correction", "unsteady_correction", "poor_fit", "unbalanced"]
-OF_BIAS += ["partial_correction"]
+OF_BIAS += ["partial_correction", "shared_correction"]
 SIZES = [f"under {SMALL}", f"{SMALL} to {LARGE:g}", f"over {LARGE:g}"]
 
 

@@ -138,6 +138,24 @@ class PoorFit(DoubtfulInterval):
 
 
 @dataclass(frozen=True)
+class SharedCorrection(DoubtfulInterval):
+    """A group's own slopes would move its corrected output by so many standard `errors`."""
+
+    kind = "shared_correction"
+    _rank = 2
+
+    errors: float
+
+    @property
+    def _reason(self) -> str:
+        return (
+            "the groups share one correction, but here the value depends on the covariates in "
+            f"another way, which leaves a bias of about {self.errors:.1f} standard errors. Query "
+            'the group under a filter, for a correction of its own, or use scale="learned"'
+        )
+
+
+@dataclass(frozen=True)
 class PartialCorrection(DoubtfulInterval):
     """The products that few donors cannot balance bias an output by so many standard `errors`."""
 

@@ -6,7 +6,7 @@ A correction removes that bias, and leaves the like for whatever its regression 
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -29,19 +29,15 @@ from nnquery._thresholds import (
     CANCELLED,
 )
 
-_MOST_VALUES, _CACHED_ROWS, _SMALL_STRATUM = 8_000_000, 8_192, 50
+MOST_VALUES, _CACHED_ROWS, _SMALL_STRATUM = 8_000_000, 8_192, 50
 
 
-class _Regressors:
-    """A block's basis at its donors, centred within strata, in the form that a correction has.
+class CentredBasis:
+    """A block's basis at some donors, centred within strata, in the form that a correction has."""
 
-    All the donors serve, used or not: the few that one group uses would give noisy slopes.
-    But `most` must do for a large table.
-    """
-
-    def __init__(self, block: Block, most: int, seed: int) -> None:
+    def __init__(self, block: Block, donors: Ints) -> None:
         pools, sites, self.width = block.matcher.pools, block.matcher.sites, block.basis.width
-        self.donors = _some_donors(block, most, seed)
+        self.donors = donors
         self.weights = np.ones(len(self.donors))
         used, self.slots = renumber(pools.sites_of(self.donors), pools.sites)
         sizes = sum_by(self.slots, None, len(used))
@@ -58,23 +54,27 @@ class _Regressors:
             self.products += (self.basis[piece].T * sizes[piece]) @ self.basis[piece]
 
 
-def _some_donors(block: Block, most: int, seed: int) -> Ints:
-    """A small stratum is drawn whole: a donor that is alone in one tells nothing of slopes."""
+def _at_some_donors(block: Block, most: int, seed: int) -> CentredBasis:
+    """All serve, used or not, since the few that one group uses would give noisy slopes.
+
+    But `most` must do for a large table. A small stratum is drawn whole: a donor that is alone in
+    one tells nothing of slopes.
+    """
     matcher, sizes = block.matcher, block.matcher.stratum_sizes
     donors = np.arange(int(sizes.sum()))
     if len(donors) <= most:
-        return donors
+        return CentredBasis(block, donors)
     draws = np.random.default_rng(seed).random(len(donors) + len(sizes))
     if matcher.sites.strata is not None:
         stratum = matcher.sites.strata[matcher.pools.sites_of(donors)]
         donors = np.where(sizes[stratum] <= _SMALL_STRATUM, len(donors) + stratum, donors)
-    return np.flatnonzero(draws[donors] < most / len(donors))
+    return CentredBasis(block, np.flatnonzero(draws[donors] < most / len(donors)))
 
 
 def _most_donors(linearised: Linearised, block: Block) -> int:
     table = linearised.table
     recipients = int(table.cells.rows[block.cells].sum())
-    wanted = min(BIAS_DONORS_PER_RECIPIENT * recipients, _MOST_VALUES // block.basis.width)
+    wanted = min(BIAS_DONORS_PER_RECIPIENT * recipients, MOST_VALUES // block.basis.width)
     least = min(max(BIAS_BLOCKS * BIAS_DONORS // len(table.blocks), BIAS_FEWEST), BIAS_DONORS)
     most = max(wanted, least)
     if any(isinstance(each, Score) for each in linearised.influences):
@@ -106,8 +106,8 @@ class BiasSums:
         most = _most_donors(linearised, block)
         # Each block draws other donors, so that their errors average out.
         seed = [each for each, _ in linearised.table.blocks].index(block)
-        build = partial(_Regressors, block, most, seed)
-        regressors = shard.remember((_Regressors, block, most), build)
+        build = partial(_at_some_donors, block, most, seed)
+        regressors = shard.remember((CentredBasis, block, most), build)
         correction = linearised.table.corrections.get(block)
         cells = linearised.cells
         left = correction.gaps_left if correction else imbalance(block, totals, cells).gaps_under
@@ -121,15 +121,19 @@ class BiasSums:
         return BiasSums(self.rows, *sums, self.donors + other.donors)
 
     def bias(self, size: int) -> Floats:
-        """The bias in each result row. A ridge keeps few donors from giving wild slopes."""
+        """The bias in each result row."""
+        by_class = np.einsum("cij,lcij->li", self.gaps @ self.inverse, self.totals)
+        return -sum_by(self.rows[self.rows >= 0], by_class[self.rows >= 0], size)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """That of the `products`. A ridge keeps few donors from giving wild slopes."""
         spreads = np.sqrt(np.diag(self.products) / max(self.donors, 1))
         # The basis is standardised, so a column with less spread is constant within the strata.
         scales = ratio(np.where(spreads > 1e-9, 1.0, 0.0), spreads)
         ridge = np.eye(len(scales)) * BIAS_RIDGE * max(int(np.count_nonzero(scales)), 1)
         inverse = np.linalg.inv(self.products * np.outer(scales, scales) + ridge)
-        moves = self.gaps @ (inverse * np.outer(scales, scales))
-        by_class = np.einsum("cij,lcij->li", moves, self.totals)
-        return -sum_by(self.rows[self.rows >= 0], by_class[self.rows >= 0], size)
+        return np.asarray(inverse * np.outer(scales, scales))
 
 
 def lack_of_fit(linearised: Linearised, linked: LinkedBlock) -> float:

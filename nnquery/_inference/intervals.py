@@ -44,6 +44,7 @@ _IN_STANDARD_ERRORS = (
     reliability.UnsteadyCorrection,
     reliability.PartialCorrection,
     reliability.PoorFit,
+    reliability.SharedCorrection,
     reliability.RecipientsInRuns,
     reliability.MostlyZero,
 )

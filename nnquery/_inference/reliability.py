@@ -19,6 +19,7 @@ from nnquery._inference.bias import BiasSums, lack_of_fit
 from nnquery._inference.boundaries import BoundarySums
 from nnquery._inference.donor_influences import LinkedBlock
 from nnquery._inference.fit_error import bias_beyond_donors
+from nnquery._inference.group_slopes import bias_of_shared_slopes
 from nnquery._inference.influence import is_of_spread
 from nnquery._inference.informative_weights import bias_of_weights, evident_bias
 from nnquery._inference.linearised import Linearisation, Linearised
@@ -50,6 +51,7 @@ class Evidence:
         is_raked: with `debias`, whether raking converged in every block that is borrowed from.
         moved: for each result row, the two figures of `_moves`.
         misfit: the worst of the corrections' `lack_of_fit`.
+        of_slopes: for each result row, the two figures of `bias_of_shared_slopes`.
         shared: for each result row, the two counts of `shared_donors`.
         biases: unless a correction removes the bias, the sums of each block that the output reads.
         of_weights: for each result row, the two figures of `bias_of_weights`.
@@ -60,6 +62,7 @@ class Evidence:
     is_raked: bool
     moved: Floats | None
     misfit: float
+    of_slopes: Floats
     shared: Floats
     biases: list[BiasSums]
     of_weights: Floats
@@ -76,7 +79,9 @@ class Evidence:
         shared = sum_rows_by(keys, shared, int(max(keys.max(initial=0), own.max(initial=0))) + 1)
         corrections = [(each.block, each.correction) for each in blocks if each.correction]
         moved, misfit = _moves(linearised, corrections) if corrections else None, 0.0
+        of_slopes = np.zeros((2, linearised.grouping.size))
         if corrections and options.scale != "learned":
+            of_slopes = bias_of_shared_slopes(linearised, corrections)
             misfit = max(lack_of_fit(linearised, each) for each in blocks if each.correction)
         is_biased = not options.debias or _lacks_products(linearised, corrections)
         is_biased &= bool(linearised.uncertain and linearised.grouping.size)
@@ -88,7 +93,8 @@ class Evidence:
         is_raked = all(correction.converged for _, correction in corrections)
         of_weights = bias_of_weights(linearised, blocks)
         steps = BoundarySums.of(linearised, blocks)
-        return cls(bool(blocks), is_raked, moved, misfit, shared[own], biases, of_weights, steps)
+        corrected = is_raked, moved, misfit, of_slopes
+        return cls(bool(blocks), *corrected, shared[own], biases, of_weights, steps)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         """Donors are never split under a correction."""
@@ -152,6 +158,7 @@ def doubts(
     found = tail_doubts(run, linearisation, effective)
     of_zeros = mostly_zero(run, linearisation, effective).within(~found[0].rows)
     of_weights = evident_bias(evidence.of_weights, se)
+    of_slopes = evident_bias(evidence.of_slopes * [np.ones(len(se)), table_se**2], se)
     across, beyond = np.zeros(len(se)), ratio(np.abs(bias_beyond_donors(run, linearisation)), se)
     found.append(Remark(beyond >= MOST_BIAS, told.BeyondDonors, (beyond,)))
     if evidence.borrows and evidence.at_boundaries:
@@ -162,6 +169,7 @@ def doubts(
         found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned", is_spread)
         figures = of_weights, run.plan.options.source == "onto"
         found.append(Remark(of_weights >= MOST_BIAS, told.InformativeWeight, figures))
+        found.append(Remark(of_slopes >= MOST_BIAS, told.SharedCorrection, (of_slopes,)))
         factor = np.sqrt(1 + added_by_runs(run, linearisation) * ratio(table_se, se) ** 2)
         found.append(Remark(factor >= RUN_INFLATION, told.RecipientsInRuns, (factor,)))
     if run.plan.options.source != "all_rows" or not any(r.rows.any() for r in (*found, of_zeros)):
@@ -170,7 +178,8 @@ def doubts(
     rows, totals, squares = run.runner.over_shards(partial(observed_sums, linearisation))
     sampling_error = np.sqrt(np.maximum(squares - ratio(totals**2, rows), 0))
     moved = bias if evidence.moved is None else evidence.moved[0]
-    reach = np.fmax.reduce(np.abs([table_se, bias, moved, *(se * [of_weights, across, beyond])]))
+    biases = bias, moved, *(se * [of_weights, of_slopes, across, beyond])
+    reach = np.fmax.reduce(np.abs([table_se, *biases]))
     is_negligible = (reach < NEGLIGIBLE_ERROR * sampling_error) & (rows >= MANY_OBSERVED_ROWS)
     # Donors that are all 0 show too small an error, so there their number must tell.
     of_zeros = of_zeros.within(2 * effective > NEGLIGIBLE_ERROR**2 * rows)

@@ -75,6 +75,23 @@ def test_a_correction_is_doubted_if_its_regression_misses_the_signal(engine, out
     assert set(doubts(engine, frame, missing("y", on=WIDE[:4], debias=True))) == kinds
 
 
+@pytest.mark.parametrize("slope", [0, 2])
+def test_a_light_group_is_doubted_if_the_others_slopes_are_not_its_own(engine, slope):
+    frame = shifted(lambda x: x[1], width=6).with_columns(light=pl.int_range(pl.len()) % 2 == 0)
+    added = slope * pl.col("x0") * pl.col("light")
+    frame = frame.with_columns(pl.col("y", "truth") + added, w=30 - 29 * pl.col("light"))
+    question = missing("y", on=WIDE[:6], weight="w", debias=True).by("light")
+    question = question.with_intervals(target="table")
+    outcome = engine.outcome(frame, question.select(m=y.mean()))
+    found = [f for each in outcome.warnings for f in each.message.findings]
+    found = [each for each in found if each.kind == "shared_correction"]
+    assert [each.places[0][1].rows for each in found] == [((True,),)] * bool(slope)
+    for each in found:
+        row = outcome.groups[True,]
+        error = (frame.head(700).filter("light")["truth"].mean() - row["m"]) / row["m_se"]
+        assert each.figures["errors"] == pytest.approx(error, rel=0.35)
+
+
 @pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_correction_with_nothing_to_fit_has_no_poor_fit(engine, seed):
