@@ -62,9 +62,13 @@ def test_a_null_test_of_what_a_step_computed_is_told(con, value):
         assert nnquery.sql(query, con).fetchall() == [(0,)]
 
 
-def test_a_count_of_the_missing_column_beside_that_of_a_constant_is_told(con):
+@pytest.mark.parametrize(
+    "query",
+    ["SELECT count(1) - count(amount) FROM {}", "SELECT 1 FROM {} HAVING count(amount) < count(*)"],
+)
+def test_a_count_of_the_missing_column_beside_that_of_all_rows_is_told(con, query):
     with pytest.warns(nnquery.MatchWarning, match="counts the rows that borrow 'amount' too"):
-        nnquery.sql(f"SELECT count(1) - count(amount) FROM {ALL_ROWS}", con)
+        nnquery.sql(query.format(ALL_ROWS), con)
 
 
 def test_a_search_for_nan_in_the_missing_column_is_told(con):

@@ -97,8 +97,15 @@ class Grouped:
         return syntax.mapped(node, self._preferring_aliases)
 
     def _condition(self, node: Node) -> Node:
-        """Each side of a comparison is an output of its own, so it equals the one selected."""
-        if node["class"] in _COMPARISONS or node["type"] in _TESTS:
+        """Each side of a comparison is an output of its own, so it equals the one selected.
+
+        A count beside that of all the rows stays one output, of which the planner may warn.
+        """
+        sides = {
+            None if s.get("filter") else syntax.function_name(s) for s in syntax.operands(node)
+        }
+        is_of_counts = sides == {"count", "count_star"}
+        if not is_of_counts and (node["class"] in _COMPARISONS or node["type"] in _TESTS):
             return self._key(node) or syntax.mapped(node, self._condition)
         return self._output(node)
 
