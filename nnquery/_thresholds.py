@@ -78,6 +78,8 @@ INFORMING_SPLITS, LEARNED_PATTERNS = 3, 12
 # So they are by a covariate's gaps, if one model would serve ill so many times the root of their
 # number, kept between these shares of them; and by so many covariates at most.
 DIVIDING_ROOTS, DIVIDING_SHARES, DIVIDING_COVARIATES = 2, (0.01, 0.1), 8
+# If no more divide them than this, a kept match learns any pattern that new rows have.
+NEW_ROWS_COVARIATES = 4
 # Donors stand for the rows of a pattern of gaps if it has so many, and this share of the donors'.
 DROPOUT_ROWS, DROPOUT_SHARE = 10, 0.005
 # New rows are judged on at most so many covariates, each with this share of a score's variance.

@@ -23,7 +23,8 @@ from nnquery._matching.metric import Metric
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
 from nnquery._table.columns import nan_as_null
-from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS
+from nnquery._table.patterns import Patterns
+from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
 
 # For so few recipients, a scan of the donors is quicker than building an index. With so many known
 # values, no index would prune.
@@ -44,6 +45,17 @@ class TableInHand(NamedTuple):
     fitted: FittedMatch
     batches: Batches
     donors: pl.DataFrame | None
+
+    def donors_of(
+        self, patterns: Patterns, columns: tuple[str, ...], like: int | None = None
+    ) -> pl.DataFrame:
+        """The donors of some columns, or those that skipped the same questions as a pattern."""
+        assert self.donors is not None
+        pattern, skips = self.donors[PATTERN].to_numpy(), patterns.skips(columns)
+        usable = patterns.is_donor(pattern, columns)
+        if like is not None:
+            usable &= pattern & skips == like & skips
+        return keep_rows(self.donors, usable)
 
 
 class Distances:
@@ -87,7 +99,8 @@ class Distances:
             sampling=options.sampling_covariates,
             is_shared=self._is_rare(pattern),
         )
-        learned = fitted.scaling.learning.learned(question, partial(self._donors, skipped))
+        donors = partial(self._table.donors_of, patterns, match.columns, pattern)
+        learned = fitted.scaling.learning.learned(question, donors)
         kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
         if not learned.is_fallback:
             # Those who lack a dividing covariate cannot be near in it, and decide for themselves.
@@ -157,10 +170,13 @@ class Distances:
         return tuple(name for name, bit in gaps.items() if bit & chosen)
 
     def _is_rare(self, pattern: int) -> bool:
+        counts, patterns = self._counts, self._cells.patterns
+        borrows = ~patterns.is_complete(counts.patterns, self._match.columns)
         if self._table.fitted.new_rows is not None:
-            return False  # That would depend on the other new rows.
-        counts = self._counts
-        borrows = ~self._cells.patterns.is_complete(counts.patterns, self._match.columns)
+            # It must not depend on the other new rows.
+            bits = self.bits & sum(patterns.gaps.values())
+            fitted = counts.patterns[borrows & ~patterns.is_recipient(counts.patterns)] & bits
+            return bits.bit_count() > NEW_ROWS_COVARIATES and pattern & bits not in [0, *fitted]
         blocks, block = np.unique(counts.patterns[borrows] & self.bits, return_inverse=True)
         sizes = sum_by(block, counts.sizes[borrows], len(blocks))
         return pattern not in blocks[np.argsort(-sizes, kind="stable")[:LEARNED_PATTERNS]]
@@ -171,16 +187,6 @@ class Distances:
             dict.fromkeys([*map(scan_name, self._options.exact), *map(names.__getitem__, added)])
         )
 
-    def _donors(self, skipped: int | None = None) -> pl.DataFrame:
-        """The match's donors, or those of them that skipped just the same questions."""
-        assert self._table.donors is not None
-        donors, patterns, columns = self._table.donors, self._cells.patterns, self._match.columns
-        pattern = donors[PATTERN].to_numpy()
-        usable = patterns.is_donor(pattern, columns)
-        if skipped is not None:
-            usable &= pattern & patterns.skips(columns) == skipped
-        return keep_rows(donors, usable)
-
     def _loose_strata_kept(self, needed: Bools) -> int:
         """How many of the loose strata, from the first, leave every recipient enough donors."""
         match = self._match
@@ -188,7 +194,7 @@ class Distances:
             return 0
         task = partial(_recipients_strata, self._strata(match.strata), self._cells, needed)
         wanted = self._table.batches.total(task, _merged, "reading")
-        donors = self._donors()
+        donors = self._table.donors_of(self._cells.patterns, match.columns)
 
         def sizes(kept: int) -> np.ndarray:
             if not (names := self._strata(match.firm_strata(kept))):

@@ -4,10 +4,9 @@ Past the donors' range, or in a gap that no donor has, a prediction stays flat, 
 that they are unlike the donors. Nor did the score of being a recipient see a kept match's new rows.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -18,6 +17,7 @@ from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._execution.dividing import lacked_by_most
 from nnquery._execution.first_pass import RowCounts
+from nnquery._execution.unused_covariates import unused_covariates
 from nnquery._findings import Finding
 from nnquery._findings.learning import (
     AbsentCovariate,
@@ -30,7 +30,6 @@ from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import (
     absent_covariates,
     leaned_on,
-    unused_where_known,
 )
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.learned.columns import Reader
@@ -45,7 +44,7 @@ from nnquery._matching.learned.thin_effects import (
 from nnquery._matching.margins import Margins
 from nnquery._matching.support import Exposure, Support
 from nnquery._planning.plan import Plan
-from nnquery._table.batches import PATTERN, Batch, add_each, keep_rows
+from nnquery._table.batches import Batch, add_each, keep_rows
 from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 
 
@@ -70,13 +69,11 @@ def unlike_rows(
     """How they differ from the donors in covariates that are not in the distance themselves."""
     are_new = table.fitted.new_rows is not None
     told = lacked_by_most(plan, counts.patterns, counts.sizes, cells)
-    unused = Counter[str]()
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes) or table.donors is None:
             continue
         learned, recipients = axes.learned, int(cells.rows[block.cells].sum())
         told += (each for each in learned.findings if isinstance(each, AbsentCovariate))
-        unused.update(_unused(learned, block, cells, table))
         reads_effects = bool(learned.effects) and (are_new or plan.takes_rows_as_independent)
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:
@@ -104,31 +101,9 @@ def unlike_rows(
         untold = [each for each in absent if all(o.column != each.column for o in outside)]
         leaned = leaned_on(untold, recipients, learned, shares)
         told += (replace(each, is_of_pattern=len(blocks) > 1) for each in leaned)
-    if unused:
+    if unused := unused_covariates(plan, blocks, cells, table):
         yield UnusedCovariates(tuple(unused), min(unused.values()), are_new)
     yield from AbsentCovariate.each_once(each for each in told if each.column not in unused)
-
-
-def _unused(
-    learned: Learned, block: PlannedBlock, cells: Cells, table: TableInHand
-) -> dict[str, int]:
-    """For each covariate that a block's model would be better for, the recipients that have it."""
-    names = [n for n in learned.absent if not block.pattern & cells.patterns.gaps.get(n, 0)]
-    if not names:
-        return {}
-    recipients = int(cells.rows[block.cells].sum())
-    gaps = table.batches.total(partial(_gaps_of, learned.covariates.reader, names, block, cells))
-    known = dict(zip(names, (recipients - gaps).tolist(), strict=True))
-    donors = cache(partial(_donors, block, cells, table))
-    return unused_where_known(known, recipients, learned, donors)
-
-
-def _donors(block: PlannedBlock, cells: Cells, table: TableInHand) -> pl.DataFrame:
-    assert table.donors is not None
-    patterns, pattern = cells.patterns, table.donors[PATTERN].to_numpy()
-    skips = patterns.skips(block.match.columns)
-    usable = patterns.is_donor(pattern, block.match.columns)
-    return keep_rows(table.donors, usable & (pattern & skips == block.pattern & skips))
 
 
 def _that_matter(
@@ -140,7 +115,7 @@ def _that_matter(
     on = set(learned.often_absent if table.fitted.new_rows is None else scaling.options.on)
     if not (on := on - axes.close_names):
         return table.donors.clear(), {}
-    donors = _donors(block, cells, table)
+    donors = table.donors_of(cells.patterns, block.match.columns, block.pattern)
     shares = scaling.learning.importances(learned, donors).items()
     found = {n: share for n, share in shares if share >= LEAST_IMPORTANCE and n in on}
     # Nothing was learned of a constant, so it may matter wherever it changes.
@@ -163,12 +138,6 @@ def _tally(
         support.exposure(support.axes.encode(recipients)) if support else None,
         _gaps(learned.covariates.reader, names, recipients),
     )
-
-
-def _gaps_of(
-    reader: Reader, names: Sequence[str], block: PlannedBlock, cells: Cells, batch: Batch
-) -> Ints:
-    return _gaps(reader, names, keep_rows(batch.covered, block.cells[cells.of(batch)]))
 
 
 def _gaps(reader: Reader, names: Sequence[str], frame: pl.DataFrame) -> Ints:

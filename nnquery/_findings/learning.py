@@ -126,12 +126,12 @@ class UnusedCovariates(Finding):
 
     def __str__(self) -> str:
         has_many = len(self.columns) > 1
-        them, rows = "them" if has_many else "it", "fitted recipients" if self.are_new else "rows"
+        them, rows = "them" if has_many else "it", "fitted rows" if self.are_new else "many rows"
         remedy = "use `onto` without a kept match" if self.are_new else _listing_remedy(them)
         return (
             f"{'At least ' * has_many}{self.recipients:,} recipients have "
             f"{listing(map(repr, self.columns), 12)}, which would help to predict their values, "
-            f"but are matched without {them}, as most {rows} with their other gaps lack {them}. "
+            f"but share a model with {rows} that lack {them}. "
             f"To match on {them}, {remedy}."
         )
 

@@ -149,9 +149,9 @@ class SharedCorrection(DoubtfulInterval):
     @property
     def _reason(self) -> str:
         return (
-            "the groups share one correction, but here the value depends on the covariates in "
-            f"another way, which leaves a bias of about {self.errors:.1f} standard errors. Query "
-            'the group under a filter, for a correction of its own, or use scale="learned"'
+            "the value depends on the covariates in another way than in the correction that all "
+            f"groups share, which leaves a bias of about {self.errors:.1f} standard errors. Use "
+            'scale="learned", or query the group under a filter, for a correction of its own'
         )
 
 

@@ -166,10 +166,10 @@ def doubts(
         found.append(Remark(across >= MOST_BIAS, told.BorrowsAcross, (across,)))
     if evidence.borrows:
         is_spread = any(map(is_of_spread, linearisation.influences))
-        found += _match_doubts(evidence, bias, se, run.plan.options.scale == "learned", is_spread)
+        is_learned = run.plan.options.scale == "learned"
+        found += _match_doubts(evidence, bias, of_slopes, se, is_learned, is_spread)
         figures = of_weights, run.plan.options.source == "onto"
         found.append(Remark(of_weights >= MOST_BIAS, told.InformativeWeight, figures))
-        found.append(Remark(of_slopes >= MOST_BIAS, told.SharedCorrection, (of_slopes,)))
         factor = np.sqrt(1 + added_by_runs(run, linearisation) * ratio(table_se, se) ** 2)
         found.append(Remark(factor >= RUN_INFLATION, told.RecipientsInRuns, (factor,)))
     if run.plan.options.source != "all_rows" or not any(r.rows.any() for r in (*found, of_zeros)):
@@ -187,7 +187,12 @@ def doubts(
 
 
 def _match_doubts(
-    evidence: Evidence, bias: Floats, se: Floats, is_learned: bool, is_spread: bool
+    evidence: Evidence,
+    bias: Floats,
+    of_slopes: Floats,
+    se: Floats,
+    is_learned: bool,
+    is_spread: bool,
 ) -> Iterator[Remark]:
     overlap = Overlap.of(evidence.shared)
     yield Remark(overlap.at_least >= POOR_OVERLAP, told.PoorOverlap, (overlap.estimate,))
@@ -204,4 +209,8 @@ def _match_doubts(
     is_unsteady, left = (shifted > MOST_SHIFT) & ~is_large, moved * evidence.misfit
     yield Remark(is_unsteady, told.UnsteadyCorrection, (shifted,))
     yield Remark(errors >= MOST_BIAS, told.PartialCorrection, (errors, is_learned))
-    yield Remark((left >= MOST_MISFIT) & ~is_large & ~is_unsteady, told.PoorFit, (left,))
+    is_poor = (left >= MOST_MISFIT) & ~is_large & ~is_unsteady
+    yield Remark(is_poor, told.PoorFit, (left,))
+    # Where the regression suits no group, their own slopes part from it too.
+    is_own = (of_slopes >= MOST_BIAS) & ~(is_large | is_unsteady | is_poor)
+    yield Remark(is_own, told.SharedCorrection, (of_slopes,))

@@ -307,10 +307,15 @@ class Plan:
             found += (field for part in compared for field in part.values())
         return _once(found)
 
+    @property
+    def own_keys(self) -> list[Field]:
+        """The keys that borrow nothing."""
+        return [key for i, key in enumerate(self.keys) if i not in self.borrowed_keys]
+
     @cached_property
     def cell_fields(self) -> tuple[Field, ...]:
         """The own values that decide to which groups and aggregates a row counts."""
-        fields = [key for i, key in enumerate(self.keys) if i not in self.borrowed_keys]
+        fields = self.own_keys
         fields += [selector for part in self.parts for selector in part.selectors]
         for alternative in itertools.chain(*self.alternatives.values()):
             fields += [*alternative.selectors, *[alternative.field] * alternative.is_own]

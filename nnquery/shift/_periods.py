@@ -16,10 +16,14 @@ from nnquery._table.columns import is_text
 
 _UNITS = ("year", "quarter", "month", "week", "day")
 _NAMES = (*_UNITS, "date", "period", "wave", "batch", "yyyymm")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = f"(?:{'|'.join(_MONTHS)})"
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:letters]: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for letters in (3, None)
+} | {"sept": 9}
 _YEAR_FIRST = re.compile(r"(19|20)\d\d[-/ qw]")
-_YEAR_LAST = re.compile(rf"({_MONTH}[a-z]*|[qw]?\d\d?)[-/ .]((?:19|20)\d\d)")
+_YEAR_LAST = re.compile(rf"(\d\d?/|(?:{'|'.join(_MONTH_NUMBERS)}|[qw]\d\d?)[-/ ])((?:19|20)\d\d)")
 _WEEKDAYS = 7
 
 
@@ -33,7 +37,7 @@ def period_ranks(name: str, labelled: pl.Series, target: pl.Series) -> list[Ints
     known = [each for each in places[0] if each is not None]
     if not known or 2 * len(known) < labelled.count():
         return None
-    if unit == "day" and all(map(_may_be_weekday, known)):
+    if unit == "day" and all(map(_may_be_weekday, filter(None, [*known, *places[1]]))):
         return None
     rank = {each: n for n, each in enumerate(sorted({*places[0], *places[1]} - {None}))}
     return [np.array([rank.get(each, -1) for each in side], dtype=np.int64) for side in places]
@@ -77,8 +81,9 @@ def _place_of(text: str, *, is_named: bool) -> tuple[int, ...] | None:
         text = f"{year_last[2]} {year_last[1]}"
     elif not _YEAR_FIRST.match(text) and (not is_named or re.search(r"\d\D+\d{4}\b", text)):
         return None  # Before a year, the day or the month may come first.
-    parts = re.findall(rf"\d+|\b{_MONTH}", text)
-    return tuple(_MONTHS.index(p) + 1 if p in _MONTHS else int(p) for p in parts) or None
+    parts = re.findall(r"\d+|[a-z]+", text)
+    numbers = (int(each) if each.isdigit() else _MONTH_NUMBERS.get(each) for each in parts)
+    return tuple(each for each in numbers if each is not None) or None
 
 
 def _may_be_weekday(place: tuple[Any, ...]) -> bool:

@@ -1,5 +1,7 @@
 """Covariates that many recipients lack, and hardly any donor."""
 
+from functools import partial
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ from sklearn.linear_model import LinearRegression
 
 import nnquery
 from nnquery import shift
+from nnquery._matching.learned.fitting import Learning
 from tests.learning.tables import Y, learned
 
 OUTPUTS = {"mean": Y.mean(), "std": Y.std()}
@@ -131,8 +134,14 @@ def test_under_a_tenth_of_a_large_table_get_a_model_with_what_they_have():
 def test_too_few_for_that_are_told_of_only_where_they_count():
     table, truth, only = skipping_in_two_ways(6_000, 0.015)
     assert np.abs(errors(learned(table), truth)).max() < 2.5
-    with pytest.warns(nnquery.MatchWarning, match=f"^{only.height} recipients have 'b', which"):
-        learned(table).filter(LACKS_ONLY_A).select(Y.mean())
+    told = partial(pytest.warns, nnquery.MatchWarning, match=f"^{only.height} recipients have 'b'")
+    with told():
+        learned(table).group_by(LACKS_ONLY_A).agg(Y.mean())
+    with told():
+        learned(table, on=["a", "b"]).filter(LACKS_ONLY_A).select(Y.mean())
+    with told():
+        query = learned(table.with_columns(z=-Y), ["y", "z"]).filter(LACKS_ONLY_A)
+        query.select(pl.col("y", "z").mean())
 
 
 def test_new_rows_are_told_that_they_lose_a_covariate_only_if_it_matters():
@@ -153,6 +162,18 @@ def test_new_rows_with_many_patterns_of_gaps_get_the_fitted_rows_models():
     match = table.nnw.fit("y", on="*", scale="learned", debias=False)
     found = match.onto(table.filter(lacks).drop("y")).select(Y.mean())
     assert_frame_equal(found, match.missing().select(Y.mean()))
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+def test_new_rows_with_scattered_gaps_do_not_each_cost_a_fit(monkeypatch):
+    full, lacks = five_causes(random := np.random.default_rng(0))
+    left = random.integers(0, 6, full.height)
+    table = without(full, y=lacks, **{name: lacks & (left > n) for n, name in enumerate("abcde")})
+    match, fits, learn = table.nnw.fit("y", on="*", scale="learned"), [], Learning._learn
+    monkeypatch.setattr(Learning, "_learn", lambda *given: fits.append(1) or learn(*given))
+    gaps = {name: random.uniform(size=full.height) < 0.3 for name in "abcde"}
+    match.onto(without(full.drop("y"), **gaps)).select(Y.mean())
+    assert len(fits) <= 7  # The fitted rows' six patterns, and one model for the other 26.
 
 
 def test_scattered_gaps_in_too_many_covariates_do_not_lose_those_for_all():

@@ -32,7 +32,7 @@ def scores(ours, theirs, **options):
         ({"week": ["W8", "W9"]}, {"week": ["W10"]}),
         ({"yyyymm": [202511, 202512]}, {"yyyymm": [202601]}),
         ({"week_of_year": [1, 2]}, {"week_of_year": [3]}),
-        ({"day": [101, 102]}, {"day": [103]}),
+        ({"day": [1, 7]}, {"day": [8]}),
         ({"day": ["2026-01-01", "2026-01-02"]}, {"day": ["2026-01-03"]}),
     ],
     ids=str,
@@ -50,6 +50,8 @@ def test_a_later_period_is_known_as_people_write_it(ours, theirs):
         ("hours_per_week", [20, 40], 60),
         ("date", ["01/02/2026", "02/01/2026"], "03/01/2026"),
         ("month", ["2025-12"], "unknown"),
+        ("shop", ["Market 2001", "Marina 2002"], "Mayfair 2003"),
+        ("shop", ["1-2001", "2-2002"], "3-2005"),
         ("week", ["W10", "W11"], "W9"),
     ],
 )

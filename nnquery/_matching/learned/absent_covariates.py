@@ -1,15 +1,13 @@
 """Covariates that recipients lack far more often than donors, so that no model knows their gaps."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from nnquery._arrays import Bools, Floats
 from nnquery._findings.learning import AbsentCovariate
-from nnquery._learning.residuals import further_explained
-from nnquery._matching.learned.axes import Learned, Prediction
+from nnquery._matching.learned.axes import Learned
 from nnquery._thresholds import (
     ABSENT_ODDS,
     ABSENT_RATIO,
@@ -59,33 +57,16 @@ def leaned_on(
     """Those whose gaps could bias a mean, since a prediction takes them for average values."""
     explained = max((each.score.explained for each in learned.used), default=0)
 
-    def could_bias(found: AbsentCovariate) -> bool:
+    def matters(found: AbsentCovariate) -> bool:
         variance = explained * min(importances.get(found.column, 0), 1)
-        return _could_bias(found.recipients, recipients, variance, 1 - explained)
+        return could_bias(found.recipients, recipients, variance, 1 - explained)
 
-    return [replace(each, fate="read") for each in absent if could_bias(each)]
-
-
-def unused_where_known(
-    known: Mapping[str, int], recipients: int, learned: Learned, donors: Callable[[], pl.DataFrame]
-) -> dict[str, int]:
-    """Those that are left out, though so many recipients have them that it could bias a mean."""
-
-    def could_bias(name: str, prediction: Prediction) -> bool:
-        values = learned.covariates.reader.read(donors()[prediction.fitted], name)
-        further = further_explained(values, prediction.score.residuals, len(known))
-        return _could_bias(known[name] / recipients, recipients, further, 1)
-
-    return {
-        name: count
-        for name, count in known.items()
-        if count >= FEWEST_ABSENT
-        and _could_bias(count / recipients, recipients, 1, 1)
-        and any(could_bias(name, each) for each in learned.predictions)
-    }
+    return [replace(each, fate="read") for each in absent if matters(each)]
 
 
-def _could_bias(share: float, recipients: int, variance: float, noise: float) -> bool:
-    """Whether a mean would stray, if a share of the recipients lost a term with some variance."""
-    error = (noise * 2 / max(recipients, 1)) ** 0.5
-    return bool(share * SHIFT_OF_ABSENT * max(variance, 0) ** 0.5 > MOST_BIAS * error)
+def could_bias(
+    shares: Floats | float, recipients: Floats | float, variance: float, noise: float
+) -> bool:
+    """Whether any group's mean would stray, if a share of it lost a term with some variance."""
+    errors = np.sqrt(noise * 2 / np.maximum(recipients, 1))
+    return bool(np.any(shares * SHIFT_OF_ABSENT * max(variance, 0) ** 0.5 > MOST_BIAS * errors))

@@ -22,7 +22,7 @@ class Sample:
 
     Attributes:
         frame: the donors' missing columns, as the table has them.
-        weights: theirs in a fit.
+        weights: the donors' weights in a model's fit.
         rows_per_recipient: how many of the table's each sampled recipient stands for.
     """
 
