@@ -6,7 +6,7 @@ by the copy that saw none of its fold. Equal covariates thus still give equal sc
 """
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,11 +27,14 @@ class CrossFitted:
     """A fitted copy for each fold.
 
     Attributes:
+        encoders: for each copy, the levels' mean outcomes in the text columns that have more
+            levels than flags.
         fills: what stands in each number's gaps.
         grain: predictions are rounded to this, since their last digits vary with a row's place.
     """
 
     copies: Sequence[Any]
+    encoders: Sequence[Mapping[int, Any]]
     fills: Sequence[float]
     grain: float
 
@@ -40,7 +43,9 @@ class CrossFitted:
         folds = _folds(rows) if folds is None else folds
         matrix, predictions = _matrix(rows, self.fills), np.empty(rows.size)
         for fold in np.unique(folds):
-            predictions[folds == fold] = np.ravel(self.copies[fold].predict(matrix[folds == fold]))
+            own, encoders = folds == fold, self.encoders[fold].items()
+            means = [each.transform(rows.columns[n][own, None]) for n, each in encoders]
+            predictions[own] = np.ravel(self.copies[fold].predict(np.hstack([matrix[own], *means])))
         if not np.isfinite(predictions).all():
             raise InputError("`learner` predicted NaN or infinity. Mend it, or leave it out.")
         return np.rint(predictions / self.grain) * self.grain
@@ -56,6 +61,8 @@ class CrossFitted:
 def cross_fit(learner: Any, rows: Rows, outcome: Floats, weights: Floats) -> CrossFitted:
     """Fit copies of a regressor. The user's own is left as it is."""
     from sklearn.base import clone
+    from sklearn.model_selection import KFold
+    from sklearn.preprocessing import TargetEncoder
 
     fills = [
         float(np.median(known)) if len(known := column[column == column]) else 0.0
@@ -64,7 +71,10 @@ def cross_fit(learner: Any, rows: Rows, outcome: Floats, weights: Floats) -> Cro
     matrix, folds = _matrix(rows, fills), _folds(rows)
     hashes = hash_rows(rows.columns, rows.size)
     _, position, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    copies = []
+    unflagged = [n for n in range(len(rows.grids)) if _has_unflagged_levels(rows, n)]
+    # The rows come in the order of their hashes, so they need no shuffling.
+    encoder = TargetEncoder(target_type="continuous", cv=KFold(_FOLDS))
+    copies, encoders = [], list[dict[int, Any]]()
     for fold in range(_FOLDS):
         seen = (folds != fold) | (counts[position] >= _COMMON_ROWS)
         seen |= not seen.any()
@@ -72,9 +82,20 @@ def cross_fit(learner: Any, rows: Rows, outcome: Floats, weights: Floats) -> Cro
         given = {}
         if np.ptp(weights) and "sample_weight" in inspect.signature(copy.fit).parameters:
             given["sample_weight"] = weights[seen] / weights.mean()
-        copy.fit(matrix[seen], outcome[seen], **given)
+        encoders.append({n: clone(encoder) for n in unflagged})
+        means = [
+            each.fit_transform(rows.columns[n][seen, None], outcome[seen])
+            for n, each in encoders[-1].items()
+        ]
+        copy.fit(np.hstack([matrix[seen], *means]), outcome[seen], **given)
         copies.append(copy)
-    return CrossFitted(copies, fills, float(2.0 ** (np.frexp(np.ptp(outcome))[1] - 26)))
+    return CrossFitted(copies, encoders, fills, float(2.0 ** (np.frexp(np.ptp(outcome))[1] - 26)))
+
+
+def _has_unflagged_levels(rows: Rows, column: int) -> bool:
+    """Whether it is text, two or more of whose levels the flags do not tell apart."""
+    grid = rows.grids[column]
+    return grid.is_text and len(np.unique(rows.columns[column])) > len(grid.steps()) + 2
 
 
 def _seeded(learner: Any) -> Any:
