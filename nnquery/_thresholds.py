@@ -34,6 +34,8 @@ FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 # An own factor is unlike the donors' if theirs would move a mean by so many standard errors, so
 # many standard deviations of the product, and this share of itself.
 FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
+# For one that is no arithmetic of the covariates, it takes only these errors and this share.
+COMPUTED_ERRORS, COMPUTED_SHARE = 2.5, 0.02
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.
 FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7

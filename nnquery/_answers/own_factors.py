@@ -4,6 +4,7 @@ In `gdp / population` a row keeps its population and borrows a GDP. That is soun
 a like population, and then their own ratios give a like result. If a small country must borrow from
 larger ones, the two part. Where the ratio varies less than the GDP, the donors' is the nearer.
 So it is with `after - before` and its square, which take in how far the two rows' `before` differ.
+A factor such as a tariff by the hour of a matched time may not be matched at all.
 And a correction can charge a huge row's own amount to a group that it has no chance of being in.
 """
 
@@ -25,9 +26,12 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding
 from nnquery._findings.matching import UnlikeFactor
-from nnquery._planning.plan import Part, PlannedCall
+from nnquery._planning.plan import Part, Plan, PlannedCall
+from nnquery._planning.query import Term
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
+    COMPUTED_ERRORS,
+    COMPUTED_SHARE,
     FACTOR_DONORS,
     FACTOR_ERRORS,
     FACTOR_KNOWN,
@@ -49,11 +53,14 @@ def unlike_factors(
     found.append(_of_sum(run, weighting, call))
     for grouping in run.groups.sets:
         is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
+        is_computed = False
         for each in filter(None, found):
             if (differs := _differs(grouping, summaries, each) & ~is_unknown(grouping)).any():
                 is_unlike, columns = is_unlike | differs, columns | each.columns
+                is_computed |= each.is_computed
         if columns:
-            yield UnlikeFactor(call.call.text, tuple(sorted(columns)), grouping.named(is_unlike))
+            groups = grouping.named(is_unlike)
+            yield UnlikeFactor(call.call.text, tuple(sorted(columns)), groups, is_computed)
 
 
 class _OnDonorsRows(NamedTuple):
@@ -61,6 +68,7 @@ class _OnDonorsRows(NamedTuple):
 
     Attributes:
         uncorrected: the parts' own result, if only a departure from that too is doubted.
+        is_computed: whether the doubt is that the factor is no arithmetic of matched columns.
     """
 
     parts: Sequence[Part]
@@ -68,11 +76,12 @@ class _OnDonorsRows(NamedTuple):
     theirs: Summary
     of_all: Moments
     uncorrected: Summary | None = None
+    is_computed: bool = False
 
 
 def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | None:
     """The donors' own product, if for its size it varies less than their value; or if that value
-    is a flag, on which a correction can run far."""
+    is a flag, on which a correction can run far; or if near rows may differ in the factor."""
     factor, has_order = part.factor, AGGREGATES[part.call.function].order
     if not has_order or factor is None or not factor.reads or factor.tests or part.blends:
         return None
@@ -89,7 +98,17 @@ def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | N
         return found(summary(plain, product), products)
     if run.plan.options.debias and _is_flag_or_constant(values):
         return found(summary(weighting, product), products, summary(plain, part))
+    if not _is_arithmetic(run.plan, factor.source):
+        return found(summary(weighting, product), products, is_computed=True)
     return None
+
+
+def _is_arithmetic(plan: Plan, term: object) -> bool:
+    """Whether it is so in the columns of the distance, and thus alike in rows that are near."""
+    if not isinstance(term, Term) or term.column or term.reads <= set(plan.options.exact):
+        return True
+    found = None if plan.query.algebra is None else plan.query.algebra.arithmetic(term)
+    return found is not None and all(_is_arithmetic(plan, each) for each in found.operands)
 
 
 def _is_flag_or_constant(values: Moments) -> bool:
@@ -156,7 +175,10 @@ def _differs(grouping: Grouping, summaries: Mapping[Part, Summary], other: _OnDo
         # A skewed amount's spread is so wide that no part of it can be waived.
         gap, rows, spreads = np.minimum(gap, np.abs(total - plain.total())), plain.rows, 0
     spread = np.sqrt(np.fmax(theirs.central(2), other.of_all.central(2)))
-    least = spread * np.maximum(FACTOR_ERRORS * np.sqrt(2 / theirs.rows), spreads)
-    least = np.maximum(least, FACTOR_SHARE * np.abs(theirs.mean()))
+    errors, share = FACTOR_ERRORS, FACTOR_SHARE
+    if other.is_computed:
+        errors, share, spreads = COMPUTED_ERRORS, COMPUTED_SHARE, 0
+    least = spread * np.maximum(errors * np.sqrt(2 / theirs.rows), spreads)
+    least = np.maximum(least, share * np.abs(theirs.mean()))
     is_comparable = (theirs.weight > 0) & (theirs.rows >= FACTOR_KNOWN * rows)
     return np.asarray(is_comparable & (gap > least * theirs.weight))

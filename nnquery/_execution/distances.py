@@ -1,7 +1,8 @@
 """Gives each block its distance, where that depends on more than the columns that it lacks.
 
 Other missing columns may inform those, where they are known. And a learned distance keeps no column
-close, so a key on a covariate is a stratum if every recipient would still have k donors.
+close, so a key on a covariate is a stratum if every recipient would still have k donors. If not,
+the key and its covariates join the distance.
 """
 
 from collections.abc import Sequence
@@ -12,15 +13,18 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Bools, Floats, Ints, sum_by
-from nnquery._distinct import Distinct
+from nnquery._distinct import Distinct, factorize, look_up
 from nnquery._execution.cells import Cells
 from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
+from nnquery._matching.axes import LevelAxis, level_axes
 from nnquery._matching.fitted import FittedMatch
 from nnquery._matching.learned.absent_covariates import is_seldom_known
 from nnquery._matching.learned.fitting import Question
 from nnquery._matching.metric import Metric
+from nnquery._matching.profiles import LevelProfile
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
+from nnquery._planning.query import Term
 from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
 from nnquery._table.columns import nan_as_null
 from nnquery._table.patterns import Patterns
@@ -77,6 +81,7 @@ class Distances:
         self._others = (*listed, *dividing)
         self.bits = bits | sum(map(patterns.unknown, dividing))
         self._loose: dict[int, int] = {}
+        self._axes: dict[Field, list[LevelAxis]] = {}
 
     def of(self, pattern: int, needed: Bools) -> Distance:
         """The distance for one pattern. `needed` are the cells of all the match's recipients."""
@@ -101,6 +106,7 @@ class Distances:
         )
         donors = partial(self._table.donors_of, patterns, match.columns, pattern)
         learned = fitted.scaling.learning.learned(question, donors)
+        keys: list[LevelAxis] = []
         kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
         if not learned.is_fallback:
             # Those who lack a dividing covariate cannot be near in it, and decide for themselves.
@@ -111,7 +117,10 @@ class Distances:
             kept, k = self._loose[gaps], options.k
             wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
             close = tuple(n for n in options.on if n in wanted and n not in learned.absent)
-        metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"))
+            # Rows that are near in a time are not near in its hour, or its weekday.
+            dropped = (f for f, _ in match.loose_strata[kept:] if isinstance(f.source, Term))
+            keys = [axis for field in dropped for axis in self._axes_of(field)]
+        metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"), keys)
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
 
     def shared(self, patterns: Ints, recipients: Floats) -> list[tuple[Ints, Distance]]:
@@ -187,6 +196,19 @@ class Distances:
             dict.fromkeys([*map(scan_name, self._options.exact), *map(names.__getitem__, added)])
         )
 
+    def _axes_of(self, field: Field) -> list[LevelAxis]:
+        """An expression's values as levels. The donors alone scale it, as new rows must not."""
+        if field not in self._axes:
+            column = self._plan.names[field]
+            found = self._table.batches.total(partial(_values, column), _merged, "reading")
+            values = factorize(found.to_series())[0]
+            donors = self._table.donors_of(self._cells.patterns, self._match.columns)[column]
+            rows = sum_by(look_up(donors, values), None, len(values))
+            profile = LevelProfile(values, rows, rows)
+            varies = np.count_nonzero(rows) > 1
+            self._axes[field] = level_axes(field.text, column, profile) if varies else []
+        return self._axes[field]
+
     def _loose_strata_kept(self, needed: Bools) -> int:
         """How many of the loose strata, from the first, leave every recipient enough donors."""
         match = self._match
@@ -210,6 +232,10 @@ class Distances:
 
 def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([ours, theirs]).unique()
+
+
+def _values(column: str, batch: Batch) -> pl.DataFrame:
+    return batch.frame[[column]].unique()
 
 
 def _recipients_strata(names: list[str], cells: Cells, needed: Bools, batch: Batch) -> pl.DataFrame:

@@ -123,11 +123,19 @@ class UnlikeFactor(Finding):
     expression: str
     columns: tuple[str, ...]
     groups: Keys
+    is_computed: bool = False
 
     def __str__(self) -> str:
+        what = f"`{self.expression}` is far from what the donors' own rows give"
+        if self.is_computed:
+            return (
+                f"{what}{self.groups.in_groups}: donors are near their recipients in "
+                f"{listing(map(repr, self.columns))}, but not in the factor that it computes from "
+                "that. Compute the factor as a column of the table, and name that in `on`, or in "
+                "`exact` if it has few values."
+            )
         return (
-            f"`{self.expression}` is far from what the donors' own rows give"
-            f"{self.groups.in_groups}: it sets a borrowed value beside the row's own "
+            f"{what}{self.groups.in_groups}: it sets a borrowed value beside the row's own "
             f"{listing(map(repr, self.columns))}, in which donors differ much from their "
             'recipients. For the donors\' rows, give keys="donor", with each such column in `on`. '
             "Or compute a ratio or a change in the table, and name it as the missing column."

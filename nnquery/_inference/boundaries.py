@@ -29,7 +29,7 @@ _COLLINEAR = 1e-9
 
 @dataclass(frozen=True)
 class BoundarySums:
-    """Sums over the donors that each class borrows from.
+    """Sums over the donors that each class borrows from, and those inside it that others do.
 
     Attributes:
         rows: for each layer and class, its result row or -1.
@@ -114,7 +114,11 @@ class BoundarySums:
         # Many tied donors are each other's neighbours, and so tell nothing of a step.
         some = np.flatnonzero(pools.sizes[sites] <= BOUNDARY_TIES)
         some = some[:: 1 + len(some) // (10 * BOUNDARY_PAIRS)]
-        codes = np.unique(flows.cell[some] * pools.sites + sites[some])
+        classes, sites = flows.cell[some], sites[some]
+        # Where most links cross, few of a group's donors are inside it. Other groups use more.
+        inside = _class_inside(sides, classes, block.rows_of(pools.examples[sites]))
+        pairs = np.append(classes, inside) * pools.sites + np.tile(sites, 2)
+        codes = np.unique(pairs[pairs >= 0])
         stride = 1 + int(pools.sizes[codes % pools.sites].sum()) // BOUNDARY_PAIRS
         classes, sites = np.divmod(codes[::stride], pools.sites)
         position, donors = pools.donors_at(sites)
@@ -147,6 +151,15 @@ def _sides(linearised: Linearised) -> Iterator[tuple[Ints, Ints]]:
         # A subtotal's key, or another output's filter, varies within a class.
         if np.array_equal(ours[classes], codes):
             yield ours, values.find([nan_as_null(theirs)], donors.height)
+
+
+def _class_inside(sides: Sequence[tuple[Ints, Ints]], classes: Ints, donors: Ints) -> Ints:
+    """For each donor, the one of some classes that is on all its sides; -1 if not just one is."""
+    classes = np.unique(classes)
+    regions = Distinct([pl.Series(ours[classes]) for ours, _ in sides], len(classes))
+    owner, is_alone = np.full(regions.size + 1, -1), np.bincount(regions.codes)[regions.codes] == 1
+    owner[regions.codes[is_alone]] = classes[is_alone]
+    return owner[regions.find([pl.Series(theirs[donors]) for _, theirs in sides], len(donors))]
 
 
 def _covariates(linearised: Linearised) -> list[Floats]:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from nnquery._findings import Finding
-from nnquery._matching.axes import Axes, Points
+from nnquery._matching.axes import Axes, LevelAxis, Points
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.matcher import Links, Matcher
 from nnquery._matching.metric import Metric, ScaledMetric
@@ -142,14 +142,16 @@ class FittedMatch:
         axes = scaling.axes(())
         return axes if self.new_rows is None else axes_for_new_rows(scaling, axes, self.new_rows)
 
-    def with_scores(self, learned: Learned, close: Metric) -> Metric:
-        """The distance on some scores, and on the axes of a standard one."""
+    def with_scores(self, learned: Learned, close: Metric, keys: Sequence[LevelAxis]) -> Metric:
+        """The distance on some scores, the axes of a standard one, and some of a query's `keys`."""
 
         def build() -> Metric:
-            return ScaledMetric(LearnedAxes.of(learned, close.axes), standardise=True)
+            axes = Axes(close.axes.numbers, (*close.axes.levels, *keys))
+            return ScaledMetric(LearnedAxes.of(learned, axes), standardise=True)
 
+        # One with keys is never found again, since an expression's values may have changed.
         cache = self.indexer.cache
-        return build() if cache is None else cache.get((learned, close), build)
+        return build() if cache is None or keys else cache.get((learned, close), build)
 
 
 def _digest(rows: pl.DataFrame, strata: Sequence[pl.Series]) -> Hashable:

@@ -169,7 +169,7 @@ class PlannedMatch:
 
     Attributes:
         loose_strata: under a learned distance, those of `strata` that read only covariates, in the
-            query's order. If one leaves too few donors, its covariates join the distance instead.
+            query's order. If one leaves too few donors, it and its covariates join the distance.
         close: the covariates that join a learned distance, since an output reads them.
         crossed: the covariates whose cubes, and products with flags, are balanced.
     """

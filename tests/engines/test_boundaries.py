@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import nnquery
 from tests.reference.expressions import columns
 from tests.reference.questions import all_rows, missing
 
@@ -45,6 +46,17 @@ def test_a_key_and_an_aggregates_filter_draw_a_boundary_too(engine, source):
     assert KIND in asked(engine, frame, rows.by(g=age >= 65).select(m=y.mean()))[1]
     both = rows.select(part=y.mean().where(age >= 65), whole=y.mean())
     assert asked(engine, frame, both)[1][KIND].outputs == ("part",)
+
+
+def test_groups_that_borrow_nearly_all_from_others_are_told_of():
+    """Rows that are near in a time are not near in its hour."""
+    random = np.random.default_rng(0)
+    hour, (a, b, noise) = random.integers(0, 24, 20_000), random.normal(size=(3, 20_000))
+    values = np.where(random.random(20_000) < 0.3, np.nan, 0.5 * (-1) ** hour + noise)
+    time = 24 * random.integers(0, 365, 20_000) + hour
+    query = pl.DataFrame({"time": time, "a": a, "b": b, "y": values}).nnw.missing("y", on="*")
+    with pytest.warns(nnquery.ReliabilityWarning, match=r"in \d\d groups .* on the other side"):
+        query.with_intervals().group_by(pl.col("time") % 24).agg(pl.col("y").mean())
 
 
 def test_the_remedy_ends_it(engine):

@@ -135,6 +135,55 @@ def test_a_key_whose_strata_would_be_thin_joins_the_distance():
     assert high.mean() > 15
 
 
+def test_a_learner_tells_apart_more_levels_than_have_flags_in_any_row_order():
+    random = np.random.default_rng(0)
+    level, effects = random.integers(0, 150, 6_000), random.normal(0, 3, 150)
+    full = pl.DataFrame(
+        {"route": level.astype(str), "y": effects[level] + random.normal(size=6_000)}
+    )
+    table, truth = hidden(full, 0.3 * effects[level] - 1, random)
+    found, again = (
+        learned(each, learner=LinearRegression()).select(Y.mean(), std=Y.std())
+        for each in (table, table.reverse())
+    )
+    same(found, again)
+    assert found.row(0) == pytest.approx(truth.select(Y.mean(), std=Y.std()).row(0), abs=0.15)
+
+
+def by_the_hour(rows=6_000):
+    """`y` is high in the evening. The night has too few rows to be a stratum."""
+    random = np.random.default_rng(0)
+    hour = np.append([2] * 4, random.integers(6, 24, rows - 4))
+    time, (x, noise) = 24 * random.integers(0, 365, rows) + hour, random.normal(size=(2, rows))
+    full = pl.DataFrame({"time": time, "x": x, "y": x + 3 * (hour >= 18) + noise})
+    return hidden(full, 0.5 * x - 1, random)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+def test_one_thin_group_of_an_expression_does_not_flatten_the_others():
+    (table, truth), hour = by_the_hour(), (pl.col("time") % 24).alias("hour")
+    match = table.nnw.fit("y", on="*", scale="learned")
+    expected = truth.group_by(hour).agg(truth=Y.mean()).filter(pl.col("hour") > 2)
+    for query in (learned(table), match.missing(), match.onto(truth.drop("y"))):
+        found = query.group_by(hour).agg(Y.mean()).join(expected, on="hour")
+        assert (found["y"] - found["truth"]).abs().max() < 0.5
+    statement = "SELECT avg(y) FROM nnw_missing('table', 'y', ['*'], scale := 'learned')"
+    found = nnquery.sql(f"{statement} GROUP BY time % 24 ORDER BY time % 24").pl().to_series()
+    assert found.to_list() == pytest.approx(learned(table).group_by(hour).agg(Y.mean())["y"])
+
+
+@pytest.mark.parametrize("scale", ["standard", "learned"])
+def test_a_factor_that_near_rows_do_not_share_is_doubted(scale):
+    table, truth = by_the_hour()
+    tariff = pl.when(pl.col("time") % 24 >= 18).then(3.0).otherwise(1.0)
+    cost = Y * tariff.sqrt()
+    with pytest.warns(nnquery.MatchWarning, match="near their recipients in 'time', but not in"):
+        table.nnw.missing("y", on="*", scale=scale).select(cost.mean())
+    query = table.with_columns(root=tariff.sqrt()).nnw.missing("y", on="*", scale=scale)
+    found = query.select((Y * pl.col("root")).mean()).item()
+    assert found == pytest.approx(truth.select(cost.mean()).item(), rel=0.08)
+
+
 def test_a_column_that_an_output_reads_joins_the_distance(match):
     outputs = {"corr": pl.corr("band", Y), "product": (pl.col("band") * Y).mean()}
     assert match.missing().select(**outputs).row(0) == pytest.approx(
