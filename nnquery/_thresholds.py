@@ -47,6 +47,9 @@ FACTOR_KNOWN = 0.9
 LEARNED_K = 10
 # How much the score of being a recipient counts in the distance, beside those of the outcome.
 ABSENCE_WEIGHT = 0.3
+# But no more than so many times the noise, in units of the score; and at least so much. That
+# matters past an R² of 0.99. Below it, a lower weight did slight harm on real tables.
+ABSENCE_PER_NOISE, LEAST_ABSENCE_WEIGHT = 3.0, 0.01
 # With fewer donors nothing is learned; with fewer recipients, no score of being one.
 FEWEST_TO_LEARN = 30
 # The most donors that an outcome is learned from, and the most rows of each side for its absence.
@@ -262,8 +265,9 @@ TIED_SCORES = 1e-9
 
 # --- Intervals
 
-# A donor's noise is judged against this many of its nearest other donors.
-NEIGHBOURS = 2
+# A donor's noise is judged against this many of its nearest other donors. Under a learned
+# distance it is up to so many: a recipient's k donors reach past those that agree with each other.
+NEIGHBOURS, LEARNED_NEIGHBOURS = 2, 6
 # If more points than these tie for that place, across a text covariate's levels, so many are taken.
 MANY_TIED_SITES, SAMPLED_TIED_SITES = 100, 16
 # The donors that carry a variance count as at least this many degrees of freedom. One outlier would

@@ -8,7 +8,8 @@ import numpy as np
 from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumber, sum_by
 from nnquery._correction.regression import sparse_product
 from nnquery._execution.blocks import Block
-from nnquery._thresholds import NEIGHBOURS
+from nnquery._matching.learned.axes import LearnedAxes
+from nnquery._thresholds import LEARNED_NEIGHBOURS, NEIGHBOURS
 
 _SLOTS_AT_ONCE = 1 << 16
 
@@ -21,7 +22,9 @@ class Neighbourhood:
         is_lonely: whether its donor is the only one in its stratum.
     """
 
-    def __init__(self, block: Block, used: Ints, count: int = NEIGHBOURS) -> None:
+    def __init__(self, block: Block, used: Ints, count: int | None = None) -> None:
+        most = LEARNED_NEIGHBOURS if isinstance(block.metric.axes, LearnedAxes) else NEIGHBOURS
+        count = count or int(np.clip(block.k, NEIGHBOURS, most))
         self._block, self._pools, self._count = block, block.matcher.pools, count
         pools = self._pools
         self._sites, _ = renumber(used % max(pools.sites, 1), pools.sites)

@@ -21,7 +21,12 @@ from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
 from nnquery._matching.profiles import NumberProfile
-from nnquery._thresholds import ABSENCE_WEIGHT, LEVEL_ODDS_WEIGHT
+from nnquery._thresholds import (
+    ABSENCE_PER_NOISE,
+    ABSENCE_WEIGHT,
+    LEAST_ABSENCE_WEIGHT,
+    LEVEL_ODDS_WEIGHT,
+)
 
 _PROFILE = NumberProfile(pl.Float64(), rows=1, weight=1.0, least=-1.0, most=1.0, whole=False)
 
@@ -117,6 +122,13 @@ class Learned:
         return [each for each in self.predictions if each.score.is_useful]
 
     @property
+    def absence_weight(self) -> float:
+        """The odds guard against what the scores miss. If that is little, they would blur those."""
+        explained = min((each.score.explained for each in self.used), default=0)
+        noise = ((1 - explained) / explained) ** 0.5 if explained else np.inf
+        return float(np.clip(ABSENCE_PER_NOISE * noise, LEAST_ABSENCE_WEIGHT, ABSENCE_WEIGHT))
+
+    @property
     def effects(self) -> list[tuple[Score, Effect]]:
         """The effects of the predictions in use, each with its score."""
         return [(each.score, effect) for each in self.used for effect in each.score.effects]
@@ -173,7 +185,7 @@ class LearnedAxes(Axes):
         scores = [NumberAxis(name, "", _PROFILE, 0.0, 1.0) for name in names]
         if learned.absence is not None:
             # Against all predictions together. It alone guards the levels that have none.
-            weight = ABSENCE_WEIGHT * max(len(names), 1) ** 0.5
+            weight = learned.absence_weight * max(len(names), 1) ** 0.5
             scores.append(NumberAxis("odds of absence", "", _PROFILE, 0.0, 1 / weight))
         scores += [
             NumberAxis(f"spread of {each.column}", "", _PROFILE, 0.0, 1.0)
