@@ -50,6 +50,8 @@ ABSENCE_WEIGHT = 0.3
 # But no more than so many times the noise, in units of the score; and at least so much. That
 # matters past an R² of 0.99. Below it, a lower weight did slight harm on real tables.
 ABSENCE_PER_NOISE, LEAST_ABSENCE_WEIGHT = 3.0, 0.01
+# That holds only if the log odds have at most this deviation: a density ratio of about 2.7.
+MILD_LOG_ODDS = 1.0
 # With fewer donors nothing is learned; with fewer recipients, no score of being one.
 FEWEST_TO_LEARN = 30
 # The most donors that an outcome is learned from, and the most rows of each side for its absence.

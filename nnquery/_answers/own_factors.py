@@ -53,11 +53,11 @@ def unlike_factors(
     found.append(_of_sum(run, weighting, call))
     for grouping in run.groups.sets:
         is_unlike, columns = np.zeros(grouping.size, dtype=np.bool_), set[str]()
-        is_computed = False
+        is_computed = True
         for each in filter(None, found):
             if (differs := _differs(grouping, summaries, each) & ~is_unknown(grouping)).any():
                 is_unlike, columns = is_unlike | differs, columns | each.columns
-                is_computed |= each.is_computed
+                is_computed &= each.apart is not None
         if columns:
             groups = grouping.named(is_unlike)
             yield UnlikeFactor(call.call.text, tuple(sorted(columns)), groups, is_computed)
@@ -68,7 +68,7 @@ class _OnDonorsRows(NamedTuple):
 
     Attributes:
         uncorrected: the parts' own result, if only a departure from that too is doubted.
-        is_computed: whether the doubt is that the factor is no arithmetic of matched columns.
+        apart: the donors' value and their factor, if the doubt is that near rows do not share that.
     """
 
     parts: Sequence[Part]
@@ -76,7 +76,7 @@ class _OnDonorsRows(NamedTuple):
     theirs: Summary
     of_all: Moments
     uncorrected: Summary | None = None
-    is_computed: bool = False
+    apart: tuple[Summary, Summary] | None = None
 
 
 def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | None:
@@ -99,12 +99,14 @@ def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | N
     if run.plan.options.debias and _is_flag_or_constant(values):
         return found(summary(weighting, product), products, summary(plain, part))
     if not _is_arithmetic(run.plan, factor.source):
-        return found(summary(weighting, product), products, is_computed=True)
+        alone = part.on_donors_rows(replace(part, arguments=(factor,), factor=None))
+        apart = summary(weighting, bare), summary(weighting, alone)
+        return found(summary(weighting, product), products, apart=apart)
     return None
 
 
 def _is_arithmetic(plan: Plan, term: object) -> bool:
-    """Whether it is so in the columns of the distance, and thus alike in rows that are near."""
+    """Whether a term only adds, multiplies or divides covariates, so that near rows share it."""
     if not isinstance(term, Term) or term.column or term.reads <= set(plan.options.exact):
         return True
     found = None if plan.query.algebra is None else plan.query.algebra.arithmetic(term)
@@ -176,7 +178,10 @@ def _differs(grouping: Grouping, summaries: Mapping[Part, Summary], other: _OnDo
         gap, rows, spreads = np.minimum(gap, np.abs(total - plain.total())), plain.rows, 0
     spread = np.sqrt(np.fmax(theirs.central(2), other.of_all.central(2)))
     errors, share = FACTOR_ERRORS, FACTOR_SHARE
-    if other.is_computed:
+    if other.apart is not None:
+        # That the donors' factors are smaller or larger on the whole does no harm.
+        value, factor = map(gathered, other.apart)
+        gap = np.abs(total - theirs.total() - value.mean() * (ours[0].weight - factor.total()))
         errors, share, spreads = COMPUTED_ERRORS, COMPUTED_SHARE, 0
     least = spread * np.maximum(errors * np.sqrt(2 / theirs.rows), spreads)
     least = np.maximum(least, share * np.abs(theirs.mean()))

@@ -26,7 +26,7 @@ from nnquery._matching.profiles import LevelProfile
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
 from nnquery._planning.query import Term
 from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
-from nnquery._table.columns import nan_as_null
+from nnquery._table.columns import is_text, nan_as_null
 from nnquery._table.patterns import Patterns
 from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
 
@@ -119,7 +119,10 @@ class Distances:
             close = tuple(n for n in options.on if n in wanted and n not in learned.absent)
             # Rows that are near in a time are not near in its hour, or its weekday.
             dropped = (f for f, _ in match.loose_strata[kept:] if isinstance(f.source, Term))
-            keys = [axis for field in dropped for axis in self._axes_of(field)]
+            for field in dropped:
+                if field not in self._axes:
+                    self._axes[field] = self._axes_of(field)
+                keys += self._axes[field]
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"), keys)
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
 
@@ -198,16 +201,14 @@ class Distances:
 
     def _axes_of(self, field: Field) -> list[LevelAxis]:
         """An expression's values as levels. The donors alone scale it, as new rows must not."""
-        if field not in self._axes:
-            column = self._plan.names[field]
-            found = self._table.batches.total(partial(_values, column), _merged, "reading")
-            values = factorize(found.to_series())[0]
-            donors = self._table.donors_of(self._cells.patterns, self._match.columns)[column]
-            rows = sum_by(look_up(donors, values), None, len(values))
-            profile = LevelProfile(values, rows, rows)
-            varies = np.count_nonzero(rows) > 1
-            self._axes[field] = level_axes(field.text, column, profile) if varies else []
-        return self._axes[field]
+        column = self._plan.names[field]
+        donors = self._table.donors_of(self._cells.patterns, self._match.columns)
+        if donors[column].n_unique() < 2 or _is_in_bands(donors, column, field.reads):
+            return []
+        found = self._table.batches.total(partial(_values, column), _merged, "reading")
+        values = factorize(found.to_series())[0]
+        rows = sum_by(look_up(donors[column], values), None, len(values))
+        return level_axes(field.text, column, LevelProfile(values, rows, rows))
 
     def _loose_strata_kept(self, needed: Bools) -> int:
         """How many of the loose strata, from the first, leave every recipient enough donors."""
@@ -232,6 +233,15 @@ class Distances:
 
 def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([ours, theirs]).unique()
+
+
+def _is_in_bands(donors: pl.DataFrame, key: str, reads: frozenset[str]) -> bool:
+    """Whether a key only cuts one number into stretches, so that the number keeps it close."""
+    read, *others = (donors[scan_name(name)] for name in reads)
+    if others or is_text(read.dtype):
+        return False
+    codes = factorize(donors[key])[1][read.arg_sort().to_numpy()]
+    return bool(np.count_nonzero(np.diff(codes)) <= codes.max() + 2)
 
 
 def _values(column: str, batch: Batch) -> pl.DataFrame:

@@ -194,6 +194,32 @@ def test_a_factor_that_near_rows_do_not_share_is_doubted(scale):
     assert found == pytest.approx(truth.select(cost.mean()).item(), rel=0.08)
 
 
+def test_a_factor_that_the_value_does_not_follow_is_not_doubted_for_a_loose_match():
+    random = np.random.default_rng(0)
+    X, items = random.normal(size=(20_000, 6)), random.poisson(4, 20_000) + 1
+    full = pl.DataFrame(X).with_columns(items=items, y=np.exp(3 + 0.2 * X[:, 0]))
+    table, truth = hidden(full, 0.4 * items - 3, random)
+    total = (Y * pl.col("items").fill_null(0)).sum()
+    found = table.nnw.missing("y", on="*").select(total).item()
+    assert found == pytest.approx(truth.select(total).item(), rel=0.01)
+
+
+def test_a_narrow_band_of_a_number_is_no_rare_level():
+    band = pl.col("idle_0").is_between(0, 0.03)
+    found = learned(TABLE).filter(band).select(Y.mean()).item()
+    assert found == pytest.approx(TRUTH.filter(band)["y"].mean(), abs=2)
+
+
+def test_poor_overlap_is_told_though_the_score_is_nearly_exact_on_the_donors():
+    random = np.random.default_rng(2)
+    x, z, noise = random.normal(size=(3, 5_000))
+    y = 10 * x + 3 * np.maximum(z - 1.5, 0) ** 2 * (x > 0) + 0.05 * noise
+    table, _ = hidden(pl.DataFrame({"x": x, "z": z, "y": y}), 2.5 * z - 3, random)
+    with pytest.warns((nnquery.MatchWarning, nnquery.ReliabilityWarning)) as caught:
+        learned(table).with_intervals().select(Y.mean())
+    assert "poor_overlap" in findings(caught)
+
+
 def test_a_column_that_an_output_reads_joins_the_distance(match):
     outputs = {"corr": pl.corr("band", Y), "product": (pl.col("band") * Y).mean()}
     assert match.missing().select(**outputs).row(0) == pytest.approx(

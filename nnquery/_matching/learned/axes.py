@@ -26,6 +26,7 @@ from nnquery._thresholds import (
     ABSENCE_WEIGHT,
     LEAST_ABSENCE_WEIGHT,
     LEVEL_ODDS_WEIGHT,
+    MILD_LOG_ODDS,
 )
 
 _PROFILE = NumberProfile(pl.Float64(), rows=1, weight=1.0, least=-1.0, most=1.0, whole=False)
@@ -124,8 +125,11 @@ class Learned:
     @property
     def absence_weight(self) -> float:
         """The odds guard against what the scores miss. If that is little, they would blur those."""
-        explained = min((each.score.explained for each in self.used), default=0)
-        noise = ((1 - explained) / explained) ** 0.5 if explained else np.inf
+        # Poor overlap shows only in a match that follows them.
+        if not self.used or self.absence is None or self.absence.deviation > MILD_LOG_ODDS:
+            return ABSENCE_WEIGHT
+        explained = min(each.score.explained for each in self.used)
+        noise = ((1 - explained) / explained) ** 0.5
         return float(np.clip(ABSENCE_PER_NOISE * noise, LEAST_ABSENCE_WEIGHT, ABSENCE_WEIGHT))
 
     @property
