@@ -270,6 +270,8 @@ TIED_SCORES = 1e-9
 # A donor's noise is judged against this many of its nearest other donors. Under a learned
 # distance it is up to so many: a recipient's k donors reach past those that agree with each other.
 NEIGHBOURS, LEARNED_NEIGHBOURS = 2, 6
+# But only up to so many donors, since the further ones take 180 MB for each million.
+LEARNED_NEIGHBOURS_DONORS = 250_000
 # If more points than these tie for that place, across a text covariate's levels, so many are taken.
 MANY_TIED_SITES, SAMPLED_TIED_SITES = 100, 16
 # The donors that carry a variance count as at least this many degrees of freedom. One outlier would

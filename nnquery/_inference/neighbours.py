@@ -9,9 +9,16 @@ from nnquery._arrays import Bools, Floats, Ints, expand_runs, offsets_of, renumb
 from nnquery._correction.regression import sparse_product
 from nnquery._execution.blocks import Block
 from nnquery._matching.learned.axes import LearnedAxes
-from nnquery._thresholds import LEARNED_NEIGHBOURS, NEIGHBOURS
+from nnquery._thresholds import LEARNED_NEIGHBOURS, LEARNED_NEIGHBOURS_DONORS, NEIGHBOURS
 
 _SLOTS_AT_ONCE = 1 << 16
+
+
+def _usual_count(block: Block) -> int:
+    is_affordable = block.matcher.stratum_sizes.sum() <= LEARNED_NEIGHBOURS_DONORS
+    if isinstance(block.metric.axes, LearnedAxes) and is_affordable:
+        return int(np.clip(block.k, NEIGHBOURS, LEARNED_NEIGHBOURS))
+    return NEIGHBOURS
 
 
 class Neighbourhood:
@@ -23,8 +30,7 @@ class Neighbourhood:
     """
 
     def __init__(self, block: Block, used: Ints, count: int | None = None) -> None:
-        most = LEARNED_NEIGHBOURS if isinstance(block.metric.axes, LearnedAxes) else NEIGHBOURS
-        count = count or int(np.clip(block.k, NEIGHBOURS, most))
+        count = count or _usual_count(block)
         self._block, self._pools, self._count = block, block.matcher.pools, count
         pools = self._pools
         self._sites, _ = renumber(used % max(pools.sites, 1), pools.sites)
