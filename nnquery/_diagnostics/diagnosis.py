@@ -179,16 +179,11 @@ class Diagnosis:
         )
 
     @cached_property
-    def own_keys(self) -> list[Field]:
-        """The group keys that use the recipients' own values."""
-        return [key for i, key in enumerate(self.plan.keys) if i not in self.plan.borrowed_keys]
-
-    @cached_property
     def groups(self) -> pl.DataFrame:
         """The recipients and the signs of each group of the own keys."""
-        cells, signs = self.run.cells, self.signs
-        groups = Distinct([cells.column(key).alias(key.text) for key in self.own_keys], cells.size)
-        if self.own_keys:
+        cells, signs, own_keys = self.run.cells, self.signs, self.plan.own_keys
+        groups = Distinct([cells.column(key).alias(key.text) for key in own_keys], cells.size)
+        if own_keys:
             signs = self._signs.grouped(groups.codes, groups.size)
         recipients = sum((cells.rows * block.cells for block in self.blocks), np.zeros(cells.size))
         counts = {"recipients": recipients, "unmatched": self.coverage.unmatched}

@@ -100,7 +100,7 @@ def _sections(diagnosis: Diagnosis) -> Iterator[_Section]:
         )
         shown = strata if strata.height <= _ROWS else worst.head(_ROWS)
         yield _some("Strata", shown, strata, "shortest of donors")
-    if diagnosis.own_keys:
+    if diagnosis.plan.own_keys:
         groups = diagnosis.groups
         worst = groups.sort(
             pl.col("recipients") == 0, pl.col("effective_donors"), maintain_order=True

@@ -195,7 +195,7 @@ def index_blocks(
         # Where a recipient was never asked one of several questions, neither were its donors.
         skips = patterns.skips(block.match.columns)
         if (key := (block.match.search, block.pattern & skips)) not in chosen:
-            usable = patterns.is_donor(pattern, block.match.columns) & (pattern & skips == key[1])
+            usable = patterns.lends_to(pattern, block.match.columns, block.pattern)
             # Each is a copy of every column, so only those of the match at hand are held.
             chosen = {other: held for other, held in chosen.items() if other[0] == key[0]}
             chosen[key] = keep_rows(donors, usable), None if usable.all() else usable.nonzero()[0]

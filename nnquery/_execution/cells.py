@@ -1,6 +1,7 @@
 """Cells: the covered rows, classed by all that decides where they count."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -64,6 +65,11 @@ class Cells:
     def column(self, field: Field) -> pl.Series:
         """Each cell's value of an own key or of an aggregate's own filter."""
         return self._frame[self._plan.names[field]]
+
+    @cached_property
+    def own_keys(self) -> Distinct:
+        """The combinations of the keys that borrow nothing, with each cell's."""
+        return Distinct(list(map(self.column, self._plan.own_keys)), self.size)
 
     def selected_by(self, parts: Iterable[Part | Alternative]) -> Bools:
         """The cells that pass the own filters of any of some parts of aggregates."""

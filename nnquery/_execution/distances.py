@@ -55,11 +55,10 @@ class TableInHand(NamedTuple):
     ) -> pl.DataFrame:
         """The donors of some columns, or those that skipped the same questions as a pattern."""
         assert self.donors is not None
-        pattern, skips = self.donors[PATTERN].to_numpy(), patterns.skips(columns)
-        usable = patterns.is_donor(pattern, columns)
-        if like is not None:
-            usable &= pattern & skips == like & skips
-        return keep_rows(self.donors, usable)
+        pattern = self.donors[PATTERN].to_numpy()
+        if like is None:
+            return keep_rows(self.donors, patterns.is_donor(pattern, columns))
+        return keep_rows(self.donors, patterns.lends_to(pattern, columns, like))
 
 
 class Distances:
@@ -80,6 +79,7 @@ class Distances:
         dividing = self._dividing(bits)
         self._others = (*listed, *dividing)
         self.bits = bits | sum(map(patterns.unknown, dividing))
+        self._gap_bits = self.bits & sum(patterns.gaps.values())
         self._loose: dict[int, int] = {}
         self._axes: dict[Field, list[LevelAxis]] = {}
 
@@ -110,9 +110,8 @@ class Distances:
         kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
         if not learned.is_fallback:
             # Those who lack a dividing covariate cannot be near in it, and decide for themselves.
-            bits = self.bits & sum(patterns.gaps.values())
-            if (gaps := pattern & bits) not in self._loose:
-                alike = needed & (self._cells.pattern & bits == gaps)
+            if (gaps := pattern & self._gap_bits) not in self._loose:
+                alike = needed & (self._cells.pattern & self._gap_bits == gaps)
                 self._loose[gaps] = self._loose_strata_kept(alike)
             kept, k = self._loose[gaps], options.k
             wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
@@ -172,23 +171,26 @@ class Distances:
         gaps = {each.covariate: patterns.gaps[each.covariate] for each in own}
         if not gaps:
             return ()
-        borrows = ~patterns.is_complete(counts.patterns, columns)
-        if self._table.fitted.new_rows is not None:
-            # New rows are divided as the fitted ones were, whatever rows come with them.
-            borrows &= ~patterns.is_recipient(counts.patterns)
-        parts = (counts.patterns & bits) * borrows
+        parts = (counts.patterns & bits) * self._fitted_borrowers()
         is_donor = patterns.is_donor(counts.patterns, columns)
         chosen = worth_dividing(list(gaps.values()), counts.patterns, counts.sizes, is_donor, parts)
         return tuple(name for name, bit in gaps.items() if bit & chosen)
 
-    def _is_rare(self, pattern: int) -> bool:
-        counts, patterns = self._counts, self._cells.patterns
-        borrows = ~patterns.is_complete(counts.patterns, self._match.columns)
+    def _fitted_borrowers(self) -> Bools:
+        """The table's patterns that borrow. New rows are divided as the fitted ones were, whatever
+        rows come with them, so theirs do not count."""
+        occurring, patterns = self._counts.patterns, self._cells.patterns
+        borrows = ~patterns.is_complete(occurring, self._match.columns)
         if self._table.fitted.new_rows is not None:
-            # It must not depend on the other new rows.
-            bits = self.bits & sum(patterns.gaps.values())
-            fitted = counts.patterns[borrows & ~patterns.is_recipient(counts.patterns)] & bits
-            return bits.bit_count() > NEW_ROWS_COVARIATES and pattern & bits not in [0, *fitted]
+            borrows &= ~patterns.is_recipient(occurring)
+        return borrows
+
+    def _is_rare(self, pattern: int) -> bool:
+        counts, borrows = self._counts, self._fitted_borrowers()
+        if self._table.fitted.new_rows is not None:
+            bits = self._gap_bits
+            is_unseen = pattern & bits not in [0, *counts.patterns[borrows] & bits]
+            return is_unseen and bits.bit_count() > NEW_ROWS_COVARIATES
         blocks, block = np.unique(counts.patterns[borrows] & self.bits, return_inverse=True)
         sizes = sum_by(block, counts.sizes[borrows], len(blocks))
         return pattern not in blocks[np.argsort(-sizes, kind="stable")[:LEARNED_PATTERNS]]

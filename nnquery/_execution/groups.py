@@ -75,7 +75,7 @@ class Groups:
     ) -> None:
         self._plan, self._cells, self.keys = plan, cells, keys
         self._own_positions = [i for i in range(len(plan.keys)) if i not in plan.borrowed_keys]
-        own_keys = Distinct(list(map(cells.column, plan.own_keys)), cells.size)
+        own_keys = cells.own_keys
         self.own_of_cell, self.own_size = own_keys.codes, own_keys.size
         self.key_size = keys.size + 1 if plan.borrowed_keys else 1
         self._codes = shown = self._find_codes(coverage, reached)

@@ -27,10 +27,7 @@ from nnquery._findings.learning import (
 )
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import gaps_in
-from nnquery._matching.learned.absent_covariates import (
-    absent_covariates,
-    leaned_on,
-)
+from nnquery._matching.learned.absent_covariates import absent_covariates, leaned_on
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import Names, ValueCounts

@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, sum_by
-from nnquery._distinct import Distinct
+from nnquery._arrays import Floats, sum_by
 from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
@@ -31,14 +30,14 @@ def unused_covariates(
     most = Counter[str]()
     for match in plan.matches:
         found = Counter[str]()
-        for name, count in _of_match(plan, [b for b in blocks if b.match == match], cells, table):
+        for name, count in _of_match([b for b in blocks if b.match == match], cells, table):
             found[name] += count
         most |= found
     return most
 
 
 def _of_match(
-    plan: Plan, blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
+    blocks: Sequence[PlannedBlock], cells: Cells, table: TableInHand
 ) -> Iterator[tuple[str, int]]:
     for block in blocks:
         if not isinstance(axes := block.metric.axes, LearnedAxes):
@@ -46,9 +45,9 @@ def _of_match(
         learned, bits = axes.learned, cells.patterns.gaps
         if not (names := [n for n in learned.absent if not block.pattern & bits.get(n, 0)]):
             continue
-        group = Distinct(list(map(cells.column, plan.own_keys)), cells.size).codes
-        sizes = sum_by(group, cells.rows * np.any([each.cells for each in blocks], axis=0), 0)
-        task = partial(_known, learned.covariates.reader, names, block, cells, group)
+        is_matched = np.any([each.cells for each in blocks], axis=0)
+        sizes = sum_by(cells.own_keys.codes, cells.rows * is_matched, 0)
+        task = partial(_known, learned.covariates.reader, names, block, cells)
         for name, known in zip(names, table.batches.total(task), strict=True):
             shares = known * (known >= FEWEST_ABSENT) / np.maximum(sizes, 1)
             if could_bias(shares, sizes, 1, 1):
@@ -58,13 +57,14 @@ def _of_match(
 
 
 def _known(
-    reader: Reader, names: list[str], block: PlannedBlock, cells: Cells, group: Ints, batch: Batch
+    reader: Reader, names: list[str], block: PlannedBlock, cells: Cells, batch: Batch
 ) -> Floats:
     """For each covariate and group, the block's recipients that have it."""
-    cell = cells.of(batch)
-    recipients, own = keep_rows(batch.covered, block.cells[cell]), group[cell[block.cells[cell]]]
-    groups = (own[~gaps_in(reader.read(recipients, name))] for name in names)
-    return np.array([sum_by(each, None, int(group.max()) + 1) for each in groups])
+    cell, keys = cells.of(batch), cells.own_keys
+    chosen = block.cells[cell]
+    recipients, group = keep_rows(batch.covered, chosen), keys.codes[cell[chosen]]
+    groups = (group[~gaps_in(reader.read(recipients, name))] for name in names)
+    return np.array([sum_by(each, None, keys.size) for each in groups])
 
 
 def _further(

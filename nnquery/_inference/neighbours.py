@@ -15,8 +15,8 @@ _SLOTS_AT_ONCE = 1 << 16
 
 
 def _usual_count(block: Block) -> int:
-    is_affordable = block.matcher.stratum_sizes.sum() <= LEARNED_NEIGHBOURS_DONORS
-    if isinstance(block.metric.axes, LearnedAxes) and is_affordable:
+    is_learned = isinstance(block.metric.axes, LearnedAxes)
+    if is_learned and block.matcher.stratum_sizes.sum() <= LEARNED_NEIGHBOURS_DONORS:
         return int(np.clip(block.k, NEIGHBOURS, LEARNED_NEIGHBOURS))
     return NEIGHBOURS
 

@@ -93,7 +93,7 @@ def cross_fit(learner: Any, rows: Rows, outcome: Floats, weights: Floats) -> Cro
 
 
 def _has_unflagged_levels(rows: Rows, column: int) -> bool:
-    """Whether it is text, two or more of whose levels the flags do not tell apart."""
+    """Whether it is text with three or more levels that have no flag."""
     grid = rows.grids[column]
     return grid.is_text and len(np.unique(rows.columns[column])) > len(grid.steps()) + 2
 

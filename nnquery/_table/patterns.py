@@ -109,6 +109,11 @@ class Patterns:
         is_complete = np.asarray((pattern & (self.mask(columns) | self._second)) == 0)
         return is_complete & self.is_asked(pattern, columns) if self._skips else is_complete
 
+    def lends_to(self, pattern: Pattern, columns: tuple[str, ...], recipient: int) -> Bools:
+        """Whether each row is a donor that skipped just the questions that a recipient did."""
+        skips = self.skips(columns)
+        return np.asarray(self.is_donor(pattern, columns) & (pattern & skips == recipient & skips))
+
     def has_presence(self, pattern: Pattern, presence: Presence) -> Bools:
         """Whether each row lacks, has and was asked what `presence` says."""
         lacks, has = (sum(self._lacks[name] for name in names) for names in presence[:2])
