@@ -20,7 +20,7 @@ from nnquery._learning.small_levels import SmallLevels
 
 # A row is compared with these of its nearest others, which stand for the ten that a match takes.
 _RANKS = (2, 4, 7, 10)
-_MOST_LEVERAGE = 0.95
+_MOST_LEVERAGE, _STALE_LEVERAGE = 0.95, 3.0
 _LEVERAGE_OF_SMALL_LEVELS = 0.1
 
 
@@ -28,6 +28,16 @@ def leverages(fit: Ridge) -> Floats:
     """Each row's leverage: the weight of its outcome in its own prediction."""
     own = np.einsum("ij,ij->j", fit.inverse @ fit.matrix, fit.matrix)
     return _combined(fit, own, fit.effects.leverages, 1)
+
+
+def has_converged(fit: Ridge) -> bool:
+    """Whether the last inverse suits the final sums: no row's leverage can truly pass 1.
+
+    Where covariates all but decide a Boolean, one step can raise a row's curvature a thousandfold.
+    """
+    own = np.einsum("ij,ij->j", fit.inverse @ fit.matrix, fit.matrix)
+    curvature = fit.weights * fit.link.slope(fit.link.mean(fit.sums))
+    return bool((curvature * own).max() < _STALE_LEVERAGE)
 
 
 def has_small_levels(fit: Ridge, effect: Effect) -> bool:

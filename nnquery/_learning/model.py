@@ -12,7 +12,7 @@ from nnquery._learning.crossing import best_crossing
 from nnquery._learning.effects import Effect
 from nnquery._learning.grids import Column, Grid, grid_of
 from nnquery._learning.interactions import Search, smooth_products
-from nnquery._learning.leverage import leverages
+from nnquery._learning.leverage import has_converged, leverages
 from nnquery._learning.links import Link, links_for
 from nnquery._learning.ridge import Ridge
 
@@ -26,7 +26,7 @@ _MOST_LEVELS = 400
 _USUAL_PIECES, _DONORS_PER_PIECE, _MOST_PIECES = 12, 40, 16
 # A curve may bend at every knot if the residuals of a smooth one are at least this uneven.
 _LEAST_UNEVENNESS = 0.5
-_UPDATES = 8
+_UPDATES, _LAST_ROUNDS = 8, 4
 # How far a prediction may pass those of the donors, as a share of their range.
 _MARGIN = 0.1
 # An extreme outcome that so many rows have is taken for the end of its scale.
@@ -142,8 +142,11 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
         _settle(fit)
     if rows.size > choosing.size:
         fit.move_to(rows, outcome, weights)
-    fit.solve(2, 1)
-    fit.settle_effects()
+    for _ in range(_LAST_ROUNDS):
+        fit.solve(2, 1)
+        fit.settle_effects()
+        if not fit.link.is_binary or has_converged(fit):
+            break
     least, most = float(fit.sums.min()), float(fit.sums.max())
     margin = (most - least) * _MARGIN
     effects = [
