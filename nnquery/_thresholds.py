@@ -91,6 +91,11 @@ NEW_ROWS_COVARIATES = 4
 DROPOUT_ROWS, DROPOUT_SHARE = 10, 0.005
 # New rows are judged on at most so many covariates, each with this share of a score's variance.
 MOST_JUDGED, LEAST_IMPORTANCE = 8, 0.02
+# So many of an outcome's commonest levels get a score.
+SCORED_LEVELS = 10
+# A number with so few values may be a code, and an expression with so few is read by level. A level
+# of either keeps its score if that adds to the number's own by so many standard errors.
+CODE_VALUES, KEY_VALUES, LEVEL_EVIDENCE = 12, 31, 3.0
 # The correction bends at these ranks of the recipients' scores, with so many donors on either side.
 KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 # Intervals shrink an output's slope along a score by a ridge of so many donors, times the ratio of

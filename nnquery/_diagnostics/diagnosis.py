@@ -46,10 +46,9 @@ def diagnoses(plan: Plan, table: Table, schema: Schema) -> list["Diagnosis"]:
         # `onto` reads no missing column unless asked, but any borrowed output reads this one.
         plan = replace(plan, matches=(replace(plan.matches[0], columns=plan.options.columns),))
     # The figures are of the plain match, whatever further terms an output balances.
-    searches = tuple(dict.fromkeys(match.search for match in plan.matches))
-    plan = replace(plan, matches=tuple(dict.fromkeys((*plan.matches, *searches))))
+    plan = replace(plan, matches=tuple(dict.fromkeys((*plan.matches, *plan.searches))))
     run, shard = run_locally(plan, table)
-    return [Diagnosis(run, shard, match, table, schema) for match in searches]
+    return [Diagnosis(run, shard, match, table, schema) for match in run.plan.searches]
 
 
 class Diagnosis:

@@ -17,10 +17,12 @@ from nnquery._distinct import Distinct, factorize, look_up
 from nnquery._execution.cells import Cells
 from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
+from nnquery._execution.outcome_levels import changes_along
 from nnquery._matching.axes import LevelAxis, level_axes
-from nnquery._matching.fitted import FittedMatch
+from nnquery._matching.fitted import FittedMatch, digest
 from nnquery._matching.learned.absent_covariates import is_seldom_known
 from nnquery._matching.learned.fitting import Question
+from nnquery._matching.learned.predictions import Levels
 from nnquery._matching.metric import Metric
 from nnquery._matching.profiles import LevelProfile
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
@@ -103,9 +105,10 @@ class Distances:
             unknown=tuple(n for n in (*match.columns, *self._others) if n not in (*asked, *others)),
             sampling=options.sampling_covariates,
             is_shared=self._is_rare(pattern),
+            levels=tuple(self._levels(f) for f in match.levels if not f.reads & {*known}),
         )
         donors = partial(self._table.donors_of, patterns, match.columns, pattern)
-        learned = fitted.scaling.learning.learned(question, donors)
+        learned = fitted.learned(question, donors)
         keys: list[LevelAxis] = []
         kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
         if not learned.is_fallback:
@@ -201,6 +204,13 @@ class Distances:
             dict.fromkeys([*map(scan_name, self._options.exact), *map(names.__getitem__, added)])
         )
 
+    def _levels(self, field: Field) -> Levels:
+        (column,), scanned = field.reads, self._plan.names[field]
+        if isinstance(field.source, str):
+            return Levels(column, scanned, column)
+        donors = self._table.donors_of(self._cells.patterns, self._match.columns)
+        return Levels(column, scanned, field.text, digest(donors, [donors[scanned]]))
+
     def _axes_of(self, field: Field) -> list[LevelAxis]:
         """An expression's values as levels. The donors alone scale it, as new rows must not."""
         column = self._plan.names[field]
@@ -240,10 +250,7 @@ def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
 def _is_in_bands(donors: pl.DataFrame, key: str, reads: frozenset[str]) -> bool:
     """Whether a key only cuts one number into stretches, so that the number keeps it close."""
     read, *others = (donors[scan_name(name)] for name in reads)
-    if others or is_text(read.dtype):
-        return False
-    codes = factorize(donors[key])[1][read.arg_sort().to_numpy()]
-    return bool(np.count_nonzero(np.diff(codes)) <= codes.max() + 2)
+    return not (others or is_text(read.dtype)) and changes_along(donors[key], read) <= 2
 
 
 def _values(column: str, batch: Batch) -> pl.DataFrame:

@@ -20,6 +20,7 @@ from nnquery._execution.entries import reach
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
 from nnquery._execution.linking import Outcome
+from nnquery._execution.outcome_levels import with_outcome_levels
 from nnquery._execution.runner import LocalRunner, Runner
 from nnquery._execution.shard import Shard
 from nnquery._execution.unlike_rows import unlike_rows
@@ -161,6 +162,9 @@ def run_matches(
         cells = Cells(plan, [first.cells])
         is_detailed |= plan.query.intervals is not None
         donors = runner.donors if isinstance(runner, LocalRunner) else None
+        if donors is not None and plan.options.scale == "learned":
+            # The batches keep their plan, which scans the same fields.
+            plan = runner.plan = with_outcome_levels(plan, donors)
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
         unlike = unlike_rows(plan, blocks, first.counts, cells, in_hand)

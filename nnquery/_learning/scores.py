@@ -18,9 +18,10 @@ from nnquery._learning.model import Model, fit_model
 from nnquery._learning.ridge import Ridge
 from nnquery._learning.small_levels import SmallLevels
 from nnquery._learning.spread import Spread, learn_spread
+from nnquery._thresholds import SCORED_LEVELS
 
-# A text outcome gets a score for each of its commonest levels, if so many rows have it.
-_MOST_LEVELS, _LEAST_ROWS_OF_LEVEL = 10, 5
+# A level gets a score only if so many rows have it.
+_LEAST_ROWS_OF_LEVEL = 5
 _ROWS_FOR_IMPORTANCE = 2_000
 # In log odds, from the least of any recipient.
 _FAR_BELOW = 2.0
@@ -118,6 +119,7 @@ def learn_outcome(
     weights: Floats,
     learner: Any = None,
     around: Surroundings | None = None,
+    most_levels: int = SCORED_LEVELS,
 ) -> list[Score]:
     """The scores of an outcome: one, or for text one for each level. None if it never varies."""
     score = partial(_score, rows, weights, around or Surroundings(rows.take(slice(0))), learner)
@@ -125,9 +127,7 @@ def learn_outcome(
         numbers = outcome.astype(np.float64, copy=False)
         return [score(numbers, None)] if np.ptp(outcome) else []
     codes, counts = np.unique(outcome, return_counts=True)
-    common = np.argsort(-counts, kind="stable")[
-        : _MOST_LEVELS if len(codes) > 2 else len(codes) - 1
-    ]
+    common = np.argsort(-counts, kind="stable")[: most_levels if len(codes) > 2 else len(codes) - 1]
     return [
         score((outcome == code).astype(np.float64), int(code))
         for code in codes[common[counts[common] >= _LEAST_ROWS_OF_LEVEL]]

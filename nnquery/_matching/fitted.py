@@ -14,6 +14,7 @@ import polars as pl
 from nnquery._findings import Finding
 from nnquery._matching.axes import Axes, LevelAxis, Points
 from nnquery._matching.learned.axes import Learned, LearnedAxes
+from nnquery._matching.learned.fitting import Donors, Question
 from nnquery._matching.matcher import Links, Matcher
 from nnquery._matching.metric import Metric, ScaledMetric
 from nnquery._matching.new_rows import axes_for_new_rows, metric_for_new_rows
@@ -94,7 +95,7 @@ class Indexer:
 
         if self.cache is None:
             return build()
-        return self.cache.get((metric, _digest(donors, strata)), build)
+        return self.cache.get((metric, digest(donors, strata)), build)
 
     def links(
         self, matcher: Matcher, recipients: pl.DataFrame, strata: Sequence[pl.Series]
@@ -107,7 +108,7 @@ class Indexer:
 
         if self.cache is None:
             return search()
-        return self.cache.get((matcher, _digest(recipients, strata)), search)
+        return self.cache.get((matcher, digest(recipients, strata)), search)
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,13 @@ class FittedMatch:
         axes = scaling.axes(())
         return axes if self.new_rows is None else axes_for_new_rows(scaling, axes, self.new_rows)
 
+    def learned(self, question: Question, donors: Donors) -> Learned:
+        """The scores for some recipients. Those of a query's levels are not kept for good."""
+        learning, cache = self.scaling.learning, self.indexer.cache
+        if cache is None or not question.levels:
+            return learning.learned(question, donors)
+        return cache.get(question, lambda: learning.learn(question, donors))
+
     def with_scores(self, learned: Learned, close: Metric, keys: Sequence[LevelAxis]) -> Metric:
         """The distance on some scores, the axes of a standard one, and some of a query's `keys`."""
 
@@ -154,7 +162,7 @@ class FittedMatch:
         return build() if cache is None or keys else cache.get((learned, close), build)
 
 
-def _digest(rows: pl.DataFrame, strata: Sequence[pl.Series]) -> Hashable:
+def digest(rows: pl.DataFrame, strata: Sequence[pl.Series]) -> Hashable:
     """Tells some rows of one table, with their strata, from any others."""
     columns = [rows[ROW].cast(pl.Int64), *strata]
     frame = pl.DataFrame({str(position): column for position, column in enumerate(columns)})

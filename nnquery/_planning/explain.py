@@ -56,7 +56,7 @@ def describe_plan(plan: Plan, kernel: str) -> str:
     for position, key in enumerate(plan.keys):
         role = "borrowed" if position in plan.borrowed_keys else _own_role(plan, key)
         lines.append(("key", f"{key.text}: {role}"))
-    searches = list(dict.fromkeys(match.search for match in plan.matches))
+    searches = plan.searches
     lines += [(f"match {n}", _describe_match(match)) for n, match in enumerate(searches, 1)]
     for output in plan.outputs:
         side = "own, from the real rows"

@@ -172,6 +172,7 @@ class PlannedMatch:
             query's order. If one leaves too few donors, it and its covariates join the distance.
         close: the covariates that join a learned distance, since an output reads them.
         crossed: the covariates whose cubes, and products with flags, are balanced.
+        levels: the borrowed values whose levels get learned scores. Only the donors show which.
     """
 
     columns: tuple[str, ...]
@@ -179,6 +180,7 @@ class PlannedMatch:
     loose_strata: tuple[tuple[Field, frozenset[str]], ...] = ()
     close: frozenset[str] = frozenset()
     crossed: frozenset[str] = frozenset()
+    levels: tuple[Field, ...] = ()
 
     @property
     def search(self) -> "PlannedMatch":
@@ -267,6 +269,11 @@ class Plan:
     def design_columns(self) -> tuple[str, ...]:
         """The designs' columns."""
         return self.options.design_columns if self.designs else ()
+
+    @property
+    def searches(self) -> list[PlannedMatch]:
+        """The matches' searches, each once."""
+        return list(dict.fromkeys(match.search for match in self.matches))
 
     def outputs_of(self, match: PlannedMatch) -> list[PlannedOutput]:
         """The outputs that share a match's `search`."""

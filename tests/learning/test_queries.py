@@ -110,11 +110,12 @@ def test_a_new_rows_donors_do_not_depend_on_the_other_new_rows():
 def test_a_key_on_a_covariate_is_a_stratum(match):
     # Zones differ in a way that no mean shows, and so no score.
     table = TABLE.with_columns(y=pl.when(pl.col("zone") == "north").then(Y.round()).otherwise(Y))
-    whole = (Y.round() == Y).mean()
-    found = learned(table, debias=False).group_by("zone").agg(whole).sort("zone")
-    assert found["y"].to_list() == [1, 0, 0]
-    pooled = learned(table, debias=False, auto_exact=False).group_by("zone").agg(whole)
-    assert pooled["y"].is_between(0.1, 0.6).all()
+    off_whole = (Y.round() - Y).abs().mean()
+    found = learned(table, debias=False).group_by("zone").agg(off_whole).sort("zone")
+    assert found["y"].to_list() == pytest.approx([0, 0.25, 0.25], abs=0.03)
+    assert found["y"][0] == 0
+    pooled = learned(table, debias=False, auto_exact=False).group_by("zone").agg(off_whole)
+    assert pooled["y"].is_between(0.1, 0.22).all()
     assert "zone: own, a stratum" in learned(table).group_by("zone").explain(whole)
 
 

@@ -67,15 +67,16 @@ class Covariates:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """One score of a missing `column`, or of one `level` of it.
+    """One score of a missing `column`, or of one level of it.
 
     Attributes:
+        text: how messages show what it predicts.
         fitted: the donors that it was fitted to, by their positions.
         knots: where the correction may bend along it.
     """
 
     column: str
-    level: str | None
+    text: str
     score: Score
     fitted: Ints
     knots: Floats
@@ -182,10 +183,7 @@ class LearnedAxes(Axes):
     @classmethod
     def of(cls, learned: Learned, close: Axes) -> "LearnedAxes":
         """The axes of some scores and some columns."""
-        names = [
-            f"predicted {each.column}" + ("" if each.level is None else f" = {each.level}")
-            for each in learned.used
-        ]
+        names = [f"predicted {each.text}" for each in learned.used]
         scores = [NumberAxis(name, "", _PROFILE, 0.0, 1.0) for name in names]
         if learned.absence is not None:
             # Against all predictions together. It alone guards the levels that have none.

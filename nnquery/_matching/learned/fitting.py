@@ -12,21 +12,18 @@ from nnquery import _progress
 from nnquery._arrays import Floats
 from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
-from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import (
     Absence,
-    Score,
-    Surroundings,
     has_only_rare_levels,
     learn_absence,
-    learn_outcome,
 )
 from nnquery._matching.columns import is_measurable
-from nnquery._matching.learned.axes import Covariates, Learned, Prediction
+from nnquery._matching.learned.axes import Covariates, Learned
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
+from nnquery._matching.learned.predictions import Levels, predictions_of
 from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import (
     as_thin,
@@ -43,10 +40,8 @@ from nnquery._remembering import Remembering
 from nnquery._table.batches import Batches, add_each, weights_of
 from nnquery._thresholds import (
     ABSENCE_WEIGHT,
-    DONORS_PAST_KNOT,
     DONORS_PER_LEVEL,
     FEWEST_TO_LEARN,
-    KNOT_RANKS,
     LEVEL_ODDS_WEIGHT,
     MOST_SAMPLED_DONORS,
     SAMPLED_DONORS,
@@ -69,6 +64,7 @@ class Question(NamedTuple):
         known: the missing or dividing columns that they all have; `unknown`, others that none has.
         sampling: the further covariates that tell how their table's rows were drawn.
         is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
+        levels: the values of `lacked` that a query reads by level.
     """
 
     columns: tuple[str, ...]
@@ -79,6 +75,7 @@ class Question(NamedTuple):
     unknown: tuple[str, ...]
     sampling: tuple[str, ...]
     is_shared: bool = False
+    levels: tuple[Levels, ...] = ()
 
 
 class Learning(Remembering):
@@ -95,10 +92,13 @@ class Learning(Remembering):
 
     def learned(self, question: Question, donors: Donors) -> Learned:
         """The scores for some recipients. One question must always come with the same donors."""
+        return self.remember(question, partial(self.learn, question, donors))
+
+    def learn(self, question: Question, donors: Donors) -> Learned:
+        """As `learned`, but not kept."""
         if question.is_shared:
-            each = [self._alone(question, name, donors) for name in question.lacked]
-            return self.remember(question, lambda: _joined(each))
-        return self.remember(question, partial(self._learn, question, donors))
+            return _joined([self._alone(question, name, donors) for name in question.lacked])
+        return self._learn(question, donors)
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
         """Each covariate's largest share of the variance of any score in use, the most first."""
@@ -111,7 +111,7 @@ class Learning(Remembering):
         return self.remember(learned, compute)
 
     def _alone(self, question: Question, name: str, donors: Donors) -> Learned:
-        alone = question._replace(lacked=(name,), known=(), unknown=())
+        alone = question._replace(lacked=(name,), known=(), unknown=(), levels=())
         return self.remember((alone,), partial(self._learn, alone, donors))
 
     def _learn(self, question: Question, gather: Donors) -> Learned:
@@ -141,7 +141,7 @@ class Learning(Remembering):
         if question.is_shared:
             learned = self._shared(sample, lacked, names, unread.columns)
         elif read := tuple(name for name in names if name not in unread.columns):
-            learned = self._own(sample, lacked, read, donors)
+            learned = self._own(sample, lacked, read, donors, question.levels)
         else:
             learned = Learned(Covariates(sample.reader))
         weights = None
@@ -184,20 +184,30 @@ class Learning(Remembering):
         covariates, rows = sample.pooled(names, {}, may_cross=False)
         pairs = zip(names, rows.columns, strict=True)
         rows = Rows(rows.grids, [np.full_like(c, c[0]) if n in unread else c for n, c in pairs])
-        found = [p for name in lacked for p in self._predictions(name, sample, rows, [])]
+        learner = self._options.learner
+        found = [p for name in lacked for p in predictions_of(name, sample, rows, learner)]
         return Learned(covariates, found)
 
-    def _own(self, sample: Sample, lacked: Names, read: Names, donors: pl.DataFrame) -> Learned:
+    def _own(
+        self,
+        sample: Sample,
+        lacked: Names,
+        read: Names,
+        donors: pl.DataFrame,
+        levels: Sequence[Levels],
+    ) -> Learned:
         """The scores of one pattern of gaps. A first fit shows which effects need another."""
         covariates, rows = sample.pooled(read, {}, may_cross=True)
         # It does without the odds of a level, which count the row itself and would give it away.
         absence = _absence(rows, len(sample.positions))
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
+        by_level = {each: donors[each.scanned][sample.positions] for each in levels}
 
         def fit(covariates: Covariates, rows: Rows) -> Learned:
             of_odds = covariates.odds_of(rows)
             further = [*(LEVEL_ODDS_WEIGHT * each for each in of_odds), *of_absence]
-            found = [p for name in lacked for p in self._predictions(name, sample, rows, further)]
+            given = sample, rows, self._options.learner, further, by_level
+            found = [p for name in lacked for p in predictions_of(name, *given)]
             return Learned(covariates, found, absence, read[absence.strongest] if absence else "")
 
         def too_thin(learned: Learned, rows: Rows) -> set[Names]:
@@ -266,27 +276,6 @@ class Learning(Remembering):
             max(recipients.total / SAMPLED_FOR_ABSENCE, 1),
         )
 
-    def _predictions(
-        self, name: str, sample: Sample, rows: Rows, further: Sequence[Floats]
-    ) -> list[Prediction]:
-        """`rows` has the sampled donors, then the recipients; as have the `further` coordinates."""
-        known = np.flatnonzero(~gaps_in(sample.donors[name]))
-        if len(known) < FEWEST_TO_LEARN:
-            return []
-        donors, recipients = rows.take(known), rows.take(slice(len(sample.positions), None))
-        outcome, weights = sample.donors[name][known], sample.weights[known]
-        both = np.append(known, np.arange(len(sample.positions), rows.size))
-        around, found = Surroundings(recipients, [values[both] for values in further]), []
-        for score in learn_outcome(donors, outcome, weights, self._options.learner, around):
-            level = None
-            if score.level is not None:
-                level = str(
-                    sample.frame[scan_name(name)][int(known[(outcome == score.level).argmax()])]
-                )
-            knots = _knots(score, recipients)
-            found.append(Prediction(name, level, score, sample.positions[known], knots))
-        return found
-
 
 def _fallback(finding: NothingLearned) -> Learned:
     return Learned(Covariates(Reader()), findings=[finding], is_fallback=True)
@@ -303,17 +292,6 @@ def _varies(column: pl.Series) -> bool:
 
 def _joined(parts: Sequence[Learned]) -> Learned:
     return replace(parts[0], predictions=[each for part in parts for each in part.predictions])
-
-
-def _knots(score: Score, recipients: Rows) -> Floats:
-    """Quantiles of the recipients' scores, with enough donors on either side to rake."""
-    ordered = np.sort(score.fitted)
-    if not score.is_useful or len(ordered) < 4 * DONORS_PAST_KNOT:
-        return np.zeros(0)
-    values = score.of(recipients) if recipients.size >= DONORS_PAST_KNOT else ordered
-    wanted = np.quantile(values, KNOT_RANKS, method="inverted_cdf")
-    knots = np.unique(np.clip(wanted, ordered[DONORS_PAST_KNOT], ordered[-1 - DONORS_PAST_KNOT]))
-    return np.asarray(knots[(knots > ordered[0]) & (knots < ordered[-1])])
 
 
 def _absence(rows: Rows, donors: int) -> Absence | None:
