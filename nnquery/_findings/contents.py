@@ -1,5 +1,6 @@
 """What a column seems to hold that it should not."""
 
+import re
 from dataclasses import dataclass
 
 from nnquery._errors import counted, listing
@@ -18,10 +19,13 @@ def _as_text(is_covariate: bool) -> str:
 
 
 def _to_null(column: str, values: tuple[float | str, ...]) -> str:
-    first = _shown(values[0])
+    first, read = _shown(values[0]), f"pl.col({column!r})"
+    in_polars = f"{read}.replace({first}, None)"
+    if day := re.match(r"'0*(\d+)-0?(\d+)-0?(\d+)", first):
+        in_polars = f"pl.when({read}.dt.date() != pl.date({', '.join(day.groups())})).then({read})"
     return (
-        f"set {'it' if len(values) == 1 else 'them'} to null: `pl.col({column!r}).replace({first}, "
-        f"None)` in Polars, `nullif` in SQL, or `--missing={first}` in the command."
+        f"set {'it' if len(values) == 1 else 'them'} to null: `{in_polars}` in Polars, `nullif` "
+        f"in SQL, or `--missing={first}` in the command."
     )
 
 

@@ -61,9 +61,14 @@ class Keys:
         return f"the {'stratum' if self.count == 1 else 'strata'} {self}"
 
 
+def ticks_a_day(dtype: pl.DataType) -> int:
+    """Of a date or an instant."""
+    return _TICKS_A_DAY[getattr(dtype, "time_unit", "d")]
+
+
 def are_far(times: pl.Series) -> pl.Series:
     """Which dates or instants lie outside Python's years, as DuckDB's infinite ones do."""
-    days = times.to_physical() // _TICKS_A_DAY[getattr(times.dtype, "time_unit", "d")]
+    days = times.to_physical() // ticks_a_day(times.dtype)
     return ~days.is_between(*_PYTHONS_DAYS).fill_null(True)
 
 

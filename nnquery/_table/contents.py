@@ -24,9 +24,10 @@ from nnquery._findings.contents import (
     MissingCodes,
     NumbersAsText,
 )
+from nnquery._findings.groups import ticks_a_day
 from nnquery._table.columns import is_text
 from nnquery._table.extremes import Extremes
-from nnquery._table.placeholders import count_near_codes, far_values, heaped_codes
+from nnquery._table.placeholders import count_near_codes, date_codes, far_values, heaped_codes
 from nnquery._table.text import DATES, KEPT, NUMBERS, PLAIN_NUMBERS, TextForms
 from nnquery._thresholds import FEW_LEVELS, ROWS_PER_LEVEL
 
@@ -57,7 +58,7 @@ class Contents:
         if is_text(dtype):
             text = TextForms.of(series) if levels is None else TextForms.of_levels(*levels)
             return cls(role, dtype, series.has_nulls(), text)
-        is_measured = dtype.is_numeric() or (role == "scaled" and dtype in (pl.Date, pl.Datetime))
+        is_measured = dtype.is_numeric() or dtype in (pl.Date, pl.Datetime)
         if role == "unscaled" or not is_measured:
             return cls(role, dtype, series.has_nulls())
         if levels is None:
@@ -65,7 +66,7 @@ class Contents:
         else:
             numbers = Extremes.of(levels[0].to_numpy(), levels[1])
         found = cls(role, dtype, numbers.rows < len(series), numbers=numbers)
-        if role == "missing" and not found.has_gaps:
+        if role == "missing" and dtype.is_numeric() and not found.has_gaps:
             return replace(found, near_codes=count_near_codes(series))
         return found
 
@@ -84,6 +85,10 @@ class Contents:
             yield from self._not_levels(name)
             if self.role == "missing":
                 yield from self._text_for_missing(name)
+        elif self.role == "missing" and self.dtype.is_temporal():
+            if codes := date_codes(self.numbers, ticks_a_day(self.dtype)):
+                shown = tuple(self._as_typed(list(codes)))
+                yield MissingCodes(name, shown, sum(codes.values()), self.has_gaps)
         elif self.role == "missing":
             yield from self._numbers_for_missing(name)
         elif far := far_values(self.numbers, only_codes=False):

@@ -1,4 +1,4 @@
-"""Numbers that stand for "unknown", such as -999 or 99.
+"""Values that stand for "unknown", such as -999, 99 or the first day of 1900.
 
 Real columns have long tails, top codes and heaps at round numbers. So a value is suspect only if it
 stands apart, and one that is not written like a code must stand much further.
@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 
 import polars as pl
@@ -22,6 +23,14 @@ _LONG_CODE = re.compile(
 # These may lie among real values. A heap at one is measured against the numbers around it.
 _INNER_CODES = (99, 999, 9999, -99, -999, -9999)
 _AROUND = (-3, -2, 2, 3)
+# Where the calendars of databases and spreadsheets start or end, and the days that people pick.
+_DATE_CODES = [
+    (date.fromisoformat(day) - date(1970, 1, 1)).days
+    for day in (
+        *("0001-01-01", "1753-01-01", "1800-01-01", "1899-12-30", "1900-01-01", "1904-01-01"),
+        *("1960-01-01", "1970-01-01", "2099-12-31", "2999-12-31", "9999-01-01", "9999-12-31"),
+    )
+]
 _LEAST_GAP = min(bar[0] for bar in (FAR_LONG_CODES, FAR_SHORT_CODES, FAR_VALUES))
 
 
@@ -98,6 +107,29 @@ def heaped_codes(column: Extremes, near_codes: Counter[float]) -> dict[float, in
         if is_notable and near_codes[code] >= HEAP * max(beside, 2):
             heaps[code] = near_codes[code]
     return dict(sorted(heaps.items()))
+
+
+def date_codes(column: Extremes, ticks_a_day: int) -> dict[float, int]:
+    """The rows at each outer date that is written like a placeholder, and stands apart.
+
+    It lies further off than all other dates span; or it is repeated, past a gap of over a year.
+    """
+
+    def is_code(value: float) -> bool:
+        # A time zone may move it by most of a day.
+        return any(-1 < value / ticks_a_day - day < 2 for day in _DATE_CODES)
+
+    values = list(column.ends)
+    found: dict[float, int] = {}
+    if len(others := [value for value in values if not is_code(value)]) < 3:
+        return found
+    for ordered, (first, _, third, *_) in ((values, others), (values[::-1], others[::-1])):
+        for code in itertools.takewhile(is_code, ordered):
+            gap, rows = abs(code - first), column.ends[code]
+            is_heap = rows >= HEAP and gap > max(2.5 * abs(third - first), 366 * ticks_a_day)
+            if is_heap or gap > others[-1] - others[0]:
+                found[code] = rows
+    return dict(sorted(found.items()))
 
 
 def _stand_apart(column: Extremes, codes: list[float], nearest: list[float]) -> bool:

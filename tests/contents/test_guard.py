@@ -144,6 +144,25 @@ def test_far_values_that_set_the_scale(others, far):
     assert found(others + far, "unscaled") == []
 
 
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Datetime("us", "Asia/Tokyo")])
+@pytest.mark.parametrize("code", [date(1, 1, 1), date(1970, 1, 1), date(9999, 12, 31)])
+def test_a_placeholder_date_in_the_missing_column_is_told_with_a_remedy_that_runs(code, dtype):
+    values = pl.Series("c", [*DAYS, code, code, None]).cast(dtype)
+    [finding] = found(values, "missing")
+    assert (finding.kind, finding.rows) == ("missing_codes", 2)
+    remedy = eval(str(finding).split("`")[1])
+    assert values.to_frame().select(remedy).null_count().item() == 3
+
+
+def test_births_heaped_at_1900_are_told_but_a_series_that_starts_there_is_not():
+    births = [date(1925, 1, 1) + timedelta(int(day)) for day in RNG.integers(0, 30_000, 400)]
+    assert found([*births, *[date(1900, 1, 1)] * 20], "missing")[0].values == ("1900-01-01",)
+    for step in (1, 10):
+        panel = [date(year, 1, 1) for year in range(1900, 2000, step)] * 30
+        assert not found(panel, "missing")
+    assert not found([*DAYS, date(1987, 6, 5)], "missing")
+
+
 def test_a_far_date_is_shown_as_a_date():
     [finding] = found([*DAYS, date(9999, 12, 31)], "scaled")
     assert (finding.values, finding.least) == (("9999-12-31",), str(min(DAYS)))
