@@ -84,7 +84,10 @@ def _summary(table: WeightedTable, grouping: Grouping, parts: Iterable[Part]) ->
 
 
 def _numbers(values: pl.Series) -> Floats:
-    return values.to_physical().cast(pl.Float64).to_numpy()
+    # A decimal is stored in its smallest unit, but its mean is not counted in that.
+    return (
+        (values if values.dtype.is_decimal() else values.to_physical()).cast(pl.Float64).to_numpy()
+    )
 
 
 def _extremes(

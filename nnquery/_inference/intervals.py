@@ -184,6 +184,10 @@ class _Builder:
         variance = self._variance(influences)
         se = variance.se
         if formula is not None:
+            # The estimate's own types may round it where floats would not, as decimals do a ratio.
+            (unrounded,) = formula.at(self._values)
+            is_same = np.isclose(unrounded, estimate, rtol=1e-6, atol=0)
+            roughness = np.fmax(roughness, np.where(is_same, 0, np.abs(unrounded - estimate)))
             remarks.append(Remark(roughness > MOST_ROUGHNESS * se, told.MovesInJumps))
             if proportion is None:
                 variance = compared(self._summarised, variance, of_call, slopes)

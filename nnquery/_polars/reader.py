@@ -53,6 +53,15 @@ class Reading:
         """Whether the output is nothing but its one call."""
         return not self.is_native and self.formula.expr.meta.undo_aliases().meta.is_column()
 
+    def combine(self, values: Sequence[pl.Series]) -> pl.Series:
+        """The formula, given keys and calls. A quantile of integers must not wrap or round in it."""
+        keys, calls = values[: -len(self.calls)], values[-len(self.calls) :]
+        pairs = zip(calls, self.dtypes, strict=True)
+        floats = (
+            v.cast(pl.Float64) if t.is_float() and v.dtype.is_numeric() else v for v, t in pairs
+        )
+        return self.formula([*keys, *floats])
+
 
 class _Slots(Generic[Part]):
     """The terms or calls taken out of an expression, each replaced by a column of its own."""

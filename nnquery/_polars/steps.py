@@ -217,7 +217,7 @@ class Steps(Rows):
             Output(
                 each.name,
                 each.calls,
-                None if each.is_plain else each.formula,
+                None if each.is_plain else each.combine,
                 self.intervals is not None and place < len(self.readings) and not each.is_native,
             )
             for place, each in enumerate(readings)

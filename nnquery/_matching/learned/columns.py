@@ -94,7 +94,8 @@ class Reader:
 
 def _far_origin(series: pl.Series) -> int:
     """The least of some whole numbers or times, if their span is a tiny part of it; or else 0."""
-    stored = ticks(series) if series.dtype.is_temporal() else series
+    is_whole = isinstance(series.dtype, pl.Decimal) and not series.dtype.scale
+    stored = ticks(series) if is_whole or series.dtype.is_temporal() else series
     if not stored.dtype.is_integer() or stored.null_count() == len(stored):
         return 0
     least, most = cast(int, stored.min()), cast(int, stored.max())
