@@ -54,7 +54,7 @@ class Reading:
         return not self.is_native and self.formula.expr.meta.undo_aliases().meta.is_column()
 
     def combine(self, values: Sequence[pl.Series]) -> pl.Series:
-        """The formula, given keys and calls. A quantile of integers must not wrap or round in it."""
+        """The formula, given keys and calls. A quantile of integers must not wrap or round."""
         keys, calls = values[: -len(self.calls)], values[-len(self.calls) :]
         pairs = zip(calls, self.dtypes, strict=True)
         floats = (

@@ -116,7 +116,7 @@ def test_a_key_on_a_covariate_is_a_stratum(match):
     assert found["y"][0] == 0
     pooled = learned(table, debias=False, auto_exact=False).group_by("zone").agg(off_whole)
     assert pooled["y"].is_between(0.1, 0.22).all()
-    assert "zone: own, a stratum" in learned(table).group_by("zone").explain(whole)
+    assert "zone: own, a stratum" in learned(table).group_by("zone").explain(off_whole)
 
 
 def test_a_key_whose_strata_would_be_thin_joins_the_distance():
