@@ -26,8 +26,8 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding
 from nnquery._findings.matching import UnlikeFactor
-from nnquery._planning.plan import Part, Plan, PlannedCall
-from nnquery._planning.query import Term
+from nnquery._planning.algebra import is_arithmetic
+from nnquery._planning.plan import Part, PlannedCall
 from nnquery._table.batches import add_each
 from nnquery._thresholds import (
     COMPUTED_ERRORS,
@@ -98,19 +98,11 @@ def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | N
         return found(summary(plain, product), products)
     if run.plan.options.debias and _is_flag_or_constant(values):
         return found(summary(weighting, product), products, summary(plain, part))
-    if not _is_arithmetic(run.plan, factor.source):
+    if not is_arithmetic(run.plan.query.algebra, factor.source, run.plan.options.exact):
         alone = part.on_donors_rows(replace(part, arguments=(factor,), factor=None))
         apart = summary(weighting, bare), summary(weighting, alone)
         return found(summary(weighting, product), products, apart=apart)
     return None
-
-
-def _is_arithmetic(plan: Plan, term: object) -> bool:
-    """Whether a term only adds, multiplies or divides covariates, so that near rows share it."""
-    if not isinstance(term, Term) or term.column or term.reads <= set(plan.options.exact):
-        return True
-    found = None if plan.query.algebra is None else plan.query.algebra.arithmetic(term)
-    return found is not None and all(_is_arithmetic(plan, each) for each in found.operands)
 
 
 def _is_flag_or_constant(values: Moments) -> bool:
@@ -183,7 +175,11 @@ def _differs(grouping: Grouping, summaries: Mapping[Part, Summary], other: _OnDo
         value, factor = map(gathered, other.apart)
         gap = np.abs(total - theirs.total() - value.mean() * (ours[0].weight - factor.total()))
         errors, share, spreads = COMPUTED_ERRORS, COMPUTED_SHARE, 0
+        # The gap is a covariance, so the product's spread, mostly the factor's own, is no measure.
+        # A tenth of it stays, since a group's donors may all have one factor.
+        spread = np.fmax(np.sqrt(value.central(2) * factor.central(2)), spread / 10)
     least = spread * np.maximum(errors * np.sqrt(2 / theirs.rows), spreads)
     least = np.maximum(least, share * np.abs(theirs.mean()))
-    is_comparable = (theirs.weight > 0) & (theirs.rows >= FACTOR_KNOWN * rows)
+    is_comparable = (theirs.weight > 0) & (ours[0].weight != 0)
+    is_comparable &= theirs.rows >= FACTOR_KNOWN * rows
     return np.asarray(is_comparable & (gap > least * theirs.weight))

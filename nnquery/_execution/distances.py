@@ -6,6 +6,7 @@ the key and its covariates join the distance.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -28,9 +29,9 @@ from nnquery._matching.profiles import LevelProfile
 from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
 from nnquery._planning.query import Term
 from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
-from nnquery._table.columns import is_text, nan_as_null
+from nnquery._table.columns import nan_as_null
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
+from nnquery._thresholds import INFORMING_SPLITS, KEY_VALUES, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
 
 # For so few recipients, a scan of the donors is quicker than building an index. With so many known
 # values, no index would prune.
@@ -215,12 +216,18 @@ class Distances:
         """An expression's values as levels. The donors alone scale it, as new rows must not."""
         column = self._plan.names[field]
         donors = self._table.donors_of(self._cells.patterns, self._match.columns)
-        if donors[column].n_unique() < 2 or _is_in_bands(donors, column, field.reads):
+        count = donors[column].n_unique()
+        is_factor = any(field.source == each.source for each in self._plan.factors)
+        if count < 2 or (is_factor and count > KEY_VALUES):
+            return []
+        if _is_in_bands(donors, column, field.reads):
             return []
         found = self._table.batches.total(partial(_values, column), _merged, "reading")
         values = factorize(found.to_series())[0]
         rows = sum_by(look_up(donors[column], values), None, len(values))
-        return level_axes(field.text, column, LevelProfile(values, rows, rows))
+        name = " where ".join([field.text, *(guard.text for guard in field.guards)])
+        axes = level_axes(name, column, LevelProfile(values, rows, rows))
+        return [replace(axis, is_of_query=True) for axis in axes]
 
     def _loose_strata_kept(self, needed: Bools) -> int:
         """How many of the loose strata, from the first, leave every recipient enough donors."""
@@ -248,9 +255,12 @@ def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_in_bands(donors: pl.DataFrame, key: str, reads: frozenset[str]) -> bool:
-    """Whether a key only cuts one number into stretches, so that the number keeps it close."""
+    """Whether a key only cuts one number into stretches, so that the number keeps it close.
+
+    Not so a time: each day has its own weather and events.
+    """
     read, *others = (donors[scan_name(name)] for name in reads)
-    return not (others or is_text(read.dtype)) and changes_along(donors[key], read) <= 2
+    return not others and read.dtype.is_numeric() and changes_along(donors[key], read) <= 2
 
 
 def _values(column: str, batch: Batch) -> pl.DataFrame:

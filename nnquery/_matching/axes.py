@@ -67,12 +67,17 @@ class NumberAxis:
 
 @dataclass(frozen=True)
 class LevelAxis:
-    """A text covariate. `variance` is the total over its one-hot columns."""
+    """A text covariate. `variance` is the total over its one-hot columns.
+
+    Attributes:
+        is_of_query: whether it is a query's filter or key, by which the recipients may be chosen.
+    """
 
     name: str
     column: str
     values: pl.Series
     variance: float
+    is_of_query: bool = False
 
     def read(self, frame: pl.DataFrame) -> Ints:
         """Each row's level."""

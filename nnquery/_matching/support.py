@@ -71,7 +71,11 @@ class Support:
         for level, donors, counts in zip(
             self.axes.levels, margins.levels, exposure.levels, strict=True
         ):
-            if len(rare := self._rare(donors, counts)):
+            rare = self._rare(donors, counts)
+            if level.is_of_query:
+                # All the recipients pass a filter, so their share in its level tells nothing.
+                rare = rare[donors[rare] * RARITY <= counts[rare]]
+            if len(rare):
                 names = tuple(level.values.gather(rare))
                 yield Extrapolation(level.name, "levels", int(counts[rare].sum()), total, names)
 

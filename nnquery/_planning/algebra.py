@@ -3,7 +3,7 @@
 Every term here is row-wise, and written in the table's own columns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from nnquery._planning.query import Term
@@ -91,3 +91,11 @@ class Algebra(Protocol):
     def equals(self, term: Term, level: str | bool) -> Term:
         """Whether text or a Boolean is at a level."""
         ...
+
+
+def is_arithmetic(algebra: Algebra | None, term: object, exact: Collection[str]) -> bool:
+    """Whether a term only adds, multiplies or divides covariates, so that near rows share it."""
+    if not isinstance(term, Term) or term.column or term.reads <= set(exact):
+        return True
+    found = None if algebra is None else algebra.arithmetic(term)
+    return found is not None and all(is_arithmetic(algebra, each, exact) for each in found.operands)

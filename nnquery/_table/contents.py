@@ -6,7 +6,7 @@ a mark such as NA.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -132,7 +132,7 @@ class Contents:
         if codes:
             yield MissingCodes(name, tuple(sorted(codes)), sum(codes.values()), self.has_gaps)
 
-    def _as_typed(self, values: list[float]) -> list[float] | list[str]:
+    def _as_typed(self, values: list[float]) -> Sequence[float | str]:
         if not self.dtype.is_temporal():
             return values
         return pl.Series(values).cast(self.dtype).cast(pl.String).to_list()

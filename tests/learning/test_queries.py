@@ -183,16 +183,39 @@ def test_one_thin_group_of_an_expression_does_not_flatten_the_others():
     assert found.to_list() == pytest.approx(learned(table).group_by(hour).agg(Y.mean())["y"])
 
 
-@pytest.mark.parametrize("scale", ["standard", "learned"])
-def test_a_factor_that_near_rows_do_not_share_is_doubted(scale):
-    table, truth = by_the_hour()
-    tariff = pl.when(pl.col("time") % 24 >= 18).then(3.0).otherwise(1.0)
-    cost = Y * tariff.sqrt()
+@pytest.mark.parametrize("base", [0, 30])
+def test_a_factor_that_near_rows_do_not_share_is_matched_if_learned_and_else_doubted(base):
+    table, truth = (each.with_columns(Y + base) for each in by_the_hour())
+    evening = (pl.col("time") % 24 >= 18).cast(pl.Float64)
+    cost = (Y * evening).mean()
+    expected = pytest.approx(truth.select(cost).item(), abs=0.04)
+    assert learned(table).select(cost).item() == expected
+    statement = """SELECT avg(y * CAST(time % 24 >= 18 AS DOUBLE))
+        FROM nnw_missing('table', 'y', ['*'], scale := 'learned')"""
+    assert nnquery.sql(statement).pl().item() == pytest.approx(learned(table).select(cost).item())
     with pytest.warns(nnquery.MatchWarning, match="near their recipients in 'time', but not in"):
-        table.nnw.missing("y", on="*", scale=scale).select(cost.mean())
-    query = table.with_columns(root=tariff.sqrt()).nnw.missing("y", on="*", scale=scale)
-    found = query.select((Y * pl.col("root")).mean()).item()
-    assert found == pytest.approx(truth.select(cost.mean()).item(), rel=0.08)
+        table.nnw.missing("y", on="*").select(cost)
+    query = table.with_columns(evening=evening).nnw.missing("y", on="*")
+    assert query.select((Y * pl.col("evening")).mean()).item() == expected
+
+
+def test_a_group_whose_factor_is_zero_is_not_doubted():
+    flag = (pl.col("zone") == "west").cast(pl.Float64)
+    found = TABLE.nnw.missing("y", on="*").group_by("zone").agg((Y * flag).mean()).sort("zone")
+    assert found["y"].to_list()[:2] == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning", "ignore::nnquery.ReliabilityWarning")
+def test_days_of_a_time_keep_their_own_means_though_some_have_few_donors():
+    random = np.random.default_rng(0)
+    hours, (x, noise) = random.permutation(24 * 200), random.normal(size=(2, 24 * 200))
+    y = x + 0.3 * noise + random.normal(size=200)[hours // 24]
+    time = pl.datetime(2024, 1, 1) + pl.duration(hours=pl.Series(hours))
+    table, truth = hidden(pl.DataFrame({"x": x, "y": y}).with_columns(time=time), x - 0.5, random)
+    day = pl.col("time").dt.date()
+    found, expected = (each.group_by(day).agg(Y.mean()) for each in (learned(table), truth))
+    both = found.join(expected, on="time")
+    assert (both["y"] - both["y_right"]).pow(2).mean() ** 0.5 < 0.45
 
 
 def test_a_factor_that_the_value_does_not_follow_is_not_doubted_for_a_loose_match():
@@ -209,6 +232,13 @@ def test_a_narrow_band_of_a_number_is_no_rare_level():
     band = pl.col("idle_0").is_between(0, 0.03)
     found = learned(TABLE).filter(band).select(Y.mean()).item()
     assert found == pytest.approx(TRUTH.filter(band)["y"].mean(), abs=2)
+
+
+def test_a_common_level_is_not_called_rare_after_a_narrow_filter():
+    table, truth = people(rows=4_000)
+    narrow = pl.col("idle_0") > 2.3, pl.col("zone") == "west"
+    found = learned(table).filter(*narrow).select(Y.mean()).item()
+    assert found == pytest.approx(truth.filter(*narrow)["y"].mean(), abs=1)
 
 
 def test_poor_overlap_is_told_though_the_score_is_nearly_exact_on_the_donors():
