@@ -36,6 +36,9 @@ FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
 # For one that is no arithmetic of the covariates, it takes only these errors and this share.
 COMPUTED_ERRORS, COMPUTED_SHARE = 2.5, 0.02
+# A filter or key is unmatched if donors keep this share of the gap in it that random ones would
+# have, over so many links.
+UNMATCHED_SHARE, UNMATCHED_LINKS = 0.5, 30
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.
 FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7

@@ -18,7 +18,7 @@ from nnquery._distinct import Distinct, factorize, look_up
 from nnquery._execution.cells import Cells
 from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
-from nnquery._execution.outcome_levels import changes_along
+from nnquery._execution.outcome_levels import is_in_bands
 from nnquery._matching.axes import LevelAxis, level_axes
 from nnquery._matching.fitted import FittedMatch, digest
 from nnquery._matching.learned.absent_covariates import is_seldom_known
@@ -220,7 +220,9 @@ class Distances:
         is_factor = any(field.source == each.source for each in self._plan.factors)
         if count < 2 or (is_factor and count > KEY_VALUES):
             return []
-        if _is_in_bands(donors, column, field.reads):
+        # A number keeps its bands close. Not so a time: each day has its own weather and events.
+        read, *others = (donors[scan_name(name)] for name in field.reads)
+        if not others and read.dtype.is_numeric() and is_in_bands(donors[column], read):
             return []
         found = self._table.batches.total(partial(_values, column), _merged, "reading")
         values = factorize(found.to_series())[0]
@@ -252,15 +254,6 @@ class Distances:
 
 def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([ours, theirs]).unique()
-
-
-def _is_in_bands(donors: pl.DataFrame, key: str, reads: frozenset[str]) -> bool:
-    """Whether a key only cuts one number into stretches, so that the number keeps it close.
-
-    Not so a time: each day has its own weather and events.
-    """
-    read, *others = (donors[scan_name(name)] for name in reads)
-    return not others and read.dtype.is_numeric() and changes_along(donors[key], read) <= 2
 
 
 def _values(column: str, batch: Batch) -> pl.DataFrame:

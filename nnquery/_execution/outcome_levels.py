@@ -45,7 +45,12 @@ def with_outcome_levels(plan: Plan, donors: pl.DataFrame) -> Plan:
     return replace(plan, outputs=tuple(outputs.values()), matches=tuple(dict.fromkeys(matches)))
 
 
-def changes_along(values: pl.Series, column: pl.Series) -> int:
+def is_in_bands(values: pl.Series, column: pl.Series) -> bool:
+    """Whether a function of a column only cuts it into stretches, as `is_between` does too."""
+    return _changes_along(values, column) <= 2
+
+
+def _changes_along(values: pl.Series, column: pl.Series) -> int:
     """How many more times than it must some function of a column changes, as that column rises."""
     codes = factorize(values)[1][column.arg_sort().to_numpy()]
     return int(np.count_nonzero(np.diff(codes)) - codes.max())
@@ -78,4 +83,4 @@ def _levels(field: Field, values: pl.Series, column: pl.Series, *, is_key: bool)
         # The column's own, so that the counts of `y == 1`, `y == 2` and so on add up.
         return Field(min(field.reads)) if distinct > 2 and (is_key or count < distinct) else None
     # The correction's bends serve a threshold.
-    return field if is_key or changes_along(values, column) else None
+    return field if is_key or _changes_along(values, column) else None

@@ -24,6 +24,7 @@ from nnquery._execution.outcome_levels import with_outcome_levels
 from nnquery._execution.runner import LocalRunner, Runner
 from nnquery._execution.shard import Shard
 from nnquery._execution.unlike_rows import unlike_rows
+from nnquery._execution.unmatched_expressions import unmatched_expressions
 from nnquery._findings import Finding
 from nnquery._findings.matching import Unmatched
 from nnquery._matching.fitted import KEPT, Cache, FittedMatch, Indexer
@@ -111,7 +112,7 @@ class Run:
         for finding in found:
             if isinstance(finding, Unmatched) and finding.policy == "raise":
                 raise InputError(str(finding))
-        return [*self.table_findings(), *found]
+        return [*self.table_findings(), *found, *unmatched_expressions(self.runner)]
 
     def table_findings(self) -> list[Finding]:
         """What is suspect in the table's columns."""

@@ -142,5 +142,23 @@ class UnlikeFactor(Finding):
         )
 
 
+@dataclass(frozen=True)
+class UnmatchedExpression(Finding):
+    """A filter or key, `expression`, reads a matched `column`, but donors are not near in it."""
+
+    kind = "unmatched_expression"
+    _rank = 1
+
+    expression: str
+    column: str
+
+    def __str__(self) -> str:
+        return (
+            f"Donors are near their recipients in {self.column!r}, but not in `{self.expression}`. "
+            "Differences by that are thus mostly lost. Compute it as a column of the table, and "
+            'name that in `exact`; or use scale="learned".'
+        )
+
+
 def _shown(levels: tuple[Any, ...]) -> str:
     return listing(str(shown_value(level)) for level in levels)

@@ -330,9 +330,9 @@ class Plan:
 
     @cached_property
     def boundaries(self) -> tuple[Field, ...]:
-        """For intervals: the own filters and keys across which a row may borrow."""
+        """The own filters and keys across which a row may borrow."""
         options = self.options
-        if not self.query.intervals or options.scale == "learned":
+        if options.scale == "learned":
             return ()
         strata = {field for match in self.matches for field in match.strata}
         return _once(

@@ -1,0 +1,55 @@
+"""Filters and keys that run in cycles along a matched column."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+
+Y, TIME = pl.col("y"), pl.col("time")
+HOUR = TIME % 24
+
+
+def evenings(days):
+    """The value is 3 higher from 18 o'clock. Over many days, near rows are hours or days apart."""
+    random = np.random.default_rng(0)
+    time, (x, noise) = random.integers(0, 24 * days, 3_000), random.normal(size=(2, 3_000))
+    y = np.where(random.random(3_000) < 0.3, np.nan, x + 3 * (time % 24 >= 18) + noise)
+    return pl.DataFrame({"time": time, "x": x, "y": y})
+
+
+def step(query, key=HOUR >= 18):
+    return query.group_by(key=key).agg(Y.mean()).sort("key")["y"].diff()[-1]
+
+
+def test_flattened_groups_are_told_and_both_remedies_work():
+    table = evenings(days=1_000)
+    with pytest.warns(nnquery.MatchWarning, match="near their recipients in 'time', but not in"):
+        assert abs(step(table.nnw.missing("y", on="*"))) < 0.5
+    as_column = table.with_columns(key=HOUR >= 18).nnw.missing("y", on="*", exact="key")
+    assert step(as_column, "key") == pytest.approx(3, abs=0.3)
+    assert step(table.nnw.missing("y", on="*", scale="learned")) == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    "clause", ["GROUP BY time % 24", "WHERE time % 24 >= 18", "GROUP BY (time % 24)::TEXT"]
+)
+def test_sql_tells_of_a_key_or_a_filter(clause):
+    table = evenings(days=1_000)  # noqa: F841
+    with pytest.warns(nnquery.MatchWarning) as caught:
+        nnquery.sql(f"SELECT avg(y) FROM nnw_missing('table', 'y', ['*']) {clause}").fetchall()
+    assert [found.kind for found in caught[0].message.findings] == ["unmatched_expression"]
+
+
+def test_nothing_is_told_where_donors_are_of_the_same_or_the_next_hour():
+    assert step(evenings(days=100).nnw.missing("y", on="time")) == pytest.approx(3, abs=0.5)
+
+
+def test_nor_of_a_narrow_band():
+    table = evenings(days=1_000)
+    found = table.nnw.missing("y", on="*").filter(pl.col("x").is_between(0, 0.2)).select(Y.mean())
+    assert found.item() == pytest.approx(0.85, abs=0.5)
+
+
+def test_nor_of_a_cycle_that_the_value_does_not_follow():
+    assert abs(step(evenings(days=1_000).nnw.missing("y", on="*"), TIME % 5 == 0)) < 0.4
