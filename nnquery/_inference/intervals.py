@@ -302,7 +302,8 @@ class _Builder:
         critical = variance.critical_value(self._level)
         spread = np.where(variance.se > _NOTHING, np.nan_to_num(variance.se), 0)
         levels = distribution.parameters["quantile"] + critical * spread * BOTH_WAYS
-        low, high = map(_numbers, distribution.quantiles(list(levels.clip(0, 1)), "cumulative"))
+        ends = distribution.quantiles(list(levels.clip(0, 1)), "cumulative")
+        low, high = (each.cast(pl.Float64).to_numpy() for each in ends)
         low, high = np.minimum(low, estimate), np.maximum(high, estimate)
         with np.errstate(invalid="ignore"):
             se = np.where(np.isfinite(variance.se), (high - low) / (2 * critical), np.nan)

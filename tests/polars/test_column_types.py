@@ -57,3 +57,15 @@ def test_whole_decimals_are_identifiers_and_keep_their_last_digits_as_integers_d
         return rows.nnw.missing("y", on="*", scale="learned").select(Y.mean()).item()
 
     assert mean(pl.Decimal(38, 0)) == pytest.approx(mean(pl.Int64))
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("cut", [50, 64])
+def test_the_median_of_a_flag_has_the_interval_of_zeros_and_ones(cut):
+    flags = table(pl.Float64).with_columns(Y > cut)
+    found, expected = (
+        flags.cast({"y": each}).nnw.missing("y", on="x").with_intervals().select(Y.median()).row(0)
+        for each in (pl.Boolean, pl.Float64)
+    )
+    assert found == expected
+    assert None not in found
