@@ -21,6 +21,8 @@ FEW_DONORS = 5
 NOTABLE_SHARE, CHANCE, NEARLY_ALL = 0.05, 1e-3, 0.9
 # A level is rare among donors if it is this many times commoner among recipients.
 RARITY = 50
+# A level of a filter or key must also have so many recipients for each donor.
+RECIPIENTS_PER_DONOR = 5
 
 # --- Known values
 
@@ -37,8 +39,8 @@ FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
 # For one that is no arithmetic of the covariates, it takes only these errors and this share.
 COMPUTED_ERRORS, COMPUTED_SHARE = 2.5, 0.02
 # A filter or key is unmatched if donors keep this share of the gap in it that random ones would
-# have, over so many links.
-UNMATCHED_SHARE, UNMATCHED_LINKS = 0.5, 30
+# have, over so many links; and if near donors miss this share of the value's differences by it.
+UNMATCHED_SHARE, UNMATCHED_LINKS, UNMATCHED_LOSS = 0.5, 30, 0.3
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.
 FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7

@@ -14,6 +14,7 @@ from nnquery._aggregates.weighted_rows import WeightedRows
 from nnquery._answers.overcorrection import correction_findings
 from nnquery._answers.own_factors import unlike_factors
 from nnquery._answers.regression import estimate_model
+from nnquery._answers.unmatched_expressions import unmatched_expressions
 from nnquery._arrays import Bools
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows
@@ -51,6 +52,7 @@ def result_of(run: Run) -> Result:
     numbers = np.repeat(np.arange(len(sets)), [grouping.size for grouping in sets])
     keys = [pl.concat(parts) for parts in zip(*(grouping.keys for grouping in sets), strict=True)]
     has_recipients = bool(run.cells.patterns.is_recipient(run.cells.pattern).any())
+    findings.extend(unmatched_expressions(run))
     findings.extend(pitfalls(plan, has_recipients=has_recipients))
     return Result(pl.Series(numbers), keys, estimates, Findings(said_once(findings)))
 

@@ -68,7 +68,8 @@ class _OnDonorsRows(NamedTuple):
 
     Attributes:
         uncorrected: the parts' own result, if only a departure from that too is doubted.
-        apart: the donors' value and their factor, if the doubt is that near rows do not share that.
+        apart: if the doubt is that near rows do not share the factor: the donors' value, their
+            factor, and the value plus the product.
     """
 
     parts: Sequence[Part]
@@ -76,7 +77,7 @@ class _OnDonorsRows(NamedTuple):
     theirs: Summary
     of_all: Moments
     uncorrected: Summary | None = None
-    apart: tuple[Summary, Summary] | None = None
+    apart: tuple[Summary, Summary, Summary] | None = None
 
 
 def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | None:
@@ -100,7 +101,8 @@ def _of_product(run: Run, weighting: Weighting, part: Part) -> _OnDonorsRows | N
         return found(summary(weighting, product), products, summary(plain, part))
     if not is_arithmetic(run.plan.query.algebra, factor.source, run.plan.options.exact):
         alone = part.on_donors_rows(replace(part, arguments=(factor,), factor=None))
-        apart = summary(weighting, bare), summary(weighting, alone)
+        both = part.on_donors_rows(replace(part, factor=None), part)
+        apart = summary(weighting, bare), summary(weighting, alone), summary(weighting, both)
         return found(summary(weighting, product), products, apart=apart)
     return None
 
@@ -172,8 +174,12 @@ def _differs(grouping: Grouping, summaries: Mapping[Part, Summary], other: _OnDo
     errors, share = FACTOR_ERRORS, FACTOR_SHARE
     if other.apart is not None:
         # That the donors' factors are smaller or larger on the whole does no harm.
-        value, factor = map(gathered, other.apart)
-        gap = np.abs(total - theirs.total() - value.mean() * (ours[0].weight - factor.total()))
+        value, factor, both = map(gathered, other.apart)
+        # A donor that fails the aggregate's filter may have no factor, and so no product.
+        is_rounding = np.isclose(both.mean(), theirs.mean() + value.mean(), rtol=1e-9, atol=0)
+        with_factor = np.where(is_rounding, value.mean(), both.mean() - theirs.mean())
+        by_donors = theirs.total() - with_factor * factor.total()
+        gap = np.abs(total - value.mean() * ours[0].weight - by_donors)
         errors, share, spreads = COMPUTED_ERRORS, COMPUTED_SHARE, 0
         # The gap is a covariance, so the product's spread, mostly the factor's own, is no measure.
         # A tenth of it stays, since a group's donors may all have one factor.

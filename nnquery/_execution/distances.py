@@ -18,7 +18,7 @@ from nnquery._distinct import Distinct, factorize, look_up
 from nnquery._execution.cells import Cells
 from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
-from nnquery._execution.outcome_levels import is_in_bands
+from nnquery._execution.learned_levels import is_in_bands
 from nnquery._matching.axes import LevelAxis, level_axes
 from nnquery._matching.fitted import FittedMatch, digest
 from nnquery._matching.learned.absent_covariates import is_seldom_known
@@ -31,7 +31,7 @@ from nnquery._planning.query import Term
 from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
 from nnquery._table.columns import nan_as_null
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import INFORMING_SPLITS, KEY_VALUES, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
+from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
 
 # For so few recipients, a scan of the donors is quicker than building an index. With so many known
 # values, no index would prune.
@@ -84,7 +84,7 @@ class Distances:
         self.bits = bits | sum(map(patterns.unknown, dividing))
         self._gap_bits = self.bits & sum(patterns.gaps.values())
         self._loose: dict[int, int] = {}
-        self._axes: dict[Field, list[LevelAxis]] = {}
+        self._axes: dict[tuple[Field, bool], list[LevelAxis]] = {}
 
     def of(self, pattern: int, needed: Bools) -> Distance:
         """The distance for one pattern. `needed` are the cells of all the match's recipients."""
@@ -123,9 +123,12 @@ class Distances:
             # Rows that are near in a time are not near in its hour, or its weekday.
             dropped = (f for f, _ in match.loose_strata[kept:] if isinstance(f.source, Term))
             for field in dropped:
-                if field not in self._axes:
-                    self._axes[field] = self._axes_of(field)
-                keys += self._axes[field]
+                reads = field.reads.union(*(guard.reads for guard in field.guards))
+                # That no donor lacks a covariate is no news to rows that do without it.
+                asking = field, reads.isdisjoint(learned.absent)
+                if asking not in self._axes:
+                    self._axes[asking] = self._axes_of(*asking)
+                keys += self._axes[asking]
         metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"), keys)
         return Distance(metric, self._strata(match.firm_strata(kept)), k)
 
@@ -212,21 +215,21 @@ class Distances:
         donors = self._table.donors_of(self._cells.patterns, self._match.columns)
         return Levels(column, scanned, field.text, digest(donors, [donors[scanned]]))
 
-    def _axes_of(self, field: Field) -> list[LevelAxis]:
+    def _axes_of(self, field: Field, even_if_constant: bool) -> list[LevelAxis]:
         """An expression's values as levels. The donors alone scale it, as new rows must not."""
         column = self._plan.names[field]
         donors = self._table.donors_of(self._cells.patterns, self._match.columns)
-        count = donors[column].n_unique()
-        is_factor = any(field.source == each.source for each in self._plan.factors)
-        if count < 2 or (is_factor and count > KEY_VALUES):
-            return []
-        # A number keeps its bands close. Not so a time: each day has its own weather and events.
         read, *others = (donors[scan_name(name)] for name in field.reads)
-        if not others and read.dtype.is_numeric() and is_in_bands(donors[column], read):
+        if is_constant := donors[column].n_unique() < 2:
+            if not even_if_constant:
+                return []
+        # A number keeps its bands close. Not so a time: each day has its own weather and events.
+        elif not others and read.dtype.is_numeric() and is_in_bands(donors[column], read):
             return []
         found = self._table.batches.total(partial(_values, column), _merged, "reading")
         values = factorize(found.to_series())[0]
         rows = sum_by(look_up(donors[column], values), None, len(values))
+        rows += is_constant  # It then parts no donors, but shows the recipients that have none.
         name = " where ".join([field.text, *(guard.text for guard in field.guards)])
         axes = level_axes(name, column, LevelProfile(values, rows, rows))
         return [replace(axis, is_of_query=True) for axis in axes]

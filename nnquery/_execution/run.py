@@ -19,12 +19,11 @@ from nnquery._execution.distances import TableInHand
 from nnquery._execution.entries import reach
 from nnquery._execution.first_pass import FirstPass, RowCounts, require_donors
 from nnquery._execution.groups import Groups
+from nnquery._execution.learned_levels import with_levels
 from nnquery._execution.linking import Outcome
-from nnquery._execution.outcome_levels import with_outcome_levels
 from nnquery._execution.runner import LocalRunner, Runner
 from nnquery._execution.shard import Shard
 from nnquery._execution.unlike_rows import unlike_rows
-from nnquery._execution.unmatched_expressions import unmatched_expressions
 from nnquery._findings import Finding
 from nnquery._findings.matching import Unmatched
 from nnquery._matching.fitted import KEPT, Cache, FittedMatch, Indexer
@@ -112,7 +111,7 @@ class Run:
         for finding in found:
             if isinstance(finding, Unmatched) and finding.policy == "raise":
                 raise InputError(str(finding))
-        return [*self.table_findings(), *found, *unmatched_expressions(self.runner)]
+        return [*self.table_findings(), *found]
 
     def table_findings(self) -> list[Finding]:
         """What is suspect in the table's columns."""
@@ -165,7 +164,7 @@ def run_matches(
         donors = runner.donors if isinstance(runner, LocalRunner) else None
         if donors is not None and plan.options.scale == "learned":
             # The batches keep their plan, which scans the same fields.
-            plan = runner.plan = with_outcome_levels(plan, donors)
+            plan = runner.plan = with_levels(plan, donors)
         in_hand = TableInHand(fitted, runner.batches, donors)
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
         unlike = unlike_rows(plan, blocks, first.counts, cells, in_hand)

@@ -155,7 +155,7 @@ class UnmatchedExpression(Finding):
     def __str__(self) -> str:
         return (
             f"Donors are near their recipients in {self.column!r}, but not in `{self.expression}`. "
-            "Differences by that are thus mostly lost. Compute it as a column of the table, and "
+            "Differences by that thus come out too small. Compute it as a column of the table, and "
             'name that in `exact`; or use scale="learned".'
         )
 

@@ -9,7 +9,7 @@ from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._findings.matching import Extrapolation
 from nnquery._matching.axes import Axes, Points
 from nnquery._matching.margins import FEW_VALUES, Margins
-from nnquery._thresholds import CHANCE, NEARLY_ALL, NOTABLE_SHARE, RARITY
+from nnquery._thresholds import CHANCE, NEARLY_ALL, NOTABLE_SHARE, RARITY, RECIPIENTS_PER_DONOR
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Support:
             rare = self._rare(donors, counts)
             if level.is_of_query:
                 # All the recipients pass a filter, so their share in its level tells nothing.
-                rare = rare[donors[rare] * RARITY <= counts[rare]]
+                rare = rare[np.maximum(donors[rare], 1) * RECIPIENTS_PER_DONOR <= counts[rare]]
             if len(rare):
                 names = tuple(level.values.gather(rare))
                 yield Extrapolation(level.name, "levels", int(counts[rare].sum()), total, names)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from nnquery._errors import UnsupportedQueryError, listing
-from nnquery._planning.algebra import is_arithmetic
 from nnquery._planning.branches import Branch, Brancher, Condition
 from nnquery._planning.options import Options
 from nnquery._planning.plan import Alternative, Field, Presence
@@ -97,11 +96,6 @@ class Fields:
     def factor(self, term: Term, scope: Scope, within: str) -> Field:
         """The field of an own value that multiplies a borrowed one."""
         self._require_matched(term, within, "depends on what is borrowed, and also reads")
-        options, algebra = self._options, None if self._sides is None else self._sides.algebra
-        may_add = options.scale == "learned" and options.auto_exact and not scope.is_own
-        if may_add and not is_arithmetic(algebra, term, options.exact):
-            # Rows that are near in a time are not near in a tariff by the hour.
-            self._add_loose_strata(term, scope, is_whole=not term.reads & self._missing)
         return self.own(term, scope)
 
     def borrowed(self, term: Term, scope: Scope, within: str) -> Field:

@@ -400,10 +400,11 @@ class Plan:
                 *([Field(Marker.IS_RECIPIENT)] if self.options.source == "onto" else []),
                 *map(Field, (*self.match_columns, *self.options.applies_columns)),
                 *self.selectors,
+                # Before the strata, so that one which becomes a stratum keeps its name.
+                *self.factors,
                 *(stratum for match in self.matches for stratum in match.strata),
                 *self.cell_fields,
                 *(field for part in self.parts if part.is_own for field in part.values()),
-                *self.factors,
                 *self.donor_fields,
             ]
         )

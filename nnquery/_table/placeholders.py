@@ -112,7 +112,7 @@ def heaped_codes(column: Extremes, near_codes: Counter[float]) -> dict[float, in
 def date_codes(column: Extremes, ticks_a_day: int) -> dict[float, int]:
     """The rows at each outer date that is written like a placeholder, and stands apart.
 
-    It lies further off than all other dates span; or it is repeated, past a gap of over a year.
+    It lies over a year off; and it is repeated, or further off than all other dates span.
     """
 
     def is_code(value: float) -> bool:
@@ -126,8 +126,8 @@ def date_codes(column: Extremes, ticks_a_day: int) -> dict[float, int]:
     for ordered, (first, _, third, *_) in ((values, others), (values[::-1], others[::-1])):
         for code in itertools.takewhile(is_code, ordered):
             gap, rows = abs(code - first), column.ends[code]
-            is_heap = rows >= HEAP and gap > max(2.5 * abs(third - first), 366 * ticks_a_day)
-            if is_heap or gap > others[-1] - others[0]:
+            is_heap = rows >= HEAP and gap > 2.5 * abs(third - first)
+            if gap > 366 * ticks_a_day and (is_heap or gap > others[-1] - others[0]):
                 found[code] = rows
     return dict(sorted(found.items()))
 

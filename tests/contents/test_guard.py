@@ -160,6 +160,9 @@ def test_births_heaped_at_1900_are_told_but_a_series_that_starts_there_is_not():
     for step in (1, 10):
         panel = [date(year, 1, 1) for year in range(1900, 2000, step)] * 30
         assert not found(panel, "missing")
+    assert not found(
+        pl.Series(RNG.integers(0, 3 * 86_400_000, 400)).cast(pl.Datetime("ms")), "missing"
+    )
     assert not found([*DAYS, date(1987, 6, 5)], "missing")
 
 

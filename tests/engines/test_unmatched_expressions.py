@@ -53,3 +53,8 @@ def test_nor_of_a_narrow_band():
 
 def test_nor_of_a_cycle_that_the_value_does_not_follow():
     assert abs(step(evenings(days=1_000).nnw.missing("y", on="*"), TIME % 5 == 0)) < 0.4
+
+
+def test_nor_where_another_matched_column_carries_the_cycle():
+    table = evenings(days=1_000).with_columns(x=pl.col("x") + 3 * (HOUR >= 18))
+    assert step(table.nnw.missing("y", on="*"), HOUR // 6) == pytest.approx(3, abs=0.4)

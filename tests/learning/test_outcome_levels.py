@@ -59,6 +59,8 @@ def test_a_code_gives_the_same_counts_as_a_key_a_flag_and_a_filter_in_both_engin
     flags = query.select(Y.eq(level).sum().alias(str(level)) for level in (1, 2, 3))
     assert list(flags.row(0)) == pytest.approx(by_key)
     assert query.filter(Y == 2).select(pl.len()).item() == pytest.approx(by_key[1])
+    counted = query.select(Y.value_counts()).unnest("y").sort("y")
+    assert counted["count"].to_list() == pytest.approx(by_key)
     assert sum(by_key) == pytest.approx(TRUTH.height)
     text = "SELECT count(*) FROM nnw_missing('TABLE', 'y', ['*'], scale := 'learned') GROUP BY y"
     in_sql = nnquery.sql(f"{text} ORDER BY y").fetchall()
@@ -76,6 +78,12 @@ def test_bands_of_a_number_that_its_score_tells_keep_the_match_of_that_score():
     table, _ = hidden(pl.DataFrame({"x": x, "y": x + 0.3 * noise}), x - 0.7, random)
     by_key = counts(learned(table), Y > 0)["n"][1]
     assert by_key == pytest.approx(learned(table).select((Y > 0).sum()).item())
+
+
+def test_shares_of_an_amounts_bands_add_up():
+    table = TABLE.with_columns(y=Y + pl.col("idle") / 10)
+    bands = (Y.is_between(low, low + 1, "left").mean().alias(str(low)) for low in range(4))
+    assert sum(learned(table).select(bands).row(0)) == pytest.approx(1)
 
 
 def test_a_kept_match_follows_an_expression_whose_values_change():

@@ -241,6 +241,26 @@ def test_a_common_level_is_not_called_rare_after_a_narrow_filter():
     assert found == pytest.approx(truth.filter(*narrow)["y"].mean(), abs=1)
 
 
+@pytest.mark.parametrize("donors", [0, 3, 8])
+def test_an_hour_with_many_recipients_and_hardly_a_donor_is_told(donors):
+    table, is_late = by_the_hour()[0], pl.col("time") % 24 == 20
+    table = table.with_columns(
+        pl.when(~is_late | ((is_late & Y.is_not_null()).cum_sum() <= donors)).then(Y)
+    )
+    with pytest.warns(nnquery.MatchWarning) as caught:
+        learned(table).filter(is_late).select(Y.mean())
+    assert "extrapolation" in findings(caught)
+
+
+def test_a_factor_of_one_is_not_doubted_in_a_share():
+    product = Y * (pl.col("age") * 0 + 1).sqrt()
+    found, expected = (
+        learned(TABLE).select(each.filter(pl.col("zone") == "west").sum() / each.sum()).item()
+        for each in (product, Y)
+    )
+    assert found == pytest.approx(expected, rel=0.01)
+
+
 def test_poor_overlap_is_told_though_the_score_is_nearly_exact_on_the_donors():
     random = np.random.default_rng(2)
     x, z, noise = random.normal(size=(3, 5_000))

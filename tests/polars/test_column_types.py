@@ -62,7 +62,7 @@ def test_whole_decimals_are_identifiers_and_keep_their_last_digits_as_integers_d
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 @pytest.mark.parametrize("cut", [50, 64])
 def test_the_median_of_a_flag_has_the_interval_of_zeros_and_ones(cut):
-    flags = table(pl.Float64).with_columns(Y > cut)
+    flags = table(pl.Float64).with_columns(Y.gt(cut))
     found, expected = (
         flags.cast({"y": each}).nnw.missing("y", on="x").with_intervals().select(Y.median()).row(0)
         for each in (pl.Boolean, pl.Float64)

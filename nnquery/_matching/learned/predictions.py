@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter1d
 
 from nnquery._arrays import Floats, Ints
 from nnquery._distinct import factorize
+from nnquery._findings.groups import python_values
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.scores import Score, Surroundings, learn_outcome
@@ -67,7 +68,8 @@ def predictions_of(
 
     def prediction(score: Score, text: str, codes: Column, values: pl.Series) -> Prediction:
         if score.level is not None:
-            text += f" = {values[int(known[(codes == score.level).argmax()])]}"
+            example = values.slice(int(known[(codes == score.level).argmax()]), 1)
+            text += f" = {python_values(example)[0]}"
         return Prediction(name, text, score, fitted, _knots(score, recipients))
 
     own = learn(outcome := sample.donors[name][known])

@@ -1,0 +1,142 @@
+"""Gives a learned match the levels that its outputs need, which only the donors' values show.
+
+A score follows a column's mean, which may tell little of its levels: a mild day is in April or in
+October, and not in July. So those get scores of their own. And rows that are near in a time are not
+near in a tariff by the hour, so such a factor becomes a stratum.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from nnquery._distinct import factorize
+from nnquery._planning.algebra import is_arithmetic
+from nnquery._planning.plan import Field, Plan, PlannedMatch, PlannedOutput, scan_name
+from nnquery._remembering import Remembering
+from nnquery._table.batches import keep_rows
+from nnquery._table.columns import is_text, nan_as_null
+from nnquery._thresholds import CODE_VALUES, KEY_VALUES, SCORED_LEVELS
+
+
+def with_levels(plan: Plan, donors: pl.DataFrame) -> Plan:
+    """A plan that scans the same fields. Each output's match follows from that output alone."""
+    reader = _Reader(plan, donors)
+    matches = []
+    for match in plan.matches:
+        users = [each for each in plan.outputs if each.match == match]
+        # A report adds matches that only share an output's search.
+        searches = (reader.refined(each).search for each in plan.outputs_of(match))
+        matches += list(map(reader.refined, users)) or list(searches) or [match]
+    if tuple(matches := list(dict.fromkeys(matches))) == plan.matches:
+        return plan
+    outputs = (replace(o, match=reader.refined(o)) if o.match else o for o in plan.outputs)
+    return replace(plan, outputs=tuple(outputs), matches=tuple(matches))
+
+
+def is_in_bands(values: pl.Series, column: pl.Series) -> bool:
+    """Whether a function of a column only cuts it into stretches, as `is_between` does too."""
+    codes = factorize(values)[1][column.arg_sort().to_numpy()]
+    return bool(np.count_nonzero(np.diff(codes)) <= codes.max() + 2)
+
+
+class _Reader(Remembering):
+    """Looks at the donors' values of each field once."""
+
+    def __init__(self, plan: Plan, donors: pl.DataFrame) -> None:
+        super().__init__()
+        self._plan, self._donors = plan, donors
+
+    def refined(self, output: PlannedOutput) -> PlannedMatch:
+        """A borrowed output's match, with its levels."""
+        match = output.match
+        assert match is not None
+        read = self._of_one_column(output, match)
+        found = {self.remember(each, partial(self._scored, *each)) for each in read}
+        match = replace(match, levels=tuple(sorted(filter(None, found), key=_text)))
+        own = {part.factor for part in output.borrowed_parts() if part.factor}
+        factors = [f for f in own if self.remember(f, partial(self._is_stratum, f))]
+        if not (factors := sorted(set(factors) - set(match.strata), key=_text)):
+            return match
+        on = frozenset(self._plan.options.on)
+        # What only those read need not be close too.
+        spared = _reads(factors) - _reads(f for f in self._values(output) if f not in factors)
+        return replace(
+            match,
+            strata=(*match.strata, *factors),
+            loose_strata=(*match.loose_strata, *((f, f.reads & on) for f in factors)),
+            close=match.close - spared,
+            crossed=match.crossed - spared,
+        )
+
+    def _values(self, output: PlannedOutput) -> Iterator[Field]:
+        """All that an output computes with, apart from its own keys and filters."""
+        plan = self._plan
+        yield from (*plan.conditions, *(plan.keys[each] for each in plan.borrowed_keys))
+        for part in (part for call in output.all_calls() for part in call.parts):
+            fields = *part.values(), *part.conditions, part.factor
+            yield from (each for each in fields if isinstance(each, Field))
+
+    def _of_one_column(
+        self, output: PlannedOutput, match: PlannedMatch
+    ) -> Iterator[tuple[Field, bool]]:
+        """The borrowed values that read one missing column alone, and whether each is a key."""
+        plan, parts = self._plan, output.borrowed_parts()
+        keys = [plan.keys[position] for position in plan.borrowed_keys]
+        keys += (f for p in parts if p.call.function in ("histogram", "mode") for f in p.values())
+        of_parts = (f for part in parts for f in (*part.values(), *part.conditions))
+        for written in (*keys, *plan.conditions, *of_parts):
+            if not isinstance(written, Field):
+                continue
+            cases = [each.field for each in plan.alternatives.get(written, ()) if not each.is_own]
+            for field in (each.borrowed_for(each.reads) for each in cases or [written]):
+                is_plain_value = isinstance(field.source, str) and written not in keys
+                if len(field.reads) == 1 and field.reads <= {*match.columns} and not is_plain_value:
+                    yield field, written in keys
+
+    def _scored(self, field: Field, is_key: bool) -> Field | None:
+        """What gets scores by level for a borrowed value, if anything does."""
+        (name,) = field.reads
+        column, values = self._donors[scan_name(name)], self._donors[self._plan.names[field]]
+        both = pl.DataFrame({"column": column, "values": values})
+        column, values = keep_rows(both, nan_as_null(column).is_not_null().to_numpy())
+        if values.dtype.is_nested() or not 2 <= (count := values.n_unique()) <= KEY_VALUES:
+            return None
+        distinct = column.n_unique()
+        if is_text(column.dtype):
+            return field if is_key and distinct > max(count, SCORED_LEVELS) else None
+        if distinct <= CODE_VALUES:
+            # The column's own, so that the counts of `y == 1`, `y == 2` and so on add up.
+            return Field(name) if distinct > 2 and (is_key or count < distinct) else None
+        if is_key and (distinct <= KEY_VALUES or column.dtype.is_temporal()):
+            return field
+        # An amount's own score serves its bands.
+        return None if is_in_bands(values, column) else field
+
+    def _is_stratum(self, factor: Field) -> bool:
+        """Whether it has few values, in which rows need not agree for being near."""
+        plan, options = self._plan, self._plan.options
+        reads = factor.reads.union(*(guard.reads for guard in factor.guards))
+        if (
+            not options.auto_exact
+            or factor.tests
+            or reads & {*options.columns, *options.recipient_only}
+        ):
+            return False
+        if is_arithmetic(plan.query.algebra, factor.source, options.exact):
+            return False
+        is_known = (values := self._donors[plan.names[factor]]).is_not_null()
+        if not 2 <= (values := values.filter(is_known)).n_unique() <= KEY_VALUES:
+            return False
+        column, *others = (self._donors[scan_name(name)].filter(is_known) for name in factor.reads)
+        return bool(others) or not (is_text(column.dtype) or is_in_bands(values, column))
+
+
+def _reads(fields: Iterable[Field]) -> frozenset[str]:
+    return frozenset[str]().union(*(field.reads for field in fields))
+
+
+def _text(field: Field) -> tuple[str, ...]:
+    return field.text, *(guard.text for guard in field.guards)
