@@ -39,7 +39,7 @@ FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
 # For one that is no arithmetic of the covariates, it takes only these errors and this share.
 COMPUTED_ERRORS, COMPUTED_SHARE = 2.5, 0.02
 # A filter or key is unmatched if donors keep this share of the gap in it that random ones would
-# have, over so many links; and if near donors miss this share of the value's differences by it.
+# have, over so many links; and if the links miss this share of the value's differences by it.
 UNMATCHED_SHARE, UNMATCHED_LINKS, UNMATCHED_LOSS = 0.5, 30, 0.3
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.

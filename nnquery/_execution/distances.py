@@ -19,9 +19,11 @@ from nnquery._execution.cells import Cells
 from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
 from nnquery._execution.learned_levels import is_in_bands
+from nnquery._learning.residuals import further_explained
 from nnquery._matching.axes import LevelAxis, level_axes
 from nnquery._matching.fitted import FittedMatch, digest
 from nnquery._matching.learned.absent_covariates import is_seldom_known
+from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.fitting import Question
 from nnquery._matching.learned.predictions import Levels
 from nnquery._matching.metric import Metric
@@ -83,6 +85,7 @@ class Distances:
         self._others = (*listed, *dividing)
         self.bits = bits | sum(map(patterns.unknown, dividing))
         self._gap_bits = self.bits & sum(patterns.gaps.values())
+        self._values: dict[Field, pl.Series] = {}
         self._loose: dict[int, int] = {}
         self._axes: dict[tuple[Field, bool], list[LevelAxis]] = {}
 
@@ -117,11 +120,13 @@ class Distances:
             if (gaps := pattern & self._gap_bits) not in self._loose:
                 alike = needed & (self._cells.pattern & self._gap_bits == gaps)
                 self._loose[gaps] = self._loose_strata_kept(alike)
-            kept, k = self._loose[gaps], options.k
+            loose = [field for field, _ in match.loose_strata]
+            idle = [f for f in match.factors if not self._tells(f, learned, donors())]
+            kept, k = min([self._loose[gaps], *map(loose.index, idle)]), options.k
             wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
             close = tuple(n for n in options.on if n in wanted and n not in learned.absent)
             # Rows that are near in a time are not near in its hour, or its weekday.
-            dropped = (f for f, _ in match.loose_strata[kept:] if isinstance(f.source, Term))
+            dropped = (f for f in loose[kept:] if isinstance(f.source, Term) and f not in idle)
             for field in dropped:
                 reads = field.reads.union(*(guard.reads for guard in field.guards))
                 # That no donor lacks a covariate is no news to rows that do without it.
@@ -215,6 +220,22 @@ class Distances:
         donors = self._table.donors_of(self._cells.patterns, self._match.columns)
         return Levels(column, scanned, field.text, digest(donors, [donors[scanned]]))
 
+    def _tells(self, factor: Field, learned: Learned, donors: pl.DataFrame) -> bool:
+        """Whether a factor may tell what the scores do not. If not, its strata only thin donors."""
+        values, codes = factorize(nan_as_null(donors[self._plan.names[factor]]))
+        if self._values_of(factor).count() > values.count():
+            return True  # The donors cannot show it for a value that they lack.
+        scores = learned.predictions
+        return any(further_explained(codes[p.fitted], p.score.residuals, 1) > 0 for p in scores)
+
+    def _values_of(self, field: Field) -> pl.Series:
+        """The distinct ones in the whole table."""
+        if field not in self._values:
+            task = partial(_values, self._plan.names[field])
+            found = self._table.batches.total(task, _merged, "reading")
+            self._values[field] = factorize(found.to_series())[0]
+        return self._values[field]
+
     def _axes_of(self, field: Field, even_if_constant: bool) -> list[LevelAxis]:
         """An expression's values as levels. The donors alone scale it, as new rows must not."""
         column = self._plan.names[field]
@@ -226,8 +247,7 @@ class Distances:
         # A number keeps its bands close. Not so a time: each day has its own weather and events.
         elif not others and read.dtype.is_numeric() and is_in_bands(donors[column], read):
             return []
-        found = self._table.batches.total(partial(_values, column), _merged, "reading")
-        values = factorize(found.to_series())[0]
+        values = self._values_of(field)
         rows = sum_by(look_up(donors[column], values), None, len(values))
         rows += is_constant  # It then parts no donors, but shows the recipients that have none.
         name = " where ".join([field.text, *(guard.text for guard in field.guards)])

@@ -5,9 +5,9 @@ October, and not in July. So those get scores of their own. And rows that are ne
 near in a tariff by the hour, so such a factor becomes a stratum.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,9 +16,12 @@ from nnquery._distinct import factorize
 from nnquery._planning.algebra import is_arithmetic
 from nnquery._planning.plan import Field, Plan, PlannedMatch, PlannedOutput, scan_name
 from nnquery._remembering import Remembering
-from nnquery._table.batches import keep_rows
+from nnquery._table.batches import PATTERN, keep_rows
 from nnquery._table.columns import is_text, nan_as_null
+from nnquery._table.patterns import Patterns
 from nnquery._thresholds import CODE_VALUES, KEY_VALUES, SCORED_LEVELS
+
+T = TypeVar("T")
 
 
 def with_levels(plan: Plan, donors: pl.DataFrame) -> Plan:
@@ -54,10 +57,10 @@ class _Reader(Remembering):
         match = output.match
         assert match is not None
         read = self._of_one_column(output, match)
-        found = {self.remember(each, partial(self._scored, *each)) for each in read}
+        found = {self._once(self._scored, match.columns, *each) for each in read}
         match = replace(match, levels=tuple(sorted(filter(None, found), key=_text)))
         own = {part.factor for part in output.borrowed_parts() if part.factor}
-        factors = [f for f in own if self.remember(f, partial(self._is_stratum, f))]
+        factors = [f for f in own if self._once(self._is_stratum, match.columns, f)]
         if not (factors := sorted(set(factors) - set(match.strata), key=_text)):
             return match
         on = frozenset(self._plan.options.on)
@@ -68,8 +71,17 @@ class _Reader(Remembering):
             strata=(*match.strata, *factors),
             loose_strata=(*match.loose_strata, *((f, f.reads & on) for f in factors)),
             close=match.close - spared,
-            crossed=match.crossed - spared,
+            factors=frozenset(factors),
         )
+
+    def _once(self, look: Callable[..., T], columns: tuple[str, ...], *asked: Hashable) -> T:
+        """What the donors of some columns show. Those of other outputs must have no say."""
+
+        def donors() -> pl.DataFrame:
+            pattern = self._donors[PATTERN].to_numpy()
+            return keep_rows(self._donors, Patterns(self._plan).is_donor(pattern, columns))
+
+        return self.remember((columns, asked), lambda: look(self.remember(columns, donors), *asked))
 
     def _values(self, output: PlannedOutput) -> Iterator[Field]:
         """All that an output computes with, apart from its own keys and filters."""
@@ -96,10 +108,10 @@ class _Reader(Remembering):
                 if len(field.reads) == 1 and field.reads <= {*match.columns} and not is_plain_value:
                     yield field, written in keys
 
-    def _scored(self, field: Field, is_key: bool) -> Field | None:
+    def _scored(self, donors: pl.DataFrame, field: Field, is_key: bool) -> Field | None:
         """What gets scores by level for a borrowed value, if anything does."""
         (name,) = field.reads
-        column, values = self._donors[scan_name(name)], self._donors[self._plan.names[field]]
+        column, values = donors[scan_name(name)], donors[self._plan.names[field]]
         both = pl.DataFrame({"column": column, "values": values})
         column, values = keep_rows(both, nan_as_null(column).is_not_null().to_numpy())
         if values.dtype.is_nested() or not 2 <= (count := values.n_unique()) <= KEY_VALUES:
@@ -115,7 +127,7 @@ class _Reader(Remembering):
         # An amount's own score serves its bands.
         return None if is_in_bands(values, column) else field
 
-    def _is_stratum(self, factor: Field) -> bool:
+    def _is_stratum(self, donors: pl.DataFrame, factor: Field) -> bool:
         """Whether it has few values, in which rows need not agree for being near."""
         plan, options = self._plan, self._plan.options
         reads = factor.reads.union(*(guard.reads for guard in factor.guards))
@@ -127,11 +139,12 @@ class _Reader(Remembering):
             return False
         if is_arithmetic(plan.query.algebra, factor.source, options.exact):
             return False
-        is_known = (values := self._donors[plan.names[factor]]).is_not_null()
-        if not 2 <= (values := values.filter(is_known)).n_unique() <= KEY_VALUES:
+        is_known = (values := donors[plan.names[factor]]).is_not_null()
+        if (count := (values := values.filter(is_known)).n_unique()) > KEY_VALUES:
             return False
-        column, *others = (self._donors[scan_name(name)].filter(is_known) for name in factor.reads)
-        return bool(others) or not (is_text(column.dtype) or is_in_bands(values, column))
+        column, *others = (donors[scan_name(name)].filter(is_known) for name in factor.reads)
+        # Where the donors all have one value, recipients may still have another.
+        return count < 2 or bool(others) or is_text(column.dtype) or not is_in_bands(values, column)
 
 
 def _reads(fields: Iterable[Field]) -> frozenset[str]:

@@ -173,6 +173,7 @@ class PlannedMatch:
         close: the covariates that join a learned distance, since an output reads them.
         crossed: the covariates whose cubes, and products with flags, are balanced.
         levels: the borrowed values whose levels get learned scores. Only the donors show which.
+        factors: the last of `loose_strata`, which count only if they tell what the scores do not.
     """
 
     columns: tuple[str, ...]
@@ -181,6 +182,7 @@ class PlannedMatch:
     close: frozenset[str] = frozenset()
     crossed: frozenset[str] = frozenset()
     levels: tuple[Field, ...] = ()
+    factors: frozenset[Field] = frozenset()
 
     @property
     def search(self) -> "PlannedMatch":

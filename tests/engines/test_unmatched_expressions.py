@@ -58,3 +58,19 @@ def test_nor_of_a_cycle_that_the_value_does_not_follow():
 def test_nor_where_another_matched_column_carries_the_cycle():
     table = evenings(days=1_000).with_columns(x=pl.col("x") + 3 * (HOUR >= 18))
     assert step(table.nnw.missing("y", on="*"), HOUR // 6) == pytest.approx(3, abs=0.4)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_whole_days_that_borrow_from_midnight_are_told(copies):
+    hours = pl.select(time=pl.int_range(24 * 200))
+    y = pl.when(TIME // 24 % 5 != 2).then((TIME * np.pi / 12).sin() + TIME.sin() / 5)
+    query = pl.concat([hours.with_columns(y=y)] * copies).nnw.missing("y", on="time")
+    for key in (HOUR // 6, pl.when(HOUR.is_between(3, 9)).then(pl.lit("morning"))):
+        with pytest.warns(nnquery.MatchWarning, match="near their recipients in 'time', but not"):
+            query.group_by(key=key).agg(Y.mean())
+
+
+def test_a_condition_of_an_own_output_is_not_told():
+    table, late = evenings(days=1_000), pl.col("x").filter(HOUR >= 18).mean()
+    found = table.nnw.missing("y", on="*").select(Y.mean(), late)
+    assert found["x"].item() == pytest.approx(table.filter(Y.is_nan()).select(late).item())

@@ -252,6 +252,26 @@ def test_an_hour_with_many_recipients_and_hardly_a_donor_is_told(donors):
     assert "extrapolation" in findings(caught)
 
 
+def test_a_factor_that_tells_nothing_further_leaves_the_match_alone():
+    digit = (pl.col("idle_0") * 1_000).round() % 10
+    query = learned(TABLE, debias=False)
+    found = query.select((Y * digit).sum()).item()
+    assert found == pytest.approx(TRUTH.select((Y * digit).sum()).item(), rel=0.03)
+    assert "%" not in str(query.diagnose((Y * digit).sum())).splitlines()[0]
+
+
+@pytest.mark.parametrize("rates", [(1.0, 1.0), (1.0, 2.0)])
+def test_a_rate_that_no_donor_has_is_told_whatever_the_other_outputs(rates):
+    table, hour = by_the_hour()[0], pl.col("time") % 24
+    table = table.with_columns(pl.when(hour < 18).then(Y), z=pl.when(pl.col("x") < 1).then("x"))
+    rate = pl.when(hour >= 18).then(3.0).when(hour < 9).then(rates[0]).otherwise(rates[1])
+    query, found = learned(table, ["y", "z"], on=["time", "x"]), []
+    for others in ([], [pl.col("z").mean()]):
+        with pytest.warns(nnquery.MatchWarning, match="that almost no donor has .3.0"):
+            found.append(query.select((Y * rate).sum(), *others)["y"].item())
+    assert found[0] == found[1]
+
+
 def test_a_factor_of_one_is_not_doubted_in_a_share():
     product = Y * (pl.col("age") * 0 + 1).sqrt()
     found, expected = (
