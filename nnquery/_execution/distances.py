@@ -1,12 +1,9 @@
 """Gives each block its distance, where that depends on more than the columns that it lacks.
 
-Other missing columns may inform those, where they are known. And a learned distance keeps no column
-close, so a key on a covariate is a stratum if every recipient would still have k donors. If not,
-the key and its covariates join the distance.
+Other missing columns may inform those, where they are known. And a learned distance depends on
+the query: see `loose_strata.py`.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,24 +11,17 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Bools, Floats, Ints, sum_by
-from nnquery._distinct import Distinct, factorize, look_up
 from nnquery._execution.cells import Cells
 from nnquery._execution.dividing import worth_dividing
 from nnquery._execution.first_pass import RowCounts
-from nnquery._execution.learned_levels import is_in_bands
-from nnquery._learning.residuals import further_explained
-from nnquery._matching.axes import LevelAxis, level_axes
+from nnquery._execution.loose_strata import Kept, LooseStrata
 from nnquery._matching.fitted import FittedMatch, digest
 from nnquery._matching.learned.absent_covariates import is_seldom_known
-from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.fitting import Question
 from nnquery._matching.learned.predictions import Levels
 from nnquery._matching.metric import Metric
-from nnquery._matching.profiles import LevelProfile
-from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
-from nnquery._planning.query import Term
-from nnquery._table.batches import PATTERN, Batch, Batches, keep_rows
-from nnquery._table.columns import nan_as_null
+from nnquery._planning.plan import Field, Plan, PlannedMatch
+from nnquery._table.batches import PATTERN, Batches, keep_rows
 from nnquery._table.patterns import Patterns
 from nnquery._thresholds import INFORMING_SPLITS, LEARNED_PATTERNS, NEW_ROWS_COVARIATES
 
@@ -85,9 +75,8 @@ class Distances:
         self._others = (*listed, *dividing)
         self.bits = bits | sum(map(patterns.unknown, dividing))
         self._gap_bits = self.bits & sum(patterns.gaps.values())
-        self._values: dict[Field, pl.Series] = {}
-        self._loose: dict[int, int] = {}
-        self._axes: dict[tuple[Field, bool], list[LevelAxis]] = {}
+        donors = partial(table.donors_of, patterns, match.columns)
+        self._loose = LooseStrata(plan, match, cells, table.batches, donors)
 
     def of(self, pattern: int, needed: Bools) -> Distance:
         """The distance for one pattern. `needed` are the cells of all the match's recipients."""
@@ -96,7 +85,7 @@ class Distances:
         known, others = (patterns.known(pattern, each) for each in (match.columns, self._others))
         if options.scale != "learned":
             metric = fitted.metric(known, (*options.on, *others), options.scale)
-            return Distance(metric, self._strata(match.strata), options.k)
+            return Distance(metric, self._plan.strata_names(match.strata), options.k)
         skipped = pattern & patterns.skips(match.columns)
         asked = patterns.known(skipped, match.columns)
         has_others = options.source != "onto" and len(options.columns) > 1
@@ -113,29 +102,19 @@ class Distances:
         )
         donors = partial(self._table.donors_of, patterns, match.columns, pattern)
         learned = fitted.learned(question, donors)
-        keys: list[LevelAxis] = []
-        kept, close, k = 0, options.on, 1 if options.has_default_k else options.k
-        if not learned.is_fallback:
+        if learned.is_fallback:
+            kept, k = (
+                Kept(match.firm_strata(0), options.on),
+                1 if options.has_default_k else options.k,
+            )
+        else:
             # Those who lack a dividing covariate cannot be near in it, and decide for themselves.
-            if (gaps := pattern & self._gap_bits) not in self._loose:
-                alike = needed & (self._cells.pattern & self._gap_bits == gaps)
-                self._loose[gaps] = self._loose_strata_kept(alike)
-            loose = [field for field, _ in match.loose_strata]
-            idle = [f for f in match.factors if not self._tells(f, learned, donors())]
-            kept, k = min([self._loose[gaps], *map(loose.index, idle)]), options.k
-            wanted = match.close.union(*(names for _, names in match.loose_strata[kept:]))
-            close = tuple(n for n in options.on if n in wanted and n not in learned.absent)
-            # Rows that are near in a time are not near in its hour, or its weekday.
-            dropped = (f for f in loose[kept:] if isinstance(f.source, Term) and f not in idle)
-            for field in dropped:
-                reads = field.reads.union(*(guard.reads for guard in field.guards))
-                # That no donor lacks a covariate is no news to rows that do without it.
-                asking = field, reads.isdisjoint(learned.absent)
-                if asking not in self._axes:
-                    self._axes[asking] = self._axes_of(*asking)
-                keys += self._axes[asking]
-        metric = fitted.with_scores(learned, fitted.metric(known, close, "standard"), keys)
-        return Distance(metric, self._strata(match.firm_strata(kept)), k)
+            alike = needed & (self._cells.pattern & self._gap_bits == pattern & self._gap_bits)
+            kept, k = self._loose.kept(alike, learned, donors), options.k
+        metric = fitted.with_scores(
+            learned, fitted.metric(known, kept.close, "standard"), kept.axes
+        )
+        return Distance(metric, self._plan.strata_names(kept.strata), k)
 
     def shared(self, patterns: Ints, recipients: Floats) -> list[tuple[Ints, Distance]]:
         """Those of some patterns that an index of their own would not repay, and one distance for
@@ -148,7 +127,9 @@ class Distances:
             return []
         if (metric := self._table.fitted.scaling.gapped_metric(match.columns)) is None:
             return []
-        return [(patterns[shares], Distance(metric, self._strata(match.strata), options.k))]
+        return [
+            (patterns[shares], Distance(metric, self._plan.strata_names(match.strata), options.k))
+        ]
 
     def _informing(self) -> tuple[str, ...]:
         """The other missing columns by whose presence the recipients are divided."""
@@ -207,82 +188,9 @@ class Distances:
         sizes = sum_by(block, counts.sizes[borrows], len(blocks))
         return pattern not in blocks[np.argsort(-sizes, kind="stable")[:LEARNED_PATTERNS]]
 
-    def _strata(self, added: Sequence[Field]) -> list[str]:
-        names = self._plan.names
-        return list(
-            dict.fromkeys([*map(scan_name, self._options.exact), *map(names.__getitem__, added)])
-        )
-
     def _levels(self, field: Field) -> Levels:
         (column,), scanned = field.reads, self._plan.names[field]
         if isinstance(field.source, str):
             return Levels(column, scanned, column)
         donors = self._table.donors_of(self._cells.patterns, self._match.columns)
         return Levels(column, scanned, field.text, digest(donors, [donors[scanned]]))
-
-    def _tells(self, factor: Field, learned: Learned, donors: pl.DataFrame) -> bool:
-        """Whether a factor may tell what the scores do not. If not, its strata only thin donors."""
-        values, codes = factorize(nan_as_null(donors[self._plan.names[factor]]))
-        if self._values_of(factor).count() > values.count():
-            return True  # The donors cannot show it for a value that they lack.
-        scores = learned.predictions
-        return any(further_explained(codes[p.fitted], p.score.residuals, 1) > 0 for p in scores)
-
-    def _values_of(self, field: Field) -> pl.Series:
-        """The distinct ones in the whole table."""
-        if field not in self._values:
-            task = partial(_values, self._plan.names[field])
-            found = self._table.batches.total(task, _merged, "reading")
-            self._values[field] = factorize(found.to_series())[0]
-        return self._values[field]
-
-    def _axes_of(self, field: Field, even_if_constant: bool) -> list[LevelAxis]:
-        """An expression's values as levels. The donors alone scale it, as new rows must not."""
-        column = self._plan.names[field]
-        donors = self._table.donors_of(self._cells.patterns, self._match.columns)
-        read, *others = (donors[scan_name(name)] for name in field.reads)
-        if is_constant := donors[column].n_unique() < 2:
-            if not even_if_constant:
-                return []
-        # A number keeps its bands close. Not so a time: each day has its own weather and events.
-        elif not others and read.dtype.is_numeric() and is_in_bands(donors[column], read):
-            return []
-        values = self._values_of(field)
-        rows = sum_by(look_up(donors[column], values), None, len(values))
-        rows += is_constant  # It then parts no donors, but shows the recipients that have none.
-        name = " where ".join([field.text, *(guard.text for guard in field.guards)])
-        axes = level_axes(name, column, LevelProfile(values, rows, rows))
-        return [replace(axis, is_of_query=True) for axis in axes]
-
-    def _loose_strata_kept(self, needed: Bools) -> int:
-        """How many of the loose strata, from the first, leave every recipient enough donors."""
-        match = self._match
-        if not match.loose_strata:
-            return 0
-        task = partial(_recipients_strata, self._strata(match.strata), self._cells, needed)
-        wanted = self._table.batches.total(task, _merged, "reading")
-        donors = self._table.donors_of(self._cells.patterns, match.columns)
-
-        def sizes(kept: int) -> np.ndarray:
-            if not (names := self._strata(match.firm_strata(kept))):
-                return np.full(wanted.height, donors.height)
-            strata = Distinct([nan_as_null(donors[name]) for name in names], donors.height)
-            stratum = strata.find([wanted[name] for name in names], wanted.height)
-            return np.append(np.bincount(strata.take_codes()), 0)[stratum]
-
-        enough = np.minimum(sizes(0), self._options.k)
-        counts = range(len(match.loose_strata))
-        return next((n for n in counts if (sizes(n + 1) < enough).any()), len(counts))
-
-
-def _merged(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([ours, theirs]).unique()
-
-
-def _values(column: str, batch: Batch) -> pl.DataFrame:
-    return batch.frame[[column]].unique()
-
-
-def _recipients_strata(names: list[str], cells: Cells, needed: Bools, batch: Batch) -> pl.DataFrame:
-    rows = keep_rows(batch.covered[names], needed[cells.of(batch)])
-    return pl.DataFrame([nan_as_null(column) for column in rows]).unique()

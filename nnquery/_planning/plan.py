@@ -282,6 +282,11 @@ class Plan:
         search = match.search
         return [each for each in self.outputs if each.match and each.match.search == search]
 
+    def strata_names(self, added: Iterable[Field]) -> list[str]:
+        """The scan's columns of `exact`, and of some further strata."""
+        exact = map(scan_name, self.options.exact)
+        return list(dict.fromkeys([*exact, *map(self.names.__getitem__, added)]))
+
     def keeps_native_type(self, position: int) -> bool:
         """Whether an output is an unweighted aggregate of real rows, typed as the engine would."""
         return self.outputs[position].match is None and self.options.weight is None

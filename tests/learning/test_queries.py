@@ -254,10 +254,10 @@ def test_an_hour_with_many_recipients_and_hardly_a_donor_is_told(donors):
 
 def test_a_factor_that_tells_nothing_further_leaves_the_match_alone():
     digit = (pl.col("idle_0") * 1_000).round() % 10
-    query = learned(TABLE, debias=False)
-    found = query.select((Y * digit).sum()).item()
-    assert found == pytest.approx(TRUTH.select((Y * digit).sum()).item(), rel=0.03)
-    assert "%" not in str(query.diagnose((Y * digit).sum())).splitlines()[0]
+    found, without_strata = (
+        learned(TABLE, auto_exact=each).select((Y * digit).sum()).item() for each in (True, False)
+    )
+    assert found == without_strata
 
 
 @pytest.mark.parametrize("rates", [(1.0, 1.0), (1.0, 2.0)])
