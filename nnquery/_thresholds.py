@@ -40,7 +40,8 @@ FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
 COMPUTED_ERRORS, COMPUTED_SHARE = 2.5, 0.02
 # A filter or key is unmatched if donors keep this share of the gap in it that random ones would
 # have, over so many links; and if the links miss this share of the value's differences by it.
-UNMATCHED_SHARE, UNMATCHED_LINKS, UNMATCHED_LOSS = 0.5, 30, 0.3
+# That loss must be of so many standard errors.
+UNMATCHED_SHARE, UNMATCHED_LINKS, UNMATCHED_LOSS, UNMATCHED_ERRORS = 0.5, 30, 0.3, 2.0
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.
 FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7

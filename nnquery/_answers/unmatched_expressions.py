@@ -23,7 +23,13 @@ from nnquery._matching.flows import Flows
 from nnquery._planning.plan import Field, PlannedMatch, scan_name
 from nnquery._planning.query import Term
 from nnquery._table.columns import is_true, nan_as_null
-from nnquery._thresholds import CHANCE, UNMATCHED_LINKS, UNMATCHED_LOSS, UNMATCHED_SHARE
+from nnquery._thresholds import (
+    CHANCE,
+    UNMATCHED_ERRORS,
+    UNMATCHED_LINKS,
+    UNMATCHED_LOSS,
+    UNMATCHED_SHARE,
+)
 
 _MOST_DONORS = 20_000
 
@@ -46,23 +52,24 @@ def unmatched_expressions(run: Run) -> Iterator[UnmatchedExpression]:
 
 
 class _Links(NamedTuple):
-    """An expression's codes: of each flow's recipients and of its donors. And the flow's rows."""
+    """For each flow: an expression's code in its recipients and its `donors`, and its `rows`."""
 
     own: Ints
     lent: Ints
+    donors: Ints
     rows: Floats
 
     @classmethod
     def of(cls, block: Block, flows: Flows, of_cell: Ints, of_donor: Ints) -> "_Links":
         pools = block.matcher.pools
         # The donors of a site agree in every matched column, so one of them serves.
-        lent = of_donor[block.rows_of(pools.examples[flows.pool % max(pools.sites, 1)])]
-        known = lent >= 0
-        return cls(of_cell[flows.cell[known]], lent[known], flows.headcount[known])
+        donors = block.rows_of(pools.examples[flows.pool % max(pools.sites, 1)])
+        donors = donors[known := of_donor[donors] >= 0]
+        return cls(of_cell[flows.cell[known]], of_donor[donors], donors, flows.headcount[known])
 
     def are_far(self, shares: Floats, *, is_ordered: bool) -> bool:
         """Whether their gaps are much like those to donors picked at random, by these shares."""
-        own, lent, rows = self
+        own, lent, _, rows = self
         if is_ordered:
             # By rank, so that the next hour is nearly as good as the same.
             mean = shares @ (ranks := np.arange(len(shares)))
@@ -77,14 +84,15 @@ def _is_unmatched(field: Field, match: PlannedMatch, shard: Shard) -> bool:
     """The cheaper tests come first."""
     plan, cells, donors = shard.plan, shard.cells, shard.donors
     column, theirs = donors[scan_name(min(field.reads))], donors[plan.names[field]]
-    # Where an earlier filter fails, it may not have been computed.
-    is_known = theirs.is_not_null().to_numpy() | (not field.guards)
-    if not (column.dtype.is_numeric() or column.dtype.is_temporal()) or not is_known.any():
+    if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
         return False
-    if field in plan.selectors:
-        ours, theirs = pl.repeat(True, cells.size, eager=True), pl.Series(is_true(theirs))
-    else:
-        ours = cells.column(field)
+    is_filter = field in plan.selectors
+    ours = pl.repeat(True, cells.size, eager=True) if is_filter else cells.column(field)
+    # Where an earlier filter fails, it may not have been computed. But null may be a group.
+    is_known = theirs.is_not_null().to_numpy() | (not field.guards or ours.has_nulls())
+    if not is_known.any():
+        return False
+    theirs = pl.Series(is_true(theirs)) if is_filter else theirs
     values, codes = factorize(nan_as_null(pl.concat([ours, theirs])))
     of_cell, of_donor = codes[: cells.size], np.where(is_known, codes[cells.size :], -1)
     shares = sum_by(of_donor[is_known], None, len(values)) / is_known.sum()
@@ -100,7 +108,8 @@ def _is_unmatched(field: Field, match: PlannedMatch, shard: Shard) -> bool:
 def _loses(column: pl.Series, block: Block, links: _Links, of_donor: Ints, size: int) -> bool:
     """Whether links miss much of how a column's ranks differ by group.
 
-    They miss only what the matched numbers do not explain, as an analysis of covariance finds it.
+    The matched numbers must not explain that, by an analysis of covariance; and the borrowed ranks
+    must indeed differ less than the donors' own.
     """
     from scipy.special import chdtrc
 
@@ -108,8 +117,9 @@ def _loses(column: pl.Series, block: Block, links: _Links, of_donor: Ints, size:
     donors = np.flatnonzero(of_donor[block.rows_of(np.arange(int(pools.sizes.sum())))] >= 0)
     donors = donors[scattered(len(donors), _MOST_DONORS)]
     rows, points = block.rows_of(donors), block.matcher.sites.take(pools.sites_of(donors))
-    ranks = factorize(nan_as_null(column)[rows])[1].astype(np.float64)
-    both, groups = np.column_stack([ranks, *points.numbers]), of_donor[rows]
+    ranks = factorize(nan_as_null(column))[1].astype(np.float64)
+    ranks = ratio(ranks - ranks[rows].mean(), ranks[rows].std())
+    both, groups = np.column_stack([ranks[rows], *points.numbers]), of_donor[rows]
     both = np.nan_to_num(ratio(both - both.mean(axis=0), both.std(axis=0)))
     counts = sum_by(groups, None, size)
     means = ratio(sum_rows_by(groups, both, size), counts[:, None])
@@ -121,4 +131,15 @@ def _loses(column: pl.Series, block: Block, links: _Links, of_donor: Ints, size:
     recipients = sum_by(links.own, links.rows, size) * (counts > 0)
     lost = effects - ratio(sum_by(links.own, links.rows * effects[links.lent], size), recipients)
     chance = recipients @ ratio(noise.var(), counts)
-    return bool(recipients @ lost**2 - chance > UNMATCHED_LOSS**2 * (recipients @ means[:, 0] ** 2))
+    if not recipients @ lost**2 - chance > UNMATCHED_LOSS**2 * (recipients @ means[:, 0] ** 2):
+        return False
+    borrowed = ratio(sum_by(links.own, links.rows * ranks[links.donors], size), recipients)
+    # A filter's one group is compared with all the donors, and several groups with each other.
+    centre = recipients @ means[:, 0] / recipients.sum() * (np.count_nonzero(recipients) > 1)
+    own = means[:, 0] - centre
+    loads = recipients * own
+    # The ranks have a variance of 1, which a recipient's own and its donor's each add.
+    error = np.sqrt(loads**2 @ ratio(2 * counts + recipients, counts * recipients))
+    return bool(
+        loads @ (own - borrowed) > max(UNMATCHED_LOSS * loads @ own, UNMATCHED_ERRORS * error)
+    )

@@ -7,6 +7,7 @@ near in a tariff by the hour, so such a factor becomes a stratum.
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ import polars as pl
 
 from nnquery._distinct import factorize
 from nnquery._planning.algebra import is_arithmetic
-from nnquery._planning.plan import Field, Plan, PlannedMatch, PlannedOutput, scan_name
+from nnquery._planning.plan import Field, Part, Plan, PlannedMatch, PlannedOutput, scan_name
 from nnquery._remembering import Remembering
 from nnquery._table.batches import PATTERN, keep_rows
 from nnquery._table.columns import is_text, nan_as_null
@@ -22,6 +23,9 @@ from nnquery._table.patterns import Patterns
 from nnquery._thresholds import CODE_VALUES, KEY_VALUES, SCORED_LEVELS
 
 T = TypeVar("T")
+
+# A correlation that only rounding keeps from 1.
+_LINEAR = 1 - 1e-6
 
 
 def with_levels(plan: Plan, donors: pl.DataFrame) -> Plan:
@@ -63,6 +67,11 @@ class _Reader(Remembering):
         factors = [f for f in own if self._once(self._is_stratum, match.columns, f)]
         if not (factors := sorted(set(factors) - set(match.strata), key=_text)):
             return match
+        # A model's residuals show only what a factor tells of the mean, and not of a tail.
+        parts = output.borrowed_parts()
+        is_split = bool(self._plan.conditions or self._plan.borrowed_keys)
+        curved = {p.factor for p in parts if is_split or not self._is_of_mean(match, p)}
+        factors.sort(key=lambda factor: factor not in curved)
         on = frozenset(self._plan.options.on)
         # What only those read need not be close too.
         spared = _reads(factors) - _reads(f for f in self._values(output) if f not in factors)
@@ -71,8 +80,23 @@ class _Reader(Remembering):
             strata=(*match.strata, *factors),
             loose_strata=(*match.loose_strata, *((f, f.reads & on) for f in factors)),
             close=match.close - spared,
-            factors=frozenset(factors),
+            factors=frozenset(factors) - curved,
         )
+
+    def _is_of_mean(self, match: PlannedMatch, part: Part) -> bool:
+        """Whether a part totals only a missing column, or a linear function of one."""
+        values = (field.borrowed_for(field.reads) for field in part.values())
+        is_linear = partial(self._once, self._is_linear, match.columns)
+        return not (part.conditions or part.blends) and all(map(is_linear, values))
+
+    def _is_linear(self, donors: pl.DataFrame, field: Field) -> bool:
+        if len(field.reads) != 1 or field not in self._plan.donor_fields:
+            return not field.reads
+        column, values = donors[scan_name(min(field.reads))], donors[self._plan.names[field]]
+        if not all(s.dtype.is_numeric() or s.dtype == pl.Boolean for s in (column, values)):
+            return is_text(column.dtype)  # Each of its levels has a model of its own.
+        both = pl.DataFrame({"column": column, "values": values}).cast(pl.Float64)
+        return bool(abs(both.select(pl.corr("column", "values")).item() or 0) > _LINEAR)
 
     def _once(self, look: Callable[..., T], columns: tuple[str, ...], *asked: Hashable) -> T:
         """What the donors of some columns show. Those of other outputs must have no say."""
@@ -81,7 +105,9 @@ class _Reader(Remembering):
             pattern = self._donors[PATTERN].to_numpy()
             return keep_rows(self._donors, Patterns(self._plan).is_donor(pattern, columns))
 
-        return self.remember((columns, asked), lambda: look(self.remember(columns, donors), *asked))
+        return self.remember(
+            (look.__name__, columns, asked), lambda: look(self.remember(columns, donors), *asked)
+        )
 
     def _values(self, output: PlannedOutput) -> Iterator[Field]:
         """All that an output computes with, apart from its own keys and filters."""

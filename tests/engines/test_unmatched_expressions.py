@@ -67,10 +67,18 @@ def test_whole_days_that_borrow_from_midnight_are_told(copies):
     query = pl.concat([hours.with_columns(y=y)] * copies).nnw.missing("y", on="time")
     for key in (HOUR // 6, pl.when(HOUR.is_between(3, 9)).then(pl.lit("morning"))):
         with pytest.warns(nnquery.MatchWarning, match="near their recipients in 'time', but not"):
-            query.group_by(key=key).agg(Y.mean())
+            query.filter(TIME > 5).group_by(key=key).agg(Y.mean())
 
 
 def test_a_condition_of_an_own_output_is_not_told():
     table, late = evenings(days=1_000), pl.col("x").filter(HOUR >= 18).mean()
     found = table.nnw.missing("y", on="*").select(Y.mean(), late)
     assert found["x"].item() == pytest.approx(table.filter(Y.is_nan()).select(late).item())
+
+
+@pytest.mark.parametrize("exact", [[], ["busy"]])
+def test_nor_where_a_text_column_carries_the_cycle(exact):
+    random, table = np.random.default_rng(1), evenings(days=1_000)
+    is_busy = pl.Series(random.random(3_000)) < 0.3 + 0.4 * (HOUR >= 18)
+    table = table.with_columns(y=Y - 3 * (HOUR >= 18) + 4 * is_busy, busy=is_busy.cast(pl.String))
+    assert step(table.nnw.missing("y", on="*", exact=exact)) == pytest.approx(1.6, abs=0.5)

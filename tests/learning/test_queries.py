@@ -272,6 +272,19 @@ def test_a_rate_that_no_donor_has_is_told_whatever_the_other_outputs(rates):
     assert found[0] == found[1]
 
 
+def test_a_tail_times_a_factor_that_tells_only_of_the_spread_is_as_under_a_filter():
+    random = np.random.default_rng(0)
+    time, (x, noise) = random.integers(0, 24 * 365, 3_000), random.normal(size=(2, 3_000))
+    full = pl.DataFrame({"time": time, "x": x, "y": x + noise * np.where(time % 24 >= 17, 4, 1)})
+    (table, truth), is_late = hidden(full, 0 * x - 1, random), pl.col("time") % 24 >= 17
+    count = ((Y > 4).cast(pl.Int32) * is_late.cast(pl.Int32)).sum()
+    found = learned(table).select(count).item()
+    assert found == pytest.approx(truth.select(count).item(), rel=0.3)
+    assert found == pytest.approx(
+        learned(table).filter(is_late).select((Y > 4).sum()).item(), rel=0.1
+    )
+
+
 def test_a_factor_of_one_is_not_doubted_in_a_share():
     product = Y * (pl.col("age") * 0 + 1).sqrt()
     found, expected = (
