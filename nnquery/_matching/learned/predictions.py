@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.ndimage import uniform_filter1d
 
 from nnquery._arrays import Floats, Ints
 from nnquery._distinct import factorize
@@ -83,6 +82,8 @@ def predictions_of(
 
 def _adds_to(scores: Sequence[Score], further: Score, codes: Ints) -> bool:
     """Whether a level's left-out prediction tells of it, among rows alike in a number's score."""
+    from scipy.ndimage import uniform_filter1d  # Every query loads this module, and few come here.
+
     useful = [each for each in scores if each.is_useful]
     if len(useful) != 1 or not further.is_useful:
         return further.is_useful
