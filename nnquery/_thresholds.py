@@ -23,6 +23,10 @@ NOTABLE_SHARE, CHANCE, NEARLY_ALL = 0.05, 1e-3, 0.9
 RARITY = 50
 # A level of a filter or key must also have so many recipients for each donor.
 RECIPIENTS_PER_DONOR = 5
+# A filter or key is unmatched if donors keep this share of the gap in it that random ones would
+# have, over so many links; and if the links miss this share of the value's differences by it.
+# That loss must be of so many standard errors.
+UNMATCHED_SHARE, UNMATCHED_LINKS, UNMATCHED_LOSS, UNMATCHED_ERRORS = 0.5, 30, 0.3, 2.0
 
 # --- Known values
 
@@ -38,10 +42,6 @@ FEW_QUANTILE_ROWS, VALUES_PER_QUANTILE_ROW = 20, 30
 FACTOR_ERRORS, FACTOR_SPREADS, FACTOR_SHARE = 1.5, 0.25, 0.1
 # For one that is no arithmetic of the covariates, it takes only these errors and this share.
 COMPUTED_ERRORS, COMPUTED_SHARE = 2.5, 0.02
-# A filter or key is unmatched if donors keep this share of the gap in it that random ones would
-# have, over so many links; and if the links miss this share of the value's differences by it.
-# That loss must be of so many standard errors.
-UNMATCHED_SHARE, UNMATCHED_LINKS, UNMATCHED_LOSS, UNMATCHED_ERRORS = 0.5, 30, 0.3, 2.0
 # Over so many donors, the product must have under this share of the borrowed value's coefficient
 # of variation. Nearer 1, most of the warnings on real tables are false.
 FACTOR_DONORS, FACTOR_VARIATION = 20, 0.7

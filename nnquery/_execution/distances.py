@@ -103,10 +103,8 @@ class Distances:
         donors = partial(self._table.donors_of, patterns, match.columns, pattern)
         learned = fitted.learned(question, donors)
         if learned.is_fallback:
-            kept, k = (
-                Kept(match.firm_strata(0), options.on),
-                1 if options.has_default_k else options.k,
-            )
+            kept = Kept(match.firm_strata(0), options.on)
+            k = 1 if options.has_default_k else options.k
         else:
             # Those who lack a dividing covariate cannot be near in it, and decide for themselves.
             alike = needed & (self._cells.pattern & self._gap_bits == pattern & self._gap_bits)

@@ -17,30 +17,30 @@ from nnquery._distinct import factorize
 from nnquery._planning.algebra import is_arithmetic
 from nnquery._planning.plan import Field, Part, Plan, PlannedMatch, PlannedOutput, scan_name
 from nnquery._remembering import Remembering
-from nnquery._table.batches import PATTERN, keep_rows
+from nnquery._table.batches import keep_rows
 from nnquery._table.columns import is_text, nan_as_null
-from nnquery._table.patterns import Patterns
 from nnquery._thresholds import CODE_VALUES, KEY_VALUES, SCORED_LEVELS
 
 T = TypeVar("T")
+DonorsOf = Callable[[tuple[str, ...]], pl.DataFrame]
 
 # A correlation that only rounding keeps from 1.
 _LINEAR = 1 - 1e-6
 
 
-def with_levels(plan: Plan, donors: pl.DataFrame) -> Plan:
+def with_levels(plan: Plan, donors_of: DonorsOf) -> Plan:
     """A plan that scans the same fields. Each output's match follows from that output alone."""
-    reader = _Reader(plan, donors)
+    reader = _Reader(plan, donors_of)
+    refined = {each: reader.refined(each, each.match) for each in plan.outputs if each.match}
+    if all(match == output.match for output, match in refined.items()):
+        return plan
     matches = []
     for match in plan.matches:
-        users = [each for each in plan.outputs if each.match == match]
+        used = [new for output, new in refined.items() if output.match == match]
         # A report adds matches that only share an output's search.
-        searches = (reader.refined(each).search for each in plan.outputs_of(match))
-        matches += list(map(reader.refined, users)) or list(searches) or [match]
-    if tuple(matches := list(dict.fromkeys(matches))) == plan.matches:
-        return plan
-    outputs = (replace(o, match=reader.refined(o)) if o.match else o for o in plan.outputs)
-    return replace(plan, outputs=tuple(outputs), matches=tuple(matches))
+        matches += used or [refined[each].search for each in plan.outputs_of(match)] or [match]
+    outputs = (replace(each, match=refined.get(each)) for each in plan.outputs)
+    return replace(plan, outputs=tuple(outputs), matches=tuple(dict.fromkeys(matches)))
 
 
 def is_in_bands(values: pl.Series, column: pl.Series) -> bool:
@@ -52,23 +52,21 @@ def is_in_bands(values: pl.Series, column: pl.Series) -> bool:
 class _Reader(Remembering):
     """Looks at the donors' values of each field once."""
 
-    def __init__(self, plan: Plan, donors: pl.DataFrame) -> None:
+    def __init__(self, plan: Plan, donors_of: DonorsOf) -> None:
         super().__init__()
-        self._plan, self._donors = plan, donors
+        self._plan, self._donors_of = plan, donors_of
 
-    def refined(self, output: PlannedOutput) -> PlannedMatch:
+    def refined(self, output: PlannedOutput, match: PlannedMatch) -> PlannedMatch:
         """A borrowed output's match, with its levels."""
-        match = output.match
-        assert match is not None
         read = self._of_one_column(output, match)
         found = {self._once(self._scored, match.columns, *each) for each in read}
         match = replace(match, levels=tuple(sorted(filter(None, found), key=_text)))
-        own = {part.factor for part in output.borrowed_parts() if part.factor}
+        parts = output.borrowed_parts()
+        own = {part.factor for part in parts if part.factor}
         factors = [f for f in own if self._once(self._is_stratum, match.columns, f)]
         if not (factors := sorted(set(factors) - set(match.strata), key=_text)):
             return match
         # A model's residuals show only what a factor tells of the mean, and not of a tail.
-        parts = output.borrowed_parts()
         is_split = bool(self._plan.conditions or self._plan.borrowed_keys)
         curved = {p.factor for p in parts if is_split or not self._is_of_mean(match, p)}
         factors.sort(key=lambda factor: factor not in curved)
@@ -100,14 +98,8 @@ class _Reader(Remembering):
 
     def _once(self, look: Callable[..., T], columns: tuple[str, ...], *asked: Hashable) -> T:
         """What the donors of some columns show. Those of other outputs must have no say."""
-
-        def donors() -> pl.DataFrame:
-            pattern = self._donors[PATTERN].to_numpy()
-            return keep_rows(self._donors, Patterns(self._plan).is_donor(pattern, columns))
-
-        return self.remember(
-            (look.__name__, columns, asked), lambda: look(self.remember(columns, donors), *asked)
-        )
+        donors = self.remember(columns, partial(self._donors_of, columns))
+        return self.remember((look.__name__, columns, asked), partial(look, donors, *asked))
 
     def _values(self, output: PlannedOutput) -> Iterator[Field]:
         """All that an output computes with, apart from its own keys and filters."""
@@ -156,12 +148,8 @@ class _Reader(Remembering):
     def _is_stratum(self, donors: pl.DataFrame, factor: Field) -> bool:
         """Whether it has few values, in which rows need not agree for being near."""
         plan, options = self._plan, self._plan.options
-        reads = factor.reads.union(*(guard.reads for guard in factor.guards))
-        if (
-            not options.auto_exact
-            or factor.tests
-            or reads & {*options.columns, *options.recipient_only}
-        ):
+        unshared = {*options.columns, *options.recipient_only}
+        if not options.auto_exact or factor.tests or factor.reads_with_guards & unshared:
             return False
         if is_arithmetic(plan.query.algebra, factor.source, options.exact):
             return False

@@ -58,9 +58,8 @@ class LooseStrata(Remembering):
         axes: list[LevelAxis] = []
         # Rows that are near in a time are not near in its hour, or its weekday.
         for field in (f for f in loose[count:] if isinstance(f.source, Term) and f not in idle):
-            reads = field.reads.union(*(guard.reads for guard in field.guards))
             # That no donor lacks a covariate is no news to rows that do without it.
-            asking = field, reads.isdisjoint(learned.absent)
+            asking = field, field.reads_with_guards.isdisjoint(learned.absent)
             axes += self.remember(asking, partial(self._axes_of, *asking))
         return Kept(match.firm_strata(count), close, axes)
 

@@ -162,10 +162,10 @@ def run_matches(
         cells = Cells(plan, [first.cells])
         is_detailed |= plan.query.intervals is not None
         donors = runner.donors if isinstance(runner, LocalRunner) else None
+        in_hand = TableInHand(fitted, runner.batches, donors)
         if donors is not None and plan.options.scale == "learned":
             # The batches keep their plan, which scans the same fields.
-            plan = runner.plan = with_levels(plan, donors)
-        in_hand = TableInHand(fitted, runner.batches, donors)
+            plan = runner.plan = with_levels(plan, partial(in_hand.donors_of, cells.patterns))
         blocks = list(plan_blocks(plan, first.counts, cells, in_hand, is_detailed=is_detailed))
         unlike = unlike_rows(plan, blocks, first.counts, cells, in_hand)
         copied = () if donors is None else copied_rows(plan, first.leading, donors)

@@ -32,6 +32,11 @@ def check_measurable(name: str, dtype: pl.DataType) -> None:
         )
 
 
+def is_whole(dtype: pl.DataType) -> bool:
+    """Whether it holds only whole numbers. Some warehouses export every integer as a decimal."""
+    return dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)
+
+
 def ticks(series: pl.Series) -> pl.Series:
     """A numeric column that is not of floats, as the integers that it is stored in."""
     if series.dtype.is_integer():  # Even an idle `to_physical` runs a query.

@@ -9,7 +9,7 @@ import polars as pl
 
 from nnquery._arrays import Ints
 from nnquery._learning.sampling import Hashes, hash_rows, lowest_distinct
-from nnquery._matching.columns import is_measurable
+from nnquery._matching.columns import is_measurable, is_whole
 from nnquery._table.columns import is_text, nan_as_null
 from nnquery._table.text import MEASURE
 
@@ -45,7 +45,7 @@ def unusable(
     def may_identify(name: str, dtype: pl.DataType) -> bool:
         if is_text(dtype) or _is_named(name):
             return is_text(dtype) or dtype.is_numeric()
-        return _is_whole(dtype) and not (keeps_integers or _TIME.search(name))
+        return is_whole(dtype) and not (keeps_integers or _TIME.search(name))
 
     reasons = {
         n: "of a type with no distance"
@@ -61,7 +61,7 @@ def unusable(
         for name, repeats in list(suspects.items()):
             # Most integers are cleared by a repeat among their first few values.
             values = batch[name].alias("values")  # Polars would read `^a$` as a pattern.
-            is_plain = _is_whole(values.dtype) and not _is_named(name)
+            is_plain = is_whole(values.dtype) and not _is_named(name)
             if is_plain and values.head(2_000).drop_nulls().is_duplicated().any():
                 del suspects[name]
             else:
@@ -73,11 +73,6 @@ def unusable(
         if repeats.identifies(is_text=bool(dtype and is_text(dtype)), is_named=_is_named(name)):
             reasons[name] = "an identifier"
     return reasons
-
-
-def _is_whole(dtype: pl.DataType) -> bool:
-    """Some warehouses export every integer as a decimal."""
-    return dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)
 
 
 def _is_named(name: str) -> bool:

@@ -49,6 +49,11 @@ class Field:
         return frozenset([self.source] if isinstance(self.source, str) else ())
 
     @property
+    def reads_with_guards(self) -> frozenset[str]:
+        """The columns that it or its guards read."""
+        return self.reads.union(*(guard.reads for guard in self.guards))
+
+    @property
     def tests(self) -> frozenset[str]:
         """The missing columns that it tests for null."""
         terms = (self.source, *self.guards)

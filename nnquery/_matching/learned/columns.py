@@ -12,7 +12,7 @@ from nnquery._arrays import Floats, Ints
 from nnquery._distinct import factorize
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
-from nnquery._matching.columns import tick_size, ticks
+from nnquery._matching.columns import is_whole, tick_size, ticks
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.columns import is_text
@@ -94,8 +94,7 @@ class Reader:
 
 def _far_origin(series: pl.Series) -> int:
     """The least of some whole numbers or times, if their span is a tiny part of it; or else 0."""
-    is_whole = isinstance(series.dtype, pl.Decimal) and not series.dtype.scale
-    stored = ticks(series) if is_whole or series.dtype.is_temporal() else series
+    stored = ticks(series) if is_whole(series.dtype) or series.dtype.is_temporal() else series
     if not stored.dtype.is_integer() or stored.null_count() == len(stored):
         return 0
     least, most = cast(int, stored.min()), cast(int, stored.max())

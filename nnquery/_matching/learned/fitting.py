@@ -13,11 +13,7 @@ from nnquery._arrays import Floats
 from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
 from nnquery._learning.sampling import draw_rows, hash_rows
-from nnquery._learning.scores import (
-    Absence,
-    has_only_rare_levels,
-    learn_absence,
-)
+from nnquery._learning.scores import Absence, has_only_rare_levels, learn_absence
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned
 from nnquery._matching.learned.columns import Reader, RecipientSample
