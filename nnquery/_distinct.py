@@ -33,7 +33,7 @@ def factorize(series: pl.Series) -> tuple[pl.Series, Ints]:
             if example.min(initial=0) < 0:
                 example[codes[:rows]] = np.arange(rows)
         values = take(series, example)
-        if series.dtype != pl.Categorical:
+        if not isinstance(series.dtype, pl.Categorical):
             return values, codes
         ordered = values.sort(nulls_last=True)
         return ordered, look_up(values, ordered)[codes]

@@ -11,6 +11,11 @@ from nnquery._orders import Orders, arrow_orders, ordered_columns
 Frame = pl.DataFrame | pl.LazyFrame
 
 
+def is_text(dtype: pl.DataType) -> bool:
+    """Whether a column's values are levels. `==` would miss a Categorical of named categories."""
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum)
+
+
 def to_frame(table: object) -> Frame:
     """A Polars, pandas or Arrow table as a Polars frame. A pandas index is left out."""
     if isinstance(table, Frame):

@@ -102,6 +102,9 @@ SCORED_LEVELS = 10
 # A number with so few values may be a code, and an expression with so few is read by level. A level
 # of either keeps its score if that adds to the number's own by so many standard errors.
 CODE_VALUES, KEY_VALUES, LEVEL_EVIDENCE = 12, 31, 3.0
+# A factor of more values is a stratum if each has so many donors on average. With the second number
+# in its smallest, it need not show that it tells anything.
+DONORS_PER_FACTOR_VALUE, AMPLE_STRATUM = 50, 200
 # The correction bends at these ranks of the recipients' scores, with so many donors on either side.
 KNOT_RANKS, DONORS_PAST_KNOT = (0.1, 0.5, 0.9), 20
 # Intervals shrink an output's slope along a score by a ridge of so many donors, times the ratio of
@@ -150,6 +153,10 @@ NONZERO_PART = 0.4
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
+# Student's t serves a mean from this many, if so many donors in all show a skewness under this.
+DONORS_FOR_MEAN, DONORS_TO_SHOW_SKEWNESS, MILD_SKEWNESS = 5, 50, 1
+# A quantile needs so many on its thinner side.
+DONORS_PAST_QUANTILE = 3
 # That of a spread or a slope needs so many rows too.
 ROWS_FOR_SPREAD = 6
 # Under a learned distance the interval is narrow enough for a longer tail to matter. Past this

@@ -41,11 +41,22 @@ def tables():
             yield item, pl.from_pandas(found).cast(dict.fromkeys(names, pl.Float64)), names
 
 
+def hide_by(cause, generator):
+    """Which rows to hide: the more often, the higher their cause."""
+    ranks = cause.rank().to_numpy() / len(cause)
+    return pl.Series(generator.uniform(size=len(cause)) < 0.1 + 0.5 * ranks**2)
+
+
+def holds(row, name, truth):
+    """Whether an output's interval holds a value, but for rounding."""
+    rounding = 1e-9 * abs(truth)
+    return row[f"{name}_low"] - rounding <= truth <= row[f"{name}_high"] + rounding
+
+
 def trial(table, names, generator):
     """For each output: whether its interval held the hidden rows' value, and what it was told."""
     outcome, cause, other = generator.choice(names, 3, replace=False).tolist()
-    ranks = table[cause].rank().to_numpy() / table.height
-    is_hidden = pl.Series(generator.uniform(size=table.height) < 0.1 + 0.5 * ranks**2)
+    is_hidden = hide_by(table[cause], generator)
     y, x = pl.col(outcome), pl.col(other)
     is_top = y > table[outcome].quantile(0.8)
     outputs = {"mean": y.mean(), "deviation": y.std(), "median": y.median()}
@@ -56,14 +67,22 @@ def trial(table, names, generator):
     found, findings = asked(lambda: query.select(**outputs).row(0, named=True))
     for name, truth in table.filter(is_hidden).select(**outputs).row(0, named=True).items():
         if None not in (truth, found[f"{name}_se"]):
-            rounding = 1e-9 * abs(truth)
-            covers = found[f"{name}_low"] - rounding <= truth <= found[f"{name}_high"] + rounding
             kinds = [each.kind for each in findings if name in getattr(each, "outputs", [name])]
-            yield {"output": name, "covers": covers, "kinds": kinds}
+            yield {"output": name, "covers": holds(found, name, truth), "kinds": kinds}
 
 
 def percent(flags):
     return (100 * flags.mean()).round(1).cast(pl.String)
+
+
+def coverages(is_warned):
+    """The share of the intervals that warn, and the coverage of the others and of those."""
+    covers = pl.col("covers")
+    return {
+        "warned": percent(is_warned),
+        "the others cover": percent(covers.filter(~is_warned)),
+        "the warned cover": percent(covers.filter(is_warned)),
+    }
 
 
 if __name__ == "__main__":
@@ -77,8 +96,7 @@ if __name__ == "__main__":
                 records += [each | {"table": number} for each in trial(table, names, generator)]
     results = pl.DataFrame(records, infer_schema_length=None)
     covers, is_warned = pl.col("covers"), pl.col("kinds").list.len() > 0
-    figures = {"warned": percent(is_warned), "the others cover": percent(covers.filter(~is_warned))}
-    figures |= {"the warned cover": percent(covers.filter(is_warned))}
+    figures = coverages(is_warned)
     print(f"{results['table'].n_unique()} tables\n")
     show(results.group_by("output", maintain_order=True).agg(draws=pl.len(), **figures).to_dicts())
     of_means = results.filter(is_warned, output="mean").explode("kinds").group_by(kind="kinds")

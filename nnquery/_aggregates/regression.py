@@ -17,6 +17,7 @@ from nnquery._aggregates.weighted_rows import check_values
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._distinct import look_up
 from nnquery._errors import InputError
+from nnquery._frames import is_text
 from nnquery._newton import NoMaximumError, maximise
 from nnquery._thresholds import COLLINEAR, ESCAPING_STEP, RANK_CUTOFF
 
@@ -36,7 +37,7 @@ class Predictor:
     @classmethod
     def of(cls, name: str, values: pl.Series) -> Self:
         """Describe a predictor by its values in the weighted rows."""
-        if values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        if is_text(values.dtype):
             return cls(name, values.unique().sort())
         if not len(numbers := _numbers(name, values)):
             return cls(name)

@@ -18,7 +18,7 @@ from nnquery._execution.groups import Grouping
 from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import WeightedTable, Weighting
 from nnquery._findings import Finding
-from nnquery._findings.correction import Overcorrected, PartialCorrection, Swamped
+from nnquery._findings.correction import Overcorrected, RakingFailed, Swamped
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
 from nnquery._thresholds import PAST_OWN_DONORS, SWAMPING_ERRORS, SWAMPING_ROWS, SWAMPING_SPREAD
@@ -27,7 +27,7 @@ from nnquery._thresholds import PAST_OWN_DONORS, SWAMPING_ERRORS, SWAMPING_ROWS,
 def raking_findings(corrections: Iterable[Correction]) -> list[Finding]:
     """What the user must be told of how some corrections were made."""
     remaining = [correction.remaining for correction in corrections if not correction.converged]
-    return [PartialCorrection(max(remaining))] if remaining else []
+    return [RakingFailed(max(remaining))] if remaining else []
 
 
 def correction_findings(

@@ -15,6 +15,7 @@ from nnquery._execution.shard import Shard
 from nnquery._execution.weighted import Weighting
 from nnquery._findings import Finding, intervals
 from nnquery._findings.reliability import PossibleBias
+from nnquery._frames import is_text
 from nnquery._inference.design.replicates import variance_of_moments
 from nnquery._inference.variance import Variance
 from nnquery._planning.plan import (
@@ -125,7 +126,7 @@ def _as_number(column: pl.Series) -> pl.Series | None:
         return column.cast(pl.Float64)
     if dtype.is_temporal():
         return column.to_physical().cast(pl.Float64)
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
+    if is_text(dtype):
         text = column.cast(pl.String).alias("text")
         if len(levels := text.drop_nulls().mode().sort()):
             is_commonest: pl.Series = text == levels[0]

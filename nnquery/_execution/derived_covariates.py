@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Bools, Floats
+from nnquery._arrays import Bools, Floats, Ints
+from nnquery._distinct import factorize
 from nnquery._execution.distances import TableInHand
 from nnquery._findings.contents import DerivedCovariate
+from nnquery._frames import is_text
 from nnquery._matching.columns import is_measurable
 from nnquery._planning.plan import Plan, scan_name
 from nnquery._table.batches import PATTERN, Batch, Batches, add_each, keep_rows
@@ -81,21 +83,27 @@ def _alike_in_some(column: str, names: Sequence[str], batch: Batch) -> list[str]
 
 def _in_order_of(values: pl.Series, donors: pl.DataFrame, names: Sequence[str]) -> list[str]:
     """The columns that seldom turn back once some shuffled donors are sorted by their values."""
-    codes = np.array([_codes(donors[scan_name(name)]) for name in names])
-    shuffled, ordered = _turns(codes), _turns(codes[:, np.argsort(_codes(values))])
+    orders = [np.arange(donors.height), np.argsort(_codes(values))]
+    shuffled, ordered = np.transpose([_turns(donors[scan_name(name)], orders) for name in names])
     # One turn is that of a band in the middle. Even a strong true cause leaves many more.
     is_ordered = (shuffled >= DERIVED_TURNS) & (ordered <= 1 + shuffled / DERIVED_ORDER)
     return list(compress(names, is_ordered))
 
 
 def _codes(column: pl.Series) -> Floats:
-    is_plain = column.dtype.is_numeric() or column.dtype == pl.Boolean
-    numbers = (column if is_plain else column.to_physical().rank("dense")).cast(pl.Float64)
-    return np.asarray(np.nan_to_num(numbers.to_numpy(), nan=-np.inf))
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return factorize(column)[1].astype(np.float64)
+    return np.asarray(np.nan_to_num(column.cast(pl.Float64).to_numpy(), nan=-np.inf))
 
 
-def _turns(codes: Floats) -> Floats:
-    """For each row, its steps up or its steps down, whichever are fewer."""
+def _turns(column: pl.Series, orders: Sequence[Ints]) -> Ints:
+    """In each order of its rows, a column's steps up or its steps down, whichever are fewer."""
+    codes = _codes(column)[np.array(orders)]
+    if is_text(column.dtype):
+        # "high", "low" and "middle" are in no order, so levels rank by where they first come.
+        for row in codes:
+            _, first, level = np.unique(row, return_index=True, return_inverse=True)
+            row[:] = first[level]
     before, after = codes[:, :-1], codes[:, 1:]
     return np.asarray(np.minimum((before < after).sum(axis=1), (before > after).sum(axis=1)))
 
@@ -120,7 +128,7 @@ def _commonest(column: str, names: Sequence[str], batch: Batch) -> list[Any]:
 
 def _follows_any(covariate: pl.Series, others: Sequence[pl.Series], values: pl.Series) -> bool:
     """Whether it is as well in the order of another covariate, as a period is in that of time."""
-    turns = _turns(_codes(covariate)[[np.argsort(_codes(each)) for each in (values, *others)],])
+    turns = _turns(covariate, [np.argsort(_codes(each)) for each in (values, *others)])
     return bool((turns[1:] <= turns[0]).any())
 
 

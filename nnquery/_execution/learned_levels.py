@@ -14,12 +14,13 @@ import numpy as np
 import polars as pl
 
 from nnquery._distinct import factorize
+from nnquery._frames import is_text
 from nnquery._planning.algebra import is_arithmetic
 from nnquery._planning.plan import Field, Part, Plan, PlannedMatch, PlannedOutput, scan_name
 from nnquery._remembering import Remembering
 from nnquery._table.batches import keep_rows
-from nnquery._table.columns import is_text, nan_as_null
-from nnquery._thresholds import CODE_VALUES, KEY_VALUES, SCORED_LEVELS
+from nnquery._table.columns import nan_as_null
+from nnquery._thresholds import CODE_VALUES, DONORS_PER_FACTOR_VALUE, KEY_VALUES, SCORED_LEVELS
 
 T = TypeVar("T")
 DonorsOf = Callable[[tuple[str, ...]], pl.DataFrame]
@@ -64,7 +65,8 @@ class _Reader(Remembering):
         parts = output.borrowed_parts()
         own = {part.factor for part in parts if part.factor}
         factors = [f for f in own if self._once(self._is_stratum, match.columns, f)]
-        if not (factors := sorted(set(factors) - set(match.strata), key=_text)):
+        order = partial(self._once, self._rank, match.columns)
+        if not (factors := sorted(set(factors) - set(match.strata), key=order)):
             return match
         # A model's residuals show only what a factor tells of the mean, and not of a tail.
         is_split = bool(self._plan.conditions or self._plan.borrowed_keys)
@@ -81,6 +83,11 @@ class _Reader(Remembering):
             factors=frozenset(factors) - curved,
         )
 
+    def _rank(self, donors: pl.DataFrame, factor: Field) -> tuple[object, ...]:
+        """Those of few values come first. The engines spell one differently, so that comes last."""
+        sizes = donors[self._plan.names[factor]].unique_counts().sort().to_list()
+        return len(sizes), sizes, _text(factor)
+
     def _is_of_mean(self, match: PlannedMatch, part: Part) -> bool:
         """Whether a part totals only a missing column, or a linear function of one."""
         values = (field.borrowed_for(field.reads) for field in part.values())
@@ -91,10 +98,8 @@ class _Reader(Remembering):
         if len(field.reads) != 1 or field not in self._plan.donor_fields:
             return not field.reads
         column, values = donors[scan_name(min(field.reads))], donors[self._plan.names[field]]
-        if not all(s.dtype.is_numeric() or s.dtype == pl.Boolean for s in (column, values)):
-            return is_text(column.dtype)  # Each of its levels has a model of its own.
-        both = pl.DataFrame({"column": column, "values": values}).cast(pl.Float64)
-        return bool(abs(both.select(pl.corr("column", "values")).item() or 0) > _LINEAR)
+        # Each level of a text has a model of its own.
+        return is_text(column.dtype) or _is_line(column, values)
 
     def _once(self, look: Callable[..., T], columns: tuple[str, ...], *asked: Hashable) -> T:
         """What the donors of some columns show. Those of other outputs must have no say."""
@@ -139,11 +144,15 @@ class _Reader(Remembering):
             return field if is_key and distinct > max(count, SCORED_LEVELS) else None
         if distinct <= CODE_VALUES:
             # The column's own, so that the counts of `y == 1`, `y == 2` and so on add up.
-            return Field(name) if distinct > 2 and (is_key or count < distinct) else None
+            is_by_level = is_key or not _is_line(column, values)
+            return Field(name) if distinct > 2 and is_by_level else None
         if is_key and (distinct <= KEY_VALUES or column.dtype.is_temporal()):
             return field
-        # An amount's own score serves its bands.
-        return None if is_in_bands(values, column) else field
+        # An amount's own score serves what rises or falls with it, and its bands of several values.
+        if count == distinct:
+            return None if _is_line(column.rank(), values.rank()) else field
+        is_served = is_in_bands(values, column) and not _is_flag_of_value(values, column)
+        return None if is_served else field
 
     def _is_stratum(self, donors: pl.DataFrame, factor: Field) -> bool:
         """Whether it has few values, in which rows need not agree for being near."""
@@ -154,11 +163,27 @@ class _Reader(Remembering):
         if is_arithmetic(plan.query.algebra, factor.source, options.exact):
             return False
         is_known = (values := donors[plan.names[factor]]).is_not_null()
-        if (count := (values := values.filter(is_known)).n_unique()) > KEY_VALUES:
+        count = (values := values.filter(is_known)).n_unique()
+        if count > max(KEY_VALUES, len(values) // DONORS_PER_FACTOR_VALUE):
             return False
         column, *others = (donors[scan_name(name)].filter(is_known) for name in factor.reads)
         # Where the donors all have one value, recipients may still have another.
         return count < 2 or bool(others) or is_text(column.dtype) or not is_in_bands(values, column)
+
+
+def _is_line(column: pl.Series, values: pl.Series) -> bool:
+    """Whether both are numbers, and one is a linear function of the other."""
+    if not all(each.dtype.is_numeric() or each.dtype == pl.Boolean for each in (column, values)):
+        return False
+    both = pl.DataFrame({"column": column, "values": values}).cast(pl.Float64)
+    return bool(abs(both.select(pl.corr("column", "values")).item() or 0) > _LINEAR)
+
+
+def _is_flag_of_value(values: pl.Series, column: pl.Series) -> bool:
+    """Whether a flag is of one value of a column, as `code == 6` is, or of all the others."""
+    both = pl.DataFrame({"column": column, "values": values})
+    held = both.group_by("values").agg(pl.col("column").n_unique())["column"]
+    return len(held) == 2 and 1 in held
 
 
 def _reads(fields: Iterable[Field]) -> frozenset[str]:

@@ -26,6 +26,7 @@ from nnquery._planning.query import Term
 from nnquery._remembering import Remembering
 from nnquery._table.batches import Batch, Batches, keep_rows
 from nnquery._table.columns import nan_as_null
+from nnquery._thresholds import AMPLE_STRATUM
 
 
 class Kept(NamedTuple):
@@ -68,8 +69,11 @@ class LooseStrata(Remembering):
         values, codes = factorize(nan_as_null(donors[self._plan.names[factor]]))
         if self._values_of(factor).count() > values.count():
             return True  # The donors cannot show it for a value that they lack.
-        scores = learned.predictions
-        return any(further_explained(codes[p.fitted], p.score.residuals, 1) > 0 for p in scores)
+        # It may change only a slope, which the residuals' means miss. Large strata cost little.
+        if np.bincount(codes).min() >= AMPLE_STRATUM:
+            return True
+        pairs = ((codes[each.fitted], each.score.residuals) for each in learned.predictions)
+        return any(further_explained(*pair, 1, len(values)) > 0 for pair in pairs)
 
     def _values_of(self, field: Field) -> pl.Series:
         """The distinct ones in the whole table."""

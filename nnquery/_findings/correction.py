@@ -8,14 +8,14 @@ from nnquery._findings.groups import Keys
 
 
 @dataclass(frozen=True)
-class PartialCorrection(Finding):
+class RakingFailed(Finding):
     """Raking could not give the donors the recipients' covariate moments.
 
     Attributes:
         remaining: the share of the covariates' imbalance that the correction left.
     """
 
-    kind = "partial_correction"
+    kind = "unbalanced"
     _rank = 3
 
     remaining: float

@@ -156,7 +156,7 @@ class UnmatchedExpression(Finding):
         return (
             f"Donors are near their recipients in {self.column!r}, but not in `{self.expression}`. "
             "Differences by that thus come out too small. Compute it as a column of the table, and "
-            'name that in `exact`; or use scale="learned".'
+            'name that in `exact`; or use scale="learned", with `auto_exact` on.'
         )
 
 

@@ -5,24 +5,30 @@ Student's t allows for few donors, but not for the long tail that so few seldom 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from nnquery._aggregates import AGGREGATES
 from nnquery._arrays import Bools, Floats, Ints, ratio
+from nnquery._execution.groups import Grouping
 from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.influence import Polynomial
-from nnquery._inference.linearised import Linearisation, Linearised
+from nnquery._inference.influence import Influence, Polynomial, Step
+from nnquery._inference.linearised import Linearisation, Linearised, is_filtered, uncertain_terms
+from nnquery._planning.plan import Plan
 from nnquery._thresholds import (
     COCHRAN_DONORS,
+    DONORS_FOR_MEAN,
     DONORS_FOR_SQUARES,
+    DONORS_PAST_QUANTILE,
     DONORS_PER_SKEWNESS,
+    DONORS_TO_SHOW_SKEWNESS,
     DONORS_TO_SHOW_TAIL,
     LONG_TAIL,
+    MILD_SKEWNESS,
     NEEDED_DONORS,
     ROWS_FOR_SPREAD,
 )
@@ -33,16 +39,7 @@ _MOST_JUDGED_APART = 100
 
 def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> list[Remark]:
     """The result rows whose `effective` donors are too few for the values that an output reads."""
-    least, most = NEEDED_DONORS
-    needed = [least]
-    if ((effective >= least) & (effective < most)).any():
-        by_shard = run.runner.over_shards(partial(_moments, linearisation))
-        for order, rows, means, squares, cubes in np.transpose(by_shard, (1, 2, 0)):
-            steps = means - ratio(rows @ means, rows.sum())
-            second = ratio((squares + rows * steps**2).sum(), rows.sum())
-            third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
-            needed.append(DONORS_PER_SKEWNESS * order[0] * ratio(third**2, second**3))
-    are_few = effective < min(np.nanmax(needed), most)
+    are_few = effective < _needed_donors(run, linearisation, effective)
     found = [Remark(are_few, told.FewDonors, (effective,))]
     if run.plan.options.scale == "learned":
         # A learned match has one shard.
@@ -53,6 +50,39 @@ def tail_doubts(run: Run, linearisation: Linearisation, effective: Floats) -> li
         found.append(Remark(is_long & ~are_few, told.LongTail, (of_values,)))
         found.append(Remark(is_wide & ~is_long & ~are_few, told.UnsteadySpread, (of_squares,)))
     return found
+
+
+def _needed_donors(run: Run, linearisation: Linearisation, effective: Floats) -> float:
+    """The most that any of an output's aggregates needs. The values are read only if they tell."""
+    plan, grouping, influences = run.plan, linearisation.grouping, linearisation.influences
+    terms = [influences[term] for term in uncertain_terms(plan, grouping, influences)]
+    usual, most = NEEDED_DONORS
+    needed = max((_least_donors(plan, grouping, each) for each in terms), default=usual)
+    if ((effective >= needed) & (effective < most)).any():
+        by_shard = run.runner.over_shards(partial(_moments, linearisation))
+        for order, rows, means, squares, cubes in np.transpose(by_shard, (1, 2, 0)):
+            steps = means - ratio(rows @ means, rows.sum())
+            second = ratio((squares + rows * steps**2).sum(), rows.sum())
+            third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
+            squared_skewness = ratio(third**2, second**3)
+            if not (squared_skewness < MILD_SKEWNESS**2 and rows.sum() >= DONORS_TO_SHOW_SKEWNESS):
+                by_skewness = DONORS_PER_SKEWNESS * order[0] * squared_skewness
+                needed = max(needed, usual, min(np.nan_to_num(by_skewness), most))
+    return needed
+
+
+def _least_donors(plan: Plan, grouping: Grouping, influence: Influence) -> float:
+    """The effective donors that an aggregate needs even if its values are not skewed."""
+    part, usual = influence.part, NEEDED_DONORS[0]
+    if isinstance(influence, Step):
+        level = cast(float, dict(part.call.parameters)["quantile"])
+        return max(DONORS_PAST_QUANTILE / min(level, 1 - level), usual * bool(plan.options.designs))
+    # Where chance decides how many rows or clusters count, or how much, that is skewed too.
+    is_fixed = not (part.conditions or part.factor or part.blends or is_filtered(plan, grouping))
+    assert plan.query.intervals is not None
+    means = ("mean", "sum") if plan.query.intervals.target == "table" else ("mean",)
+    is_mean = part.call.function in means and not plan.options.designs
+    return DONORS_FOR_MEAN if is_fixed and is_mean else usual
 
 
 def few_rows(rows: Floats, others: Sequence[Remark]) -> Remark:

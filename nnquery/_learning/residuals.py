@@ -7,12 +7,10 @@ from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._learning.grids import Column
 from nnquery._thresholds import OMITTED_CHANCE
 
-_BINS = 12
 
-
-def further_explained(values: Column, residuals: Floats, tried: int) -> float:
+def further_explained(values: Column, residuals: Floats, tried: int, bins: int = 12) -> float:
     """The share of some residuals' variance that a column explains; 0 if chance could give it."""
-    codes = _binned(values)
+    codes = _binned(values, bins)
     # A few extreme rows would hide what holds for all the others.
     residuals = np.clip(residuals, *np.quantile(residuals, [0.005, 0.995]))
     residuals = residuals - residuals.mean()
@@ -27,15 +25,15 @@ def further_explained(values: Column, residuals: Floats, tried: int) -> float:
     return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
 
 
-def _binned(values: Column) -> Ints:
+def _binned(values: Column, bins: int) -> Ints:
     """Dense codes of a number's quantiles, or of the commonest levels. The rest share the last."""
     if values.dtype.kind == "f":
         present = values[~np.isnan(values)]
-        cuts = np.quantile(present, np.arange(1, _BINS) / _BINS) if len(present) else np.zeros(0)
+        cuts = np.quantile(present, np.arange(1, bins) / bins) if len(present) else np.zeros(0)
         # A value with a heap, such as either of a Boolean's, gets a bin of its own.
         ends = np.append(np.unique(cuts), np.inf)
         codes = np.searchsorted(ends, values) + np.searchsorted(ends, values, side="right")
     else:
         _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-        codes = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), _BINS)[level]
+        codes = np.minimum(np.argsort(np.argsort(-counts, kind="stable")), bins)[level]
     return np.unique(codes, return_inverse=True)[1]

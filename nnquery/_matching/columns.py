@@ -5,7 +5,7 @@ import polars as pl
 
 from nnquery._arrays import Floats
 from nnquery._errors import InputError
-from nnquery._table.columns import is_text
+from nnquery._frames import is_text
 
 # Up to here, a float holds every whole number.
 WHOLE_FLOATS = 2**53

@@ -11,8 +11,8 @@ import polars as pl
 from nnquery._arrays import Floats, sum_by
 from nnquery._distinct import factorize
 from nnquery._errors import InputError, counted
+from nnquery._frames import is_text
 from nnquery._matching.columns import WHOLE_FLOATS, check_measurable, offsets_from, ticks
-from nnquery._table.columns import is_text
 
 # Squares of numbers outside these sizes overflow or vanish.
 _LARGEST, _SMALLEST = 1e140, 1e-140

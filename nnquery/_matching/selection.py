@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Ints
+from nnquery._frames import is_text
 from nnquery._learning.sampling import Hashes, hash_rows, lowest_distinct
 from nnquery._matching.columns import is_measurable, is_whole
-from nnquery._table.columns import is_text, nan_as_null
+from nnquery._table.columns import nan_as_null
 from nnquery._table.text import MEASURE
 
 # Gives some columns of every row, in batches.

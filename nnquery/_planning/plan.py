@@ -344,8 +344,8 @@ class Plan:
     def boundaries(self) -> tuple[Field, ...]:
         """The own filters and keys across which a row may borrow."""
         options = self.options
-        if options.scale == "learned":
-            return ()
+        if options.scale == "learned" and options.auto_exact:
+            return ()  # Each is then a stratum, or in the distance.
         strata = {field for match in self.matches for field in match.strata}
         return _once(
             field

@@ -9,7 +9,7 @@ import polars as pl
 from nnquery._answers import description, regression
 from nnquery._errors import InputError, UnsupportedQueryError
 from nnquery._execution.result import Result
-from nnquery._frames import Frame
+from nnquery._frames import Frame, is_text
 from nnquery._planning.models import model_intervals, with_model
 from nnquery._planning.plan import Plan
 from nnquery._planning.planner import make_plan
@@ -62,7 +62,7 @@ def describe(steps: Steps, columns: Sequence[pl.Expr] | None) -> pl.DataFrame:
     described = []
     for name, node in steps.outputs:
         dtype = steps.scope.dtype(node.expr)
-        if dtype.is_numeric() or dtype in (pl.Boolean, pl.String, pl.Categorical, pl.Enum):
+        if dtype.is_numeric() or dtype == pl.Boolean or is_text(dtype):
             described.append(
                 description.Described(name, steps.term(node), dtype.is_numeric(), is_asked)
             )
@@ -96,10 +96,10 @@ def _named(steps: Steps, exprs: Sequence[pl.Expr], step: str) -> Steps:
         is_aliased = not expr.meta.eq(expr.meta.undo_aliases())
         for name, node in steps.scope.expand([expr]):
             dtype = steps.scope.dtype(node.expr)
-            is_text = dtype in (pl.String, pl.Categorical, pl.Enum)
             column, forms = compat.column(name), (dtype, pl.Categorical)
             casts = (each.cast(to) for each in (column, column.cast(pl.String)) for to in forms)
-            kept.append(name if is_aliased or (is_text and any(map(node.matches, casts))) else None)
+            is_cast = is_text(dtype) and any(map(node.matches, casts))
+            kept.append(name if is_aliased or is_cast else None)
     steps = steps.with_terms(exprs, step)
     pairs = zip(kept, steps.outputs, strict=True)
     return replace(steps, outputs=tuple((own or name, node) for own, (name, node) in pairs))

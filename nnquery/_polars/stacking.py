@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from nnquery._frames import is_text
 from nnquery._orders import merged_order
 
 _UNITS = ("ms", "us", "ns")
@@ -43,7 +44,7 @@ def widened(values: pl.Expr, own: pl.DataType, common: pl.DataType) -> pl.Expr:
 def _family(dtype: pl.DataType) -> object:
     if dtype.is_numeric() or dtype == pl.Boolean:
         return "number"
-    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
+    if is_text(dtype):
         return "text"
     if isinstance(dtype, pl.Date | pl.Datetime):
         return ("instant", getattr(dtype, "time_zone", None))

@@ -12,11 +12,6 @@ from nnquery._errors import InputError, counted
 _SHORT = 1 << 15
 
 
-def is_text(dtype: pl.DataType) -> bool:
-    """Whether a column's values are levels."""
-    return dtype in (pl.String, pl.Categorical, pl.Enum)
-
-
 def is_absent(series: pl.Series) -> Bools:
     """Where a value is null or NaN."""
     if series.dtype.is_float() and (len(series) < _SHORT or math.isnan(series.sum())):

@@ -25,7 +25,7 @@ from nnquery._findings.contents import (
     NumbersAsText,
 )
 from nnquery._findings.groups import ticks_a_day
-from nnquery._table.columns import is_text
+from nnquery._frames import is_text
 from nnquery._table.extremes import Extremes
 from nnquery._table.placeholders import count_near_codes, date_codes, far_values, heaped_codes
 from nnquery._table.text import DATES, KEPT, NUMBERS, PLAIN_NUMBERS, TextForms

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import NoReturn
 
 import numpy as np
@@ -32,7 +33,8 @@ class Fingerprint:
 
     Attributes:
         hashes: the sum of the rows' hashes, in which a float shows only whether it is finite.
-        totals: each float column's total, and that of its absolute values.
+        totals: each float column's total, and that of its product with the one before it, or with
+            a fraction from the hash, which ties a value to its row. Beside each, that of its sizes.
     """
 
     rows: int
@@ -42,20 +44,23 @@ class Fingerprint:
     @classmethod
     def of(cls, frame: pl.DataFrame, constant: Collection[str] = ()) -> "Fingerprint":
         """That of one frame, less the columns that are known not to change."""
-        hashed, totals = [], []
+        hashed, floats = [], []
         for column in (column for column in frame if column.name not in constant):
             if column.dtype.is_float():
                 values = column.cast(pl.Float64).to_numpy()
                 is_finite = np.isfinite(values)
-                values = values if is_finite.all() else values[is_finite]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    totals.append((values.sum(), np.abs(values).sum()))
+                floats.append(values if is_finite.all() else np.where(is_finite, values, 0))
                 column = pl.Series(column.name, is_finite)
             # The codes of a Categorical differ from one process to the next.
-            hashed.append(column.cast(pl.String) if column.dtype == pl.Categorical else column)
-        rows = pl.DataFrame(hashed)
-        hashes = int(rows.hash_rows().to_numpy().sum()) if rows.height else 0
-        return cls(frame.height, hashes, np.array(totals).reshape(-1, 2))
+            is_coded = isinstance(column.dtype, pl.Categorical)
+            hashed.append(column.cast(pl.String) if is_coded else column)
+        hashes = np.zeros(0, np.uint64)
+        if (rows := pl.DataFrame(hashed)).height:
+            hashes = rows.hash_rows().to_numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            products = (a * b for a, b in pairwise([hashes / 2**64, *floats]))
+            totals = [(each.sum(), np.abs(each).sum()) for each in chain(floats, products)]
+        return cls(frame.height, int(hashes.sum()), np.array(totals).reshape(-1, 2))
 
     def __add__(self, other: "Fingerprint") -> "Fingerprint":
         hashes = (self.hashes + other.hashes) % 2**64

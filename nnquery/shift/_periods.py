@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from nnquery._arrays import Ints
+from nnquery._frames import is_text
 from nnquery._matching.columns import is_period, ticks
-from nnquery._table.columns import is_text
 
 _UNITS = ("year", "quarter", "month", "week", "day")
 _NAMES = (*_UNITS, "date", "period", "wave", "batch", "yyyymm")

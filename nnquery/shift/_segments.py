@@ -9,8 +9,9 @@ import polars as pl
 from nnquery._arrays import Ints
 from nnquery._distinct import factorize
 from nnquery._errors import InputError
+from nnquery._frames import is_text
 from nnquery._polars.stacking import common_type, widened
-from nnquery._table.columns import is_text, nan_as_null
+from nnquery._table.columns import nan_as_null
 from nnquery._thresholds import FEW_EFFECTIVE_DONORS
 from nnquery.shift._periods import calendars, period_ranks
 from nnquery.shift._tables import Features

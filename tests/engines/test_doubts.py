@@ -118,10 +118,50 @@ def test_an_infinite_mean_has_no_interval_however_many_groups_share_tied_donors(
 
 
 def test_a_share_allows_for_its_few_donors(engine):
-    frame = shifted(lambda x: x[0], rows=500, width=1, by=0, hidden=0.02)
+    frame = shifted(lambda x: x[0], rows=500, width=1, by=0, hidden=0.008)
     question = missing("y", on=["x0"])
     assert "few_donors" in doubts(engine, frame, question)
     assert doubts(engine, frame.with_columns(y=pl.col("y").sign().clip(0)), question) == {}
+
+
+@pytest.mark.parametrize(
+    ("output", "recipients", "is_doubted"),
+    [
+        (y.mean(), 4, True),
+        (y.mean(), 10, False),
+        (y.sum(), 10, False),
+        ((y * y * y * y).mean(), 10, True),
+        (y.filter(y > -2).sum(), 10, True),
+        (y.std(), 10, True),
+        (y.median(), 5, True),
+        (y.median(), 10, False),
+        (y.quantile(0.9), 25, True),
+        (y.quantile(0.9), 40, False),
+    ],
+)
+def test_the_donors_that_are_needed_depend_on_the_output(engine, output, recipients, is_doubted):
+    frame = shifted(lambda x: x[0], width=1, by=0, hidden=recipients / 2_000)
+    found = doubts(engine, frame, missing("y", on=["x0"]), m=output)
+    assert ("few_donors" in found) == is_doubted
+
+
+def test_a_small_table_cannot_show_that_its_values_are_not_skewed(engine):
+    frame = pl.DataFrame({"x": range(40), "y": [n % 7 if n % 4 else None for n in range(40)]})
+    frame = frame.with_columns(pl.col("x") ** 2)
+    assert doubts(engine, frame, missing("y", on=["x"]))["few_donors"].effective == 10
+
+
+def test_means_of_ten_effective_donors_cover_unwarned():
+    random, group = np.random.default_rng(0), np.arange(12_000) // 10
+    x = random.uniform(size=len(group))
+    truth = pl.DataFrame({"g": group, "x": x, "y": x + random.normal(size=len(x))})
+    lacks = pl.col("g") < 400
+    query = truth.with_columns(y=pl.when(~lacks).then("y")).nnw.missing(
+        "y", on="x", auto_exact=False
+    )
+    found = query.with_intervals().group_by("g").agg(m=pl.mean("y"))
+    found = found.join(truth.filter(lacks).group_by("g").agg(pl.mean("y")), on="g")
+    assert 0.92 < found.select(pl.col("y").is_between("m_low", "m_high").mean()).item() < 0.98
 
 
 def test_one_donor_that_happens_to_be_like_its_neighbours_leaves_a_small_table_in_doubt(engine):
@@ -130,7 +170,7 @@ def test_one_donor_that_happens_to_be_like_its_neighbours_leaves_a_small_table_i
 
 
 def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
-    frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=7 / 11_378)
+    frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=4 / 11_378)
     assert "few_donors" in doubts(engine, frame, missing("y", on=WIDE))
     assert doubts(engine, frame, all_rows("y", on=WIDE)) == {}
 

@@ -13,7 +13,7 @@ from tests.report.tables import T, figures, mixed, shifted
 y = pl.col("y")
 DESIGNS = {
     "sound": (shifted(2000, 500, 0.3), False, set()),
-    "few": (shifted(500, 12, 0), False, {"few_donors"}),
+    "few": (shifted(500, 4, 0), False, {"few_donors"}),
     "biased": (shifted(3000, 1500, 0.7, columns=8), False, {"possible_bias"}),
     "corrected": (shifted(3000, 1500, 0.5, columns=4), True, set()),
     "thin": (shifted(3000, 1000, 2), True, {"poor_overlap"}),
@@ -36,7 +36,7 @@ def test_the_verdict_gives_the_causes_that_an_interval_warns_of(design, keys):
     warned = {finding.kind for each in caught for finding in each.message.findings}
     report = (query.group_by(keys) if keys else query).diagnose()
     found = {finding.kind for finding in report.findings}
-    assert found == warned - {"partial_correction"}
+    assert found == warned
     assert all(concern in report.verdict for concern in report.concerns)
     assert found >= expected
     assert ("no sign of trouble" in report.verdict) == (not expected) == (not report.concerns)
@@ -52,7 +52,7 @@ def test_the_renyi_estimate_is_near_the_true_figure(shift, columns):
 
 def test_a_small_group_is_named_though_the_whole_is_sound():
     table = shifted(2000, 500, 0).with_columns(
-        g=pl.when(pl.int_range(pl.len()) < 40).then(pl.lit("small")).otherwise(pl.lit("large"))
+        g=pl.when(pl.int_range(pl.len()) < 15).then(pl.lit("small")).otherwise(pl.lit("large"))
     )
     query = table.nnw.missing("y", on="x0")
     assert query.diagnose().concerns == []
