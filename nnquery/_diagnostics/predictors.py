@@ -1,6 +1,6 @@
 """What predicts a missing column: which covariates, and which columns that the match leaves out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
+from nnquery._matching.learned.time_parts import Residuals, lacking_parts
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
@@ -84,23 +85,37 @@ def find_predictors(
         if column in read and len(read) > 1:
             weights = weights_of(options, sample)
             weights = np.ones(sample.height) if weights is None else weights
-            for found in _predictors(column, read, unused, weights, donors.height):
+            has_parts = options.scale == "learned" and options.learner is None
+            instants = reader.instants if has_parts else frozenset()
+            for found in _predictors(column, read, unused, weights, donors.height, instants):
                 yield found if is_whole else replace(found, omitted=None)
 
 
 def _predictors(
-    column: str, read: dict[str, Column], unused: dict[str, Column], weights: Floats, donors: int
+    column: str,
+    read: dict[str, Column],
+    unused: dict[str, Column],
+    weights: Floats,
+    donors: int,
+    instants: Collection[str],
 ) -> Iterator[Predictors]:
-    """The columns have the donors first, and then the recipients."""
+    """The columns have the donors first, and then the recipients. `instants` may get parts."""
     order = draw_rows(hash_rows(read.values(), len(weights)), len(weights), weights)
     outcome = read.pop(column)
     is_recipient = order >= donors
     known = order[~is_recipient & ~gaps_in(outcome)[order]]
     if len(known) < FEWEST_TO_LEARN:
         return
-    rows = Rows(grids_for(list(read.values()), len(known)), list(read.values()))
-    if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
-        return
+    sources = {name: name for name in read}
+    while True:
+        rows = Rows(grids_for(list(read.values()), len(known)), list(read.values()))
+        if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
+            return
+        fits = [Residuals(known, each.residuals) for each in scores]
+        if not (added := lacking_parts(read, instants, fits)):
+            break
+        read |= {name: part.read(read[part.column]) for name, part in added.items()}
+        sources |= {name: part.column for name, part in added.items()}
     # The levels of a text column count by their variances.
     parts = np.array([_variance(each, outcome[known], weights[known]) for each in scores])
     parts /= parts.sum()
@@ -108,7 +123,9 @@ def _predictors(
     shares = np.zeros(len(read))
     for part, score in zip(explained, scores, strict=True):
         shares += part * score.importances(rows.take(known)) if score.is_useful else 0
-    importances = dict(zip(read, ratio(shares, shares.sum()).tolist(), strict=True))
+    importances = dict.fromkeys(sources.values(), 0.0)
+    for name, share in zip(sources.values(), ratio(shares, shares.sum()).tolist(), strict=True):
+        importances[name] += share
     omitted = {}
     if unused and is_recipient.sum() >= FEWEST_TO_LEARN:
         absence = learn_absence(rows.take(order), is_recipient.astype(np.float64))

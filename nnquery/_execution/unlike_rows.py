@@ -86,14 +86,16 @@ def unlike_rows(
             thin -= with_like_donors(learned, tally.new, recipients)
             yield from map(UnknownValues, sorted(thin))
         if plan.takes_rows_as_independent and not learned.doubts:
-            shared = shared_errors(learned, tally.new, recipients) - thin
+            lenders = counts.rows(cells.patterns.is_donor(counts.patterns, block.match.columns))
+            of_donors = min(1 / plan.options.k + recipients / max(lenders, 1), 1)
+            shared = shared_errors(learned, tally.new, recipients, of_donors) - thin
             # A value of `exact` that no donor has leaves its rows unmatched.
             borrowed = (each for each in shared if not set(each) <= set(plan.options.exact))
             yield from map(RecipientsInClusters, sorted(borrowed))
         outside = list(support.findings(tally.exposure)) if support and tally.exposure else []
         yield from outside
-        of_donors = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)
-        gaps = zip(names, tally.gaps.tolist(), of_donors, strict=True)
+        lacking = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)
+        gaps = zip(names, tally.gaps.tolist(), lacking, strict=True)
         absent = absent_covariates(gaps, recipients)
         untold = [each for each in absent if all(o.column != each.column for o in outside)]
         leaned = leaned_on(untold, recipients, learned, shares)

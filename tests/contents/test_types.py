@@ -58,6 +58,18 @@ def test_an_ordered_categorical_is_an_enum_in_sql(health):
         assert nnquery.sql(query, connection).fetchall() == [("poor", "good", "excellent")]
 
 
+@pytest.mark.parametrize("scale", ["standard", "learned"])
+def test_a_categorical_of_named_categories_is_text(scale):
+    towns = [("west", "east", "north")[n % 3] for n in range(120)]
+    values = [None if n % 4 == 0 else len(town) + n % 5 / 10 for n, town in enumerate(towns)]
+    table = pl.DataFrame({"town": towns, "x": [n % 7 for n in range(120)], "y": values})
+    found, expected = (
+        each.nnw.missing("y", on="*", scale=scale).group_by("town").agg(y.mean()).rows()
+        for each in (table.cast({"town": pl.Categorical(pl.Categories("towns"))}), table)
+    )
+    assert found == expected
+
+
 def test_categories_keep_their_order_or_their_lack_of_one():
     bands = pd.cut([5, 50, 500], [0, 9, 99, 999])
     table = pd.DataFrame({"x": [1, 2, 3], "y": bands, "town": pd.Categorical(list("bac"))})

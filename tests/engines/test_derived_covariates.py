@@ -51,6 +51,14 @@ def test_a_flag_or_a_band(engine, derive, value, options):
     assert found == [{"column": "d", "missing": "y", "value": value}]
 
 
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_bands_whose_labels_are_in_no_order(engine, dtype):
+    labels = dict(enumerate(["very low", "low", "middle", "fair", "high", "great", "top"]))
+    band = (pay // 6 - 1).clip(0, 6).fill_null(0).cast(pl.Int8).replace_strict(labels).cast(dtype)
+    (found,) = derived(engine, workers(band), missing("y", on=["x", "d"]))
+    assert found["value"] == "very low"
+
+
 def test_a_label_of_a_binary_value_and_a_flag_of_the_top_grade(engine):
     for grades, top in ((pay > 25, 1), ((pay // 10).clip(1, 4), 4)):
         frame = workers().with_columns(grades.cast(pl.Int8))

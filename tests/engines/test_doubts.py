@@ -131,7 +131,7 @@ def test_a_share_allows_for_its_few_donors(engine):
         (y.mean(), 10, False),
         (y.sum(), 10, False),
         ((y * y * y * y).mean(), 10, True),
-        (y.filter(y > -2).sum(), 10, True),
+        (y.sum().where(y > -2), 10, True),
         (y.std(), 10, True),
         (y.median(), 5, True),
         (y.median(), 10, False),
@@ -161,7 +161,7 @@ def test_means_of_ten_effective_donors_cover_unwarned():
     )
     found = query.with_intervals().group_by("g").agg(m=pl.mean("y"))
     found = found.join(truth.filter(lacks).group_by("g").agg(pl.mean("y")), on="g")
-    assert 0.92 < found.select(pl.col("y").is_between("m_low", "m_high").mean()).item() < 0.98
+    assert found.select(pl.col("y").is_between("m_low", "m_high").mean()).item() > 0.93
 
 
 def test_one_donor_that_happens_to_be_like_its_neighbours_leaves_a_small_table_in_doubt(engine):

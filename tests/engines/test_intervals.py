@@ -298,7 +298,7 @@ def test_a_correction_of_many_standard_errors_warns(engine):
 
 def test_the_warning_names_the_doubtful_group_alone(engine):
     frame = simulated(2_000, 1, seed=0, shift=0.3).with_columns(
-        g=pl.when(pl.int_range(pl.len()) < 12).then(pl.lit("hamlet")).otherwise(pl.lit("capital"))
+        g=pl.when(pl.int_range(pl.len()) < 8).then(pl.lit("hamlet")).otherwise(pl.lit("capital"))
     )
     (message,) = reliability_warnings(engine, frame, missing("y", on=["x1"]).by("g"))
     assert "hamlet" in message

@@ -23,5 +23,9 @@ def people(rows=900, seed=0, idle=4):
     return hidden(table, 0.7 * age - 0.7, random)
 
 
+def findings(caught):
+    return {found.kind: found for each in caught for found in each.message.findings}
+
+
 def learned(table, column="y", on="*", **options):
     return table.nnw.missing(column, on=on, scale="learned", **options)

@@ -43,6 +43,20 @@ def counts(query, key=Y):
 TABLE, TRUTH = coded()
 
 
+@pytest.mark.parametrize("codes", [3, 13, 51])
+@pytest.mark.parametrize("is_flag", [True, False])
+def test_a_flag_or_a_price_list_of_a_code_that_its_mean_does_not_tell(codes, is_flag):
+    random, middle = np.random.default_rng(0), codes // 2
+    (z, noise), others = random.normal(size=(2, 2_000)), np.delete(np.arange(codes), middle)
+    y = np.where(z + 0.3 * noise > 0.3, middle, random.choice(others, len(z)))
+    table = pl.DataFrame({"z": z, "y": y})
+    prices = {code: 0.9 if code == middle else code % 25 / 250 for code in range(codes)}
+    output = (Y.eq(middle) if is_flag else Y.replace_strict(prices)).mean()
+    new = table[1_000:].filter(pl.col("z") > 0)
+    query = table[:1_000].nnw.fit("y", on="z", scale="learned").onto(new.drop("y"))
+    assert query.select(output).item() == pytest.approx(new.select(output).item(), abs=0.05)
+
+
 @pytest.mark.parametrize(("make", "key"), [(coded, Y), (seasons, Y.dt.quarter())])
 def test_counts_by_level_are_as_exact_as_those_of_text(make, key):
     table, truth = make()

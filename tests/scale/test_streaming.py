@@ -135,8 +135,11 @@ def test_own_quantiles_in_grouping_sets(few_values_held):
     assert_frame_equal(actual.pl(), connection.sql(query.format("frame")).pl(), rel_tol=1e-14)
 
 
-def test_a_table_that_keeps_its_size_but_not_its_rows_is_refused(small_batches):
-    draws = iter([PEOPLE, PEOPLE.with_columns(y.fill_null(strategy="forward", limit=1))] * 9)
+@pytest.mark.parametrize(
+    "change", [y.fill_null(strategy="forward", limit=1), pl.col("x").reverse()]
+)
+def test_a_table_that_keeps_its_size_but_not_its_rows_is_refused(small_batches, change):
+    draws = iter([PEOPLE, PEOPLE.with_columns(change)] * 9)
     lazy = register_io_source(
         lambda columns, *_: iter([next(draws).select(columns or pl.all())]), schema=PEOPLE.schema
     )

@@ -58,7 +58,8 @@ class Covariates:
     @property
     def sources(self) -> list[Names]:
         """For each column of `with_odds`, those of the table that it comes from."""
-        return [*zip(self.names), *(names for names in self.odds for _ in range(2))]
+        read = [*zip(self.names), *(names for names in self.odds for _ in range(2))]
+        return [tuple(dict.fromkeys(map(self.reader.source, names))) for names in read]
 
     def names_of(self, effect: Effect) -> Names:
         """The columns whose values have an effect."""
@@ -166,7 +167,7 @@ class Learned:
     def importances(self, prediction: Prediction, donors: pl.DataFrame) -> dict[str, float]:
         """About how much of a prediction's variance each covariate brings, the most first."""
         found = prediction.score.importances(self.covariates.rows(donors[prediction.fitted[:2000]]))
-        shares = dict.fromkeys(self.covariates.names, 0.0)
+        shares = dict.fromkeys(map(self.covariates.reader.source, self.covariates.names), 0.0)
         for names, share in zip(self.covariates.sources, found.tolist(), strict=True):
             for name in names:
                 shares[name] += share

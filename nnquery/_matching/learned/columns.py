@@ -14,11 +14,11 @@ from nnquery._frames import is_text
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import is_whole, tick_size, ticks
+from nnquery._matching.learned.time_parts import SECONDS_A_DAY, TimePart
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns
 
-_SECONDS_A_DAY = 86_400
 _UTC = r"(?:Z| ?UTC| ?\+00(?::?00)?)$"
 
 
@@ -28,12 +28,16 @@ class Reader:
 
     Attributes:
         dates: the text columns in which the donors have only ISO dates or times, to read as such.
+        instants: those, and the columns whose type is a date, or a date with a time.
+        time_parts: further covariates that it computes from those, by name.
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
         time_scales: the origin and unit of some times, in seconds.
         origins: what is first taken from whole numbers and times that a float would blur.
     """
 
     dates: frozenset[str] = frozenset()
+    instants: frozenset[str] = frozenset()
+    time_parts: Mapping[str, TimePart] = field(default_factory=dict)
     weight_units: Mapping[str, float] = field(default_factory=dict)
     time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     origins: Mapping[str, int] = field(default_factory=dict)
@@ -49,7 +53,9 @@ class Reader:
 
         columns = {name: donors[scan_name(name)] for name in names}
         dates = frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s))
-        return cls(dates, origins={n: o for n, s in columns.items() if (o := _far_origin(s))})
+        instants = dates | {n for n, s in columns.items() if s.dtype in (pl.Date, pl.Datetime)}
+        origins = {n: o for n, s in columns.items() if (o := _far_origin(s))}
+        return cls(dates, instants, origins=origins)
 
     def with_standard_times(self, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
         """For a user's own model: in any fixed unit, some span of time is too large or small."""
@@ -63,8 +69,14 @@ class Reader:
                 scales[name] = float(times.mean()), float(times.std()) or 1.0
         return replace(self, time_scales=scales)
 
+    def source(self, name: str) -> str:
+        """The table's column that a covariate comes from."""
+        return self.time_parts[name].column if name in self.time_parts else name
+
     def read(self, frame: pl.DataFrame, name: str) -> Column:
         """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
+        if part := self.time_parts.get(name):
+            return part.read(self.read(frame, part.column))
         series = frame[scan_name(name)]
         if name in self.dates:
             series = _dates(series)
@@ -73,7 +85,7 @@ class Reader:
             codes = np.array([level_code(level) for level in levels.to_list()], dtype=np.int64)
             return codes[position]
         if series.dtype.is_temporal() or isinstance(series.dtype, pl.Extension):
-            unit = _SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
+            unit = SECONDS_A_DAY if series.dtype == pl.Date else tick_size(series.dtype)
             # Dividing by a whole number gives one instant the same float in every unit.
             stored = self._from_origin(ticks(series), name)
             seconds = stored * unit if unit >= 1 else stored / round(1 / unit)

@@ -12,6 +12,7 @@ from nnquery import _progress
 from nnquery._arrays import Floats
 from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
+from nnquery._learning.grids import gaps_in
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, has_only_rare_levels, learn_absence
 from nnquery._matching.columns import is_measurable
@@ -28,6 +29,7 @@ from nnquery._matching.learned.thin_effects import (
     thin_effects,
     with_like_donors,
 )
+from nnquery._matching.learned.time_parts import Residuals, TimePart, lacking_parts
 from nnquery._matching.learned.unread import unread_columns
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
@@ -192,10 +194,15 @@ class Learning(Remembering):
         donors: pl.DataFrame,
         levels: Sequence[Levels],
     ) -> Learned:
-        """The scores of one pattern of gaps. A first fit shows which effects need another."""
+        """The scores of one pattern of gaps. A first fit shows what needs another."""
         covariates, rows = sample.pooled(read, {}, may_cross=True)
         # It does without the odds of a level, which count the row itself and would give it away.
-        absence = _absence(rows, len(sample.positions))
+        # Nor do a time's parts get effects in it, by which an outage would lie beyond all donors.
+        pairs = zip(read, rows.grids, strict=True)
+        grids = [
+            replace(g, repeats=False) if n in sample.reader.time_parts else g for n, g in pairs
+        ]
+        absence = _absence(Rows(grids, rows.columns), len(sample.positions))
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
         by_level = {each: donors[each.scanned][sample.positions] for each in levels}
 
@@ -218,6 +225,8 @@ class Learning(Remembering):
             return thin - with_like_donors(learned, new, recipients.size)
 
         learned, clusters = fit(covariates, rows), set[Names]()
+        if parts := self._lacking_parts(sample, learned, rows):
+            return self._own(sample.with_parts(parts), lacked, (*read, *parts), donors, levels)
         odds = self._telling_odds(learned, donors)
         thin = too_thin(learned, rows)
         while odds or thin:
@@ -230,11 +239,27 @@ class Learning(Remembering):
             thin |= further
         return replace(learned, doubts=list(map(RecipientsInClusters, sorted(clusters))))
 
+    def _lacking_parts(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, TimePart]:
+        """The parts of times that a fit calls for. A user's own model gets only the columns."""
+        columns = dict(zip(learned.covariates.names, rows.columns, strict=True))
+        if sample.reader.instants.isdisjoint(columns) or self._options.learner is not None:
+            return {}
+        fits = [
+            Residuals(np.flatnonzero(~gaps_in(sample.donors[each.column])), each.score.residuals)
+            for each in learned.predictions
+        ]
+        position, donors = np.arange(rows.size), len(sample.positions)
+        odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
+        odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)
+        fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
+        return lacking_parts(columns, sample.reader.instants, fits)
+
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
         covariates, reader = learned.covariates, learned.covariates.reader
         effects = [(covariates.names_of(effect), effect) for _, effect in learned.effects]
-        coded = [names for names in dict(effects) if set(names).isdisjoint(self._options.columns)]
+        missing = set(self._options.columns)
+        coded = [names for names in dict(effects) if missing.isdisjoint(map(reader.source, names))]
         if not coded:
             return {}
         task = partial(count_values, reader, coded, tuple(p.column for p in learned.predictions))

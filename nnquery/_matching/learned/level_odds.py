@@ -22,7 +22,7 @@ from nnquery._learning.grids import Column, position_in
 from nnquery._matching.learned.columns import Reader
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import LEVEL_ODDS_EVIDENCE
+from nnquery._thresholds import LEVEL_ODDS_EVIDENCE, MISSING_WHOLE
 
 Names = tuple[str, ...]
 
@@ -66,11 +66,13 @@ class LevelOdds:
 
     Attributes:
         sizes: likewise, the logarithm of the number of rows.
+        correlation: of being a donor, between two rows of one value.
     """
 
     values: Column
     odds: Floats
     sizes: Floats
+    correlation: float
 
     @classmethod
     def of(cls, table: ValueCounts, donors: Column) -> "LevelOdds":
@@ -82,10 +84,10 @@ class LevelOdds:
         # The beta-binomial's moments say how many rows' worth of the overall share to add.
         spread = share * (1 - share)
         excess = ((seen - share * rows) ** 2 - spread * rows).sum()
-        correlation = np.clip(excess / (spread * (rows * (rows - 1)).sum() + 1), 1e-3, 0.5)
-        added = 1 / correlation - 1
+        correlation = float(excess / (spread * (rows * (rows - 1)).sum() + 1))
+        added = 1 / np.clip(correlation, 1e-3, 0.5) - 1
         odds = np.log((others + added * (1 - share)) / (seen + added * share))
-        return cls(table.values, odds, np.log(np.maximum(rows, 1)))
+        return cls(table.values, odds, np.log(np.maximum(rows, 1)), correlation)
 
     def read(self, column: Column) -> tuple[Floats, Floats]:
         """The odds of some rows, and their sizes."""
@@ -94,6 +96,9 @@ class LevelOdds:
 
     def go_with(self, effect: Effect) -> bool:
         """Whether the values' effects rise or fall with their odds, by more than chance."""
+        # If values go missing whole, donors' odds are only sizes, and recipients lie far past them.
+        if self.correlation > MISSING_WHOLE:
+            return False
         odds, amounts = self.read(effect.values)[0], effect.amounts[:-1]
         products = (odds - odds.mean()) * (amounts - amounts.mean())
         return bool(products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum())

@@ -14,6 +14,7 @@ from nnquery._learning.model import grids_for
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
+from nnquery._matching.learned.time_parts import TimePart
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,15 @@ class Sample:
         for name in gaps.keys() & {*known, *lacked}:
             kept &= gaps[name] != (name in known)
         return replace(self, recipients={n: column[kept] for n, column in self.recipients.items()})
+
+    def with_parts(self, parts: Mapping[str, TimePart]) -> "Sample":
+        """With some parts of its times as further columns."""
+        donors, recipients = (
+            side | {name: part.read(side[part.column]) for name, part in parts.items()}
+            for side in (self.donors, self.recipients)
+        )
+        reader = replace(self.reader, time_parts={**self.reader.time_parts, **parts})
+        return replace(self, reader=reader, donors=donors, recipients=recipients)
 
     @property
     def recipient_count(self) -> int:
@@ -72,7 +82,8 @@ class Sample:
             # Rows of one survey weight are a household or a cluster, whose effect is mere chance.
             is_weight = name in self.reader.weight_units
             repeats = grids[position].repeats and (name,) not in thin and not is_weight
+            is_exact = self.reader.source(name) in self.exact
             grids[position] = replace(
-                grids[position], repeats=repeats, may_cross=may_cross, is_exact=name in self.exact
+                grids[position], repeats=repeats, may_cross=may_cross, is_exact=is_exact
             )
         return replace(covariates, grids=grids), Rows(grids, columns)

@@ -65,16 +65,19 @@ def with_like_donors(learned: Learned, new: Sequence[ValueCounts], recipients: i
     }
 
 
-def shared_errors(learned: Learned, new: Sequence[ValueCounts], recipients: int) -> set[Names]:
+def shared_errors(
+    learned: Learned, new: Sequence[ValueCounts], recipients: int, of_donors: float
+) -> set[Names]:
     """The columns of which so many recipients share an unknown effect that it sways their mean.
 
-    Variances are in units of a left-out row's. An interval allows for each row's, and about as much
-    again for its donors'.
+    Variances are in units of a left-out row's. An interval allows for each row's, and for the
+    share `of_donors` of that again.
     """
     found = set()
     for (_, effect), values in zip(learned.effects, new, strict=True):
         rows, excess = values.rows[~gaps_in(values.values)], effect.excess[-1]
-        if excess * (rows @ (rows - 1)) > MOST_BIAS**2 * 2 * (recipients + excess * rows.sum()):
+        allowed = (1 + of_donors) * (recipients + excess * rows.sum())
+        if excess * (rows @ (rows - 1)) > MOST_BIAS**2 * allowed:
             found.add(learned.covariates.names_of(effect))
     return found
 
