@@ -62,7 +62,7 @@ def list_pairs(run: Run, shard: Shard, match: PlannedMatch) -> pl.DataFrame:
 
 def count_pairs(matcher: Matcher, links: Links) -> int:
     """The number of pairs in some links, counted site by site."""
-    sizes = matcher.pools.sizes[links.pool % max(matcher.pools.sites, 1)]
+    sizes = matcher.pools.sizes[matcher.pools.site_of_pool(links.pool)]
     if links.query_of is not None:
         sizes = sizes * sum_by(links.query_of, None, links.queries.size)[links.query]
     return int(sizes.sum())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import chdtrc
 
 from nnquery._arrays import Floats, Ints, ratio, scattered, sum_by, sum_rows_by
 from nnquery._distinct import factorize
@@ -63,7 +64,7 @@ class _Links(NamedTuple):
     def of(cls, block: Block, flows: Flows, of_cell: Ints, of_donor: Ints) -> "_Links":
         pools = block.matcher.pools
         # The donors of a site agree in every matched column, so one of them serves.
-        donors = block.rows_of(pools.examples[flows.pool % max(pools.sites, 1)])
+        donors = block.rows_of(pools.examples[pools.site_of_pool(flows.pool)])
         donors = donors[known := of_donor[donors] >= 0]
         return cls(of_cell[flows.cell[known]], of_donor[donors], donors, flows.headcount[known])
 
@@ -111,8 +112,6 @@ def _loses(column: pl.Series, block: Block, links: _Links, of_donor: Ints, size:
     The matched numbers must not explain that, by an analysis of covariance; and the borrowed ranks
     must indeed differ less than the donors' own.
     """
-    from scipy.special import chdtrc
-
     pools = block.matcher.pools
     donors = np.flatnonzero(of_donor[block.rows_of(np.arange(int(pools.sizes.sum())))] >= 0)
     donors = donors[scattered(len(donors), _MOST_DONORS)]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import exprel
 
 from nnquery._arrays import Floats
 from nnquery._matching.metric import whiten
@@ -53,11 +54,12 @@ def rake(basis: Floats, weights: Floats, target: Floats) -> Raking:
         with suppress(NoMaximumError):
             dual = _Dual(whitened, shares, transform.T @ wanted, 0)
             start = np.zeros(whitened.shape[1])
-            factors = _secants(dual.tilt(maximise(dual, start, steps=RAKING_STEPS)))
+            # The factors q for which exp(tilt) = 1 + q * tilt.
+            factors = exprel(dual.tilt(maximise(dual, start, steps=RAKING_STEPS)))
             inverse = np.linalg.pinv(_products(whitened, shares * factors), hermitian=True)
             return Raking(weights * factors, transform @ inverse @ transform.T / total, True, 0)
     tilt, penalty = _penalised(basis, shares, wanted)
-    factors = _secants(tilt)
+    factors = exprel(tilt)
     inverse = np.linalg.inv(_products(basis, shares * factors) + penalty)
     before, after = (np.linalg.norm(wanted - s @ basis) for s in (shares, shares * np.exp(tilt)))
     return Raking(weights * factors, inverse / total, False, float(after / (before or 1)))
@@ -100,11 +102,6 @@ class _Dual:
 
     def is_escaping(self, point: Floats, step: Floats) -> bool:
         return False  # Some weights are then on their way to 0, which is a solution.
-
-
-def _secants(tilt: Floats) -> Floats:
-    """The factors `q` for which `exp(tilt) = 1 + q * tilt`."""
-    return np.asarray(np.divide(np.expm1(tilt), tilt, out=np.ones(len(tilt)), where=tilt != 0))
 
 
 def _products(matrix: Floats, weights: Floats) -> Floats:

@@ -50,18 +50,21 @@ class Imbalance:
         self, matcher: Matcher, basis: Basis, flows: Flows, moments: Floats, cells: Bools
     ) -> None:
         self.pools, self.columns, self.flows = matcher.pools, basis, flows.within(cells)
-        site = self.flows.pool % max(self.pools.sites, 1)
+        site = self.pools.site_of_pool(self.flows.pool)
         loads = sum_by(site, self.flows.weight, self.pools.sites)
         self.sites = np.flatnonzero(loads)
         self.loads = loads[self.sites]
         self.basis = np.ascontiguousarray(basis.of(matcher.sites.take(self.sites)))
         self.target = moments[0][cells].sum(axis=0)
         self._moments, self._cells, self._slots = moments, cells, positions_in(self.sites, site)
-        self.gaps = self.gaps_under(None)
+        self.gaps = self._gaps(None)
 
-    @np.errstate(invalid="ignore")  # An infinite factor gives NaN, as it does in any other total.
     def gaps_under(self, factor: int | None) -> Floats:
         """The gaps, with the recipients' weights multiplied by one of the flows' factors."""
+        return self.gaps if factor is None else self._gaps(factor)
+
+    @np.errstate(invalid="ignore")  # An infinite factor gives NaN, as it does in any other total.
+    def _gaps(self, factor: int | None) -> Floats:
         flows, cells = self.flows.times(factor), self._cells
         borrowed = sparse_product(flows.cell, self._slots, flows.weight, len(cells), self.basis)
         own = self._moments[0 if factor is None else 1 + factor]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import bdtr
 
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._distinct import factorize
@@ -134,8 +135,6 @@ def _follows_any(covariate: pl.Series, others: Sequence[pl.Series], values: pl.S
 
 def _is_default(held: pl.DataFrame, rows: int, covariate: pl.Series, values: pl.Series) -> bool:
     """Whether the `value` that a `count` of so many recipients have is no chance, and a band."""
-    from scipy.special import bdtr
-
     has_it = nan_as_null(covariate).eq_missing(held["value"]).to_numpy()
     others, of_donors = rows - held["count"].item(), 1 - has_it.mean()
     if DERIVED_AGREEMENT * others > of_donors * rows or not has_it.any():

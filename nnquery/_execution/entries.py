@@ -27,14 +27,10 @@ class Entries(NamedTuple):
         if kept.all():
             return self
         weight = None if self.weight is None else self.weight[kept]
-        count = (
-            weight
-            if self.headcount is self.weight or self.headcount is None
-            else self.headcount[kept]
-        )
-        return Entries(
-            self.cell[kept], self.row[kept], weight, None if self.headcount is None else count
-        )
+        count = self.headcount
+        if count is not None:
+            count = weight if count is self.weight else count[kept]
+        return Entries(self.cell[kept], self.row[kept], weight, count)
 
 
 class Parcels(NamedTuple):

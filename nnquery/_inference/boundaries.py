@@ -107,7 +107,7 @@ class BoundarySums:
         _limits.check_memory(len(flows.cell), 40, "links between groups and sites", remedy)
         # The donors of a site agree in every matched column, so one of them serves.
         pools = block.matcher.pools
-        sites = flows.pool % pools.sites
+        sites = pools.site_of_pool(flows.pool)
         (crosses,) = is_outside(flows.cell, pools.examples[sites])
         for sums, component in zip(self.crossing, linearised.components, strict=True):
             sums += total(flows.cell, flows.times(component.factor).weight * crosses)

@@ -61,7 +61,7 @@ def bounded_layers(
     work = np.zeros(own.max(initial=0) + 1)
     for block, flows, _, correction in blocks:
         pools = block.matcher.pools
-        work += sum_by(own[flows.cell], pools.sizes[flows.pool % pools.sites], len(work))
+        work += sum_by(own[flows.cell], pools.sizes[pools.site_of_pool(flows.pool)], len(work))
         if everywhere and correction is not None:
             work += sum_by(own[np.unique(flows.cell)], None, len(work)) * len(correction.donors)
     _limits.check_limit(
@@ -119,7 +119,7 @@ class DonorInfluences:
         self.everywhere, self._pools = everywhere, linked.block.matcher.pools
         self._flows = flows = linked.flows.within(layer >= 0)
         sites = self._pools.sites
-        self._sharing, site = np.divmod(flows.pool, sites)
+        self._sharing, site = self._pools.sharing_and_site(flows.pool)
         codes = flows.cell * sites + site
         if everywhere and linked.correction is not None:
             reached = np.flatnonzero(np.bincount(flows.cell))[:, None] * sites

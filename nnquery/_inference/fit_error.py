@@ -272,7 +272,7 @@ class _Fit:
         excess = np.append(self._inflation - 1, 0)[place[donors]]
         parts = sum_by(kind, pools.part_of(donors) * (1 + excess), len(slots))
         to_kinds = csr_array((parts, (slots, np.arange(len(slots)))), (len(sites), len(slots)))
-        slot, cells = positions_in(sites, flows.pool % pools.sites), shard.cells.size
+        slot, cells = positions_in(sites, pools.site_of_pool(flows.pool)), shard.cells.size
         tilts = correction.basis.T * sum_by(correction.slots, correction.weights, len(sites))
         matched = coo_array((flows.weight, (flows.cell, slot)), (cells, len(sites)))
         both = coo_array(vstack([matched, coo_array(tilts)]) @ to_kinds)

@@ -67,7 +67,7 @@ def _of_block(linearised: Linearised, linked: LinkedBlock, weights: Floats, most
     pools, sizes, size = matcher.pools, matcher.stratum_sizes, linearised.grouping.size
     strata, found = matcher.sites.strata, np.zeros((2, size))
     strata = stratum_codes(strata, pools.sites)
-    in_equal_parts, site = np.divmod(flows.pool, pools.sites)
+    in_equal_parts, site = pools.sharing_and_site(flows.pool)
     codes, domain = renumber(
         flows.cell * len(sizes) + strata[site], linearised.classes * len(sizes)
     )

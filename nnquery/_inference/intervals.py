@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ from nnquery._inference.summarised import Summarised
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
 from nnquery._planning.plan import PlannedOutput
+from nnquery._remembering import Remembering
 from nnquery._thresholds import EVENTS_FOR_SYMMETRY, MOST_ROUGHNESS, NOISY_RESULT
 
 # A standard error below this share of the estimate is rounding.
@@ -129,12 +130,12 @@ def _obstacle(
     return None if all(map(_is_numeric, (*values, result))) else told.NotANumber
 
 
-class _Builder:
+class _Builder(Remembering):
     def __init__(self, summarised: Summarised, values: Sequence[pl.Series]) -> None:
+        super().__init__()
         self._summarised, intervals = summarised, summarised.run.plan.query.intervals
         assert intervals is not None
         self._run, self._weighting, self._grouping, self._output, self._summaries = summarised
-        self._quantiles: dict[int, tuple[_Interval, list[Step]]] = {}
         self._values = list(map(_numbers, values))
         self._level, self._for_table = intervals.level, intervals.target == "table"
 
@@ -168,7 +169,9 @@ class _Builder:
         remarks: list[Remark] = []
         of_calls = [self._influences(position, remarks) for position in range(len(self._values))]
         proportion = proportion_of(self._summarised)
-        of_call = cache(lambda position: self._variance(of_calls[position]))
+
+        def of_call(position: int) -> Variance:
+            return self.remember(position, partial(self._variance, of_calls[position]))
 
         def error_of(position: int) -> Floats:
             return of_call(position).se
@@ -181,7 +184,7 @@ class _Builder:
             influences = [i.scaled(np.where(broken, 0, s)) for each, s in pairs for i in each]
         if proportion is not None:
             influences = [*influences, *without_events(proportion, self._output, len(estimate))]
-        variance = self._variance(influences)
+        variance = of_call(0) if influences is of_calls[0] else self._variance(influences)
         se = variance.se
         if formula is not None:
             # The estimate's own types may round it where floats would not, as decimals do a ratio.
@@ -289,9 +292,7 @@ class _Builder:
         return Lopsided(are_few, se, limits)
 
     def _quantile(self, position: int) -> tuple[_Interval, list[Step]]:
-        if position not in self._quantiles:
-            self._quantiles[position] = self._woodruff(position)
-        return self._quantiles[position]
+        return self.remember((Distribution, position), partial(self._woodruff, position))
 
     def _woodruff(self, position: int) -> tuple[_Interval, list[Step]]:
         """Woodruff's interval: the quantiles at the ends of an interval for the share below."""

@@ -33,7 +33,7 @@ class Neighbourhood:
         count = count or _usual_count(block)
         self._block, self._pools, self._count = block, block.matcher.pools, count
         pools = self._pools
-        self._sites, _ = renumber(used % max(pools.sites, 1), pools.sites)
+        self._sites, _ = renumber(pools.site_of_pool(used), pools.sites)
         slots = len(self._sites)
         self.slot_of_site = np.full(pools.sites, -1)
         self.slot_of_site[self._sites] = np.arange(slots)

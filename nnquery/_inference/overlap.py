@@ -19,8 +19,8 @@ def shared_donors(block: Block, flows: Flows, everyone: Flows, size: int) -> Flo
     """
     matcher = block.matcher
     pools, strata = matcher.pools, matcher.sites.strata
-    site = flows.pool % pools.sites
-    loads = sum_by(everyone.pool % pools.sites, everyone.headcount, pools.sites)
+    site = pools.site_of_pool(flows.pool)
+    loads = sum_by(pools.site_of_pool(everyone.pool), everyone.headcount, pools.sites)
     sizes, repeats = pools.sizes[site], flows.squares[2]
     pairs = (flows.headcount * loads[site] - repeats) / sizes
     pressure: Floats | float = block.recipients_per_donor

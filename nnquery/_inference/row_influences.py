@@ -124,7 +124,7 @@ class Recipients:
         slopes = linearised.slopes(layer, block, correction)
 
         def residuals(classes: Ints, pool: Ints) -> Floats:
-            slots = np.searchsorted(correction.sites, pool % block.matcher.pools.sites)
+            slots = np.searchsorted(correction.sites, block.matcher.pools.site_of_pool(pool))
             fitted = [paired_dots(correction.basis, slots, beta, classes) for beta in slopes]
             return pool_means(linearised, block, layer, classes, pool) - fitted
 

@@ -87,7 +87,7 @@ def pool_means(
 ) -> Floats:
     """For each component, the mean `z` over the donors of some pools, each for one class."""
     pools, components = block.matcher.pools, linearised.components
-    way, sites = np.divmod(chosen, max(pools.sites, 1))
+    way, sites = pools.sharing_and_site(chosen)
     home, means = pools.site_of, np.zeros((len(components), len(chosen)))
     if home is None or not (
         _has_features(linearised) and pools.sizes[sites].sum() > LEAST_PAIRS_PER_DONOR * len(home)
@@ -129,7 +129,7 @@ def tied_sites(linearised: Linearised, blocks: Sequence[LinkedBlock]) -> Bools |
     if pools.site_of is None:
         return None
     tied = neighbourhood.closed_sites() & (pools.sizes >= LEAST_DONORS)
-    pairs = (pools.sizes * tied)[flows.pool % pools.sites].sum()
+    pairs = (pools.sizes * tied)[pools.site_of_pool(flows.pool)].sum()
     return tied if pairs > LEAST_PAIRS_PER_DONOR * len(pools.site_of) else None
 
 
@@ -164,7 +164,7 @@ class TiedSites:
         self._home, members = pools.donors_at(sites)
         self._sizes, self._donors = pools.sizes[sites], block.rows_of(members)
 
-        way, site = np.divmod(flows.pool, pools.sites)
+        way, site = pools.sharing_and_site(flows.pool)
         kept = tied[site] & (self._row_of[flows.cell] >= 0)
         codes = flows.cell[kept] * len(sites) + positions_in(sites, site[kept])
         codes, pair = renumber(codes, linearised.classes * len(sites))

@@ -247,8 +247,8 @@ def _donor_sums(
     sums, at_tied = DonorSums.zeros(linearised.grouping.size, len(linearised.aggregates)), None
     if (tied := tied_sites(linearised, blocks)) is not None:
         at_tied = TiedSites(linearised, blocks[0], tied).add_to(sums, for_population=for_population)
-        flows = blocks[0].flows
-        blocks = [blocks[0]._replace(flows=flows.where(~tied[flows.pool % len(tied)]))]
+        flows, pools = blocks[0].flows, blocks[0].block.matcher.pools
+        blocks = [blocks[0]._replace(flows=flows.where(~tied[pools.site_of_pool(flows.pool)]))]
     exact = [tied is None and each.corrected_pairs <= EXACT_CORRECTED_PAIRS for each in blocks]
     for layer in bounded_layers(linearised, blocks) if blocks else ():
         pairs = [

@@ -70,6 +70,14 @@ class Pools:
         """The site of each of some donors."""
         return donors if self.site_of is None else self.site_of[donors]
 
+    def site_of_pool(self, pools: Ints) -> Ints:
+        """The site of each of some pools."""
+        return pools % max(self.sites, 1)
+
+    def sharing_and_site(self, pools: Ints) -> tuple[Ints, Ints]:
+        """How each of some pools shares a weight, and its site."""
+        return np.divmod(pools, max(self.sites, 1))
+
     def part_of(self, donors: Ints, sharing: Ints | int = 0) -> Floats:
         """Each donor's part of its pool under one sharing: 0 by weight, 1 in equal parts."""
         sites = self.sites_of(donors)
@@ -93,13 +101,13 @@ class Pools:
 
     def expand(self, pools: Ints) -> tuple[Ints, Ints, Floats]:
         """Triples of a position in `pools`, a donor in the pool there, and the donor's part."""
-        sharing, sites = np.divmod(pools, max(self.sites, 1))
+        sharing, sites = self.sharing_and_site(pools)
         position, donors = self.donors_at(sites)
         return position, donors, self.part_of(donors, sharing[position])
 
     def pieces(self, pools: Ints) -> list[Ints]:
         """The positions of some pools, in runs whose donors are few enough to `expand` at once."""
-        run = np.cumsum(self.sizes[pools % max(self.sites, 1)]) // _PAIRS_AT_ONCE
+        run = np.cumsum(self.sizes[self.site_of_pool(pools)]) // _PAIRS_AT_ONCE
         return split_by(np.arange(len(pools)), run)
 
     def spread(self, pools: Ints, amounts: Floats) -> Floats:
@@ -233,7 +241,7 @@ class Matcher:
         squared, _ = measure_in_pieces(
             lambda query, site: self.metric.measure(links.queries, query, self.sites, site),
             links.query,
-            links.pool % max(self.pools.sites, 1),
+            self.pools.site_of_pool(links.pool),
         )
         return np.sqrt(squared)
 

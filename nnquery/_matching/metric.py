@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import helmert
 
 from nnquery import _limits
 from nnquery._arrays import Floats, Ints
@@ -117,8 +118,9 @@ class ScaledMetric(Metric):
             f"text covariates with over {MANY_LEVELS} levels",
             "Move some to `exact`, or merge their levels.",
         )
+        # Each level is a corner of a regular simplex, so that all are one step apart.
         self._corners = {
-            position: _simplex(size) * self._steps[position] ** 0.5
+            position: helmert(size).T * (self._steps[position] / 2) ** 0.5
             for position, size in enumerate(sizes)
             if position not in self.penalties
         }
@@ -248,11 +250,3 @@ def whiten(covariance: Floats) -> Floats:
     kept = variances > RANK_CUTOFF * variances.max(initial=0)
     whitening: Floats = directions[:, kept] / np.sqrt(variances[kept]) / deviations[:, None]
     return whitening
-
-
-def _simplex(corners: int) -> Floats:
-    """Points that are all 1 apart, in one dimension fewer than their number."""
-    row, column = np.indices((corners, corners - 1))
-    helmert = (row <= column) - (row == column + 1) * (column + 1.0)
-    simplex: Floats = helmert / np.sqrt(2 * (column + 1.0) * (column + 2))
-    return simplex

@@ -31,6 +31,7 @@ from nnquery._matching.profiles import (
 )
 from nnquery._planning.options import Options, Scale
 from nnquery._planning.plan import scan_name
+from nnquery._remembering import Remembering
 from nnquery._search.batches import for_each
 from nnquery._table.batches import Batch, Batches, add_each, keep_rows, weights_of
 from nnquery._table.columns import is_absent
@@ -96,39 +97,38 @@ class TableProfile:
         return findings
 
 
-class Scaling:
+class Scaling(Remembering):
     """The metrics of one table: one for each set of missing columns that recipients have."""
 
     def __init__(self, options: Options, batches: Batches, profile: TableProfile) -> None:
+        super().__init__()
         self.options, self._batches, self._profiles = options, batches, dict(profile.profiles)
         self._medians: dict[str, float | None] = {}
-        self._metrics: dict[tuple[str, ...], Metric] = {}
-        self._gapped: dict[tuple[str, ...], Metric] = {}
-        self._others: dict[tuple[tuple[str, ...], Scale], Scaling] = {}
         self.learning = Learning(options, batches, profile.profiles)
 
     def over(self, on: tuple[str, ...], scale: Scale) -> "Scaling":
         """The same table's scaling, for other covariates."""
         if (on, scale) == (self.options.on, self.options.scale):
             return self
-        if (on, scale) not in self._others:
+
+        def build() -> Scaling:
             options = replace(self.options, on=on, scale=scale)
             other = Scaling(options, self._batches, TableProfile(self._profiles, {}))
             other._medians = self._medians
-            self._others.setdefault((on, scale), other)
-        return self._others[on, scale]
+            return other
+
+        return self.remember((Scaling, on, scale), build)
 
     def metric(self, known: tuple[str, ...]) -> Metric:
         """The distance over `on`, and over the missing columns that are `known`."""
-        if known not in self._metrics:
+
+        def build() -> Metric:
             axes, scale = self.axes(known), self.options.scale
-            metric: Metric
             if scale == "mahalanobis":
-                metric = MahalanobisMetric(axes, self.covariance(axes, known))
-            else:
-                metric = ScaledMetric(axes, standardise=scale == "standard")
-            self._metrics.setdefault(known, metric)
-        return self._metrics[known]
+                return MahalanobisMetric(axes, self.covariance(axes, known))
+            return ScaledMetric(axes, standardise=scale == "standard")
+
+        return self.remember((Metric, known), build)
 
     def gapped_metric(self, columns: tuple[str, ...]) -> Metric | None:
         """One distance for recipients that have any of some missing columns, if one can serve."""
@@ -136,8 +136,10 @@ class Scaling:
         scale = self.options.scale
         if scale == "mahalanobis" or any(len(p.values) > MANY_LEVELS for p in levels):
             return None
-        metric = GappedMetric(self.axes(columns), standardise=scale == "standard")
-        return self._gapped.setdefault(columns, metric)
+        return self.remember(
+            (GappedMetric, columns),
+            lambda: GappedMetric(self.axes(columns), standardise=scale == "standard"),
+        )
 
     def axes(self, known: tuple[str, ...]) -> Axes:
         """Those of `on`, and of the missing columns that are `known`. A constant has none."""

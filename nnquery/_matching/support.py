@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betainc, betaln, stdtrit
 
 from nnquery._arrays import Floats, Ints, sum_by
 from nnquery._findings.matching import Extrapolation
@@ -84,8 +85,6 @@ class Support:
         donors, margins = self._donors, self.margins
         if not 1 < donors < FEW_VALUES or margins.least[axis] == margins.most[axis]:
             return -np.inf, np.inf
-        from scipy.special import stdtrit
-
         values = margins.values[axis]
         spread = float(values.std(ddof=1)) * (1 + 1 / donors) ** 0.5
         margin = float(stdtrit(donors - 1, 1 - CHANCE)) * spread
@@ -116,8 +115,6 @@ class Support:
 
 def beta_binomial_tail(count: float, total: float, a: float, b: float) -> float:
     """The chance of at least `count` of `total`. `scipy.stats` is too slow to import for this."""
-    from scipy.special import betainc, betaln
-
     if total > 100_000:
         return float(betainc(b, a, 1 - count / total))
     hits = np.arange(count, total + 1)

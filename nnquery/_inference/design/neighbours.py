@@ -48,7 +48,7 @@ class OutsideNeighbourhood(Neighbourhood):
             self._codes, subsite = renumber(codes, pools.sites * self._width)
         self._counts = sum_by(subsite, None, len(self._codes))
         is_used = np.zeros(pools.sites, dtype=np.bool_)
-        is_used[used_pools % pools.sites] = True
+        is_used[pools.site_of_pool(used_pools)] = True
         used = np.flatnonzero(is_used[self._codes // self._width])
         self._sites, self._own = np.divmod(self._codes[used], self._width)
         self._slot_of_donor = positions_in(used, subsite)
