@@ -104,6 +104,9 @@ SCORED_LEVELS = 10
 # A number with so few values may be a code, and an expression with so few is read by level. A level
 # of either keeps its score if that adds to the number's own by so many standard errors.
 CODE_VALUES, KEY_VALUES, LEVEL_EVIDENCE = 12, 31, 3.0
+# A function that gives each code its own value, as a logarithm does, needs no such scores if it
+# has this correlation with the code.
+NEARLY_LINEAR = 0.9
 # A part of a time joins a model if its period recurs so often, and it explains this share of the
 # residuals of an outcome, or of its absence. Adjacent rows are alike, so no test alone would do.
 TIME_PART_REPEATS, TIME_PART_OF_OUTCOME, TIME_PART_OF_ABSENCE = 1.5, 0.02, 0.05
@@ -158,8 +161,9 @@ NONZERO_PART = 0.4
 # An interval needs so many effective donors for each unit of the value's squared skewness, times
 # the order of its moments; but within this range.
 DONORS_PER_SKEWNESS, NEEDED_DONORS = 3, (15, 60)
-# Student's t serves a mean from this many, if so many donors in all show a skewness under this.
-DONORS_FOR_MEAN, DONORS_TO_SHOW_SKEWNESS, MILD_SKEWNESS = 5, 50, 1
+# Student's t serves a mean from this many, if the values' skewness is under this; and if so many
+# donors in use differ from their neighbours with a skewness and a kurtosis under these.
+DONORS_FOR_MEAN, MILD_SKEWNESS, DONORS_TO_SHOW_SKEWNESS, MILD_CONTRASTS = 5, 1, 50, (0.5, 6)
 # A quantile needs so many on its thinner side.
 DONORS_PAST_QUANTILE = 3
 # That of a spread or a slope needs so many rows too.
@@ -320,6 +324,9 @@ FITTED_CLUSTERS, FITTED_DESIGN_EFFECT = 3, 0.05
 DECIDING_BORROWED = 0.2
 # A logistic or Poisson model with slopes needs so many events for each term.
 EVENTS_PER_TERM = 5
+# A mean of only two values, such as 1 and 2, is a share if so many donors have each. A few equal
+# claims among zeros are not.
+DONORS_OF_CODE = 10
 # A share of fewer events has limits too lopsided for a formula's symmetric ones.
 EVENTS_FOR_SYMMETRY = 5
 # A denominator is near 0 within so many standard errors. Few rows make a total's error large, but

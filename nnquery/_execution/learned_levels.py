@@ -20,7 +20,13 @@ from nnquery._planning.plan import Field, Part, Plan, PlannedMatch, PlannedOutpu
 from nnquery._remembering import Remembering
 from nnquery._table.batches import keep_rows
 from nnquery._table.columns import nan_as_null
-from nnquery._thresholds import CODE_VALUES, DONORS_PER_FACTOR_VALUE, KEY_VALUES, SCORED_LEVELS
+from nnquery._thresholds import (
+    CODE_VALUES,
+    DONORS_PER_FACTOR_VALUE,
+    KEY_VALUES,
+    NEARLY_LINEAR,
+    SCORED_LEVELS,
+)
 
 T = TypeVar("T")
 DonorsOf = Callable[[tuple[str, ...]], pl.DataFrame]
@@ -144,7 +150,7 @@ class _Reader(Remembering):
             return field if is_key and distinct > max(count, SCORED_LEVELS) else None
         if distinct <= CODE_VALUES:
             # The column's own, so that the counts of `y == 1`, `y == 2` and so on add up.
-            is_by_level = is_key or not _is_line(column, values)
+            is_by_level = is_key or count < distinct or not _is_line(column, values, NEARLY_LINEAR)
             return Field(name) if distinct > 2 and is_by_level else None
         if is_key and (distinct <= KEY_VALUES or column.dtype.is_temporal()):
             return field
@@ -171,12 +177,12 @@ class _Reader(Remembering):
         return count < 2 or bool(others) or is_text(column.dtype) or not is_in_bands(values, column)
 
 
-def _is_line(column: pl.Series, values: pl.Series) -> bool:
-    """Whether both are numbers, and one is a linear function of the other."""
+def _is_line(column: pl.Series, values: pl.Series, least: float = _LINEAR) -> bool:
+    """Whether both are numbers, with a correlation over `least` in either direction."""
     if not all(each.dtype.is_numeric() or each.dtype == pl.Boolean for each in (column, values)):
         return False
     both = pl.DataFrame({"column": column, "values": values}).cast(pl.Float64)
-    return bool(abs(both.select(pl.corr("column", "values")).item() or 0) > _LINEAR)
+    return bool(abs(both.select(pl.corr("column", "values")).item() or 0) > least)
 
 
 def _is_flag_of_value(values: pl.Series, column: pl.Series) -> bool:

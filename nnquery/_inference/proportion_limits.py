@@ -26,7 +26,7 @@ def proportion_limits(
 ) -> Floats:
     """For the table the observed rows are certain, so the limits are of the borrowed part."""
     run, weighting, grouping, output, summaries = summarised
-    (events, trials, origin, scale), calls = proportion, output.calls
+    (events, trials, origin, scale, (without, with_event)), calls = proportion, output.calls
     summary, intervals = summaries[trials], run.plan.query.intervals
     assert isinstance(summary, Moments)
     assert intervals is not None
@@ -40,6 +40,7 @@ def proportion_limits(
             # In `count(y > 3) / count(*)` the trials are own, but they are still recipients.
             weight = np.fmax(weight, _recipients(*where, calls[events]))
         borrowed = ratio(_borrowed_totals(*where, calls[events], of_rows=False), weight)
+        borrowed = (borrowed - without) / (with_event - without)
         part = weight / summary.weight
     rows = summary.rows * part
     if not for_table:

@@ -1,5 +1,6 @@
 """Which outputs are a proportion."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,9 +22,11 @@ from nnquery._inference.summarised import Summarised
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
 from nnquery._table.batches import add_each
+from nnquery._thresholds import DONORS_OF_CODE
 
 # A share that is rounded to whole percents is still one.
 _ROUNDED = 0.005
+_INDICATOR = 0.0, 1.0
 
 
 class Proportion(NamedTuple):
@@ -31,29 +34,32 @@ class Proportion(NamedTuple):
 
     Attributes:
         events: with `trials`, a position among its calls. For a mean they are the same.
+        values: those that a mean takes of a row without the event, and of one with it.
     """
 
     events: int
     trials: int
     origin: float
     scale: float
+    values: tuple[float, float] = _INDICATOR
 
 
 def proportion_of(summarised: Summarised) -> Proportion | None:
-    """Recognise the mean of values that are all 0 or 1, or a count over that of more rows."""
+    """Recognise the mean of values that are all one of two, or a count over that of more rows."""
     run, weighting, grouping, output, summaries = summarised
-    calls = [planned.call for planned in output.calls]
+    calls, values = [planned.call for planned in output.calls], _INDICATOR
     if [call.function for call in calls] == ["mean"] and not calls[0].parameters:
-        candidates = [(0, 0)]
+        candidates, values = [(0, 0)], _ends(run, output.calls[0])
     else:
         pairs = [(0, 1), (1, 0)] if len(calls) == 2 else []
         candidates = [(e, t) for e, t in pairs if _counts_some_of(calls[e], calls[t])]
     for events, trials in candidates:
-        if (line := _line(output, grouping, events, trials)) is not None:
+        if (line := _line(output, grouping, events, trials, values)) is not None:
             call, summary = output.calls[events], summaries[events]
-            counts = call.call.function == "count" or _is_indicator(run, weighting, call, summary)
+            is_count = call.call.function == "count"
+            counts = is_count or _is_indicator(run, weighting, call, summary, values)
             if counts and not _has_events_outside(run, weighting, call, output.calls[trials]):
-                return Proportion(events, trials, *line)
+                return Proportion(events, trials, *line, values)
     return None
 
 
@@ -91,16 +97,18 @@ def _counts_some_of(events: Call, trials: Call) -> bool:
 
 
 def _line(
-    output: PlannedOutput, grouping: Grouping, events: int, trials: int
+    output: PlannedOutput, grouping: Grouping, events: int, trials: int, values: tuple[float, float]
 ) -> tuple[float, float] | None:
     """The output at a share of 0, and its slope, if it is straight and the same in every group."""
+    low, step = values[0], values[1] - values[0]
     if (formula := Formula.of(output, grouping)) is None:
-        return 0.0, 1.0
+        return low, step
     if not grouping.size:
         return None
     probes = np.array([[0.0, 3, 11, 13], [5, 7, 23, 13]])[..., None].repeat(grouping.size, axis=2)
     shares = probes[0] / probes[1]
-    results = formula.at([shares] if events == trials else [probes[events], probes[trials]])
+    means = [low + step * shares]
+    results = formula.at(means if events == trials else [probes[events], probes[trials]])
     origin, scale = float(results[0, -1]), float(results[-1, -1]) - float(results[0, -1])
     is_share = 0 < abs(scale) < np.inf and np.allclose(
         (results - origin) / scale, shares, 0, _ROUNDED
@@ -108,21 +116,46 @@ def _line(
     return (origin, scale) if is_share else None
 
 
+def _ends(run: Run, call: PlannedCall) -> tuple[float, float]:
+    """The two values that a mean may be a share of: the donors' extremes, if many have each."""
+    found = Counter[float]()
+    if parts := call.borrowed_parts():
+        found = run.runner.over_shards(partial(_extremes, parts))
+    if len(found) != 2 or min(found.values()) < DONORS_OF_CODE:
+        return _INDICATOR
+    return min(found), max(found)
+
+
+def _extremes(parts: Sequence[Part], shard: Shard) -> Counter[float]:
+    """How many donors have each part's least and greatest value."""
+    found = Counter[float]()
+    for counts, values in map(shard.values.read, parts):
+        numbers = values[0].filter(counts).cast(pl.Float64).to_numpy()
+        ends = {numbers.min(), numbers.max()} if len(numbers) else ()
+        found.update({float(end): int((numbers == end).sum()) for end in ends if np.isfinite(end)})
+    return found
+
+
 def _is_indicator(
-    run: Run, weighting: Weighting | None, call: PlannedCall, summary: Summary
+    run: Run,
+    weighting: Weighting | None,
+    call: PlannedCall,
+    summary: Summary,
+    values: tuple[float, float] = _INDICATOR,
 ) -> bool:
+    """Whether every value that an aggregate reads is one of two."""
     if not all(part.counts_rows for part in call.parts):
         return False
     if summary.dtype == pl.Boolean:
         return True
-    values = summary.value().cast(pl.Float64)
-    if call.call.function == "mean" and not values.is_between(-0.5, 1.5).all():
+    shares = (summary.value().cast(pl.Float64) - values[0]) / (values[1] - values[0])
+    if call.call.function == "mean" and not shares.is_between(-0.5, 1.5).all():
         return False  # This spares a pass.
     own, borrowed = ([p for p in call.parts if p.is_own == side] for side in (True, False))
-    if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed)) > 0:
+    if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed, values)) > 0:
         return False
     rows = OwnRows.beside(run, weighting)
-    return not (own and rows.total(partial(_other_own_values, own)) > 0)
+    return not (own and rows.total(partial(_other_own_values, own, values)) > 0)
 
 
 def _has_events_outside(
@@ -171,15 +204,15 @@ def _is_event(part: Part, values: Sequence[pl.Series]) -> Bools | bool:
     return part.call.function == "count" or values[0].cast(pl.Float64).to_numpy() != 0
 
 
-def _other_borrowed_values(parts: Sequence[Part], shard: Shard) -> int:
+def _other_borrowed_values(parts: Sequence[Part], pair: tuple[float, float], shard: Shard) -> int:
     readings = map(shard.values.read, parts)
-    return sum(_other_values(values[0].filter(counts)) for counts, values in readings)
+    return sum(_other_values(values[0].filter(counts), pair) for counts, values in readings)
 
 
-def _other_own_values(parts: Sequence[Part], rows: RealRows) -> int:
-    return sum(_other_values(rows.read(part, {})[1][0]) for part in parts)
+def _other_own_values(parts: Sequence[Part], pair: tuple[float, float], rows: RealRows) -> int:
+    return sum(_other_values(rows.read(part, {})[1][0], pair) for part in parts)
 
 
-def _other_values(values: pl.Series) -> int:
+def _other_values(values: pl.Series, pair: tuple[float, float]) -> int:
     numbers = values.cast(pl.Float64).to_numpy()
-    return int(np.count_nonzero((numbers != 0) & (numbers != 1)))
+    return int(np.count_nonzero((numbers != pair[0]) & (numbers != pair[1])))

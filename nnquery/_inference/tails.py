@@ -16,9 +16,10 @@ from nnquery._execution.run import Run
 from nnquery._execution.shard import Shard
 from nnquery._findings import reliability as told
 from nnquery._findings.intervals import Remark
-from nnquery._inference.influence import Influence, Polynomial, Step
+from nnquery._inference.donor_influences import linked_blocks
+from nnquery._inference.influence import Polynomial, Step
 from nnquery._inference.linearised import Linearisation, Linearised, is_filtered, uncertain_terms
-from nnquery._planning.plan import Plan
+from nnquery._planning.plan import Part, Plan
 from nnquery._thresholds import (
     COCHRAN_DONORS,
     DONORS_FOR_MEAN,
@@ -28,6 +29,7 @@ from nnquery._thresholds import (
     DONORS_TO_SHOW_SKEWNESS,
     DONORS_TO_SHOW_TAIL,
     LONG_TAIL,
+    MILD_CONTRASTS,
     MILD_SKEWNESS,
     NEEDED_DONORS,
     ROWS_FOR_SPREAD,
@@ -57,32 +59,78 @@ def _needed_donors(run: Run, linearisation: Linearisation, effective: Floats) ->
     plan, grouping, influences = run.plan, linearisation.grouping, linearisation.influences
     terms = [influences[term] for term in uncertain_terms(plan, grouping, influences)]
     usual, most = NEEDED_DONORS
-    needed = max((_least_donors(plan, grouping, each) for each in terms), default=usual)
-    if ((effective >= needed) & (effective < most)).any():
-        by_shard = run.runner.over_shards(partial(_moments, linearisation))
-        for order, rows, means, squares, cubes in np.transpose(by_shard, (1, 2, 0)):
-            steps = means - ratio(rows @ means, rows.sum())
-            second = ratio((squares + rows * steps**2).sum(), rows.sum())
-            third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
-            squared_skewness = ratio(third**2, second**3)
-            if not (squared_skewness < MILD_SKEWNESS**2 and rows.sum() >= DONORS_TO_SHOW_SKEWNESS):
-                by_skewness = DONORS_PER_SKEWNESS * order[0] * squared_skewness
-                needed = max(needed, usual, min(np.nan_to_num(by_skewness), most))
-    return needed
+    # A formula of means may be a variance; and few donors may be yet fewer clusters.
+    is_plain = len({each.part.call for each in terms}) == 1 and not plan.options.designs
+    past = [_past_quantile(each) for each in terms if isinstance(each, Step)]
+    if is_plain and past:
+        return max(past)
+    is_mean = is_plain and all(_is_plain_mean(plan, grouping, each.part) for each in terms)
+    needed, least = max([usual, *past]), DONORS_FOR_MEAN if is_mean else usual
+    if not ((effective >= least) & (effective < most)).any():
+        return needed
+    squared = _squared_skewness(run, linearisation)
+    if is_mean and squared < MILD_SKEWNESS**2 and (effective < usual).any():
+        return least if _has_mild_noise(run, linearisation) else usual
+    return max(needed, min(DONORS_PER_SKEWNESS * squared, most))
 
 
-def _least_donors(plan: Plan, grouping: Grouping, influence: Influence) -> float:
-    """The effective donors that an aggregate needs even if its values are not skewed."""
-    part, usual = influence.part, NEEDED_DONORS[0]
-    if isinstance(influence, Step):
-        level = cast(float, dict(part.call.parameters)["quantile"])
-        return max(DONORS_PAST_QUANTILE / min(level, 1 - level), usual * bool(plan.options.designs))
-    # Where chance decides how many rows or clusters count, or how much, that is skewed too.
-    is_fixed = not (part.conditions or part.factor or part.blends or is_filtered(plan, grouping))
+def _past_quantile(step: Step) -> float:
+    level = cast(float, dict(step.part.call.parameters)["quantile"])
+    return DONORS_PAST_QUANTILE / min(level, 1 - level)
+
+
+def _is_plain_mean(plan: Plan, grouping: Grouping, part: Part) -> bool:
+    """Where chance decides how many rows count, or how much, that is skewed too."""
     assert plan.query.intervals is not None
     means = ("mean", "sum") if plan.query.intervals.target == "table" else ("mean",)
-    is_mean = part.call.function in means and not plan.options.designs
-    return DONORS_FOR_MEAN if is_fixed and is_mean else usual
+    varies = part.conditions or part.factor or part.blends or is_filtered(plan, grouping)
+    return part.call.function in means and not varies
+
+
+def _squared_skewness(run: Run, linearisation: Linearisation) -> float:
+    """The greatest squared skewness of an output's values, each times its order."""
+    found = [0.0]
+    by_shard = run.runner.over_shards(partial(_moments, linearisation))
+    for order, rows, means, squares, cubes in np.transpose(by_shard, (1, 2, 0)):
+        steps = means - ratio(rows @ means, rows.sum())
+        second = ratio((squares + rows * steps**2).sum(), rows.sum())
+        third = ratio((cubes + 3 * steps * squares + rows * steps**3).sum(), rows.sum())
+        found.append(order[0] * ratio(third**2, second**3))
+    return float(np.nanmax(found))
+
+
+def _has_mild_noise(run: Run, linearisation: Linearisation) -> bool:
+    """Whether donors differ from their neighbours about as normal values do.
+
+    The values' own skewness can hide that within groups behind the differences between them.
+    """
+    donors, *sums = run.runner.over_shards(partial(_noise_sums, linearisation))
+    second, third, fourth = np.divide(sums, max(donors, 1))
+    skewness, kurtosis = MILD_CONTRASTS
+    is_mild = abs(third) < skewness * second**1.5 and fourth < kurtosis * second**2
+    return bool(is_mild and donors >= DONORS_TO_SHOW_SKEWNESS)
+
+
+@np.errstate(all="ignore")
+def _noise_sums(linearisation: Linearisation, shard: Shard) -> Floats:
+    """The number of the donors' contrasts, and the totals of their powers from 2 to 4."""
+    linearised, sums = linearisation.on(shard), np.zeros(4)
+    for each in _values(linearised, np.arange(shard.donors.height)):
+        # A small group often has only one of two values, and then shows no noise at all.
+        if not _has_third_value(each.values):
+            continue
+        values = np.full(shard.donors.height, np.nan)
+        values[each.donors] = each.values
+        for block, flows, neighbourhood, _ in linked_blocks(linearised):
+            used = np.flatnonzero(block.matcher.pools.spread(flows.pool, flows.weight))
+            found = neighbourhood.contrasts_of(values, used)
+            found = found[~np.isnan(found)]
+            sums += [(found**power).sum() for power in (0, 2, 3, 4)]
+    return sums
+
+
+def _has_third_value(values: Floats) -> bool:
+    return bool(len(values) and ((values > values.min()) & (values < values.max())).any())
 
 
 def few_rows(rows: Floats, others: Sequence[Remark]) -> Remark:
@@ -142,7 +190,7 @@ def _greatest_skewnesses(linearised: Linearised, loads: Floats) -> Floats:
     of_values, of_squares = [0.0], [0.0]
     for order, is_alone, donors, values in _values(linearised, np.flatnonzero(loads)):
         # Two values, such as 0 and 100, have no far end to miss.
-        if len(values) and ((values > values.min()) & (values < values.max())).any():
+        if _has_third_value(values):
             of_values.append(abs(_skewness(values)))
             if order > 1 and is_alone:
                 steps = values - np.average(values, weights=loads[donors])

@@ -118,31 +118,59 @@ def test_an_infinite_mean_has_no_interval_however_many_groups_share_tied_donors(
 
 
 def test_a_share_allows_for_its_few_donors(engine):
-    frame = shifted(lambda x: x[0], rows=500, width=1, by=0, hidden=0.008)
+    frame = shifted(lambda x: x[0], rows=500, width=1, by=0, hidden=0.02)
     question = missing("y", on=["x0"])
     assert "few_donors" in doubts(engine, frame, question)
     assert doubts(engine, frame.with_columns(y=pl.col("y").sign().clip(0)), question) == {}
 
 
+def in_groups(outcome, recipients=10):
+    """20 groups of 200 donors, and so many recipients."""
+    random, row = np.random.default_rng(0), np.arange(20 * (200 + recipients))
+    group, x = row % 20, random.normal(size=len(row))
+    values = np.where(row < 20 * recipients, np.nan, outcome(random, group))
+    return pl.DataFrame({"g": group, "x": x, "y": values})
+
+
+def normal(random, group):
+    return 5 + random.normal(size=len(group))
+
+
 @pytest.mark.parametrize(
-    ("output", "recipients", "is_doubted"),
+    ("output", "outcome", "recipients", "is_doubted"),
     [
-        (y.mean(), 4, True),
-        (y.mean(), 10, False),
-        (y.sum(), 10, False),
-        ((y * y * y * y).mean(), 10, True),
-        (y.sum().where(y > -2), 10, True),
-        (y.std(), 10, True),
-        (y.median(), 5, True),
-        (y.median(), 10, False),
-        (y.quantile(0.9), 25, True),
-        (y.quantile(0.9), 40, False),
+        (y.mean(), normal, 4, True),
+        (y.mean(), normal, 10, False),
+        (y.sum(), normal, 10, False),
+        (y.exp().mean(), normal, 10, True),
+        (y.mean(), lambda random, group: group + random.lognormal(size=len(group)), 10, True),
+        (y.sum(), lambda random, group: 1.0 + (random.random(len(group)) < 0.5), 10, True),
+        (y.sum().where(y > 3), normal, 10, True),
+        (y.std(), normal, 10, True),
+        ((y * y).mean() - y.mean() * y.mean(), normal, 10, True),
+        (y.median(), normal, 5, True),
+        (y.median(), normal, 12, False),
+        (y.quantile(0.9), normal, 25, True),
+        (y.quantile(0.9), normal, 60, False),
     ],
 )
-def test_the_donors_that_are_needed_depend_on_the_output(engine, output, recipients, is_doubted):
-    frame = shifted(lambda x: x[0], width=1, by=0, hidden=recipients / 2_000)
-    found = doubts(engine, frame, missing("y", on=["x0"]), m=output)
+def test_the_donors_that_are_needed(engine, output, outcome, recipients, is_doubted):
+    question = missing("y", on=["x"]).by("g")
+    found = doubts(engine, in_groups(outcome, recipients), question, m=output)
     assert ("few_donors" in found) == is_doubted
+
+
+@pytest.mark.parametrize(("no", "yes"), [(1, 2), (0, 100), (1, -1)])
+@pytest.mark.parametrize("source", [missing, all_rows])
+@pytest.mark.parametrize("target", ["table", "population"])
+def test_a_mean_of_any_two_values_has_the_limits_of_a_share(engine, no, yes, source, target):
+    flags = in_groups(lambda random, group: 1.0 * (random.random(len(group)) < 0.05))
+    question = source("y", on=["x"]).with_intervals(target=target).by("g").select(m=y.mean())
+    coded = flags.with_columns(y=no + (yes - no) * pl.col("y"))
+    shares, found = (engine.outcome(each, question).groups for each in (flags, coded))
+    for key, share in shares.items():
+        expected = sorted(no + (yes - no) * share[end] for end in ("m_low", "m_high"))
+        assert [found[key]["m_low"], found[key]["m_high"]] == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_small_table_cannot_show_that_its_values_are_not_skewed(engine):
@@ -170,7 +198,7 @@ def test_one_donor_that_happens_to_be_like_its_neighbours_leaves_a_small_table_i
 
 
 def test_a_few_borrowed_rows_among_many_cannot_bias_a_mean(engine):
-    frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=4 / 11_378)
+    frame = shifted(lambda x: 3 * x[0], rows=11_378, hidden=7 / 11_378)
     assert "few_donors" in doubts(engine, frame, missing("y", on=WIDE))
     assert doubts(engine, frame, all_rows("y", on=WIDE)) == {}
 

@@ -55,7 +55,7 @@ def test_three_rows_with_very_many_donors_have_two_degrees_of_freedom(engine):
 
 
 def test_rows_that_do_not_differ_leave_the_degrees_of_freedom_to_the_donors(engine):
-    values = [*[-1.0, 1.0] * 1_000, None, None]
+    values = [*[-1.0, 0.0, 1.0] * 1_000, None, None]
     row = outcome(engine, pl.DataFrame({"x": 0, "y": values, "g": 0}), y.mean()).groups[0,]
     assert row["it_high"] / row["it_se"] == pytest.approx(1.96, abs=0.01)
 

@@ -40,7 +40,7 @@ def test_uneven_claims_need_more(engine):
 
 
 def test_each_group_is_judged_by_its_own_claims(engine):
-    frame = pl.concat([claims(n).with_columns(g=n) for n in (400, 10)])
+    frame = pl.concat([claims(n).with_columns(pl.col("y") * n, g=n) for n in (400, 10)])
     finding = told(engine, frame, missing("y", on="x").by("g").select(m=y.mean()))
     assert "in 1 group (g = 400)" in str(finding)
 

@@ -255,4 +255,5 @@ def test_a_lone_recipient_has_the_standard_error_of_one_value(signal):
         columns = random.normal(size=(1_000, 8))
         y = pl.Series(signal * columns[:, :4].sum(axis=1) / 2 + random.normal(size=1_000))
         query = learned(pl.DataFrame(columns).with_columns(y=y.scatter(0, None)))
-        assert 0.4 < query.with_intervals().select(Y.mean())["y_se"][0] < 1.8
+        with pytest.warns(nnquery.ReliabilityWarning):
+            assert 0.4 < query.with_intervals().select(Y.mean())["y_se"][0] < 1.8

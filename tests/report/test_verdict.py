@@ -13,7 +13,7 @@ from tests.report.tables import T, figures, mixed, shifted
 y = pl.col("y")
 DESIGNS = {
     "sound": (shifted(2000, 500, 0.3), False, set()),
-    "few": (shifted(500, 4, 0), False, {"few_donors"}),
+    "few": (shifted(500, 12, 0), False, {"few_donors"}),
     "biased": (shifted(3000, 1500, 0.7, columns=8), False, {"possible_bias"}),
     "corrected": (shifted(3000, 1500, 0.5, columns=4), True, set()),
     "thin": (shifted(3000, 1000, 2), True, {"poor_overlap"}),
