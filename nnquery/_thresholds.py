@@ -67,8 +67,8 @@ DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 20, 200_000
 # The z statistic at which the effects of a column's values go with their log odds of absence, and
 # how much a unit of those then counts in the distance.
 LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
-# Values get no odds if being a donor has more than this correlation within them.
-MISSING_WHOLE = 0.8
+# Values get no odds if a recipient's holds under this share of the donors that chance would give.
+MISSING_WHOLE = 0.15
 # Too few donors share the recipients' postcodes or dates if the borrowed values would lose
 # this share of their variance, with this z statistic.
 LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
@@ -110,6 +110,8 @@ NEARLY_LINEAR = 0.9
 # A part of a time joins a model if its period recurs so often, and it explains this share of the
 # residuals of an outcome, or of its absence. Adjacent rows are alike, so no test alone would do.
 TIME_PART_REPEATS, TIME_PART_OF_OUTCOME, TIME_PART_OF_ABSENCE = 1.5, 0.02, 0.05
+# An hour or a weekday that no donor has is told of if there are so many donors for each.
+DONORS_PER_TIME_LEVEL = 10
 # A factor of more values is a stratum if each has so many donors on average. With the second number
 # in its smallest, it need not show that it tells anything.
 DONORS_PER_FACTOR_VALUE, AMPLE_STRATUM = 50, 200

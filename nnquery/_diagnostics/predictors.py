@@ -1,6 +1,6 @@
 """What predicts a missing column: which covariates, and which columns that the match leaves out."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.time_parts import Residuals, lacking_parts
+from nnquery._matching.learned.time_parts import Instants, Residuals, lacking_parts
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
@@ -86,7 +86,7 @@ def find_predictors(
             weights = weights_of(options, sample)
             weights = np.ones(sample.height) if weights is None else weights
             has_parts = options.scale == "learned" and options.learner is None
-            instants = reader.instants if has_parts else frozenset()
+            instants = reader.instants if has_parts else {}
             for found in _predictors(column, read, unused, weights, donors.height, instants):
                 yield found if is_whole else replace(found, omitted=None)
 
@@ -97,7 +97,7 @@ def _predictors(
     unused: dict[str, Column],
     weights: Floats,
     donors: int,
-    instants: Collection[str],
+    instants: Instants,
 ) -> Iterator[Predictors]:
     """The columns have the donors first, and then the recipients. `instants` may get parts."""
     order = draw_rows(hash_rows(read.values(), len(weights)), len(weights), weights)

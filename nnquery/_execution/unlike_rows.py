@@ -17,6 +17,7 @@ from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._execution.dividing import lacked_by_most
 from nnquery._execution.first_pass import RowCounts
+from nnquery._execution.unseen_times import unseen_times
 from nnquery._execution.unused_covariates import unused_covariates
 from nnquery._findings import Finding
 from nnquery._findings.learning import (
@@ -71,6 +72,8 @@ def unlike_rows(
             continue
         learned, recipients = axes.learned, int(cells.rows[block.cells].sum())
         told += (each for each in learned.findings if isinstance(each, AbsentCovariate))
+        if are_new:
+            yield from unseen_times(learned.covariates, block, cells, table)
         reads_effects = bool(learned.effects) and (are_new or plan.takes_rows_as_independent)
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:

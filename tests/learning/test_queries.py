@@ -276,6 +276,17 @@ def test_thousands_of_levels_that_decide_both_the_value_and_its_absence(dtype):
     assert found["y_se"] < 0.04
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+def test_one_large_level_that_never_goes_missing_leaves_the_others_their_odds():
+    random = np.random.default_rng(1)
+    store = random.integers(1, 1_000, 6_000) * (random.random(6_000) > 0.15)
+    effect = np.append(0, random.normal(size=999))[store]
+    full = pl.DataFrame({"store": store.astype(str), "y": effect + random.normal(size=6_000)})
+    table, _ = hidden(full, np.where(store, 0.5 + 1.2 * effect, -30), random)
+    found = learned(table).select(Y.mean()).item()
+    assert found == pytest.approx(effect[table["y"].is_null().to_numpy()].mean(), abs=0.12)
+
+
 def test_levels_with_a_few_donors_each_keep_the_spread():
     table, truth = postcodes(6_000, 0)
     assert learned(table).select(Y.std()).item() == pytest.approx(truth["y"].std(), rel=0.03)

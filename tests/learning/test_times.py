@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 import nnquery
-from nnquery._matching.learned.time_parts import TimePart
+from nnquery._execution import distances
+from nnquery._matching.learned.time_parts import Residuals, TimePart, lacking_parts
 from tests.engines.tables import public
 from tests.learning.tables import Y, hidden, learned
 
@@ -36,11 +37,19 @@ def test_the_parts_are_those_of_the_calendar():
         "day of year": [365, 60, 67, np.nan],
         "date": [-3_288, 19_783, 19_790, np.nan],
         "hour": [24, 7, 1, 0],
+        "weekday": [6, 5, 5, 0],
     }
     for unit, values in expected.items():
         np.testing.assert_array_equal(TimePart("t", unit).read(seconds), values)
-    saturday, friday, next_friday, unknown = TimePart("t", "weekday").read(seconds)
-    assert (saturday - friday, next_friday, unknown) == (1, friday, 0)
+
+
+def test_a_zone_is_read_by_its_clock_in_winter_and_in_summer():
+    times = pl.Series(["2024-01-15 17:30", "2024-07-15 17:30"]).str.to_datetime()
+    seconds = times.dt.replace_time_zone("America/New_York").dt.epoch("s").to_numpy()
+    assert TimePart("t", "time of day", "America/New_York").read(seconds).tolist() == [63_000] * 2
+    table, _ = readings(lambda _, day: 3 * (day % 7 >= 5), lambda _, day: (day % 7 >= 5) - 1.0)
+    zoned = table.with_columns(TIME.dt.replace_time_zone("Australia/Brisbane"))
+    assert mean_and_error(zoned) == pytest.approx(mean_and_error(table), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -108,3 +117,41 @@ def test_the_engines_a_kept_match_and_any_row_order_agree_and_the_report_names_t
     found = [each.select(Y.mean()).item() for each in queries]
     assert found == pytest.approx([nnquery.sql(statement).pl().item()] * 3)
     assert learned(table).diagnose().importance["covariate"].to_list() == ["time", "x"]
+
+
+def evenings():
+    return readings(lambda hour, _: 3 * (hour >= 17), lambda hour, _: 2 * (hour >= 17) - 2)
+
+
+@pytest.mark.parametrize("name", ["date of time", "hour of time"])
+def test_a_missing_column_may_be_named_as_a_part_is(name):
+    table, truth = readings(lambda hour, day: day % 11 + (hour >= 17), lambda hour, _: 0 * hour - 1)
+    found = learned(table.rename({"y": name}), name).select(pl.mean(name)).item()
+    assert found == pytest.approx(truth["y"].mean(), abs=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.MatchWarning")
+def test_rare_patterns_of_gaps_get_the_parts_too(monkeypatch):
+    monkeypatch.setattr(distances, "LEARNED_PATTERNS", 1)
+    (table, truth), row = evenings(), pl.int_range(pl.len())
+    table = table.with_columns(z=pl.when(Y.is_null() | (row % 2 == 0)).then(row % 5))
+    total = (Y + 0 * pl.col("z")).filter(Y.is_null()).mean()
+    found = table.nnw.all_rows(["y", "z"], on="*", scale="learned").select(total).item()
+    assert found == pytest.approx(truth["y"].mean(), abs=0.15)
+
+
+def test_a_kept_match_tells_of_new_rows_on_weekdays_that_no_donor_has():
+    table, weekends = readings(lambda hour, _: 0 * hour, lambda _, day: 60 * (day % 7 >= 5) - 30)
+    match = table.drop_nulls()[100:].nnw.fit("y", on="*", scale="learned")
+    with pytest.warns(nnquery.MatchWarning, match="'weekday of time' .* .'Sat', 'Sun'"):
+        match.onto(weekends.drop("y")).select(Y.mean())
+    assert match.onto(table.drop_nulls()[:100].drop("y")).select(Y.count()).item() == 100
+
+
+def test_a_few_days_that_differ_make_no_weekday():
+    weather = np.random.default_rng(3).normal(0, 2, 40)
+    table, _ = readings(lambda _, day: weather[day], lambda hour, _: 0 * hour - 1, days=40)
+    seconds = table["time"].dt.epoch("s").cast(pl.Float64).to_numpy()
+    days = (seconds - seconds.min()).astype(int) // 86_400
+    fit = Residuals(np.arange(len(days)), weather[days])
+    assert list(lacking_parts({"t": seconds}, {"t": None}, [fit])) == ["date of t"]

@@ -20,6 +20,7 @@ from nnquery._learning.spread import Spread
 from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import LevelOdds, Names
+from nnquery._matching.learned.time_parts import TimePart
 from nnquery._matching.profiles import NumberProfile
 from nnquery._thresholds import (
     ABSENCE_PER_NOISE,
@@ -106,6 +107,7 @@ class Learned:
         often_absent: the covariates that it reads, though recipients lack them far more often.
         is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
         donor_weights: how many rows each donor stands for, if dropout makes that differ.
+        lacking_parts: those of times that it calls for, if it is shared and so could not add them.
     """
 
     covariates: Covariates
@@ -118,6 +120,7 @@ class Learned:
     often_absent: Names = ()
     is_fallback: bool = False
     donor_weights: Floats | None = None
+    lacking_parts: tuple[TimePart, ...] = ()
 
     @cached_property
     def used(self) -> list[Prediction]:

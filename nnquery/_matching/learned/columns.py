@@ -14,7 +14,7 @@ from nnquery._frames import is_text
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import is_whole, tick_size, ticks
-from nnquery._matching.learned.time_parts import SECONDS_A_DAY, TimePart
+from nnquery._matching.learned.time_parts import SECONDS_A_DAY, Instants, TimePart
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns
@@ -36,7 +36,7 @@ class Reader:
     """
 
     dates: frozenset[str] = frozenset()
-    instants: frozenset[str] = frozenset()
+    instants: Instants = field(default_factory=dict)
     time_parts: Mapping[str, TimePart] = field(default_factory=dict)
     weight_units: Mapping[str, float] = field(default_factory=dict)
     time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
@@ -53,7 +53,11 @@ class Reader:
 
         columns = {name: donors[scan_name(name)] for name in names}
         dates = frozenset(n for n, s in columns.items() if is_text(s.dtype) and has_dates(s))
-        instants = dates | {n for n, s in columns.items() if s.dtype in (pl.Date, pl.Datetime)}
+        instants = {
+            name: getattr(series.dtype, "time_zone", None)
+            for name, series in columns.items()
+            if name in dates or series.dtype in (pl.Date, pl.Datetime)
+        }
         origins = {n: o for n, s in columns.items() if (o := _far_origin(s))}
         return cls(dates, instants, origins=origins)
 

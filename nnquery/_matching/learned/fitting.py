@@ -63,6 +63,7 @@ class Question(NamedTuple):
         sampling: the further covariates that tell how their table's rows were drawn.
         is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
         levels: the values of `lacked` that a query reads by level.
+        time_parts: if it is shared, those that the model of any column calls for.
     """
 
     columns: tuple[str, ...]
@@ -74,6 +75,7 @@ class Question(NamedTuple):
     sampling: tuple[str, ...]
     is_shared: bool = False
     levels: tuple[Levels, ...] = ()
+    time_parts: tuple[TimePart, ...] = ()
 
 
 class Learning(Remembering):
@@ -94,9 +96,15 @@ class Learning(Remembering):
 
     def learn(self, question: Question, donors: Donors) -> Learned:
         """As `learned`, but not kept."""
-        if question.is_shared:
-            return _joined([self._alone(question, name, donors) for name in question.lacked])
-        return self._learn(question, donors)
+        if not question.is_shared:
+            return self._learn(question, donors)
+        found = [self._alone(question, name, donors) for name in question.lacked]
+        if any(each.covariates.reader.instants for each in found):
+            first = (self._alone(question, name, donors) for name in question.asked)
+            parts = dict.fromkeys(part for each in first for part in each.lacking_parts)
+            question = question._replace(time_parts=tuple(parts))
+            found = [self._alone(question, name, donors) for name in question.lacked]
+        return _joined(found)
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
         """Each covariate's largest share of the variance of any score in use, the most first."""
@@ -137,7 +145,10 @@ class Learning(Remembering):
         left_early = is_of_pattern and set(listed).isdisjoint(question.known)
         unread = unread_columns(sample, options.on, listed, lacks, left_early=left_early)
         if question.is_shared:
-            learned = self._shared(sample, lacked, names, unread.columns)
+            parts = {part.name: part for part in question.time_parts}
+            learned = self._shared(
+                sample.with_parts(parts), lacked, (*names, *parts), unread.columns
+            )
         elif read := tuple(name for name in names if name not in unread.columns):
             learned = self._own(sample, lacked, read, donors, question.levels)
         else:
@@ -180,11 +191,13 @@ class Learning(Remembering):
     def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
         """A model with every column in its place, so that those of all columns read one table."""
         covariates, rows = sample.pooled(names, {}, may_cross=False)
-        pairs = zip(names, rows.columns, strict=True)
+        pairs = zip(map(sample.reader.source, names), rows.columns, strict=True)
         rows = Rows(rows.grids, [np.full_like(c, c[0]) if n in unread else c for n, c in pairs])
         learner = self._options.learner
         found = [p for name in lacked for p in predictions_of(name, sample, rows, learner)]
-        return Learned(covariates, found)
+        learned = Learned(covariates, found)
+        parts = self._lacking_parts(sample, learned, rows)
+        return replace(learned, lacking_parts=tuple(parts.values()))
 
     def _own(
         self,
@@ -242,7 +255,7 @@ class Learning(Remembering):
     def _lacking_parts(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, TimePart]:
         """The parts of times that a fit calls for. A user's own model gets only the columns."""
         columns = dict(zip(learned.covariates.names, rows.columns, strict=True))
-        if sample.reader.instants.isdisjoint(columns) or self._options.learner is not None:
+        if columns.keys().isdisjoint(sample.reader.instants) or self._options.learner is not None:
             return {}
         fits = [
             Residuals(np.flatnonzero(~gaps_in(sample.donors[each.column])), each.score.residuals)
@@ -250,9 +263,10 @@ class Learning(Remembering):
         ]
         position, donors = np.arange(rows.size), len(sample.positions)
         odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
-        odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)
+        odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)  # Its sample had no more donors than that.
         fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
-        return lacking_parts(columns, sample.reader.instants, fits)
+        found = lacking_parts(columns, sample.reader.instants, fits)
+        return {name: part for name, part in found.items() if name not in sample.donors}
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""

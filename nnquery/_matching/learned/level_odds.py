@@ -66,13 +66,13 @@ class LevelOdds:
 
     Attributes:
         sizes: likewise, the logarithm of the number of rows.
-        correlation: of being a donor, between two rows of one value.
+        are_missing_whole: whether the other rows of a recipient's value are hardly ever donors.
     """
 
     values: Column
     odds: Floats
     sizes: Floats
-    correlation: float
+    are_missing_whole: bool
 
     @classmethod
     def of(cls, table: ValueCounts, donors: Column) -> "LevelOdds":
@@ -84,10 +84,12 @@ class LevelOdds:
         # The beta-binomial's moments say how many rows' worth of the overall share to add.
         spread = share * (1 - share)
         excess = ((seen - share * rows) ** 2 - spread * rows).sum()
-        correlation = float(excess / (spread * (rows * (rows - 1)).sum() + 1))
-        added = 1 / np.clip(correlation, 1e-3, 0.5) - 1
+        correlation = np.clip(excess / (spread * (rows * (rows - 1)).sum() + 1), 1e-3, 0.5)
+        added = 1 / correlation - 1
         odds = np.log((others + added * (1 - share)) / (seen + added * share))
-        return cls(table.values, odds, np.log(np.maximum(rows, 1)), correlation)
+        beside_donors = others @ (seen / np.maximum(rows - 1, 1))
+        are_whole = bool(beside_donors < MISSING_WHOLE * share * others[rows > 1].sum())
+        return cls(table.values, odds, np.log(np.maximum(rows, 1)), are_whole)
 
     def read(self, column: Column) -> tuple[Floats, Floats]:
         """The odds of some rows, and their sizes."""
@@ -96,9 +98,8 @@ class LevelOdds:
 
     def go_with(self, effect: Effect) -> bool:
         """Whether the values' effects rise or fall with their odds, by more than chance."""
-        # If values go missing whole, donors' odds are only sizes, and recipients lie far past them.
-        if self.correlation > MISSING_WHOLE:
-            return False
+        if self.are_missing_whole:
+            return False  # The donors' odds are then only sizes, and recipients lie far past them.
         odds, amounts = self.read(effect.values)[0], effect.amounts[:-1]
         products = (odds - odds.mean()) * (amounts - amounts.mean())
         return bool(products.sum() ** 2 > LEVEL_ODDS_EVIDENCE**2 * (products**2).sum())

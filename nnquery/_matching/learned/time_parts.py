@@ -4,10 +4,11 @@ A curve over a time follows its trend, but has far too few knots for a cycle or 
 weather. A part is added only if a fit lacks it: an idle one would separate rows near in time.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._learning.grids import NULL, Column
@@ -17,14 +18,22 @@ from nnquery._thresholds import TIME_PART_OF_ABSENCE, TIME_PART_OF_OUTCOME, TIME
 SECONDS_A_DAY = 86_400
 # The days after which each unit recurs.
 _PERIODS = {"time of day": 1, "hour": 1, "date": 1, "weekday": 7, "day of year": 365}
+# The levels of those that are no numbers. Their codes count from 1.
+LEVELS = {"hour": tuple(range(24)), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
 _BINS = 12
+# Seconds from 1970, within which a zone's offset is looked up.
+_FURTHEST = 1e11
+
+# The columns of dates or times, each with its time zone.
+Instants = Mapping[str, str | None]
 
 
 class TimePart(NamedTuple):
-    """One part of a `column` of dates or times. A time with a zone is taken in UTC."""
+    """One part of a `column` of dates or times, by the clock of its `zone`."""
 
     column: str
     unit: str
+    zone: str | None = None
 
     @property
     def name(self) -> str:
@@ -32,15 +41,23 @@ class TimePart(NamedTuple):
         return f"{self.unit} of {self.column}"
 
     def read(self, seconds: Column) -> Column:
-        """Its values at some times. Hours and weekdays are levels."""
-        days, of_day = np.divmod(np.asarray(seconds, np.float64), SECONDS_A_DAY)
+        """Its values at some times."""
+        days, of_day = np.divmod(self._local(np.asarray(seconds, np.float64)), SECONDS_A_DAY)
         if self.unit in ("date", "time of day"):
             return np.asarray(days if self.unit == "date" else of_day)
         if self.unit == "day of year":
             years = np.nan_to_num(days).astype("datetime64[D]").astype("datetime64[Y]")
             return np.asarray(days - years.astype("datetime64[D]").astype(np.int64))
-        level = of_day // 3_600 if self.unit == "hour" else days % 7
+        level = of_day // 3_600 if self.unit == "hour" else (days + 3) % 7  # From Monday.
         return np.where(np.isnan(days), NULL, 1 + level).astype(np.int64)
+
+    def _local(self, seconds: Floats) -> Floats:
+        if self.zone in (None, "UTC"):
+            return seconds
+        stamps = pl.Series(1_000 * np.nan_to_num(seconds).clip(-_FURTHEST, _FURTHEST))
+        times = stamps.cast(pl.Int64).cast(pl.Datetime("ms", self.zone))
+        offsets = times.dt.base_utc_offset() + times.dt.dst_offset()
+        return np.asarray(seconds + offsets.dt.total_seconds().to_numpy())
 
 
 class Residuals(NamedTuple):
@@ -52,13 +69,13 @@ class Residuals(NamedTuple):
 
 
 def lacking_parts(
-    columns: Mapping[str, Column], instants: Collection[str], fits: Sequence[Residuals]
+    columns: Mapping[str, Column], instants: Instants, fits: Sequence[Residuals]
 ) -> dict[str, TimePart]:
     """By name, the parts of the `instants` among some columns that explain much of a fit's rest."""
     offered = (
-        TimePart(name, unit)
+        TimePart(name, unit, instants[name])
         for name in filter(instants.__contains__, columns)
-        for unit in _recurring(columns[name])
+        for unit in recurring_units(columns[name])
         # The hours are for steps that the curve has left, as those of a shift or a tariff.
         if unit != "hour" or TimePart(name, "time of day").name in columns
     )
@@ -66,7 +83,7 @@ def lacking_parts(
     return {part.name: part for part in new if _tells(part, columns[part.column], fits)}
 
 
-def _recurring(seconds: Column) -> list[str]:
+def recurring_units(seconds: Column) -> list[str]:
     """The units whose periods some times span often enough, a few stray ones apart."""
     known = seconds[~np.isnan(seconds)]
     days = np.ptp(np.quantile(known, [0.01, 0.99])) / SECONDS_A_DAY if len(known) else 0
@@ -75,15 +92,24 @@ def _recurring(seconds: Column) -> list[str]:
 
 def _tells(part: TimePart, seconds: Column, fits: Sequence[Residuals]) -> bool:
     values, bins, tried = part.read(seconds), _BINS, len(_PERIODS) * len(fits)
-    if part.unit == "date" or values.dtype.kind != "f":
+    if part.unit == "date" or part.unit in LEVELS:
         levels, values = np.unique(values, return_inverse=True)
         bins = len(levels)
-    if part.unit == "date":
-        if bins >= len(np.unique(seconds)):
-            return False  # The column is one of dates already.
-        fits = [each for each in fits if not each.is_of_absence]  # That is only an outage.
-    return any(
-        further_explained(values[rows], rest, tried, bins)
-        >= (TIME_PART_OF_ABSENCE if is_of_absence else TIME_PART_OF_OUTCOME)
-        for rows, rest, is_of_absence in fits
-    )
+    if part.unit == "date" and bins >= len(np.unique(seconds)):
+        return False  # The column is one of dates already.
+    if part.unit in ("date", "day of year"):
+        fits = [each for each in fits if not each.is_of_absence]  # They would only mark outages.
+
+    def explains(rows: Ints, rest: Floats, is_of_absence: bool) -> bool:
+        least = TIME_PART_OF_ABSENCE if is_of_absence else TIME_PART_OF_OUTCOME
+        if further_explained(values[rows], rest, tried, bins) < least:
+            return False
+        if _PERIODS[part.unit] == 1:
+            return True
+        # A day's rows are alike, so what is the same all day must show in the days' means.
+        days = part._replace(unit="date").read(seconds[rows])
+        _, first, day = np.unique(days, return_index=True, return_inverse=True)
+        means = np.bincount(day, rest) / np.bincount(day)
+        return further_explained(values[rows[first]], means, 1, bins) > 0
+
+    return any(explains(*each) for each in fits)
