@@ -110,8 +110,9 @@ NEARLY_LINEAR = 0.9
 # A part of a time joins a model if its period recurs so often, and it explains this share of the
 # residuals of an outcome, or of its absence. Adjacent rows are alike, so no test alone would do.
 TIME_PART_REPEATS, TIME_PART_OF_OUTCOME, TIME_PART_OF_ABSENCE = 1.5, 0.02, 0.05
-# An hour or a weekday that no donor has is told of if there are so many donors for each.
-DONORS_PER_TIME_LEVEL = 10
+# An hour or a weekday with fewer donors is told of, if the average one has so many, and so many
+# different hours or days.
+DONORS_PER_TIME_LEVEL, TIMES_PER_TIME_LEVEL = 10, 3
 # A factor of more values is a stratum if each has so many donors on average. With the second number
 # in its smallest, it need not show that it tells anything.
 DONORS_PER_FACTOR_VALUE, AMPLE_STRATUM = 50, 200

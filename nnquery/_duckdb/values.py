@@ -1,6 +1,7 @@
 """How the values of each DuckDB type travel to the core, which holds them in Polars, and back."""
 
 import math
+from functools import cache
 from typing import Any, cast
 
 import polars as pl
@@ -78,11 +79,21 @@ def to_frame(rows: pa.RecordBatch | pa.Table) -> pl.DataFrame:
 
 
 def _readable(dtype: pa.DataType) -> pa.DataType:
-    if pa.types.is_timestamp(dtype) and dtype.tz:  # Polars lacks some zones, such as PST.
+    if pa.types.is_timestamp(dtype) and dtype.tz and not _is_known_zone(dtype.tz):
         return pa.timestamp(dtype.unit, "UTC")
     if pa.types.is_decimal(dtype) and dtype.bit_width < 128:  # Polars 1.44 fails on these.
         return pa.decimal128(dtype.precision, dtype.scale)
     return dtype
+
+
+@cache
+def _is_known_zone(zone: str) -> bool:
+    """Polars lacks some of DuckDB's, such as PST."""
+    try:
+        pl.Series([0]).cast(pl.Datetime("us", zone)).dt.dst_offset()
+    except pl.exceptions.PolarsError:
+        return False
+    return True
 
 
 def arrived(values: pl.Series, sql_type: DuckDBPyType) -> pl.Series:

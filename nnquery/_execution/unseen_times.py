@@ -1,4 +1,4 @@
-"""Finds a kept match's new rows at hours or on weekdays that no donor has.
+"""Finds a kept match's new rows at hours or on weekdays that hardly a donor has.
 
 They lie within the donors' range of time, and the score of being a recipient never saw them.
 """
@@ -17,9 +17,9 @@ from nnquery._findings.matching import Extrapolation
 from nnquery._learning.grids import NULL
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.time_parts import LEVELS, TimePart, recurring_units
+from nnquery._matching.learned.time_parts import LEVELS, SECONDS_A_DAY, TimePart, recurring_units
 from nnquery._table.batches import Batch, add_each, keep_rows
-from nnquery._thresholds import DONORS_PER_TIME_LEVEL, NOTABLE_SHARE
+from nnquery._thresholds import DONORS_PER_TIME_LEVEL, NOTABLE_SHARE, RARITY, TIMES_PER_TIME_LEVEL
 
 
 def unseen_times(
@@ -40,13 +40,21 @@ def unseen_times(
         return
     new = table.batches.total(partial(_of_recipients, reader, parts, block, cells), add_each)
     for part, ours, theirs in zip(parts, new, _counts(reader, parts, donors), strict=True):
-        seen, total = np.count_nonzero(theirs), int(cells.rows[block.cells].sum())
-        # One level alone, as the hour of a date or the weekday of a weekly series, is no cycle.
-        is_cycle = seen > 1 and theirs.sum() >= DONORS_PER_TIME_LEVEL * len(theirs)
-        unseen = np.flatnonzero((theirs == 0) & (ours > 0))
-        if is_cycle and (count := int(ours[unseen].sum())) > NOTABLE_SHARE * total:
+        is_rare = (theirs < DONORS_PER_TIME_LEVEL) & (theirs * RARITY < theirs.mean())
+        unseen, total = np.flatnonzero(is_rare & (ours > 0)), int(cells.rows[block.cells].sum())
+        count = int(ours[unseen].sum())
+        if count > NOTABLE_SHARE * total and _shows_cycle(part, reader, donors, theirs):
             levels = tuple(LEVELS[part.unit][each] for each in unseen)
             yield Extrapolation(part.name, "levels", count, total, levels)
+
+
+def _shows_cycle(part: TimePart, reader: Reader, donors: pl.DataFrame, counts: Ints) -> bool:
+    """Whether a level that donors lack is no chance, as the weekday of a few monthly dates is."""
+    slots = reader.read(donors, part.column) // (3_600 if part.unit == "hour" else SECONDS_A_DAY)
+    is_dense = len(np.unique(slots)) >= TIMES_PER_TIME_LEVEL * len(counts)
+    # One level alone, as the hour of a date or the weekday of a weekly series, is no cycle.
+    varies = np.count_nonzero(counts) > 1
+    return bool(is_dense and varies and counts.mean() >= DONORS_PER_TIME_LEVEL)
 
 
 def _of_recipients(

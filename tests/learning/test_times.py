@@ -1,5 +1,6 @@
 """Dates and times as covariates, whose cycles and days a curve cannot follow."""
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -50,6 +51,10 @@ def test_a_zone_is_read_by_its_clock_in_winter_and_in_summer():
     table, _ = readings(lambda _, day: 3 * (day % 7 >= 5), lambda _, day: (day % 7 >= 5) - 1.0)
     zoned = table.with_columns(TIME.dt.replace_time_zone("Australia/Brisbane"))
     assert mean_and_error(zoned) == pytest.approx(mean_and_error(table), rel=1e-4)
+    connection = duckdb.connect().execute("SET TimeZone = 'Australia/Brisbane'")
+    statement = "SELECT avg(y) FROM nnw_missing('zoned', 'y', ['*'], scale := 'learned')"
+    found = nnquery.sql(statement, connection).fetchall()[0][0]
+    assert found == pytest.approx(mean_and_error(zoned)[0])
 
 
 @pytest.mark.parametrize(
@@ -140,9 +145,20 @@ def test_rare_patterns_of_gaps_get_the_parts_too(monkeypatch):
     assert found == pytest.approx(truth["y"].mean(), abs=0.15)
 
 
-def test_a_kept_match_tells_of_new_rows_on_weekdays_that_no_donor_has():
+def test_the_weekday_of_a_monthly_date_is_mere_chance():
+    table, _ = readings(lambda hour, _: 0 * hour, lambda hour, _: 0 * hour - 30, days=366)
+    table = table.with_columns(TIME.dt.month_start().dt.date())
+    is_june = TIME.dt.month() == 6  # No other month of 2024 starts on a Saturday.
+    match = table.filter(~is_june).nnw.fit("y", on="*", scale="learned")
+    found = match.onto(table.filter(is_june).drop("y")).select(Y.mean()).item()
+    assert found == pytest.approx(table.filter(is_june)["y"].mean(), abs=0.1)
+
+
+@pytest.mark.parametrize("strays", [0, 4])
+def test_a_kept_match_tells_of_new_rows_on_weekdays_that_hardly_a_donor_has(strays):
     table, weekends = readings(lambda hour, _: 0 * hour, lambda _, day: 60 * (day % 7 >= 5) - 30)
-    match = table.drop_nulls()[100:].nnw.fit("y", on="*", scale="learned")
+    donors = pl.concat([table.drop_nulls()[100:], weekends[:strays]])
+    match = donors.nnw.fit("y", on="*", scale="learned")
     with pytest.warns(nnquery.MatchWarning, match="'weekday of time' .* .'Sat', 'Sun'"):
         match.onto(weekends.drop("y")).select(Y.mean())
     assert match.onto(table.drop_nulls()[:100].drop("y")).select(Y.count()).item() == 100
