@@ -97,8 +97,9 @@ def _tells(part: TimePart, seconds: Column, fits: Sequence[Residuals]) -> bool:
         bins = len(levels)
     if part.unit == "date" and bins >= len(np.unique(seconds)):
         return False  # The column is one of dates already.
-    if part.unit in ("date", "day of year"):
-        fits = [each for each in fits if not each.is_of_absence]  # They would only mark outages.
+    if part.unit not in ("time of day", "weekday"):
+        # The others would only mark outages, or hours that a curve can bridge.
+        fits = [each for each in fits if not each.is_of_absence]
 
     def explains(rows: Ints, rest: Floats, is_of_absence: bool) -> bool:
         least = TIME_PART_OF_ABSENCE if is_of_absence else TIME_PART_OF_OUTCOME
