@@ -67,7 +67,8 @@ DONORS_PER_LEVEL, MOST_SAMPLED_DONORS = 20, 200_000
 # The z statistic at which the effects of a column's values go with their log odds of absence, and
 # how much a unit of those then counts in the distance.
 LEVEL_ODDS_EVIDENCE, LEVEL_ODDS_WEIGHT = 2.5, 2.5
-# Values get no odds if a recipient's holds under this share of the donors that chance would give.
+# Values go missing whole if the rows that share a recipient's are donors this much less often than
+# chance would have it. They then get no odds.
 MISSING_WHOLE = 0.15
 # Too few donors share the recipients' postcodes or dates if the borrowed values would lose
 # this share of their variance, with this z statistic.

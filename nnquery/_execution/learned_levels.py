@@ -90,7 +90,7 @@ class _Reader(Remembering):
         )
 
     def _rank(self, donors: pl.DataFrame, factor: Field) -> tuple[object, ...]:
-        """Those of few values come first. The engines spell one differently, so that comes last."""
+        """Fewest values first. Its text only breaks ties, as engines word it differently."""
         sizes = donors[self._plan.names[factor]].unique_counts().sort().to_list()
         return len(sizes), sizes, _text(factor)
 

@@ -71,7 +71,7 @@ class Residuals(NamedTuple):
 def lacking_parts(
     columns: Mapping[str, Column], instants: Instants, fits: Sequence[Residuals]
 ) -> dict[str, TimePart]:
-    """By name, the parts of the `instants` among some columns that explain much of a fit's rest."""
+    """By name, the parts of some columns' `instants` that explain much of any fit's residuals."""
     offered = (
         TimePart(name, unit, instants[name])
         for name in filter(instants.__contains__, columns)
