@@ -14,10 +14,11 @@ from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
 from nnquery._findings.matching import Extrapolation
-from nnquery._learning.grids import NULL
+from nnquery._learning.grids import NULL, Column
+from nnquery._matching.columns import SECONDS_A_DAY
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.time_parts import LEVELS, SECONDS_A_DAY, TimePart, recurring_units
+from nnquery._matching.learned.time_parts import LEVELS, TimePart, recurring_units
 from nnquery._table.batches import Batch, add_each, keep_rows
 from nnquery._thresholds import DONORS_PER_TIME_LEVEL, NOTABLE_SHARE, RARITY, TIMES_PER_TIME_LEVEL
 
@@ -30,27 +31,33 @@ def unseen_times(
     if not (times := [name for name in covariates.names if name in reader.instants]):
         return
     donors = table.donors_of(cells.patterns, block.match.columns, block.pattern)
-    parts = [
-        TimePart(name, unit, reader.instants[name])
-        for name in times
-        for unit in recurring_units(reader.read(donors, name))
-        if unit in LEVELS
-    ]
-    if not parts:
-        return
-    new = table.batches.total(partial(_of_recipients, reader, parts, block, cells), add_each)
-    for part, ours, theirs in zip(parts, new, _counts(reader, parts, donors), strict=True):
-        is_rare = (theirs < DONORS_PER_TIME_LEVEL) & (theirs * RARITY < theirs.mean())
-        unseen, total = np.flatnonzero(is_rare & (ours > 0)), int(cells.rows[block.cells].sum())
-        count = int(ours[unseen].sum())
-        if count > NOTABLE_SHARE * total and _shows_cycle(part, reader, donors, theirs):
-            levels = tuple(LEVELS[part.unit][each] for each in unseen)
-            yield Extrapolation(part.name, "levels", count, total, levels)
+    rare = dict(each for name in times for each in _rare_levels(reader, name, donors))
+    if not rare:
+        return  # This spares a pass over the new rows.
+    new = table.batches.total(partial(_of_recipients, reader, list(rare), block, cells), add_each)
+    total = int(cells.rows[block.cells].sum())
+    for (part, levels), counts in zip(rare.items(), new, strict=True):
+        unseen = levels[counts[levels] > 0]
+        if (count := int(counts[unseen].sum())) > NOTABLE_SHARE * total:
+            names = tuple(LEVELS[part.unit][each] for each in unseen)
+            yield Extrapolation(part.name, "levels", count, total, names)
 
 
-def _shows_cycle(part: TimePart, reader: Reader, donors: pl.DataFrame, counts: Ints) -> bool:
+def _rare_levels(
+    reader: Reader, name: str, donors: pl.DataFrame
+) -> Iterator[tuple[TimePart, Ints]]:
+    """The parts of a time that have levels with hardly a donor, each with those levels."""
+    seconds = reader.read(donors, name)
+    for unit in filter(LEVELS.__contains__, recurring_units(seconds)):
+        counts = _counts(part := TimePart(name, unit, reader.instants[name]), seconds)
+        is_rare = (counts < DONORS_PER_TIME_LEVEL) & (counts * RARITY < counts.mean())
+        if is_rare.any() and _shows_cycle(unit, seconds, counts):
+            yield part, np.flatnonzero(is_rare)
+
+
+def _shows_cycle(unit: str, seconds: Column, counts: Ints) -> bool:
     """Whether a level that donors lack is no chance, as the weekday of a few monthly dates is."""
-    slots = reader.read(donors, part.column) // (3_600 if part.unit == "hour" else SECONDS_A_DAY)
+    slots = seconds // (3_600 if unit == "hour" else SECONDS_A_DAY)
     is_dense = len(np.unique(slots)) >= TIMES_PER_TIME_LEVEL * len(counts)
     # One level alone, as the hour of a date or the weekday of a weekly series, is no cycle.
     varies = np.count_nonzero(counts) > 1
@@ -60,13 +67,11 @@ def _shows_cycle(part: TimePart, reader: Reader, donors: pl.DataFrame, counts: I
 def _of_recipients(
     reader: Reader, parts: Sequence[TimePart], block: PlannedBlock, cells: Cells, batch: Batch
 ) -> list[Ints]:
-    return _counts(reader, parts, keep_rows(batch.covered, block.cells[cells.of(batch)]))
+    rows = keep_rows(batch.covered, block.cells[cells.of(batch)])
+    return [_counts(part, reader.read(rows, part.column)) for part in parts]
 
 
-def _counts(reader: Reader, parts: Sequence[TimePart], frame: pl.DataFrame) -> list[Ints]:
-    """For each part, the rows at each of its levels."""
-    codes = (part.read(reader.read(frame, part.column)).astype(np.int64) for part in parts)
-    return [
-        np.bincount(each[each != NULL] - 1, minlength=len(LEVELS[part.unit]))
-        for part, each in zip(parts, codes, strict=True)
-    ]
+def _counts(part: TimePart, seconds: Column) -> Ints:
+    """How many of some times are at each of a part's levels."""
+    codes = part.read(seconds).astype(np.int64)
+    return np.bincount(codes[codes != NULL] - 1, minlength=len(LEVELS[part.unit]))

@@ -184,7 +184,8 @@ class _Builder(Remembering):
             influences = [i.scaled(np.where(broken, 0, s)) for each, s in pairs for i in each]
         if proportion is not None:
             influences = [*influences, *without_events(proportion, self._output, len(estimate))]
-        variance = of_call(0) if influences is of_calls[0] else self._variance(influences)
+        is_bare = formula is None and proportion is None
+        variance = of_call(0) if is_bare else self._variance(influences)
         se = variance.se
         if formula is not None:
             # The estimate's own types may round it where floats would not, as decimals do a ratio.

@@ -56,8 +56,8 @@ def proportion_of(summarised: Summarised) -> Proportion | None:
     for events, trials in candidates:
         if (line := _line(output, grouping, events, trials, values)) is not None:
             call, summary = output.calls[events], summaries[events]
-            is_count = call.call.function == "count"
-            counts = is_count or _is_indicator(run, weighting, call, summary, values)
+            counts_rows = call.call.function == "count"
+            counts = counts_rows or _is_indicator(run, weighting, call, summary, values)
             if counts and not _has_events_outside(run, weighting, call, output.calls[trials]):
                 return Proportion(events, trials, *line, values)
     return None

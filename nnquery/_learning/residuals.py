@@ -7,8 +7,10 @@ from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._learning.grids import Column
 from nnquery._thresholds import OMITTED_CHANCE
 
+BINS = 12
 
-def further_explained(values: Column, residuals: Floats, tried: int, bins: int = 12) -> float:
+
+def further_explained(values: Column, residuals: Floats, tried: int, bins: int = BINS) -> float:
     """The share of some residuals' variance that a column explains; 0 if chance could give it."""
     codes = _binned(values, bins)
     # A few extreme rows would hide what holds for all the others.

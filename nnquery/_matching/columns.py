@@ -7,6 +7,7 @@ from nnquery._arrays import Floats
 from nnquery._errors import InputError
 from nnquery._frames import is_text
 
+SECONDS_A_DAY = 86_400
 # Up to here, a float holds every whole number.
 WHOLE_FLOATS = 2**53
 _SECONDS = {"ms": 1e-3, "us": 1e-6, "ns": 1e-9}

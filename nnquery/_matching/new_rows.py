@@ -14,14 +14,13 @@ import polars as pl
 
 from nnquery._distinct import look_up
 from nnquery._matching.axes import Axes, LevelAxis, NumberAxis, level_axes, number_axes
-from nnquery._matching.columns import WHOLE_FLOATS, tick_size
+from nnquery._matching.columns import SECONDS_A_DAY, WHOLE_FLOATS, tick_size
 from nnquery._matching.metric import MahalanobisMetric, Metric, ScaledMetric
 from nnquery._matching.profiles import LevelProfile, NumberProfile
 from nnquery._matching.scaling import Scaling, TableProfile
 from nnquery._planning.plan import scan_name
 
 Remember = Callable[[Hashable, Callable[[], Metric]], Metric]
-_SECONDS_A_DAY = 86_400
 
 
 def axes_for_new_rows(scaling: Scaling, fitted: Axes, table: TableProfile) -> Axes:
@@ -110,7 +109,7 @@ def _in_type_of(axis: NumberAxis, profile: NumberProfile) -> NumberAxis:
 
 
 def _tick(dtype: pl.DataType) -> Fraction:
-    return Fraction(_SECONDS_A_DAY) if dtype == pl.Date else Fraction(str(tick_size(dtype)))
+    return Fraction(SECONDS_A_DAY) if dtype == pl.Date else Fraction(str(tick_size(dtype)))
 
 
 def _with_levels_of(axis: LevelAxis, profile: LevelProfile) -> LevelAxis:

@@ -13,8 +13,8 @@ from nnquery._distinct import factorize
 from nnquery._frames import is_text
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
-from nnquery._matching.columns import is_whole, tick_size, ticks
-from nnquery._matching.learned.time_parts import SECONDS_A_DAY, Instants, TimePart
+from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
+from nnquery._matching.learned.time_parts import Instants, TimePart
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns

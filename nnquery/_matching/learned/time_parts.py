@@ -12,15 +12,14 @@ import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._learning.grids import NULL, Column
-from nnquery._learning.residuals import further_explained
+from nnquery._learning.residuals import BINS, further_explained
+from nnquery._matching.columns import SECONDS_A_DAY
 from nnquery._thresholds import TIME_PART_OF_ABSENCE, TIME_PART_OF_OUTCOME, TIME_PART_REPEATS
 
-SECONDS_A_DAY = 86_400
 # The days after which each unit recurs.
 _PERIODS = {"time of day": 1, "hour": 1, "date": 1, "weekday": 7, "day of year": 365}
 # The levels of those that are no numbers. Their codes count from 1.
 LEVELS = {"hour": tuple(range(24)), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
-_BINS = 12
 # Seconds from 1970, within which a zone's offset is looked up.
 _FURTHEST = 1e11
 
@@ -91,7 +90,7 @@ def recurring_units(seconds: Column) -> list[str]:
 
 
 def _tells(part: TimePart, seconds: Column, fits: Sequence[Residuals]) -> bool:
-    values, bins, tried = part.read(seconds), _BINS, len(_PERIODS) * len(fits)
+    values, bins, tried = part.read(seconds), BINS, len(_PERIODS) * len(fits)
     if part.unit == "date" or part.unit in LEVELS:
         levels, values = np.unique(values, return_inverse=True)
         bins = len(levels)
