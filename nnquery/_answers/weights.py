@@ -61,7 +61,7 @@ def weights_in(run: Run, shard: Shard) -> DonorWeights:
     for block, amounts in zip(
         shard.blocks, shard.block_weights(match, corrected=True), strict=True
     ):
-        weights[slice(None) if block.donors is None else block.donors] += amounts
+        weights[block.rows] += amounts
     if options.rows == "all":
         own = weights_of(options, shard.donors)
         weights += 1 if own is None else own

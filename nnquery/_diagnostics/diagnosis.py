@@ -249,14 +249,11 @@ class Diagnosis:
         )
 
     def _block_weights(self, corrected: bool) -> list[Floats]:
-        size, weights = (
-            self.shard.donors.height,
-            self.shard.block_weights(self.match, corrected=corrected),
-        )
-        return [
-            sum_by(block.rows_of(np.arange(len(amounts))), amounts, size)[self._is_donor]
-            for block, amounts in zip(self.blocks, weights, strict=True)
-        ]
+        weights = np.zeros((len(self.blocks), self.shard.donors.height))
+        amounts = self.shard.block_weights(self.match, corrected=corrected)
+        for row, block, each in zip(weights, self.blocks, amounts, strict=True):
+            row[block.rows] = each
+        return list(weights[:, self._is_donor])
 
     def _balance(self, covariates: list[list[Covariate]], raw: list[Floats]) -> pl.DataFrame:
         """A missing column counts only for the blocks that have it, and are matched on it."""

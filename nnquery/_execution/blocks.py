@@ -109,6 +109,11 @@ class Block(PlannedBlock):
         # The scores follow the outcome's bends already.
         return CrossedBasis(basis, factors, read, exact, sizes, cubes=kind is Basis)
 
+    @property
+    def rows(self) -> Ints | slice:
+        """All the matcher's donors as rows of the shard's."""
+        return slice(None) if self.donors is None else self.donors
+
     def rows_of(self, donors: Ints) -> Ints:
         """Some of the matcher's donors as rows of the shard's."""
         return donors if self.donors is None else self.donors[donors]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +145,8 @@ def _is_indicator(
     values: tuple[float, float] = _INDICATOR,
 ) -> bool:
     """Whether every value that an aggregate reads is one of two."""
-    if not all(part.counts_rows for part in call.parts):
+    terms = [part for part in call.parts if not part.counts_rows]
+    if terms and not (values == _INDICATOR and _is_known_or_borrowed(terms)):
         return False
     if summary.dtype == pl.Boolean:
         return True
@@ -154,8 +156,17 @@ def _is_indicator(
     own, borrowed = ([p for p in call.parts if p.is_own == side] for side in (True, False))
     if borrowed and run.runner.over_shards(partial(_other_borrowed_values, borrowed, values)) > 0:
         return False
-    rows = OwnRows.beside(run, weighting)
+    rows, own = OwnRows.beside(run, weighting), own + [p for p in borrowed if p.factor]
     return not (own and rows.total(partial(_other_own_values, own, values)) > 0)
+
+
+def _is_known_or_borrowed(terms: Sequence[Part]) -> bool:
+    """Whether terms are one column's: no row has two, and some rows borrow theirs whole.
+
+    A share of values that are all known is far surer than one of as many trials.
+    """
+    is_sum = any(a.presence.meets(b.presence) for a, b in combinations(terms, 2))
+    return not is_sum and any(not (part.is_own or part.factor) for part in terms)
 
 
 def _has_events_outside(
@@ -210,7 +221,13 @@ def _other_borrowed_values(parts: Sequence[Part], pair: tuple[float, float], sha
 
 
 def _other_own_values(parts: Sequence[Part], pair: tuple[float, float], rows: RealRows) -> int:
-    return sum(_other_values(rows.read(part, {})[1][0], pair) for part in parts)
+    def read(part: Part) -> pl.Series:
+        if part.factor is None:
+            return rows.read(part, {})[1][0]
+        factor = rows.frame[rows.batch.plan.names[part.factor]]
+        return factor.filter(rows.cells.selected_by([part])[rows.cell])
+
+    return sum(_other_values(read(part), pair) for part in parts)
 
 
 def _other_values(values: pl.Series, pair: tuple[float, float]) -> int:

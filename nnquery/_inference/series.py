@@ -80,7 +80,7 @@ def series_with_runs(
     if not len(recipients):
         return [], recipients
     span, numbers = _window(shard.plan, gaps[recipients]), shard.donors[ROW].to_numpy()
-    numbers = numbers if block.donors is None else numbers[block.donors]
+    numbers = numbers[block.rows]
     recipients = recipients[slice(*np.searchsorted(gaps[recipients], span))]
     donors, seen = np.arange(*np.searchsorted(numbers, span)), key_of_cell[cells[recipients]]
     # For each run with donors on both sides, the position of the one after it.

@@ -208,6 +208,5 @@ def _loads(linearised: Linearised, cells: Bools) -> Floats:
     loads = np.zeros(linearised.table.shard.donors.height)
     for block, totals in linearised.table.blocks:
         flows = totals.flows.within(cells)
-        own = block.matcher.pools.spread(flows.pool, flows.weight)
-        loads[block.rows_of(np.arange(len(own)))] += own
+        loads[block.rows] += block.matcher.pools.spread(flows.pool, flows.weight)
     return loads

@@ -33,8 +33,9 @@ def borrowed_total(linearisation: Linearisation, shard: Shard) -> Floats:
                 (classes * pools.count + flows.pool)[chosen], linearised.classes * pools.count
             )
             means = pool_means(linearised, block, layer, *np.divmod(codes, max(pools.count, 1)))
-            amounts = flows.weight[chosen] * means.sum(axis=0)[pair]
-            total += sum_by(layer[classes[chosen]], amounts, len(total))
+            for component, mean in zip(linearised.components, means, strict=True):
+                amounts = flows.times(component.factor).weight[chosen] * mean[pair]
+                total += sum_by(layer[classes[chosen]], amounts, len(total))
         if (correction := linearised.table.corrections.get(block)) is not None:
             total += linearised.moved_by(block, correction)
     return total

@@ -76,6 +76,13 @@ class Presence(NamedTuple):
     has: frozenset[str] = frozenset()
     asked: frozenset[str] = frozenset()
 
+    def meets(self, other: "Presence") -> bool:
+        """Whether a row can be in both."""
+        return not (self.has & other.lacks or self.lacks & other.has)
+
+    def __and__(self, other: "Presence") -> "Presence":
+        return Presence(self.lacks | other.lacks, self.has | other.has, self.asked | other.asked)
+
 
 @dataclass(frozen=True)
 class PlannedBlend:

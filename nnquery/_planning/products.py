@@ -4,6 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from nnquery import _limits
+from nnquery._planning.plan import Presence
 from nnquery._planning.query import Term
 from nnquery._planning.sides import Sides
 
@@ -13,12 +14,7 @@ class Product(NamedTuple):
 
     own: Term | None
     borrowed: Term | None
-    has: frozenset[str] = frozenset()
-    lacks: frozenset[str] = frozenset()
-
-    def meets(self, other: "Product") -> bool:
-        """Whether a row can be in both."""
-        return not (self.has & other.lacks or self.lacks & other.has)
+    presence: Presence = Presence()
 
 
 class Expander:
@@ -41,7 +37,8 @@ class Expander:
                 return [Product(number, None)]
             if not sides.several:
                 return [Product(None, number)]
-            return [Product(number, None, has=missing), Product(None, number, lacks=missing)]
+            has, lacks = Presence(has=missing), Presence(lacks=missing)
+            return [Product(number, None, has), Product(None, number, lacks)]
         if (arithmetic := algebra.arithmetic(term)) is None:
             return None
         sums = []
@@ -73,16 +70,13 @@ class Expander:
 
         return [
             Product(
-                combined(a.own, b.own),
-                combined(a.borrowed, b.borrowed),
-                a.has | b.has,
-                a.lacks | b.lacks,
+                combined(a.own, b.own), combined(a.borrowed, b.borrowed), a.presence & b.presence
             )
             for a, b in itertools.product(left, right)
-            if a.meets(b)
+            if a.presence.meets(b.presence)
         ]
 
 
 def _is_sum(products: list[Product]) -> bool:
     """Whether some row has more than one of them."""
-    return any(a.meets(b) for a, b in itertools.combinations(products, 2))
+    return any(a.presence.meets(b.presence) for a, b in itertools.combinations(products, 2))

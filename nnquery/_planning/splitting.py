@@ -168,8 +168,7 @@ class Splitter:
 
     def _term(self, rows: Piece, product: Product, is_conditional: bool) -> Piece:
         own, borrowed = product.own, product.borrowed
-        presence = rows.presence._replace(has=product.has, lacks=product.lacks)
-        piece = replace(rows, presence=presence, counts_rows=False)
+        piece = replace(rows, presence=rows.presence & product.presence, counts_rows=False)
         if own is not None and borrowed is None and not is_conditional:
             return replace(piece, arguments=(own,), is_own=True)
         if own is not None and not (own.reads or own.tests):

@@ -71,3 +71,17 @@ def test_the_rest_of_a_share_has_clopper_and_pearsons_limits(engine, scale):
     row, _ = answer(engine, [0] * 2 + [1] * 238, scale * (1 - y.mean()))
     expected = scale * np.array([stats.beta.ppf(0.025, 2, 239), stats.beta.ppf(0.975, 3, 238)])
     assert [row["it_low"], row["it_high"]] == pytest.approx(expected, rel=0.02)
+
+
+def test_a_share_under_a_filter_on_another_missing_column_keeps_a_shares_limits(engine):
+    """Every row passes the filter, and rows that lack only `z` keep their own `y`."""
+    row, (z,) = np.arange(600), columns("z")
+    frame = pl.DataFrame({"x": row / 600, "y": 1.0 * (row % 150 == 1), "z": row % 7})
+    frame = frame.with_columns(
+        y=pl.when(pl.Series(row % 3 > 0)).then("y"), z=pl.when(pl.Series(row % 10 > 0)).then("z")
+    )
+    asked = all_rows(["y", "z"], on=["x"]).with_intervals().where(z >= 0)
+    found = engine.outcome(frame, asked.select(it=y.mean(), total=(y + z).mean())).groups[()]
+    assert found["it"] - 2 * found["it_se"] < 4 / 600 <= found["it_low"] + 1e-9  # 4 are known.
+    assert found["it_high"] - found["it"] > 2.5 * found["it_se"]
+    assert found["total_low"] + found["total_high"] == pytest.approx(2 * found["total"], abs=0.01)

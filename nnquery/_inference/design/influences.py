@@ -90,9 +90,7 @@ def outside_blocks(samples: Samples, linearised: Linearised) -> list[LinkedBlock
         units = np.arange(shard.donors.height)
         if samples.designs[-1].psu is not None:
             units = _donors_units(samples, shard)
-        return OutsideNeighbourhood(
-            block, used, units if block.donors is None else units[block.donors]
-        )
+        return OutsideNeighbourhood(block, used, units[block.rows])
 
     return linked_blocks(linearised, neighbourhood)
 
