@@ -18,6 +18,7 @@ from nnquery._diagnostics.frames import RANKED_DIGITS, keyed
 from nnquery._diagnostics.judgement import Judgement
 from nnquery._diagnostics.predictors import Predictors, Schema, find_predictors
 from nnquery._diagnostics.recipients import describe_recipients
+from nnquery._diagnostics.sample import passes_donor_filters
 from nnquery._diagnostics.signs import CellSigns
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
@@ -70,7 +71,7 @@ class Diagnosis:
         self.plan = plan = run.plan
         self.coverage, linked = run.coverage[match], shard.linked(match)
         self.blocks = [block for block, _ in linked]
-        self._is_donor = shard.is_donor(match)
+        self._is_donor = shard.is_donor(match) & passes_donor_filters(plan, match, shard.donors)
         self.donors = keep_rows(shard.donors, self._is_donor)
         own = weights_of(plan.options, self.donors)
         self.own_weights = np.ones(self.donors.height) if own is None else own
@@ -138,7 +139,7 @@ class Diagnosis:
         plan, blocks = self.plan, self.blocks
         firm = (f for f in self.match.strata if all(plan.names[f] in b.strata for b in blocks))
         # A filter's stratum is the same for every row here.
-        return [field for field in firm if field not in plan.donor_filters]
+        return [field for field in firm if field not in plan.donor_filters_of(self.match)]
 
     @cached_property
     def strata(self) -> pl.DataFrame:

@@ -75,7 +75,8 @@ def _title(diagnosis: Diagnosis) -> str:
         ("weighted by", [] if options.weight is None else [options.weight]),
     )
     said = [f"{word} {', '.join(names)}" for word, names in clauses if names]
-    said += [f"k = {options.k}", *["learned"] * (options.scale == "learned")]
+    said += [f"k = {options.k}", *[options.scale] * (options.scale in ("learned", "mahalanobis"))]
+    said += [] if options.max_distance is None else [f"no further than {options.max_distance:g}"]
     return "; ".join([*said, *["debiased"] * options.debias])
 
 

@@ -51,8 +51,9 @@ def find_predictors(
 ) -> Iterator[Predictors]:
     """For each of some missing columns that varies among enough donors."""
     plan, options = run.plan, run.plan.options
+    same = plan.donor_filters_of(match)
     # A stratum is matched on, though it be an expression; but the columns that it reads are not.
-    strata = {field.text: plan.names[field] for field in match.strata}
+    strata = {field.text: plan.names[field] for field in match.strata if field not in same}
     covariates = *options.on, *options.informing, *options.exact, *options.sampling_covariates
     # A design's strata that no model reads are omitted like any other column.
     roles = set(options.roles) - {design.strata for design in options.designs}

@@ -6,9 +6,11 @@ import numpy as np
 import polars as pl
 
 from nnquery import _progress
+from nnquery._arrays import Bools
 from nnquery._execution.run import Run
-from nnquery._planning.plan import Field, PlannedMatch, scan_name
+from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, ROW, Batch, is_covered, scanned_fields
+from nnquery._table.columns import is_true
 from nnquery._table.interface import Table
 from nnquery._thresholds import SAMPLED_FOR_REPORT
 
@@ -29,9 +31,16 @@ def draw_sample(
         frame = frame.with_columns(pl.Series(_PRIORITY, priorities).gather(frame[ROW]))
         pattern = frame[PATTERN].to_numpy()
         borrows = is_covered(plan, frame) & ~patterns.is_complete(pattern, match.columns)
-        sides = patterns.is_donor(pattern, match.columns), borrows
+        passes = passes_donor_filters(plan, match, frame)
+        sides = patterns.is_donor(pattern, match.columns) & passes, borrows & passes
         for held, rows in zip(samples, sides, strict=True):
             joined = pl.concat([*held, frame.filter(rows)], how="vertical_relaxed")
             held[:] = [joined.bottom_k(SAMPLED_FOR_REPORT, by=_PRIORITY)]
     (donors,), (recipients,) = samples
     return donors, recipients
+
+
+def passes_donor_filters(plan: Plan, match: PlannedMatch, rows: pl.DataFrame) -> Bools:
+    """Whether each row is in the strata that a match's filters keep. No other can lend."""
+    tests = (is_true(rows[plan.names[field]]) for field in plan.donor_filters_of(match))
+    return np.asarray(np.all([np.ones(rows.height, dtype=np.bool_), *tests], axis=0))

@@ -294,6 +294,13 @@ class Plan:
         search = match.search
         return [each for each in self.outputs if each.match and each.match.search == search]
 
+    def donor_filters_of(self, match: PlannedMatch) -> list[Field]:
+        """The `donor_filters`, and the like ones that every aggregate of a match has."""
+        parts = [part for output in self.outputs_of(match) for part in output.borrowed_parts()]
+        shared = (field for field in match.strata if all(field in p.selectors for p in parts))
+        restricts = parts and self.options.scale != "learned"
+        return [*self.donor_filters, *(shared if restricts else ())]
+
     def strata_names(self, added: Iterable[Field]) -> list[str]:
         """The scan's columns of `exact`, and of some further strata."""
         exact = map(scan_name, self.options.exact)

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from nnquery._arrays import Floats, effective_rows
+from nnquery._arrays import Floats, effective_rows, sum_by
 from nnquery._errors import InputError
 from nnquery._findings import report
 from nnquery._findings.shift import NotAdapted
@@ -20,6 +20,18 @@ from nnquery._planning.options import Scale
 from nnquery.shift._pairing import OPTIONS, Columns, Pairing
 from nnquery.shift._routing import WEIGHT, weight_argument
 from nnquery.shift._tables import Features
+
+_TOKEN_WEIGHT = 1e-6
+
+
+def _with_every_class(weights: Floats, y: Any) -> Floats:
+    """Give a class of no weight a token one, or support vector machines mix up their labels."""
+    labels, is_idle = np.asarray(y), np.zeros(len(weights), dtype=np.bool_)
+    # A sparse `y` is no array, and a wrong length is for the estimator to refuse.
+    for column in labels.reshape(len(weights), -1).T if labels.shape[:1] == weights.shape else ():
+        classes, codes = np.unique(column.astype(str), return_inverse=True)
+        is_idle |= sum_by(codes, weights, len(classes))[codes] == 0
+    return np.where(is_idle, _TOKEN_WEIGHT, weights)
 
 
 def _model_has(method: str) -> Callable[[Any], bool]:
@@ -39,7 +51,7 @@ class ShiftAdapter(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         blend: the share of the weight that is spread evenly. 1 is the ordinary fit.
         on: as for `weights`, like all those that follow.
         exact: columns on which a source row must equal the target row.
-        weight: a column of survey weights.
+        weight: a column of survey weights. The estimator gets it too, unless a pipeline drops it.
         scale: `"standard"`, `"mahalanobis"` or `"none"`.
         max_distance: source rows further than this are not used.
         unmatched: `"raise"` or `"drop"`.
@@ -108,6 +120,8 @@ class ShiftAdapter(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.blend, Real) or not 0 <= float(self.blend) <= 1:
             raise InputError(f"`blend` must be a number from 0 to 1, not {self.blend!r}.")
         weights = None if X_target is None else self._weights(X, X_target)
+        if weights is not None and y is not None and is_classifier(self.estimator):
+            weights = _with_every_class(weights, y)
         # With routing on, each step of a pipeline would have to say whether it wants the weights.
         with config_context(enable_metadata_routing=False):
             self.estimator_ = clone(self.estimator).fit(X, y, **params, **{argument: weights})

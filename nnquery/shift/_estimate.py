@@ -1,15 +1,15 @@
 """The score that a fitted model will have on unlabelled rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any, Unpack, overload
 
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Members
+from nnquery._arrays import Ints, Members
 from nnquery._diagnostics.frames import keyed
-from nnquery._distinct import Distinct
+from nnquery._distinct import Distinct, factorize
 from nnquery._errors import InputError
 from nnquery._findings import Finding
 from nnquery._findings.groups import Keys
@@ -18,6 +18,7 @@ from nnquery._findings.shift import InGroups, NewSegment, NoScore, subject
 from nnquery._planning.options import Intervals, Target, read_intervals
 from nnquery._polars.steps import INTERVAL_SUFFIXES
 from nnquery.shift._pairing import MatchOptions, NothingMatched
+from nnquery.shift._periods import period_ranks
 from nnquery.shift._scoring import Scoring, SeveralScorings, is_several, read_scorers
 from nnquery.shift._segments import unnamed
 from nnquery.shift._tables import Features
@@ -140,6 +141,10 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
                 findings += [NewSegment(n, pairing.source_name, new[n]) for n in new]
         except NothingMatched:
             findings = [NoScore()]
+        except InputError as error:
+            key = Keys.of(names, groups.columns, np.arange(groups.size) == group)
+            error.add_note(f"That is in the group {key}.")
+            raise
         for finding in findings:
             found.setdefault(subject(finding), (finding, []))[1].append(group)
     pairing.warn(
@@ -148,7 +153,19 @@ def _by_group(validation: Validation, keys: list[pl.Series], intervals: Interval
     )
     figures = pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
     named = (column.alias(name) for column, name in zip(groups.columns, names, strict=True))
-    return keyed(named, figures.to_dict())
+    return keyed(named, figures.to_dict())[_in_order(names, groups.columns)]
+
+
+def _in_order(names: list[str], keys: Sequence[pl.Series]) -> Ints:
+    """The order of some groups, in which periods that are text follow the calendar."""
+    places = []
+    for name, key in zip(names, keys, strict=True):
+        values, codes = factorize(key)
+        ranks = (
+            period_ranks(name, values, values) if key.dtype in (pl.String, pl.Categorical) else None
+        )
+        places += [codes] if ranks is None else [ranks[0][codes] % (len(values) + 1), codes]
+    return np.lexsort(places[::-1])
 
 
 def _figures(estimates: Mapping[str, ScoreEstimate]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from nnquery._arrays import Floats, sum_by
 from nnquery._planning.options import Target
+from nnquery.shift._losses import AVERAGED
 from nnquery.shift._ranking import average_precision, roc_auc
 from nnquery.shift._scoring import Metric
 
@@ -124,14 +125,7 @@ def _from_confusion(metric: Metric, shares: Floats) -> Floats | None:
     return np.asarray((centre + found - totals @ found)[cell])
 
 
-_RATES = (
-    metrics.balanced_accuracy_score,
-    metrics.f1_score,
-    metrics.fbeta_score,
-    metrics.jaccard_score,
-    metrics.precision_score,
-    metrics.recall_score,
-)
+_RATES = (metrics.balanced_accuracy_score, *AVERAGED)
 OF_CONFUSION = (*_RATES, metrics.matthews_corrcoef, metrics.cohen_kappa_score)
 # Each metric's formula, and its range.
 _KNOWN: dict[Any, tuple[Callable[[Metric, Floats], Floats | None], float, float]] = {

@@ -36,7 +36,7 @@ def range_of(metric: Metric) -> tuple[float, float]:
     """The least and the most that a mean of rows' scores can be, as far as that is known."""
     if not _is_theirs(metric):
         return -np.inf, np.inf
-    most = 1.0 if metric.function in (*_SHARES, *_AVERAGED) else np.inf
+    most = 1.0 if metric.function in (*_SHARES, *AVERAGED) else np.inf
     return (0.0, most) if metric.sign > 0 else (-most, 0.0)
 
 
@@ -48,7 +48,7 @@ def _is_ratio(metric: Metric) -> bool:
     """Whether it is one of scikit-learn's metrics that are no mean, though a perfect or constant
     prediction makes them look like one.
     """
-    if metric.function in _AVERAGED:
+    if metric.function in AVERAGED:
         return metric.options.get("average") != "samples"
     return _is_theirs(metric) and metric.function not in (*_FORMULAS, *_SHARES, *_OTHER_MEANS)
 
@@ -157,8 +157,8 @@ _OTHER_MEANS = (
     metrics.coverage_error,
     metrics.dcg_score,
 )
-# These are means over rows only with `average="samples"`.
-_AVERAGED = (
+# These take an `average`, and are means over rows only with "samples".
+AVERAGED = (
     metrics.f1_score,
     metrics.fbeta_score,
     metrics.jaccard_score,

@@ -13,17 +13,20 @@ Derived = tuple[float, Floats]
 
 def roc_auc(truth: Any, given: Floats, weights: Floats, options: Mapping[str, Any]) -> Derived:
     """The area under the ROC curve, or its mean over classes, pairs of classes or labels."""
-    is_paired = options.get("multi_class") == "ovo"
+    is_paired, is_by_size = (
+        options.get("multi_class") == "ovo",
+        options.get("average") == "weighted",
+    )
     areas, slopes, sizes = [], np.zeros((3, len(weights))), []
     for is_positive, is_negative, scores in _contests(np.asarray(truth), given, options):
         # A pair of classes has few of the rows.
         rows = np.flatnonzero(is_positive | is_negative) if is_paired else slice(None)
         is_positive, is_negative, own = is_positive[rows], is_negative[rows], weights[rows]
-        if is_paired and not (own[is_positive].any() and own[is_negative].any()):
+        if (is_paired or is_by_size) and not (own[is_positive].any() and own[is_negative].any()):
             continue
         area, slope = _area(is_positive, is_negative, scores[rows], own)
         counted = np.zeros(len(own))
-        if options.get("average") == "weighted":
+        if is_by_size:
             counted = (is_positive | (is_negative & is_paired)).astype(np.float64)
         areas.append(area)
         sizes.append(float(own @ counted) if counted.any() else 1.0)

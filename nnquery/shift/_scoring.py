@@ -14,6 +14,7 @@ import numpy as np
 from sklearn import config_context, metrics
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
+from sklearn.utils.multiclass import unique_labels
 
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, suggest
@@ -162,7 +163,16 @@ def metric_of(scorer: Any, model: Any, X: Any, y: Any) -> Metric:
     recorder(model, X, y)
     given = {n: v for n, v in scorer._kwargs.items() if not (n == "labels" and v is None)}
     options = {**_class_options(scorer, model), **given}
+    if _is_by_class(scorer) and "labels" not in options:
+        # A class that the target lacks keeps its place.
+        options["labels"] = unique_labels(y, seen[0])
     return Metric(scorer._score_func, options, scorer._sign, y, seen[0])
+
+
+def _is_by_class(scorer: Any) -> bool:
+    takes_labels = "labels" in signature(scorer._score_func).parameters
+    is_unaveraged = scorer._kwargs.get("average", "") is None
+    return bool(takes_labels and is_unaveraged and scorer._response_method == "predict")
 
 
 def _class_options(scorer: Any, model: Any) -> dict[str, Any]:

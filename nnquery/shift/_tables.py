@@ -57,6 +57,8 @@ class Features:
 
     def taken_by(self, model: Any) -> list[str]:
         """The columns that a model may read. Only scikit-learn's own surely name them all."""
+        while type(model).__module__.startswith("nnquery."):  # An adapter hands its rows on.
+            model = getattr(model, "estimator_", None)
         is_theirs = type(model).__module__.startswith("sklearn.")
         named = set(getattr(model, "feature_names_in_", ()) if is_theirs else ())
         taken = [name for name in self.names if name in named]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -65,10 +65,21 @@ class Score:
         self._score, self.rows = bind(scorer, model, X, y), _num_samples(X)
 
     def under(self, counts: Floats) -> Any:
-        """The score. Counts are not rescaled, so a score that is a total is the target's total."""
+        """The score. One that is a total is the target's total."""
         # Rows of weight 0 go, or a macro average would count classes that the target lacks.
         rows = np.flatnonzero(counts)
-        return _number(self._score(rows, counts[rows]))
+        weights = counts[rows] / (counts[rows].mean() if self._divides_by_rows else 1)
+        return _number(self._score(rows, weights))
+
+    @cached_property
+    def _divides_by_rows(self) -> bool:
+        """Whether it is a user's average, like `mean(w * loss)`, whose weights must average 1."""
+        function = self._score.function if isinstance(self._score, Metric) else self._score.scorer
+        if self._is_own or getattr(function, "__module__", "").startswith("sklearn."):
+            return False
+        rows, is_same = np.arange(self.rows), partial(np.allclose, self.unweighted, atol=0)
+        is_scaled = not is_same(self._score(rows, np.full(self.rows, 2.0)))
+        return is_scaled and is_same(self._score(np.tile(rows, 2), None))
 
     @cached_property
     def unweighted(self) -> Any:
@@ -132,7 +143,8 @@ class Validation:
                 f"X_valid and y_valid must be in memory, and equally long. {error}"
             ) from error
         self.pairing = Pairing(source, target, options, model=model, by=by)
-        taken = source.in_form_of(source, model) if X is source.table else X
+        has_others = len(source.taken_by(model)) < len(source.names)
+        taken = source.in_form_of(source, model) if X is source.table or has_others else X
         self._fits: dict[Score | None, FittedMatch] = {}
         self._scores = [
             Score(name, scorer, model, X if is_opaque(scorer) else taken, y)

@@ -153,3 +153,17 @@ def test_gaps_count_against_a_column_only_if_they_tell_of_the_value():
     )
     report = table.drop("both").nnw.missing("y", on=ON).diagnose()
     assert report.omitted["unused"].to_list() == ["flag"]
+
+
+@pytest.mark.parametrize("of_aggregate", [False, True])
+def test_a_filter_that_is_a_stratum_leaves_only_its_own_donors(of_aggregate):
+    others = people(seed=1).with_columns(pl.col("a") + 5, y=9 * pl.col("y").shuffle(0))
+    table = pl.concat([PEOPLE.with_columns(keep=True), others.with_columns(keep=False)])
+    query, y = table.nnw.missing("y", on=ON, scale="none"), pl.col("y")
+    found = (
+        query.diagnose(y.filter("keep").mean()) if of_aggregate else query.filter("keep").diagnose()
+    )
+    expected = PEOPLE.nnw.missing("y", on=ON, scale="none").diagnose()
+    assert figures(found)["donors"] == PEOPLE["y"].count()
+    for name in ("balance", "importance", "omitted"):
+        assert_frame_equal(getattr(found, name), getattr(expected, name), abs_tol=0.02)

@@ -257,3 +257,15 @@ def test_bad_input_is_refused(arguments, message):
         shift.estimate_score(
             **{"model": model, "X_valid": X, "y_valid": y, "X_target": TARGET, **arguments}
         )
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("reduce", [np.mean, np.sum])
+def test_a_users_mean_or_total_of_weighted_losses_is_the_targets(reduce):
+    def loss(truth, predicted, sample_weight=None):
+        return reduce((1 if sample_weight is None else sample_weight) * abs(truth - predicted))
+
+    y = curved(X)
+    model = LinearRegression().fit(X, y)
+    found = shift.estimate_score(model, X, y, TARGET, scoring=metrics.make_scorer(loss))
+    assert found.value == pytest.approx(loss(y[DONORS], model.predict(X[DONORS])))

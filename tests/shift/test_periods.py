@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
+import nnquery
 from nnquery import MatchWarning, shift
 from tests.shift.monitored import LABELS, MAE, MODEL, NEW, VALID, with_labels
 
@@ -157,3 +158,31 @@ def test_a_later_period_that_the_model_takes_is_an_extrapolation():
         shift.estimate_score(
             LogisticRegression().fit(valid, LABELS), valid, LABELS, target, by="year"
         )
+
+
+def test_periods_that_are_text_come_in_the_calendars_order():
+    months = ["Dec 2025", "Jan 2026", "Feb 2026", "Apr 2026", "unknown"]
+    found = shift.estimate_score(MODEL, VALID, LABELS, with_labels(NEW, when=months), by="when")
+    assert found["when"].to_list() == months
+
+
+def test_a_period_without_donors_is_named():
+    target = with_labels(NEW, month=[1, 2]).with_columns(pl.col("a") + 99 * (pl.col("month") - 1))
+    with pytest.raises(nnquery.InputError, match=r"no donor(.|\n)*group month = 2"):
+        shift.estimate_score(MODEL, VALID, LABELS, target, by="month", max_distance=9)
+
+
+def test_a_key_is_kept_from_an_adapted_model_and_from_an_arrow_table():
+    adapted = shift.ShiftAdapter(LogisticRegression(), blend=1).fit(VALID, LABELS, X_target=NEW)
+    valid, target = (with_labels(table, kind=["p", "q"]) for table in (VALID, NEW))
+    expected = shift.estimate_score(MODEL, valid, LABELS, target, by="kind")["score"]
+    for model, table in ((adapted, valid), (MODEL, valid.to_arrow())):
+        assert shift.estimate_score(model, table, LABELS, target, by="kind")["score"].equals(
+            expected
+        )
+
+
+def test_a_chart_of_scores_takes_only_the_periods_for_keys():
+    found = shift.estimate_score(MODEL, VALID, LABELS, with_labels(NEW, m=range(6)), by="m")
+    drawn, named = nnquery.plot_intervals(found), nnquery.plot_intervals(found, by="m")
+    assert drawn.to_dict() == named.to_dict()

@@ -13,6 +13,8 @@ from nnquery._frames import to_frame
 
 _LINE_FROM, _LABELS, _POINTS, _COLOURS = 6, 60, 2_000, 20
 _BOUNDS = ("low", "high")
+# `shift.estimate_score` puts these between its keys and its scores.
+_SIZES_OF_SCORES = ["rows", "effective_sample_size"]
 # From 10 degrees of freedom on, Student's t at 95% lies between these. At 97.5% it never does, and
 # at 90% only with 5 or fewer.
 _LEAST_T, _MOST_T = 1.95, 2.235
@@ -56,6 +58,8 @@ def plot_intervals(
     _names("color", color, frame.columns)
     if by is None:
         keys = [n for n in frame.columns[: frame.columns.index(estimates[0])] if n != color]
+        if keys[-2:] == _SIZES_OF_SCORES:
+            keys = keys[:-2]
         if color is None and len(keys) > 1 and frame[keys[-1]].n_unique() <= len(PALETTE):
             color = keys.pop()
     _check_groups(frame, keys, color)

@@ -7,7 +7,7 @@ import polars as pl
 from nnquery._arrays import Bools, Floats, Ints
 from nnquery._diagnostics.diagnosis import Diagnosis
 from nnquery._diagnostics.plots import style
-from nnquery._diagnostics.plots.style import BLUE, GREY, ORANGE, WIDTH, Chart
+from nnquery._diagnostics.plots.style import BLUE, GREY, WIDTH, Chart
 from nnquery._table.batches import ROW
 
 _HEAVIEST, _SAMPLED, _UNUSED, _LEVELS = 1_000, 3_000, 1_000, 30
@@ -34,13 +34,11 @@ def weights_chart(diagnosis: Diagnosis, x: str, y: str, notes: list[str]) -> Cha
             **{channel: _lumped(values.gather(shown)) for channel, values in axes.items()},
             "row": diagnosis.donors[ROW].gather(shown),
             "weight": weights[shown],
-            "size": np.abs(weights[shown]),
-            "donor": np.array(["negative weight", "unused", "in use"])[
-                np.sign(weights[shown]).astype(np.int64) + 1
-            ],
+            "size": weights[shown],
+            "donor": np.where(weights[shown] > 0, "in use", "unused"),
         }
     )
-    colours = {"in use": BLUE, "unused": GREY, "negative weight": ORANGE}
+    colours = {"in use": BLUE, "unused": GREY}
     sizes = data["size"].to_numpy()
     fitting = _INK * sizes.max(initial=0) / (sizes.sum() or 1)
     largest = float(np.clip(fitting, _LEAST_LARGEST_AREA, _LARGEST_AREA))
@@ -69,7 +67,7 @@ def _shown(weights: Floats, placed: Bools) -> Ints:
         return donors if len(donors) <= most else random.choice(donors, most, replace=False)
 
     used = np.flatnonzero(placed & (weights != 0))
-    used = used[np.argsort(-np.abs(weights[used]), kind="stable")]
+    used = used[np.argsort(-weights[used], kind="stable")]
     unused = sample(np.flatnonzero(placed & (weights == 0)), _UNUSED)
     return np.concatenate([unused, sample(used[_HEAVIEST:], _SAMPLED), used[:_HEAVIEST]])
 
