@@ -31,7 +31,7 @@ def computed(steps: Steps, *, on_rows: bool) -> tuple[pl.DataFrame, Findings]:
     """The result of settled steps. Without `on_rows` the table is taken to be empty."""
     frames, findings = [], Findings()
     for layer in (steps, *steps.layers):
-        plan = layer.plan(layer.read_outputs())
+        plan = layer.plan()
         result = layer.source.execute(plan) if on_rows else execute(plan, layer.empty_table())
         frames.append(_shape(layer, plan, result))
         findings.extend(result.findings)
@@ -62,11 +62,11 @@ def _schema(steps: Steps) -> pl.Schema:
 
 def _answer_when_settled(steps: Steps) -> pl.LazyFrame:
     """For a lazy `onto`, whose plan and types depend on whether a column holds only nulls."""
-    settled = functools.cache(steps.settled)
 
+    @functools.cache
     def schema() -> pl.Schema:
         try:
-            return _schema(settled())
+            return _schema(steps.settled())
         except NNQueryError:
             # Polars would hide the error's type here. Running the query raises it again.
             columns = (*steps.keys, *steps.outputs)
@@ -75,7 +75,7 @@ def _answer_when_settled(steps: Steps) -> pl.LazyFrame:
                 dtypes |= {name + suffix: pl.Float64() for suffix in INTERVAL_SUFFIXES}
             return pl.Schema(dtypes)
 
-    return deferred(lambda: _run(settled()), schema)
+    return deferred(lambda: _run(steps), schema)
 
 
 def _shape(steps: Steps, plan: Plan, result: Result) -> pl.DataFrame:

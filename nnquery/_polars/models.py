@@ -15,7 +15,7 @@ from nnquery._planning.plan import Plan
 from nnquery._planning.planner import make_plan
 from nnquery._polars import compat
 from nnquery._polars.deferring import deferred
-from nnquery._polars.steps import Steps
+from nnquery._polars.steps import Steps, recorded
 
 
 def regress(
@@ -89,6 +89,7 @@ def _with_terms(
     return _named(replace(steps, intervals=intervals), [*outcome, *predictors], "regress")
 
 
+@recorded
 def _named(steps: Steps, exprs: Sequence[pl.Expr], step: str) -> Steps:
     """With these terms. One keeps its column's name if an alias says so, or it is that as text."""
     kept: list[str | None] = []

@@ -32,12 +32,15 @@ def pivoted(
         raise InputError(
             "`pivot` needs `index` or `values`. It takes the other columns for the other."
         )
-    if steps.source.is_lazy and layout["on_columns"] is None:
+    given = layout["on_columns"]
+    if len(_names(steps, on)) > 1 and not isinstance(given, pl.DataFrame | None):
+        raise InputError("With several columns in `on`, `on_columns` must be a DataFrame of them.")
+    if steps.source.is_lazy and given is None:
         raise InputError(
             "A lazy result must know its columns, so `pivot` needs `on_columns`. Give them, or "
             "collect the table first."
         )
-    names = [[name for name, _ in steps.scope.expand(each or [])] for each in (on, index, values)]
+    names = [_names(steps, each or []) for each in (on, index, values)]
     rest = [name for name in steps.scope.schema if not any(name in each for each in names)]
     columns, rows, cells = names[0], rest if index is None else names[1], names[2] or rest
     outputs = [_aggregate(function, compat.column(name)) for name in cells]
@@ -48,6 +51,16 @@ def pivoted(
     with steps.scope.explained():
         empty = pl.DataFrame(schema=steps.scope.schema).select(named)
     return replace(steps, finish=_Spread(columns, rows, empty, layout, steps.finish))
+
+
+def _names(steps: Steps, columns: Sequence[pl.Expr]) -> list[str]:
+    expanded = steps.scope.expand(columns)
+    if computed := [node.text for name, node in expanded if node.column != name]:
+        raise InputError(
+            f"`pivot` takes columns, and `{computed[0]}` is computed or renamed. Add it with "
+            "`with_columns` first."
+        )
+    return [name for name, _ in expanded]
 
 
 @dataclass(frozen=True)

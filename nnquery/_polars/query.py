@@ -60,7 +60,7 @@ class _Inspectable:
             **named_aggs: the same, named by their keywords.
         """
         steps = self._steps.aggregate(parse(aggs, named_aggs)).settled()
-        return steps.source.explain(steps.plan(steps.read_outputs()))
+        return steps.source.explain(steps.plan())
 
     def diagnose(self, *aggs: Expressions, **named_aggs: Expression) -> "Report":
         """Match now, also on a LazyFrame, and report how far the match can be trusted.
@@ -73,7 +73,7 @@ class _Inspectable:
         from nnquery._diagnostics import diagnose
 
         steps = self._steps.aggregate(parse(aggs, named_aggs)).settled()
-        return diagnose(steps.plan(steps.read_outputs()), steps.source.table(), steps.source.schema)
+        return diagnose(steps.plan(), steps.source.table(), steps.source.schema)
 
 
 class _Modelling(_Inspectable, Generic[FrameT]):
@@ -172,7 +172,7 @@ class Query(_Modelling[FrameT], Reshaping, Shortcuts[FrameT]):
         """
         layout = {"every": every, "period": period, "offset": offset, "closed": closed}
         layout |= {"label": label, "start_by": start_by}
-        (index,), by = parse([index_column], {}), parse([] if group_by is None else [group_by], {})
+        index, by = parse([index_column], {}), parse([] if group_by is None else [group_by], {})
         return GroupedQuery(grouped_by_time(self._steps, index, by, layout, include_boundaries))
 
     def describe(

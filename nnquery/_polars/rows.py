@@ -43,7 +43,7 @@ class Rows:
     """A source's rows, after some steps.
 
     Steps are first taken without reading, which checks them and gives their types: a join or a
-    window is then a lookup in an empty table. If any has a `need`, all are taken again, live.
+    window then has no values. If any has a `need`, all are taken again, live.
 
     Attributes:
         filters: written in terms of the table's own columns, since later steps change the scope.

@@ -143,7 +143,6 @@ class Steps(Rows):
         readings = tuple(Reader(windows).output(name, node) for name, node in outputs)
         return replace(windows.steps, outputs=tuple(outputs), readings=readings)
 
-    @recorded
     def with_terms(self, exprs: Sequence[pl.Expr], step: str) -> "Steps":
         """With row-wise expressions as its outputs, for a step that aggregates them itself."""
         windows, terms = Windows(self, step), []
@@ -207,12 +206,8 @@ class Steps(Rows):
             steps = step(steps, *args, **kwargs)
         return steps
 
-    def read_outputs(self) -> list[Reading]:
-        """The aggregates and formula of each output, and then of each condition on the groups."""
-        return [*self.readings, *self.conditions]
-
-    def plan(self, readings: Sequence[Reading]) -> Plan:
-        """The plan for the outputs that are not constants."""
+    def plan(self, readings: Sequence[Reading] = ()) -> Plan:
+        """The plan for some outputs, or else for all and then the conditions on the groups."""
         outputs = [
             Output(
                 each.name,
@@ -220,7 +215,7 @@ class Steps(Rows):
                 None if each.is_plain else each.combine,
                 self.intervals is not None and place < len(self.readings) and not each.is_native,
             )
-            for place, each in enumerate(readings)
+            for place, each in enumerate(readings or (*self.readings, *self.conditions))
             if each.calls
         ]
         return make_plan(replace(self.query(), outputs=tuple(outputs)))

@@ -28,7 +28,7 @@ _LOWER, _UPPER = "_lower_boundary", "_upper_boundary"
 @recorded
 def grouped_by_time(
     steps: Steps,
-    index: pl.Expr,
+    index: Sequence[pl.Expr],
     by: Sequence[pl.Expr],
     layout: Mapping[str, Any],
     include_boundaries: bool,
@@ -38,17 +38,16 @@ def grouped_by_time(
     Args:
         layout: the arguments by which Polars places and labels the windows.
     """
-    reading = Windows(steps, "group_by_dynamic")
-    *keys, (name, node) = reading.row_wise([*by, index])
-    if len(steps.scope.expand([index])) != 1:
+    if len(steps.scope.expand(index)) != 1:
         raise InputError("`group_by_dynamic` takes one index column.")
+    reading = Windows(steps, "group_by_dynamic")
+    *keys, (name, node) = reading.row_wise([*by, *index])
     steps = reading.steps.needing(Need.ROWS, [node, *(key for _, key in keys)])
     windows = _windows(steps, name, node, keys, layout)
     if steps.is_own(node):
         # Polars takes only sorted rows here, so `first` must give the earliest.
-        steps = replace(
-            steps, order=(*steps.order, Ordering(steps.scope.inline(node), False, False))
-        )
+        by_time = Ordering(steps.scope.inline(node), False, False)
+        steps = replace(steps, order=(by_time, *steps.order))
 
     bounds = windows.select(_LOWER, _UPPER).unique().sort(_LOWER)
     time = steps.scope.inline(node).expr.cast(bounds[_LOWER].dtype)

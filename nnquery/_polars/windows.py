@@ -67,11 +67,14 @@ class Windows:
         scope, is_own = self.scope, self.steps.is_own
         if scope.is_row_wise(argument.expr):
             return argument.expr
-        can_look_up = self.obstacle(weighted=True) is None
+        can_look_up = self.obstacle(weighted=True, is_output=True) is None
 
         def condition(node: Node, looks_up: bool) -> pl.Expr:
-            parts = (computed(c, looks_up or (can_look_up and is_own(c))) for c in node.conjuncts())
-            return functools.reduce(operator.and_, parts)
+            parts = node.conjuncts()
+            tests = [computed(c, looks_up or (can_look_up and is_own(c))) for c in parts]
+            if len(parts) > 1 and any(scope.dtype(c.expr) != pl.Boolean for c in parts):
+                return pl.all_horizontal(tests)  # Numbers would be joined bit by bit.
+            return functools.reduce(operator.and_, tests)
 
         def computed(node: Node, looks_up: bool) -> pl.Expr:
             if node.is_constant or scope.is_row_wise(node.expr):
@@ -89,6 +92,8 @@ class Windows:
                 and not node.operand_of(pl.Expr.implode)
             ):
                 is_declared = spellings.is_declared(node)
+                if not is_declared:
+                    self._check(node, weighted=True, is_output=True)
                 if scope.is_scalar(node.expr) and (looks_up or not (is_declared or self._keys)):
                     self._has_looked_up = True
                     found = self._once(node, lambda: self._row_wise(node, self._keys))
@@ -105,8 +110,7 @@ class Windows:
 
     def of_groups(self, node: Node) -> pl.Expr:
         """Each group's value of an aggregate, as an expression of the columns `key_0` and so on."""
-        if obstacle := self.obstacle(is_output=True):
-            raise refusals.not_computed(node, obstacle)
+        self._check(node, weighted=False, is_output=True)
         keys = [pl.col(f"key_{position}") for position in range(len(self._keys))]
         return self._by_group(node, self._keys, keys)
 
@@ -186,12 +190,12 @@ class Windows:
             self._computed[node] = compute()
         return self._computed[node]
 
-    def _check(self, node: Node, *, weighted: bool) -> None:
-        if obstacle := self.obstacle(weighted=weighted):
+    def _check(self, node: Node, *, weighted: bool, is_output: bool = False) -> None:
+        if obstacle := self.obstacle(weighted=weighted, is_output=is_output):
             raise refusals.not_computed(node, obstacle)
 
     def _partition(self, node: Node) -> list[Node]:
-        """The keys of a plain `over`. None for any other node."""
+        """The keys of a plain `over`, and none of any other node."""
         inner, *keys = node.operands or [node]
         is_over = keys and node.matches(inner.expr.over([key.expr for key in keys]))
         return keys if is_over and all(self.scope.is_row_wise(key.expr) for key in keys) else []
@@ -225,9 +229,11 @@ class Windows:
             return None
         text = node.operands[0]
         self.steps = self.steps.needing(Need.ROWS, [node])
-        frame, (given, expr) = self.steps.own_values([text, node], whole_table=True)
+        kept, (given, expr) = self.steps.own_values([text, node])
+        whole, _ = self.steps.own_values([text, node], whole_table=True)
+        texts = pl.concat([kept, whole]).select(set(expr.meta.root_names()))
         try:
-            found = frame.drop(POSITION).unique(maintain_order=True).select(key=given, value=expr)
+            found = texts.unique(maintain_order=True).select(key=given, value=expr).unique("key")
         except pl.exceptions.PolarsError:  # It may be on rows that a filter has left out.
             return None
         values = found["value"].cast(self._dtype(node)).alias(node.text)
@@ -268,7 +274,8 @@ class Windows:
         if steps.source.client is not None:
             raise refusals.not_computed(node, refusals.ON_A_CLUSTER)
         terms = [steps.term(each) for each in reads]
-        if not node.columns:  # A row's number follows from the keys of `sort`.
+        if not node.columns or any(map(_accumulates, node.walk())):
+            # A row's number follows from the keys of `sort`, as a running total does.
             terms += [make_term(each.node, steps.source.options.columns) for each in steps.order]
         tests = frozenset[str]().union(*(term.tests for term in terms))
         options = steps.source.options
@@ -283,9 +290,8 @@ class Windows:
         if steps.is_live:
             frame, (expr, *by) = steps.own_values([node, *partition])
             assert isinstance(source.frame, pl.DataFrame)
-            for part in (node, *node.children):
-                is_series = not part.operands and part.text.startswith("Series")
-                if is_series and pl.select(part.expr).height == source.frame.height:
+            for part in filter(_holds_series, (node, *node.children)):
+                if pl.select(part.expr).height in {source.frame.height, frame.height} - {1}:
                     raise refusals.not_in_table(part)
             with self.scope.explained():
                 values = frame.with_columns(value=expr.over(by) if by else expr)["value"]
@@ -310,3 +316,11 @@ class Windows:
 
     def _dtype(self, node: Node) -> pl.DataType:
         return self.scope.dtype(node.expr)
+
+
+def _accumulates(node: Node) -> bool:
+    return node.method.startswith(("cum", "rle_id", "is_first_distinct", "is_last_distinct"))
+
+
+def _holds_series(node: Node) -> bool:
+    return node.is_constant and any(part.text.startswith("Series") for part in node.walk())

@@ -78,7 +78,7 @@ class Matched:
         steps = Steps(tables, Scope(tables.schema), intervals=intervals)
         steps = steps.aggregate([pl.col(self._pairing.outcome).mean().alias(name)]).settled()
         table = KeptTable(tables.table(), self._fitted, self._has_new_rows)
-        result = execute(steps.plan(steps.read_outputs()), table)
+        result = execute(steps.plan(), table)
         (mean,) = result.outputs
         found = [np.nan if s is None else s.to_numpy()[0] for s in (mean.se, mean.low, mean.high)]
         doubts = (

@@ -192,7 +192,7 @@ def test_every_declared_aggregate_is_covered_above():
     outputs = [*BORROWED.values(), *MOMENTS.values(), *OWN.values()]
     table = regular_table([1, 2, 7]).with_columns(q=1)
     steps = table.nnw.missing("y", on="x")._steps
-    read = steps.aggregate([expr.alias(str(i)) for i, expr in enumerate(outputs)]).read_outputs()
+    read = steps.aggregate([expr.alias(str(i)) for i, expr in enumerate(outputs)]).readings
     used = {call.function for reading in read for call in reading.calls}
     assert used == {name for name, aggregate in AGGREGATES.items() if aggregate.polars}
 

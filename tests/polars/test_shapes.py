@@ -269,3 +269,25 @@ def test_tied_donors_share(steps, by_pairs, strata):
     truth = pairs(strata)
     assert truth.height > 2 * TIED.height
     assert_same(quietly(lambda: steps(start(TIED))), by_pairs(truth))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"values": price * 2}, "with_columns"),
+        ({"index": size > 5}, "with_columns"),
+        ({"on": day.dt.month()}, "with_columns"),
+        ({"on": ["channel", "item"], "on_columns": ["web"]}, "must be a DataFrame"),
+    ],
+)
+def test_a_pivot_takes_only_columns(arguments, message):
+    given = {"on": "channel", "index": "region", "values": "price"} | arguments
+    with pytest.raises(nnquery.InputError, match=message):
+        start().pivot(**given, aggregate_function="sum")
+
+
+def test_a_window_of_time_has_one_index_and_begins_with_its_earliest_row_after_a_sort():
+    months = start().sort("units").group_by_dynamic("day", every="1mo").agg(first=day.first())
+    assert_same(months, ORDERS.group_by_dynamic("day", every="1mo").agg(first=day.min()))
+    with pytest.raises(nnquery.InputError, match="one index column"):
+        start().group_by_dynamic(["day", "units"], every="1mo")

@@ -179,3 +179,13 @@ def test_intervals_on_a_kept_match_do_not_depend_on_earlier_questions():
 
         with warnings.catch_warnings(action="ignore"):
             shop.assert_same(ask(match.missing()), ask(shop.start(rows="missing", k=2)))
+
+
+def test_a_lazy_onto_with_a_window_reads_the_file_at_each_collection(tmp_path):
+    donors, x, path = pl.LazyFrame({"x": [1, 2, 3], "y": [10, 20, 40]}), pl.col("x"), tmp_path / "a"
+    path.write_text("x,y\n1,\n2,\n3,\n")
+    query = donors.nnw.onto(pl.scan_csv(path, schema_overrides={"y": pl.Int64}), on="x")
+    total = query.filter(x >= x.min()).select(pl.col("y").sum())
+    assert total.collect().item() == 70
+    path.write_text("x,y\n1,\n")
+    assert total.collect().item() == 10

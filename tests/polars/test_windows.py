@@ -1,5 +1,7 @@
 """Own expressions that work across rows: windows, bins, and aggregates with no weighted form."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -376,3 +378,54 @@ def test_a_groups_total_is_of_its_real_rows_under_a_key_that_only_selects():
 
 def test_a_filtered_value_may_be_divided_by_a_total():
     assert_means_what_polars_does(lambda q: q.select((price.filter(size > 4) / size.sum()).sum()))
+
+
+def test_an_own_aggregate_inside_a_borrowed_one_leaves_out_dropped_rows():
+    x, y = pl.col("x"), pl.col("y")
+    table = pl.DataFrame({"x": [1, 2, 1, 2, 50, 60], "y": [10, 20, None, None, None, None]})
+    query = table.nnw.missing("y", on="x", scale="none", max_distance=1, unmatched="drop")
+    outputs = {
+        "mean": (y / pl.len()).sum(),
+        "weighted": (y * x / x.sum()).sum(),
+        "centred": (y * (x - x.mean())).sum(),
+        "above": y.filter(x > x.mean()).sum(),
+    }
+    assert quietly(lambda: query.select(**outputs)).row(0) == pytest.approx((15, 50 / 3, 5, 20))
+    with pytest.raises(nnquery.UnsupportedQueryError, match="only once they are matched"):
+        query.select(y.filter(x.rank() > 1).sum())
+
+
+def test_a_running_total_after_a_sort_is_a_stratum_as_a_rows_number_is():
+    query = start().sort("channel")
+    by_number = query.filter(pl.int_range(pl.len()) < 60).select(price.mean())
+    assert_same(query.filter(size.cum_count() <= 60).select(price.mean()), by_number)
+
+
+@pytest.mark.parametrize("rows", ["all", "missing"])
+def test_a_series_is_found_inside_a_condition(rows):
+    kept = ORDERS if rows == "all" else ORDERS.filter(price.is_null())
+    with pytest.raises(nnquery.UnsupportedQueryError, match="Series"):
+        start(rows=rows).filter((pl.lit(kept["units"]) > 2) & (size > 0)).select(price.mean())
+
+
+def test_a_dates_format_is_guessed_from_the_kept_rows_in_any_order():
+    written = ["2024-01-05", "05/01/2024", "05/02/2024", "05/02/2024"]
+    table = pl.DataFrame({"size": [1, 2, 3, 5], "price": [1, 2, 3, None], "day": written})
+    query = start(table).filter(size > 1).sort("size")
+    february = query.filter(day.str.to_date(strict=False).dt.month() == 2)
+    assert quietly(lambda: february.select(price.sum())).item() == 6
+
+
+def test_whole_numbers_are_conditions_and_not_bits():
+    both = pl.all_horizontal("units", units + 1, size > size.min())
+    assert_means_what_polars_does(lambda q: q.select(price.filter(both).sum()), auto_exact=False)
+
+
+def test_terms_keep_their_names_after_a_window():
+    terms = [units.cast(pl.String), (size**2).alias("size")]
+    query = start(on=["size", "units"])
+    with warnings.catch_warnings(action="ignore"):
+        plain, windowed = (
+            q.regress("price", terms) for q in (query, query.filter(size >= size.min()))
+        )
+    assert windowed["term"].equals(plain["term"])
