@@ -1,7 +1,7 @@
 """What the rewriter needs of DuckDB beyond its documented interface, and a check that it holds.
 
-That is the shape of the parse tree, which `syntax` builds and walks, and the wording of some of
-the binder's errors. A new version of DuckDB should need changes in those two modules alone.
+That is the shape of the parse tree, which `syntax` builds and walks and `rewrite` reads, and the
+wording of some of the binder's errors.
 """
 
 import json

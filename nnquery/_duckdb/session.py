@@ -199,7 +199,9 @@ class Session:
         wanted = list(expressions)
         if new := [sql for sql in dict.fromkeys(wanted) if sql not in self._values]:
             items = ", ".join(f"{sql} AS value" for sql in new)
-            row = self.connection.execute(f"SELECT {items}").fetchall()[0]
+            # DuckDB would take this function's variables for tables.
+            call = {"__nnw_run": self.connection.execute, "__nnw_query": f"SELECT {items}"}
+            row = eval("__nnw_run(__nnw_query)", {}, call).fetchall()[0]
             self._values.update(zip(new, map(str, row), strict=True))
         return [self._values[sql] for sql in wanted]
 

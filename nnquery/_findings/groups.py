@@ -69,7 +69,11 @@ def ticks_a_day(dtype: pl.DataType) -> int:
 def are_far(times: pl.Series) -> pl.Series:
     """Which dates or instants lie outside Python's years, as DuckDB's infinite ones do."""
     days = times.to_physical() // ticks_a_day(times.dtype)
-    return ~days.is_between(*_PYTHONS_DAYS).fill_null(True)
+    is_far = ~days.is_between(*_PYTHONS_DAYS).fill_null(True)
+    if getattr(times.dtype, "time_zone", None):  # Python must hold the local time too.
+        near = times.clone().scatter(is_far.arg_true(), None)
+        return is_far | are_far(near.dt.replace_time_zone(None))
+    return is_far
 
 
 def python_values(column: pl.Series) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Turns resolved expressions into the planner's terms, and aggregates into its calls."""
+"""Turns the resolved aggregates of a SELECT into the planner's calls."""
 
 import re
 from collections.abc import Hashable, Sequence

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nnquery._duckdb import names, syntax
 from nnquery._duckdb.rewrite.enums import in_frames_order
 from nnquery._duckdb.rewrite.functions import Functions
-from nnquery._duckdb.rewrite.stars import NUMBERED, expand_stars
+from nnquery._duckdb.rewrite.stars import HAS_ROW, NUMBERED, expand_stars
 from nnquery._duckdb.rewrite.subqueries import resolve_subquery
 from nnquery._duckdb.rewrite.volatile import draw_ctes
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
@@ -24,7 +24,7 @@ _BARE_FUNCTIONS = frozenset(
 )
 _READING_IN_ORDER = re.compile(
     r"(first|last|nth)(_value)?|list|array_agg|string_agg|listagg|group_concat"
-    r"|row_number|ntile|lag|lead"
+    r"|any_value|arbitrary|row_number|ntile|lag|lead"
 )
 
 
@@ -144,6 +144,13 @@ class Resolver:
         keys = {syntax.identity(node): syntax.aliased(node, "") for node in written}
         positions = [list(keys).index(syntax.identity(node)) for node in written]
         sets = select["group_sets"] or [range(len(written))]
+        for key in keys.values() if len(sets) > 1 and len(keys) < len(written) else ():
+            copies = [c.name for c in self.rows.namespace.starred if c.value == key]
+            if len(copies) > 1:
+                raise UnsupportedQueryError(
+                    f"Grouping sets cannot tell {copies[0]!r} from {copies[1]!r}, its copy in an "
+                    "earlier step. Group by one, or copy it in a CTE that you give to the source."
+                )
         return list(keys.values()), tuple(tuple(sorted({positions[i] for i in s})) for s in sets)
 
     def _groups_by_all(self, item: Node) -> bool:
@@ -204,6 +211,8 @@ class Resolver:
         namespace = self.rows.namespace
         if first == NUMBERED:
             return (namespace.listed + namespace.starred)[int(parts[1])].value, []
+        if first == HAS_ROW and (flag := self.rows.optional[parts[1]]):
+            return flag, []
         if found := namespace.find(parts):
             return found
         if first in self.aliases:

@@ -200,12 +200,25 @@ class Rewriter:
             pivot.update(outer, source=syntax.derived_table(query))
         list_values(pivot, scope)
 
+    def _tables_read_by(self, table: Node) -> set[str]:
+        """The names that a table function looks up: in its arguments, its SQL text or its body."""
+        session, function = self._session, syntax.function_name(table["function"]) or ""
+        found, given = tables_named(table), syntax.arguments(table["function"])
+        first = given[: 2 if function == "nnw_onto" else 1]
+        parts = syntax.walk(*first) if function == "query_table" else first  # It takes a list too.
+        texts = list(filter(None, map(session.string, parts)))
+        if function == "query_table" or source_called(table):
+            return found | set(map(fold, texts))
+        queries = texts if function == "query" else self._functions.macro_bodies(function)
+        return found | tables_named(list(map(session.parse, queries)))
+
     def _table_function(self, table: Node, scope: Scope) -> WeightedRows | None:
         if source_called(table) in MODELS:
             self._model(table, scope)
             return None
         self._descend([table["function"]], scope)
-        for name in tables_named(table):
+        has_stage = any(syntax.STAGE in cte for level in scope.levels for cte in level)
+        for name in self._tables_read_by(table) if has_stage else ():
             if syntax.STAGE in (scope.cte(name) or ()):
                 raise UnsupportedQueryError(
                     f"{name!r} gives a source's rows, which carry weights, so only FROM can name "

@@ -40,7 +40,7 @@ class SourceReader:
         if source == "onto":
             second = self._table(positional[1], scope)
             types = {spelling(column, rows.types): found for column, found in second.types.items()}
-            recipients = Rows(second.sql, types)
+            recipients = replace(second, types=types)
         columns = [*rows.types, *(recipients.types if recipients else ())]
         for option in (*planning.COLUMN_OPTIONS, "applies"):
             given[option] = spelt(given.get(option), columns)
@@ -102,6 +102,8 @@ class SourceReader:
             )
         sql = self._reference(name, scope)
         is_variable = name in scope.session.variables and not scope.cte(name)
+        # A table or a view comes before a variable of its name.
+        is_variable = is_variable and compat.lacks(scope.session.plan(f"FROM {sql}"), name)
         return replace(Rows.of(scope, sql), is_foreign=is_variable or sql in self._files.values())
 
     def _reference(self, name: str, scope: Scope) -> str:

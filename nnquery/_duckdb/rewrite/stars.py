@@ -2,12 +2,15 @@
 
 from nnquery._duckdb import syntax
 from nnquery._duckdb.quoting import identifier
+from nnquery._duckdb.rewrite.namespace import Named
 from nnquery._duckdb.rewrite.weighted_rows import WeightedRows
 from nnquery._duckdb.syntax import Node, fold
-from nnquery._errors import InputError
+from nnquery._errors import InputError, UnsupportedQueryError
 
 # Qualifies the number of a column among those listed, and then those starred.
 NUMBERED = "__nnw_column"
+# Qualifies the alias of a table in `WeightedRows.optional`.
+HAS_ROW = "__nnw_has_row"
 
 
 def expand_stars(node: Node, rows: WeightedRows) -> list[Node]:
@@ -20,7 +23,12 @@ def expand_stars(node: Node, rows: WeightedRows) -> list[Node]:
         # `* LIKE 'a%'` picks columns by their names.
         return _columns(node, rows)
     picked = _columns(stars[0], rows)
-    return [syntax.aliased(_filled(node, value), "") for value in picked]
+    # DuckDB numbers a repeated alias, and fills in the groups of a pattern.
+    alias = node["alias"] if len(picked) == 1 and "\\" not in node["alias"] else ""
+    return [
+        syntax.aliased(_filled(node, value), alias or value["alias"] * (node is stars[0]))
+        for value in picked
+    ]
 
 
 def has_star(node: Node) -> bool:
@@ -43,7 +51,7 @@ def _filled(node: Node, value: Node) -> Node:
 
 
 def _unpacked(node: Node, rows: WeightedRows) -> Node:
-    """With each `*COLUMNS(...)` spread among the arguments, and `count(t.*)` as `count()`."""
+    """With each `*COLUMNS(...)` spread among the arguments, and `count(t.*)` as `t`'s rows."""
     if node["class"] == "STAR":
         return node
     node = syntax.mapped(node, lambda operand: _unpacked(operand, rows))
@@ -51,8 +59,10 @@ def _unpacked(node: Node, rows: WeightedRows) -> Node:
     def spread(operand: Node) -> list[Node]:
         if operand["type"] == "OPERATOR_UNPACK":
             return expand_stars(operand["children"][0], rows)
-        return [operand]
+        is_whole_row = operand["class"] == "STAR" and not operand["columns"]
+        return _row_flags(operand, rows) if is_whole_row and is_count else [operand]
 
+    is_count = syntax.function_name(node) == "count"
     if "children" in node:
         node["children"] = [part for child in node["children"] for part in spread(child)]
     if "arguments" in node:
@@ -60,9 +70,20 @@ def _unpacked(node: Node, rows: WeightedRows) -> Node:
             {**argument, "expression": part}
             for argument in node["arguments"]
             for part in spread(argument["expression"])
-            if part.get("columns", True) or syntax.function_name(node) != "count"
         ]
     return node
+
+
+def _row_flags(star: Node, rows: WeightedRows) -> list[Node]:
+    """What `count` must find not null, for a row of the star's table to be there."""
+    if (table := fold(star["relation_name"])) not in rows.optional:
+        return []
+    if rows.optional[table] is None:
+        raise UnsupportedQueryError(
+            f"`count({table}.*)` cannot tell which rows these outer joins give that table. Count "
+            "a column of it that is never null, such as its key."
+        )
+    return [syntax.column(HAS_ROW, table)]
 
 
 def _columns(node: Node, rows: WeightedRows) -> list[Node]:
@@ -88,8 +109,12 @@ def _columns(node: Node, rows: WeightedRows) -> list[Node]:
     picked = set(map(fold, rows.scope.relation(query).columns))
     replaced = {fold(entry["key"]): entry["value"] for entry in star["replace_list"]}
     numbered = [*namespace.listed, *namespace.starred]
-    return [
-        replaced.get(fold(column.name), syntax.column(NUMBERED, str(numbered.index(column))))
-        for column in offered
-        if fold(column.name) in picked
-    ]
+    renamed = {fold(entry["key"]["column"]): entry["value"] for entry in star["rename_list"]}
+
+    def value(column: Named) -> Node:
+        name, place = fold(column.name), str(numbered.index(column))
+        return syntax.aliased(
+            replaced.get(name, syntax.column(NUMBERED, place)), renamed.get(name, "")
+        )
+
+    return [value(column) for column in offered if fold(column.name) in picked]

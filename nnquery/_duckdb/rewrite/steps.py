@@ -13,6 +13,7 @@ from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import UnsupportedQueryError
 
 AGGREGATE_FIRST = "Aggregate the source in a subquery or CTE, and use that."
+_OUTER_JOINS = ("LEFT", "RIGHT", "FULL")
 
 
 def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows:
@@ -94,8 +95,17 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
         filters += conditions
     if join["join_type"] in ("LEFT", "RIGHT"):
         filters = []
-    rows = replace(rows, namespace=namespace, unweighted=unweighted)
+    optional = dict(rows.optional)
+    if any(node["join_type"] in _OUTER_JOINS for node in (join, *_joins_in(plain))):
+        shown_by = None if plain["type"] == "JOIN" else names.source_column(found)
+        optional |= {fold(alias_of(each)): shown_by for each in tables_of(plain)}
+    rows = replace(rows, namespace=namespace, unweighted=unweighted, optional=optional)
     return replace(rows, filters=(*rows.filters, *filters), joins=(*rows.joins, step))
+
+
+def _joins_in(table: Node) -> list[Node]:
+    is_join = table["type"] == "JOIN"
+    return [table, *_joins_in(table["left"]), *_joins_in(table["right"])] if is_join else []
 
 
 def _computed(rows: WeightedRows, join: Node, functions: Functions) -> WeightedRows | None:

@@ -4,8 +4,8 @@ These rows are never listed. They stay a description, in the source's own column
 aggregates them. So the match sees the source's table whole, whatever was filtered on the way.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from nnquery._duckdb import names, syntax
@@ -46,6 +46,8 @@ class WeightedRows:
         filters: resolved conditions, in the order in which they apply.
         mentions: the tables that the steps name, each with the scope in which it was named.
         is_sorted: whether a step had an ORDER BY, which the rows do not keep.
+        optional: by folded alias, each table that an outer join may give no row. With it comes a
+            column that is null just then, if there is one.
     """
 
     source: Source
@@ -55,6 +57,7 @@ class WeightedRows:
     joins: tuple[Join, ...] = ()
     mentions: tuple[tuple[Scope, str], ...] = ()
     is_sorted: bool = False
+    optional: Mapping[str, Node | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source) -> "WeightedRows":
@@ -78,7 +81,7 @@ class WeightedRows:
         if column_names:
             found = self.scope.relation(syntax.select([syntax.star()], table)).columns
         columns = zip(found, (column.value for column in self.namespace.starred), strict=True)
-        return replace(self, namespace=Namespace.of(alias, columns), unweighted=table)
+        return replace(self, namespace=Namespace.of(alias, columns), unweighted=table, optional={})
 
     def reading(self, tree: Any, scope: Scope, but: Iterable[str] = ()) -> "WeightedRows":
         """These rows, noting the tables that a further step names."""

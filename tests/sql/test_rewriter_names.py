@@ -1,0 +1,90 @@
+"""Stars, aliases and names that could mean something else, against DuckDB on a filled table."""
+
+import duckdb
+import polars as pl
+import pytest
+
+import nnquery
+
+SOURCE = "nnw_all_rows('t', 'y', ['x'], exact := ['g'])"
+
+
+@pytest.fixture
+def con():
+    with duckdb.connect() as connection:
+        yield connection.execute("""
+            CREATE TABLE t AS FROM (VALUES ('a', 10, 1), ('a', 11, NULL), ('b', 30, 5),
+                ('b', 32, NULL)) v(g, x, y);
+            CREATE TABLE filled AS SELECT g, x, if(g = 'a', 1, 5) AS y FROM t;
+            CREATE TABLE b AS SELECT 'a' AS g, NULL::INT AS v;
+            CREATE MACRO reading_t() AS TABLE FROM t;
+        """)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(b.*), count(s.*), count(*) FROM @ s LEFT JOIN b USING (g)",
+        "SELECT count(b.*), count(s.*) FROM b RIGHT JOIN @ s USING (g)",
+        "SELECT count(b.*), sum(y) FROM @ s LEFT JOIN b ON y > 3",
+        "SELECT count(b.*), count(c.*) FROM b JOIN b c USING (g) JOIN @ USING (g)",
+        "SELECT count(b.*) FROM (SELECT b.* FROM @ LEFT JOIN b USING (g)) b",
+        "SELECT g, sum(COLUMNS('y')) AS m FROM @ GROUP BY g HAVING m > 3",
+        "SELECT sum(z) FROM (SELECT * RENAME (y AS z) FROM @ WHERE z > 3)",
+        "SELECT sum(TRY(CASE WHEN g::INT > 0 THEN y END)) FROM @",
+        "WITH t AS (FROM @) SELECT sum(y), min(n) FROM t, query('SELECT 2 AS t') q(n)",
+    ],
+)
+def test_as_on_the_filled_table(con, query):
+    found, expected = (
+        nnquery.sql(query.replace("@", SOURCE), con),
+        con.sql(query.replace("@", "filled")),
+    )
+    assert (found.columns, found.fetchall()) == (expected.columns, expected.fetchall())
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("SELECT count(c.*) FROM @ JOIN (b LEFT JOIN b c ON false) ON true", "outer joins"),
+        ("SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g, h)", "its copy"),
+        ("SELECT any_value(x) FROM (FROM @ ORDER BY x DESC)", "would not follow"),
+        ("WITH t AS (FROM @) SELECT sum(y) FROM query('FROM t')", "only FROM"),
+        ("WITH t AS (FROM @) SELECT sum(y) FROM query_table(['t'])", "only FROM"),
+        ("WITH t AS (FROM @) SELECT sum(y) FROM reading_t()", "only FROM"),
+    ],
+)
+def test_refused(con, query, reason):
+    with pytest.raises(nnquery.UnsupportedQueryError, match=reason):
+        nnquery.sql(query.replace("@", SOURCE), con)
+
+
+def test_a_variable_does_not_reorder_the_enum_of_a_table_of_its_name(con):
+    con.execute("CREATE TABLE s AS SELECT x, y, 'high'::ENUM('mid', 'high') AS grade FROM t")
+    s = 3  # noqa: F841
+    with pytest.warns(nnquery.MatchWarning, match="alphabet"):
+        found = nnquery.sql(
+            "SELECT count(*) FROM nnw_all_rows('s', 'y', ['x']) WHERE grade > 'mid'", con
+        )
+    assert found.fetchall() == [(0,)]
+
+
+def test_an_ordered_column_of_the_recipients_alone_is_compared_in_its_order(con):
+    levels = ["low", "mid", "high"]
+    new = pl.DataFrame({"x": [10, 11, 12], "grade": pl.Series(levels, dtype=pl.Enum(levels))})  # noqa: F841
+    query = "SELECT count(*) FROM nnw_onto('filled', 'new', ['x']) WHERE grade >= 'mid'"
+    assert nnquery.sql(query, con).fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("zone", "instant", "shown"),
+    [
+        ("Europe/Berlin", "9999-12-31 23:59:59+00", "after 9999"),
+        ("America/New_York", "0001-01-01 00:00+00", "before 0001"),
+    ],
+)
+def test_a_stratum_is_named_whose_local_time_python_cannot_hold(con, zone, instant, shown):
+    con.execute(f"""SET TimeZone = '{zone}'; CREATE TABLE u AS
+        SELECT x, y, if(x = 11, '{instant}', '2024-01-01')::TIMESTAMPTZ AS seen FROM t""")
+    with pytest.warns(nnquery.MatchWarning, match=shown):
+        nnquery.sql("SELECT avg(y) FROM nnw_missing('u', 'y', ['x'], exact := ['seen'])", con)
