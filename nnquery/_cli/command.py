@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import gzip
 import os
 import re
 import shutil
@@ -28,7 +29,8 @@ from nnquery._findings.files import NoSuchText
 from nnquery._table.paths import format_of
 
 _SHELL_QUOTES = "Between a shell's double quotes, write the dollar sign as \\$."
-_FIRST_BYTES = {"parquet": rb"PAR1", "json": rb"\s*\[?\s*\{", "csv.gz": rb"\x1f\x8b", "csv": rb""}
+_FIRST_BYTES = {"parquet": rb"PAR1", "json": rb"(\xef\xbb\xbf)?\s*\[?\s*\{", "csv": rb""}
+_GZIP = b"\x1f\x8b"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,6 +94,8 @@ def _run(arguments: argparse.Namespace) -> None:
             if is_last and arguments.explain and statement.type != duckdb.StatementType.EXPLAIN:
                 text = f"EXPLAIN {text}"
             result = run_statement(text, connection, params, namespace={}, reader_options=options)
+            if result is not None and not is_last:
+                result.materialize()  # It may be a check that fails.
         if seen := sorted(options.columns_seen):
             report(
                 *(NoSuchText(n, suggest(n, seen)) for n in options.text if n.lower() not in seen)
@@ -128,13 +132,15 @@ def _saved_input(arguments: argparse.Namespace, stack: ExitStack) -> str:
     if sys.stdin.isatty():
         raise InputError("The table '-' is standard input. Pipe a file to the command.")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="nnquery"))
-    start = sys.stdin.buffer.read(1024)
-    ending = next(ending for ending, sign in _FIRST_BYTES.items() if re.match(sign, start))
-    path = Path(folder, f"stdin.{ending}")
+    path = Path(folder, "stdin")
     with path.open("wb") as file:
-        file.write(start)
         shutil.copyfileobj(sys.stdin.buffer, file)
-    return str(path)
+    with path.open("rb") as file:
+        is_packed = file.read(len(_GZIP)) == _GZIP
+    with gzip.open(path) if is_packed else path.open("rb") as content:
+        start = content.read(1024)
+    ending = next(ending for ending, sign in _FIRST_BYTES.items() if re.match(sign, start))
+    return str(path.rename(f"{path}.{ending}" + ".gz" * is_packed))
 
 
 @contextmanager

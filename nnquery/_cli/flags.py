@@ -29,6 +29,8 @@ def reader_options(arguments: argparse.Namespace) -> ReaderOptions:
         given.setdefault("decimal", ",")
     if given.get("thousands") == given.get("decimal", "."):
         raise InputError("--decimal and --thousands cannot be the same mark.")
+    if arguments.last_row is not None and (arguments.first_row or 1) > arguments.last_row:
+        raise InputError("--first-row cannot come after --last-row.")
     return ReaderOptions(**given)  # type: ignore[arg-type]
 
 

@@ -20,7 +20,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 def chosen_format(format: str | None, output: Path | None) -> str:
     """The format that was asked for, or else that of the output's extension."""
-    extension = "" if output is None else output.suffix.lower().removeprefix(".")
+    name = (
+        "" if output is None else re.sub(r"(\.csv|\.json)\.(gz|zst)$", r"\1", output.name.lower())
+    )
+    extension = Path(name).suffix.removeprefix(".")
     if format is None and extension not in ("", "txt", *FORMATS):
         raise InputError(
             f"--output: the extension .{extension} names no format. Use .csv, .json, .parquet or "
@@ -99,7 +102,12 @@ def _write_json(result: duckdb.DuckDBPyRelation, path: Path) -> None:
 
 
 def _write_parquet(result: duckdb.DuckDBPyRelation, path: Path) -> None:
-    result.write_parquet(str(path))
+    # DuckDB would write a sum of whole numbers as a float, and so round it.
+    columns = ", ".join(
+        f"#{i}{'::DECIMAL(38, 0)' * sql_type.id.endswith('hugeint')} AS {identifier(name)}"
+        for i, (name, sql_type) in enumerate(zip(result.columns, result.types, strict=True), 1)
+    )
+    result.project(columns).write_parquet(str(path))
 
 
 _WRITERS = {

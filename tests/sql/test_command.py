@@ -280,7 +280,7 @@ def test_a_dash_is_the_table_on_standard_input(run):
     assert run(twice, "--format", "csv", "--missing=-9", stdin=coded) == (0, ANSWER, "")
 
 
-@pytest.mark.parametrize("format", ["json", "ndjson", "parquet", "csv.gz"])
+@pytest.mark.parametrize("format", ["json", "ndjson", "parquet", "csv.gz", "ndjson.gz"])
 def test_standard_input_in_another_format(run, format):
     run(f"COPY (FROM 't.csv') TO 't.{format}' {'(ARRAY)' * (format == 'json')}")
     table = Path(f"t.{format}").read_bytes()
@@ -407,3 +407,25 @@ def test_any_note_may_follow_the_last_row(run, rows, note):
     Path("t.csv").write_text("k,v,w\n" + "a,2,3\n" * rows + note + "\n")
     flags = "--last-row", str(rows), "--format", "csv"
     assert run("SELECT sum(v) AS v FROM 't.csv'", *flags) == (0, f"v\n{2 * rows}\n", "")
+
+
+def test_an_earlier_select_runs_and_can_stop_a_script(run):
+    status, out, error = run("SELECT error('no rows') FROM 't.csv'; SELECT 1")
+    assert (status, out, error) == (1, "", "nnquery: error: no rows\n")
+
+
+def test_json_with_a_byte_order_mark_is_not_read_as_csv(run):
+    status, out, _ = run(
+        'SELECT count(*) n FROM "-"', "--format=csv", stdin=b'\xef\xbb\xbf[{"a":1},{"a":2}]'
+    )
+    assert (status, out) == (0, "n\n2\n")
+
+
+def test_a_large_sum_stays_exact_in_parquet_and_in_compressed_csv(run):
+    for name in ("sum.parquet", "sum.csv.gz"):
+        assert run("SELECT sum(9007199254740993) AS s", "-o", name) == (0, "", "")
+        assert duckdb.sql(f"FROM '{name}'").fetchall() == [(9007199254740993,)]
+
+
+def test_the_first_row_cannot_follow_the_last(run):
+    assert "cannot come after" in run("FROM 't.csv'", "--first-row=4", "--last-row=2")[2]
