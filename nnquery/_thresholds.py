@@ -293,6 +293,8 @@ FEW_EFFECTIVE_ROWS = 10
 # A missingness function is reported if the count of missing rows is off by so many standard errors:
 # far enough that a right one practically never is.
 IMPLAUSIBLE_COUNT = 5.0
+# A class with no missing row has had them dropped, if its function accounts for over so many.
+DROPPED_ROWS = 10
 # Equal rows can score differently in their last bits, and a tie must go to the null class.
 TIED_SCORES = 1e-9
 

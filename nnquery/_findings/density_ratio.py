@@ -74,3 +74,21 @@ class ImplausibleMissingness(Finding):
             f"missing rows, but there are {self.missing:,}. Either it is wrong, or some values go "
             "missing with probability at or near 1, which no weight can make up for."
         )
+
+
+@dataclass(frozen=True)
+class NoMissingRows(Finding):
+    """A `sample` that is scored has no missing row, unlike the one that was fitted."""
+
+    kind = "no_missing_rows"
+    _category = ReliabilityWarning
+
+    sample: str
+    expected: float
+
+    def __str__(self) -> str:
+        return (
+            f"No row of {self.sample} is missing here, so the score takes it that about "
+            f"{self.expected:,.0f} were dropped, and weights the others for them. If so, leave "
+            "them in. If none went missing, use accuracy_score(y, model.predict(X))."
+        )

@@ -21,7 +21,8 @@ class BayesClassifier(RatioClassifier):
         missing: A dict from a class's label to its missingness, in the form that the ratio's
             `fit` takes; or `"complete_cases"` for both classes.
         priors: The two classes' probabilities, in the order of `classes_`. By default their
-            shares of the rows, missing rows included.
+            shares of the rows, missing rows included. If a class's were dropped, its function tells
+            how many they were.
 
     Attributes:
         classes_: The two labels, sorted.
@@ -51,7 +52,6 @@ class BayesClassifier(RatioClassifier):
         return np.column_stack([expit(-log_odds), expit(log_odds)])
 
     def _fit_threshold(self, values: Floats, codes: Ints) -> float:
-        priors = np.bincount(codes) / len(codes)
         if self.priors is not None:
             with blaming("priors"):
                 priors = np.asarray(self.priors, dtype=np.float64)
@@ -60,4 +60,6 @@ class BayesClassifier(RatioClassifier):
                     f"priors must be two positive numbers that sum to 1, not {self.priors!r}."
                 )
         self._fit_ratio(values, codes)
+        if self.priors is None:
+            priors = np.array([self._draws(values[codes == code], code).sum() for code in (0, 1)])
         return float(np.log(priors[0] / priors[1]))

@@ -18,6 +18,9 @@ from sklearn.utils.validation import (
 
 from nnquery._arrays import Floats, Ints
 from nnquery._errors import InputError, listing
+from nnquery._findings import report
+from nnquery._findings.density_ratio import NoMissingRows
+from nnquery._thresholds import DROPPED_ROWS
 from nnquery.density_ratio._input import blaming, names_of, read_table, require_complete, with_names
 from nnquery.density_ratio._kliep import KLIEP
 from nnquery.density_ratio._missingness import ColumnMissingness
@@ -48,6 +51,7 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
             raise InputError(f"ratio must be a KLIEP or a NaiveBayesKLIEP, not {self.ratio!r}.")
         self.ratio_ = KLIEP() if self.ratio is None else clone(self.ratio)
         read_table(self.ratio_, with_names(values[:1], names_of(self)), "X", reset=True)
+        self._had_gaps = [np.isnan(values[codes == code]).any() for code in (0, 1)]
         self.threshold_ = self._fit_threshold(values, codes)
         return self
 
@@ -77,7 +81,7 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         given = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
         with blaming("sample_weight"):
             check_consistent_length(values, given)
-        right = 0.0
+        right = total = 0.0
         for code, label in enumerate(self.classes_):
             members = labels == label
             if not given[members].any():
@@ -88,8 +92,12 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
                 raise InputError(f"Class {label} has no complete row to score. Use more rows.")
             second = self.ratio_._log_ratio(rows[weights != 0]) > self.threshold_
             accuracy = np.average(second == code, weights=weights[weights != 0])
-            right += accuracy * given[members].sum()
-        return float(right / given.sum())
+            draws = self._draws(rows, code)
+            if self._had_gaps[code] and (lacking := draws.sum() - len(rows)):
+                report(NoMissingRows(f"class {label}", lacking))
+            size = given[members] @ draws
+            right, total = right + accuracy * size, total + size
+        return float(right / total)
 
     @abstractmethod
     def _fit_threshold(self, values: Floats, codes: Ints) -> float:
@@ -111,6 +119,12 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         return self.ratio_._complete_row_weights(
             rows, self._missingness(code), what, names_of(self)
         )
+
+    def _draws(self, rows: Floats, code: int) -> Floats:
+        """The draws that each row of a class counts for: one, unless missing ones were dropped."""
+        ones = np.ones(len(rows))
+        weights = ones if np.isnan(rows).any() else self._complete_row_weights(rows, code)
+        return weights if weights.sum() - len(rows) > DROPPED_ROWS else ones
 
     def _missingness(self, code: int) -> Any:
         if self.missing is None or isinstance(self.missing, str):

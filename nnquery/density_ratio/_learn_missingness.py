@@ -72,7 +72,7 @@ def learn_missingness(
             "both its observed rows and its missing ones."
         )
     width = values.shape[1]
-    asked = [columns] if isinstance(columns, str | int) else columns
+    asked = [columns] if isinstance(columns, str | int | np.integer) else columns
     asked = range(width) if asked is None else asked
     used = sorted({position_of(column, width, names_of(function)) for column in asked})
     if not used:

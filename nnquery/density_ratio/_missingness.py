@@ -101,7 +101,11 @@ def position_of(column: Any, width: int, names: Names) -> int:
         if column in names:
             return names.index(column)
         raise InputError(f"There is no column {column!r}. {suggest(column, names)}")
-    if isinstance(column, int | np.integer) and 0 <= column < width:
+    if (
+        isinstance(column, int | np.integer)
+        and not isinstance(column, bool)
+        and 0 <= column < width
+    ):
         return int(column)
     raise InputError(f"There is no column {column!r}. Give a position from 0 to {width - 1}.")
 

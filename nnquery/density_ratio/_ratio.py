@@ -107,8 +107,16 @@ class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
                 "Give both in the same form."
             )
         below = read_table(self, second, "the denominator", reset=False, flat=True)
-        if not is_flat(second):
-            _refuse_column_of_labels(values, below)
+        _refuse_column_of_labels(values, below)
+        ours, theirs = (list(getattr(each, "columns", ())) for each in (first, second))
+        # scikit-learn has checked the order of names that are strings.
+        if (
+            not named
+            and not hasattr(first, "column_names")
+            and ours != theirs
+            and set(ours) == set(theirs)
+        ):
+            raise InputError("The samples have their columns in different orders. Give them one.")
         return values, below
 
     def __sklearn_tags__(self) -> Tags:
@@ -136,13 +144,14 @@ def _has_names(table: Any) -> bool:
 
 
 def _refuse_column_of_labels(first: Floats, second: Floats) -> None:
-    """`fit(X, y)` with `y` as a table of one column would pass for two samples."""
+    """`fit(X, y)` with two series, or two tables of one column, would pass for two samples."""
     if first.shape == second.shape == (len(first), 1) and np.isin(second, (-1, 0, 1)).all():
         seen = first[~np.isnan(first)]
         if len(np.unique(second)) == 2 and not np.array_equal(seen, seen.round()):
             raise InputError(
-                "The second argument looks like labels, but is a table of one column. Give labels "
-                "as a series or a 1-D array. If it is a sample, give both samples in that form."
+                "The second argument looks like labels, but has the first one's shape, as a sample "
+                "would. Give the rows as a table or a 2-D array, and the labels as a series or a "
+                "1-D array."
             )
 
 

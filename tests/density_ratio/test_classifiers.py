@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtr
 
-from nnquery import InputError
+from nnquery import InputError, ReliabilityWarning
 from nnquery.density_ratio import BayesClassifier, NaiveBayesKLIEP, NeymanPearsonClassifier
 from nnquery.density_ratio._neyman_pearson import rows_needed, threshold_rank
 
@@ -24,6 +24,14 @@ class TestBayes:
         assert_allclose(model.predict_proba([[0], [1]]), [[3 / 4, 1 / 4], [1 / 5, 4 / 5]])
         assert list(model.predict([[0], [1]])) == ["a", "b"]
         assert_allclose(model.score(self.X, self.y), 7 / 9)
+
+    def test_dropping_the_missing_rows_changes_nothing(self):
+        X, y = np.tile(self.X[:7], (20, 1)), self.y[:7] * 20
+        model = BayesClassifier(missing=self.missing).fit(X, y)
+        assert_allclose(model.predict_proba([[0], [1]]), [[3 / 4, 1 / 4], [1 / 5, 4 / 5]])
+        assert_allclose(model.score(X, y), 7 / 9)
+        with pytest.warns(ReliabilityWarning, match="about 40 were dropped"):
+            assert_allclose(model.fit(self.X, self.y).score(X, y), 7 / 9)
 
     def test_priors_move_the_cut(self):
         model = BayesClassifier(missing=self.missing, priors=[0.8, 0.2]).fit(self.X, self.y)

@@ -35,7 +35,6 @@ def exceptions(estimator):
         return {
             "check_fit_score_takes_y": "The second argument is named denominator, not y.",
             "check_n_features_in_after_fitting": "It passes score's second argument as y=.",
-            "check_fit1d": "A 1-D array is accepted, as a sample of one column.",
         }
     if isinstance(estimator, NeymanPearsonClassifier):
         return {"check_classifiers_train": "It wants 83% accuracy, which alpha=0.4 gives up."}

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
@@ -255,3 +256,11 @@ def test_overlapping_fits_leave_blas_as_they_found_it():
 def test_a_remote_row_gets_the_ratio_that_no_kernel_touches():
     model = KLIEP("rbf", centers=CENTERS, width=1, ridge=0.1).fit(*samples())
     assert_allclose(model.predict_log([[1e200, 0], [50, -50]]), model.intercept_)
+
+
+def test_samples_that_could_be_paired_wrongly_are_refused():
+    first, second = np.random.default_rng(0).normal(size=(2, 50, 2))
+    with pytest.raises(InputError, match="looks like labels"):
+        KLIEP().fit(first[:, 0], np.arange(50) % 2)
+    with pytest.raises(InputError, match="different orders"):
+        KLIEP().fit(pd.DataFrame(first), pd.DataFrame(second)[[1, 0]])
