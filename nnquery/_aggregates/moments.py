@@ -28,6 +28,8 @@ _WEIGHT: Power = (0, 0)
 _FIRST: tuple[Power, Power] = ((1, 0), (0, 1))
 SQUARES: tuple[Power, Power] = ((2, 0), (0, 2))
 _STEP = 1e-20
+# Numbers from this size may be instants, whose totals are subtracted from each other.
+_EPOCH_TICKS = 1e9
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Moments(Summary):
                     v - centre[sample.group] for v, centre in zip(values, centres, strict=True)
                 ]
             sums = {
-                power: sum_by(sample.group, times(monomial(values, power), sample.weight), size)
+                power: _total_by(sample.group, times(monomial(values, power), sample.weight), size)
                 for power in powers_of(call)[1:]
             }
         same = sample.weight is sample.headcount
@@ -81,7 +83,7 @@ class Moments(Summary):
                 old[source] - new[target] for old, new in zip(self.centres, centres, strict=True)
             ]
             shifted = shift({power: sums[source] for power, sums in self.sums.items()}, steps)
-            sums = {p: sum_by(target, times(s, moves.weight), size) for p, s in shifted.items()}
+            sums = {p: _total_by(target, times(s, moves.weight), size) for p, s in shifted.items()}
         return replace(self, size=size, counts=counts, centres=centres, sums=sums)
 
     def __add__(self, other: Self) -> Self:
@@ -186,6 +188,16 @@ class Moments(Summary):
         variance = (self._central_sums[SQUARES[argument]] / self.weight).real
         rounding = 1e-9 * self._drift(argument).real ** 2 + (1e-16 * self.centres[argument]) ** 2
         return np.abs(variance) <= rounding
+
+
+def _total_by(group: Ints, values: Floats, size: int) -> Floats:
+    """`sum_by`, but huge values lose a last digit only once, and not at each addition."""
+    if np.abs(values[:: len(values) // 64 + 1]).max(initial=0) < _EPOCH_TICKS:
+        return sum_by(group, values, size)
+    # Rump's extraction: the leading parts lie on a grid so coarse that their sums are exact.
+    coarse = 2 * np.exp2(np.ceil(np.log2(np.abs(values).sum())))
+    leading = (values + coarse) - coarse if np.isfinite(coarse) else np.zeros(len(values))
+    return sum_by(group, leading, size) + sum_by(group, values - leading, size)
 
 
 def arguments_of(call: Call, values: Sequence[pl.Series]) -> list[Floats]:

@@ -151,8 +151,8 @@ def _cancellations(grouping: Grouping, call: PlannedCall, parts: Summaries) -> I
         # Whole numbers that a float holds cancel exactly. So may a plain difference of fractions.
         is_rounded = (sizes > 2**53) | (call.may_cancel and terms % 1 != 0)
         lost = (np.abs(terms.sum(axis=0)) < least * sizes.sum(axis=0)) & is_rounded.any(axis=0)
-    # Equal timestamps have a difference of exactly 0.
-    lost &= call.may_cancel or terms.sum(axis=0) != 0
+        # Equal timestamps have a difference of exactly 0.
+        lost &= call.may_cancel or terms.sum(axis=0) != 0
     if lost.any():
         yield Cancellation(call.call.text, grouping.named(lost))
 

@@ -56,11 +56,21 @@ class Sides:
             return [term]
         if arithmetic := algebra.arithmetic(term):
             found = [inner for operand in arithmetic.operands for inner in self.nullable(operand)]
-            divisor = arithmetic.operands[-1]
-            if arithmetic.operator == "divide" and divisor.reads and not self.is_mixed(divisor):
+            if arithmetic.operator == "divide":
                 # An engine may give null for a division by 0.
-                found.append(algebra.quotient(algebra.constant(1.0), algebra.number(divisor)))
+                factors = map(algebra.number, self._factors(arithmetic.operands[-1]))
+                found += (algebra.quotient(algebra.constant(1.0), each) for each in factors)
             return list(dict.fromkeys(found))
         if algebra.shape(term) == "coalesce":
             return [term] * all(map(self.nullable, algebra.operands(term)))
         return [term]
+
+    def _factors(self, divisor: Term) -> list[Term]:
+        """Terms that are not mixed, of which one is 0 wherever a product or a quotient is."""
+        if not self.is_mixed(divisor):
+            return [divisor] if divisor.reads else []
+        arithmetic = self.algebra.arithmetic(divisor)
+        if arithmetic is None or arithmetic.operator in ("add", "subtract"):
+            return []
+        operands = arithmetic.operands[: 1 if arithmetic.operator == "divide" else None]
+        return [factor for operand in operands for factor in self._factors(operand)]

@@ -212,9 +212,10 @@ class ExprAlgebra:
         return None
 
     def _finite(self, factor: Term, divides: bool = False) -> Term:
-        """An own factor of a duration, which is null where it would be infinite or NaN."""
+        """A factor of a duration, which is null where it would be infinite or NaN."""
         node: Node = factor.native
-        if not factor.reads or factor.reads.intersection(self.missing):
+        is_plain_divisor = divides and len(factor.reads) == 1
+        if not factor.reads or (factor.reads.intersection(self.missing) and not is_plain_divisor):
             return factor
         if not self._dtype(node).is_numeric():
             return factor

@@ -89,3 +89,21 @@ def test_a_rows_mean_keeps_the_items_that_it_has():
     items = pl.DataFrame({"x": [0, 9, 1], "a": [1, 5, 2], "b": [3, 7, None]})
     query = items.nnw.missing(["a", "b"], on="x")
     assert query.select(pl.mean_horizontal("a", "b").mean()).item() == (2 + 3) / 2
+
+
+def test_a_short_lag_between_many_instants_keeps_its_digits():
+    row, start, end = pl.int_range(20_000, eager=True), pl.col("start"), pl.col("end")
+    table = pl.DataFrame({"start": 1_700_000_000 * 10**6 + row // 2 * 10**7})
+    table = table.with_columns(end=pl.when(row % 2 == 0).then(start + 5_000)).cast(
+        pl.Datetime("us")
+    )
+    lag = table.nnw.all_rows("end", on="start").select((end - start).dt.total_microseconds().mean())
+    assert lag.item() == pytest.approx(5_000, abs=1)
+
+
+def test_a_duration_over_a_borrowed_zero_is_null():
+    table = pl.DataFrame({"hours": [6] * 4, "x": [1, 1, 2, 2], "y": [0, None, 3, None]})
+    query = table.with_columns(hours=pl.duration(hours="hours")).nnw.all_rows(
+        "y", on=["x", "hours"]
+    )
+    assert query.select((pl.col("hours") / pl.col("y")).mean().dt.total_hours()).item() == 2

@@ -321,3 +321,13 @@ def test_a_stratum_of_an_infinite_time_is_named(sql_type):
         found = nnquery.sql(f"SELECT avg(y) FROM nnw_missing{call} GROUP BY c ORDER BY c")
     assert found.fetchall() == [(None,), (10,)]
     assert "before 0001" in str(nnquery.sql(f"FROM nnw_diagnose{call}").fetchall())
+
+
+@pytest.mark.parametrize("value", ["10 / (x * y)", "10 / (x / y)"])
+def test_a_row_whose_divisor_is_0_is_null_where_the_settings_say_so(value):
+    con = duckdb.connect()
+    con.execute("""SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false;
+        CREATE TABLE t AS FROM (VALUES (0, 2::DOUBLE), (0, NULL), (5, 2), (5, NULL)) v(x, y)""")
+    query = f"SELECT avg({value}), count({value}) FROM "
+    found = nnquery.sql(query + "nnw_all_rows('t', 'y', ['x'])", con).fetchall()
+    assert found == con.sql(query + "(SELECT x, 2::DOUBLE AS y FROM t)").fetchall()
