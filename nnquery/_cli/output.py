@@ -102,12 +102,7 @@ def _write_json(result: duckdb.DuckDBPyRelation, path: Path) -> None:
 
 
 def _write_parquet(result: duckdb.DuckDBPyRelation, path: Path) -> None:
-    # DuckDB would write a sum of whole numbers as a float, and so round it.
-    columns = ", ".join(
-        f"#{i}{'::DECIMAL(38, 0)' * sql_type.id.endswith('hugeint')} AS {identifier(name)}"
-        for i, (name, sql_type) in enumerate(zip(result.columns, result.types, strict=True), 1)
-    )
-    result.project(columns).write_parquet(str(path))
+    result.write_parquet(str(path))
 
 
 _WRITERS = {

@@ -78,7 +78,7 @@ class ImplausibleMissingness(Finding):
 
 @dataclass(frozen=True)
 class NoMissingRows(Finding):
-    """A `sample` that is scored has no missing row, unlike the one that was fitted."""
+    """A `sample` that is scored has no missing row, and may never have had any."""
 
     kind = "no_missing_rows"
     _category = ReliabilityWarning

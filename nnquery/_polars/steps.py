@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, Literal, ParamSpec
 
 import polars as pl
 
@@ -241,11 +241,13 @@ class Steps(Rows):
             ),
         )
 
-    def weighted(self, keys: Sequence[tuple[str, Node]], node: Node) -> pl.DataFrame:
-        """An own aggregate under the survey weights, as the column `value`, by some keys."""
+    def aggregated(
+        self, keys: Sequence[tuple[str, Node]], node: Node, unmatched: Literal["null", "drop"]
+    ) -> pl.DataFrame:
+        """An own aggregate by some keys, as `value`, under survey weights or after dropping."""
         from nnquery._polars.answers import computed
 
-        source = replace(self.source, options=replace(self.source.options, unmatched="null"))
+        source = replace(self.source, options=replace(self.source.options, unmatched=unmatched))
         steps = Steps(source, self.scope, self.filters, is_live=self.is_live, keys=tuple(keys))
         reading = Reader(Windows(steps, "agg")).output("value", node)
         return computed(replace(steps, readings=(reading,)), on_rows=self.is_live)[0]

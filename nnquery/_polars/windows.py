@@ -67,7 +67,7 @@ class Windows:
         scope, is_own = self.scope, self.steps.is_own
         if scope.is_row_wise(argument.expr):
             return argument.expr
-        can_look_up = self.obstacle(weighted=True, is_output=True) is None
+        can_look_up = self.obstacle(weighted=True) is None
 
         def condition(node: Node, looks_up: bool) -> pl.Expr:
             parts = node.conjuncts()
@@ -205,8 +205,11 @@ class Windows:
         self._note(node, Need.ROWS, partition)
         names = [f"key_{position}" for position in range(len(partition))]
         dtypes = [self.scope.dtype(key.expr) for key in partition]
-        if self.steps.source.options.weight is not None:
-            found = self.steps.weighted(list(zip(names, partition, strict=True)), node)
+        options = self.steps.source.options
+        drops = self._step in ("agg", "having") and options.unmatched == "drop"
+        if drops or options.weight is not None:
+            named = list(zip(names, partition, strict=True))
+            found = self.steps.aggregated(named, node, "drop" if drops else "null")
         else:
             found = pl.DataFrame(
                 schema={**dict(zip(names, dtypes, strict=True)), "value": self._dtype(node)}
@@ -274,8 +277,8 @@ class Windows:
         if steps.source.client is not None:
             raise refusals.not_computed(node, refusals.ON_A_CLUSTER)
         terms = [steps.term(each) for each in reads]
-        if not node.columns or any(map(_accumulates, node.walk())):
-            # A row's number follows from the keys of `sort`, as a running total does.
+        if not node.columns or (node.method == "cum_count" and not partition):
+            # A row's number follows from the keys of `sort`.
             terms += [make_term(each.node, steps.source.options.columns) for each in steps.order]
         tests = frozenset[str]().union(*(term.tests for term in terms))
         options = steps.source.options
@@ -290,7 +293,8 @@ class Windows:
         if steps.is_live:
             frame, (expr, *by) = steps.own_values([node, *partition])
             assert isinstance(source.frame, pl.DataFrame)
-            for part in filter(_holds_series, (node, *node.children)):
+            is_lookup = node.method in ("gather", "search_sorted")
+            for part in filter(_holds_series, () if is_lookup else (node, *node.children)):
                 if pl.select(part.expr).height in {source.frame.height, frame.height} - {1}:
                     raise refusals.not_in_table(part)
             with self.scope.explained():
@@ -316,10 +320,6 @@ class Windows:
 
     def _dtype(self, node: Node) -> pl.DataType:
         return self.scope.dtype(node.expr)
-
-
-def _accumulates(node: Node) -> bool:
-    return node.method.startswith(("cum", "rle_id", "is_first_distinct", "is_last_distinct"))
 
 
 def _holds_series(node: Node) -> bool:

@@ -61,5 +61,5 @@ class BayesClassifier(RatioClassifier):
                 )
         self._fit_ratio(values, codes)
         if self.priors is None:
-            priors = np.array([self._draws(values[codes == code], code).sum() for code in (0, 1)])
+            priors = self._sizes(values, codes)
         return float(np.log(priors[0] / priors[1]))

@@ -51,8 +51,8 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
             raise InputError(f"ratio must be a KLIEP or a NaiveBayesKLIEP, not {self.ratio!r}.")
         self.ratio_ = KLIEP() if self.ratio is None else clone(self.ratio)
         read_table(self.ratio_, with_names(values[:1], names_of(self)), "X", reset=True)
-        self._had_gaps = [np.isnan(values[codes == code]).any() for code in (0, 1)]
         self.threshold_ = self._fit_threshold(values, codes)
+        self._fitted_sizes = self._sizes(values, codes)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -92,12 +92,24 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
                 raise InputError(f"Class {label} has no complete row to score. Use more rows.")
             second = self.ratio_._log_ratio(rows[weights != 0]) > self.threshold_
             accuracy = np.average(second == code, weights=weights[weights != 0])
-            draws = self._draws(rows, code)
-            if self._had_gaps[code] and (lacking := draws.sum() - len(rows)):
-                report(NoMissingRows(f"class {label}", lacking))
-            size = given[members] @ draws
+            size = given[members] @ self._draws(rows, code)
             right, total = right + accuracy * size, total + size
+        self._check_dropped(values, np.searchsorted(self.classes_, labels))
         return float(right / total)
+
+    def _check_dropped(self, values: Floats, codes: Ints) -> None:
+        """Warn if rows seem dropped, but the classes' shares are nearer the fitted ones as is."""
+        counts, sizes = np.bincount(codes, minlength=2), self._sizes(values, codes)
+        fitted, counted, implied = (
+            each[1] / each.sum() for each in (self._fitted_sizes, counts, sizes)
+        )
+        if (sizes > counts).any() and abs(counted - fitted) <= abs(implied - fitted):
+            code = int(np.argmax(sizes - counts))
+            report(NoMissingRows(f"class {self.classes_[code]}", sizes[code] - counts[code]))
+
+    def _sizes(self, values: Floats, codes: Ints) -> Floats:
+        """Each class's number of draws."""
+        return np.array([self._draws(values[codes == code], code).sum() for code in (0, 1)])
 
     @abstractmethod
     def _fit_threshold(self, values: Floats, codes: Ints) -> float:
@@ -123,7 +135,11 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
     def _draws(self, rows: Floats, code: int) -> Floats:
         """The draws that each row of a class counts for: one, unless missing ones were dropped."""
         ones = np.ones(len(rows))
-        weights = ones if np.isnan(rows).any() else self._complete_row_weights(rows, code)
+        weights = (
+            ones
+            if np.isnan(rows).any() or not len(rows)
+            else self._complete_row_weights(rows, code)
+        )
         return weights if weights.sum() - len(rows) > DROPPED_ROWS else ones
 
     def _missingness(self, code: int) -> Any:

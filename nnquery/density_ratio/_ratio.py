@@ -108,14 +108,11 @@ class Ratio(BaseEstimator, ABC):  # type: ignore[misc]
             )
         below = read_table(self, second, "the denominator", reset=False, flat=True)
         _refuse_column_of_labels(values, below)
-        ours, theirs = (list(getattr(each, "columns", ())) for each in (first, second))
-        # scikit-learn has checked the order of names that are strings.
-        if (
-            not named
-            and not hasattr(first, "column_names")
-            and ours != theirs
-            and set(ours) == set(theirs)
-        ):
+        # scikit-learn checks the order only of names that are strings.
+        ours, theirs = (
+            list(getattr(each, "columns", ())) * hasattr(each, "iloc") for each in (first, second)
+        )
+        if ours != theirs and set(ours) == set(theirs):
             raise InputError("The samples have their columns in different orders. Give them one.")
         return values, below
 

@@ -172,6 +172,7 @@ def metric_of(scorer: Any, model: Any, X: Any, y: Any) -> Metric:
 def _is_by_class(scorer: Any) -> bool:
     takes_labels = "labels" in signature(scorer._score_func).parameters
     is_unaveraged = scorer._kwargs.get("average", "") is None
+    is_unaveraged |= scorer._score_func is metrics.confusion_matrix
     return bool(takes_labels and is_unaveraged and scorer._response_method == "predict")
 
 

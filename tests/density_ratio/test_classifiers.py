@@ -30,8 +30,8 @@ class TestBayes:
         model = BayesClassifier(missing=self.missing).fit(X, y)
         assert_allclose(model.predict_proba([[0], [1]]), [[3 / 4, 1 / 4], [1 / 5, 4 / 5]])
         assert_allclose(model.score(X, y), 7 / 9)
-        with pytest.warns(ReliabilityWarning, match="about 40 were dropped"):
-            assert_allclose(model.fit(self.X, self.y).score(X, y), 7 / 9)
+        with pytest.warns(ReliabilityWarning, match="about 80 were dropped"):
+            model.score(np.tile(np.nan_to_num(self.X, nan=1), (20, 1)), self.y * 20)
 
     def test_priors_move_the_cut(self):
         model = BayesClassifier(missing=self.missing, priors=[0.8, 0.2]).fit(self.X, self.y)

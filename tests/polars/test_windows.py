@@ -382,7 +382,7 @@ def test_a_filtered_value_may_be_divided_by_a_total():
 
 def test_an_own_aggregate_inside_a_borrowed_one_leaves_out_dropped_rows():
     x, y = pl.col("x"), pl.col("y")
-    table = pl.DataFrame({"x": [1, 2, 1, 2, 50, 60], "y": [10, 20, None, None, None, None]})
+    table = pl.DataFrame({"x": [1, 5, 2, 4, 6, 50], "y": [10, 50, None, None, None, None]})
     query = table.nnw.missing("y", on="x", scale="none", max_distance=1, unmatched="drop")
     outputs = {
         "mean": (y / pl.len()).sum(),
@@ -390,12 +390,14 @@ def test_an_own_aggregate_inside_a_borrowed_one_leaves_out_dropped_rows():
         "centred": (y * (x - x.mean())).sum(),
         "above": y.filter(x > x.mean()).sum(),
     }
-    assert quietly(lambda: query.select(**outputs)).row(0) == pytest.approx((15, 50 / 3, 5, 20))
+    assert quietly(lambda: query.select(**outputs)).row(0) == pytest.approx(
+        (110 / 3, 520 / 12, 80, 50)
+    )
     with pytest.raises(nnquery.UnsupportedQueryError, match="only once they are matched"):
         query.select(y.filter(x.rank() > 1).sum())
 
 
-def test_a_running_total_after_a_sort_is_a_stratum_as_a_rows_number_is():
+def test_a_running_count_after_a_sort_is_a_stratum_as_a_rows_number_is():
     query = start().sort("channel")
     by_number = query.filter(pl.int_range(pl.len()) < 60).select(price.mean())
     assert_same(query.filter(size.cum_count() <= 60).select(price.mean()), by_number)
@@ -406,6 +408,12 @@ def test_a_series_is_found_inside_a_condition(rows):
     kept = ORDERS if rows == "all" else ORDERS.filter(price.is_null())
     with pytest.raises(nnquery.UnsupportedQueryError, match="Series"):
         start(rows=rows).filter((pl.lit(kept["units"]) > 2) & (size > 0)).select(price.mean())
+
+
+def test_a_series_to_look_values_up_in_may_be_as_long_as_the_rows():
+    table = pl.DataFrame({"size": [1, 5, 2, 4], "price": [10, 50, None, None]})
+    bands = start(table, "missing").with_columns(band=pl.lit(pl.Series([0, 3])).search_sorted(size))
+    assert bands.select((price * pl.col("band")).sum()).item() == 110
 
 
 def test_a_dates_format_is_guessed_from_the_kept_rows_in_any_order():

@@ -31,8 +31,10 @@ def con():
         "SELECT count(b.*) FROM (SELECT b.* FROM @ LEFT JOIN b USING (g)) b",
         "SELECT g, sum(COLUMNS('y')) AS m FROM @ GROUP BY g HAVING m > 3",
         "SELECT sum(z) FROM (SELECT * RENAME (y AS z) FROM @ WHERE z > 3)",
-        "SELECT sum(TRY(CASE WHEN g::INT > 0 THEN y END)) FROM @",
-        "WITH t AS (FROM @) SELECT sum(y), min(n) FROM t, query('SELECT 2 AS t') q(n)",
+        "SELECT sum(TRY(CASE WHEN x > 10 THEN y END)) FROM @",
+        "SELECT count(c.*) FROM b c LEFT JOIN b USING (g) JOIN @ s ON s.g = c.g",
+        "SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP ((g, h)) ORDER BY 1",
+        "WITH w AS (FROM @) SELECT sum(y), min(n) FROM w, query('SELECT 2 AS w') q(n)",
     ],
 )
 def test_as_on_the_filled_table(con, query):
@@ -48,10 +50,10 @@ def test_as_on_the_filled_table(con, query):
     [
         ("SELECT count(c.*) FROM @ JOIN (b LEFT JOIN b c ON false) ON true", "outer joins"),
         ("SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g, h)", "its copy"),
-        ("SELECT any_value(x) FROM (FROM @ ORDER BY x DESC)", "would not follow"),
-        ("WITH t AS (FROM @) SELECT sum(y) FROM query('FROM t')", "only FROM"),
-        ("WITH t AS (FROM @) SELECT sum(y) FROM query_table(['t'])", "only FROM"),
-        ("WITH t AS (FROM @) SELECT sum(y) FROM reading_t()", "only FROM"),
+        ("SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g || 1, h || 1)", "copy"),
+        ("WITH t AS (FROM @) SELECT sum(y) FROM query('FROM ' || 't')", "hides a table"),
+        ("WITH t AS (FROM @) SELECT sum(y) FROM query_table(['t'])", "hides a table"),
+        ("WITH t AS (FROM @) SELECT sum(y) FROM reading_t()", "hides a table"),
     ],
 )
 def test_refused(con, query, reason):

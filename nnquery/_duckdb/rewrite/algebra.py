@@ -65,12 +65,7 @@ class DuckAlgebra:
     def operands(self, term: Term) -> Sequence[Term]:
         """The terms directly inside it. Conditions are Boolean."""
         node, shape = term.native, self.shape(term)
-        # Outside TRY, a part of it could raise the error that it is there to catch.
-        if (
-            shape == "null"
-            or node["type"] == "OPERATOR_TRY"
-            or self._terms.recipient_test(node) is not None
-        ):
+        if shape == "null" or self._terms.recipient_test(node) is not None:
             return []
         if shape == "case":
             condition, *branches = _case_parts(node)

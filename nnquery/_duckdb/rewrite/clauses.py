@@ -1,5 +1,6 @@
 """The clauses of a SELECT over a source, with stars, names, aliases and macros resolved."""
 
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ _BARE_FUNCTIONS = frozenset(
 )
 _READING_IN_ORDER = re.compile(
     r"(first|last|nth)(_value)?|list|array_agg|string_agg|listagg|group_concat"
-    r"|any_value|arbitrary|row_number|ntile|lag|lead"
+    r"|row_number|ntile|lag|lead"
 )
 
 
@@ -144,14 +145,21 @@ class Resolver:
         keys = {syntax.identity(node): syntax.aliased(node, "") for node in written}
         positions = [list(keys).index(syntax.identity(node)) for node in written]
         sets = select["group_sets"] or [range(len(written))]
-        for key in keys.values() if len(sets) > 1 and len(keys) < len(written) else ():
-            copies = [c.name for c in self.rows.namespace.starred if c.value == key]
-            if len(copies) > 1:
+        for first, second in itertools.combinations(range(len(written)), 2):
+            if positions[first] == positions[second] and any(
+                (first in s) != (second in s) for s in sets
+            ):
+                self._require_no_copy(written[first])
+        return list(keys.values()), tuple(tuple(sorted({positions[i] for i in s})) for s in sets)
+
+    def _require_no_copy(self, key: Node) -> None:
+        """A step's columns are written out in keys, so two that are equal look like one."""
+        for part in syntax.walk(key):
+            if len(copies := self.rows.namespace.names_of(part)) > 1:
                 raise UnsupportedQueryError(
                     f"Grouping sets cannot tell {copies[0]!r} from {copies[1]!r}, its copy in an "
                     "earlier step. Group by one, or copy it in a CTE that you give to the source."
                 )
-        return list(keys.values()), tuple(tuple(sorted({positions[i] for i in s})) for s in sets)
 
     def _groups_by_all(self, item: Node) -> bool:
         parts = list(syntax.walk(item))

@@ -60,7 +60,9 @@ class Grouped:
     def key_names(self) -> dict[str, int]:
         """The key that each bare name means, for ORDER BY and DISTINCT ON."""
         keys = enumerate(self._clauses.keys)
-        return {fold(name): position for position, key in keys for name in self._names_of(key)}
+        return {
+            fold(name): position for position, key in keys for name in self._namespace.names_of(key)
+        }
 
     @property
     def drafts(self) -> list[Draft]:
@@ -90,7 +92,7 @@ class Grouped:
         """In HAVING, an alias hides a column that is neither grouped nor inside an aggregate."""
         if self._functions.is_aggregate(node) or self._key(node):
             return node
-        called = self._names_of(node)
+        called = self._namespace.names_of(node)
         for position, item in reversed(list(enumerate(self._clauses.items))):
             if fold(item["alias"]) in map(fold, called):
                 return {**syntax.column(item["alias"]), ITEM: position}
@@ -133,11 +135,6 @@ class Grouped:
         if not self._functions.is_aggregate(node):
             return False
         return self._reader.is_left_to_duckdb(inline(node, self._clauses.items))
-
-    def _names_of(self, node: Node) -> list[str]:
-        """The bare names that stand for an expression in FROM."""
-        plain = syntax.aliased(node, "")
-        return [column.name for column in self._namespace.starred if column.value == plain]
 
     def _aggregate(self, node: Node, draft: Draft) -> Node:
         call = syntax.aliased(inline(node, self._clauses.items), "")

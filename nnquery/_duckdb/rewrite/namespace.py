@@ -43,6 +43,11 @@ class Namespace:
         """The columns of the table that has this alias."""
         return [column for column in self.listed if fold(column.table) == fold(table)]
 
+    def names_of(self, node: Node) -> list[str]:
+        """The bare names that stand for an expression."""
+        plain = syntax.aliased(node, "")
+        return [column.name for column in self.starred if column.value == plain]
+
     def find(self, parts: list[str]) -> tuple[Node, list[str]] | None:
         """What the first parts of a dotted name stand for, and the parts left over."""
         if found := self._qualified(parts):

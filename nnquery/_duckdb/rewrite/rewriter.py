@@ -200,30 +200,38 @@ class Rewriter:
             pivot.update(outer, source=syntax.derived_table(query))
         list_values(pivot, scope)
 
-    def _tables_read_by(self, table: Node) -> set[str]:
-        """The names that a table function looks up: in its arguments, its SQL text or its body."""
+    def _require_no_hidden_table(self, table: Node, scope: Scope) -> None:
+        """A CTE of a source's rows is written out, so SQL text would find the table that it hid."""
         session, function = self._session, syntax.function_name(table["function"]) or ""
-        found, given = tables_named(table), syntax.arguments(table["function"])
-        first = given[: 2 if function == "nnw_onto" else 1]
-        parts = syntax.walk(*first) if function == "query_table" else first  # It takes a list too.
-        texts = list(filter(None, map(session.string, parts)))
-        if function == "query_table" or source_called(table):
-            return found | set(map(fold, texts))
-        queries = texts if function == "query" else self._functions.macro_bodies(function)
-        return found | tables_named(list(map(session.parse, queries)))
+        stages = [cte["key"] for level in scope.levels for cte in level if syntax.STAGE in cte]
+        for name in stages:
+            is_free = not scope.plain().cte(name) and name not in session.variables
+            if is_free and compat.lacks(session.plan(f"FROM {identifier(name)}"), name):
+                continue
+            given = map(session.string, syntax.arguments(table["function"])[:1])
+            is_named = source_called(table) and fold(name) in map(fold, filter(None, given))
+            if (
+                is_named
+                or function in ("query", "query_table")
+                or self._functions.macro_bodies(function)
+            ):
+                raise UnsupportedQueryError(
+                    f"The CTE {name!r} gives a source's rows and hides a table, so it is unclear "
+                    f"which {function} would read. Give the CTE another name."
+                )
 
     def _table_function(self, table: Node, scope: Scope) -> WeightedRows | None:
         if source_called(table) in MODELS:
             self._model(table, scope)
             return None
         self._descend([table["function"]], scope)
-        has_stage = any(syntax.STAGE in cte for level in scope.levels for cte in level)
-        for name in self._tables_read_by(table) if has_stage else ():
+        for name in tables_named(table):
             if syntax.STAGE in (scope.cte(name) or ()):
                 raise UnsupportedQueryError(
                     f"{name!r} gives a source's rows, which carry weights, so only FROM can name "
                     f"it. {AGGREGATE_FIRST}"
                 )
+        self._require_no_hidden_table(table, scope)
         if (called := source_called(table)) is None:
             return None
         if table["with_ordinality"] != "WITHOUT_ORDINALITY":

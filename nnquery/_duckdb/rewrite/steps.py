@@ -13,7 +13,6 @@ from nnquery._duckdb.syntax import Node, fold
 from nnquery._errors import UnsupportedQueryError
 
 AGGREGATE_FIRST = "Aggregate the source in a subquery or CTE, and use that."
-_OUTER_JOINS = ("LEFT", "RIGHT", "FULL")
 
 
 def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows:
@@ -93,19 +92,21 @@ def joined(rows: WeightedRows, join: Node, side: str, functions: Functions) -> W
     elif join["join_type"] == "INNER":
         step = step._replace(type="inner", conditions=())
         filters += conditions
-    if join["join_type"] in ("LEFT", "RIGHT"):
+    if is_outer := join["join_type"] in ("LEFT", "RIGHT"):
         filters = []
-    optional = dict(rows.optional)
-    if any(node["join_type"] in _OUTER_JOINS for node in (join, *_joins_in(plain))):
-        shown_by = None if plain["type"] == "JOIN" else names.source_column(found)
-        optional |= {fold(alias_of(each)): shown_by for each in tables_of(plain)}
+    shown_by = None if plain["type"] == "JOIN" else names.source_column(found)
+    optional = {**rows.optional, **dict.fromkeys(_optional(plain, is_outer), shown_by)}
     rows = replace(rows, namespace=namespace, unweighted=unweighted, optional=optional)
     return replace(rows, filters=(*rows.filters, *filters), joins=(*rows.joins, step))
 
 
-def _joins_in(table: Node) -> list[Node]:
-    is_join = table["type"] == "JOIN"
-    return [table, *_joins_in(table["left"]), *_joins_in(table["right"])] if is_join else []
+def _optional(table: Node, may_lack: bool) -> Iterator[str]:
+    """The folded aliases of the tables to which outer joins may give no row."""
+    if table["type"] != "JOIN":
+        yield from [fold(alias_of(table))] * may_lack
+        return
+    for side, other in (("left", "RIGHT"), ("right", "LEFT")):
+        yield from _optional(table[side], may_lack or table["join_type"] in (other, "FULL"))
 
 
 def _computed(rows: WeightedRows, join: Node, functions: Functions) -> WeightedRows | None:
