@@ -12,13 +12,14 @@ from nnquery._execution.run import Run
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
-from nnquery._learning.residuals import further_explained
+from nnquery._learning.residuals import Residuals, further_explained
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.time_parts import Instants, Residuals, lacking_parts
+from nnquery._matching.learned.derived import Derived, lacking_covariates, with_derived
+from nnquery._matching.learned.time_parts import Instants
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
@@ -86,8 +87,8 @@ def find_predictors(
         if column in read and len(read) > 1:
             weights = weights_of(options, sample)
             weights = np.ones(sample.height) if weights is None else weights
-            has_parts = options.scale == "learned" and options.learner is None
-            instants = reader.instants if has_parts else {}
+            derives = options.scale == "learned" and options.learner is None
+            instants = reader.instants if derives else None
             for found in _predictors(column, read, unused, weights, donors.height, instants):
                 yield found if is_whole else replace(found, omitted=None)
 
@@ -98,25 +99,24 @@ def _predictors(
     unused: dict[str, Column],
     weights: Floats,
     donors: int,
-    instants: Instants,
+    instants: Instants | None,
 ) -> Iterator[Predictors]:
-    """The columns have the donors first, and then the recipients. `instants` may get parts."""
+    """The columns have the donors, then the recipients. Given `instants`, more are derived."""
     order = draw_rows(hash_rows(read.values(), len(weights)), len(weights), weights)
     outcome = read.pop(column)
     is_recipient = order >= donors
     known = order[~is_recipient & ~gaps_in(outcome)[order]]
     if len(known) < FEWEST_TO_LEARN:
         return
-    sources = {name: name for name in read}
+    importances, derived = dict.fromkeys(read, 0.0), dict[str, Derived]()
     while True:
         rows = Rows(grids_for(list(read.values()), len(known)), list(read.values()))
         if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
             return
         fits = [Residuals(known, each.residuals) for each in scores]
-        if not (added := lacking_parts(read, instants, fits)):
+        if instants is None or not (added := lacking_covariates(read, derived, instants, fits)):
             break
-        read |= {name: part.read(read[part.column]) for name, part in added.items()}
-        sources |= {name: part.column for name, part in added.items()}
+        read, derived = with_derived(read, added), derived | added
     # The levels of a text column count by their variances.
     parts = np.array([_variance(each, outcome[known], weights[known]) for each in scores])
     parts /= parts.sum()
@@ -124,9 +124,9 @@ def _predictors(
     shares = np.zeros(len(read))
     for part, score in zip(explained, scores, strict=True):
         shares += part * score.importances(rows.take(known)) if score.is_useful else 0
-    importances = dict.fromkeys(sources.values(), 0.0)
-    for name, share in zip(sources.values(), ratio(shares, shares.sum()).tolist(), strict=True):
-        importances[name] += share
+    for name, share in zip(read, ratio(shares, shares.sum()).tolist(), strict=True):
+        for source in (sources := derived[name].columns if name in derived else (name,)):
+            importances[source] += share / len(sources)
     omitted = {}
     if unused and is_recipient.sum() >= FEWEST_TO_LEARN:
         absence = learn_absence(rows.take(order), is_recipient.astype(np.float64))

@@ -1,4 +1,4 @@
-"""An effect for each value of a covariate that has too many for the basis.
+"""An effect for each value of a covariate that has more of them than its grid has points.
 
 Such are a postcode, a date, an occupation's numeric code, and a month crossed with a day. Each
 value gets the mean residual of its rows, shrunk as a random effect is, so that thousands of them
@@ -7,7 +7,7 @@ cost one pass over the rows.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -25,7 +25,13 @@ _LEAST_EVIDENCE = 8.0
 _VARIANCES = 2.0 ** np.arange(-7, 13)
 # Under a link: the greatest variance of the effects, and how often a step may be halved.
 _MOST_VARIANCE, _HALVINGS = 9.0, 12
+# A number with up to so many values is left to its curve and products, as far as they can go.
+_FEW_VALUES = 24
+# One value stands out if so many of its rows agree, and their mean is so many standard errors off.
+_AGREEING_ROWS, _STANDING_OUT = 6, 5.0
 
+# How far a fit has come: to its first step, or to the last ones, in which the terms are all chosen.
+Stage = Literal["first", "middle", "last"]
 # Each row's weighted loss, if its sum of effects were this.
 Loss = Callable[[Floats], Floats]
 
@@ -104,7 +110,7 @@ class Effects:
             if grid.is_text:
                 has_flag = np.isin(values, grid.points)
                 values, flagged = values[~has_flag], values[has_flag]
-            if 0 < len(values) < MOST_DISTINCT * rows.size and (grid.is_text or len(values) > 24):
+            if 0 < len(values) < MOST_DISTINCT * rows.size:
                 self._add((number,), values, flagged)
         for columns in crossings:
             self.cross(columns)
@@ -125,7 +131,7 @@ class Effects:
         return [effect for effect, _ in self._effects if effect.inverse.any()]
 
     def refit(
-        self, pull: Floats, curvature: Floats, noise: float, loss: Loss | None, most_levels: float
+        self, pull: Floats, curvature: Floats, noise: float, loss: Loss | None, stage: Stage
     ) -> Floats:
         """Update each in turn, from the rows' weighted residuals. Gives the change in `sums`.
 
@@ -135,15 +141,18 @@ class Effects:
         """
         before, self.leverages = self.sums, np.zeros(len(pull))
         for effect, position in self._effects:
-            if (size := len(effect.amounts)) > most_levels:
+            if self._waits(effect, stage):
                 continue
+            size = len(effect.amounts)
             weight = sum_by(position, curvature, size)[:-1]
             total = sum_by(position, pull, size)[:-1] + weight * effect.amounts[:-1]
             # Judged against their own rows' noise, or one outlier would pass for an effect.
             own = pull + curvature * effect.amounts[position]
             squares = sum_by(position, own**2, size)[:-1]
             most = np.inf if loss is None else _MOST_VARIANCE / noise
-            ratio = _variance_ratio(total, weight, squares, noise, most)
+            agrees = agreement_of(total, squares) > (0 if len(total) < 10 else 2)
+            agrees = agrees or (stage == "last" and _any_stands_out(total, weight, squares, noise))
+            ratio = _variance_ratio(total, weight, noise, most) if agrees else 0.0
             inverse = ratio / (1 + ratio * weight)
             amounts = np.append(total * inverse, 0)
             if loss is not None and ratio:
@@ -160,6 +169,18 @@ class Effects:
             effect.excess = errors / left_out - 1
             effect.least_error = ratio and float(amounts[position].var() * left_out / errors[-1])
         return self.sums - before
+
+    def strongest(self) -> tuple[Effect, Ints] | None:
+        """Of those that are found, the one of greatest variance, with each row's position in it."""
+        found = (pair for pair in self._effects if pair[0].inverse.any())
+        return max(found, key=lambda pair: np.float32(pair[0].ratio), default=None)
+
+    def _waits(self, effect: Effect, stage: Stage) -> bool:
+        """Whether it would now take in what the terms have yet to fit, and new rows then lack."""
+        if stage == "first" and len(effect.amounts) > max(MANY_LEVELS, self._rows.size / FEW_ROWS):
+            return True
+        is_number = len(effect.columns) == 1 and not self._rows.grids[effect.columns[0]].is_text
+        return stage != "last" and is_number and len(effect.values) <= _FEW_VALUES
 
     def _damped(
         self, effect: Effect, position: Ints, amounts: Floats, ratio: float, loss: Loss
@@ -185,12 +206,14 @@ def agreement_of(total: Floats, squares: Floats) -> float:
     return float(products.sum() / (np.sqrt((products**2).sum()) or 1))
 
 
-def _variance_ratio(
-    total: Floats, weight: Floats, squares: Floats, noise: float, most: float
-) -> float:
-    """The effects' variance over the noise: 0 unless the rows of one value agree."""
-    if agreement_of(total, squares) <= (0 if len(total) < 10 else 2):
-        return 0.0
+def _any_stands_out(total: Floats, weight: Floats, squares: Floats, noise: float) -> bool:
+    """As a holiday does. `agreement_of` is at most the root of the number of such values."""
+    least = np.maximum(_AGREEING_ROWS * squares, _STANDING_OUT**2 * noise * weight)
+    return bool((total**2 > least).any())
+
+
+def _variance_ratio(total: Floats, weight: Floats, noise: float, most: float) -> float:
+    """The effects' variance over the noise: 0 unless they raise the likelihood enough."""
     ratios = np.minimum(_VARIANCES[:, None] / weight.mean(), most)
     evidence = (total**2 / noise / (weight + 1 / ratios) - np.log1p(ratios * weight)).sum(axis=1)
     best = evidence.argmax()

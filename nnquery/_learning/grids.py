@@ -16,7 +16,8 @@ Column = Floats | Ints
 # The code of a null level.
 NULL = 0
 
-_LEAST_ROWS_OF_LEVEL = 5
+# A level gets a flag, or as an outcome a score, only if so many rows have it.
+LEAST_ROWS_OF_LEVEL = 5
 # With a greater share of distinct values, too few rows have one value to show its effect.
 MOST_DISTINCT = 0.8
 
@@ -143,7 +144,7 @@ def grid_of(column: Column, pieces: int, levels: int) -> Grid:
     values, counts = np.unique(column if is_text else column[~np.isnan(column)], return_counts=True)
     if is_text:
         common = np.argsort(-counts, kind="stable")[:levels]
-        points = values[np.sort(common[counts[common] >= _LEAST_ROWS_OF_LEVEL])]
+        points = values[np.sort(common[counts[common] >= LEAST_ROWS_OF_LEVEL])]
     else:
         points = values if len(values) <= 2 else _knots(values, counts, pieces)
     shares = Grid(points, np.zeros(0), False).counts(column) / len(column)

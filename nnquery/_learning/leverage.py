@@ -26,8 +26,7 @@ _LEVERAGE_OF_SMALL_LEVELS = 0.1
 
 def leverages(fit: Ridge) -> Floats:
     """Each row's leverage: the weight of its outcome in its own prediction."""
-    own = np.einsum("ij,ij->j", fit.inverse @ fit.matrix, fit.matrix)
-    return _combined(fit, own, fit.effects.leverages, 1)
+    return _combined(fit, _of_terms(fit), fit.effects.leverages, 1)
 
 
 def has_converged(fit: Ridge) -> bool:
@@ -35,9 +34,8 @@ def has_converged(fit: Ridge) -> bool:
 
     Where covariates all but decide a Boolean, one step can raise a row's curvature a thousandfold.
     """
-    own = np.einsum("ij,ij->j", fit.inverse @ fit.matrix, fit.matrix)
     curvature = fit.weights * fit.link.slope(fit.link.mean(fit.sums))
-    return bool((curvature * own).max() < _STALE_LEVERAGE)
+    return bool((curvature * _of_terms(fit)).max() < _STALE_LEVERAGE)
 
 
 def has_small_levels(fit: Ridge, effect: Effect) -> bool:
@@ -47,7 +45,7 @@ def has_small_levels(fit: Ridge, effect: Effect) -> bool:
 
 
 def own_and_unshared(
-    fit: Ridge, others: Rows, points: Floats, levels: Sequence[SmallLevels] = ()
+    fit: Ridge, others: Rows, points: Floats, levels: Sequence[SmallLevels]
 ) -> tuple[Floats, Floats]:
     """Each row's leverage, with the cost of choosing terms; and what its neighbours lack of it.
 
@@ -71,6 +69,10 @@ def own_and_unshared(
         of_effects += (1 - of_effects) * pull * apart * (not effect.is_exact(fit.rows))
     cost = fit.cost_of_choices
     return _combined(fit, own, whole, cost), _combined(fit, of_terms, of_effects, cost)
+
+
+def _of_terms(fit: Ridge) -> Floats:
+    return np.asarray(np.einsum("ij,ij->j", fit.inverse @ fit.matrix, fit.matrix))
 
 
 def _combined(fit: Ridge, of_terms: Floats, of_effects: Floats, cost: float) -> Floats:

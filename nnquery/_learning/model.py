@@ -143,7 +143,7 @@ def fit_model(rows: Rows, outcome: Floats, weights: Floats, rounds: int = 4) -> 
     if rows.size > choosing.size:
         fit.move_to(rows, outcome, weights)
     for _ in range(_LAST_ROUNDS):
-        fit.solve(2, 1)
+        fit.solve(2, 1, "last")
         fit.settle_effects()
         if not fit.link.is_binary or has_converged(fit):
             break
@@ -182,7 +182,7 @@ def _additive(
         blocks = main_effects(rows.grids, _curved(fit), pooled=len(rows.grids) > _MOST_APART)
         steps = [block for block in blocks if block.family == "step"]
         fit.add([block for block in blocks if block.family != "step"])
-        fit.solve(1 if link.ceiling is None else 2, 2, is_first=True)
+        fit.solve(1 if link.ceiling is None else 2, 2, "first")
         wanted, others = _called_for(fit, steps)
         fit.add(wanted)
         return fit, others + _settle(fit, 1 if link.ceiling is None else 2)

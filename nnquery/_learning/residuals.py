@@ -1,5 +1,7 @@
 """What a column that a model did not read tells of its residuals."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import chdtrc
 
@@ -8,6 +10,14 @@ from nnquery._learning.grids import Column
 from nnquery._thresholds import OMITTED_CHANCE
 
 BINS = 12
+
+
+class Residuals(NamedTuple):
+    """Those of a fit, at some `rows`."""
+
+    rows: Ints
+    values: Floats
+    is_of_absence: bool = False
 
 
 def further_explained(values: Column, residuals: Floats, tried: int, bins: int = BINS) -> float:

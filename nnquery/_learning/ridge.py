@@ -1,7 +1,7 @@
 """Ridge regression under a link, in which the data set each block's penalty.
 
-A block's penalty is the noise over its coefficients' variance, and that variance is the one of
-highest marginal likelihood, by MacKay's fixed point. So nothing is random and nothing is tuned.
+A block's penalty is the noise over its coefficients' variance, and that variance is at a peak of
+the marginal likelihood, by MacKay's fixed point. So nothing is random and nothing is tuned.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnquery import _progress
-from nnquery._arrays import Floats, effective_rows, sum_by
+from nnquery._arrays import Floats, Ints, effective_rows, sum_by
 from nnquery._learning.basis import Block, Rows, Term
-from nnquery._learning.effects import FEW_ROWS, MANY_LEVELS, Effects
+from nnquery._learning.effects import Effect, Effects, Stage
 from nnquery._learning.links import Link
 
 # A block's variance leans on its family's as on this many degrees of freedom of its own.
@@ -21,7 +21,7 @@ _IDLE_GAIN, _IDLE_SHARE = 0.05, 3e-5
 # The variances that the search starts from, for an outcome with a variance of about 1.
 _FIRST_VARIANCES = {"line": 0.02, "gap": 0.05, "level": 0.03, "chosen": 0.1}
 _FIRST_VARIANCE = 0.003
-_LEAST_NOISE = 1e-6
+_LEAST_NOISE, _HALVINGS = 1e-6, 10
 # The further degrees of freedom of a term that a search picked, much as MARS charges for a knot.
 _SEARCH_FREEDOM = 1.0
 # Effects have settled after so many steps, or one that moves sums by this share of their spread.
@@ -108,30 +108,21 @@ class Ridge:
         self.matrix, self.effects = rows.matrix(self.terms), Effects(rows, crossings)
         self.sums, self._products = self.coefficients @ self.matrix, np.zeros((0, 0))
 
-    def solve(self, steps: int, updates: int, *, is_first: bool = False) -> None:
-        """Take some Newton steps, and within each, update the penalties some times.
-
-        Args:
-            is_first: whether the effects of many small levels must wait. They would take in what
-                the terms have yet to fit, which the many rows of new levels would then lack.
-        """
-        most_levels = max(MANY_LEVELS, self.rows.size / FEW_ROWS) if is_first else np.inf
+    def solve(self, steps: int, updates: int, stage: Stage = "middle") -> None:
+        """Take some Newton steps, and within each, update the penalties some times."""
         for _ in range(steps):
             _progress.pulse()
             curvature = self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
             pull = self.weights * self.residuals
             # With no link the curvature never changes, so only new terms need their products.
             known = self._products if self.link.ceiling is None else np.zeros((0, 0))
-            products = self._products = _products(self.matrix, curvature, known)
-            target = self.matrix @ (pull + curvature * (self.sums - self.effects.sums))
-            for _ in range(updates):
-                penalties = self._penalties(products)
-                self.inverse = _inverse(products + np.diag(penalties))
-                coefficients = self.inverse @ target
-                self._update_variances(coefficients, penalties)
-            self._step_to(coefficients, penalties)
+            self._products = _products(self.matrix, curvature, known)
+            working = pull + curvature * (self.sums - self.effects.sums)
+            strongest = self.effects.strongest() if stage == "last" else None
+            if strongest is None or not self._step_with(*strongest, working, updates):
+                self._step_to(*self._solved(self._products, self.matrix @ working, updates))
             self._update_noise()
-            self._refit_effects(most_levels)
+            self._refit_effects(stage)
 
     def settle_effects(self) -> None:
         """Take further Newton steps in the effects alone, which start from 0 and are cheap."""
@@ -139,7 +130,7 @@ class Ridge:
             before = self.sums
             self.curvature = self.weights * self.link.slope(self.link.mean(self.sums))
             self._update_noise()
-            self._refit_effects()
+            self._refit_effects("last")
             if np.float32(np.std(self.sums - before)) < _SETTLED * np.std(self.sums):
                 break
 
@@ -166,11 +157,60 @@ class Ridge:
         working = self.weights * self.residuals / self.curvature + self.sums - sums
         return sums - working * leverages / (1 - leverages)
 
-    def _penalties(self, products: Floats) -> Floats:
+    def _solved(self, products: Floats, target: Floats, updates: int) -> tuple[Floats, Floats]:
+        """The coefficients and the penalties, after some updates of those."""
+        for _ in range(updates):
+            penalties = self._penalties()
+            self.inverse = _inverse(products + np.diag(penalties))
+            coefficients = self.inverse @ target
+            self._update_variances(coefficients, penalties)
+        return coefficients, penalties
+
+    def _step_with(self, effect: Effect, position: Ints, working: Floats, updates: int) -> bool:
+        """Solve for the terms and one effect together, as Henderson does, if that lowers the loss.
+
+        By turns they would barely move, where an effect holds what a term could fit as well.
+        """
+        working, size = working + self.curvature * effect.amounts[position], len(effect.amounts)
+        across = np.empty((len(self.terms), size))
+        for row, values in zip(across, self.matrix, strict=True):
+            row[:] = sum_by(position, self.curvature * values, size)
+        totals, variances = sum_by(position, working, size), self._variances
+        coefficients, penalties = self._solved(
+            self._products - _products(across, effect.inverse, np.zeros((0, 0))),
+            self.matrix @ working - across @ (effect.inverse * totals),
+            updates,
+        )
+        amounts = effect.inverse * (totals - coefficients @ across)
+        of_effects = self.effects.sums + (amounts - effect.amounts)[position]
+        sums = coefficients @ self.matrix + of_effects
+        dearer = (amounts @ amounts - effect.amounts @ effect.amounts) / (2 * effect.ratio)
+        if not self._is_better(coefficients, sums, penalties, float(dearer)):
+            self._variances = variances
+            return False
+        # Leverages and the error of the fit take the terms and the effects apart.
+        self.inverse = _inverse(self._products + np.diag(penalties))
+        self.coefficients, self.sums, self.effects.sums = coefficients, sums, of_effects
+        effect.amounts = amounts
+        return True
+
+    def _is_better(
+        self, coefficients: Floats, sums: Floats, penalties: Floats, further: float = 0.0
+    ) -> bool:
+        """Whether a step lowers the penalised loss, with a `further` cost. With no link, all do."""
+        if not self._is_started or self.link.ceiling is None:
+            return True
+        new, old = (
+            self.weights @ self.link.loss(self.outcome, each) + penalties @ own**2 / 2
+            for own, each in ((coefficients, sums), (self.coefficients, self.sums))
+        )
+        return bool(new + further <= old + 1e-3 * self.noise)
+
+    def _penalties(self) -> Floats:
         sizes = [len(block.terms) for block in self.blocks]
         penalties = np.append(0, np.repeat(self.noise / self._variances, sizes))
         # The terms are collinear, so an outcome without noise needs a floor.
-        return np.asarray(np.maximum(penalties, 1e-8 * np.diag(products)))
+        return np.asarray(np.maximum(penalties, 1e-8 * np.diag(self._products)))
 
     def _update_variances(self, coefficients: Floats, penalties: Floats) -> None:
         count = len(self.blocks)
@@ -192,28 +232,21 @@ class Ridge:
 
     def _step_to(self, coefficients: Floats, penalties: Floats) -> None:
         """Move to new coefficients, or as far towards them as lowers the loss."""
-
-        def loss(coefficients: Floats, sums: Floats) -> float:
-            fit = self.weights @ self.link.loss(self.outcome, sums)
-            return float(fit + penalties @ coefficients**2 / 2)
-
         sums = coefficients @ self.matrix + self.effects.sums
-        if self._is_started and self.link.ceiling is not None:
-            allowed = loss(self.coefficients, self.sums) + 1e-3 * self.noise
-            for _ in range(10):
-                if loss(coefficients, sums) <= allowed:
-                    break
-                coefficients, sums = (coefficients + self.coefficients) / 2, (sums + self.sums) / 2
+        for _ in range(_HALVINGS):
+            if self._is_better(coefficients, sums, penalties):
+                break
+            coefficients, sums = (coefficients + self.coefficients) / 2, (sums + self.sums) / 2
         self.coefficients, self.sums, self._is_started = coefficients, sums, True
 
-    def _refit_effects(self, most_levels: float = np.inf) -> None:
+    def _refit_effects(self, stage: Stage) -> None:
         of_terms = self.sums - self.effects.sums
 
         def loss(effects: Floats) -> Floats:
             return self.weights * self.link.loss(self.outcome, of_terms + effects)
 
         pull, checked = self.weights * self.residuals, None if self.link.ceiling is None else loss
-        change = self.effects.refit(pull, self.curvature, self.noise, checked, most_levels)
+        change = self.effects.refit(pull, self.curvature, self.noise, checked, stage)
         self.sums = self.sums + change
 
     def _update_noise(self) -> None:

@@ -11,7 +11,7 @@ from nnquery._arrays import Bools, Floats, times
 from nnquery._learning.basis import Rows, curves, rounded
 from nnquery._learning.effects import Effect
 from nnquery._learning.fit_error import FitError
-from nnquery._learning.grids import Column
+from nnquery._learning.grids import LEAST_ROWS_OF_LEVEL, Column
 from nnquery._learning.learner import CrossFitted, cross_fit
 from nnquery._learning.leverage import has_small_levels, leverages, own_and_unshared
 from nnquery._learning.model import Model, fit_model
@@ -20,8 +20,6 @@ from nnquery._learning.small_levels import SmallLevels
 from nnquery._learning.spread import Spread, learn_spread
 from nnquery._thresholds import SCORED_LEVELS
 
-# A level gets a score only if so many rows have it.
-_LEAST_ROWS_OF_LEVEL = 5
 _ROWS_FOR_IMPORTANCE = 2_000
 # In log odds, from the least of any recipient.
 _FAR_BELOW = 2.0
@@ -130,7 +128,7 @@ def learn_outcome(
     common = np.argsort(-counts, kind="stable")[: most_levels if len(codes) > 2 else len(codes) - 1]
     return [
         score((outcome == code).astype(np.float64), int(code))
-        for code in codes[common[counts[common] >= _LEAST_ROWS_OF_LEVEL]]
+        for code in codes[common[counts[common] >= LEAST_ROWS_OF_LEVEL]]
     ]
 
 
@@ -138,7 +136,7 @@ def has_only_rare_levels(outcome: Column) -> bool:
     """Whether it is text, of which no level has enough rows for a score."""
     if outcome.dtype.kind == "f":
         return False
-    return bool(np.unique(outcome, return_counts=True)[1].max() < _LEAST_ROWS_OF_LEVEL)
+    return bool(np.unique(outcome, return_counts=True)[1].max() < LEAST_ROWS_OF_LEVEL)
 
 
 def learn_absence(

@@ -158,7 +158,7 @@ def test_the_unshared_leverage_is_a_rows_own_less_that_on_its_near_rows():
     nearest = np.linalg.norm(points[:, None] - points, axis=2).argsort(axis=1)[:, [2, 4, 7, 10]]
     shared = np.maximum(np.take_along_axis(hat, nearest, axis=1).mean(axis=1), 0)
     expected = 1 - (1 - np.maximum(np.diag(hat) - shared, 0)) ** fit.cost_of_choices
-    assert own_and_unshared(fit, fit.rows.take(slice(0)), points)[1] == pytest.approx(expected)
+    assert own_and_unshared(fit, fit.rows.take(slice(0)), points, ())[1] == pytest.approx(expected)
 
 
 def test_a_donors_noise_does_not_move_it_along_the_score():
@@ -284,3 +284,41 @@ def test_samples_of_batches_merge_into_that_of_the_table():
     assert np.array_equal(merged, counts)
     assert np.array_equal(counts, np.bincount(values)[values[whole]])
     assert np.array_equal(np.bincount(draw_counted(hashes[whole], counts, 10_000)), counts)
+
+
+@pytest.mark.parametrize("count", [16, 20, 24])
+def test_a_numeric_code_of_few_values_gets_each_ones_effect(count):
+    random = np.random.default_rng(count)
+    code, x = random.integers(count, size=3_000), random.normal(size=3_000)
+    truth = random.normal(size=count)[code] + x
+    _, predictions = fitted([1.0 * code, x], truth + random.normal(0, 0.5, 3_000))
+    assert unexplained(predictions, truth) < 0.01
+
+
+def test_two_holidays_among_many_days_get_their_effects_and_an_outlier_none():
+    random = np.random.default_rng(0)
+    day, (x, noise) = 1.0 * random.integers(120, size=6_000), random.normal(size=(2, 6_000))
+    truth = x + 6 * np.isin(day, [40, 85])
+    assert unexplained(fitted([day, x], truth + noise / 2)[1], truth) < 0.03
+    noise[0] = 100
+    assert not fitted([day, x], x + noise)[0].model.effects
+
+
+def test_the_last_step_solves_for_the_terms_and_an_effect_together():
+    """Each school has one size, so by turns the two would barely move."""
+    random = np.random.default_rng(0)
+    school = random.integers(1, 101, 1_500)
+    size, effects = random.normal(size=(2, 101))[:, school]
+    rows, outcome = rows_of(size, school), 3 * size + effects + random.normal(0, 0.1, 1_500)
+    fit = Ridge(rows, outcome, np.ones(1_500), Link(0, 1))
+    fit.add(
+        [block for block in main_effects(rows.grids, [], pooled=False) if block.family == "line"]
+    )
+    fit.solve(3, 2)
+    fit.drop_idle()
+    (effect,), penalties = fit.effects.found, fit._penalties()
+    matrix = np.vstack([fit.matrix, effect.values[:, None] == effect.values_in(rows)])
+    penalties = np.append(penalties, np.full(len(effect.values), 1 / effect.ratio))
+    expected = np.linalg.solve(matrix @ matrix.T + np.diag(penalties), matrix @ fit.outcome)
+    fit.solve(1, 1, "last")
+    assert fit.coefficients == pytest.approx(expected[: len(fit.terms)])

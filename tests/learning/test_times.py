@@ -7,7 +7,8 @@ import pytest
 
 import nnquery
 from nnquery._execution import distances
-from nnquery._matching.learned.time_parts import Residuals, TimePart, lacking_parts
+from nnquery._learning.residuals import Residuals
+from nnquery._matching.learned.time_parts import TimePart, lacking_parts
 from tests.engines.tables import public
 from tests.learning.tables import Y, hidden, learned
 
@@ -170,4 +171,4 @@ def test_a_few_days_that_differ_make_no_weekday():
     seconds = table["time"].dt.epoch("s").cast(pl.Float64).to_numpy()
     days = (seconds - seconds.min()).astype(int) // 86_400
     fit = Residuals(np.arange(len(days)), weather[days])
-    assert list(lacking_parts({"t": seconds}, {"t": None}, [fit])) == ["date of t"]
+    assert lacking_parts({"t": seconds}, {"t": None}, [fit]) == [TimePart("t", "date")]

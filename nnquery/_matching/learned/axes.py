@@ -19,8 +19,8 @@ from nnquery._learning.scores import Absence, Score
 from nnquery._learning.spread import Spread
 from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
+from nnquery._matching.learned.derived import Derived
 from nnquery._matching.learned.level_odds import LevelOdds, Names
-from nnquery._matching.learned.time_parts import TimePart
 from nnquery._matching.profiles import NumberProfile
 from nnquery._thresholds import (
     ABSENCE_PER_NOISE,
@@ -60,7 +60,7 @@ class Covariates:
     def sources(self) -> list[Names]:
         """For each column of `with_odds`, those of the table that it comes from."""
         read = [*zip(self.names), *(names for names in self.odds for _ in range(2))]
-        return [tuple(dict.fromkeys(map(self.reader.source, names))) for names in read]
+        return [self.reader.sources(*names) for names in read]
 
     def names_of(self, effect: Effect) -> Names:
         """The columns whose values have an effect."""
@@ -107,7 +107,7 @@ class Learned:
         often_absent: the covariates that it reads, though recipients lack them far more often.
         is_fallback: whether there was too little to learn from, so that all of `on` is kept close.
         donor_weights: how many rows each donor stands for, if dropout makes that differ.
-        lacking_parts: those of times that it calls for, if it is shared and so could not add them.
+        lacking: the covariates that it calls for, if it is shared and so could not add them.
     """
 
     covariates: Covariates
@@ -120,7 +120,7 @@ class Learned:
     often_absent: Names = ()
     is_fallback: bool = False
     donor_weights: Floats | None = None
-    lacking_parts: tuple[TimePart, ...] = ()
+    lacking: tuple[Derived, ...] = ()
 
     @cached_property
     def used(self) -> list[Prediction]:
@@ -170,7 +170,7 @@ class Learned:
     def importances(self, prediction: Prediction, donors: pl.DataFrame) -> dict[str, float]:
         """About how much of a prediction's variance each covariate brings, the most first."""
         found = prediction.score.importances(self.covariates.rows(donors[prediction.fitted[:2000]]))
-        shares = dict.fromkeys(map(self.covariates.reader.source, self.covariates.names), 0.0)
+        shares = dict.fromkeys(self.covariates.reader.sources(*self.covariates.names), 0.0)
         for names, share in zip(self.covariates.sources, found.tolist(), strict=True):
             for name in names:
                 shares[name] += share

@@ -13,11 +13,13 @@ from nnquery._arrays import Floats
 from nnquery._findings.learning import NothingLearned, RecipientsInClusters
 from nnquery._learning.basis import Rows
 from nnquery._learning.grids import gaps_in
+from nnquery._learning.residuals import Residuals
 from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, has_only_rare_levels, learn_absence
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned
 from nnquery._matching.learned.columns import Reader, RecipientSample
+from nnquery._matching.learned.derived import Derived, lacking_covariates
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.predictions import Levels, predictions_of
@@ -29,7 +31,6 @@ from nnquery._matching.learned.thin_effects import (
     thin_effects,
     with_like_donors,
 )
-from nnquery._matching.learned.time_parts import Residuals, TimePart, lacking_parts
 from nnquery._matching.learned.unread import unread_columns
 from nnquery._matching.profiles import LevelProfile, Profile
 from nnquery._planning.options import Options
@@ -63,7 +64,7 @@ class Question(NamedTuple):
         sampling: the further covariates that tell how their table's rows were drawn.
         is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
         levels: the values of `lacked` that a query reads by level.
-        time_parts: if it is shared, those that the model of any column calls for.
+        derived: if it is shared, the further covariates that the model of any column calls for.
     """
 
     columns: tuple[str, ...]
@@ -75,7 +76,7 @@ class Question(NamedTuple):
     sampling: tuple[str, ...]
     is_shared: bool = False
     levels: tuple[Levels, ...] = ()
-    time_parts: tuple[TimePart, ...] = ()
+    derived: tuple[Derived, ...] = ()
 
 
 class Learning(Remembering):
@@ -101,8 +102,8 @@ class Learning(Remembering):
         found = [self._alone(question, name, donors) for name in question.lacked]
         if any(each.covariates.reader.instants for each in found):
             first = (self._alone(question, name, donors) for name in question.asked)
-            parts = dict.fromkeys(part for each in first for part in each.lacking_parts)
-            question = question._replace(time_parts=tuple(parts))
+            derived = dict.fromkeys(wanted for each in first for wanted in each.lacking)
+            question = question._replace(derived=tuple(derived))
             found = [self._alone(question, name, donors) for name in question.lacked]
         return _joined(found)
 
@@ -145,9 +146,9 @@ class Learning(Remembering):
         left_early = is_of_pattern and set(listed).isdisjoint(question.known)
         unread = unread_columns(sample, options.on, listed, lacks, left_early=left_early)
         if question.is_shared:
-            parts = {part.name: part for part in question.time_parts}
+            derived = {each.name: each for each in question.derived}
             learned = self._shared(
-                sample.with_parts(parts), lacked, (*names, *parts), unread.columns
+                sample.with_derived(derived), lacked, (*names, *derived), unread.columns
             )
         elif read := tuple(name for name in names if name not in unread.columns):
             learned = self._own(sample, lacked, read, donors, question.levels)
@@ -191,13 +192,16 @@ class Learning(Remembering):
     def _shared(self, sample: Sample, lacked: Names, names: Names, unread: set[str]) -> Learned:
         """A model with every column in its place, so that those of all columns read one table."""
         covariates, rows = sample.pooled(names, {}, may_cross=False)
-        pairs = zip(map(sample.reader.source, names), rows.columns, strict=True)
-        rows = Rows(rows.grids, [np.full_like(c, c[0]) if n in unread else c for n, c in pairs])
+        pairs = zip(
+            map(unread.isdisjoint, map(sample.reader.sources, names)), rows.columns, strict=True
+        )
+        rows = Rows(rows.grids, [c if is_read else np.full_like(c, c[0]) for is_read, c in pairs])
         learner = self._options.learner
         found = [p for name in lacked for p in predictions_of(name, sample, rows, learner)]
         learned = Learned(covariates, found)
-        parts = self._lacking_parts(sample, learned, rows)
-        return replace(learned, lacking_parts=tuple(parts.values()))
+        if sample.reader.derived or not sample.reader.instants:
+            return learned
+        return replace(learned, lacking=tuple(self._lacking(sample, learned, rows).values()))
 
     def _own(
         self,
@@ -210,11 +214,9 @@ class Learning(Remembering):
         """The scores of one pattern of gaps. A first fit shows what needs another."""
         covariates, rows = sample.pooled(read, {}, may_cross=True)
         # It does without the odds of a level, which count the row itself and would give it away.
-        # Nor do a time's parts get effects in it, by which an outage would lie beyond all donors.
+        # Nor do derived covariates get effects, by which an outage would lie beyond all donors.
         pairs = zip(read, rows.grids, strict=True)
-        grids = [
-            replace(g, repeats=False) if n in sample.reader.time_parts else g for n, g in pairs
-        ]
+        grids = [replace(g, repeats=False) if n in sample.reader.derived else g for n, g in pairs]
         absence = _absence(Rows(grids, rows.columns), len(sample.positions))
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
         by_level = {each: donors[each.scanned][sample.positions] for each in levels}
@@ -238,8 +240,8 @@ class Learning(Remembering):
             return thin - with_like_donors(learned, new, recipients.size)
 
         learned, clusters = fit(covariates, rows), set[Names]()
-        if parts := self._lacking_parts(sample, learned, rows):
-            return self._own(sample.with_parts(parts), lacked, (*read, *parts), donors, levels)
+        if added := self._lacking(sample, learned, rows):
+            return self._own(sample.with_derived(added), lacked, (*read, *added), donors, levels)
         odds = self._telling_odds(learned, donors)
         thin = too_thin(learned, rows)
         while odds or thin:
@@ -252,28 +254,32 @@ class Learning(Remembering):
             thin |= further
         return replace(learned, doubts=list(map(RecipientsInClusters, sorted(clusters))))
 
-    def _lacking_parts(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, TimePart]:
-        """The parts of times that a fit calls for. A user's own model gets only the columns."""
-        columns = dict(zip(learned.covariates.names, rows.columns, strict=True))
-        if columns.keys().isdisjoint(sample.reader.instants) or self._options.learner is not None:
+    def _lacking(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, Derived]:
+        """The further covariates that a fit calls for. A user's own model gets only the columns."""
+        if self._options.learner is not None:
             return {}
+        reader, columns = (
+            sample.reader,
+            dict(zip(learned.covariates.names, rows.columns, strict=True)),
+        )
         fits = [
             Residuals(np.flatnonzero(~gaps_in(sample.donors[each.column])), each.score.residuals)
             for each in learned.predictions
         ]
-        position, donors = np.arange(rows.size), len(sample.positions)
-        odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
-        odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)  # Its sample had no more donors than that.
-        fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
-        found = lacking_parts(columns, sample.reader.instants, fits)
-        return {name: part for name, part in found.items() if name not in sample.donors}
+        if not columns.keys().isdisjoint(reader.instants):
+            position, donors = np.arange(rows.size), len(sample.positions)
+            odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
+            odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)  # Its sample had no more donors than that.
+            fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
+        found = lacking_covariates(columns, reader.derived, reader.instants, fits)
+        return {name: each for name, each in found.items() if name not in sample.donors}
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""
         covariates, reader = learned.covariates, learned.covariates.reader
         effects = [(covariates.names_of(effect), effect) for _, effect in learned.effects]
         missing = set(self._options.columns)
-        coded = [names for names in dict(effects) if missing.isdisjoint(map(reader.source, names))]
+        coded = [names for names in dict(effects) if missing.isdisjoint(reader.sources(*names))]
         if not coded:
             return {}
         task = partial(count_values, reader, coded, tuple(p.column for p in learned.predictions))

@@ -13,8 +13,8 @@ from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
+from nnquery._matching.learned.derived import Derived, with_derived
 from nnquery._matching.learned.level_odds import LevelOdds, Names
-from nnquery._matching.learned.time_parts import TimePart
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +44,12 @@ class Sample:
             kept &= gaps[name] != (name in known)
         return replace(self, recipients={n: column[kept] for n, column in self.recipients.items()})
 
-    def with_parts(self, parts: Mapping[str, TimePart]) -> "Sample":
-        """With some parts of its times as further columns."""
+    def with_derived(self, derived: Mapping[str, Derived]) -> "Sample":
+        """With some further covariates."""
         donors, recipients = (
-            side | {name: part.read(side[part.column]) for name, part in parts.items()}
-            for side in (self.donors, self.recipients)
+            with_derived(side, derived) for side in (self.donors, self.recipients)
         )
-        reader = replace(self.reader, time_parts={**self.reader.time_parts, **parts})
+        reader = replace(self.reader, derived={**self.reader.derived, **derived})
         return replace(self, reader=reader, donors=donors, recipients=recipients)
 
     @property
@@ -82,7 +81,7 @@ class Sample:
             # Rows of one survey weight are a household or a cluster, whose effect is mere chance.
             is_weight = name in self.reader.weight_units
             repeats = grids[position].repeats and (name,) not in thin and not is_weight
-            is_exact = self.reader.source(name) in self.exact
+            is_exact = set(self.reader.sources(name)).issubset(self.exact)
             grids[position] = replace(
                 grids[position], repeats=repeats, may_cross=may_cross, is_exact=is_exact
             )

@@ -12,9 +12,9 @@ import polars as pl
 
 from nnquery._arrays import Floats, Ints
 from nnquery._learning.grids import NULL, Column
-from nnquery._learning.residuals import BINS, further_explained
+from nnquery._learning.residuals import BINS, Residuals, further_explained
 from nnquery._matching.columns import SECONDS_A_DAY
-from nnquery._thresholds import TIME_PART_OF_ABSENCE, TIME_PART_OF_OUTCOME, TIME_PART_REPEATS
+from nnquery._thresholds import DERIVED_OF_OUTCOME, TIME_PART_OF_ABSENCE, TIME_PART_REPEATS
 
 # The days after which each unit recurs.
 _PERIODS = {"time of day": 1, "hour": 1, "date": 1, "weekday": 7, "day of year": 365}
@@ -39,6 +39,11 @@ class TimePart(NamedTuple):
         """Its name as a covariate."""
         return f"{self.unit} of {self.column}"
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it is computed from."""
+        return (self.column,)
+
     def read(self, seconds: Column) -> Column:
         """Its values at some times."""
         days, of_day = np.divmod(self._local(np.asarray(seconds, np.float64)), SECONDS_A_DAY)
@@ -59,18 +64,10 @@ class TimePart(NamedTuple):
         return np.asarray(seconds + offsets.dt.total_seconds().to_numpy())
 
 
-class Residuals(NamedTuple):
-    """Those of a fit, at some `rows`."""
-
-    rows: Ints
-    values: Floats
-    is_of_absence: bool = False
-
-
 def lacking_parts(
     columns: Mapping[str, Column], instants: Instants, fits: Sequence[Residuals]
-) -> dict[str, TimePart]:
-    """By name, the parts of some columns' `instants` that explain much of any fit's residuals."""
+) -> list[TimePart]:
+    """The parts of some columns' `instants` that explain much of any fit's residuals."""
     offered = (
         TimePart(name, unit, instants[name])
         for name in filter(instants.__contains__, columns)
@@ -79,7 +76,7 @@ def lacking_parts(
         if unit != "hour" or TimePart(name, "time of day").name in columns
     )
     new = (part for part in offered if part.name not in columns)
-    return {part.name: part for part in new if _tells(part, columns[part.column], fits)}
+    return [part for part in new if _tells(part, columns[part.column], fits)]
 
 
 def recurring_units(seconds: Column) -> list[str]:
@@ -101,7 +98,7 @@ def _tells(part: TimePart, seconds: Column, fits: Sequence[Residuals]) -> bool:
         fits = [each for each in fits if not each.is_of_absence]
 
     def explains(rows: Ints, rest: Floats, is_of_absence: bool) -> bool:
-        least = TIME_PART_OF_ABSENCE if is_of_absence else TIME_PART_OF_OUTCOME
+        least = TIME_PART_OF_ABSENCE if is_of_absence else DERIVED_OF_OUTCOME
         if further_explained(values[rows], rest, tried, bins) < least:
             return False
         if _PERIODS[part.unit] == 1:
