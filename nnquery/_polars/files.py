@@ -22,7 +22,7 @@ class Files:
     """Some Parquet files, and all that is needed to read any few of them as the whole is read.
 
     Attributes:
-        stored: the type that fits each column in every file.
+        stored: each column's type, widened where the files differ and one holds them all.
         are_alike: whether every file has those very types.
         keys: the columns that their folders give, with a row for each file.
     """

@@ -395,7 +395,7 @@ def test_a_total_is_found_above_notes_and_under_a_longer_label(read, ending):
 def test_a_total_that_ends_a_middle_file_is_found(tmp_path, sums):
     for name, ending in {"a": "", "b": f"Total,{sums}\n", "c": ""}.items():
         (tmp_path / f"{name}.csv").write_text(CLEAN + ending)
-    with pytest.raises(InputError, match=r"Row 9 .* is labelled as a total"):
+    with pytest.raises(InputError, match=r"Row 9 .* looks like a total"):
         file_source(duckdb.connect(), str(tmp_path / "*.csv"))
 
 
@@ -505,9 +505,9 @@ def test_a_title_may_have_commas_in_several_lines(read, title):
 def test_a_total_among_the_rows_is_known_by_its_sum(read):
     assert len(read("firm,profit\nBP,1\nShell,2\nTotal,7\nEni,1\n")) == 4
     assert len(read("firm,profit,rank\nBP,5,1\nShell,7,2\nTotal,9,3\nEni,4,4\n")) == 4
-    with pytest.raises(InputError, match=r"Row 3 .* is labelled as a total"):
+    with pytest.raises(InputError, match=r"Row 3 .* looks like a total"):
         read("firm,profit\nBP,1\nShell,NA\nTotal,7\nSource: a survey,\n")
-    with pytest.raises(InputError, match=r"Row 3 .* is labelled as a total"):
+    with pytest.raises(InputError, match=r"Row 3 .* looks like a total"):
         read("firm,profit\nBP,1\nShell,2\nTotal,3\nStd dev,0.7\n")
 
 

@@ -6,7 +6,7 @@ import duckdb
 
 from nnquery._duckdb.files.csv_file import csv_table
 from nnquery._duckdb.files.reading import Reader, ReaderOptions, hides_file_numbers
-from nnquery._duckdb.files.typed_files import json_table, parquet_table
+from nnquery._duckdb.files.typed_files import json_table, parquet_table, unmarked
 from nnquery._duckdb.quoting import identifier, literal
 from nnquery._errors import InputError
 from nnquery._table.paths import find_files, format_of, is_url
@@ -44,6 +44,7 @@ def file_source(
             raise InputError(f"Under key=value folders, {name!r} cannot have a column file_index.")
         values = ", ".join("NULL" if value is None else literal(value) for value in key.cast(str))
         [sql_type] = connection.from_arrow(key.to_frame().to_arrow()).types
-        columns[key.name] = f"CAST([{values}] AS {sql_type}[])[CAST(file_index AS BIGINT) + 1]"
+        value = f"CAST([{values}] AS {sql_type}[])[CAST(file_index AS BIGINT) + 1]"
+        columns[key.name] = unmarked(reader, value, str(sql_type))
     items = ", ".join(f"{value} AS {identifier(column)}" for column, value in columns.items())
     return f"(SELECT {items} FROM {rows})"

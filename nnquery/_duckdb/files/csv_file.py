@@ -9,6 +9,7 @@ from nnquery._duckdb.files.csv_columns import csv_columns
 from nnquery._duckdb.files.csv_rows import (
     PADDED,
     UNEVEN,
+    Layout,
     chosen_rows,
     refuse_lost_cells,
     unreadable,
@@ -50,22 +51,25 @@ def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     given: dict[str, object] = {"header": True, "comment": "", "quote": '"'}
     given |= {"sep": separator, "skip": options.skip, "encoding": options.encoding}
     given |= PADDED | {"strict_mode": False} if has_notes or options.lenient else {}
-    sniff = reader.first().call("sniff_csv", force_match=False, **given)
-    query = f"SELECT Delimiter, len(Columns) FROM {sniff}"
-    [(found, width)] = reader.connection.execute(query).fetchall()
-    if has_notes and width == 1:
+    layouts = [Layout.of(file, given) for file in reader.each()]
+    is_one_column = len(layouts[0].names) == 1
+    if has_notes and is_one_column:
         raise unreadable(reader.name, UNEVEN)
-    for file in reader.each():
-        refuse_lost_cells(file, given)
+    for file, layout in zip(reader.each(), layouts, strict=True):
+        refuse_lost_cells(file, given, layout)
     marks: dict[str, object] = {"nullstr": options.marks, "dateformat": options.date_format}
     marks |= {"decimal_separator": options.decimal, "thousands": options.thousands}
     # The default sample would take a column for whole numbers, and round a later 1.5. So would
     # pairing the files' columns by their places.
     marks |= {"sample_size": -1, "files_to_sniff": -1, "union_by_name": len(reader.paths) > 1}
     types = reader.types(reader.call("read_csv", **given, **marks))
-    # An empty cell stays empty text, so that only padding is null.
-    text = reader.call("read_csv", **given, all_varchar=True, nullstr="\n")
+    # An empty cell stays empty text, so that only padding is null. But alone it is a blank line,
+    # which the reader would then skip; as it would in every file the first one's lines of title.
+    given["nullstr"] = ["", "\n"] if is_one_column else "\n"
+    given["union_by_name"] = len({layout.skipped for layout in layouts}) > 1
+    text = reader.call("read_csv", **given, all_varchar=True)
     first_names = types if len(reader.paths) == 1 else reader.types(text)
     names, clause = chosen_rows(reader, text, list(first_names))
     rows = f"{text} {clause}"
-    return csv_columns(reader, {name: types[name] for name in names}, rows, found), rows
+    has_semicolons = any(layout.separator == ";" for layout in layouts)
+    return csv_columns(reader, {name: types[name] for name in names}, rows, has_semicolons), rows

@@ -19,6 +19,7 @@ _TOTAL = r"(?i)(grand |sub)?totals?:?"
 _SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
 _NOTE = re.compile(r": |\w \S+ \w")
 _STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
+_SUM = re.compile(r"(?i)(sum|all|overall):?")
 
 
 def unreadable(name: str, cause: str) -> InputError:
@@ -30,14 +31,24 @@ def unreadable(name: str, cause: str) -> InputError:
     )
 
 
-def refuse_lost_cells(file: Reader, given: dict[str, object]) -> None:
+class Layout(NamedTuple):
+    """What the sniffer finds of one file."""
+
+    skipped: int
+    separator: str
+    names: list[str]
+
+    @classmethod
+    def of(cls, file: Reader, given: dict[str, object]) -> "Layout":
+        """Under some of the reader's options."""
+        sniff = file.call("sniff_csv", force_match=False, **given)
+        query = f"SELECT SkipRows, Delimiter, [c.name FOR c IN Columns] FROM {sniff}"
+        return cls(*file.connection.execute(query).fetchall()[0])
+
+
+def refuse_lost_cells(file: Reader, given: dict[str, object], layout: Layout) -> None:
     """Refuse a file of which the reader would drop rows or cells without a word."""
-    is_strict = given.get("strict_mode", True)
-    if is_strict and file.options.skip is not None:
-        return
-    sniff = file.call("sniff_csv", force_match=False, **given)
-    query = f"SELECT SkipRows, Delimiter, [c.name FOR c IN Columns] FROM {sniff}"
-    [(skipped, separator, names)] = file.connection.execute(query).fetchall()
+    is_strict, (skipped, separator, names) = given.get("strict_mode", True), layout
     options = given | PADDED | {"sep": separator, "header": False, "strict_mode": False}
     options |= {"auto_detect": False}
     options |= {"columns": dict.fromkeys(map(str, range(len(names) + 1)), "VARCHAR")}
@@ -79,16 +90,18 @@ class _Rows(NamedTuple):
         last_full: the last that has a cell past the first column.
         last_data: the last of those that is not labelled as an average or such.
         like_totals: the first and the last whose label starts with that of a total.
+        file_ends: the last row of each file.
     """
 
     size: int
     last: int
-    last_label: str
+    last_cells: list[str | None] | None
     last_full: int | None
     last_data: int | None
     empty: list[int]
     totals: list[int]
     like_totals: list[int]
+    file_ends: list[int]
     cells_unnamed: int
     widths: list[int]
 
@@ -96,16 +109,19 @@ class _Rows(NamedTuple):
     def of(cls, reader: Reader, rows: str, names: list[str], unnamed: list[int]) -> "_Rows":
         cells = [f"nullif(trim({identifier(name)}), '')" for name in names]
         like_total = f"FILTER (regexp_matches(label, {literal(_STARTS_AS_TOTAL)}))"
+        ends_file = "lead(file_index) OVER () <> file_index" if _is_set(reader, names) else "false"
         [found] = reader.connection.execute(f"""
             SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
-                arg_max(label, row), max(row) FILTER (is_full),
+                arg_max(cells, row) FILTER (label IS NOT NULL), max(row) FILTER (is_full),
                 max(row) FILTER (is_full AND NOT regexp_full_match(label, {literal(_SUMMARY)})),
                 coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
                 coalesce(list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})), []),
                 list_distinct([min(row) {like_total}, max(row) {like_total}]),
+                coalesce(list(row) FILTER (ends_file), []),
                 count(unnamed), coalesce(list(DISTINCT width), [])
             FROM (
                 SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
+                    [{", ".join(cells)}] AS cells, {ends_file} AS ends_file,
                     coalesce({", ".join([*cells[1:], "NULL"])}) IS NOT NULL AS is_full,
                     coalesce({", ".join([*(cells[i] for i in unnamed), "NULL"])}) AS unnamed,
                     list_count([{", ".join(map(identifier, names))}]) AS width
@@ -131,7 +147,7 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
     named = [i for i in range(len(names)) if i not in unnamed]
     # When no separator fits every line, the reader makes one column of them.
     is_unsplit = len(named) == 1 and not options.separator and re.search("[,;\t|`]", names[0])
-    is_uneven = len(widths) > 1 or any(width <= named[-1] for width in widths)
+    is_uneven = names[1:] and (len(widths) > 1 or any(width <= named[-1] for width in widths))
     if is_unsplit or (is_uneven and not options.lenient):
         raise unreadable(file, UNEVEN)
     # A long note adds columns that are not the table's.
@@ -154,29 +170,33 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
     """Refuse a row of totals, and warn of several, or of a note under the table."""
     # "Total sales" may be a total, "Total Recall" a film, and "Total" among the rows a firm.
     end = rows.last_data or rows.last
-    total = next((row for row in rows.totals if row >= end), None)
+    total = next((row for row in rows.totals if row >= end or row in rows.file_ends), None)
+    last = [cell for cell in rows.last_cells or () if cell]
     # It may be the total of all the files so far, or of its own.
-    parts = ["0", *["file_index"] * (len(reader.paths) > 1 and not hides_file_numbers(names))]
-    for row in () if total else rows.like_totals:
-        # Above further data, one column that adds up may be chance.
-        least = 0.5 * (row < end)
+    parts = ["0", *["file_index"] * _is_set(reader, names)]
+    # The last row may have its label in a later column, another one, or none.
+    labelled = [*rows.like_totals, *[rows.last] * any(re.fullmatch(_TOTAL, cell) for cell in last)]
+    may_be_sum = bool(last) and (not (rows.last_cells or [""])[0] or any(map(_SUM.fullmatch, last)))
+    for row in () if total else sorted({*labelled, *[rows.last] * may_be_sum}):
+        # Above further data, or with no such label, one column that adds up may be chance.
+        least = 0.5 * (row < end or row not in labelled)
         if any(_share_of_sums(reader, text, names, row, each) > least for each in parts):
             total = row
     if total and len(rows.totals) > 1:
         report(TotalsAsRows(reader.name, len(rows.totals)))
     elif total:
         raise InputError(
-            f"Row {total:,} of {reader.name!r} is labelled as a total, and would be counted as "
+            f"Row {total:,} of {reader.name!r} looks like a total, and would be counted as "
             f"data. Delete it; or if no data follow it, use the flag --last-row {total - 1} (or "
             f"--last-row {rows.last} to keep it)."
         )
-    elif (
-        rows.last_full
-        and rows.last_full < rows.last
-        and names[2:]
-        and _NOTE.search(rows.last_label)
-    ):
-        report(NotesAsRows(reader.name, rows.last_label, rows.last_full))
+    elif rows.last_full and rows.last_full < rows.last and names[2:] and _NOTE.search(last[0]):
+        report(NotesAsRows(reader.name, last[0], rows.last_full))
+
+
+def _is_set(reader: Reader, names: list[str]) -> bool:
+    """Whether there are several files, and each row can tell its own."""
+    return len(reader.paths) > 1 and not hides_file_numbers(names)
 
 
 def _share_of_sums(reader: Reader, text: str, names: list[str], row: int, part: str) -> float:

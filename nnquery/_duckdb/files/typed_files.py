@@ -3,6 +3,9 @@
 import re
 from itertools import compress
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from nnquery._duckdb.files.csv_columns import csv_columns
 from nnquery._duckdb.files.frames import as_enum
 from nnquery._duckdb.files.reading import Reader, Table, hides_file_numbers, unless_among
@@ -32,14 +35,16 @@ def json_table(reader: Reader) -> Table:
         # The number of a row's file is no part of `*`, and the keys of folders need it.
         number = "" if hides_file_numbers(types) else ", file_index"
         rows = f"(SELECT * REPLACE ({texts}){number} FROM {rows})"
-    columns = {name: _value(reader, name, sql_type) for name, sql_type in types.items()}
+    columns = {
+        name: unmarked(reader, identifier(name), sql_type) for name, sql_type in types.items()
+    }
     for name, sql_type in types.items():
         if sql_type == "VARCHAR":
             columns[name] = f"nfc_normalize({columns[name]})"
         elif sql_type.startswith(("DATE", "TIMESTAMP")):
             _check_dates(reader, name, reader.call("read_json", **given, columns={name: "VARCHAR"}))
     # A number in quotes, or a mark among numbers, is read as in a CSV file.
-    return columns | csv_columns(reader, mixed, rows, ","), rows
+    return columns | csv_columns(reader, mixed, rows), rows
 
 
 def _is_one_list_each(reader: Reader) -> bool:
@@ -100,28 +105,49 @@ def _check_dates(reader: Reader, name: str, texts: str) -> None:
 
 
 def parquet_table(reader: Reader) -> Table:
-    """The first file's columns, each in the type that fits every file."""
+    """The first file's columns, each in the type that DuckDB gives all the files together."""
     rows = reader.call("read_parquet", union_by_name=True)
     types = reader.types(rows)
     first = reader.types(reader.first().call("read_parquet"))
-    columns = {name: _value(reader, name, types[name]) for name in first}
+    columns = {name: unmarked(reader, identifier(name), types[name]) for name in first}
     if "VARCHAR" in types.values():
         orders = parquet_orders([path for path in reader.paths if not is_url(path)])
         columns |= {name: as_enum(columns[name], orders[name]) for name in first if name in orders}
     if len(reader.paths) > 1:
         query = f"SELECT lower(name), count(*) FROM parquet_schema({reader.files}) GROUP BY ALL"
         files = dict(reader.connection.execute(query).fetchall())
+        faults = _changed_by_union(reader, types)
         for name in (name for name in first if files[name.lower()] < len(reader.paths)):
-            fault = (
+            faults[name] = (
                 f"Some files of {reader.name!r} have no column {name!r}. Add it, or leave them out."
             )
-            columns[name] = f"CAST(error({literal(fault)}) AS {types[name]})"
+        for name in faults.keys() & first.keys():
+            columns[name] = f"CAST(error({literal(faults[name])}) AS {types[name]})"
     return columns, rows
 
 
-def _value(reader: Reader, name: str, sql_type: str) -> str:
-    """A column without the marks of `--missing`."""
-    column, marks = identifier(name), reader.options.missing
+def _changed_by_union(reader: Reader, types: dict[str, str]) -> dict[str, str]:
+    """An error for each column whose values DuckDB would round or misread, to give it one type."""
+    schemas = [pq.read_schema(path) for path in reader.paths if not is_url(path)]
+    faults = {}
+    for name, union in types.items():
+        found = list(dict.fromkeys(s.field(name).type for s in schemas if name in s.names))
+        scales = [each.scale for each in found if pa.types.is_decimal(each)]
+        kept = re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", union)
+        is_rounded = kept is not None and int(kept[1]) < max(scales, default=0)
+        is_rounded |= union == "FLOAT" and any(each in (pa.int32(), pa.int64()) for each in found)
+        # It reads a duration as a bare count of the file's own unit.
+        if is_rounded or sum(map(pa.types.is_duration, found)) > 1:
+            faults[name] = (
+                f"{name!r} is {found[0]} in one file of {reader.name!r} and {found[1]} in another, "
+                "and one type would change its values. Write the files with one type."
+            )
+    return faults
+
+
+def unmarked(reader: Reader, column: str, sql_type: str) -> str:
+    """The SQL of a column, without the marks of `--missing`."""
+    marks = reader.options.missing
     if marks and sql_type == "VARCHAR":
         return unless_among(column, literal(marks), column)
     if sql_type.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or sql_type.startswith("DECIMAL"):
