@@ -73,6 +73,8 @@ MISSING_WHOLE = 0.15
 # Too few donors share the recipients' postcodes or dates if the borrowed values would lose
 # this share of their variance, with this z statistic.
 LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
+# An interval then warns if their rows' going missing together multiplies a mean's variance so much.
+CLUSTERED_VARIANCE = 1.2
 # A covariate is too often absent if this share of the recipients lack it, and so many times the
 # donors'. Where it cannot divide them, it is left out if half of them lack it.
 ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 10, 3

@@ -46,6 +46,15 @@ def test_days_that_decide_both_the_value_and_its_absence():
     assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.15)
 
 
+def test_late_days_whose_rows_are_missing_one_by_one_are_no_clusters():
+    random = np.random.default_rng(0)
+    day, (x, noise) = random.integers(0, 300, 3_000), random.normal(size=(2, 3_000))
+    full = pl.DataFrame({"day": day, "x": x, "y": x + 2 * random.normal(size=300)[day] + noise / 2})
+    table, truth = hidden(full, (day - 200) / 40, random)
+    _, _, low, high = learned(table).with_intervals().select(Y.mean()).row(0)
+    assert low < truth["y"].mean() < high
+
+
 def test_whole_days_missing_keep_the_spread_and_only_intervals_without_clusters_are_doubted():
     full, _, chance = days()
     table, truth = hidden(full, np.where(chance > 0.5, 50, -50), np.random.default_rng(1))

@@ -27,6 +27,7 @@ from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import (
     as_thin,
     lost_variances,
+    missing_together,
     new_values,
     thin_effects,
     with_like_donors,
@@ -233,9 +234,10 @@ class Learning(Remembering):
             # Such an effect would shrink the spread. One that goes with its odds must stay even so.
             recipients = rows.take(slice(len(sample.positions), None))
             thin = thin_effects(learned, lost_variances(learned, recipients)) - odds.keys()
-            clusters.update(() if clusters else thin)
             if not thin:
                 return thin
+            sizes = len(sample.positions), sample.rows_per_recipient
+            clusters.update(() if clusters else thin & missing_together(learned, rows, *sizes))
             new = new_values(learned, recipients)
             return thin - with_like_donors(learned, new, recipients.size)
 

@@ -5,6 +5,7 @@ small, and so lose the variance between values.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.level_odds import Names, ValueCounts
 from nnquery._thresholds import (
+    CLUSTERED_VARIANCE,
     FEWEST_TO_LEARN,
     LOST_VARIANCE,
     LOST_VARIANCE_EVIDENCE,
@@ -41,6 +43,27 @@ def thin_effects(learned: Learned, lost: Floats) -> set[Names]:
         for (_, effect), (rows, total, squares) in zip(learned.effects, lost, strict=True)
         if total > max(LOST_VARIANCE * rows, LOST_VARIANCE_EVIDENCE * squares**0.5)
     }
+
+
+def missing_together(learned: Learned, rows: Rows, donors: int, stand_for: float) -> set[Names]:
+    """The columns whose values' rows go missing together so much that a mean's variance grows.
+
+    Args:
+        rows: so many `donors`, and then recipients, each of which may `stand_for` several.
+    """
+    odds = np.ones(donors)
+    if learned.absence is not None:
+        # With its own effects, the model of absence would explain the very thing that is sought.
+        model = replace(learned.absence.model, effects=())
+        odds = replace(learned.absence, model=model).odds(rows.take(slice(donors)))
+    signs = np.append(-odds * (rows.size - donors) / odds.sum(), np.ones(rows.size - donors))
+    found = set()
+    for _, effect in learned.effects:
+        totals = np.bincount(np.unique(effect.values_in(rows), return_inverse=True)[1], signs)
+        excess = stand_for * (totals @ totals / (signs @ signs) - 1)
+        if 1 + excess * effect.ratio / (1 + effect.ratio) > CLUSTERED_VARIANCE:
+            found.add(learned.covariates.names_of(effect))
+    return found
 
 
 def new_values(learned: Learned, recipients: Rows) -> list[ValueCounts]:
