@@ -293,7 +293,7 @@ class Windows:
         if steps.is_live:
             frame, (expr, *by) = steps.own_values([node, *partition])
             assert isinstance(source.frame, pl.DataFrame)
-            is_lookup = node.method in ("gather", "search_sorted")
+            is_lookup = node.columns and node.method in ("gather", "search_sorted")
             for part in filter(_holds_series, () if is_lookup else (node, *node.children)):
                 if pl.select(part.expr).height in {source.frame.height, frame.height} - {1}:
                     raise refusals.not_in_table(part)

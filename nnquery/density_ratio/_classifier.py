@@ -36,6 +36,8 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
     missing: ClassMissingness
     ratio_: Ratio
     threshold_: float
+    # Of the fitted classes. A model that an earlier release pickled has neither.
+    _fitted_sizes, _had_gaps = np.ones(2), False
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the ratio and its threshold. A missing draw is a row of NaN, with its label."""
@@ -52,7 +54,10 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         self.ratio_ = KLIEP() if self.ratio is None else clone(self.ratio)
         read_table(self.ratio_, with_names(values[:1], names_of(self)), "X", reset=True)
         self.threshold_ = self._fit_threshold(values, codes)
-        self._fitted_sizes = self._sizes(values, codes)
+        self._fitted_sizes, self._had_gaps = (
+            self._sizes(values, codes),
+            bool(np.isnan(values).any()),
+        )
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -98,12 +103,13 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         return float(right / total)
 
     def _check_dropped(self, values: Floats, codes: Ints) -> None:
-        """Warn if rows seem dropped, but the classes' shares are nearer the fitted ones as is."""
+        """Warn if rows seem dropped, unless so were the fitted ones, and the shares agree."""
         counts, sizes = np.bincount(codes, minlength=2), self._sizes(values, codes)
         fitted, counted, implied = (
             each[1] / each.sum() for each in (self._fitted_sizes, counts, sizes)
         )
-        if (sizes > counts).any() and abs(counted - fitted) <= abs(implied - fitted):
+        is_unlike_fit = self._had_gaps or abs(counted - fitted) <= abs(implied - fitted)
+        if (sizes > counts).any() and is_unlike_fit:
             code = int(np.argmax(sizes - counts))
             report(NoMissingRows(f"class {self.classes_[code]}", sizes[code] - counts[code]))
 

@@ -50,17 +50,25 @@ def test_a_last_row_of_sums_is_refused_whatever_its_label(read, label):
         read(f"year,region,x,y\n2024,a,30,10\n2024,b,40,20\n2024,c,50,35\n{label},120,65\n")
 
 
-def test_a_last_row_that_holds_no_sums_is_data(read):
-    assert len(read("kind,x,y\na,30,10\nb,40,20\nc,50,35\nAll,120,7\n")) == 4
+@pytest.mark.parametrize(
+    "content",
+    [
+        "kind,x,y\na,30,10\nb,40,20\nc,50,35\nAll,100,7\n",
+        "y,x\n10,1\n20,2\n30,4\n,7\n",
+        "year,firm,rank\n2020,BP,1\n2020,Shell,2\n2020,Total,3\n",
+    ],
+)
+def test_a_last_row_that_only_resembles_a_total_is_data(read, content):
+    assert len(read(content)) == content.count("\n") - 1
+
+
+def test_a_type_that_arrow_lacks_stops_no_other_column(read):
+    assert read(*[pl.Series([1], dtype=pl.Int128)] * 2, columns="x") == [(1,), (1,)]
 
 
 def test_the_empty_lines_of_a_file_of_one_column_are_missing_values(read):
     with pytest.warns(UserWarning, match="--skip-empty-rows"):
         assert read("x\n1\n\n\n9\n\n") == [(1,), (None,), (None,), (9,)]
-
-
-def test_a_file_of_women_is_not_one_of_false(read):
-    assert read("sex,paid,x\nF,T,1\nF,F,2\n") == [("F", True, 1), ("F", False, 2)]
 
 
 def test_a_code_for_missing_holds_for_a_folders_key(read):
@@ -73,7 +81,6 @@ def test_a_code_for_missing_holds_for_a_folders_key(read):
     [
         ([Decimal(1)], [Decimal("0.45")]),
         [pl.Series([timedelta(minutes=1)], dtype=pl.Duration(unit)) for unit in ("us", "ns")],
-        (pl.Series([0.5], dtype=pl.Float32), [123_456_789]),
     ],
 )
 def test_a_column_that_one_type_would_change_is_refused_if_read(read, tmp_path, columns):

@@ -34,6 +34,7 @@ def con():
         "SELECT sum(TRY(CASE WHEN x > 10 THEN y END)) FROM @",
         "SELECT count(c.*) FROM b c LEFT JOIN b USING (g) JOIN @ s ON s.g = c.g",
         "SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP ((g, h)) ORDER BY 1",
+        "WITH t AS (FROM @) SELECT sum(y) FROM t JOIN query_table('b') USING (g)",
         "WITH w AS (FROM @) SELECT sum(y), min(n) FROM w, query('SELECT 2 AS w') q(n)",
     ],
 )

@@ -7,8 +7,6 @@ One odd cell makes the sniffer leave a column as text. If it is mostly numbers o
 all the same, and that cell raises an error, but only in a query that uses it.
 """
 
-from itertools import compress
-
 import polars as pl
 
 from nnquery._duckdb.files.reading import Reader, ReaderOptions, unless_among
@@ -32,7 +30,6 @@ def csv_columns(
     if options.thousands:
         # Past its first 2,048 rows, the sniffer gives such a column this type, and drops no mark.
         types = {name: "VARCHAR" if each == "BIGNUM" else each for name, each in types.items()}
-    types = types | dict.fromkeys(_only_letter_f(reader, types, rows), "VARCHAR")
     # Spreadsheets that write semicolons mean 1234 by 1.234.
     doubts_points = has_semicolons and not (options.decimal or options.thousands)
     in_doubt = ("VARCHAR", *_DATES, *["DOUBLE"] * doubts_points)
@@ -66,15 +63,6 @@ def csv_columns(
         return f"nullif({cast}, 'NaN')" if sql_type == "DOUBLE" else cast
 
     return {name: value(name, sql_type) for name, sql_type in types.items()}
-
-
-def _only_letter_f(reader: Reader, types: dict[str, str], rows: str) -> list[str]:
-    """The columns that the sniffer takes for false, as it does the sex in a file of women."""
-    if not (names := [name for name, sql_type in types.items() if sql_type == "BOOLEAN"]):
-        return []
-    tests = ", ".join(f"bool_and({_cell(reader.options, name)} = 'F')" for name in names)
-    [found] = reader.connection.execute(f"SELECT {tests} FROM {rows}").fetchall()
-    return list(compress(names, found))
 
 
 def _forms(reader: Reader, types: dict[str, str], rows: str) -> dict[str, TextForms]:

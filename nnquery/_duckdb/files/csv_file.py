@@ -64,8 +64,9 @@ def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     marks |= {"sample_size": -1, "files_to_sniff": -1, "union_by_name": len(reader.paths) > 1}
     types = reader.types(reader.call("read_csv", **given, **marks))
     # An empty cell stays empty text, so that only padding is null. But alone it is a blank line,
-    # which the reader would then skip; as it would in every file the first one's lines of title.
+    # which the reader would then skip.
     given["nullstr"] = ["", "\n"] if is_one_column else "\n"
+    # Otherwise the reader skips in every file as many lines as the first one's title has.
     given["union_by_name"] = len({layout.skipped for layout in layouts}) > 1
     text = reader.call("read_csv", **given, all_varchar=True)
     first_names = types if len(reader.paths) == 1 else reader.types(text)

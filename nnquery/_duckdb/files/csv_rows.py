@@ -1,5 +1,6 @@
 """Which rows of a CSV file are data. A title, a total or an empty row would change the answer."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ _TOTAL = r"(?i)(grand |sub)?totals?:?"
 _SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
 _NOTE = re.compile(r": |\w \S+ \w")
 _STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
-_SUM = re.compile(r"(?i)(sum|all|overall):?")
+_SUM = re.compile(r"(?i)((grand |sub)?totals?|sum|all|overall):?")
 
 
 def unreadable(name: str, cause: str) -> InputError:
@@ -90,7 +91,7 @@ class _Rows(NamedTuple):
         last_full: the last that has a cell past the first column.
         last_data: the last of those that is not labelled as an average or such.
         like_totals: the first and the last whose label starts with that of a total.
-        file_ends: the last row of each file.
+        last_cells: those of the row `last`.
     """
 
     size: int
@@ -101,7 +102,6 @@ class _Rows(NamedTuple):
     empty: list[int]
     totals: list[int]
     like_totals: list[int]
-    file_ends: list[int]
     cells_unnamed: int
     widths: list[int]
 
@@ -109,7 +109,6 @@ class _Rows(NamedTuple):
     def of(cls, reader: Reader, rows: str, names: list[str], unnamed: list[int]) -> "_Rows":
         cells = [f"nullif(trim({identifier(name)}), '')" for name in names]
         like_total = f"FILTER (regexp_matches(label, {literal(_STARTS_AS_TOTAL)}))"
-        ends_file = "lead(file_index) OVER () <> file_index" if _is_set(reader, names) else "false"
         [found] = reader.connection.execute(f"""
             SELECT count(*), coalesce(max(row) FILTER (label IS NOT NULL), 0),
                 arg_max(cells, row) FILTER (label IS NOT NULL), max(row) FILTER (is_full),
@@ -117,11 +116,10 @@ class _Rows(NamedTuple):
                 coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
                 coalesce(list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})), []),
                 list_distinct([min(row) {like_total}, max(row) {like_total}]),
-                coalesce(list(row) FILTER (ends_file), []),
                 count(unnamed), coalesce(list(DISTINCT width), [])
             FROM (
                 SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
-                    [{", ".join(cells)}] AS cells, {ends_file} AS ends_file,
+                    [{", ".join(cells)}] AS cells,
                     coalesce({", ".join([*cells[1:], "NULL"])}) IS NOT NULL AS is_full,
                     coalesce({", ".join([*(cells[i] for i in unnamed), "NULL"])}) AS unnamed,
                     list_count([{", ".join(map(identifier, names))}]) AS width
@@ -168,20 +166,7 @@ def chosen_rows(reader: Reader, text: str, names: list[str]) -> tuple[list[str],
 
 def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> None:
     """Refuse a row of totals, and warn of several, or of a note under the table."""
-    # "Total sales" may be a total, "Total Recall" a film, and "Total" among the rows a firm.
-    end = rows.last_data or rows.last
-    total = next((row for row in rows.totals if row >= end or row in rows.file_ends), None)
-    last = [cell for cell in rows.last_cells or () if cell]
-    # It may be the total of all the files so far, or of its own.
-    parts = ["0", *["file_index"] * _is_set(reader, names)]
-    # The last row may have its label in a later column, another one, or none.
-    labelled = [*rows.like_totals, *[rows.last] * any(re.fullmatch(_TOTAL, cell) for cell in last)]
-    may_be_sum = bool(last) and (not (rows.last_cells or [""])[0] or any(map(_SUM.fullmatch, last)))
-    for row in () if total else sorted({*labelled, *[rows.last] * may_be_sum}):
-        # Above further data, or with no such label, one column that adds up may be chance.
-        least = 0.5 * (row < end or row not in labelled)
-        if any(_share_of_sums(reader, text, names, row, each) > least for each in parts):
-            total = row
+    total, last = _total_row(reader, text, names, rows), list(filter(None, rows.last_cells or ()))
     if total and len(rows.totals) > 1:
         report(TotalsAsRows(reader.name, len(rows.totals)))
     elif total:
@@ -194,23 +179,37 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
         report(NotesAsRows(reader.name, last[0], rows.last_full))
 
 
-def _is_set(reader: Reader, names: list[str]) -> bool:
-    """Whether there are several files, and each row can tell its own."""
-    return len(reader.paths) > 1 and not hides_file_numbers(names)
+def _total_row(reader: Reader, text: str, names: list[str], rows: _Rows) -> int | None:
+    """A row of totals. "Total Recall" may be a film, and "Total" among the rows a firm."""
+    end, last = rows.last_data or rows.last, rows.last_cells or [""]
+    if total := next((row for row in rows.totals if row >= end), None):
+        return total
+    # How many columns must add up over several rows, to show that a row is a total.
+    needed = {row: 1 if row in rows.totals else len(names) for row in rows.like_totals}
+    if (is_labelled := any(_SUM.fullmatch(cell or "") for cell in last)) or last[0] is None:
+        needed[rows.last] = 1 if is_labelled else 2
+    # It may be the total of all the files so far, or of its own.
+    parts = ["0", *["file_index"] * (len(reader.paths) > 1 and not hides_file_numbers(names))]
+    for row, part in itertools.product(sorted(needed, reverse=True), parts):
+        added = _rows_added_up(reader, text, names, row, part)
+        # Above further data, one column that adds up may be chance.
+        is_most = sum(each > 1 for each in added) > 0.5 * len(added) * (row < end)
+        if (is_most and row in rows.like_totals) or sum(n > 2 for n in added) >= needed[row]:
+            return row
+    return None
 
 
-def _share_of_sums(reader: Reader, text: str, names: list[str], row: int, part: str) -> float:
-    """The share of a row's numbers that are sums of several rows above it, in its `part`."""
+def _rows_added_up(reader: Reader, text: str, names: list[str], row: int, part: str) -> list[int]:
+    """For each of a row's numbers: of how many rows above it in its `part` it is the sum, or 0."""
     options = reader.options
     cells = (options.plain_number(identifier(name)) for name in names)
     numbers = (options.unless_code(f"TRY_CAST({cell} AS DOUBLE)", cell) for cell in cells)
     query = f"""
-        SELECT count(*) FILTER (value <> 0) > 2
-            AND abs(sum(value) / sum(value) FILTER (row = {row}) - 2) < 0.005
+        SELECT if(abs(sum(value) / sum(value) FILTER (row = {row}) - 2) < 0.005,
+            count(*) FILTER (value <> 0) - 1, 0)
         FROM (
             SELECT row_number() OVER () AS row, {part} AS part, [{", ".join(numbers)}] AS numbers
             FROM {text}
         ), unnest(numbers) WITH ORDINALITY AS cells(value, place)
         WHERE row <= {row} GROUP BY part, place HAVING count(value) FILTER (row = {row})"""
-    found = reader.connection.execute(query).fetchall()
-    return found.count((True,)) / max(len(found), 1)
+    return [count for (count,) in reader.connection.execute(query).fetchall()]

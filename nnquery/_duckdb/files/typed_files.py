@@ -1,7 +1,8 @@
 """Parquet and JSON files. Left to itself, DuckDB would cut later values to the first ones' type."""
 
 import re
-from itertools import compress
+from contextlib import suppress
+from itertools import compress, filterfalse
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -128,14 +129,17 @@ def parquet_table(reader: Reader) -> Table:
 
 def _changed_by_union(reader: Reader, types: dict[str, str]) -> dict[str, str]:
     """An error for each column whose values DuckDB would round or misread, to give it one type."""
-    schemas = [pq.read_schema(path) for path in reader.paths if not is_url(path)]
+    stored: dict[str, dict[pa.DataType, None]] = {}
+    for path in filterfalse(is_url, reader.paths):
+        with suppress(pa.ArrowException):  # Arrow lacks some types of Polars.
+            for field in pq.read_schema(path):
+                stored.setdefault(field.name.lower(), {})[field.type] = None
     faults = {}
     for name, union in types.items():
-        found = list(dict.fromkeys(s.field(name).type for s in schemas if name in s.names))
+        found = list(stored.get(name.lower(), ()))
         scales = [each.scale for each in found if pa.types.is_decimal(each)]
         kept = re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", union)
         is_rounded = kept is not None and int(kept[1]) < max(scales, default=0)
-        is_rounded |= union == "FLOAT" and any(each in (pa.int32(), pa.int64()) for each in found)
         # It reads a duration as a bare count of the file's own unit.
         if is_rounded or sum(map(pa.types.is_duration, found)) > 1:
             faults[name] = (

@@ -3,6 +3,7 @@
 The walk goes from the inside out, so a source can read a CTE that holds another source.
 """
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -202,23 +203,27 @@ class Rewriter:
 
     def _require_no_hidden_table(self, table: Node, scope: Scope) -> None:
         """A CTE of a source's rows is written out, so SQL text would find the table that it hid."""
-        session, function = self._session, syntax.function_name(table["function"]) or ""
-        stages = [cte["key"] for level in scope.levels for cte in level if syntax.STAGE in cte]
-        for name in stages:
-            is_free = not scope.plain().cte(name) and name not in session.variables
-            if is_free and compat.lacks(session.plan(f"FROM {identifier(name)}"), name):
-                continue
-            given = map(session.string, syntax.arguments(table["function"])[:1])
-            is_named = source_called(table) and fold(name) in map(fold, filter(None, given))
-            if (
-                is_named
-                or function in ("query", "query_table")
-                or self._functions.macro_bodies(function)
-            ):
+        function = syntax.function_name(table["function"]) or ""
+        text = next(map(self._session.string, syntax.arguments(table["function"])), None)
+
+        def may_read(name: str) -> bool:
+            if source_called(table):
+                return fold(text or "") == fold(name)
+            if function in ("query", "query_table"):
+                return text is None or bool(re.search(rf"(?i)\b{re.escape(name)}\b", text))
+            return bool(self._functions.macro_bodies(function))
+
+        for name in (cte["key"] for level in scope.levels for cte in level if syntax.STAGE in cte):
+            if self._hides_table(name, scope) and may_read(name):
                 raise UnsupportedQueryError(
                     f"The CTE {name!r} gives a source's rows and hides a table, so it is unclear "
                     f"which {function} would read. Give the CTE another name."
                 )
+
+    def _hides_table(self, name: str, scope: Scope) -> bool:
+        is_frame = hasattr(type(self._session.variables.get(name)), "columns")
+        plan = self._session.plan(f"FROM {identifier(name)}")
+        return is_frame or bool(scope.plain().cte(name)) or not compat.lacks(plan, name)
 
     def _table_function(self, table: Node, scope: Scope) -> WeightedRows | None:
         if source_called(table) in MODELS:
