@@ -110,12 +110,12 @@ CODE_VALUES, KEY_VALUES, LEVEL_EVIDENCE = 12, 31, 3.0
 # A function that gives each code its own value, as a logarithm does, needs no such scores if it
 # has this correlation with the code.
 NEARLY_LINEAR = 0.9
-# A part of a time, or a difference, joins a model if it explains this share of an outcome's
-# residuals. Adjacent rows are alike, so no test alone would do.
-DERIVED_OF_OUTCOME = 0.02
-# A part's period must recur so often. It may instead explain this share of absence's residuals.
-TIME_PART_REPEATS, TIME_PART_OF_ABSENCE = 1.5, 0.05
-# A difference is tried if its deviation is under this share of each column's.
+# A computed feature joins a model if it explains this share of the residuals of an outcome, or of
+# its absence. Adjacent rows are alike, so no test alone would do.
+FEATURE_OF_OUTCOME, FEATURE_OF_ABSENCE = 0.02, 0.05
+# A part of a time is tried if its period recurs so often.
+TIME_PART_REPEATS = 1.5
+# A difference is tried if its spread is under this share of each column's.
 NEARLY_EQUAL = 0.3
 # An hour or a weekday with fewer donors is told of, if the average one has so many, and so many
 # different hours or days.

@@ -18,7 +18,7 @@ from nnquery._learning.scores import Score, learn_absence, learn_outcome
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.derived import Derived, lacking_covariates, with_derived
+from nnquery._matching.learned.features import Feature, lacking_features, with_features
 from nnquery._matching.learned.time_parts import Instants
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
@@ -87,8 +87,8 @@ def find_predictors(
         if column in read and len(read) > 1:
             weights = weights_of(options, sample)
             weights = np.ones(sample.height) if weights is None else weights
-            derives = options.scale == "learned" and options.learner is None
-            instants = reader.instants if derives else None
+            adds_features = options.scale == "learned" and options.learner is None
+            instants = reader.instants if adds_features else None
             for found in _predictors(column, read, unused, weights, donors.height, instants):
                 yield found if is_whole else replace(found, omitted=None)
 
@@ -101,22 +101,22 @@ def _predictors(
     donors: int,
     instants: Instants | None,
 ) -> Iterator[Predictors]:
-    """The columns have the donors, then the recipients. Given `instants`, more are derived."""
+    """The columns have the donors, then the recipients. Given `instants`, features may be added."""
     order = draw_rows(hash_rows(read.values(), len(weights)), len(weights), weights)
     outcome = read.pop(column)
     is_recipient = order >= donors
     known = order[~is_recipient & ~gaps_in(outcome)[order]]
     if len(known) < FEWEST_TO_LEARN:
         return
-    importances, derived = dict.fromkeys(read, 0.0), dict[str, Derived]()
+    importances, features = dict.fromkeys(read, 0.0), dict[str, Feature]()
     while True:
         rows = Rows(grids_for(list(read.values()), len(known)), list(read.values()))
         if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
             return
         fits = [Residuals(known, each.residuals) for each in scores]
-        if instants is None or not (added := lacking_covariates(read, derived, instants, fits)):
+        if instants is None or not (added := lacking_features(read, features, instants, fits.copy)):
             break
-        read, derived = with_derived(read, added), derived | added
+        read, features = with_features(read, added), features | added
     # The levels of a text column count by their variances.
     parts = np.array([_variance(each, outcome[known], weights[known]) for each in scores])
     parts /= parts.sum()
@@ -125,7 +125,7 @@ def _predictors(
     for part, score in zip(explained, scores, strict=True):
         shares += part * score.importances(rows.take(known)) if score.is_useful else 0
     for name, share in zip(read, ratio(shares, shares.sum()).tolist(), strict=True):
-        for source in (sources := derived[name].columns if name in derived else (name,)):
+        for source in (sources := features[name].columns if name in features else (name,)):
             importances[source] += share / len(sources)
     omitted = {}
     if unused and is_recipient.sum() >= FEWEST_TO_LEARN:

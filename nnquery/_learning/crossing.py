@@ -35,7 +35,7 @@ def best_crossing(fit: Ridge) -> tuple[int, ...]:
         for other in (codes[column] for column in columns[1:]):
             size = int(other.max()) + 1
             position = renumber(position * size + other, (int(position.max()) + 1) * size)[1]
-        return _gain(position, pull, fit.curvature)
+        return left_out_gain(position, pull, fit.curvature)
 
     best: tuple[int, ...] = ()
     least, offered = _LEAST_GAIN, list[tuple[int, ...]](combinations(tried, 2))
@@ -48,7 +48,7 @@ def best_crossing(fit: Ridge) -> tuple[int, ...]:
     return best
 
 
-def _gain(position: Ints, pull: Floats, curvature: Floats) -> float:
+def left_out_gain(position: Ints, pull: Floats, curvature: Floats) -> float:
     """The share of the residuals' variance that the other rows at each position predict."""
     size = int(position.max()) + 1
     if not _LEAST_COMBINATIONS <= size < MOST_DISTINCT * len(position):

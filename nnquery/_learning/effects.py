@@ -151,8 +151,8 @@ class Effects:
             squares = sum_by(position, own**2, size)[:-1]
             most = np.inf if loss is None else _MOST_VARIANCE / noise
             agrees = agreement_of(total, squares) > (0 if len(total) < 10 else 2)
-            agrees = agrees or (stage == "last" and _any_stands_out(total, weight, squares, noise))
-            ratio = _variance_ratio(total, weight, noise, most) if agrees else 0.0
+            lone = _standing_out(total, weight, squares, noise) & (stage == "last" and not agrees)
+            ratio = _variance_ratio(total, weight, noise, most) if agrees or lone.any() else 0.0
             inverse = ratio / (1 + ratio * weight)
             amounts = np.append(total * inverse, 0)
             if loss is not None and ratio:
@@ -166,21 +166,29 @@ class Effects:
             typical = weight / np.maximum(sum_by(position, None, size)[:-1], 1)
             errors = 1 + np.append(inverse * typical, ratio * curvature.mean())
             left_out = np.mean(1 / (1 - leverages[position < size - 1]))
-            effect.excess = errors / left_out - 1
             effect.least_error = ratio and float(amounts[position].var() * left_out / errors[-1])
+            # One holiday does not make every new day a mystery.
+            if lone.any() and agreement_of(total[~lone], squares[~lone]) <= 2:
+                errors[-1] = 1
+            effect.excess = errors / left_out - 1
         return self.sums - before
 
     def strongest(self) -> tuple[Effect, Ints] | None:
         """Of those that are found, the one of greatest variance, with each row's position in it."""
-        found = (pair for pair in self._effects if pair[0].inverse.any())
+        found = (
+            pair for pair in self._effects if pair[0].ratio and not self._has_few_values(pair[0])
+        )
         return max(found, key=lambda pair: np.float32(pair[0].ratio), default=None)
 
     def _waits(self, effect: Effect, stage: Stage) -> bool:
         """Whether it would now take in what the terms have yet to fit, and new rows then lack."""
         if stage == "first" and len(effect.amounts) > max(MANY_LEVELS, self._rows.size / FEW_ROWS):
             return True
+        return stage != "last" and self._has_few_values(effect)
+
+    def _has_few_values(self, effect: Effect) -> bool:
         is_number = len(effect.columns) == 1 and not self._rows.grids[effect.columns[0]].is_text
-        return stage != "last" and is_number and len(effect.values) <= _FEW_VALUES
+        return is_number and len(effect.values) <= _FEW_VALUES
 
     def _damped(
         self, effect: Effect, position: Ints, amounts: Floats, ratio: float, loss: Loss
@@ -206,10 +214,10 @@ def agreement_of(total: Floats, squares: Floats) -> float:
     return float(products.sum() / (np.sqrt((products**2).sum()) or 1))
 
 
-def _any_stands_out(total: Floats, weight: Floats, squares: Floats, noise: float) -> bool:
-    """As a holiday does. `agreement_of` is at most the root of the number of such values."""
+def _standing_out(total: Floats, weight: Floats, squares: Floats, noise: float) -> Bools:
+    """The values like a holiday. `agreement_of` is at most the root of their number."""
     least = np.maximum(_AGREEING_ROWS * squares, _STANDING_OUT**2 * noise * weight)
-    return bool((total**2 > least).any())
+    return np.asarray(total**2 > least)
 
 
 def _variance_ratio(total: Floats, weight: Floats, noise: float, most: float) -> float:

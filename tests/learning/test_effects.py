@@ -148,3 +148,13 @@ def test_ages_at_which_the_value_is_always_0_are_no_clusters():
     table, truth = hidden(full, np.full(6_000, -0.85), np.random.default_rng(1))
     found = learned(table).with_intervals().select(Y.mean()).row(0, named=True)
     assert found["y_low"] < truth["y"].mean() < found["y_high"]
+
+
+def test_one_special_day_does_not_put_new_days_in_doubt():
+    random = np.random.default_rng(0)
+    day, (x, noise) = random.integers(0, 400, 6_000), random.normal(size=(2, 6_000))
+    table = pl.DataFrame({"day": day, "x": x, "y": x + 8 * (day == 100) + noise})
+    fitted, new = table.filter(day % 5 < 4), table.filter(day % 5 == 4)
+    kept = fitted.nnw.fit("y", on=["day", "x"], scale="learned")
+    _, _, low, high = kept.onto(new.drop("y")).with_intervals().select(Y.mean()).row(0)
+    assert low < new["y"].mean() < high

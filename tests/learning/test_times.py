@@ -36,6 +36,7 @@ def test_the_parts_are_those_of_the_calendar():
     seconds = times.str.to_datetime("%F %R").dt.epoch("s").cast(pl.Float64).to_numpy()
     expected = {
         "time of day": [84_600, 21_600, 0, np.nan],
+        "day of month": [30, 0, 7, np.nan],
         "day of year": [365, 60, 67, np.nan],
         "date": [-3_288, 19_783, 19_790, np.nan],
         "hour": [24, 7, 1, 0],
@@ -172,3 +173,14 @@ def test_a_few_days_that_differ_make_no_weekday():
     days = (seconds - seconds.min()).astype(int) // 86_400
     fit = Residuals(np.arange(len(days)), weather[days])
     assert lacking_parts({"t": seconds}, {"t": None}, [fit]) == [TimePart("t", "date")]
+
+
+def test_the_ends_of_months_that_differ_in_the_value_and_in_its_absence():
+    def is_late(day):
+        return pl.Series(day + 19_723).cast(pl.Date).dt.day().to_numpy() >= 27
+
+    table, truth = readings(
+        lambda _, d: 1.5 * is_late(d), lambda _, d: 2 * is_late(d) - 1.4, days=1_095
+    )
+    mean, error = mean_and_error(table)
+    assert abs(mean - truth["y"].mean()) < 3 * error < 0.1

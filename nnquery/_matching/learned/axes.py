@@ -19,7 +19,7 @@ from nnquery._learning.scores import Absence, Score
 from nnquery._learning.spread import Spread
 from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.derived import Derived
+from nnquery._matching.learned.features import Feature
 from nnquery._matching.learned.level_odds import LevelOdds, Names
 from nnquery._matching.profiles import NumberProfile
 from nnquery._thresholds import (
@@ -120,7 +120,7 @@ class Learned:
     often_absent: Names = ()
     is_fallback: bool = False
     donor_weights: Floats | None = None
-    lacking: tuple[Derived, ...] = ()
+    lacking: tuple[Feature, ...] = ()
 
     @cached_property
     def used(self) -> list[Prediction]:

@@ -15,7 +15,7 @@ from nnquery._frames import is_text
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
-from nnquery._matching.learned.derived import Derived
+from nnquery._matching.learned.features import Feature
 from nnquery._matching.learned.time_parts import Instants
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
@@ -31,7 +31,7 @@ class Reader:
     Attributes:
         dates: the text columns in which the donors have only ISO dates or times, to read as such.
         instants: those, and the columns whose type is a date, or a date with a time.
-        derived: further covariates that it computes, by name.
+        features: further covariates that it computes, by name.
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
         time_scales: the origin and unit of some times, in seconds.
         origins: what is first taken from whole numbers and times that a float would blur.
@@ -39,7 +39,7 @@ class Reader:
 
     dates: frozenset[str] = frozenset()
     instants: Instants = field(default_factory=dict)
-    derived: Mapping[str, Derived] = field(default_factory=dict)
+    features: Mapping[str, Feature] = field(default_factory=dict)
     weight_units: Mapping[str, float] = field(default_factory=dict)
     time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     origins: Mapping[str, int] = field(default_factory=dict)
@@ -77,13 +77,13 @@ class Reader:
 
     def sources(self, *names: str) -> tuple[str, ...]:
         """The table's columns that some covariates come from."""
-        each = (self.derived[name].columns if name in self.derived else [name] for name in names)
+        each = (self.features[name].columns if name in self.features else [name] for name in names)
         return tuple(dict.fromkeys(chain.from_iterable(each)))
 
     def read(self, frame: pl.DataFrame, name: str) -> Column:
         """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
-        if derived := self.derived.get(name):
-            return derived.read(*(self.read(frame, each) for each in derived.columns))
+        if feature := self.features.get(name):
+            return feature.read(*(self.read(frame, each) for each in feature.columns))
         series = frame[scan_name(name)]
         if name in self.dates:
             series = _dates(series)

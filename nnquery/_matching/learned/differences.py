@@ -11,10 +11,12 @@ import numpy as np
 from nnquery._arrays import Floats
 from nnquery._learning.grids import Column
 from nnquery._learning.residuals import Residuals, further_explained
-from nnquery._thresholds import DERIVED_OF_OUTCOME, NEARLY_EQUAL
+from nnquery._thresholds import FEATURE_OF_ABSENCE, FEATURE_OF_OUTCOME, NEARLY_EQUAL
 
-# Pairs are compared on so many rows, and so many of the nearest are tried.
-_ROWS, _MOST_TRIED = 500, 10
+# So many pairs are measured, on so many rows, and so many of the nearest are tried.
+_MOST_MEASURED, _ROWS, _MOST_TRIED = 2_000, 500, 20
+# The share of rows on like sides of the medians, less that on unlike ones.
+_AGREEING = 0.5
 
 
 class Difference(NamedTuple):
@@ -40,41 +42,42 @@ class Difference(NamedTuple):
         return np.where(np.isinf(found), first - second, found)
 
 
-def lacking_differences(
-    columns: Mapping[str, Column], fits: Sequence[Residuals]
-) -> list[Difference]:
-    """The differences of nearly equal columns that explain much of any outcome's residuals."""
+def nearly_equal(columns: Mapping[str, Column]) -> list[Difference]:
+    """The nearest pairs that others do not link already, or an event's stamps would fill them."""
     # By name, so that the order of `on` does not decide a sign.
     names = sorted(name for name, column in columns.items() if column.dtype.kind == "f")
     if len(names) < 2:
         return []
-    apart = _apart(np.array([columns[name][:_ROWS] for name in names]))
-    pairs = np.argwhere(np.triu(apart < NEARLY_EQUAL, 1))
-    nearest = pairs[np.argsort(apart[tuple(pairs.T)], kind="stable")[:_MOST_TRIED]]
-    fits = [each for each in fits if not each.is_of_absence]
+    values = np.array([columns[name][:_ROWS] for name in names], dtype=np.float64)
+    middles, spreads = _middles_and_spreads(values)
+    # Such columns are on one side of their medians in most rows, whatever placeholders they have.
+    sides = np.nan_to_num(np.sign(values - middles[:, None]))
+    pairs = np.argwhere(np.triu(sides @ sides.T > _AGREEING * (np.abs(sides) @ np.abs(sides).T), 1))
+    first, second = pairs[:_MOST_MEASURED].T
+    least = np.minimum(spreads[first], spreads[second])
+    apart = _middles_and_spreads(values[first] - values[second])[1]
+    near = np.flatnonzero(apart < NEARLY_EQUAL * least)
+    group, found = np.arange(len(names)), []
+    for pair in near[np.argsort((apart / np.where(least > 0, least, 1))[near], kind="stable")]:
+        if group[first[pair]] != group[second[pair]]:
+            group[group == group[first[pair]]] = group[second[pair]]
+            found.append(Difference(names[first[pair]], names[second[pair]]))
+    return found[:_MOST_TRIED]
 
-    def tells(difference: Difference) -> bool:
-        values, tried = (
-            difference.read(*map(columns.__getitem__, difference)),
-            len(nearest) * len(fits),
-        )
-        shares = (further_explained(values[each.rows], each.values, tried) for each in fits)
-        return any(share >= DERIVED_OF_OUTCOME for share in shares)
 
-    return list(filter(tells, (Difference(names[a], names[b]) for a, b in nearest)))
+def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:
+    """Whether a difference explains much of any fit's residuals, or a little of both sorts."""
+    shares = {False: 0.0, True: 0.0}
+    for each in fits:
+        share = further_explained(values[each.rows], each.values, tried * len(fits))
+        shares[each.is_of_absence] = max(shares[each.is_of_absence], share)
+    of_outcome, of_absence = shares[False], shares[True]
+    is_large = of_outcome >= FEATURE_OF_OUTCOME or of_absence >= FEATURE_OF_ABSENCE
+    return is_large or min(of_outcome, of_absence) > 0
 
 
-@np.errstate(all="ignore")
-def _apart(values: Floats) -> Floats:
-    """For each two rows: the deviation of their difference, over the lesser of their own."""
-    present = (~np.isnan(values)).astype(np.float64)
-    # A few placeholders would hide that the others are nearly equal.
-    places = (present.sum(axis=1, keepdims=True) * [0.05, 0.5, 0.95]).astype(np.int64)
-    low, middle, high = np.take_along_axis(np.sort(values), places, axis=1).T[..., None]
-    values = np.nan_to_num(values.clip(low, high) - middle)
-    rows = present @ present.T
-    means, squares = values @ present.T / rows, values**2 @ present.T / rows
-    variances = squares - means**2
-    covariances = values @ values.T / rows - means * means.T
-    shares = (variances + variances.T - 2 * covariances) / np.minimum(variances, variances.T)
-    return np.asarray(np.sqrt(np.abs(shares)).astype(np.float32), np.float64)
+def _middles_and_spreads(values: Floats) -> tuple[Floats, Floats]:
+    """Each row's median, and the range of its middle 70%, without its gaps."""
+    places = ((~np.isnan(values)).sum(axis=1, keepdims=True) * [0.15, 0.5, 0.85]).astype(np.int64)
+    low, middle, high = np.take_along_axis(np.sort(values), places, axis=1).T
+    return middle, high - low

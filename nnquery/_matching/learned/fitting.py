@@ -19,8 +19,8 @@ from nnquery._learning.scores import Absence, has_only_rare_levels, learn_absenc
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned
 from nnquery._matching.learned.columns import Reader, RecipientSample
-from nnquery._matching.learned.derived import Derived, lacking_covariates
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
+from nnquery._matching.learned.features import Feature, lacking_features
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.predictions import Levels, predictions_of
 from nnquery._matching.learned.sample import Sample
@@ -65,7 +65,7 @@ class Question(NamedTuple):
         sampling: the further covariates that tell how their table's rows were drawn.
         is_shared: whether they are of many patterns of gaps, each too rare for models of its own.
         levels: the values of `lacked` that a query reads by level.
-        derived: if it is shared, the further covariates that the model of any column calls for.
+        features: if it is shared, the further covariates that the model of any column calls for.
     """
 
     columns: tuple[str, ...]
@@ -77,7 +77,7 @@ class Question(NamedTuple):
     sampling: tuple[str, ...]
     is_shared: bool = False
     levels: tuple[Levels, ...] = ()
-    derived: tuple[Derived, ...] = ()
+    features: tuple[Feature, ...] = ()
 
 
 class Learning(Remembering):
@@ -103,8 +103,8 @@ class Learning(Remembering):
         found = [self._alone(question, name, donors) for name in question.lacked]
         if any(each.covariates.reader.instants for each in found):
             first = (self._alone(question, name, donors) for name in question.asked)
-            derived = dict.fromkeys(wanted for each in first for wanted in each.lacking)
-            question = question._replace(derived=tuple(derived))
+            features = dict.fromkeys(wanted for each in first for wanted in each.lacking)
+            question = question._replace(features=tuple(features))
             found = [self._alone(question, name, donors) for name in question.lacked]
         return _joined(found)
 
@@ -147,9 +147,9 @@ class Learning(Remembering):
         left_early = is_of_pattern and set(listed).isdisjoint(question.known)
         unread = unread_columns(sample, options.on, listed, lacks, left_early=left_early)
         if question.is_shared:
-            derived = {each.name: each for each in question.derived}
+            features = {each.name: each for each in question.features}
             learned = self._shared(
-                sample.with_derived(derived), lacked, (*names, *derived), unread.columns
+                sample.with_features(features), lacked, (*names, *features), unread.columns
             )
         elif read := tuple(name for name in names if name not in unread.columns):
             learned = self._own(sample, lacked, read, donors, question.levels)
@@ -200,7 +200,7 @@ class Learning(Remembering):
         learner = self._options.learner
         found = [p for name in lacked for p in predictions_of(name, sample, rows, learner)]
         learned = Learned(covariates, found)
-        if sample.reader.derived or not sample.reader.instants:
+        if sample.reader.features or not sample.reader.instants:
             return learned
         return replace(learned, lacking=tuple(self._lacking(sample, learned, rows).values()))
 
@@ -215,9 +215,9 @@ class Learning(Remembering):
         """The scores of one pattern of gaps. A first fit shows what needs another."""
         covariates, rows = sample.pooled(read, {}, may_cross=True)
         # It does without the odds of a level, which count the row itself and would give it away.
-        # Nor do derived covariates get effects, by which an outage would lie beyond all donors.
+        # Nor do computed features get effects, by which an outage would lie beyond all donors.
         pairs = zip(read, rows.grids, strict=True)
-        grids = [replace(g, repeats=False) if n in sample.reader.derived else g for n, g in pairs]
+        grids = [replace(g, repeats=False) if n in sample.reader.features else g for n, g in pairs]
         absence = _absence(Rows(grids, rows.columns), len(sample.positions))
         of_absence = [ABSENCE_WEIGHT * absence.of(rows)] if absence else []
         by_level = {each: donors[each.scanned][sample.positions] for each in levels}
@@ -243,7 +243,7 @@ class Learning(Remembering):
 
         learned, clusters = fit(covariates, rows), set[Names]()
         if added := self._lacking(sample, learned, rows):
-            return self._own(sample.with_derived(added), lacked, (*read, *added), donors, levels)
+            return self._own(sample.with_features(added), lacked, (*read, *added), donors, levels)
         odds = self._telling_odds(learned, donors)
         thin = too_thin(learned, rows)
         while odds or thin:
@@ -256,7 +256,7 @@ class Learning(Remembering):
             thin |= further
         return replace(learned, doubts=list(map(RecipientsInClusters, sorted(clusters))))
 
-    def _lacking(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, Derived]:
+    def _lacking(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, Feature]:
         """The further covariates that a fit calls for. A user's own model gets only the columns."""
         if self._options.learner is not None:
             return {}
@@ -264,16 +264,20 @@ class Learning(Remembering):
             sample.reader,
             dict(zip(learned.covariates.names, rows.columns, strict=True)),
         )
-        fits = [
-            Residuals(np.flatnonzero(~gaps_in(sample.donors[each.column])), each.score.residuals)
-            for each in learned.predictions
-        ]
-        if not columns.keys().isdisjoint(reader.instants):
+
+        def residuals() -> list[Residuals]:
             position, donors = np.arange(rows.size), len(sample.positions)
             odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
             odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)  # Its sample had no more donors than that.
-            fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
-        found = lacking_covariates(columns, reader.derived, reader.instants, fits)
+            fitted = (
+                np.flatnonzero(~gaps_in(sample.donors[p.column])) for p in learned.predictions
+            )
+            return [
+                *map(Residuals, fitted, (each.score.residuals for each in learned.predictions)),
+                Residuals(position, (position >= donors) - odds / (1 + odds), True),
+            ]
+
+        found = lacking_features(columns, reader.features, reader.instants, residuals)
         return {name: each for name, each in found.items() if name not in sample.donors}
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:

@@ -13,7 +13,7 @@ from nnquery._learning.grids import Column, gaps_in
 from nnquery._learning.model import grids_for
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.derived import Derived, with_derived
+from nnquery._matching.learned.features import Feature, with_features
 from nnquery._matching.learned.level_odds import LevelOdds, Names
 
 
@@ -44,12 +44,12 @@ class Sample:
             kept &= gaps[name] != (name in known)
         return replace(self, recipients={n: column[kept] for n, column in self.recipients.items()})
 
-    def with_derived(self, derived: Mapping[str, Derived]) -> "Sample":
+    def with_features(self, features: Mapping[str, Feature]) -> "Sample":
         """With some further covariates."""
         donors, recipients = (
-            with_derived(side, derived) for side in (self.donors, self.recipients)
+            with_features(side, features) for side in (self.donors, self.recipients)
         )
-        reader = replace(self.reader, derived={**self.reader.derived, **derived})
+        reader = replace(self.reader, features={**self.reader.features, **features})
         return replace(self, reader=reader, donors=donors, recipients=recipients)
 
     @property

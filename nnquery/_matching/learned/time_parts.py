@@ -14,10 +14,17 @@ from nnquery._arrays import Floats, Ints
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.residuals import BINS, Residuals, further_explained
 from nnquery._matching.columns import SECONDS_A_DAY
-from nnquery._thresholds import DERIVED_OF_OUTCOME, TIME_PART_OF_ABSENCE, TIME_PART_REPEATS
+from nnquery._thresholds import FEATURE_OF_ABSENCE, FEATURE_OF_OUTCOME, TIME_PART_REPEATS
 
 # The days after which each unit recurs.
-_PERIODS = {"time of day": 1, "hour": 1, "date": 1, "weekday": 7, "day of year": 365}
+_PERIODS = {
+    "time of day": 1,
+    "hour": 1,
+    "date": 1,
+    "weekday": 7,
+    "day of month": 31,
+    "day of year": 365,
+}
 # The levels of those that are no numbers. Their codes count from 1.
 LEVELS = {"hour": tuple(range(24)), "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")}
 # Seconds from 1970, within which a zone's offset is looked up.
@@ -49,9 +56,11 @@ class TimePart(NamedTuple):
         days, of_day = np.divmod(self._local(np.asarray(seconds, np.float64)), SECONDS_A_DAY)
         if self.unit in ("date", "time of day"):
             return np.asarray(days if self.unit == "date" else of_day)
-        if self.unit == "day of year":
-            years = np.nan_to_num(days).astype("datetime64[D]").astype("datetime64[Y]")
-            return np.asarray(days - years.astype("datetime64[D]").astype(np.int64))
+        if whole := {"day of month": "datetime64[M]", "day of year": "datetime64[Y]"}.get(
+            self.unit
+        ):
+            starts = np.nan_to_num(days).astype("datetime64[D]").astype(whole)
+            return np.asarray(days - starts.astype("datetime64[D]").astype(np.int64))
         level = of_day // 3_600 if self.unit == "hour" else (days + 3) % 7  # From Monday.
         return np.where(np.isnan(days), NULL, 1 + level).astype(np.int64)
 
@@ -88,7 +97,7 @@ def recurring_units(seconds: Column) -> list[str]:
 
 def _tells(part: TimePart, seconds: Column, fits: Sequence[Residuals]) -> bool:
     values, bins, tried = part.read(seconds), BINS, len(_PERIODS) * len(fits)
-    if part.unit == "date" or part.unit in LEVELS:
+    if part.unit in ("date", "day of month", *LEVELS):
         levels, values = np.unique(values, return_inverse=True)
         bins = len(levels)
     if part.unit == "date" and bins >= len(np.unique(seconds)):
@@ -98,7 +107,7 @@ def _tells(part: TimePart, seconds: Column, fits: Sequence[Residuals]) -> bool:
         fits = [each for each in fits if not each.is_of_absence]
 
     def explains(rows: Ints, rest: Floats, is_of_absence: bool) -> bool:
-        least = TIME_PART_OF_ABSENCE if is_of_absence else DERIVED_OF_OUTCOME
+        least = FEATURE_OF_ABSENCE if is_of_absence else FEATURE_OF_OUTCOME
         if further_explained(values[rows], rest, tried, bins) < least:
             return False
         if _PERIODS[part.unit] == 1:

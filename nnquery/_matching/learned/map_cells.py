@@ -1,0 +1,79 @@
+"""Squares of the map as a covariate, for columns that are named as a latitude and a longitude.
+
+Curves and a few products cannot follow prices from one neighbourhood to the next, but the squares'
+shrunken means can. Among all pairs of columns, such a search would cost too much.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnquery._learning.crossing import left_out_gain
+from nnquery._learning.effects import combined
+from nnquery._learning.grids import NULL, Column
+from nnquery._learning.residuals import Residuals
+from nnquery._thresholds import FEATURE_OF_OUTCOME
+
+_NORTH, _EAST = ("lat", "latitude", "northing"), ("lon", "long", "lng", "longitude", "easting")
+# How many squares may span the middle nine tenths of the rows.
+_ACROSS = (8, 16, 32, 64, 128)
+
+
+class MapCell(NamedTuple):
+    """The square, with sides of some `size`, in which two coordinates put a row."""
+
+    north: str
+    east: str
+    size: float
+
+    @property
+    def name(self) -> str:
+        """Its name as a covariate."""
+        return f"squares of {self.size:g} in {self.north} and {self.east}"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it is computed from."""
+        return self.north, self.east
+
+    def read(self, north: Column, east: Column) -> Column:
+        """Its levels."""
+        codes = combined([np.floor(north / self.size), np.floor(east / self.size)])
+        return np.where(np.isnan(north + east), NULL, codes).astype(np.int64)
+
+
+def coordinates(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
+    """The pairs of numbers whose names differ only as `pickup_lat` and `pickup_lon` do."""
+
+    def by_rest(words: Sequence[str]) -> dict[tuple[str, ...], str]:
+        found = {}
+        for name in sorted(name for name, column in columns.items() if column.dtype.kind == "f"):
+            parts = re.findall(r"[a-z]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+            if len(rest := tuple(part for part in parts if part not in words)) < len(parts):
+                found[rest] = name
+        return found
+
+    east = by_rest(_EAST)
+    return ((name, east[rest]) for rest, name in by_rest(_NORTH).items() if rest in east)
+
+
+def best_cell(
+    north: str, east: str, columns: Mapping[str, Column], fits: Sequence[Residuals]
+) -> Iterator[MapCell]:
+    """The size of square that predicts the most of an outcome's residuals, if that is much."""
+    both = np.array([columns[north], columns[east]])
+    both = both[:, ~np.isnan(both).any(axis=0)]
+    if not both.size or not (span := np.ptp(np.quantile(both, [0.05, 0.95], axis=1), axis=0).max()):
+        return
+    gains: dict[MapCell, np.float32] = {}
+    # Powers of two keep the squares in place, whichever rows were drawn.
+    for cell in (MapCell(north, east, 2.0 ** round(np.log2(span / n))) for n in _ACROSS):
+        levels = cell.read(columns[north], columns[east])
+        for each in (each for each in fits if not each.is_of_absence):
+            position = np.unique(levels[each.rows], return_inverse=True)[1]
+            gain = np.float32(left_out_gain(position, each.values, np.ones(len(position))))
+            gains[cell] = max(gains.get(cell, gain), gain)
+    if gains and max(gains.values()) >= FEATURE_OF_OUTCOME:
+        yield max(gains, key=gains.__getitem__)

@@ -1,0 +1,78 @@
+"""What tells of the value only through two columns: a difference, or a place on the map."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+
+import nnquery
+from nnquery._learning.residuals import Residuals
+from nnquery._matching.learned.differences import Difference, nearly_equal, tells
+from nnquery._matching.learned.map_cells import coordinates
+from tests.learning.tables import Y, hidden, learned
+
+pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+
+
+def trips(rows=3_000):
+    random = np.random.default_rng(0)
+    start, seconds = random.integers(0, 365 * 86_400, rows), random.gamma(4, 300, rows).round()
+    table = pl.DataFrame({"start": start, "end": start + seconds.astype(int)})
+    table = table.select(pl.from_epoch("start"), pl.from_epoch("end"))
+    table = table.with_columns(y=3 + seconds / 100 + random.normal(size=rows))
+    return hidden(table, seconds / 1_200 - 1.8, random)
+
+
+def test_a_fare_follows_a_trips_length_in_both_engines_and_on_a_kept_match():
+    table, truth = trips()
+    mean, error = learned(table).with_intervals().select(Y.mean()).row(0)[:2]
+    assert abs(mean - truth["y"].mean()) < 3 * error < 0.3
+    statement = "SELECT avg(y) FROM nnw_missing('table', 'y', ['end', 'start'], scale := 'learned')"
+    assert nnquery.sql(statement, duckdb.connect()).fetchall()[0][0] == pytest.approx(
+        mean, abs=error / 2
+    )
+    long = truth.filter(Y > 20)
+    new = table.nnw.fit("y", on="*", scale="learned").onto(long.drop("y")).select(Y.mean())
+    assert new.item() == pytest.approx(long["y"].mean(), abs=0.5)
+
+
+def test_the_report_credits_both_columns():
+    importance = learned(trips()[0]).diagnose().importance
+    assert importance["importance"].to_list() == pytest.approx([0.5, 0.5], abs=0.02)
+
+
+def test_a_pair_is_found_despite_gaps_placeholders_and_many_stamps_of_one_event():
+    random = np.random.default_rng(1)
+    start, length, far = random.normal(size=(3, 1_000)) * [[300], [1], [300]]
+    end = start + length
+    end[::10], end[1::25] = np.nan, 1e9
+    assert nearly_equal({"a": start, "b": end, "far": start + far}) == [Difference("a", "b")]
+    stamps = {f"t{n}": start + random.normal(0, 0.01, 1_000) for n in range(9)}
+    found = nearly_equal({"end": end, **stamps})
+    assert len(found) == 9
+    assert found[-1].first == "end"
+
+
+def test_a_weak_difference_counts_only_if_it_tells_of_absence_too():
+    values, *noises = np.random.default_rng(2).normal(size=(3, 8_000))
+    rows = np.arange(8_000)
+    outcome, absence = (Residuals(rows, values / 10 + noises[n], bool(n)) for n in (0, 1))
+    assert tells(values, [outcome, absence], 1)
+    assert not tells(values, [outcome], 1)
+    assert not tells(values, [absence], 1)
+
+
+def test_coordinates_are_paired_by_their_names():
+    names = ["pickup_lat", "pickup_lng", "dropLatitude", "dropLongitude", "latency", "long_term"]
+    found = coordinates(dict.fromkeys(names, np.zeros(1)))
+    assert set(found) == {("pickup_lat", "pickup_lng"), ("dropLatitude", "dropLongitude")}
+
+
+def test_neighbourhoods_that_no_curve_could_follow():
+    random = np.random.default_rng(3)
+    north, east = random.uniform(0, 8, (2, 4_000))
+    level = random.normal(size=(16, 16))[(2 * north).astype(int), (2 * east).astype(int)]
+    full = pl.DataFrame({"lat": north, "lon": east, "y": 2 * level + random.normal(size=4_000)})
+    table, truth = hidden(full, level / 2 - 0.8, random)
+    assert truth["y"].mean() - table["y"].mean() > 0.8
+    assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.12)
