@@ -24,7 +24,7 @@ def _to_null(column: str, values: tuple[float | str, ...]) -> str:
     if day := re.match(r"'0*(\d+)-0?(\d+)-0?(\d+)", first):
         in_polars = f"pl.when({read}.dt.date() != pl.date({', '.join(day.groups())})).then({read})"
     return (
-        f"set {'it' if len(values) == 1 else 'them'} to null: `{in_polars}` in Polars, `nullif` "
+        f"set {'it' if len(values) == 1 else 'each'} to null: `{in_polars}` in Polars, `nullif` "
         f"in SQL, or `--missing={first}` in the command."
     )
 
@@ -85,8 +85,8 @@ class BlankAnswers(Finding):
         return (
             f"{self.column!r} is blank text in {counted(self.rows, 'row')}. Only null is missing, "
             "so a blank counts as an answer and is borrowed as one. If it means none, set it to "
-            f"null: `pl.col({self.column!r}).str.strip_chars().replace('', None)` in Polars, or "
-            "`nullif(trim(...), '')` in SQL."
+            f"null: `pl.col({self.column!r}).cast(pl.String).str.strip_chars().replace('', None)` "
+            "in Polars, or `nullif(trim(...), '')` in SQL."
         )
 
 

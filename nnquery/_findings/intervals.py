@@ -228,8 +228,9 @@ class ReplicatesOffScale(DoubtfulInterval):
 
     @property
     def _reason(self) -> str:
+        rounded = float(f"{self.factor:.2g}")
         return (
-            f"the replicate weights vary {self.factor:.2g} times as much as their `method` "
+            f"the replicate weights vary {rounded:g} times as much as their `method` "
             "implies, so every variance may be off by that factor. Check the method, and that "
             "`replicates` names them all. If they are right, as they may be for a finite "
             "population, give the method's usual factor as `scale`"

@@ -14,7 +14,7 @@ from nnquery._planning.plan import Field, Marker, Plan, scan_name
 from nnquery._table.batches import ROW, Batch, keep_rows, weights_of
 from nnquery._table.columns import checked_weights, is_absent, is_true, nan_as_null
 from nnquery._table.rereading import refuse_changed
-from nnquery._thresholds import REPLICATE_FACTOR
+from nnquery._thresholds import FINITE_REPLICATES, REPLICATE_FACTOR
 
 _STRATUM, _CLUSTER, _FPC, _ROWS = "stratum", "cluster", "fpc", "rows"
 # A relative variance below this is the rounding of stored weights.
@@ -30,6 +30,7 @@ class SampleCounts:
         weight: their total; and `replicated`, the mean of the replicates' totals.
         squares: the total square of the weights that the replicates vary; and `moves`, the total
             variance that they give to each row's weight.
+        certain: the weight of the rows that no replicate varies.
         whole: the scanned table, if it is one batch.
     """
 
@@ -38,6 +39,7 @@ class SampleCounts:
     replicated: float
     squares: float
     moves: float
+    certain: float
     whole: pl.DataFrame | None = None
 
     @classmethod
@@ -73,7 +75,7 @@ class SampleCounts:
 
     def __add__(self, other: "SampleCounts") -> "SampleCounts":
         units = pl.concat([self.units, other.units]).group_by(_STRATUM, _CLUSTER, _FPC).sum()
-        names = "weight", "replicated", "squares", "moves"
+        names = "weight", "replicated", "squares", "moves", "certain"
         return SampleCounts(units, *(getattr(self, n) + getattr(other, n) for n in names))
 
 
@@ -89,6 +91,8 @@ class Samples:
         whole: the table, if it is one batch, whose rows then lack their replicate weights.
         row_variances: for each design with a method's own scale, the variance that its replicates
             give to the total of one row, over the square of that. It should be about 1.
+        replicates_lack_variance: whether some were made for a finite population: they leave rows
+            as they are, or vary them too little for an endless one.
     """
 
     def __init__(self, plan: Plan, counts: Sequence[SampleCounts]) -> None:
@@ -99,6 +103,9 @@ class Samples:
             for design, each in zip(self.designs, counts, strict=True)
             if _has_usual_scale(design) and each.weight
         ]
+        self.replicates_lack_variance = any(
+            each.certain or each.moves < FINITE_REPLICATES * each.squares for each in counts
+        )
         self._distinct: list[Distinct] = []
         parts, strata = [], 0
         for position, (design, each) in enumerate(zip(self.designs, counts, strict=True)):
@@ -184,17 +191,18 @@ def _has_usual_scale(design: Design) -> bool:
 
 def _squares(
     design: Design, frame: pl.DataFrame, weights: Floats | None, rows: Bools
-) -> tuple[float, float]:
-    """A `SampleCounts`' two sums of squares. Both are 0 unless the method sets the scale."""
-    if not _has_usual_scale(design):
-        return 0, 0
+) -> tuple[float, float, float]:
+    """A `SampleCounts`' `squares`, `moves` and `certain`. Without replicates they are 0."""
+    if design.method is None:
+        return 0, 0, 0
     kept = slice(None) if rows.all() else rows
     own = (np.ones(len(rows)) if weights is None else weights)[kept]
     moves = np.zeros(len(own))
     for multiplier, each in zip(multipliers(design), replicate_weights(design, frame), strict=True):
         moves += multiplier * (each[kept] - own) ** 2
     # Rows that were taken with certainty have the same weight in every replicate.
-    return float(own**2 @ (moves > _SAME * own**2)), float(moves.sum())
+    varies = moves > _SAME * own**2
+    return float(own**2 @ varies), float(moves.sum()), float(own @ ~varies)
 
 
 def _require_full_weights(design: Design, counts: SampleCounts) -> None:

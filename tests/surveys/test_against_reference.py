@@ -141,8 +141,8 @@ def test_replicates_move_each_total_and_the_ratio_is_taken_again(engine, name, p
     for side in sides:
         moves = side * (np.array([column(frames, r) % 1000 for r in REPLICATES]) - 1)
         sums = point["sum"] + moves @ total
-        variances += np.var([sums, sums / (rows.sum() + moves @ rows)], axis=1, ddof=1)
-    design = psu | {"replicates": REPLICATES, "method": "bootstrap"}
+        variances += np.var([sums, sums / (rows.sum() + moves @ rows)], axis=1) / 0.4**2
+    design = psu | {"replicates": REPLICATES, "method": "fay", "rho": 0.6}
     found = errors(engine, name, design, [((), output) for output in TWO])
     assert list(found.values()) == pytest.approx(np.sqrt(variances), rel=1e-6)
 

@@ -24,6 +24,7 @@ from nnquery._inference.linearised import Linearisation
 from nnquery._inference.score import Score
 from nnquery._table.batches import weights_of
 from nnquery._table.samples import Samples, replicate_weights
+from nnquery._thresholds import CANCELLED
 
 
 class _Reweighted(NamedTuple):
@@ -73,6 +74,8 @@ def refitted(
         x = model.matrix(list(columns))[:, kept]
         for replicate, changes in enumerate(real.changes):
             weights = np.append(rows.weight[first], changes[second])
+            if abs(weights.sum()) <= CANCELLED * np.abs(weights).sum():
+                continue  # It leaves the group no row, and a fit would follow rounding.
             solution = model.refit(x, columns[0], weights, start[kept], scores[:, replicate])
             if solution is not None:
                 moves[group, :, replicate] = model.to_own_units[:, kept] @ (solution - start[kept])

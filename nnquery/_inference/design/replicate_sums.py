@@ -13,6 +13,8 @@ from nnquery._table.batches import weights_of
 from nnquery._table.samples import Samples, replicate_weights
 
 _FEW_ROWS, _CACHED_ROWS = 256, 8_192
+# Replicates drop a cluster or halve its weight. Calibration alone moves it far less.
+_VARIES = 0.25
 
 
 class ReplicateSums:
@@ -72,6 +74,14 @@ class ReplicateSums:
         largest = np.diagonal(self._products, axis1=1, axis2=2).max(axis=1, keepdims=True)
         roots = np.linalg.eigvalsh(self._products)
         return np.asarray((roots > _thresholds.RANK_TOLERANCE**2 * largest).sum(axis=1), np.float64)
+
+    def in_one_cluster(self) -> Bools:
+        """The result rows whose weights vary, but all together, as those of one cluster do."""
+        if not self._products.size or self._design.psu is not None:
+            return np.zeros(self._size, dtype=np.bool_)
+        is_single = self.ranks() == 1
+        squares = np.diagonal(self._products, axis1=1, axis2=2)
+        return np.asarray(is_single & (np.ptp(squares, axis=1) > _VARIES * squares.max(axis=1)))
 
     def _settle(self, frame: pl.DataFrame | None) -> None:
         if frame is None or not self._waiting:

@@ -52,7 +52,8 @@ def variance_of(
     if (samples := run.samples) is None:
         return independent.variance_of(run, weighting, grouping, influences)
     size, for_population = grouping.size, independent.is_for_population(run)
-    with_table = not for_population or bool(samples.F.any())
+    has_floor = for_population and samples.replicates_lack_variance and weighting is not None
+    with_table = not for_population or has_floor or bool(samples.F.any())
     request = Request(samples, size, True, with_table, with_replicates=for_population)
     clusters, rows, donors, linearisation = gather(run, weighting, grouping, influences, request)
     with np.errstate(all="ignore"):
@@ -63,6 +64,8 @@ def variance_of(
             variance, carriers = _between_clusters(request, row, unit, sums)
             variance += sum_by(row, samples.F[samples.stratum[unit]] * table, size)
             remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
+            own = (each for each in clusters.replicates if each.sample == 0)
+            remarks += [Remark(each.in_one_cluster(), told.OneCluster) for each in own]
             least, most = REPLICATE_VARIANCES
             remarks += [
                 Remark(np.full(size, not least < each < most), told.ReplicatesOffScale, (each,))
@@ -76,6 +79,10 @@ def variance_of(
             is_blind = any(design.method and not design.psu for design in samples.designs)
             remarks = [Remark(is_blind & (variance > 0), told.UnknownClusters)]
         whole = replicated_se(run, deviations, variance) ** 2 if deviations.size else variance
+        if has_floor:
+            # A census still has the noise of borrowing, but its replicates show none of it.
+            lacking = np.fmax(sum_by(row, table, size) - whole, 0)
+            whole, variance = whole + lacking, variance + lacking
     if donors is None or linearisation is None:
         found = independent.of_own_rows(whole, rows)
     else:
@@ -217,7 +224,9 @@ def _too_few_clusters(
     parts = chance * ratio(weights, sum_by(row, weights, size)[row]) ** 2
     large = sum_by(row, parts, size) ** 2 / sum_by(row, parts**2, size)
     signs = (large, FEW_LARGE_CLUSTERS), (carriers, FEW_CARRYING_CLUSTERS)
-    few = [np.where(n < np.minimum(most, share * drawn), n, np.inf) for n, (most, share) in signs]
+    # In `onto`, only the donors may have clusters.
+    usual = np.where(drawn > 0, drawn, sum_by(row[chance > 0], None, size))
+    few = [np.where(n < np.minimum(most, share * usual), n, np.inf) for n, (most, share) in signs]
     least = np.where(np.isnan(carriers), np.inf, np.minimum(*few))
     return [
         Remark((units == 1) & (drawn == 1), told.OneCluster),
