@@ -62,7 +62,7 @@ class NotesAsRows(Finding):
 
 @dataclass(frozen=True)
 class TotalsAsRows(Finding):
-    """Several rows of a CSV file, or of a set of them, are labelled as totals. The last is one."""
+    """Some `rows` of a CSV file, or of a set, are labelled as totals. One of them ends a file."""
 
     kind = "totals_as_rows"
     _category = UserWarning
@@ -72,8 +72,8 @@ class TotalsAsRows(Finding):
 
     def __str__(self) -> str:
         return (
-            f"{self.file!r} has {self.rows:,} rows that are labelled as totals, and they count as "
-            "data. Delete them, or leave them out in a CTE."
+            f"{self.file!r} has {counted(self.rows, 'row')} labelled as a total, and such a row "
+            "counts as data. Delete each, or leave it out in a CTE."
         )
 
 

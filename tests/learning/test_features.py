@@ -49,8 +49,10 @@ def test_a_pair_is_found_despite_gaps_placeholders_and_many_stamps_of_one_event(
     assert nearly_equal({"a": start, "b": end, "far": start + far}) == [Difference("a", "b")]
     stamps = {f"t{n}": start + random.normal(0, 0.01, 1_000) for n in range(9)}
     found = nearly_equal({"end": end, **stamps})
-    assert len(found) == 9
-    assert found[-1].first == "end"
+    assert len(found) == 20
+    assert found[8].first == "end"
+    steps = start + np.arange(4)[:, None] * np.abs(length)
+    assert Difference("a", "d") in nearly_equal(dict(zip("abcd", steps, strict=True)))
 
 
 def test_a_weak_difference_counts_only_if_it_tells_of_absence_too():
@@ -72,7 +74,12 @@ def test_neighbourhoods_that_no_curve_could_follow():
     random = np.random.default_rng(3)
     north, east = random.uniform(0, 8, (2, 4_000))
     level = random.normal(size=(16, 16))[(2 * north).astype(int), (2 * east).astype(int)]
-    full = pl.DataFrame({"lat": north, "lon": east, "y": 2 * level + random.normal(size=4_000)})
+    full = pl.DataFrame(
+        {"lat": 1.1 * north, "lon": 1.1 * east, "y": 2 * level + random.normal(size=4_000)}
+    )
     table, truth = hidden(full, level / 2 - 0.8, random)
-    assert truth["y"].mean() - table["y"].mean() > 0.8
-    assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.12)
+    unnamed = table.rename({"lat": "a", "lon": "b"})
+    errors = [
+        truth["y"].mean() - learned(each).select(Y.mean()).item() for each in (table, unnamed)
+    ]
+    assert abs(errors[0]) < errors[1] / 2

@@ -34,7 +34,17 @@ def test_each_file_has_its_own_title(read, titles):
     assert found == [(1, 10), (2, None), (8, 1000), (9, None)]
 
 
-def test_a_total_is_refused_at_the_end_of_any_file(read):
+def test_a_total_that_ends_an_earlier_file_and_cannot_add_up_gives_a_warning(read):
+    with pytest.warns(UserWarning, match="1 row labelled as a total"):
+        read("r,y\na,10\nb,\nc,30\nTotal,90\n", "r,y\nd,70\n")
+
+
+def test_a_lone_sum_under_a_column_is_refused(read):
+    with pytest.raises(InputError, match="--last-row 4"):
+        read("r,age,y\na,30,10\nb,40,\nc,50,30\nd,40,20\n,,60\n")
+
+
+def test_a_total_that_adds_up_is_refused_at_the_end_of_any_file(read):
     with pytest.raises(InputError, match=r"Row 4 .* a total"):
         read("r,x,y\na,30,10\nb,40,20\nc,50,30\nTotal,40,60\n", "r,x,y\nd,70,\n")
 

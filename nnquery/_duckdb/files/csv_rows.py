@@ -175,8 +175,19 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
             f"data. Delete it; or if no data follow it, use the flag --last-row {total - 1} (or "
             f"--last-row {rows.last} to keep it)."
         )
+    elif rows.totals and _ends_a_file(reader, text, names, rows.totals):
+        report(TotalsAsRows(reader.name, len(rows.totals)))
     elif rows.last_full and rows.last_full < rows.last and names[2:] and _NOTE.search(last[0]):
         report(NotesAsRows(reader.name, last[0], rows.last_full))
+
+
+def _ends_a_file(reader: Reader, text: str, names: list[str], rows: list[int]) -> bool:
+    """Whether any of some rows is the last of one file in a set."""
+    if len(reader.paths) == 1 or hides_file_numbers(names):
+        return False
+    numbered = f"SELECT row_number() OVER () AS row, file_index FROM {text}"
+    ends = reader.connection.execute(f"SELECT max(row) FROM ({numbered}) GROUP BY file_index")
+    return any(end in rows for (end,) in ends.fetchall())
 
 
 def _total_row(reader: Reader, text: str, names: list[str], rows: _Rows) -> int | None:
@@ -187,7 +198,8 @@ def _total_row(reader: Reader, text: str, names: list[str], rows: _Rows) -> int 
     # How many columns must add up over several rows, to show that a row is a total.
     needed = {row: 1 if row in rows.totals else len(names) for row in rows.like_totals}
     if (is_labelled := any(_SUM.fullmatch(cell or "") for cell in last)) or last[0] is None:
-        needed[rows.last] = 1 if is_labelled else 2
+        is_lone = sum(map(bool, last)) == 1 and len(last) > 2
+        needed[rows.last] = 1 if is_labelled or is_lone else 2
     # It may be the total of all the files so far, or of its own.
     parts = ["0", *["file_index"] * (len(reader.paths) > 1 and not hides_file_numbers(names))]
     for row, part in itertools.product(sorted(needed, reverse=True), parts):

@@ -43,7 +43,7 @@ class Difference(NamedTuple):
 
 
 def nearly_equal(columns: Mapping[str, Column]) -> list[Difference]:
-    """The nearest pairs that others do not link already, or an event's stamps would fill them."""
+    """Some such pairs: the nearest that link all the columns, and then the furthest of the rest."""
     # By name, so that the order of `on` does not decide a sign.
     names = sorted(name for name, column in columns.items() if column.dtype.kind == "f")
     if len(names) < 2:
@@ -57,12 +57,14 @@ def nearly_equal(columns: Mapping[str, Column]) -> list[Difference]:
     least = np.minimum(spreads[first], spreads[second])
     apart = _middles_and_spreads(values[first] - values[second])[1]
     near = np.flatnonzero(apart < NEARLY_EQUAL * least)
-    group, found = np.arange(len(names)), []
+    group, links, others = np.arange(len(names)), list[Difference](), list[Difference]()
     for pair in near[np.argsort((apart / np.where(least > 0, least, 1))[near], kind="stable")]:
-        if group[first[pair]] != group[second[pair]]:
-            group[group == group[first[pair]]] = group[second[pair]]
-            found.append(Difference(names[first[pair]], names[second[pair]]))
-    return found[:_MOST_TRIED]
+        ours, theirs = group[first[pair]], group[second[pair]]
+        found = Difference(names[first[pair]], names[second[pair]])
+        # The pairs among one event's many stamps would otherwise crowd out its end.
+        (others if ours == theirs else links).append(found)
+        group[group == ours] = theirs
+    return [*links, *reversed(others)][:_MOST_TRIED]
 
 
 def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:

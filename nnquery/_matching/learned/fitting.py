@@ -22,10 +22,12 @@ from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
 from nnquery._matching.learned.features import Feature, lacking_features
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
+from nnquery._matching.learned.map_cells import MapCell
 from nnquery._matching.learned.predictions import Levels, predictions_of
 from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import (
     as_thin,
+    going_with_absence,
     lost_variances,
     missing_together,
     new_values,
@@ -244,7 +246,11 @@ class Learning(Remembering):
         learned, clusters = fit(covariates, rows), set[Names]()
         if added := self._lacking(sample, learned, rows):
             return self._own(sample.with_features(added), lacked, (*read, *added), donors, levels)
-        odds = self._telling_odds(learned, donors)
+        odds, features = self._telling_odds(learned, donors), sample.reader.features
+        if places := {n for n in odds if any(isinstance(features.get(c), MapCell) for c in n)}:
+            # A tiny square's odds may only repeat a covariate that differs by place.
+            idle = places - going_with_absence(learned, rows, len(sample.positions))
+            odds = {names: each for names, each in odds.items() if names not in idle}
         thin = too_thin(learned, rows)
         while odds or thin:
             thin = as_thin(thin, read, rows) - odds.keys()

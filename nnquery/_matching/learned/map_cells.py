@@ -17,8 +17,8 @@ from nnquery._learning.residuals import Residuals
 from nnquery._thresholds import FEATURE_OF_OUTCOME
 
 _NORTH, _EAST = ("lat", "latitude", "northing"), ("lon", "long", "lng", "longitude", "easting")
-# How many squares may span the middle nine tenths of the rows.
-_ACROSS = (8, 16, 32, 64, 128)
+# How many squares may lie between two quantiles of the rows.
+_ACROSS, _ENDS = (8, 16, 32, 64, 128), ((0.05, 0.95), (0.25, 0.75))
 
 
 class MapCell(NamedTuple):
@@ -65,11 +65,14 @@ def best_cell(
     """The size of square that predicts the most of an outcome's residuals, if that is much."""
     both = np.array([columns[north], columns[east]])
     both = both[:, ~np.isnan(both).any(axis=0)]
-    if not both.size or not (span := np.ptp(np.quantile(both, [0.05, 0.95], axis=1), axis=0).max()):
+    if not both.size:
         return
-    gains: dict[MapCell, np.float32] = {}
+    # The quartiles are for a table with a second city, or with placeholders at 0.
+    spans = (np.ptp(np.quantile(both, ends, axis=1), axis=0).max() for ends in _ENDS)
     # Powers of two keep the squares in place, whichever rows were drawn.
-    for cell in (MapCell(north, east, 2.0 ** round(np.log2(span / n))) for n in _ACROSS):
+    sizes = {2.0 ** round(np.log2(span / n)) for span in spans if span for n in _ACROSS}
+    gains: dict[MapCell, np.float32] = {}
+    for cell in (MapCell(north, east, size) for size in sorted(sizes)):
         levels = cell.read(columns[north], columns[east])
         for each in (each for each in fits if not each.is_of_absence):
             position = np.unique(levels[each.rows], return_inverse=True)[1]

@@ -18,6 +18,7 @@ from nnquery._matching.learned.level_odds import Names, ValueCounts
 from nnquery._thresholds import (
     CLUSTERED_VARIANCE,
     FEWEST_TO_LEARN,
+    LEVEL_ODDS_EVIDENCE,
     LOST_VARIANCE,
     LOST_VARIANCE_EVIDENCE,
     MOST_BIAS,
@@ -51,12 +52,7 @@ def missing_together(learned: Learned, rows: Rows, donors: int, stand_for: float
     Args:
         rows: so many `donors`, and then recipients, each of which may `stand_for` several.
     """
-    odds = np.ones(donors)
-    if learned.absence is not None:
-        # With its own effects, the model of absence would explain the very thing that is sought.
-        model = replace(learned.absence.model, effects=())
-        odds = replace(learned.absence, model=model).odds(rows.take(slice(donors)))
-    signs = np.append(-odds * (rows.size - donors) / odds.sum(), np.ones(rows.size - donors))
+    signs = _imbalances(learned, rows, donors)
     found = set()
     for _, effect in learned.effects:
         totals = np.bincount(np.unique(effect.values_in(rows), return_inverse=True)[1], signs)
@@ -64,6 +60,26 @@ def missing_together(learned: Learned, rows: Rows, donors: int, stand_for: float
         if 1 + excess * effect.ratio / (1 + effect.ratio) > CLUSTERED_VARIANCE:
             found.add(learned.covariates.names_of(effect))
     return found
+
+
+def going_with_absence(learned: Learned, rows: Rows, donors: int) -> set[Names]:
+    """The columns whose effects rise or fall with absence, beyond what the covariates explain."""
+    signs, found = _imbalances(learned, rows, donors), set()
+    for _, effect in learned.effects:
+        products = signs * effect.amounts[effect.locate(rows)]
+        if abs(products.sum()) > LEVEL_ODDS_EVIDENCE * np.linalg.norm(products):
+            found.add(learned.covariates.names_of(effect))
+    return found
+
+
+def _imbalances(learned: Learned, rows: Rows, donors: int) -> Floats:
+    """For each of the donors, minus the recipients that it stands for; then 1 for each of those."""
+    odds = np.ones(donors)
+    if learned.absence is not None:
+        # With its own effects, the model of absence would explain the very thing that is sought.
+        model = replace(learned.absence.model, effects=())
+        odds = replace(learned.absence, model=model).odds(rows.take(slice(donors)))
+    return np.append(-odds * (rows.size - donors) / odds.sum(), np.ones(rows.size - donors))
 
 
 def new_values(learned: Learned, recipients: Rows) -> list[ValueCounts]:
