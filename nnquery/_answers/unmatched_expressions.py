@@ -113,7 +113,7 @@ def _loses(column: pl.Series, block: Block, links: _Links, of_donor: Ints, size:
     must indeed differ less than the donors' own.
     """
     pools = block.matcher.pools
-    donors = np.flatnonzero(of_donor[block.rows_of(np.arange(int(pools.sizes.sum())))] >= 0)
+    donors = np.flatnonzero(of_donor[block.rows] >= 0)
     donors = donors[scattered(len(donors), _MOST_DONORS)]
     rows, points = block.rows_of(donors), block.matcher.sites.take(pools.sites_of(donors))
     ranks = factorize(nan_as_null(column))[1].astype(np.float64)

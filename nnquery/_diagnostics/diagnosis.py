@@ -18,7 +18,6 @@ from nnquery._diagnostics.frames import RANKED_DIGITS, keyed
 from nnquery._diagnostics.judgement import Judgement
 from nnquery._diagnostics.predictors import Predictors, Schema, find_predictors
 from nnquery._diagnostics.recipients import describe_recipients
-from nnquery._diagnostics.sample import passes_donor_filters
 from nnquery._diagnostics.signs import CellSigns
 from nnquery._distinct import Distinct
 from nnquery._errors import InputError
@@ -32,7 +31,7 @@ from nnquery._matching.learned.axes import LearnedAxes
 from nnquery._planning.options import read_intervals
 from nnquery._planning.plan import Field, Marker, Plan, PlannedMatch, scan_name
 from nnquery._planning.planner import make_plan
-from nnquery._table.batches import ROW, keep_rows, weights_of
+from nnquery._table.batches import ROW, keep_rows, passes_all, weights_of
 from nnquery._table.columns import nan_as_null
 from nnquery._table.interface import Table
 from nnquery._table.rereading import read_rows_again
@@ -71,7 +70,8 @@ class Diagnosis:
         self.plan = plan = run.plan
         self.coverage, linked = run.coverage[match], shard.linked(match)
         self.blocks = [block for block, _ in linked]
-        self._is_donor = shard.is_donor(match) & passes_donor_filters(plan, match, shard.donors)
+        self._filters = plan.donor_filters_of(match)
+        self._is_donor = shard.is_donor(match) & passes_all(plan, self._filters, shard.donors)
         self.donors = keep_rows(shard.donors, self._is_donor)
         own = weights_of(plan.options, self.donors)
         self.own_weights = np.ones(self.donors.height) if own is None else own
@@ -139,7 +139,7 @@ class Diagnosis:
         plan, blocks = self.plan, self.blocks
         firm = (f for f in self.match.strata if all(plan.names[f] in b.strata for b in blocks))
         # A filter's stratum is the same for every row here.
-        return [field for field in firm if field not in plan.donor_filters_of(self.match)]
+        return [field for field in firm if field not in self._filters]
 
     @cached_property
     def strata(self) -> pl.DataFrame:

@@ -6,11 +6,9 @@ import numpy as np
 import polars as pl
 
 from nnquery import _progress
-from nnquery._arrays import Bools
 from nnquery._execution.run import Run
-from nnquery._planning.plan import Field, Plan, PlannedMatch, scan_name
-from nnquery._table.batches import PATTERN, ROW, Batch, is_covered, scanned_fields
-from nnquery._table.columns import is_true
+from nnquery._planning.plan import Field, PlannedMatch, scan_name
+from nnquery._table.batches import PATTERN, ROW, Batch, is_covered, passes_all, scanned_fields
 from nnquery._table.interface import Table
 from nnquery._thresholds import SAMPLED_FOR_REPORT
 
@@ -23,6 +21,7 @@ def draw_sample(
     """Scanned rows of donors, and of recipients that the query keeps. It is a pass of its own."""
     plan, patterns, generator = run.plan, run.cells.patterns, np.random.default_rng(0)
     fields = scanned_fields(plan) | {scan_name(name): Field(name) for name in others}
+    filters = plan.donor_filters_of(match)
     samples: list[list[pl.DataFrame]] = [[], []]
     for scanned in table.scan(fields):
         _progress.pulse()
@@ -31,16 +30,10 @@ def draw_sample(
         frame = frame.with_columns(pl.Series(_PRIORITY, priorities).gather(frame[ROW]))
         pattern = frame[PATTERN].to_numpy()
         borrows = is_covered(plan, frame) & ~patterns.is_complete(pattern, match.columns)
-        passes = passes_donor_filters(plan, match, frame)
+        passes = passes_all(plan, filters, frame)
         sides = patterns.is_donor(pattern, match.columns) & passes, borrows & passes
         for held, rows in zip(samples, sides, strict=True):
             joined = pl.concat([*held, frame.filter(rows)], how="vertical_relaxed")
             held[:] = [joined.bottom_k(SAMPLED_FOR_REPORT, by=_PRIORITY)]
     (donors,), (recipients,) = samples
     return donors, recipients
-
-
-def passes_donor_filters(plan: Plan, match: PlannedMatch, rows: pl.DataFrame) -> Bools:
-    """Whether each row is in the strata that a match's filters keep. No other can lend."""
-    tests = (is_true(rows[plan.names[field]]) for field in plan.donor_filters_of(match))
-    return np.asarray(np.all([np.ones(rows.height, dtype=np.bool_), *tests], axis=0))

@@ -4,20 +4,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
 
 import duckdb
 
 from nnquery._duckdb import compat, syntax
+from nnquery._duckdb.quoting import identifier
 from nnquery._duckdb.syntax import Node
 from nnquery._errors import InputError, UnsupportedQueryError, listing
 
+T = TypeVar("T")
 Params = Sequence[object] | Mapping[str, object] | None
 
 # DuckDB looks for data frames in the variables of the frame that calls it. Running this code
 # gives it a frame that holds the user's variables and none of ours.
-_RUN = compile("__nnw_sql(__nnw_query, params=__nnw_params)", "<nnquery>", "eval")
+_RUN = compile("__nnw_call()", "<nnquery>", "eval")
 _SETTINGS = (
     "current_setting('threads')",
     "current_setting('enable_external_access') AND current_setting('python_enable_replacements')",
@@ -28,9 +30,12 @@ def run_as_caller(
     connection: duckdb.DuckDBPyConnection, query: str, params: Params, namespace: Mapping[str, Any]
 ) -> duckdb.DuckDBPyRelation:
     """`connection.sql`, as if called where `namespace` holds the variables."""
-    call = {"__nnw_sql": connection.sql, "__nnw_query": query, "__nnw_params": params}
-    relation: duckdb.DuckDBPyRelation = eval(_RUN, dict(namespace), call)
-    return relation
+    return _called_among(namespace, partial(connection.sql, query, params=params))
+
+
+def _called_among(namespace: Mapping[str, Any], call: "partial[T]") -> T:
+    """Call one of DuckDB's methods. A `partial`, unlike a lambda, has no frame of its own."""
+    return cast(T, eval(_RUN, dict(namespace), {"__nnw_call": call}))
 
 
 def parameter_values(statement: duckdb.Statement, params: Params) -> dict[str, object]:
@@ -162,6 +167,10 @@ class Session:
         """A query's bound plan or its error."""
         return self.plans([query])[0]
 
+    def lacks_table(self, *path: str) -> bool:
+        """Whether the catalog has no table or view of a name, which may be qualified."""
+        return compat.lacks(self.plan(f"FROM {'.'.join(map(identifier, path))}"), path[-1])
+
     def relation(self, query: str) -> duckdb.DuckDBPyRelation:
         """A bound query, given those parameters of the statement that it has."""
         params = None
@@ -199,9 +208,8 @@ class Session:
         wanted = list(expressions)
         if new := [sql for sql in dict.fromkeys(wanted) if sql not in self._values]:
             items = ", ".join(f"{sql} AS value" for sql in new)
-            # DuckDB would take this function's variables for tables.
-            call = {"__nnw_run": self.connection.execute, "__nnw_query": f"SELECT {items}"}
-            row = eval("__nnw_run(__nnw_query)", {}, call).fetchall()[0]
+            execute = partial(self.connection.execute, f"SELECT {items}")
+            row = _called_among({}, execute).fetchall()[0]
             self._values.update(zip(new, map(str, row), strict=True))
         return [self._values[sql] for sql in wanted]
 

@@ -20,8 +20,8 @@ from nnquery._table.batches import (
     is_covered,
     keep_rows,
     leading_rows,
+    passes_all,
 )
-from nnquery._table.columns import is_true
 from nnquery._table.patterns import Patterns
 from nnquery._table.samples import SampleCounts
 
@@ -141,9 +141,7 @@ def is_kept(plan: Plan, frame: pl.DataFrame) -> Bools:
         kept |= patterns.is_donor(pattern, match.columns)
         if plan.options.applies:
             kept |= patterns.is_complete(pattern, match.columns) & is_covered(plan, frame)
-    for condition in plan.donor_filters:
-        kept &= is_true(frame[plan.names[condition]])
-    return kept
+    return kept & passes_all(plan, plan.donor_filters, frame)
 
 
 def donors_of(batch: Batch) -> pl.DataFrame:

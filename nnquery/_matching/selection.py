@@ -120,3 +120,8 @@ class _Repeats:
             )
         expected = self.rows * (len(self.counts) - 1) / 2 / (self.most - self.least + 1)
         return bool(distinct == 1 and expected >= _EXPECTED_REPEATS)
+
+
+def in_words(name: str) -> str:
+    """A column's name in lower case, with a space before each word that a capital began."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()

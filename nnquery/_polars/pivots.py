@@ -32,15 +32,15 @@ def pivoted(
         raise InputError(
             "`pivot` needs `index` or `values`. It takes the other columns for the other."
         )
+    names = [_names(steps, each or []) for each in (on, index, values)]
     given = layout["on_columns"]
-    if len(_names(steps, on)) > 1 and not isinstance(given, pl.DataFrame | None):
+    if len(names[0]) > 1 and not isinstance(given, pl.DataFrame | None):
         raise InputError("With several columns in `on`, `on_columns` must be a DataFrame of them.")
     if steps.source.is_lazy and given is None:
         raise InputError(
             "A lazy result must know its columns, so `pivot` needs `on_columns`. Give them, or "
             "collect the table first."
         )
-    names = [_names(steps, each or []) for each in (on, index, values)]
     rest = [name for name in steps.scope.schema if not any(name in each for each in names)]
     columns, rows, cells = names[0], rest if index is None else names[1], names[2] or rest
     outputs = [_aggregate(function, compat.column(name)) for name in cells]

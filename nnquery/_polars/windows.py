@@ -232,9 +232,11 @@ class Windows:
             return None
         text = node.operands[0]
         self.steps = self.steps.needing(Need.ROWS, [node])
-        kept, (given, expr) = self.steps.own_values([text, node])
-        whole, _ = self.steps.own_values([text, node], whole_table=True)
-        texts = pl.concat([kept, whole]).select(set(expr.meta.root_names()))
+        rows, (given, expr) = self.steps.own_values([text, node])
+        if not self.steps.covers_table:
+            # Donors need a value too, but the kept rows come first, and so decide the format.
+            rows = pl.concat([rows, self.steps.own_values([text, node], whole_table=True)[0]])
+        texts = rows.select(set(expr.meta.root_names()))
         try:
             found = texts.unique(maintain_order=True).select(key=given, value=expr).unique("key")
         except pl.exceptions.PolarsError:  # It may be on rows that a filter has left out.

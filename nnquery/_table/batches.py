@@ -3,7 +3,7 @@
 import operator
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any, TypeVar
@@ -81,9 +81,15 @@ def is_covered(plan: Plan, frame: pl.DataFrame) -> Bools:
         covered = np.ones(frame.height, dtype=np.bool_)
     else:
         covered = Patterns(plan).is_recipient(frame[PATTERN].to_numpy())
-    for selector in plan.selectors:
-        covered &= is_true(frame[plan.names[selector]])
-    return covered
+    return covered & passes_all(plan, plan.selectors, frame)
+
+
+def passes_all(plan: Plan, filters: Iterable[Field], frame: pl.DataFrame) -> Bools:
+    """Whether each row passes some own filters."""
+    passes = np.ones(frame.height, dtype=np.bool_)
+    for field in filters:
+        passes &= is_true(frame[plan.names[field]])
+    return passes
 
 
 def cell_columns(plan: Plan, frame: pl.DataFrame) -> list[pl.Series]:

@@ -86,9 +86,11 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         given = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
         with blaming("sample_weight"):
             check_consistent_length(values, given)
+        codes = np.searchsorted(self.classes_, labels)
+        draws = [self._draws(values[codes == code], code) for code in (0, 1)]
         right = total = 0.0
         for code, label in enumerate(self.classes_):
-            members = labels == label
+            members = codes == code
             if not given[members].any():
                 continue
             rows = values[members]
@@ -97,14 +99,14 @@ class RatioClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
                 raise InputError(f"Class {label} has no complete row to score. Use more rows.")
             second = self.ratio_._log_ratio(rows[weights != 0]) > self.threshold_
             accuracy = np.average(second == code, weights=weights[weights != 0])
-            size = given[members] @ self._draws(rows, code)
+            size = given[members] @ draws[code]
             right, total = right + accuracy * size, total + size
-        self._check_dropped(values, np.searchsorted(self.classes_, labels))
+        self._check_dropped(draws)
         return float(right / total)
 
-    def _check_dropped(self, values: Floats, codes: Ints) -> None:
+    def _check_dropped(self, draws: list[Floats]) -> None:
         """Warn if rows seem dropped, unless so were the fitted ones, and the shares agree."""
-        counts, sizes = np.bincount(codes, minlength=2), self._sizes(values, codes)
+        counts, sizes = np.array([(len(each), each.sum()) for each in draws]).T
         fitted, counted, implied = (
             each[1] / each.sum() for each in (self._fitted_sizes, counts, sizes)
         )

@@ -13,6 +13,7 @@ import polars as pl
 from nnquery._arrays import Ints
 from nnquery._frames import is_text
 from nnquery._matching.columns import is_period, ticks
+from nnquery._matching.selection import in_words
 
 _UNITS = ("year", "quarter", "month", "week", "day")
 _NAMES = (*_UNITS, "date", "period", "wave", "batch", "yyyymm")
@@ -57,8 +58,7 @@ def calendars(names: Iterable[str]) -> list[list[str]]:
 
 def _unit_of(name: str) -> tuple[str | None, tuple[str, ...]]:
     """What a name counts, if that is periods, and the words before it."""
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    words = re.findall(r"[a-z]+|\d+", re.sub("_?(id|no|number)$", "", spaced))
+    words = re.findall(r"[a-z]+|\d+", re.sub("_?(id|no|number)$", "", in_words(name)))
     if "of" in words:  # As in `week_of_year`, or `hour_of_day`.
         words = words[: words.index("of")]
     is_period_name = words and words[-1] in _NAMES and "per" not in words

@@ -34,12 +34,11 @@ def weights_chart(diagnosis: Diagnosis, x: str, y: str, notes: list[str]) -> Cha
             **{channel: _lumped(values.gather(shown)) for channel, values in axes.items()},
             "row": diagnosis.donors[ROW].gather(shown),
             "weight": weights[shown],
-            "size": weights[shown],
             "donor": np.where(weights[shown] > 0, "in use", "unused"),
         }
     )
     colours = {"in use": BLUE, "unused": GREY}
-    sizes = data["size"].to_numpy()
+    sizes = weights[shown]
     fitting = _INK * sizes.max(initial=0) / (sizes.sum() or 1)
     largest = float(np.clip(fitting, _LEAST_LARGEST_AREA, _LARGEST_AREA))
     # The range starts above 0, so that a donor of little or no weight is still a dot.
@@ -50,7 +49,9 @@ def weights_chart(diagnosis: Diagnosis, x: str, y: str, notes: list[str]) -> Cha
         .encode(
             alt.X("x", **style.position(columns["x"])),
             alt.Y("y", **style.position(columns["y"])),
-            alt.Size("size:Q", scale=area, legend=alt.Legend(title="weight", symbolFillColor=BLUE)),
+            alt.Size(
+                "weight:Q", scale=area, legend=alt.Legend(title="weight", symbolFillColor=BLUE)
+            ),
             style.coloured("donor", {k: c for k, c in colours.items() if k in data["donor"]}),
             tooltip=["row:Q", alt.Tooltip("weight:Q", format=",.3~f")],
         )

@@ -20,7 +20,7 @@ _TOTAL = r"(?i)(grand |sub)?totals?:?"
 _SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
 _NOTE = re.compile(r": |\w \S+ \w")
 _STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
-_SUM = re.compile(r"(?i)((grand |sub)?totals?|sum|all|overall):?")
+_SUM = re.compile(rf"{_TOTAL}|(sum|all|overall):?")
 
 
 def unreadable(name: str, cause: str) -> InputError:
@@ -181,9 +181,13 @@ def _check_ending(reader: Reader, text: str, names: list[str], rows: _Rows) -> N
         report(NotesAsRows(reader.name, last[0], rows.last_full))
 
 
+def _tells_files_apart(reader: Reader, names: list[str]) -> bool:
+    return len(reader.paths) > 1 and not hides_file_numbers(names)
+
+
 def _ends_a_file(reader: Reader, text: str, names: list[str], rows: list[int]) -> bool:
     """Whether any of some rows is the last of one file in a set."""
-    if len(reader.paths) == 1 or hides_file_numbers(names):
+    if not _tells_files_apart(reader, names):
         return False
     numbered = f"SELECT row_number() OVER () AS row, file_index FROM {text}"
     ends = reader.connection.execute(f"SELECT max(row) FROM ({numbered}) GROUP BY file_index")
@@ -201,7 +205,7 @@ def _total_row(reader: Reader, text: str, names: list[str], rows: _Rows) -> int 
         is_lone = sum(map(bool, last)) == 1 and len(last) > 2
         needed[rows.last] = 1 if is_labelled or is_lone else 2
     # It may be the total of all the files so far, or of its own.
-    parts = ["0", *["file_index"] * (len(reader.paths) > 1 and not hides_file_numbers(names))]
+    parts = ["0", *["file_index"] * _tells_files_apart(reader, names)]
     for row, part in itertools.product(sorted(needed, reverse=True), parts):
         added = _rows_added_up(reader, text, names, row, part)
         # Above further data, one column that adds up may be chance.

@@ -222,8 +222,7 @@ class Rewriter:
 
     def _hides_table(self, name: str, scope: Scope) -> bool:
         is_frame = hasattr(type(self._session.variables.get(name)), "columns")
-        plan = self._session.plan(f"FROM {identifier(name)}")
-        return is_frame or bool(scope.plain().cte(name)) or not compat.lacks(plan, name)
+        return is_frame or bool(scope.plain().cte(name)) or not self._session.lacks_table(name)
 
     def _table_function(self, table: Node, scope: Scope) -> WeightedRows | None:
         if source_called(table) in MODELS:

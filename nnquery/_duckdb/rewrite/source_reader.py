@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 
-from nnquery._duckdb import compat, syntax
+from nnquery._duckdb import syntax
 from nnquery._duckdb.files import ReaderOptions, file_source, is_file
 from nnquery._duckdb.names import spelling, spelt
 from nnquery._duckdb.quoting import identifier
@@ -103,7 +103,7 @@ class SourceReader:
         sql = self._reference(name, scope)
         is_variable = name in scope.session.variables and not scope.cte(name)
         # A table or a view comes before a variable of its name.
-        is_variable = is_variable and compat.lacks(scope.session.plan(f"FROM {sql}"), name)
+        is_variable = is_variable and scope.session.lacks_table(name)
         return replace(Rows.of(scope, sql), is_foreign=is_variable or sql in self._files.values())
 
     def _reference(self, name: str, scope: Scope) -> str:
@@ -140,8 +140,7 @@ class SourceReader:
         if is_file(".".join(path)):
             # Binding it would open the file.
             return False
-        plan = scope.session.plan(f"FROM {'.'.join(map(identifier, path))}")
-        return not compat.lacks(plan, path[-1])
+        return not scope.session.lacks_table(*path)
 
 
 def _design_fields(given: object, columns: list[str]) -> object:

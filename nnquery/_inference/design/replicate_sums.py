@@ -75,13 +75,12 @@ class ReplicateSums:
         roots = np.linalg.eigvalsh(self._products)
         return np.asarray((roots > _thresholds.RANK_TOLERANCE**2 * largest).sum(axis=1), np.float64)
 
-    def in_one_cluster(self) -> Bools:
+    def in_one_cluster(self, ranks: Floats) -> Bools:
         """The result rows whose weights vary, but all together, as those of one cluster do."""
         if not self._products.size or self._design.psu is not None:
             return np.zeros(self._size, dtype=np.bool_)
-        is_single = self.ranks() == 1
         squares = np.diagonal(self._products, axis1=1, axis2=2)
-        return np.asarray(is_single & (np.ptp(squares, axis=1) > _VARIES * squares.max(axis=1)))
+        return np.asarray((ranks == 1) & (np.ptp(squares, axis=1) > _VARIES * squares.max(axis=1)))
 
     def _settle(self, frame: pl.DataFrame | None) -> None:
         if frame is None or not self._waiting:

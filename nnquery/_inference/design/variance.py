@@ -4,7 +4,7 @@ population  sum over strata of (1 - F) n / (n - 1) sum of (U - mean U)²  +  sum
 table       sum of T,  where  T = (1 - tau / sigma²) I + tau M²
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -58,14 +58,16 @@ def variance_of(
     clusters, rows, donors, linearisation = gather(run, weighting, grouping, influences, request)
     with np.errstate(all="ignore"):
         row, unit, sums = clusters.by_unit()
-        freedom, deviations = _freedom(clusters, row, unit, sums) - slopes, clusters.deviations()
+        ranks = {each.sample: each.ranks() for each in clusters.replicates}
+        freedom = _freedom(request, ranks, row, unit, sums) - slopes
+        deviations = clusters.deviations()
         table = _table_parts(clusters, row, unit, sums) if with_table else np.zeros(len(row))
         if for_population:
             variance, carriers = _between_clusters(request, row, unit, sums)
             variance += sum_by(row, samples.F[samples.stratum[unit]] * table, size)
             remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
             own = (each for each in clusters.replicates if each.sample == 0)
-            remarks += [Remark(each.in_one_cluster(), told.OneCluster) for each in own]
+            remarks += [Remark(each.in_one_cluster(ranks[0]), told.OneCluster) for each in own]
             least, most = REPLICATE_VARIANCES
             remarks += [
                 Remark(np.full(size, not least < each < most), told.ReplicatesOffScale, (each,))
@@ -184,11 +186,12 @@ def _table_parts(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> 
     return np.asarray(np.where(is_cluster, (1 - share[row]) * noise + np.maximum(shared, 0), noise))
 
 
-def _freedom(clusters: ClusterSums, row: Ints, unit: Ints, sums: Floats) -> Floats:
+def _freedom(
+    request: Request, ranks: Mapping[int, Floats], row: Ints, unit: Ints, sums: Floats
+) -> Floats:
     """Clusters less strata where a result row has rows, or its replicates' rank less 1."""
-    samples, size = clusters.request.samples, clusters.request.size
+    samples, size = request.samples, request.size
     freedom, stratum, strata = np.full(size, np.nan), samples.stratum[unit], len(samples.n)
-    ranks = {each.sample: each.ranks() for each in clusters.replicates}
     for position, design in enumerate(samples.designs):
         kept = np.flatnonzero((sums[ROWS] > 0) & (samples.sample[stratum] == position))
         found = sum_by(row[kept], np.where(samples.is_cluster[unit], 1, sums[ROWS])[kept], size)

@@ -23,7 +23,8 @@ def lacking_features(
     fits, pairs, found = cache(residuals), nearly_equal(given), list[Feature]()
     if not columns.keys().isdisjoint(instants):
         found += lacking_parts(columns, instants, fits())
-    found += (p for p in pairs if tells(p.read(*map(given.__getitem__, p)), fits(), len(pairs)))
+    new = (pair for pair in pairs if pair.name not in columns)
+    found += (p for p in new if tells(p.read(*map(given.__getitem__, p)), fits(), len(pairs)))
     found += (cell for pair in coordinates(given) for cell in best_cell(*pair, given, fits()))
     return {each.name: each for each in found if each.name not in columns}
 

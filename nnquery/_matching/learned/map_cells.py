@@ -14,6 +14,7 @@ from nnquery._learning.crossing import left_out_gain
 from nnquery._learning.effects import combined
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.residuals import Residuals
+from nnquery._matching.selection import in_words
 from nnquery._thresholds import FEATURE_OF_OUTCOME
 
 _NORTH, _EAST = ("lat", "latitude", "northing"), ("lon", "long", "lng", "longitude", "easting")
@@ -50,7 +51,7 @@ def coordinates(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
     def by_rest(words: Sequence[str]) -> dict[tuple[str, ...], str]:
         found = {}
         for name in sorted(name for name, column in columns.items() if column.dtype.kind == "f"):
-            parts = re.findall(r"[a-z]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+            parts = re.findall(r"[a-z]+|\d+", in_words(name))
             if len(rest := tuple(part for part in parts if part not in words)) < len(parts):
                 found[rest] = name
         return found
