@@ -14,6 +14,8 @@ SOURCE = "__nnw_source"
 ROW, WEIGHT = "__nnw_row", "nnw_weight"
 # Set on a null test that the user did not write, and which is therefore about the value.
 TESTS_VALUE = "tests_value"
+# Set on the expression behind a step's column: its name. To SQL it is no equal of that expression.
+STEP_COLUMN = "step_column"
 
 # A table is read more than once, and these would differ each time.
 VOLATILE = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid", "nextval"})

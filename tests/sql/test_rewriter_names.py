@@ -36,6 +36,17 @@ def con():
         "SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP ((g, h)) ORDER BY 1",
         "WITH t AS (FROM @) SELECT sum(y) FROM t JOIN query_table('b') USING (g)",
         "WITH w AS (FROM @) SELECT sum(y), min(n) FROM w, query('SELECT 2 AS w') q(n)",
+        "SELECT g, h, sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g, h) ORDER BY ALL",
+        "SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g || 1, h || 1) ORDER BY 1",
+        "SELECT sum(y) AS y, avg(z) AS z FROM (SELECT *, y AS z FROM @) GROUP BY g HAVING y > 7",
+        "SELECT sum(y) AS k FROM (SELECT *, x AS k FROM @) GROUP BY x HAVING k < 3",
+        "SELECT sum(n) AS n FROM (SELECT *, 1 AS n FROM @) GROUP BY g HAVING sum(y) > 1::INT",
+        "SELECT sum(y) FROM (SELECT *, g IS NULL e FROM @) GROUP BY CUBE (g, e) HAVING g IS NULL",
+        "SELECT -x, sum(y) FROM (SELECT *, -x AS k FROM @) GROUP BY CUBE (x, k) ORDER BY ALL",
+        "SELECT c, sum(y) FROM (SELECT 'all' AS c, y FROM @ WHERE x > 99) GROUP BY ALL",
+        "SELECT -sum(y) AS g, g FROM @ GROUP BY g ORDER BY g LIMIT 1",
+        "SELECT g, sum(y) AS total, total FROM @ GROUP BY g ORDER BY total",
+        "SELECT sum(y) FROM @ s WHERE (SELECT count(*) FROM b s WHERE s.x > 10) > 0",
     ],
 )
 def test_as_on_the_filled_table(con, query):
@@ -50,8 +61,8 @@ def test_as_on_the_filled_table(con, query):
     ("query", "reason"),
     [
         ("SELECT count(c.*) FROM @ JOIN (b LEFT JOIN b c ON false) ON true", "outer joins"),
-        ("SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g, h)", "its copy"),
-        ("SELECT sum(y) FROM (SELECT *, g AS h FROM @) GROUP BY ROLLUP (g || 1, h || 1)", "copy"),
+        ("SELECT g, g AS h, sum(y) FROM @ GROUP BY ROLLUP (1, 2)", "its copy"),
+        ("SELECT (SELECT sum(y) / v FROM b WHERE b.g = s.g) FROM @ s GROUP BY g", "subquer"),
         ("WITH t AS (FROM @) SELECT sum(y) FROM query('FROM ' || 't')", "hides a table"),
         ("WITH t AS (FROM @) SELECT sum(y) FROM query_table(['t'])", "hides a table"),
         ("WITH t AS (FROM @) SELECT sum(y) FROM reading_t()", "hides a table"),

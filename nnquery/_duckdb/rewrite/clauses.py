@@ -111,7 +111,7 @@ class Resolver:
         where = self.condition(select["where_clause"])
         keys, grouping_sets = self._groups(select)
         having, qualify = self.condition(select["having"]), self.condition(select["qualify"])
-        modifiers = [with_sort_keys(modifier, self._resolved) for modifier in select["modifiers"]]
+        modifiers = [self._modifier(modifier) for modifier in select["modifiers"]]
         parts = syntax.walk(*self.items, *syntax.operands([qualify, modifiers]))
         return Clauses(
             self.items,
@@ -133,6 +133,18 @@ class Resolver:
             draw_ctes(sql, scope, self.functions)
         return resolve_subquery(subquery, self._lookup, self.rows.unweighted, scope)
 
+    def _modifier(self, modifier: Node) -> Node:
+        """An alias becomes a position, since every item of the rewritten SELECT will have one."""
+
+        def by_position(key: Node) -> Node:
+            name, *fields = key.get("column_names", [""])
+            position = None if fields else self.aliases.get(fold(name))
+            return key if position is None else syntax.constant(position + 1)
+
+        if modifier["type"] in ("ORDER_MODIFIER", "DISTINCT_MODIFIER"):
+            modifier = syntax.mapped(modifier, by_position)
+        return with_sort_keys(modifier, self._resolved)
+
     def _groups(self, select: Node) -> tuple[list[Node], tuple[tuple[int, ...], ...]]:
         if select["aggregate_handling"] == "FORCE_AGGREGATES":
             inlined = [inline(item, self.items) for item in self.items]
@@ -153,19 +165,19 @@ class Resolver:
         return list(keys.values()), tuple(tuple(sorted({positions[i] for i in s})) for s in sets)
 
     def _require_no_copy(self, key: Node) -> None:
-        """A step's columns are written out in keys, so two that are equal look like one."""
-        for part in syntax.walk(key):
-            if len(copies := self.rows.namespace.names_of(part)) > 1:
-                raise UnsupportedQueryError(
-                    f"Grouping sets cannot tell {copies[0]!r} from {copies[1]!r}, its copy in an "
-                    "earlier step. Group by one, or copy it in a CTE that you give to the source."
-                )
+        """Two select items with one expression would look like one key."""
+        selected = [syntax.identity(inline(item, self.items)) for item in self.items]
+        if selected.count(syntax.identity(key)) > 1:
+            raise UnsupportedQueryError(
+                f"Grouping sets cannot tell `{names.display(self.rows.scope.session, key)}` from "
+                "its copy in the same SELECT. Group by one, or copy it in an earlier step."
+            )
 
     def _groups_by_all(self, item: Node) -> bool:
         parts = list(syntax.walk(item))
         if any(self.functions.is_aggregate(part) or part["class"] == "WINDOW" for part in parts):
             return False
-        return bool(names.columns_read(item))
+        return any(names.source_name(part) or names.STEP_COLUMN in part for part in parts)
 
     def _key(self, node: Node) -> Node:
         if node.get("literal", {}).get("kind") != "INTEGER":

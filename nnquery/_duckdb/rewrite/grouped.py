@@ -73,6 +73,7 @@ class Grouped:
         """The SELECT with no grouping left. Its FROM is still to be set."""
         clauses = self._clauses
         items = [self._key(item) or self._output(item) for item in clauses.items]
+        items = [syntax.aliased(inline(i, items), i["alias"]) if ITEM in i else i for i in items]
         having = qualify = None
         if clauses.having is not None:
             having = inline(self._condition(self._preferring_aliases(clauses.having)), items)

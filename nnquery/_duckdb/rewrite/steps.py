@@ -51,8 +51,11 @@ def selected(rows: WeightedRows, select: Node, clauses: Clauses) -> WeightedRows
         else item
         for item, sql_type in zip(items, bound.types, strict=True)
     )
-    namespace = Namespace.of("", zip(bound.columns, values, strict=True))
-    rows = replace(rows, namespace=namespace, unweighted=table, joins=tuple(joins))
+    columns = (
+        (name, value if value == names.source_column(name) else {**value, names.STEP_COLUMN: name})
+        for name, value in zip(bound.columns, values, strict=True)
+    )
+    rows = replace(rows, namespace=Namespace.of("", columns), unweighted=table, joins=tuple(joins))
     is_sorted = rows.is_sorted or bool(select["modifiers"])
     return replace(rows, filters=(*clauses.filters, *qualify), is_sorted=is_sorted)
 

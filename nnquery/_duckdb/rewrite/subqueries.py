@@ -36,7 +36,10 @@ def resolve_subquery(subquery: Node, lookup: names.Lookup, table: Node, scope: S
         return resolved
     # DuckDB now refuses any name that is left over, and so was not counted as read.
     row = syntax.derived_table(syntax.select(written, table)) | {"alias": syntax.OUTER}
-    scope.relation(syntax.select([syntax.subquery(query) | {"subquery_type": "EXISTS"}], row))
+    probe = syntax.select([syntax.subquery(query) | {"subquery_type": "EXISTS"}], row)
+    # Grouped, so that an aggregate of the row gets as far as our own refusal.
+    keys = list(map(syntax.outer_reference, range(len(outer))))
+    scope.relation(probe | {"group_expressions": keys, "group_sets": [list(range(len(keys)))]})
     return {**resolved, syntax.OUTER: outer}
 
 
@@ -59,7 +62,9 @@ class _Level:
         if self.table is None or self.table["type"] == "EMPTY":
             return fold(parts[0]) in self.aliases
         tables = {fold(alias_of(table)) for table in tables_of(self.table)}
-        is_qualified = len(parts) > 1 and fold(parts[0]) in tables
+        is_qualified = (
+            len(parts) > 1 and fold(parts[0]) in tables and fold(parts[1]) in self._columns
+        )
         return is_qualified or fold(parts[0]) in self.aliases or fold(parts[0]) in self._columns
 
     @cached_property
