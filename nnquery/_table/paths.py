@@ -92,7 +92,10 @@ def _local_files(name: str) -> list[str]:
         return [name]
     start = next((folder for folder in Path(name).parents if folder.is_dir()), Path())
     pattern = os.path.join(glob.escape(str(start)), Path(name).relative_to(start))
-    return sorted(filter(_has_bytes, glob.glob(pattern, recursive=True)))
+    paths = sorted(filter(_has_bytes, glob.glob(pattern, recursive=True)))
+    for folder in sorted({above for path in paths for above in Path(path).absolute().parents}):
+        _require_no_log(str(folder))
+    return paths
 
 
 def _folder_files(folder: str) -> list[str]:
@@ -109,15 +112,20 @@ def _folder_files(folder: str) -> list[str]:
 
 def _walk(folder: str) -> Iterator[str]:
     """Every file under a folder, but for the marks and checksums that Spark and Hive leave."""
+    _require_no_log(folder)
     for name in os.listdir(folder):
         path = os.path.join(folder, name)
-        if name in _TABLE_LOGS:
-            raise InputError(
-                f"{folder!r} is a {_TABLE_LOGS[name]} table, and not all its files are current. "
-                "Open it with a reader of that format, and pass the result."
-            )
         if not name.startswith((".", "_")) or ("=" in name and os.path.isdir(path)):
             yield from _walk(path) if os.path.isdir(path) else [path]
+
+
+def _require_no_log(folder: str) -> None:
+    for name, kind in _TABLE_LOGS.items():
+        if os.path.exists(os.path.join(folder, name)):
+            raise InputError(
+                f"{folder!r} is a {kind} table, and not all its files are current. "
+                "Open it with a reader of that format, and pass the result."
+            )
 
 
 def _has_bytes(path: str) -> bool:

@@ -166,6 +166,15 @@ def test_a_folder_that_is_not_one_table(read, other, message):
         read("t/")
 
 
+@pytest.mark.parametrize("read", [in_polars, in_sql])
+@pytest.mark.parametrize("pattern", ["t/**/*.parquet", "t/k=1/*.parquet", "*/*/a.parquet"])
+def test_a_pattern_in_a_table_with_a_log(read, pattern):
+    write("t/k=1/a.parquet")
+    write("t/_delta_log/0.json")
+    with pytest.raises(nnquery.InputError, match="Delta Lake"):
+        read(pattern)
+
+
 def test_a_connection_that_may_read_no_file_lists_none():
     write("t/a.parquet")
     connection = duckdb.connect(config={"enable_external_access": False})
