@@ -352,6 +352,8 @@ REPLICATE_FACTOR = 1.9
 REPLICATE_VARIANCES = 0.4, 3.0
 # Replicates that give a row's weight under this share of the usual variance allow for an `fpc`.
 FINITE_REPLICATES = 0.8
+# Take-all strata count towards degrees of freedom, as in R, unless the rest give under this share.
+DRAWN_FREEDOM = 0.5
 # The rank of replicate weights is found to R's tolerance, from so many of a batch's rows, and with
 # at least so many of each group's for each replicate. Past so many products it is not looked for.
 RANK_TOLERANCE, RANKED_ROWS, RANKED_ROWS_PER_REPLICATE, RANKED_PRODUCTS = (

@@ -22,6 +22,7 @@ from nnquery._findings.intervals import Remark
 from nnquery._findings.reliability import FewEvents
 from nnquery._inference.design.cluster_sums import WEIGHT, Request, U
 from nnquery._inference.design.influences import gather
+from nnquery._inference.design.variance import replicated_se
 from nnquery._inference.score import Score
 from nnquery._inference.variance import Variance, is_for_population
 from nnquery._thresholds import (
@@ -71,8 +72,10 @@ def with_deciding_units(
         own = ratio(parts, rows.headcount) * (run.plan.options.source == "all_rows")
         whole, observed = (sum_by(rows.group, each, rows.size) for each in (parts, own))
         applies = variance.borrows & (observed < (1 - DECIDING_BORROWED) * whole)
-    elif samples is not None and any(design.psu for design in samples.designs):
-        size = run.counts.by_pattern.total() / max(samples.is_cluster.sum(), 1)
+    elif samples is not None and (
+        units := samples.is_cluster.sum() or variance.deviations.shape[1]
+    ):
+        size = run.counts.by_pattern.total() / units
         if (found[0].effective < FEW_DECIDING_UNITS * _LARGE_CLUSTER * size).any():
             influences = rows.weight * score.at(rows.group, values)
             deff = variance.se**2 / sum_by(rows.group, influences**2, rows.size)
@@ -112,10 +115,18 @@ def _of_clusters(
     """`deff` is the coefficient's variance, over what independent rows would give."""
     samples = run.samples
     assert samples is not None
-    request = Request(samples, grouping.size, with_variance=True, with_replicates=False)
-    row, unit, sums = gather(run, weighting, grouping, [leverage], request).clusters.by_unit()
-    is_drawn = samples.is_cluster[unit] & (samples.F[samples.stratum[unit]] < 1)
-    amounts = sums[U], is_drawn * sums[U] ** 2, 1.0 * (sums[WEIGHT] > 0)
+    is_blind = not samples.is_cluster.any()
+    request = Request(samples, grouping.size, with_variance=True, with_replicates=is_blind)
+    clusters = gather(run, weighting, grouping, [leverage], request).clusters
+    row, unit, sums = clusters.by_unit()
+    if is_blind:
+        # The replicates' variance of a total is about the sum of its clusters' squares.
+        squares = replicated_se(run, deviations := clusters.deviations(), 0) ** 2
+        amounts = sum_by(row, sums[U], grouping.size), squares, 0 * squares + deviations.shape[1]
+        row = np.arange(grouping.size)
+    else:
+        is_drawn = samples.is_cluster[unit] & (samples.F[samples.stratum[unit]] < 1)
+        amounts = sums[U], is_drawn * sums[U] ** 2, 1.0 * (sums[WEIGHT] > 0)
     found = _judged(row, grouping.size, amounts, told.OneDecidingCluster)
     # Where each of a few clusters has a term of its own, their residuals add up to nothing.
     is_fitted = (found.effective < FITTED_CLUSTERS) & (deff < FITTED_DESIGN_EFFECT)

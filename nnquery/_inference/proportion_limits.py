@@ -84,10 +84,13 @@ def _korn_graubard(p: Floats, se: Floats, rows: Floats, variance: Variance, leve
     # A few rows with many donors have more degrees of freedom than rows, which adds no trials.
     widening = np.fmin(critical_value(rows - 1, level) / variance.critical_value(level), 1)
     trials = np.where((p > 0) & (p < 1), p * (1 - p) * (widening / se) ** 2, np.inf)
-    trials = np.fmin(trials, np.maximum(variance.effective, 1))
+    # Their cap ignores a finite population. That may double a variance, but no more.
+    most = np.maximum(variance.effective, 1) / np.minimum(2 * (1 - variance.known_share), 1)
+    trials = np.fmin(trials, most)
     events, tail = trials * p, (1 - level) / 2
     low = np.where(p > 0, betaincinv(events, trials - events + 1, tail), 0)
-    return np.array([low, np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)])
+    high = np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)
+    return np.where(np.isinf(trials), p, [low, high])
 
 
 def _with_none_and_all(limits: Floats, rows: Floats) -> Floats:

@@ -52,6 +52,7 @@ class Variance:
         remarks: where there is no interval, or a doubtful one, and why.
         deviations: under replicate weights, how far each moves the sum. Otherwise it has no column.
         unreplicated: the part of the variance that replicates do not give.
+        known_share: how much a finite population removes of the variance of `effective` rows.
     """
 
     se: Floats
@@ -61,6 +62,7 @@ class Variance:
     remarks: list[Remark]
     deviations: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     unreplicated: Floats | float = 0
+    known_share: Floats | float = 0
 
     def critical_value(self, level: float) -> Floats:
         """Student's t, which widens an interval whose standard error is itself uncertain."""

@@ -30,7 +30,7 @@ class SampleCounts:
         weight: their total; and `replicated`, the mean of the replicates' totals.
         squares: the total square of the weights that the replicates vary; and `moves`, the total
             variance that they give to each row's weight.
-        certain: the weight of the rows that no replicate varies.
+        certain: the total square of the weights that no replicate varies.
         whole: the scanned table, if it is one batch.
     """
 
@@ -73,6 +73,12 @@ class SampleCounts:
             )
         return tuple(found)
 
+    @property
+    def replicated_fraction(self) -> float:
+        """The sampling fraction that replicates imply, if they vary rows too little for none."""
+        is_finite = self.certain or self.moves < FINITE_REPLICATES * self.squares
+        return max(1 - self.moves / (self.squares + self.certain), 0) if is_finite else 0
+
     def __add__(self, other: "SampleCounts") -> "SampleCounts":
         units = pl.concat([self.units, other.units]).group_by(_STRATUM, _CLUSTER, _FPC).sum()
         names = "weight", "replicated", "squares", "moves", "certain"
@@ -91,8 +97,7 @@ class Samples:
         whole: the table, if it is one batch, whose rows then lack their replicate weights.
         row_variances: for each design with a method's own scale, the variance that its replicates
             give to the total of one row, over the square of that. It should be about 1.
-        replicates_lack_variance: whether some were made for a finite population: they leave rows
-            as they are, or vary them too little for an endless one.
+        has_certain_rows: whether replicates leave some rows as they are.
     """
 
     def __init__(self, plan: Plan, counts: Sequence[SampleCounts]) -> None:
@@ -103,9 +108,7 @@ class Samples:
             for design, each in zip(self.designs, counts, strict=True)
             if _has_usual_scale(design) and each.weight
         ]
-        self.replicates_lack_variance = any(
-            each.certain or each.moves < FINITE_REPLICATES * each.squares for each in counts
-        )
+        self.has_certain_rows = any(each.certain for each in counts)
         self._distinct: list[Distinct] = []
         parts, strata = [], 0
         for position, (design, each) in enumerate(zip(self.designs, counts, strict=True)):
@@ -119,6 +122,7 @@ class Samples:
                 n = sum_by(names.codes, None, names.size)
             fractions = _fractions(design, found[_FPC], stratum_of_row, n, names.columns[0])
             fractions = _with_lonely(design, fractions, n, names.columns[0])
+            fractions += each.replicated_fraction
             is_cluster = np.full(units.size, design.psu is not None)
             parts.append(
                 (names.codes + strata, is_cluster, np.full(len(n), position), n, fractions)
@@ -202,7 +206,7 @@ def _squares(
         moves += multiplier * (each[kept] - own) ** 2
     # Rows that were taken with certainty have the same weight in every replicate.
     varies = moves > _SAME * own**2
-    return float(own**2 @ varies), float(moves.sum()), float(own @ ~varies)
+    return float(own**2 @ varies), float(moves.sum()), float(own**2 @ ~varies)
 
 
 def _require_full_weights(design: Design, counts: SampleCounts) -> None:

@@ -131,10 +131,10 @@ def test_a_model_under_replicates_is_near_its_linear_form():
 def test_a_replicate_that_loses_a_level_still_counts():
     dropped = {name: pl.col("w") * (pl.col("cluster") != n) for n, name in enumerate(REPLICATES)}
     sample = SAMPLE.with_columns(first=pl.col("cluster") == 0, **dropped)
-    found = source(sample, Design(replicates=REPLICATES, method="jk1")).regress(
-        x > 0, ["first", "z"], "logistic"
-    )
-    assert np.isfinite(found["se"].to_numpy()).all()
+    query = source(sample, Design(replicates=REPLICATES, method="jk1"))
+    found = query.regress(x > 0, ["first", "z"], "logistic")
+    # One cluster decides that level's own coefficient.
+    assert found["se"].is_null().to_list() == [False, True, False]
     assert found["se"].max() < 1
 
 

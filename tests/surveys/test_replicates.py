@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.linalg import hadamard
+from scipy.stats import t
 
 from nnquery import Design, ReliabilityWarning
 
@@ -59,3 +60,36 @@ def test_one_large_cluster_of_donors_is_doubted_though_recipients_have_none():
     fused = donors.nnw.onto(new, on="x", donor_design=Design(psu="cluster"))
     with pytest.warns(ReliabilityWarning, match="of the clusters carry"):
         fused.with_intervals().select(Y.mean())
+
+
+@pytest.mark.parametrize("clusters", [1, 2, 4])
+def test_calibration_adds_no_degrees_of_freedom(clusters):
+    random = np.random.default_rng(2)
+    table, cell = jackknifed(random), random.integers(0, 4, 600)
+    weights = table.select("w", REPLICATES)
+    table = table.with_columns(w * (150 / np.bincount(cell, w))[cell] for w in weights)
+    asked = query(table, replicates=REPLICATES, method="jk1").filter(pl.col("cluster") < clusters)
+    if clusters == 1:
+        with pytest.warns(ReliabilityWarning, match="one cluster"):
+            assert asked.select(Y.mean())["y_se"].item() is None
+    else:
+        mean, se, _, high = asked.select(Y.mean()).row(0)
+        assert (high - mean) / se == pytest.approx(t.ppf(0.975, clusters - 1))
+
+
+def test_one_cluster_decides_a_coefficient_though_no_column_names_it():
+    table = jackknifed(np.random.default_rng(3)).with_columns(one=CLUSTER == 3, half=CLUSTER > 9)
+    with pytest.warns(ReliabilityWarning, match="one cluster"):
+        found = query(table, replicates=REPLICATES, method="jk1").regress("y", ["one", "half"])
+    assert found["se"].is_null().to_list() == [False, True, False]
+
+
+def test_replicates_for_half_the_population_agree_with_its_fpc():
+    table = jackknifed(np.random.default_rng(4)).with_columns(fraction=0.5)
+    table = table.with_columns(pl.when(pl.int_range(600) % 5 > 1).then(Y))
+    scaled = {"replicates": REPLICATES, "method": "jk1", "scale": 0.5 * 19 / 20}
+    found, expected = (
+        query(table, psu="cluster", **design).select(Y.mean())["y_se"].item()
+        for design in (scaled, {"fpc": "fraction"})
+    )
+    assert found == pytest.approx(expected, rel=0.01)

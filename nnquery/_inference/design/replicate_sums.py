@@ -15,6 +15,8 @@ from nnquery._table.samples import Samples, replicate_weights
 _FEW_ROWS, _CACHED_ROWS = 256, 8_192
 # Replicates drop a cluster or halve its weight. Calibration alone moves it far less.
 _VARIES = 0.25
+# Up to so many clusters are told from calibration, if all of that is this faint beside the least.
+_FEW_CLUSTERS, _FAINT = 8, 0.1
 
 
 class ReplicateSums:
@@ -72,8 +74,15 @@ class ReplicateSums:
         if not self._products.size:
             return np.full(self._size, float(self._deviations.shape[1]))
         largest = np.diagonal(self._products, axis1=1, axis2=2).max(axis=1, keepdims=True)
-        roots = np.linalg.eigvalsh(self._products)
-        return np.asarray((roots > _thresholds.RANK_TOLERANCE**2 * largest).sum(axis=1), np.float64)
+        roots = np.linalg.eigvalsh(self._products)[:, ::-1]
+        is_clear = roots > _thresholds.RANK_TOLERANCE**2 * largest
+        # Calibration adds many faint directions to those of a few clusters. The first root is of
+        # the weights' common size, so how much they vary stands in for it.
+        rests = np.cumsum((is_clear * roots)[:, :0:-1], axis=1)[:, ::-1]
+        roots[:, 0] = roots.sum(axis=1) - self._products.sum(axis=(1, 2)) / roots.shape[1]
+        is_last = (rests < _FAINT * roots[:, :-1])[:, :_FEW_CLUSTERS]
+        ranks = np.where(is_last.any(axis=1), is_last.argmax(axis=1) + 1, np.inf)
+        return np.asarray(np.minimum(is_clear.sum(axis=1), ranks))
 
     def in_one_cluster(self, ranks: Floats) -> Bools:
         """The result rows whose weights vary, but all together, as those of one cluster do."""

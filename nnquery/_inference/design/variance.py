@@ -35,7 +35,12 @@ from nnquery._inference.reliability import Evidence
 from nnquery._inference.variance import Variance
 from nnquery._planning.design import multipliers, replicates_of
 from nnquery._table.samples import Samples
-from nnquery._thresholds import FEW_CARRYING_CLUSTERS, FEW_LARGE_CLUSTERS, REPLICATE_VARIANCES
+from nnquery._thresholds import (
+    DRAWN_FREEDOM,
+    FEW_CARRYING_CLUSTERS,
+    FEW_LARGE_CLUSTERS,
+    REPLICATE_VARIANCES,
+)
 
 
 def variance_of(
@@ -52,7 +57,7 @@ def variance_of(
     if (samples := run.samples) is None:
         return independent.variance_of(run, weighting, grouping, influences)
     size, for_population = grouping.size, independent.is_for_population(run)
-    has_floor = for_population and samples.replicates_lack_variance and weighting is not None
+    has_floor = for_population and samples.has_certain_rows and weighting is not None
     with_table = not for_population or has_floor or bool(samples.F.any())
     request = Request(samples, size, True, with_table, with_replicates=for_population)
     clusters, rows, donors, linearisation = gather(run, weighting, grouping, influences, request)
@@ -64,7 +69,13 @@ def variance_of(
         table = _table_parts(clusters, row, unit, sums) if with_table else np.zeros(len(row))
         if for_population:
             variance, carriers = _between_clusters(request, row, unit, sums)
-            variance += sum_by(row, samples.F[samples.stratum[unit]] * table, size)
+            fractions, between = samples.F[samples.stratum[unit]], variance
+            variance = between + sum_by(row, fractions * table, size)
+            if not deviations.size and not (is_drawn := fractions < 1).all():
+                # Strata that were taken whole show nothing of how the others' clusters differ.
+                drawn = _freedom(request, ranks, row[is_drawn], unit[is_drawn], sums[:, is_drawn])
+                drawn = (drawn - slopes) * (variance / between) ** 2
+                freedom = np.where(drawn < DRAWN_FREEDOM * freedom, drawn, freedom)
             remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
             own = (each for each in clusters.replicates if each.sample == 0)
             remarks += [Remark(each.in_one_cluster(ranks[0]), told.OneCluster) for each in own]
@@ -82,16 +93,17 @@ def variance_of(
             remarks = [Remark(is_blind & (variance > 0), told.UnknownClusters)]
         whole = replicated_se(run, deviations, variance) ** 2 if deviations.size else variance
         if has_floor:
-            # A census still has the noise of borrowing, but its replicates show none of it.
+            # The noise of borrowing may all lie in those rows, of which replicates show none.
             lacking = np.fmax(sum_by(row, table, size) - whole, 0)
             whole, variance = whole + lacking, variance + lacking
     if donors is None or linearisation is None:
-        found = independent.of_own_rows(whole, rows)
+        found, borrowed = independent.of_own_rows(whole, rows), np.zeros(size)
     else:
         evidence = run.runner.over_shards(partial(_evidence, samples, linearisation))
         of_table = donors.donors + donors.recipients if for_population else whole
         known = rows if for_population else None
         found = independent.judged(run, linearisation, (whole, of_table), donors, known, evidence)
+        borrowed = ratio(donors.loads, donors.loads + rows.read[0]).max(axis=0).clip(0, 1)
         if samples.designs[-1].psu is not None:
             remarks.append(Remark(donors.lonely > 0, told.NoOtherCluster))
     return replace(
@@ -100,7 +112,20 @@ def variance_of(
         remarks=[*remarks, *found.remarks],
         deviations=deviations,
         unreplicated=variance,
+        known_share=_known_share(samples, row, unit, sums, borrowed) * for_population,
     )
+
+
+@np.errstate(all="ignore")
+def _known_share(samples: Samples, row: Ints, unit: Ints, sums: Floats, borrowed: Floats) -> Floats:
+    """The share of an endless population's variance that an `fpc` removes, were all rows as noisy.
+
+    It removes none of a `borrowed` row's noise, nor of its donor's.
+    """
+    squares = sums[WEIGHT] ** 2 / np.where(samples.is_cluster[unit], 1, np.maximum(sums[ROWS], 1))
+    fractions = samples.F[samples.stratum[unit]]
+    totals = (sum_by(row, each, len(borrowed)) for each in (fractions * squares, squares))
+    return np.asarray(ratio(*totals) * (1 - borrowed) / (1 + borrowed))
 
 
 @np.errstate(all="ignore")
