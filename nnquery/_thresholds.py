@@ -113,6 +113,10 @@ NEARLY_LINEAR = 0.9
 # A computed feature joins a model if it explains this share of the residuals of an outcome, or of
 # its absence. Adjacent rows are alike, so no test alone would do.
 FEATURE_OF_OUTCOME, FEATURE_OF_ABSENCE = 0.02, 0.05
+# A number is cut into bands where the residuals jump by so many standard errors.
+JUMP_EVIDENCE = 5.5
+# A key's own bands are tried if the residuals have this share of the prediction's variance.
+NOISE_FOR_LEVEL_BANDS = 0.02
 # A part of a time is tried if its period recurs so often.
 TIME_PART_REPEATS = 1.5
 # A difference is tried if its spread is under this share of each column's.

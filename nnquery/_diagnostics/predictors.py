@@ -19,7 +19,7 @@ from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.absent_covariates import is_too_absent
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.features import Feature, lacking_features, with_features
-from nnquery._matching.learned.time_parts import Instants
+from nnquery._matching.learned.features.time_parts import Instants
 from nnquery._matching.selection import unusable
 from nnquery._planning.plan import PlannedMatch, scan_name
 from nnquery._table.batches import PATTERN, weights_of
@@ -114,7 +114,7 @@ def _predictors(
         if not (scores := learn_outcome(rows.take(known), outcome[known], weights[known])):
             return
         fits = [Residuals(known, each.residuals) for each in scores]
-        if instants is None or not (added := lacking_features(read, features, instants, fits.copy)):
+        if instants is None or not (added := lacking_features(read, features, instants, fits)):
             break
         read, features = with_features(read, added), features | added
     # The levels of a text column count by their variances.

@@ -18,7 +18,7 @@ from nnquery._learning.grids import NULL, Column
 from nnquery._matching.columns import SECONDS_A_DAY
 from nnquery._matching.learned.axes import Covariates
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.time_parts import LEVELS, TimePart, recurring_units
+from nnquery._matching.learned.features.time_parts import LEVELS, TimePart, recurring_units
 from nnquery._table.batches import Batch, add_each, keep_rows
 from nnquery._thresholds import DONORS_PER_TIME_LEVEL, NOTABLE_SHARE, RARITY, TIMES_PER_TIME_LEVEL
 

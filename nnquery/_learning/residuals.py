@@ -1,5 +1,6 @@
 """What a column that a model did not read tells of its residuals."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.special import chdtrc
 
 from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._learning.grids import Column
-from nnquery._thresholds import OMITTED_CHANCE
+from nnquery._thresholds import FEATURE_OF_ABSENCE, FEATURE_OF_OUTCOME, OMITTED_CHANCE
 
 BINS = 12
 
@@ -35,6 +36,17 @@ def further_explained(values: Column, residuals: Floats, tried: int, bins: int =
     if 2 * chance * tried > OMITTED_CHANCE:
         return 0.0
     return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
+
+
+def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:
+    """Whether a column explains much of any fit's residuals, or a little of both sorts."""
+    shares = {False: 0.0, True: 0.0}
+    for each in fits:
+        share = further_explained(values[each.rows], each.values, tried * len(fits))
+        shares[each.is_of_absence] = max(shares[each.is_of_absence], share)
+    of_outcome, of_absence = shares[False], shares[True]
+    is_large = of_outcome >= FEATURE_OF_OUTCOME or of_absence >= FEATURE_OF_ABSENCE
+    return is_large or min(of_outcome, of_absence) > 0
 
 
 def _binned(values: Column, bins: int) -> Ints:

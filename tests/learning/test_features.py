@@ -1,4 +1,4 @@
-"""What tells of the value only through two columns: a difference, or a place on the map."""
+"""What tells of the value only through two columns: a difference, an equality or a place."""
 
 import duckdb
 import numpy as np
@@ -6,9 +6,10 @@ import polars as pl
 import pytest
 
 import nnquery
-from nnquery._learning.residuals import Residuals
-from nnquery._matching.learned.differences import Difference, nearly_equal, tells
-from nnquery._matching.learned.map_cells import coordinates
+from nnquery._learning.residuals import Residuals, tells
+from nnquery._matching.learned.features.differences import Difference, nearly_equal
+from nnquery._matching.learned.features.equalities import Equality, often_equal
+from nnquery._matching.learned.features.map_cells import coordinates
 from tests.learning.tables import Y, hidden, learned
 
 pytestmark = pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
@@ -78,8 +79,24 @@ def test_neighbourhoods_that_no_curve_could_follow():
         {"lat": 1.1 * north, "lon": 1.1 * east, "y": 2 * level + random.normal(size=4_000)}
     )
     table, truth = hidden(full, level / 2 - 0.8, random)
-    unnamed = table.rename({"lat": "a", "lon": "b"})
-    errors = [
-        truth["y"].mean() - learned(each).select(Y.mean()).item() for each in (table, unnamed)
-    ]
-    assert abs(errors[0]) < errors[1] / 2
+    # Curves and products alone leave it 0.73 too low.
+    assert abs(truth["y"].mean() - learned(table).select(Y.mean()).item()) < 0.73 / 2
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Int64])
+def test_goods_that_are_shipped_to_another_country(dtype):
+    random = np.random.default_rng(4)
+    billed, other = random.integers(0, 60, (2, 3_000))
+    shipped = np.where(random.random(3_000) < 0.6, other, billed)
+    full = pl.DataFrame({"billed": billed, "shipped": shipped}).cast(dtype)
+    full = full.with_columns(y=2 * (billed != shipped) + random.normal(size=3_000))
+    table, truth = hidden(full, 1.5 * (billed != shipped) - 1.5, random)
+    mean, error = learned(table).with_intervals().select(Y.mean()).row(0)[:2]
+    assert abs(mean - truth["y"].mean()) < 3 * error < 0.15
+
+
+def test_flags_copies_and_common_gaps_are_no_equalities():
+    a, b, flag, other = np.random.default_rng(5).integers(0, [[9], [9], [2], [2]], (4, 500)) * 1.0
+    columns = {"a": a, "b": b, "flag": flag, "other": other, "gaps": np.full(500, np.nan)}
+    assert often_equal(columns) == [Equality("a", "b")]
+    assert often_equal({"a": a, "copy": a, "text": a.astype(np.int64)}) == []

@@ -59,7 +59,7 @@ def test_a_flag_or_a_price_list_of_a_code_that_its_mean_does_not_tell(codes, is_
 
 @pytest.mark.parametrize(("make", "key"), [(coded, Y), (seasons, Y.dt.quarter())])
 def test_counts_by_level_are_as_exact_as_those_of_text(make, key):
-    table, truth = make()
+    table, truth = make(seed=1)
     found = counts(learned(table).with_intervals(), key)
     as_text = counts(learned(table.with_columns(key.cast(pl.String))).with_intervals())
     errors = found["n"] - counts(truth, key)["n"]

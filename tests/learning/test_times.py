@@ -8,7 +8,7 @@ import pytest
 import nnquery
 from nnquery._execution import distances
 from nnquery._learning.residuals import Residuals
-from nnquery._matching.learned.time_parts import TimePart, lacking_parts
+from nnquery._matching.learned.features.time_parts import TimePart, lacking_parts
 from tests.engines.tables import public
 from tests.learning.tables import Y, hidden, learned
 

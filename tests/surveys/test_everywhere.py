@@ -3,7 +3,6 @@
 import pickle
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest

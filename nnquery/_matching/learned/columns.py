@@ -16,7 +16,7 @@ from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
 from nnquery._matching.learned.features import Feature
-from nnquery._matching.learned.time_parts import Instants
+from nnquery._matching.learned.features.time_parts import Instants
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns

@@ -20,9 +20,8 @@ from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
-from nnquery._matching.learned.features import Feature, lacking_features
+from nnquery._matching.learned.features import Feature, LevelBands, MapCell, lacking_features
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
-from nnquery._matching.learned.map_cells import MapCell
 from nnquery._matching.learned.predictions import Levels, predictions_of
 from nnquery._matching.learned.sample import Sample
 from nnquery._matching.learned.thin_effects import (
@@ -105,8 +104,8 @@ class Learning(Remembering):
         found = [self._alone(question, name, donors) for name in question.lacked]
         if any(each.covariates.reader.instants for each in found):
             first = (self._alone(question, name, donors) for name in question.asked)
-            features = dict.fromkeys(wanted for each in first for wanted in each.lacking)
-            question = question._replace(features=tuple(features))
+            features = {wanted.name: wanted for each in first for wanted in each.lacking}
+            question = question._replace(features=tuple(features.values()))
             found = [self._alone(question, name, donors) for name in question.lacked]
         return _joined(found)
 
@@ -247,9 +246,10 @@ class Learning(Remembering):
         if added := self._lacking(sample, learned, rows):
             return self._own(sample.with_features(added), lacked, (*read, *added), donors, levels)
         odds, features = self._telling_odds(learned, donors), sample.reader.features
-        if places := {n for n in odds if any(isinstance(features.get(c), MapCell) for c in n)}:
-            # A tiny square's odds may only repeat a covariate that differs by place.
-            idle = places - going_with_absence(learned, rows, len(sample.positions))
+        cut = {name for name, each in features.items() if isinstance(each, MapCell | LevelBands)}
+        if cells := {names for names in odds if not cut.isdisjoint(names)}:
+            # A tiny cell's odds may only repeat a covariate that differs from cell to cell.
+            idle = cells - going_with_absence(learned, rows, len(sample.positions))
             odds = {names: each for names, each in odds.items() if names not in idle}
         thin = too_thin(learned, rows)
         while odds or thin:
@@ -266,24 +266,16 @@ class Learning(Remembering):
         """The further covariates that a fit calls for. A user's own model gets only the columns."""
         if self._options.learner is not None:
             return {}
-        reader, columns = (
-            sample.reader,
-            dict(zip(learned.covariates.names, rows.columns, strict=True)),
-        )
-
-        def residuals() -> list[Residuals]:
-            position, donors = np.arange(rows.size), len(sample.positions)
-            odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
-            odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)  # Its sample had no more donors than that.
-            fitted = (
-                np.flatnonzero(~gaps_in(sample.donors[p.column])) for p in learned.predictions
-            )
-            return [
-                *map(Residuals, fitted, (each.score.residuals for each in learned.predictions)),
-                Residuals(position, (position >= donors) - odds / (1 + odds), True),
-            ]
-
-        found = lacking_features(columns, reader.features, reader.instants, residuals)
+        position, donors = np.arange(rows.size), len(sample.positions)
+        odds = np.zeros(rows.size) if learned.absence is None else learned.absence.odds(rows)
+        odds *= min(SAMPLED_FOR_ABSENCE / donors, 1)  # Its sample had no more donors than that.
+        fits = [
+            Residuals(np.flatnonzero(~gaps_in(sample.donors[each.column])), each.score.residuals)
+            for each in learned.predictions
+        ]
+        fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
+        columns = dict(zip(learned.covariates.names, rows.columns, strict=True))
+        found = lacking_features(columns, sample.reader.features, sample.reader.instants, fits)
         return {name: each for name, each in found.items() if name not in sample.donors}
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:

@@ -3,15 +3,14 @@
 A ridge would need two huge coefficients for it, and so settles on none. Nor could it bend along it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._learning.grids import Column
-from nnquery._learning.residuals import Residuals, further_explained
-from nnquery._thresholds import FEATURE_OF_ABSENCE, FEATURE_OF_OUTCOME, NEARLY_EQUAL
+from nnquery._thresholds import NEARLY_EQUAL
 
 # So many pairs are measured, on so many rows, and so many of the nearest are tried.
 _MOST_MEASURED, _ROWS, _MOST_TRIED = 2_000, 500, 20
@@ -65,17 +64,6 @@ def nearly_equal(columns: Mapping[str, Column]) -> list[Difference]:
         (others if ours == theirs else links).append(found)
         group[group == ours] = theirs
     return [*links, *reversed(others)][:_MOST_TRIED]
-
-
-def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:
-    """Whether a difference explains much of any fit's residuals, or a little of both sorts."""
-    shares = {False: 0.0, True: 0.0}
-    for each in fits:
-        share = further_explained(values[each.rows], each.values, tried * len(fits))
-        shares[each.is_of_absence] = max(shares[each.is_of_absence], share)
-    of_outcome, of_absence = shares[False], shares[True]
-    is_large = of_outcome >= FEATURE_OF_OUTCOME or of_absence >= FEATURE_OF_ABSENCE
-    return is_large or min(of_outcome, of_absence) > 0
 
 
 def _middles_and_spreads(values: Floats) -> tuple[Floats, Floats]:

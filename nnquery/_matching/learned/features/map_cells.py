@@ -63,7 +63,7 @@ def coordinates(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
 def best_cell(
     north: str, east: str, columns: Mapping[str, Column], fits: Sequence[Residuals]
 ) -> Iterator[MapCell]:
-    """The size of square that predicts the most of an outcome's residuals, if that is much."""
+    """The size of square that predicts the most of any fit's residuals, if that is much."""
     both = np.array([columns[north], columns[east]])
     both = both[:, ~np.isnan(both).any(axis=0)]
     if not both.size:
@@ -75,7 +75,7 @@ def best_cell(
     gains: dict[MapCell, np.float32] = {}
     for cell in (MapCell(north, east, size) for size in sorted(sizes)):
         levels = cell.read(columns[north], columns[east])
-        for each in (each for each in fits if not each.is_of_absence):
+        for each in fits:
             position = np.unique(levels[each.rows], return_inverse=True)[1]
             gain = np.float32(left_out_gain(position, each.values, np.ones(len(position))))
             gains[cell] = max(gains.get(cell, gain), gain)
