@@ -90,7 +90,9 @@ def _korn_graubard(p: Floats, se: Floats, rows: Floats, variance: Variance, leve
     events, tail = trials * p, (1 - level) / 2
     low = np.where(p > 0, betaincinv(events, trials - events + 1, tail), 0)
     high = np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)
-    return np.where(np.isinf(trials), p, [low, high])
+    # Short of a census, there is always room for one more event or one fewer.
+    one = (most > np.maximum(variance.effective, 1)) / np.maximum(variance.effective, 1)
+    return np.where(np.isinf(trials), p, [np.fmin(low, p - one), np.fmax(high, p + one)])
 
 
 def _with_none_and_all(limits: Floats, rows: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Which files a name means, and the columns that their folders give. The same for every engine."""
 
 import glob
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -59,6 +60,7 @@ def find_files(names: Sequence[str], ask_engine: Callable[[str], list[str]]) -> 
         path = os.path.expanduser(name)
         is_folder = os.path.isdir(path) or path.endswith("/")
         found = [] if is_url(path) else _local_files(path)
+        _require_no_log(found if found != [path] else [])
         found = found or ask_engine(name)
         if not found:
             raise InputError(
@@ -92,10 +94,7 @@ def _local_files(name: str) -> list[str]:
         return [name]
     start = next((folder for folder in Path(name).parents if folder.is_dir()), Path())
     pattern = os.path.join(glob.escape(str(start)), Path(name).relative_to(start))
-    paths = sorted(filter(_has_bytes, glob.glob(pattern, recursive=True)))
-    for folder in sorted({above for path in paths for above in Path(path).absolute().parents}):
-        _require_no_log(str(folder))
-    return paths
+    return sorted(filter(_has_bytes, glob.glob(pattern, recursive=True)))
 
 
 def _folder_files(folder: str) -> list[str]:
@@ -112,18 +111,18 @@ def _folder_files(folder: str) -> list[str]:
 
 def _walk(folder: str) -> Iterator[str]:
     """Every file under a folder, but for the marks and checksums that Spark and Hive leave."""
-    _require_no_log(folder)
     for name in os.listdir(folder):
         path = os.path.join(folder, name)
         if not name.startswith((".", "_")) or ("=" in name and os.path.isdir(path)):
             yield from _walk(path) if os.path.isdir(path) else [path]
 
 
-def _require_no_log(folder: str) -> None:
-    for name, kind in _TABLE_LOGS.items():
-        if os.path.exists(os.path.join(folder, name)):
+def _require_no_log(paths: list[str]) -> None:
+    folders = {above for path in paths for above in Path(os.path.abspath(path)).parents}
+    for folder, (log, kind) in itertools.product(sorted(folders), _TABLE_LOGS.items()):
+        if os.path.exists(folder / log):
             raise InputError(
-                f"{folder!r} is a {kind} table, and not all its files are current. "
+                f"{str(folder)!r} is a {kind} table, and not all its files are current. "
                 "Open it with a reader of that format, and pass the result."
             )
 

@@ -167,12 +167,17 @@ def test_a_folder_that_is_not_one_table(read, other, message):
 
 
 @pytest.mark.parametrize("read", [in_polars, in_sql])
-@pytest.mark.parametrize("pattern", ["t/**/*.parquet", "t/k=1/*.parquet", "*/*/a.parquet"])
+@pytest.mark.parametrize(
+    "pattern", ["t/**/*.parquet", "t/k=1/*.parquet", "*/*/a.parquet", "t/k=1/"]
+)
 def test_a_pattern_in_a_table_with_a_log(read, pattern):
     write("t/k=1/a.parquet")
     write("t/_delta_log/0.json")
     with pytest.raises(nnquery.InputError, match="Delta Lake"):
         read(pattern)
+    write("u/a.parquet")
+    assert read("t/../u/*.parquet").equals(read("u/a.parquet"))
+    assert read("t/k=1/a.parquet").height
 
 
 def test_a_connection_that_may_read_no_file_lists_none():

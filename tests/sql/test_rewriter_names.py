@@ -102,3 +102,13 @@ def test_a_stratum_is_named_whose_local_time_python_cannot_hold(con, zone, insta
         SELECT x, y, if(x = 11, '{instant}', '2024-01-01')::TIMESTAMPTZ AS seen FROM t""")
     with pytest.warns(nnquery.MatchWarning, match=shown):
         nnquery.sql("SELECT avg(y) FROM nnw_missing('u', 'y', ['x'], exact := ['seen'])", con)
+
+
+def test_a_share_of_two_counts_keeps_its_limits_through_a_step(con):
+    con.execute("""CREATE OR REPLACE TABLE t AS
+        SELECT i AS x, i % 2 AS g, if(i % 5 = 0, NULL, i * 37 % 101) AS y FROM range(400) r(i)""")
+    query = "SELECT count(*) FILTER ({}) / count(*) FILTER ({}) AS p, nnw_low(p) FROM {}"
+    step = f"(SELECT g = 1 AS odd, odd AND y > 98 AS rich FROM {SOURCE})"
+    direct = nnquery.sql(query.format("g = 1 AND y > 98", "g = 1", SOURCE), con).fetchall()
+    assert nnquery.sql(query.format("rich", "odd", step), con).fetchall() == direct
+    assert direct[0][1] > 0

@@ -93,3 +93,11 @@ def test_replicates_for_half_the_population_agree_with_its_fpc():
         for design in (scaled, {"fpc": "fraction"})
     )
     assert found == pytest.approx(expected, rel=0.01)
+
+
+def test_light_clusters_are_not_taken_for_calibration():
+    table = jackknifed(np.random.default_rng(5))
+    table = table.with_columns(pl.col("w", REPLICATES) * pl.Series(np.where(CLUSTER, 1, 10)))
+    asked = query(table, replicates=REPLICATES, method="jk1").filter(pl.col("cluster") < 4)
+    mean, se, _, high = asked.select(Y.mean()).row(0)
+    assert (high - mean) / se == pytest.approx(t.ppf(0.975, 3))

@@ -63,7 +63,9 @@ class _Level:
             return fold(parts[0]) in self.aliases
         tables = {fold(alias_of(table)) for table in tables_of(self.table)}
         is_qualified = (
-            len(parts) > 1 and fold(parts[0]) in tables and fold(parts[1]) in self._columns
+            len(parts) > 1
+            and fold(parts[0]) in tables
+            and fold(parts[1]) in {*self._columns, "rowid"}
         )
         return is_qualified or fold(parts[0]) in self.aliases or fold(parts[0]) in self._columns
 

@@ -60,7 +60,9 @@ class Terms:
         read = frozenset(reads(node))
         text = names.display(self.session, shown or node)
         column = None if names.source_name(node) in self._source.joined else names.source_name(node)
-        return Term(syntax.identity(node), text, read, frozenset(tests), node, column)
+        return Term(
+            syntax.identity(_without_steps(node)), text, read, frozenset(tests), node, column
+        )
 
     def is_own(self, node: Node) -> bool:
         """Whether an expression, or an aggregate, reads only the rows' own values."""
@@ -71,3 +73,10 @@ class Terms:
         """The term of a condition, which SQL lets be a number."""
         is_boolean = self.type_of(node).id == "boolean"
         return self.term(node if is_boolean else syntax.cast(node, "BOOLEAN"), node)
+
+
+def _without_steps(node: Node) -> Node:
+    """To the planner, a step's column is its expression."""
+    node = syntax.mapped(node, _without_steps)
+    node.pop(names.STEP_COLUMN, None)
+    return node

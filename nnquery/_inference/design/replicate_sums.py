@@ -7,7 +7,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from nnquery import _thresholds
-from nnquery._arrays import Bools, Floats, Ints, Members, sum_by
+from nnquery._arrays import Bools, Floats, Ints, Members, ratio, sum_by
 from nnquery._planning.design import replicates_of
 from nnquery._table.batches import weights_of
 from nnquery._table.samples import Samples, replicate_weights
@@ -118,6 +118,8 @@ class ReplicateSums:
             kept = np.random.default_rng(0).random(len(rows)) < chances[rows]
             positions, rows = positions[kept], rows[kept]
         weights = np.array([each[positions] for each in columns])
+        # Or light clusters would be as faint as calibration.
+        weights = ratio(weights, weights.mean(axis=0))
         members = Members(rows, self._size)
         for row in np.flatnonzero(members.sizes):
             own = weights[:, members[row]]

@@ -74,7 +74,7 @@ def variance_of(
             if not deviations.size and not (is_drawn := fractions < 1).all():
                 # Strata that were taken whole show nothing of how the others' clusters differ.
                 drawn = _freedom(request, ranks, row[is_drawn], unit[is_drawn], sums[:, is_drawn])
-                drawn = (drawn - slopes) * (variance / between) ** 2
+                drawn = np.maximum(drawn - slopes, 1) * (variance / between) ** 2
                 freedom = np.where(drawn < DRAWN_FREEDOM * freedom, drawn, freedom)
             remarks = _too_few_clusters(request, row, unit, sums[WEIGHT], carriers)
             own = (each for each in clusters.replicates if each.sample == 0)
@@ -112,20 +112,20 @@ def variance_of(
         remarks=[*remarks, *found.remarks],
         deviations=deviations,
         unreplicated=variance,
-        known_share=_known_share(samples, row, unit, sums, borrowed) * for_population,
+        known_share=_known_share(samples, row, unit, borrowed) * for_population,
     )
 
 
-@np.errstate(all="ignore")
-def _known_share(samples: Samples, row: Ints, unit: Ints, sums: Floats, borrowed: Floats) -> Floats:
-    """The share of an endless population's variance that an `fpc` removes, were all rows as noisy.
+def _known_share(samples: Samples, row: Ints, unit: Ints, borrowed: Floats) -> Floats:
+    """The share of an endless population's variance that a finite one removes at least.
 
     It removes none of a `borrowed` row's noise, nor of its donor's.
     """
-    squares = sums[WEIGHT] ** 2 / np.where(samples.is_cluster[unit], 1, np.maximum(sums[ROWS], 1))
-    fractions = samples.F[samples.stratum[unit]]
-    totals = (sum_by(row, each, len(borrowed)) for each in (fractions * squares, squares))
-    return np.asarray(ratio(*totals) * (1 - borrowed) / (1 + borrowed))
+    # A lonely cluster may only be called certain, and replicates give all rows one fraction.
+    fractions = samples.F * (samples.n > 1) * (not samples.has_certain_rows)
+    least = np.where(sum_by(row, None, len(borrowed)) > 0, 1, fractions.min(initial=1))
+    np.minimum.at(least, row, fractions[samples.stratum[unit]])
+    return np.asarray(least * (1 - borrowed) / (1 + borrowed))
 
 
 @np.errstate(all="ignore")
