@@ -113,10 +113,15 @@ NEARLY_LINEAR = 0.9
 # A computed feature joins a model if it explains this share of the residuals of an outcome, or of
 # its absence. Adjacent rows are alike, so no test alone would do.
 FEATURE_OF_OUTCOME, FEATURE_OF_ABSENCE = 0.02, 0.05
-# A number is cut into bands where the residuals jump by so many standard errors.
-JUMP_EVIDENCE = 5.5
-# A key's own bands are tried if the residuals have this share of the prediction's variance.
-NOISE_FOR_LEVEL_BANDS = 0.02
+# A number is cut into bands where the residuals jump by so many standard errors, if that explains
+# this share of them. Many rows show some faint misfit of any curve, which is not worth another fit.
+JUMP_EVIDENCE, JUMP_SHARE = 5.5, 0.002
+# Equalities, deviations and bands need residuals with this share of the score's variance.
+NOISE_FOR_FEATURES = 0.02
+# A key serves those unless recipients lack a donor of their level this much more than donors do.
+NEW_LEVELS = 0.25
+# A deviation from a key's mean is tried if its size, over that from the whole mean, lies here.
+WITHIN_KEY = 1e-4, 0.5
 # A part of a time is tried if its period recurs so often.
 TIME_PART_REPEATS = 1.5
 # A difference is tried if its spread is under this share of each column's.

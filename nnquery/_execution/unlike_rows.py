@@ -7,6 +7,7 @@ that they are unlike the donors. Nor did the score of being a recipient see a ke
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 import polars as pl
@@ -83,18 +84,18 @@ def unlike_rows(
             plain = table.fitted.axes(tuple(names[:MOST_JUDGED]))
             support = Support(plain, Margins.of(plain, plain.encode(donors), np.ones(len(donors))))
         tally = table.batches.total(partial(_tally, learned, support, names, block, cells))
-        thin: set[Names] = set()
+        thin, shown = set[Names](), learned.covariates.reader.shown
         if are_new:
             thin = thin_effects(learned, tally.lost)
             thin -= with_like_donors(learned, tally.new, recipients)
-            yield from map(UnknownValues, sorted(thin))
+            yield from map(UnknownValues, sorted(starmap(shown, thin)))
         if plan.takes_rows_as_independent and not learned.doubts:
             lenders = counts.rows(cells.patterns.is_donor(counts.patterns, block.match.columns))
             of_donors = min(1 / plan.options.k + recipients / max(lenders, 1), 1)
             shared = shared_errors(learned, tally.new, recipients, of_donors) - thin
             # A value of `exact` that no donor has leaves its rows unmatched.
             borrowed = (each for each in shared if not set(each) <= set(plan.options.exact))
-            yield from map(RecipientsInClusters, sorted(borrowed))
+            yield from map(RecipientsInClusters, sorted(starmap(shown, borrowed)))
         outside = list(support.findings(tally.exposure)) if support and tally.exposure else []
         yield from outside
         lacking = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)

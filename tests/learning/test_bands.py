@@ -6,6 +6,7 @@ import pytest
 
 from nnquery._learning.residuals import Residuals
 from nnquery._matching.learned.features.jumps import bands_between_jumps
+from nnquery._matching.learned.features.keys import Keyed
 from nnquery._matching.learned.features.level_bands import best_level_bands
 from tests.learning.tables import Y, hidden, learned
 
@@ -23,7 +24,8 @@ def test_a_short_stretch_is_cut_at_both_ends():
     random = np.random.default_rng(0)
     x = random.permutation(EVERY) * 1.0
     residuals = 6 * ((x >= 1_000) & (x < 1_040)) + random.normal(size=ROWS)
-    assert cuts(np.where(x > 2_500, np.nan, x), residuals) == [999.5, 1_039.5]
+    assert cuts(np.where(x > 2_500, np.nan, x), residuals) == [997.5, 1_001.5, 1_037.5, 1_041.5]
+    assert cuts(x // 10, residuals) == [99.5, 103.5]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -57,15 +59,31 @@ def test_a_hundred_stores_with_their_own_slopes():
     assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.3)
 
 
-def test_a_keys_own_means_call_for_no_bands():
+def test_neither_a_keys_means_nor_cells_without_donors_call_for_bands():
     random = np.random.default_rng(3)
     key, x = random.integers(1, 101, ROWS), random.normal(size=ROWS)
     amounts, noise = random.normal(size=101)[key], random.normal(size=ROWS)
 
-    def found(residuals):
-        best = best_level_bands({"key": key, "x": x}, [], [Residuals(EVERY, residuals)])
+    columns = {"key": key, "x": x}
+
+    def found(residuals, rows=EVERY):
+        best = best_level_bands(
+            columns, Keyed.of(columns, rows), [Residuals(rows, residuals[rows])]
+        )
         return [bands.columns for bands in best]
 
     assert found(amounts + noise) == []
     assert found(amounts * x + noise) == [("key", "x")]
-    assert found((amounts * x + noise) / 100) == []
+    # The rows that are left have cells of their own.
+    assert found(amounts * x + noise, np.flatnonzero(x < 0.5)) == []
+
+
+def test_a_price_list_by_tiers_keeps_the_doubt_of_where_they_start():
+    covered = 0
+    for random in map(np.random.default_rng, range(10)):
+        x = random.uniform(0, 100, ROWS)
+        y = np.array([5.0, 9, 14, 30])[np.searchsorted([11, 33, 71], x)]
+        table, truth = hidden(pl.DataFrame({"x": x, "y": y}), x / 30 - 2.5, random)
+        *_, low, high = learned(table).with_intervals().select(Y.mean()).row(0)
+        covered += low < truth["y"].mean() < high
+    assert covered >= 9

@@ -1,4 +1,6 @@
-"""What tells of the value only through two columns: a difference, an equality or a place."""
+"""What tells of the value only through two columns: a difference, a deviation or a place."""
+
+import warnings
 
 import duckdb
 import numpy as np
@@ -100,3 +102,38 @@ def test_flags_copies_and_common_gaps_are_no_equalities():
     columns = {"a": a, "b": b, "flag": flag, "other": other, "gaps": np.full(500, np.nan)}
     assert often_equal(columns) == [Equality("a", "b")]
     assert often_equal({"a": a, "copy": a, "text": a.astype(np.int64)}) == []
+
+
+def test_a_mismatch_may_be_rare():
+    billed = np.arange(5_000) % 50 + 1
+    shipped = np.where(np.arange(5_000) < 4_990, billed, 0 * billed + 77)
+    assert often_equal({"a": billed, "b": shipped}) == [Equality("a", "b")]
+
+
+def test_rare_patterns_of_gaps_get_features_too():
+    random = np.random.default_rng(6)
+    billed, other = random.integers(0, 40, (2, 3_000))
+    differs = (random.random(3_000) < 0.35) & (billed != other)
+    full = pl.DataFrame({"billed": billed, "shipped": np.where(differs, other, billed)}).cast(str)
+    full = full.with_columns(y=2 * differs + random.normal(size=3_000))
+    table, truth = hidden(full, 1.9 * differs - 1.7, random)
+    items = {f"item{n}": np.where(random.random(3_000) < 0.2, np.nan, 0.001 * n) for n in range(7)}
+    query = table.with_columns(**items).nnw.missing(["y", *items], on="*", scale="learned")
+    found = query.filter(Y.is_null()).select(pl.sum_horizontal("y", *items).mean()).item()
+    assert found == pytest.approx(truth["y"].mean() + 0.021, abs=0.2)
+
+
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_sales_follow_a_price_against_its_articles_usual_one(is_relative):
+    random = np.random.default_rng(7)
+    article, (change, noise) = random.integers(0, 300, 3_000), random.normal(size=(2, 3_000))
+    usual = random.lognormal(4, 1, 300)[article]
+    price = usual * np.exp(change / 10) if is_relative else usual + change
+    full = pl.DataFrame({"article": article.astype(str), "price": price, "y": change + noise})
+    table, truth = hidden(full, change - 1, random)
+    mean, error = learned(table).with_intervals().select(Y.mean()).row(0)[:2]
+    assert abs(mean - truth["y"].mean()) < 3 * error < 0.25
+    new = truth.drop("y").with_columns(article=pl.lit("new"))
+    kept = table.nnw.fit("y", on="*", scale="learned")
+    with warnings.catch_warnings(action="ignore"):
+        assert abs(kept.onto(new).select(Y.mean()).item()) < 0.3

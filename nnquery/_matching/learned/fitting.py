@@ -101,13 +101,10 @@ class Learning(Remembering):
         """As `learned`, but not kept."""
         if not question.is_shared:
             return self._learn(question, donors)
-        found = [self._alone(question, name, donors) for name in question.lacked]
-        if any(each.covariates.reader.instants for each in found):
-            first = (self._alone(question, name, donors) for name in question.asked)
-            features = {wanted.name: wanted for each in first for wanted in each.lacking}
-            question = question._replace(features=tuple(features.values()))
-            found = [self._alone(question, name, donors) for name in question.lacked]
-        return _joined(found)
+        first = (self._alone(question, name, donors) for name in question.asked)
+        features = {wanted.name: wanted for each in first for wanted in each.lacking}
+        question = question._replace(features=tuple(features.values()))
+        return _joined([self._alone(question, name, donors) for name in question.lacked])
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:
         """Each covariate's largest share of the variance of any score in use, the most first."""
@@ -201,7 +198,7 @@ class Learning(Remembering):
         learner = self._options.learner
         found = [p for name in lacked for p in predictions_of(name, sample, rows, learner)]
         learned = Learned(covariates, found)
-        if sample.reader.features or not sample.reader.instants:
+        if sample.reader.features:
             return learned
         return replace(learned, lacking=tuple(self._lacking(sample, learned, rows).values()))
 
@@ -228,7 +225,8 @@ class Learning(Remembering):
             further = [*(LEVEL_ODDS_WEIGHT * each for each in of_odds), *of_absence]
             given = sample, rows, self._options.learner, further, by_level
             found = [p for name in lacked for p in predictions_of(name, *given)]
-            return Learned(covariates, found, absence, read[absence.strongest] if absence else "")
+            cause = sample.reader.shown(read[absence.strongest])[-1] if absence else ""
+            return Learned(covariates, found, absence, cause)
 
         def too_thin(learned: Learned, rows: Rows) -> set[Names]:
             """Note the effects that recipients hardly share, and give those that must go."""
@@ -260,7 +258,8 @@ class Learning(Remembering):
             if not (further := too_thin(learned, rows) - thin):
                 break
             thin |= further
-        return replace(learned, doubts=list(map(RecipientsInClusters, sorted(clusters))))
+        shown = sorted({sample.reader.shown(*names) for names in clusters})
+        return replace(learned, doubts=list(map(RecipientsInClusters, shown)))
 
     def _lacking(self, sample: Sample, learned: Learned, rows: Rows) -> dict[str, Feature]:
         """The further covariates that a fit calls for. A user's own model gets only the columns."""

@@ -4,16 +4,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nnquery._learning.grids import Column
 from nnquery._learning.residuals import Residuals, tells
+from nnquery._matching.learned.features.deviations import Deviation, mostly_between
 from nnquery._matching.learned.features.differences import Difference, nearly_equal
 from nnquery._matching.learned.features.equalities import Equality, often_equal
 from nnquery._matching.learned.features.jumps import Bands, bands_between_jumps
+from nnquery._matching.learned.features.keys import Keyed
 from nnquery._matching.learned.features.level_bands import LevelBands, best_level_bands
 from nnquery._matching.learned.features.map_cells import MapCell, best_cell, coordinates
 from nnquery._matching.learned.features.time_parts import Instants, TimePart, lacking_parts
+from nnquery._thresholds import NOISE_FOR_FEATURES
 
-__all__ = ["Feature", "LevelBands", "MapCell", "lacking_features", "with_features"]
+__all__ = ["Bands", "Feature", "LevelBands", "MapCell", "lacking_features", "with_features"]
 
-Feature = TimePart | Difference | Equality | MapCell | Bands | LevelBands
+Feature = TimePart | Difference | Equality | Deviation | MapCell | Bands | LevelBands
+
+# Bands by level join one at a time, and each costs another fit.
+_MOST_BY_LEVEL = 3
 
 
 def lacking_features(
@@ -29,22 +35,23 @@ def lacking_features(
     def new(found: Iterable[Feature]) -> dict[str, Feature]:
         return {each.name: each for each in found if each.name not in columns}
 
-    def plain() -> Iterator[Feature]:
-        yield from lacking_parts(columns, instants, fits)
-        for pairs in (nearly_equal(given), often_equal(given)):
-            for pair in new(pairs).values():
-                if tells(pair.read(*map(given.__getitem__, pair.columns)), fits, len(pairs)):
-                    yield pair
-        for north, east in coordinates(given):
-            yield from best_cell(north, east, given, outcomes)
+    def telling(pairs: Sequence[Feature]) -> Iterator[Feature]:
+        for pair in new(pairs).values():
+            if tells(pair.read(*map(given.__getitem__, pair.columns)), fits, len(pairs)):
+                yield pair
 
+    found = new(lacking_parts(columns, instants, fits)) | new(telling(nearly_equal(given)))
+    found |= new(cell for pair in coordinates(given) for cell in best_cell(*pair, given, outcomes))
+    # What a nearly exact fit leaves is its own error, to which the others would only add.
+    if not (noisy := [each for each in outcomes if each.values.var() > NOISE_FOR_FEATURES]):
+        return found
+    keyed = Keyed.of(given, noisy[0].rows)
+    found |= new(telling(often_equal(given))) | new(telling(mostly_between(given, keyed)))
     # Bands come last, since they would take in part of whatever else a fit lacks.
-    taken = [each for each in features.values() if isinstance(each, LevelBands)]
-    return (
-        new(plain())
-        or new(bands_between_jumps(given, instants, outcomes))
-        or new(best_level_bands(given, taken, outcomes))
-    )
+    found = found or new(bands_between_jumps(given, instants, noisy))
+    if found or sum(isinstance(each, LevelBands) for each in features.values()) >= _MOST_BY_LEVEL:
+        return found
+    return new(best_level_bands(given, keyed, noisy))
 
 
 def with_features(

@@ -4,6 +4,7 @@ Products of their flags would need a term for each level, and few levels have th
 """
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -45,9 +46,14 @@ def often_equal(columns: Mapping[str, Column]) -> list[Equality]:
         values = np.array([columns[name][:_ROWS] for name in names[:_MOST_COMPARED]])
         for first, row in enumerate(values):
             are_equal = (values[:first] == row) & ~gaps_in(row)
-            counts = are_equal.sum(axis=1)
-            for second in np.flatnonzero((counts >= _FEWEST) & (counts <= len(row) - _FEWEST)):
+            for second in np.flatnonzero(are_equal.sum(axis=1) >= _FEWEST):
                 pair = Equality(names[second], names[first])
                 shared[pair] = len(np.unique(row[are_equal[second]]))
-    most = sorted(shared, key=lambda pair: -shared[pair])[:_MOST_TRIED]
-    return [pair for pair in most if shared[pair] >= _FEWEST]
+    most = sorted((pair for pair in shared if shared[pair] >= _FEWEST), key=lambda p: -shared[p])
+    differing = (pair for pair in most if _differ(*map(columns.__getitem__, pair)))
+    return list(islice(differing, _MOST_TRIED))
+
+
+def _differ(first: Column, second: Column) -> bool:
+    """All the rows are read, since a mismatch may be rare."""
+    return bool(((first != second) & ~gaps_in(first) & ~gaps_in(second)).sum() >= _FEWEST)

@@ -13,13 +13,13 @@ from nnquery._arrays import Floats
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.residuals import Residuals
 from nnquery._matching.learned.features.time_parts import Instants, TimePart, recurring_units
-from nnquery._thresholds import JUMP_EVIDENCE
+from nnquery._thresholds import JUMP_EVIDENCE, JUMP_SHARE
 
-# So many values are read, but of each column a number of rows within this range.
-_VALUES, _ROWS = 200_000, (1_000, 8_000)
-# The rows on each side of a jump are one of these shares of all, and at least so many.
-_SHARES, _FEWEST_ROWS = 2.0 ** -np.arange(4, 10), 8
-_MOST_CUTS = 8
+# So many values are screened, of each number a count of rows in this range, for this evidence.
+_VALUES, _ROWS, _SCREENING = 600_000, (1_000, 6_000), 4.2
+# A jump is sought between so many rows on each side, up to a share of them all.
+_WIDTHS, _MOST_SHARE = 2 ** np.arange(3, 9), 1 / 16
+_MOST_JUMPS, _BESIDE = 8, 2
 
 
 class Bands(NamedTuple):
@@ -64,17 +64,20 @@ def bands_between_jumps(
     for bands in offered:
         cuts = set[float]()
         for rows, residuals, _ in fits:
-            values = bands.numbers(columns[bands.column][rows[first]])
-            order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-            cuts.update(_jumps(values[order], residuals[order]))
+            values = bands.numbers(columns[bands.column][rows])
+            is_screened = len(rows) > first.stop and bands.column not in instants
+            if not is_screened or list(_cuts(values[first], residuals[first], _SCREENING)):
+                least = max(JUMP_EVIDENCE, (JUMP_SHARE * len(rows)) ** 0.5)
+                cuts.update(_cuts(values, residuals, least))
         if cuts:
             yield bands._replace(cuts=tuple(sorted(cuts)))
 
 
-def _jumps(values: Floats, residuals: Floats) -> Iterator[float]:
-    """The points among some sorted values at which the mean residual changes."""
-    size = len(values)
-    widths = [each for each in (size * _SHARES).astype(int).tolist() if each >= _FEWEST_ROWS]
+def _cuts(values: Floats, residuals: Floats, least: float) -> Iterator[float]:
+    """Where the mean residual changes by at least so many standard errors."""
+    size = int(np.count_nonzero(~np.isnan(values)))
+    order, widths = np.argsort(values)[:size], _WIDTHS[size * _MOST_SHARE >= _WIDTHS].tolist()
+    values, residuals = values[order], residuals[order]
     if not widths or not residuals.any():
         return
     totals, squares = (np.append(0, np.cumsum(each)) for each in (residuals, residuals**2))
@@ -86,11 +89,15 @@ def _jumps(values: Floats, residuals: Floats) -> Iterator[float]:
         noise = np.maximum(noise[width:] + noise[:-width], 2 * width * squares[-1] / size)
         found[width:-width] = (sums[width:] - sums[:-width]) ** 2 / noise
     evidence[:, 1:-1] *= values[1:] > values[:-1]
-    for _ in range(_MOST_CUTS):
-        if evidence.max() < JUMP_EVIDENCE**2:
+    for _ in range(_MOST_JUMPS):
+        if evidence.max() < least**2:
             return
         at = int(evidence.argmax()) % (size + 1)
-        yield float(values[at - 1] / 2 + values[at] / 2)
+        # Only values that repeat show just where it lies. Otherwise the rows beside it get a band
+        # of their own, whose residuals carry that doubt into the interval.
+        is_certain = values[at - 2] == values[at - 1] and values[at] == values[at + 1]
+        for cut in (at,) if is_certain else (at - _BESIDE, at + _BESIDE):
+            yield float(values[cut - 1] / 2 + values[cut] / 2)
         # Rows on both sides of that cut can show no other.
         for found, width in zip(evidence, widths, strict=True):
             found[max(at - width + 1, 0) : at + width] = 0

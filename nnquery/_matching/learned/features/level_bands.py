@@ -4,21 +4,21 @@ Where many levels have each their own slope or trend, no few products could foll
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, renumber, sum_by
+from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by
 from nnquery._learning.crossing import left_out_gain
 from nnquery._learning.effects import combined
 from nnquery._learning.grids import Column
 from nnquery._learning.residuals import Residuals
-from nnquery._thresholds import FEATURE_OF_OUTCOME, NOISE_FOR_LEVEL_BANDS
+from nnquery._matching.learned.features.keys import Keyed, are_shared
+from nnquery._thresholds import FEATURE_OF_OUTCOME
 
-# So many rows are read. A key has at least so many levels, and so many rows for each.
-_ROWS, _FEWEST_LEVELS, _ROWS_PER_LEVEL = 8_000, 10, 4
-# So many keys are tried with so many numbers, cut into so many bands. Each that joins costs a fit.
-_MOST_KEYS, _MOST_NUMBERS, _BANDS, _MOST_JOINING = 4, 12, (2, 4, 8), 3
+# So many rows are read, and a number is cut into so many bands.
+_ROWS, _BANDS = 12_000, (2, 4, 8)
 
 
 class LevelBands(NamedTuple):
@@ -44,44 +44,39 @@ class LevelBands(NamedTuple):
 
 
 def best_level_bands(
-    columns: Mapping[str, Column], taken: Sequence[LevelBands], fits: Sequence[Residuals]
+    columns: Mapping[str, Column], keyed: Keyed, fits: Sequence[Residuals]
 ) -> Iterator[LevelBands]:
     """Those that predict the most of any fit's residuals, if that is much."""
-    gains: dict[LevelBands, np.float32] = {}
-    for rows, residuals, _ in fits if len(taken) < _MOST_JOINING else ():
-        # What a nearly exact fit leaves is its own error, and small cells would only add to that.
-        if residuals.var() > NOISE_FOR_LEVEL_BANDS:
-            first = {name: columns[name][rows[:_ROWS]] for name in sorted(columns)}
-            for bands, gain in _gains(first, residuals[:_ROWS]):
-                gains[bands] = max(gains.get(bands, gain), gain)
-    if gains and max(gains.values()) >= FEATURE_OF_OUTCOME:
+    gains: dict[LevelBands, float] = {}
+    for fit in fits if keyed.keys else ():
+        for bands, gain in _gains(columns, keyed, fit.rows[:_ROWS], fit.values[:_ROWS]):
+            read = map(columns.__getitem__, bands.columns)
+            if gain >= FEATURE_OF_OUTCOME and are_shared(bands.read(*read), fit.rows):
+                gains[bands] = max(gains.get(bands, 0), float(np.float32(gain)))
+    if gains:
         yield max(gains, key=gains.__getitem__)
 
 
 def _gains(
-    columns: Mapping[str, Column], residuals: Floats
-) -> Iterator[tuple[LevelBands, np.float32]]:
+    columns: Mapping[str, Column], keyed: Keyed, rows: Ints, residuals: Floats
+) -> Iterator[tuple[LevelBands, float]]:
     """The share of the residuals' variance that each predicts, beyond its key's levels."""
-    sizes = {name: len(np.unique(column)) for name, column in columns.items()}
-    names = sorted(columns, key=lambda name: (columns[name].dtype.kind == "f", -sizes[name]))
-    keys = [n for n in names if _FEWEST_LEVELS <= sizes[n] <= len(residuals) / _ROWS_PER_LEVEL]
-    numbers = [n for n in names if columns[n].dtype.kind == "f" and sizes[n] > _BANDS[1]]
-    offered = [
-        (name, cuts, _band(cuts, columns[name]))
-        for name in (numbers[:_MOST_NUMBERS] if keys else ())
-        for cuts in (_quantiles(columns[name], count) for count in _BANDS)
-    ]
-    for key in keys[:_MOST_KEYS]:
-        level = np.unique(columns[key], return_inverse=True)[1]
-        within = residuals - (sum_by(level, residuals, 0) / sum_by(level, None, 0))[level]
+
+    @cache
+    def cut(number: str, count: int) -> tuple[tuple[float, ...], Ints]:
+        return (cuts := _quantiles(columns[number], count)), _band(cuts, columns[number][rows])
+
+    for key, codes in keyed.keys.items():
+        level, size = codes[rows], int(codes.max()) + 1
+        within = (
+            residuals - ratio(*(sum_by(level, each, size) for each in (residuals, None)))[level]
+        )
         share, ones = within.var() / residuals.var(), np.ones(len(level))
-        for number, cuts, band in (each for each in offered if each[0] != key):
-            count = len(cuts) + 2
-            cell = renumber(level * count + band, sizes[key] * count)[1]
-            yield (
-                LevelBands(key, number, cuts),
-                np.float32(share * left_out_gain(cell, within, ones)),
-            )
+        for number in (each for each in keyed.numbers if each != key):
+            for count in _BANDS:
+                cuts, band = cut(number, count)
+                cell = renumber(level * (count + 1) + band, size * (count + 1))[1]
+                yield LevelBands(key, number, cuts), share * left_out_gain(cell, within, ones)
 
 
 def _quantiles(number: Column, bands: int) -> tuple[float, ...]:
