@@ -38,15 +38,15 @@ def further_explained(values: Column, residuals: Floats, tried: int, bins: int =
     return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
 
 
-def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:
-    """Whether a column explains much of any fit's residuals, or a little of both sorts."""
+def tells(values: Column, fits: Sequence[Residuals], tried: int, *, of_both: bool = False) -> bool:
+    """Whether a column explains a little of both sorts of residuals; or else much of either."""
     shares = {False: 0.0, True: 0.0}
     for each in fits:
         share = further_explained(values[each.rows], each.values, tried * len(fits))
         shares[each.is_of_absence] = max(shares[each.is_of_absence], share)
     of_outcome, of_absence = shares[False], shares[True]
     is_large = of_outcome >= FEATURE_OF_OUTCOME or of_absence >= FEATURE_OF_ABSENCE
-    return is_large or min(of_outcome, of_absence) > 0
+    return (is_large and not of_both) or min(of_outcome, of_absence) > 0
 
 
 def _binned(values: Column, bins: int) -> Ints:

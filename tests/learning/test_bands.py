@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from nnquery._learning.residuals import Residuals
+from nnquery._matching.learned.features import Bands, merged
 from nnquery._matching.learned.features.jumps import bands_between_jumps
 from nnquery._matching.learned.features.keys import Keyed
 from nnquery._matching.learned.features.level_bands import best_level_bands
@@ -87,3 +88,10 @@ def test_a_price_list_by_tiers_keeps_the_doubt_of_where_they_start():
         *_, low, high = learned(table).with_intervals().select(Y.mean()).row(0)
         covered += low < truth["y"].mean() < high
     assert covered >= 9
+
+
+def test_a_shared_model_gets_the_cuts_of_every_column():
+    found = merged(
+        [Bands("t", None, (1.0, 4.0)), Bands("x", None, (0.0,)), Bands("t", None, (2.0,))]
+    )
+    assert [each.cuts for each in found] == [(1, 2, 4), (0,)]

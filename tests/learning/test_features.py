@@ -9,6 +9,7 @@ import pytest
 
 import nnquery
 from nnquery._learning.residuals import Residuals, tells
+from nnquery._matching.learned.features.deviations import Deviation
 from nnquery._matching.learned.features.differences import Difference, nearly_equal
 from nnquery._matching.learned.features.equalities import Equality, often_equal
 from nnquery._matching.learned.features.map_cells import coordinates
@@ -137,3 +138,12 @@ def test_sales_follow_a_price_against_its_articles_usual_one(is_relative):
     kept = table.nnw.fit("y", on="*", scale="learned")
     with warnings.catch_warnings(action="ignore"):
         assert abs(kept.onto(new).select(Y.mean()).item()) < 0.3
+
+
+def test_a_sampled_row_lies_no_nearer_its_keys_mean_than_a_new_one():
+    random = np.random.default_rng(8)
+    key, numbers = np.arange(6_000) % 1_500 + 1, 1e100 * random.normal(size=(2, 6_000))
+    deviation = Deviation.of("key", "x", {"key": key, "x": numbers[0]}, False, 1e100)
+    sampled, new = (deviation.read(key, each).std() for each in numbers)
+    # With its own row in a mean of four, the ratio would be 0.77.
+    assert sampled / new == pytest.approx(1, abs=0.07)

@@ -15,7 +15,7 @@ from nnquery._frames import is_text
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
-from nnquery._matching.learned.features import Bands, Feature, LevelBands
+from nnquery._matching.learned.features import Bands, Deviation, Feature, LevelBands
 from nnquery._matching.learned.features.time_parts import Instants
 from nnquery._planning.plan import scan_name
 from nnquery._table.batches import Batch, keep_rows
@@ -81,9 +81,10 @@ class Reader:
         return tuple(dict.fromkeys(chain.from_iterable(each)))
 
     def shown(self, *names: str) -> tuple[str, ...]:
-        """How messages name some covariates. Nobody could act on bands that they cannot see."""
-        is_cut = (isinstance(self.features.get(name), Bands | LevelBands) for name in names)
-        return self.sources(*names) if any(is_cut) else names
+        """How messages name some covariates. Nobody can act on cuts or means that are not shown."""
+        hidden = Bands | Deviation | LevelBands
+        is_hidden = any(isinstance(self.features.get(name), hidden) for name in names)
+        return self.sources(*names) if is_hidden else names
 
     def read(self, frame: pl.DataFrame, name: str) -> Column:
         """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""

@@ -20,7 +20,13 @@ from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned
 from nnquery._matching.learned.columns import Reader, RecipientSample
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
-from nnquery._matching.learned.features import Feature, LevelBands, MapCell, lacking_features
+from nnquery._matching.learned.features import (
+    Feature,
+    LevelBands,
+    MapCell,
+    lacking_features,
+    merged,
+)
 from nnquery._matching.learned.level_odds import LevelOdds, Names, count_values, values_of
 from nnquery._matching.learned.predictions import Levels, predictions_of
 from nnquery._matching.learned.sample import Sample
@@ -102,8 +108,7 @@ class Learning(Remembering):
         if not question.is_shared:
             return self._learn(question, donors)
         first = (self._alone(question, name, donors) for name in question.asked)
-        features = {wanted.name: wanted for each in first for wanted in each.lacking}
-        question = question._replace(features=tuple(features.values()))
+        question = question._replace(features=merged(f for each in first for f in each.lacking))
         return _joined([self._alone(question, name, donors) for name in question.lacked])
 
     def importances(self, learned: Learned, donors: pl.DataFrame) -> dict[str, float]:

@@ -14,7 +14,16 @@ from nnquery._matching.learned.features.map_cells import MapCell, best_cell, coo
 from nnquery._matching.learned.features.time_parts import Instants, TimePart, lacking_parts
 from nnquery._thresholds import NOISE_FOR_FEATURES
 
-__all__ = ["Bands", "Feature", "LevelBands", "MapCell", "lacking_features", "with_features"]
+__all__ = [
+    "Bands",
+    "Deviation",
+    "Feature",
+    "LevelBands",
+    "MapCell",
+    "lacking_features",
+    "merged",
+    "with_features",
+]
 
 Feature = TimePart | Difference | Equality | Deviation | MapCell | Bands | LevelBands
 
@@ -35,9 +44,10 @@ def lacking_features(
     def new(found: Iterable[Feature]) -> dict[str, Feature]:
         return {each.name: each for each in found if each.name not in columns}
 
-    def telling(pairs: Sequence[Feature]) -> Iterator[Feature]:
+    def telling(pairs: Sequence[Feature], *, of_both: bool = False) -> Iterator[Feature]:
         for pair in new(pairs).values():
-            if tells(pair.read(*map(given.__getitem__, pair.columns)), fits, len(pairs)):
+            values = pair.read(*map(given.__getitem__, pair.columns))
+            if tells(values, fits, len(pairs), of_both=of_both):
                 yield pair
 
     found = new(lacking_parts(columns, instants, fits)) | new(telling(nearly_equal(given)))
@@ -46,12 +56,25 @@ def lacking_features(
     if not (noisy := [each for each in outcomes if each.values.var() > NOISE_FOR_FEATURES]):
         return found
     keyed = Keyed.of(given, noisy[0].rows)
-    found |= new(telling(often_equal(given))) | new(telling(mostly_between(given, keyed)))
+    found |= new(telling(often_equal(given)))
+    # Means of a few sampled rows shrink the spread a little, so they join only to remove a bias.
+    has_absence = any(each.is_of_absence for each in fits)
+    found |= new(telling(mostly_between(given, keyed), of_both=has_absence))
     # Bands come last, since they would take in part of whatever else a fit lacks.
     found = found or new(bands_between_jumps(given, instants, noisy))
     if found or sum(isinstance(each, LevelBands) for each in features.values()) >= _MOST_BY_LEVEL:
         return found
     return new(best_level_bands(given, keyed, noisy))
+
+
+def merged(found: Iterable[Feature]) -> tuple[Feature, ...]:
+    """Those that several models call for, each name once. Bands get all their cuts."""
+    named: dict[str, Feature] = {}
+    for each in found:
+        known = named.setdefault(each.name, each)
+        if isinstance(known, Bands) and isinstance(each, Bands):
+            named[each.name] = known._replace(cuts=tuple(sorted({*known.cuts, *each.cuts})))
+    return tuple(named.values())
 
 
 def with_features(

@@ -10,23 +10,45 @@ from typing import cast
 
 import numpy as np
 
-from nnquery._arrays import Floats, ratio, sum_by
+from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._learning.grids import Column, position_in
+from nnquery._learning.sampling import hash_rows
 from nnquery._matching.learned.features.keys import Keyed
 from nnquery._thresholds import WITHIN_KEY
 
-_MOST_TRIED, _TREND = 10, 0.7
+_MOST_TRIED, _TREND, _FOLDS = 10, 0.7, 8
 
 
 @dataclass(frozen=True, eq=False)
 class Deviation:
-    """A `number` less its mean at each of a `key`'s sorted `levels`; or their logarithms."""
+    """A `number` less its mean at each of a `key`'s sorted `levels`; or their logarithms.
+
+    A sampled row would lie nearer its own mean than any other row does. So a row's number puts it
+    in a fold, and each level has for each fold the `means` of the others.
+    """
 
     key: str
     number: str
     levels: Column
     means: Floats
     is_relative: bool
+    unit: float
+
+    @classmethod
+    def of(
+        cls, key: str, number: str, columns: Mapping[str, Column], is_relative: bool, unit: float
+    ) -> "Deviation":
+        """From a sample."""
+        is_known = ~np.isnan(columns[number])
+        levels, level = np.unique(columns[key][is_known], return_inverse=True)
+        cell = level * _FOLDS + _fold(known := columns[number][is_known])
+        totals, counts = (
+            sum_by(cell, each, len(levels) * _FOLDS).reshape(-1, _FOLDS)
+            for each in (_scaled(known, is_relative), None)
+        )
+        others, count = (each.sum(axis=1, keepdims=True) - each for each in (totals, counts))
+        means = np.where(count > 0, ratio(others, count), np.nan)
+        return cls(key, number, cast(Column, levels), means, is_relative, unit)
 
     @property
     def name(self) -> str:
@@ -39,14 +61,18 @@ class Deviation:
         return self.key, self.number
 
     def read(self, key: Column, number: Column) -> Column:
-        """Its values. A row of a new level is at that level's mean."""
-        position = position_in(self.levels, key)
-        found = _scaled(number, self.is_relative) - self.means.take(position, mode="clip")
-        return np.where(position < len(self.levels), found, 0).astype(np.float32).astype(np.float64)
+        """Its values, in single precision. They are 0 where a level has no mean."""
+        means = np.vstack([self.means, np.full(_FOLDS, np.nan)])
+        mean = means[position_in(self.levels, key), _fold(number)]
+        found = (_scaled(number, self.is_relative) - mean) / self.unit
+        found = np.where(np.isnan(mean), 0, found.clip(-1e30, 1e30))
+        return found.astype(np.float32).astype(np.float64)
 
 
 def mostly_between(columns: Mapping[str, Column], keyed: Keyed) -> list[Deviation]:
     """Those of the numbers that vary within a key's levels, but least beside their whole spread."""
+    if not keyed.keys:
+        return []
     found = (pair for number in keyed.numbers for pair in _within(number, columns, keyed))
     best: dict[str, Deviation] = {}
     for _, each in sorted(found, key=lambda pair: np.float32(pair[0])):
@@ -60,18 +86,23 @@ def _within(
     """A number's deviations that keep little of its spread, each with that share."""
     is_known = ~np.isnan(columns[number])
     known = columns[number][is_known]
-    for is_relative in (False, True)[: 1 + (known.min() > 0)] if keyed.keys else ():
+    for is_relative in (False, True) if known.min() > 0 else (False,):
         values = _scaled(known, is_relative)
         spread = _spread(values - values.mean(), len(values) - 1)
         for key, codes in (each for each in keyed.keys.items() if each[0] != number):
             counts = sum_by(level := codes[is_known], None, 0)
-            means, seen = ratio(sum_by(level, values, 0), counts), np.flatnonzero(counts)
-            within = _spread(values - means[level], len(values) - len(seen))
-            if WITHIN_KEY[0] * spread < within < WITHIN_KEY[1] * spread:
-                levels = cast(Column, np.unique(columns[key])[seen])
-                # Means that rise or fall with a numeric key are left to its curve.
-                if levels.dtype.kind != "f" or abs(np.corrcoef(level, values)[0, 1]) < _TREND:
-                    yield within / spread, Deviation(key, number, levels, means[seen], is_relative)
+            means = ratio(sum_by(level, values, 0), counts)
+            within = _spread(values - means[level], len(values) - int((counts > 0).sum()))
+            if not WITHIN_KEY[0] * spread < within < WITHIN_KEY[1] * spread:
+                continue
+            # Means that rise or fall with a numeric key are left to its curve.
+            is_text = columns[key].dtype.kind != "f"
+            if is_text or abs(np.corrcoef(level, values / spread)[0, 1]) < _TREND:
+                yield within / spread, Deviation.of(key, number, columns, is_relative, within)
+
+
+def _fold(number: Column) -> Ints:
+    return (hash_rows([number], len(number)) % _FOLDS).astype(np.int64)
 
 
 def _scaled(number: Column, is_relative: bool) -> Floats:

@@ -48,7 +48,7 @@ def best_level_bands(
 ) -> Iterator[LevelBands]:
     """Those that predict the most of any fit's residuals, if that is much."""
     gains: dict[LevelBands, float] = {}
-    for fit in fits if keyed.keys else ():
+    for fit in fits:
         for bands, gain in _gains(columns, keyed, fit.rows[:_ROWS], fit.values[:_ROWS]):
             read = map(columns.__getitem__, bands.columns)
             if gain >= FEATURE_OF_OUTCOME and are_shared(bands.read(*read), fit.rows):
