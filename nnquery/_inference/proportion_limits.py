@@ -85,13 +85,14 @@ def _korn_graubard(p: Floats, se: Floats, rows: Floats, variance: Variance, leve
     widening = np.fmin(critical_value(rows - 1, level) / variance.critical_value(level), 1)
     trials = np.where((p > 0) & (p < 1), p * (1 - p) * (widening / se) ** 2, np.inf)
     # Their cap ignores a finite population. That may double a variance, but no more.
-    most = np.maximum(variance.effective, 1) / np.minimum(2 * (1 - variance.known_share), 1)
+    cap = np.maximum(variance.effective, 1)
+    most = cap / np.minimum(2 * (1 - variance.known_share), 1)
     trials = np.fmin(trials, most)
     events, tail = trials * p, (1 - level) / 2
     low = np.where(p > 0, betaincinv(events, trials - events + 1, tail), 0)
     high = np.where(p < 1, betaincinv(events + 1, trials - events, 1 - tail), 1)
     # Short of a census, there is always room for one more event or one fewer.
-    one = (most > np.maximum(variance.effective, 1)) / np.maximum(variance.effective, 1)
+    one = (most > cap) / cap
     return np.where(np.isinf(trials), p, [np.fmin(low, p - one), np.fmax(high, p + one)])
 
 

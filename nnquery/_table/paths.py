@@ -60,7 +60,8 @@ def find_files(names: Sequence[str], ask_engine: Callable[[str], list[str]]) -> 
         path = os.path.expanduser(name)
         is_folder = os.path.isdir(path) or path.endswith("/")
         found = [] if is_url(path) else _local_files(path)
-        _require_no_log(found if found != [path] else [])
+        if found != [path]:  # A single file may be named, wherever it lies.
+            _require_no_log(found)
         found = found or ask_engine(name)
         if not found:
             raise InputError(

@@ -58,7 +58,8 @@ def variance_of(
         return independent.variance_of(run, weighting, grouping, influences)
     size, for_population = grouping.size, independent.is_for_population(run)
     has_floor = for_population and samples.has_certain_rows and weighting is not None
-    with_table = not for_population or has_floor or bool(samples.F.any())
+    is_finite = for_population and bool(samples.F.any())
+    with_table = not for_population or has_floor or is_finite
     request = Request(samples, size, True, with_table, with_replicates=for_population)
     clusters, rows, donors, linearisation = gather(run, weighting, grouping, influences, request)
     with np.errstate(all="ignore"):
@@ -112,7 +113,7 @@ def variance_of(
         remarks=[*remarks, *found.remarks],
         deviations=deviations,
         unreplicated=variance,
-        known_share=_known_share(samples, row, unit, borrowed) * for_population,
+        known_share=_known_share(samples, row, unit, borrowed) if is_finite else 0,
     )
 
 

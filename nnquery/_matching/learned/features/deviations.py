@@ -6,7 +6,7 @@ cancel it. This is Mundlak's device for panels.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class Deviation:
     """A `number` less its mean at each of a `key`'s sorted `levels`; or their logarithms.
 
     A sampled row would lie nearer its own mean than any other row does. So a row's number puts it
-    in a fold, and each level has for each fold the `means` of the others.
+    in a fold, and each level has for each fold the `means` of the others. A last row of NaN stands
+    for any other level.
     """
 
     key: str
@@ -47,7 +48,7 @@ class Deviation:
             for each in (_scaled(known, is_relative), None)
         )
         others, count = (each.sum(axis=1, keepdims=True) - each for each in (totals, counts))
-        means = np.where(count > 0, ratio(others, count), np.nan)
+        means = np.vstack([np.where(count > 0, ratio(others, count), np.nan), [np.nan] * _FOLDS])
         return cls(key, number, cast(Column, levels), means, is_relative, unit)
 
     @property
@@ -62,8 +63,7 @@ class Deviation:
 
     def read(self, key: Column, number: Column) -> Column:
         """Its values, in single precision. They are 0 where a level has no mean."""
-        means = np.vstack([self.means, np.full(_FOLDS, np.nan)])
-        mean = means[position_in(self.levels, key), _fold(number)]
+        mean = self.means[position_in(self.levels, key), _fold(number)]
         found = (_scaled(number, self.is_relative) - mean) / self.unit
         found = np.where(np.isnan(mean), 0, found.clip(-1e30, 1e30))
         return found.astype(np.float32).astype(np.float64)
@@ -73,17 +73,28 @@ def mostly_between(columns: Mapping[str, Column], keyed: Keyed) -> list[Deviatio
     """Those of the numbers that vary within a key's levels, but least beside their whole spread."""
     if not keyed.keys:
         return []
-    found = (pair for number in keyed.numbers for pair in _within(number, columns, keyed))
-    best: dict[str, Deviation] = {}
-    for _, each in sorted(found, key=lambda pair: np.float32(pair[0])):
+    found = (each for number in keyed.numbers for each in _within(number, columns, keyed))
+    best: dict[str, _Candidate] = {}
+    for each in sorted(found, key=lambda each: np.float32(each.share)):
         best.setdefault(each.number, each)
-    return list(best.values())[:_MOST_TRIED]
+    return [
+        Deviation.of(each.key, each.number, columns, each.is_relative, each.within)
+        for each in list(best.values())[:_MOST_TRIED]
+    ]
 
 
-def _within(
-    number: str, columns: Mapping[str, Column], keyed: Keyed
-) -> Iterator[tuple[float, Deviation]]:
-    """A number's deviations that keep little of its spread, each with that share."""
+class _Candidate(NamedTuple):
+    """A deviation's spread `within` the levels, and the `share` that this is of the whole."""
+
+    key: str
+    number: str
+    is_relative: bool
+    within: float
+    share: float
+
+
+def _within(number: str, columns: Mapping[str, Column], keyed: Keyed) -> Iterator[_Candidate]:
+    """A number's deviations that keep little of its spread."""
     is_known = ~np.isnan(columns[number])
     known = columns[number][is_known]
     for is_relative in (False, True) if known.min() > 0 else (False,):
@@ -98,7 +109,7 @@ def _within(
             # Means that rise or fall with a numeric key are left to its curve.
             is_text = columns[key].dtype.kind != "f"
             if is_text or abs(np.corrcoef(level, values / spread)[0, 1]) < _TREND:
-                yield within / spread, Deviation.of(key, number, columns, is_relative, within)
+                yield _Candidate(key, number, is_relative, within, within / spread)
 
 
 def _fold(number: Column) -> Ints:

@@ -4,12 +4,12 @@ A ridge would need two huge coefficients for it, and so settles on none. Nor cou
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from nnquery._arrays import Floats
 from nnquery._learning.grids import Column
+from nnquery._matching.learned.features.pairs import Pair
 from nnquery._thresholds import NEARLY_EQUAL
 
 # So many pairs are measured, on so many rows, and so many of the nearest are tried.
@@ -18,21 +18,10 @@ _MOST_MEASURED, _ROWS, _MOST_TRIED = 2_000, 500, 20
 _AGREEING = 0.5
 
 
-class Difference(NamedTuple):
+class Difference(Pair):
     """One number or time less another."""
 
-    first: str
-    second: str
-
-    @property
-    def name(self) -> str:
-        """Its name as a covariate."""
-        return f"{self.first} - {self.second}"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """Those that it is computed from."""
-        return self.first, self.second
+    sign = "-"
 
     def read(self, first: Column, second: Column) -> Column:
         """Its values, in single precision, so that rounding does not part equal ones."""

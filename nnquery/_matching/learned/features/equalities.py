@@ -5,11 +5,11 @@ Products of their flags would need a term for each level, and few levels have th
 
 from collections.abc import Mapping
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from nnquery._learning.grids import Column, gaps_in
+from nnquery._matching.learned.features.pairs import Pair
 
 # So many columns are compared, on so many rows, and so many pairs are tried.
 _MOST_COMPARED, _ROWS, _MOST_TRIED = 100, 500, 10
@@ -17,21 +17,10 @@ _MOST_COMPARED, _ROWS, _MOST_TRIED = 100, 500, 10
 _FEWEST = 5
 
 
-class Equality(NamedTuple):
+class Equality(Pair):
     """Whether a row has one value in two columns."""
 
-    first: str
-    second: str
-
-    @property
-    def name(self) -> str:
-        """Its name as a covariate."""
-        return f"{self.first} = {self.second}"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """Those that it is computed from."""
-        return self.first, self.second
+    sign = "="
 
     def read(self, first: Column, second: Column) -> Column:
         """1 where they are equal. Two gaps are not."""
@@ -50,7 +39,7 @@ def often_equal(columns: Mapping[str, Column]) -> list[Equality]:
                 pair = Equality(names[second], names[first])
                 shared[pair] = len(np.unique(row[are_equal[second]]))
     most = sorted((pair for pair in shared if shared[pair] >= _FEWEST), key=lambda p: -shared[p])
-    differing = (pair for pair in most if _differ(*map(columns.__getitem__, pair)))
+    differing = (pair for pair in most if _differ(*map(columns.__getitem__, pair.columns)))
     return list(islice(differing, _MOST_TRIED))
 
 
