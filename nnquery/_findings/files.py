@@ -43,26 +43,26 @@ class EmptyRows(Finding):
 
 @dataclass(frozen=True)
 class NotesAsRows(Finding):
-    """A CSV file ends with lines that look like notes."""
+    """A CSV file ends with lines that look like notes. No `last_row` cuts those inside a set."""
 
     kind = "notes_as_rows"
     _category = UserWarning
 
     file: str
     note: str
-    last_row: int
+    last_row: int | None
 
     def __str__(self) -> str:
+        flag = f" or use the flag --last-row {self.last_row}" if self.last_row else ""
         return (
             f"{self.file!r} ends with {self.note[:60]!r} and no other cell, which counts as a row "
-            "whose values are missing. If it is a note, delete it or use the flag --last-row "
-            f"{self.last_row}."
+            f"whose values are missing. If it is a note, delete it{flag}."
         )
 
 
 @dataclass(frozen=True)
 class TotalsAsRows(Finding):
-    """Some `rows` of a CSV file, or of a set, are labelled as totals. One of them ends a file."""
+    """Several `rows` of a CSV file, or of a set, look like totals."""
 
     kind = "totals_as_rows"
     _category = UserWarning
@@ -72,8 +72,8 @@ class TotalsAsRows(Finding):
 
     def __str__(self) -> str:
         return (
-            f"{self.file!r} has {counted(self.rows, 'row')} labelled as a total, and such a row "
-            "counts as data. Delete each, or leave it out in a CTE."
+            f"{self.file!r} has {self.rows:,} rows that look like totals, and they count as "
+            "data. Delete them, or leave them out in a CTE."
         )
 
 

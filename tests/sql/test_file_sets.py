@@ -34,9 +34,25 @@ def test_each_file_has_its_own_title(read, titles):
     assert found == [(1, 10), (2, None), (8, 1000), (9, None)]
 
 
-def test_a_total_that_ends_an_earlier_file_and_cannot_add_up_gives_a_warning(read):
-    with pytest.warns(UserWarning, match="1 row labelled as a total"):
-        read("r,y\na,10\nb,\nc,30\nTotal,90\n", "r,y\nd,70\n")
+ROWS = "r,x,y\na,30,10\nb,40,20\nc,50,35\n"
+
+
+@pytest.mark.parametrize(
+    "ending", ["Total,1,2\n", "Sum,120,65\n", ",120,65\n", "Total,1,2\nSource: a survey,,\n"]
+)
+def test_a_total_that_one_file_is_refused_for_is_found_inside_a_set(read, ending):
+    with pytest.raises(InputError, match=r"Row 7 .* a total"):
+        read(ROWS, ROWS + ending, ROWS, folders="abc")
+
+
+def test_a_sum_under_each_file_gives_a_warning(read):
+    with pytest.warns(UserWarning, match="2 rows that look like totals"):
+        read(*[f"{ROWS}Sum,120,65\n"] * 2)
+
+
+def test_so_does_a_note_under_an_earlier_file(read):
+    with pytest.warns(UserWarning, match=r"a/t\.csv' ends with 'Source: a survey'.* delete it\."):
+        read(f"{ROWS}Source: a survey,,\n", ROWS)
 
 
 def test_a_lone_sum_under_a_column_is_refused(read):

@@ -338,7 +338,7 @@ def test_many_marks_leave_the_rows_in_their_order(tmp_path, suffix):
 
 
 def test_several_totals_are_told(read):
-    with pytest.warns(UserWarning, match="2 rows labelled as a total"):
+    with pytest.warns(UserWarning, match="2 rows that look like totals"):
         read(f"{CLEAN}Subtotal,160,7200.75\nTotal,160,7200.75\n")
 
 

@@ -6,6 +6,7 @@ import re
 import duckdb
 
 from nnquery._duckdb.files.csv_columns import csv_columns
+from nnquery._duckdb.files.csv_endings import Cells
 from nnquery._duckdb.files.csv_rows import (
     PADDED,
     UNEVEN,
@@ -69,8 +70,18 @@ def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     # Otherwise the reader skips in every file as many lines as the first one's title has.
     given["union_by_name"] = len({layout.skipped for layout in layouts}) > 1
     text = reader.call("read_csv", **given, all_varchar=True)
-    first_names = types if len(reader.paths) == 1 else reader.types(text)
-    names, clause = chosen_rows(reader, text, list(first_names))
+    files = [
+        Cells(
+            file,
+            file.call("read_csv", **given | {"union_by_name": None}, all_varchar=True),
+            layout.names,
+        )
+        for file, layout in zip(reader.each(), layouts, strict=True)
+        if len(layouts) > 1
+    ]
+    names, clause = chosen_rows(
+        Cells(reader, text, list(reader.types(text) if files else types)), files
+    )
     rows = f"{text} {clause}"
     has_semicolons = any(layout.separator == ";" for layout in layouts)
     return csv_columns(reader, {name: types[name] for name in names}, rows, has_semicolons), rows
