@@ -57,7 +57,7 @@ def find_files(names: Sequence[str], ask_engine: Callable[[str], list[str]]) -> 
     written: list[str] = []
     is_folder = False
     for name in names:
-        path = os.path.expanduser(name)
+        path = os.path.expanduser(name.removeprefix("file://"))
         is_folder = os.path.isdir(path) or path.endswith("/")
         found = [] if is_url(path) else _local_files(path)
         if found != [path]:  # A single file may be named, wherever it lies.

@@ -175,6 +175,8 @@ def test_a_pattern_in_a_table_with_a_log(read, pattern):
     write("t/_delta_log/0.json")
     with pytest.raises(nnquery.InputError, match="Delta Lake"):
         read(pattern)
+    with pytest.raises(nnquery.InputError, match="Delta Lake"):
+        read(f"file://{Path.cwd()}/{pattern}")
     write("u/a.parquet")
     assert read("t/../u/*.parquet").equals(read("u/a.parquet"))
     assert read("t/k=1/a.parquet").height
