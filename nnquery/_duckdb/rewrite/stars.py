@@ -22,12 +22,10 @@ def expand_stars(node: Node, rows: WeightedRows) -> list[Node]:
     if not stars[0]["columns"] and stars[0] is not node:
         # `* LIKE 'a%'` picks columns by their names.
         return _columns(node, rows)
-    picked = _columns(stars[0], rows)
-    # DuckDB numbers a repeated alias, and fills in the groups of a pattern.
-    alias = node["alias"] if len(picked) == 1 and "\\" not in node["alias"] else ""
+    is_named = node["alias"] or node is stars[0]
     return [
-        syntax.aliased(_filled(node, value), alias or value["alias"] * (node is stars[0]))
-        for value in picked
+        syntax.aliased(_filled(node, value), value["alias"] if is_named else "")
+        for value in _columns(syntax.aliased(stars[0], node["alias"]), rows)
     ]
 
 
@@ -87,6 +85,7 @@ def _row_flags(star: Node, rows: WeightedRows) -> list[Node]:
 
 
 def _columns(node: Node, rows: WeightedRows) -> list[Node]:
+    """The columns that a star picks, under any aliases that it gives them."""
     namespace, star = rows.namespace, _stars(node)[0]
     offered = (
         namespace.of_table(star["relation_name"]) if star["relation_name"] else namespace.starred
@@ -103,10 +102,14 @@ def _columns(node: Node, rows: WeightedRows) -> list[Node]:
     lists = ("replace_list", "rename_list", "qualified_exclude_list")
     plain = {**star, "relation_name": "", **{key: [] for key in lists}}
     plain = plain if star is node else _filled(node, plain)
-    query = syntax.select(
-        [syntax.aliased(plain, "")], rows.scope.session.table(f"(SELECT {blank})")
-    )
-    picked = set(map(fold, rows.scope.relation(query).columns))
+    table = rows.scope.session.table(f"(SELECT {blank})")
+
+    def names_under(alias: str) -> list[str]:
+        return rows.scope.relation(syntax.select([syntax.aliased(plain, alias)], table)).columns
+
+    picked = dict.fromkeys(map(fold, names_under("")), node["alias"])
+    if "\\" in node["alias"]:  # DuckDB fills in the groups of a pattern.
+        picked = dict(zip(picked, names_under(node["alias"]), strict=True))
     replaced = {fold(entry["key"]): entry["value"] for entry in star["replace_list"]}
     numbered = [*namespace.listed, *namespace.starred]
     renamed = {fold(entry["key"]["column"]): entry["value"] for entry in star["rename_list"]}
@@ -114,7 +117,8 @@ def _columns(node: Node, rows: WeightedRows) -> list[Node]:
     def value(column: Named) -> Node:
         name, place = fold(column.name), str(numbered.index(column))
         return syntax.aliased(
-            replaced.get(name, syntax.column(NUMBERED, place)), renamed.get(name, "")
+            replaced.get(name, syntax.column(NUMBERED, place)),
+            picked[name] or renamed.get(name, ""),
         )
 
     return [value(column) for column in offered if fold(column.name) in picked]
