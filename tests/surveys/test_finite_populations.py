@@ -31,6 +31,13 @@ def test_a_share_in_a_complete_census_is_exact():
     assert share([True] * 120 + [False] * 280, 1.0) == pytest.approx((0.3, 0, 0.3, 0.3))
 
 
+def test_so_it_is_with_a_stratum_of_one_unit():
+    table = pl.DataFrame({"x": range(10), "y": [True] * 3 + [False] * 7, "fraction": 1.0})
+    table = table.with_columns(stratum=pl.col("x") == 0)
+    query = table.nnw.all_rows("y", on="x", design=Design(strata="stratum", fpc="fraction"))
+    assert query.with_intervals().select(Y.mean()).row(0) == pytest.approx((0.3, 0, 0.3, 0.3))
+
+
 def test_a_share_in_a_near_census_has_limits_near_its_standard_error():
     _, se, low, high = share([True] * 120 + [False] * 280, 0.9)
     assert 1 < (high - low) / (2 * 1.96 * se) < 1.5

@@ -123,7 +123,8 @@ def _known_share(samples: Samples, row: Ints, unit: Ints, borrowed: Floats) -> F
     It removes none of a `borrowed` row's noise, nor of its donor's.
     """
     # A lonely cluster may only be called certain, and replicates give all rows one fraction.
-    fractions = samples.F * (samples.n > 1) * (not samples.has_certain_rows)
+    is_called = (samples.n == 1) & any(each.lonely == "certainty" for each in samples.designs)
+    fractions = samples.F * ~is_called * (not samples.has_certain_rows)
     least = np.where(sum_by(row, None, len(borrowed)) > 0, 1, fractions.min(initial=1))
     np.minimum.at(least, row, fractions[samples.stratum[unit]])
     return np.asarray(least * (1 - borrowed) / (1 + borrowed))
