@@ -32,7 +32,7 @@ from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import absent_covariates, leaned_on
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.level_odds import Names, ValueCounts
+from nnquery._matching.learned.level_odds import Names, ValueCounts, values_of
 from nnquery._matching.learned.thin_effects import (
     lost_variances,
     new_values,
@@ -49,17 +49,28 @@ from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 
 @dataclass(frozen=True)
 class _Tally:
-    """One block's recipients: their `lost_variances`, `new_values`, exposure and gaps."""
+    """One block's recipients: their `lost_variances`, `new_values`, exposure and gaps.
+
+    Attributes:
+        unseen: for each column with odds, how many have a value that the fitted table lacks.
+    """
 
     lost: Floats
     new: list[ValueCounts]
     exposure: Exposure | None
     gaps: Ints
+    unseen: Ints
 
     def __add__(self, other: "_Tally") -> "_Tally":
         exposure = self.exposure and other.exposure and self.exposure + other.exposure
         new = add_each(self.new, other.new)
-        return _Tally(self.lost + other.lost, new, exposure, self.gaps + other.gaps)
+        return _Tally(
+            self.lost + other.lost,
+            new,
+            exposure,
+            self.gaps + other.gaps,
+            self.unseen + other.unseen,
+        )
 
 
 def unlike_rows(
@@ -75,7 +86,8 @@ def unlike_rows(
         told += (each for each in learned.findings if isinstance(each, AbsentCovariate))
         if are_new:
             yield from unseen_times(learned.covariates, block, cells, table)
-        reads_effects = bool(learned.effects) and (are_new or plan.takes_rows_as_independent)
+        odds = learned.covariates.odds
+        reads_effects = (learned.effects or odds) and (are_new or plan.takes_rows_as_independent)
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:
             continue
@@ -88,6 +100,9 @@ def unlike_rows(
         if are_new:
             thin = thin_effects(learned, tally.lost)
             thin -= with_like_donors(learned, tally.new, recipients)
+            # A value's number of rows can stand in for its effect, and takes new ones for rare.
+            unseen = zip(odds, tally.unseen / max(recipients, 1), strict=True)
+            thin |= {each for each, share in unseen if not odds[each].expects(share)}
             yield from map(UnknownValues, sorted(starmap(shown, thin)))
         if plan.takes_rows_as_independent and not learned.doubts:
             lenders = counts.rows(cells.patterns.is_donor(counts.patterns, block.match.columns))
@@ -135,11 +150,13 @@ def _tally(
 ) -> _Tally:
     recipients = keep_rows(batch.covered, block.cells[cells.of(batch)])
     rows = learned.covariates.rows(recipients) if learned.effects else Rows((), [])
+    reader, odds = learned.covariates.reader, learned.covariates.odds
     return _Tally(
         lost_variances(learned, rows),
         new_values(learned, rows),
         support.exposure(support.axes.encode(recipients)) if support else None,
-        _gaps(learned.covariates.reader, names, recipients),
+        _gaps(reader, names, recipients),
+        np.array([odds[each].unseen(values_of(reader, recipients, each)) for each in odds]),
     )
 
 

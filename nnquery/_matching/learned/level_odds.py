@@ -22,7 +22,7 @@ from nnquery._learning.grids import Column, position_in
 from nnquery._matching.learned.columns import Reader
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import LEVEL_ODDS_EVIDENCE, MISSING_WHOLE
+from nnquery._thresholds import LEVEL_ODDS_EVIDENCE, LOST_VARIANCE, MISSING_WHOLE, POOR_OVERLAP
 
 Names = tuple[str, ...]
 
@@ -95,6 +95,15 @@ class LevelOdds:
         """The odds of some rows, and their sizes."""
         position = position_in(self.values, column)
         return self.odds[position], self.sizes[position]
+
+    def unseen(self, column: Column) -> int:
+        """How many of some new rows have a value that the table lacks."""
+        return int((position_in(self.values, column[column == column]) == len(self.values)).sum())
+
+    def expects(self, unseen: float) -> bool:
+        """Whether such a share is small, or enough of the table's rows are alone in their value."""
+        rows = np.exp(self.sizes[:-1])
+        return bool(unseen <= max(LOST_VARIANCE, POOR_OVERLAP * (rows == 1).sum() / rows.sum()))
 
     def go_with(self, effect: Effect) -> bool:
         """Whether the values' effects rise or fall with their odds, by more than chance."""
