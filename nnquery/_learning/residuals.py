@@ -38,7 +38,7 @@ def further_explained(values: Column, residuals: Floats, tried: int, bins: int =
     return float(ratio(totals**2 - squares * (1 - sizes / len(codes)), sizes).sum() / squares.sum())
 
 
-def tells(values: Column, fits: Sequence[Residuals], tried: int, *, of_both: bool = False) -> bool:
+def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:
     """Whether a column explains a little of both sorts of residuals; or else much of either."""
     shares = {False: 0.0, True: 0.0}
     for each in fits:
@@ -46,7 +46,7 @@ def tells(values: Column, fits: Sequence[Residuals], tried: int, *, of_both: boo
         shares[each.is_of_absence] = max(shares[each.is_of_absence], share)
     of_outcome, of_absence = shares[False], shares[True]
     is_large = of_outcome >= FEATURE_OF_OUTCOME or of_absence >= FEATURE_OF_ABSENCE
-    return (is_large and not of_both) or min(of_outcome, of_absence) > 0
+    return is_large or min(of_outcome, of_absence) > 0
 
 
 def _binned(values: Column, bins: int) -> Ints:

@@ -9,7 +9,6 @@ import pytest
 
 import nnquery
 from nnquery._learning.residuals import Residuals, tells
-from nnquery._matching.learned.features.deviations import Deviation
 from nnquery._matching.learned.features.differences import Difference, nearly_equal
 from nnquery._matching.learned.features.equalities import Equality, often_equal
 from nnquery._matching.learned.features.map_cells import coordinates
@@ -140,10 +139,37 @@ def test_sales_follow_a_price_against_its_articles_usual_one(is_relative):
         assert abs(kept.onto(new).select(Y.mean()).item()) < 0.3
 
 
-def test_a_sampled_row_lies_no_nearer_its_keys_mean_than_a_new_one():
+def sales(change, articles, random):
+    """Rows whose prices differ from their articles' usual ones by tenths of `change`."""
+    article = random.integers(0, articles, len(change))
+    price = np.random.default_rng(0).lognormal(4, 1, articles)[article] * np.exp(change / 10)
+    y = 2 * change + random.normal(size=len(change))
+    return pl.DataFrame({"article": article.astype(str), "price": price, "y": y})
+
+
+def test_an_articles_usual_price_is_that_of_the_table_and_not_of_a_sample(monkeypatch):
+    monkeypatch.setattr("nnquery._matching.learned.fitting.SAMPLED_FOR_ABSENCE", 500)
     random = np.random.default_rng(8)
-    key, numbers = np.arange(6_000) % 1_500 + 1, 1e100 * random.normal(size=(2, 6_000))
-    deviation = Deviation.of("key", "x", {"key": key, "x": numbers[0]}, False, 1e100)
-    sampled, new = (deviation.read(key, each).std() for each in numbers)
-    # With its own row in a mean of four, the ratio would be 0.77.
-    assert sampled / new == pytest.approx(1, abs=0.07)
+    change = random.normal(size=10_000)
+    table, truth = hidden(sales(change, 1_000, random), change / 2, random)
+    mean, error = learned(table).with_intervals().select(Y.mean()).row(0)[:2]
+    assert abs(mean - truth["y"].mean()) < 2.5 * error < 0.1
+    monkeypatch.setattr("nnquery._table.batches.BATCH_VALUES", 5_000)
+    assert learned(table.reverse().lazy()).select(Y.mean()).collect().item() == pytest.approx(mean)
+
+
+def test_a_match_kept_on_a_table_without_gaps_knows_a_discount():
+    random = np.random.default_rng(9)
+    table, new = (sales(random.normal(mean, 1, 4_000), 100, random) for mean in (0, -0.5))
+    found = table.nnw.fit("y", on="*", scale="learned").onto(new.drop("y")).select(Y.mean())
+    assert found.item() == pytest.approx(new["y"].mean(), abs=0.1)
+
+
+def test_one_that_knows_discounts_as_rare_prices_warns_of_new_ones():
+    random = np.random.default_rng(9)
+    table, new = (sales(random.choice([0, 0, 0, -2], 4_000), 100, random) for _ in range(2))
+    kept = table.nnw.fit("y", on="*", scale="learned")
+    found = kept.onto(new.drop("y")).select(Y.mean())
+    assert found.item() == pytest.approx(new["y"].mean(), abs=0.1)
+    with pytest.warns(nnquery.MatchWarning, match="each value of 'price'"):
+        kept.onto(new.select("article", pl.col("price") * 1.01)).select(Y.mean())

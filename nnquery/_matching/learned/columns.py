@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from hashlib import blake2b
 from itertools import chain
 from typing import cast
@@ -16,9 +17,10 @@ from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
 from nnquery._matching.learned.features import Bands, Deviation, Feature, LevelBands
+from nnquery._matching.learned.features.deviations import KeyTotals
 from nnquery._matching.learned.features.time_parts import Instants
 from nnquery._planning.plan import scan_name
-from nnquery._table.batches import Batch, keep_rows
+from nnquery._table.batches import Batch, Batches, keep_rows
 from nnquery._table.patterns import Patterns
 
 _UTC = r"(?:Z| ?UTC| ?\+00(?::?00)?)$"
@@ -115,6 +117,18 @@ class Reader:
         if name in self.origins:
             series = series.cast(pl.Int128) - pl.Series([self.origins[name]], dtype=pl.Int128)
         return series.cast(pl.Float64).to_numpy()
+
+
+def with_table_means(feature: Feature, reader: Reader, batches: Batches) -> Feature:
+    """A deviation from the means of all the table's rows; any other feature as it is."""
+    if not isinstance(feature, Deviation):
+        return feature
+    task = partial(_key_totals, feature, reader)
+    return feature._replace(known=batches.total(task, label="averaging"))
+
+
+def _key_totals(deviation: Deviation, reader: Reader, batch: Batch) -> KeyTotals:
+    return deviation.totals(*(reader.read(batch.frame, name) for name in deviation.columns))
 
 
 def _far_origin(series: pl.Series) -> int:

@@ -18,7 +18,7 @@ from nnquery._learning.sampling import draw_rows, hash_rows
 from nnquery._learning.scores import Absence, has_only_rare_levels, learn_absence
 from nnquery._matching.columns import is_measurable
 from nnquery._matching.learned.axes import Covariates, Learned
-from nnquery._matching.learned.columns import Reader, RecipientSample
+from nnquery._matching.learned.columns import Reader, RecipientSample, with_table_means
 from nnquery._matching.learned.dropout import Dropout, for_few_donors
 from nnquery._matching.learned.features import (
     Feature,
@@ -280,7 +280,11 @@ class Learning(Remembering):
         fits.append(Residuals(position, (position >= donors) - odds / (1 + odds), True))
         columns = dict(zip(learned.covariates.names, rows.columns, strict=True))
         found = lacking_features(columns, sample.reader.features, sample.reader.instants, fits)
-        return {name: each for name, each in found.items() if name not in sample.donors}
+        return {
+            name: with_table_means(each, sample.reader, self._batches)
+            for name, each in found.items()
+            if name not in sample.donors
+        }
 
     def _telling_odds(self, learned: Learned, donors: pl.DataFrame) -> dict[Names, LevelOdds]:
         """The odds of the columns whose values tell of both an outcome and its absence."""

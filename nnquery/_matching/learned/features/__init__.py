@@ -44,10 +44,10 @@ def lacking_features(
     def new(found: Iterable[Feature]) -> dict[str, Feature]:
         return {each.name: each for each in found if each.name not in columns}
 
-    def telling(pairs: Sequence[Feature], *, of_both: bool = False) -> Iterator[Feature]:
+    def telling(pairs: Sequence[Feature]) -> Iterator[Feature]:
         for pair in new(pairs).values():
             values = pair.read(*map(given.__getitem__, pair.columns))
-            if tells(values, fits, len(pairs), of_both=of_both):
+            if tells(values, fits, len(pairs)):
                 yield pair
 
     found = new(lacking_parts(columns, instants, fits)) | new(telling(nearly_equal(given)))
@@ -56,10 +56,7 @@ def lacking_features(
     if not (noisy := [each for each in outcomes if each.values.var() > NOISE_FOR_FEATURES]):
         return found
     keyed = Keyed.of(given, noisy[0].rows)
-    found |= new(telling(often_equal(given)))
-    # Means of a few sampled rows shrink the spread a little, so they join only to remove a bias.
-    has_absence = any(each.is_of_absence for each in fits)
-    found |= new(telling(mostly_between(given, keyed), of_both=has_absence))
+    found |= new(telling(often_equal(given))) | new(telling(mostly_between(given, keyed)))
     # Bands come last, since they would take in part of whatever else a fit lacks.
     found = found or new(bands_between_jumps(given, instants, noisy))
     if found or sum(isinstance(each, LevelBands) for each in features.values()) >= _MOST_BY_LEVEL:

@@ -10,46 +10,49 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nnquery._arrays import Floats, Ints, ratio, sum_by
+from nnquery._arrays import Floats, ratio, sum_by
 from nnquery._learning.grids import Column, position_in
-from nnquery._learning.sampling import hash_rows
 from nnquery._matching.learned.features.keys import Keyed
 from nnquery._thresholds import WITHIN_KEY
 
-_MOST_TRIED, _TREND, _FOLDS = 10, 0.7, 8
+_MOST_TRIED, _TREND, _STEPS = 10, 0.7, 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Deviation:
-    """A `number` less its mean at each of a `key`'s sorted `levels`; or their logarithms.
+class KeyTotals:
+    """The `totals` and `counts` of a number at each of a key's sorted `levels`."""
 
-    A sampled row would lie nearer its own mean than any other row does. So a row's number puts it
-    in a fold, and each level has for each fold the `means` of the others. A last row of NaN stands
-    for any other level.
+    levels: Column
+    totals: Floats
+    counts: Floats
+
+    @classmethod
+    def of(cls, key: Column, totals: Floats, counts: Floats) -> "KeyTotals":
+        """From those of some rows, whose keys may repeat."""
+        levels, level = np.unique(key, return_inverse=True)
+        return cls(cast(Column, levels), *(sum_by(level, x, len(levels)) for x in (totals, counts)))
+
+    def __add__(self, other: "KeyTotals") -> "KeyTotals":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return KeyTotals.of(*map(np.concatenate, pairs))
+
+    def means(self, key: Column) -> Floats:
+        """The mean of each row's level, or NaN."""
+        return np.append(self.totals / self.counts, np.nan)[position_in(self.levels, key)]
+
+
+class Deviation(NamedTuple):
+    """A `number` less its mean at its level of a `key`, in some `unit`; or their logarithms.
+
+    It is tried on the sample's means, and joins with the whole table's: a sampled row would lie
+    nearer to the sample's than any other row does.
     """
 
     key: str
     number: str
-    levels: Column
-    means: Floats
     is_relative: bool
     unit: float
-
-    @classmethod
-    def of(
-        cls, key: str, number: str, columns: Mapping[str, Column], is_relative: bool, unit: float
-    ) -> "Deviation":
-        """From a sample."""
-        is_known = ~np.isnan(columns[number])
-        levels, level = np.unique(columns[key][is_known], return_inverse=True)
-        cell = level * _FOLDS + _fold(known := columns[number][is_known])
-        totals, counts = (
-            sum_by(cell, each, len(levels) * _FOLDS).reshape(-1, _FOLDS)
-            for each in (_scaled(known, is_relative), None)
-        )
-        others, count = (each.sum(axis=1, keepdims=True) - each for each in (totals, counts))
-        means = np.vstack([np.where(count > 0, ratio(others, count), np.nan), [np.nan] * _FOLDS])
-        return cls(key, number, cast(Column, levels), means, is_relative, unit)
+    known: KeyTotals
 
     @property
     def name(self) -> str:
@@ -61,12 +64,16 @@ class Deviation:
         """Those that it is computed from."""
         return self.key, self.number
 
+    def totals(self, key: Column, number: Column) -> KeyTotals:
+        """Those of some rows."""
+        return _totals(key, _scaled(number, self.is_relative))
+
     def read(self, key: Column, number: Column) -> Column:
-        """Its values, in single precision. They are 0 where a level has no mean."""
-        mean = self.means[position_in(self.levels, key), _fold(number)]
+        """Its values, which are 0 where a level has no mean."""
+        mean = self.known.means(key)
         found = (_scaled(number, self.is_relative) - mean) / self.unit
-        found = np.where(np.isnan(mean), 0, found.clip(-1e30, 1e30))
-        return found.astype(np.float32).astype(np.float64)
+        # Rounding hides the order in which the totals were added.
+        return np.where(np.isnan(mean), 0, np.round(found.clip(-1e30, 1e30) * _STEPS) / _STEPS)
 
 
 def mostly_between(columns: Mapping[str, Column], keyed: Keyed) -> list[Deviation]:
@@ -77,10 +84,7 @@ def mostly_between(columns: Mapping[str, Column], keyed: Keyed) -> list[Deviatio
     best: dict[str, _Candidate] = {}
     for each in sorted(found, key=lambda each: np.float32(each.share)):
         best.setdefault(each.number, each)
-    return [
-        Deviation.of(each.key, each.number, columns, each.is_relative, each.within)
-        for each in list(best.values())[:_MOST_TRIED]
-    ]
+    return [each.built(columns) for each in list(best.values())[:_MOST_TRIED]]
 
 
 class _Candidate(NamedTuple):
@@ -91,6 +95,10 @@ class _Candidate(NamedTuple):
     is_relative: bool
     within: float
     share: float
+
+    def built(self, columns: Mapping[str, Column]) -> Deviation:
+        known = _totals(columns[self.key], _scaled(columns[self.number], self.is_relative))
+        return Deviation(self.key, self.number, self.is_relative, self.within, known)
 
 
 def _within(number: str, columns: Mapping[str, Column], keyed: Keyed) -> Iterator[_Candidate]:
@@ -112,8 +120,9 @@ def _within(number: str, columns: Mapping[str, Column], keyed: Keyed) -> Iterato
                 yield _Candidate(key, number, is_relative, within, within / spread)
 
 
-def _fold(number: Column) -> Ints:
-    return (hash_rows([number], len(number)) % _FOLDS).astype(np.int64)
+def _totals(key: Column, values: Floats) -> KeyTotals:
+    is_known = ~np.isnan(values)
+    return KeyTotals.of(key[is_known], values[is_known], np.ones(is_known.sum()))
 
 
 def _scaled(number: Column, is_relative: bool) -> Floats:
