@@ -96,24 +96,24 @@ def unlike_rows(
             plain = table.fitted.axes(tuple(names[:MOST_JUDGED]))
             support = Support(plain, Margins.of(plain, plain.encode(donors), np.ones(len(donors))))
         tally = table.batches.total(partial(_tally, learned, support, names, block, cells))
-        thin, shown = set[Names](), learned.covariates.reader.shown
+        thin, reader = set[Names](), learned.covariates.reader
         if are_new:
             thin = thin_effects(learned, tally.lost)
             thin -= with_like_donors(learned, tally.new, recipients)
             # A value's number of rows can stand in for its effect, and takes new ones for rare.
             unseen = zip(odds, tally.unseen / max(recipients, 1), strict=True)
             thin |= {each for each, share in unseen if not odds[each].expects(share)}
-            yield from map(UnknownValues, sorted(starmap(shown, thin)))
+            yield from map(UnknownValues, sorted(set(starmap(reader.sources, thin))))
         if plan.takes_rows_as_independent and not learned.doubts:
             lenders = counts.rows(cells.patterns.is_donor(counts.patterns, block.match.columns))
             of_donors = min(1 / plan.options.k + recipients / max(lenders, 1), 1)
             shared = shared_errors(learned, tally.new, recipients, of_donors) - thin
             # A value of `exact` that no donor has leaves its rows unmatched.
             borrowed = (each for each in shared if not set(each) <= set(plan.options.exact))
-            yield from map(RecipientsInClusters, sorted(starmap(shown, borrowed)))
+            yield from map(RecipientsInClusters, sorted(starmap(reader.shown, borrowed)))
         outside = list(support.findings(tally.exposure)) if support and tally.exposure else []
         yield from outside
-        lacking = _gaps(learned.covariates.reader, names, donors) / max(donors.height, 1)
+        lacking = _gaps(reader, names, donors) / max(donors.height, 1)
         gaps = zip(names, tally.gaps.tolist(), lacking, strict=True)
         absent = absent_covariates(gaps, recipients)
         untold = [each for each in absent if all(o.column != each.column for o in outside)]

@@ -200,7 +200,7 @@ class UnknownValues(Finding):
 
     def __str__(self) -> str:
         return (
-            f"The match has learned an effect for each value of {listing(map(repr, self.columns))}"
+            f"The match has learned effects for the values of {listing(map(repr, self.columns))}"
             ", but many new rows have one that few donors have, or none. Their borrowed values "
             "will vary too little, and intervals will be too narrow. Use `onto` without a kept "
             "match, or take such a column out of `on`."

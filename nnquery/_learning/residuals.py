@@ -1,7 +1,7 @@
 """What a column that a model did not read tells of its residuals."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import chdtrc
@@ -9,6 +9,8 @@ from scipy.special import chdtrc
 from nnquery._arrays import Floats, Ints, ratio, sum_by
 from nnquery._learning.grids import Column
 from nnquery._thresholds import FEATURE_OF_ABSENCE, FEATURE_OF_OUTCOME, OMITTED_CHANCE
+
+T = TypeVar("T")
 
 BINS = 12
 
@@ -47,6 +49,12 @@ def tells(values: Column, fits: Sequence[Residuals], tried: int) -> bool:
     of_outcome, of_absence = shares[False], shares[True]
     is_large = of_outcome >= FEATURE_OF_OUTCOME or of_absence >= FEATURE_OF_ABSENCE
     return is_large or min(of_outcome, of_absence) > 0
+
+
+def best_of(gains: Iterable[tuple[T, float]]) -> list[T]:
+    """The candidate that predicts the greatest share of some residuals, if that is much."""
+    enough = [pair for pair in gains if pair[1] >= FEATURE_OF_OUTCOME]
+    return [max(enough, key=lambda pair: np.float32(pair[1]))[0]] if enough else []
 
 
 def _binned(values: Column, bins: int) -> Ints:

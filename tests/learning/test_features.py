@@ -171,5 +171,20 @@ def test_one_that_knows_discounts_as_rare_prices_warns_of_new_ones():
     kept = table.nnw.fit("y", on="*", scale="learned")
     found = kept.onto(new.drop("y")).select(Y.mean())
     assert found.item() == pytest.approx(new["y"].mean(), abs=0.1)
-    with pytest.warns(nnquery.MatchWarning, match="each value of 'price'"):
+    with pytest.warns(nnquery.MatchWarning, match="the values of 'price'"):
         kept.onto(new.select("article", pl.col("price") * 1.01)).select(Y.mean())
+
+
+def test_long_account_numbers_are_equal_as_short_ones_are():
+    random = np.random.default_rng(10)
+    payer, other = random.integers(0, 5_000, (2, 3_000)) + np.array([[1_000], [0]])
+    payee = np.where(is_own := random.random(3_000) < 0.4, payer, other)
+    full = pl.DataFrame({"payer": payer, "payee": payee, "y": random.normal(3 * is_own)})
+    table, truth = hidden(full.with_columns(pl.exclude("y") + 4 * 10**15), 2 * is_own - 1.5, random)
+    assert learned(table).select(Y.mean()).item() == pytest.approx(truth["y"].mean(), abs=0.15)
+
+
+def test_times_as_text_need_no_seconds():
+    table = trips(600)[0].with_columns(pl.exclude("y").dt.truncate("1m"))
+    as_text = table.with_columns(pl.exclude("y").dt.to_string("%Y-%m-%d %H:%M"))
+    assert learned(as_text).select(Y.mean()).equals(learned(table).select(Y.mean()))

@@ -16,7 +16,7 @@ from nnquery._frames import is_text
 from nnquery._learning.grids import NULL, Column
 from nnquery._learning.sampling import Hashes, draw_counted, hash_rows, lowest_distinct
 from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
-from nnquery._matching.learned.features import Bands, Deviation, Feature, LevelBands
+from nnquery._matching.learned.features import Bands, Deviation, Feature, LevelBands, MapCell
 from nnquery._matching.learned.features.deviations import KeyTotals
 from nnquery._matching.learned.features.time_parts import Instants
 from nnquery._planning.plan import scan_name
@@ -62,8 +62,7 @@ class Reader:
             for name, series in columns.items()
             if name in dates or series.dtype in (pl.Date, pl.Datetime)
         }
-        origins = {n: o for n, s in columns.items() if (o := _far_origin(s))}
-        return cls(dates, instants, origins=origins)
+        return cls(dates, instants, origins=_origins(columns))
 
     def with_standard_times(self, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
         """For a user's own model: in any fixed unit, some span of time is too large or small."""
@@ -84,7 +83,7 @@ class Reader:
 
     def shown(self, *names: str) -> tuple[str, ...]:
         """How messages name some covariates. Nobody can act on cuts or means that are not shown."""
-        hidden = Bands | Deviation | LevelBands
+        hidden = Bands | Deviation | LevelBands | MapCell
         is_hidden = any(isinstance(self.features.get(name), hidden) for name in names)
         return self.sources(*names) if is_hidden else names
 
@@ -131,13 +130,26 @@ def _key_totals(deviation: Deviation, reader: Reader, batch: Batch) -> KeyTotals
     return deviation.totals(*(reader.read(batch.frame, name) for name in deviation.columns))
 
 
+def _origins(columns: Mapping[str, pl.Series]) -> dict[str, int]:
+    """Columns of like values share one, so that those which are equal are read as equal."""
+    origins, shared = {}, 0
+    for least, name in sorted((_far_origin(series), name) for name, series in columns.items()):
+        if least:
+            origins[name] = shared = shared if _is_tiny(abs(least - shared), least) else least
+    return origins
+
+
+def _is_tiny(span: int, least: int) -> bool:
+    return span < abs(least) >> 36
+
+
 def _far_origin(series: pl.Series) -> int:
     """The least of some whole numbers or times, if their span is a tiny part of it; or else 0."""
     stored = ticks(series) if is_whole(series.dtype) or series.dtype.is_temporal() else series
     if not stored.dtype.is_integer() or stored.null_count() == len(stored):
         return 0
     least, most = cast(int, stored.min()), cast(int, stored.max())
-    return least if 0 < most - least < abs(least) >> 36 else 0
+    return least if most > least and _is_tiny(most - least, least) else 0
 
 
 def level_code(level: str | None) -> int:
@@ -154,6 +166,7 @@ def _dates(series: pl.Series) -> pl.Series:
     if dates.null_count() == text.null_count():
         return dates
     plain = text.str.replace(_UTC, "").str.replace(" ", "T", literal=True)
+    plain = plain.str.replace(r"T\d\d:\d\d$", "${0}:00")
     times = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
     return times.fill_null(dates.cast(times.dtype))
 

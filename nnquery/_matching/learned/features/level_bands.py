@@ -13,7 +13,7 @@ from nnquery._arrays import Floats, Ints, ratio, renumber, sum_by
 from nnquery._learning.crossing import left_out_gain
 from nnquery._learning.effects import combined
 from nnquery._learning.grids import Column
-from nnquery._learning.residuals import Residuals
+from nnquery._learning.residuals import Residuals, best_of
 from nnquery._matching.learned.features.keys import Keyed, are_shared
 from nnquery._thresholds import FEATURE_OF_OUTCOME
 
@@ -45,16 +45,15 @@ class LevelBands(NamedTuple):
 
 def best_level_bands(
     columns: Mapping[str, Column], keyed: Keyed, fits: Sequence[Residuals]
-) -> Iterator[LevelBands]:
+) -> list[LevelBands]:
     """Those that predict the most of any fit's residuals, if that is much."""
-    gains: dict[LevelBands, float] = {}
-    for fit in fits:
-        for bands, gain in _gains(columns, keyed, fit.rows[:_ROWS], fit.values[:_ROWS]):
-            read = map(columns.__getitem__, bands.columns)
-            if gain >= FEATURE_OF_OUTCOME and are_shared(bands.read(*read), fit.rows):
-                gains[bands] = max(gains.get(bands, 0), float(np.float32(gain)))
-    if gains:
-        yield max(gains, key=gains.__getitem__)
+    return best_of(
+        (bands, gain)
+        for fit in fits
+        for bands, gain in _gains(columns, keyed, fit.rows[:_ROWS], fit.values[:_ROWS])
+        if gain >= FEATURE_OF_OUTCOME
+        and are_shared(bands.read(*map(columns.__getitem__, bands.columns)), fit.rows)
+    )
 
 
 def _gains(

@@ -13,9 +13,8 @@ import numpy as np
 from nnquery._learning.crossing import left_out_gain
 from nnquery._learning.effects import combined
 from nnquery._learning.grids import NULL, Column
-from nnquery._learning.residuals import Residuals
+from nnquery._learning.residuals import Residuals, best_of
 from nnquery._matching.selection import in_words
-from nnquery._thresholds import FEATURE_OF_OUTCOME
 
 _NORTH, _EAST = ("lat", "latitude", "northing"), ("lon", "long", "lng", "longitude", "easting")
 # How many squares may lie between two quantiles of the rows.
@@ -62,22 +61,20 @@ def coordinates(columns: Mapping[str, Column]) -> Iterator[tuple[str, str]]:
 
 def best_cell(
     north: str, east: str, columns: Mapping[str, Column], fits: Sequence[Residuals]
-) -> Iterator[MapCell]:
+) -> list[MapCell]:
     """The size of square that predicts the most of any fit's residuals, if that is much."""
     both = np.array([columns[north], columns[east]])
     both = both[:, ~np.isnan(both).any(axis=0)]
     if not both.size:
-        return
+        return []
     # The quartiles are for a table with a second city, or with placeholders at 0.
     spans = (np.ptp(np.quantile(both, ends, axis=1), axis=0).max() for ends in _ENDS)
     # Powers of two keep the squares in place, whichever rows were drawn.
     sizes = {2.0 ** round(np.log2(span / n)) for span in spans if span for n in _ACROSS}
-    gains: dict[MapCell, np.float32] = {}
+    gains = []
     for cell in (MapCell(north, east, size) for size in sorted(sizes)):
         levels = cell.read(columns[north], columns[east])
         for each in fits:
             position = np.unique(levels[each.rows], return_inverse=True)[1]
-            gain = np.float32(left_out_gain(position, each.values, np.ones(len(position))))
-            gains[cell] = max(gains.get(cell, gain), gain)
-    if gains and max(gains.values()) >= FEATURE_OF_OUTCOME:
-        yield max(gains, key=gains.__getitem__)
+            gains.append((cell, left_out_gain(position, each.values, np.ones(len(position)))))
+    return best_of(gains)
