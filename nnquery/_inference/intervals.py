@@ -26,7 +26,7 @@ from nnquery._inference.formula import Formula
 from nnquery._inference.gradient import denominator_near_zero, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
 from nnquery._inference.proportion_limits import proportion_limits
-from nnquery._inference.proportions import Proportion, is_count, proportion_of, without_events
+from nnquery._inference.proportions import Proportion, proportion_of, within_range, without_events
 from nnquery._inference.summarised import Summarised
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows
@@ -210,8 +210,7 @@ class _Builder(Remembering):
         if formula is None:
             scale = self._summaries[0].declaration.interval_scale
             limits = _symmetric(estimate, variance.critical_value(self._level) * se, scale)
-            if (limits[0] < 0).any() and is_count(self._summarised):
-                limits[0] = np.maximum(limits[0], np.minimum(estimate, 0))
+            limits = within_range(self._summarised, limits, estimate)
         else:
             limits = self._limits_of_formula(formula, estimate, slopes, variance)
             if (is_noisy := se > NOISY_RESULT * np.abs(estimate)).any():

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from nnquery._aggregates.summary import Summary
-from nnquery._arrays import Bools
+from nnquery._arrays import Bools, Floats
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
@@ -58,18 +58,26 @@ def proportion_of(summarised: Summarised) -> Proportion | None:
         if (line := _line(output, grouping, events, trials, values)) is not None:
             call, summary = output.calls[events], summaries[events]
             counts_rows = call.call.function == "count"
-            counts = counts_rows or _is_indicator(run, weighting, call, summary, values)
+            terms = _terms(call)
+            is_plain = not terms or (values == _INDICATOR and _is_known_or_borrowed(terms))
+            counts = counts_rows or (
+                is_plain and _is_indicator(run, weighting, call, summary, values)
+            )
             if counts and not _has_events_outside(run, weighting, call, output.calls[trials]):
                 return Proportion(events, trials, *line, values)
     return None
 
 
-def is_count(summarised: Summarised) -> bool:
-    """Whether an output's only aggregate is a count, or a sum of values that are all 0 or 1."""
+def within_range(summarised: Summarised, limits: Floats, estimate: Floats) -> Floats:
+    """Symmetric limits of a count, or of a sum or mean of 0s and 1s, cut to what it can be."""
     run, weighting, _, output, (summary,) = summarised
-    if summary.call.function == "sum":
-        return _is_indicator(run, weighting, output.calls[0], summary)
-    return summary.call.function == "count"
+    function, call = summary.call.function, output.calls[0]
+    most = 1 if function == "mean" and not _is_sum(_terms(call)) else np.inf
+    if function not in ("count", "sum", "mean") or not ((limits < 0) | (limits > most)).any():
+        return limits
+    if function != "count" and not _is_indicator(run, weighting, call, summary):
+        return limits
+    return np.asarray(np.clip(limits, np.minimum(estimate, 0), np.maximum(estimate, most)))
 
 
 def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> list[Polynomial]:
@@ -145,9 +153,6 @@ def _is_indicator(
     values: tuple[float, float] = _INDICATOR,
 ) -> bool:
     """Whether every value that an aggregate reads is one of two."""
-    terms = [part for part in call.parts if not part.counts_rows]
-    if terms and not (values == _INDICATOR and _is_known_or_borrowed(terms)):
-        return False
     if summary.dtype == pl.Boolean:
         return True
     shares = (summary.value().cast(pl.Float64) - values[0]) / (values[1] - values[0])
@@ -165,8 +170,15 @@ def _is_known_or_borrowed(terms: Sequence[Part]) -> bool:
 
     A share of values that are all known is far surer than one of as many trials.
     """
-    is_sum = any(a.presence.meets(b.presence) for a, b in combinations(terms, 2))
-    return not is_sum and any(not (part.is_own or part.factor) for part in terms)
+    return not _is_sum(terms) and any(not (part.is_own or part.factor) for part in terms)
+
+
+def _terms(call: PlannedCall) -> list[Part]:
+    return [part for part in call.parts if not part.counts_rows]
+
+
+def _is_sum(terms: Sequence[Part]) -> bool:
+    return any(a.presence.meets(b.presence) for a, b in combinations(terms, 2))
 
 
 def _has_events_outside(

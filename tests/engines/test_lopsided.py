@@ -66,6 +66,18 @@ def test_the_lower_limit_of_a_count_is_not_negative(engine, output):
     assert row["it_se"] == pytest.approx(np.sqrt(100 * 0.02 * 0.98), rel=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+def test_a_known_flags_share_in_a_borrowed_group_stays_between_0_and_1(engine):
+    row = np.arange(100)
+    frame = pl.DataFrame({"x": row % 10, "g": 1 * (row < 2), "y": row % 2})
+    frame = frame.with_columns(pl.when(pl.Series(row % 3 < 2)).then("y"))
+    question = POPULATION.using(on=["x", "g"]).by(odd=y > 0)
+    outputs = {"few": g.mean(), "most": (1 - g).mean()}
+    for found in engine.outcome(frame, question.select(**outputs)).groups.values():
+        assert found["few"] < 2 * found["few_se"]
+        assert (found["few_low"], found["most_high"]) == (0, 1)
+
+
 @pytest.mark.parametrize("scale", [1, 100])
 def test_the_rest_of_a_share_has_clopper_and_pearsons_limits(engine, scale):
     row, _ = answer(engine, [0] * 2 + [1] * 238, scale * (1 - y.mean()))
