@@ -47,18 +47,11 @@ def con():
         "SELECT -sum(y) AS g, g FROM @ GROUP BY g ORDER BY g LIMIT 1",
         "SELECT g, sum(y) AS total, total FROM @ GROUP BY g ORDER BY total",
         "SELECT sum(y) FROM @ s WHERE (SELECT count(*) FROM b s WHERE s.x > 10) > 0",
-        "SELECT g, sum(y) AS x FROM @ s GROUP BY ALL HAVING s.x > 10 ORDER BY ALL",
-        "SELECT g, sum(y) AS x FROM @ s GROUP BY ALL HAVING x > 5",
-        "SELECT g, sum(y) FROM @ GROUP BY ALL HAVING x % 2 = 0 AND sum(x) > 20",
-        "SELECT x // 10, sum(y) FROM @ GROUP BY ALL HAVING x // 10 = 1",
-        "SELECT sum(y) FROM (SELECT *, -x AS k FROM @) GROUP BY ALL HAVING k < -10 ORDER BY 1",
+        "SELECT g, sum(s.y) AS y FROM @ s GROUP BY ALL HAVING y > 6 AND count(s.y) > 1",
+        "SELECT s.g AS g, sum(y) FROM @ s GROUP BY ALL HAVING s.g = 'a'",
         "SELECT g, sum(COLUMNS('x|y')) AS 's_\\0', s_y + 1 FROM @ GROUP BY g HAVING s_x > 30",
         "SELECT g, sum(COLUMNS('x|y')) AS a FROM @ GROUP BY g HAVING a < 5",
         "SELECT sum(n_y) FROM (SELECT COLUMNS('(x|y)') AS 'n_\\1' FROM @ WHERE n_x > 10)",
-        """SELECT sum(y * (WITH RECURSIVE c(n) AS (SELECT s.x UNION ALL SELECT n - 3 FROM c
-            WHERE n > s.x // 2) SELECT sum(n) FROM c)) FROM @ s""",
-        """SELECT sum((WITH RECURSIVE c(x) AS (SELECT y UNION ALL SELECT x - 1 FROM c WHERE x > 0)
-            SELECT sum(x) FROM c)) FROM @""",
     ],
 )
 def test_as_on_the_filled_table(con, query):
@@ -124,3 +117,9 @@ def test_a_share_of_two_counts_keeps_its_limits_through_a_step(con):
     direct = nnquery.sql(query.format("g = 1 AND y > 98", "g = 1", SOURCE), con).fetchall()
     assert nnquery.sql(query.format("rich", "odd", step), con).fetchall() == direct
     assert direct[0][1] > 0
+
+
+@pytest.mark.parametrize("alias", ["x", "total"])
+def test_group_by_all_adds_no_hidden_key_for_having(con, alias):
+    with pytest.raises(nnquery.UnsupportedQueryError, match="neither inside an aggregate"):
+        nnquery.sql(f"SELECT sum(y) AS {alias} FROM {SOURCE} s GROUP BY ALL HAVING s.x > 10", con)

@@ -109,8 +109,8 @@ class Resolver:
                     self.aliases[fold(item["alias"])] = len(self.items)
                 self.items.append(item)
         where = self.condition(select["where_clause"])
+        keys, grouping_sets = self._groups(select)
         having, qualify = self.condition(select["having"]), self.condition(select["qualify"])
-        keys, grouping_sets = self._groups(select, having)
         modifiers = [self._modifier(modifier) for modifier in select["modifiers"]]
         parts = syntax.walk(*self.items, *syntax.operands([qualify, modifiers]))
         return Clauses(
@@ -145,13 +145,12 @@ class Resolver:
             modifier = syntax.mapped(modifier, by_position)
         return with_sort_keys(modifier, self._resolved)
 
-    def _groups(
-        self, select: Node, having: Node | None
-    ) -> tuple[list[Node], tuple[tuple[int, ...], ...]]:
+    def _groups(self, select: Node) -> tuple[list[Node], tuple[tuple[int, ...], ...]]:
         if select["aggregate_handling"] == "FORCE_AGGREGATES":
             inlined = [inline(item, self.items) for item in self.items]
             written = [item for item in inlined if self._groups_by_all(item)]
-            written += self._ungrouped(having, select["having"], written) if having else ()
+            if select["having"]:
+                self._require_grouped(select["having"], written)
         else:
             written = [self._key(node) for node in select["group_expressions"]]
         for part in filter(self.functions.is_aggregate, syntax.walk(*written)):
@@ -182,21 +181,18 @@ class Resolver:
             return False
         return any(names.source_name(part) or names.STEP_COLUMN in part for part in parts)
 
-    def _ungrouped(self, having: Node, as_written: Node, keys: list[Node]) -> list[Node]:
-        """What GROUP BY ALL adds for HAVING: its other columns, unless an alias hides them."""
-        namespace, grouped = self.rows.namespace, set(map(syntax.identity, keys))
-        paths = (part.get("column_names", []) for part in syntax.walk(as_written))
-        qualified = [found[0] for path in paths if path[1:] and (found := namespace.find(path))]
-
-        def columns(node: Node) -> list[Node]:
-            if self.functions.is_aggregate(node) or syntax.identity(node) in grouped:
-                return []
-            if names.source_name(node) is None and names.STEP_COLUMN not in node:
-                return [column for each in syntax.operands(node) for column in columns(each)]
-            is_hidden = any(fold(name) in self.aliases for name in namespace.names_of(node))
-            return [] if is_hidden and node not in qualified else [node]
-
-        return columns(having)
+    def _require_grouped(self, having: Node, keys: list[Node]) -> None:
+        """GROUP BY ALL lets HAVING read `t.x` ungrouped, which an alias `x` would later hide."""
+        parts = having.get("column_names", [])
+        if parts[1:] and (found := self.rows.namespace.find(parts)):
+            is_hidden = fold(parts[-1 - len(found[1])]) in self.aliases
+            if is_hidden and syntax.identity(found[0]) not in map(syntax.identity, keys):
+                raise UnsupportedQueryError(
+                    f"HAVING reads `{'.'.join(parts)}`, which is neither inside an aggregate nor "
+                    "selected. List the keys in place of GROUP BY ALL, or move the test to WHERE."
+                )
+        for operand in () if self.functions.is_aggregate(having) else syntax.operands(having):
+            self._require_grouped(operand, keys)
 
     def _key(self, node: Node) -> Node:
         if node.get("literal", {}).get("kind") != "INTEGER":

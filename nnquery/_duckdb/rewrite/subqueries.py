@@ -89,11 +89,13 @@ def _query(node: Node, around: list[_Level], lookup: names.Lookup) -> Node:
     """A query with its outer names looked up, and marked. The first level is the weighted row's."""
     scope, ctes = around[0].scope, node["cte_map"]["map"]
     defined = [
-        _inside(cte, [*around, _Level(scope, ctes[: position + _is_recursive(cte)])], lookup)
+        _inside(cte, [*around, _Level(scope, ctes[:position])], lookup)
         for position, cte in enumerate(ctes)
     ]
     around = [*around, _Level(scope, ctes)]
     if node["type"] != "SELECT_NODE":
+        if node["type"] == "RECURSIVE_CTE_NODE":
+            return node
         parts = _inside({**node, "cte_map": [], "modifiers": []}, around, lookup)
         return {**parts, "cte_map": {"map": defined}, "modifiers": node["modifiers"]}
     table = node["from_table"]
@@ -109,10 +111,6 @@ def _query(node: Node, around: list[_Level], lookup: names.Lookup) -> Node:
     rest = _inside(rest, [*inner, _Level(scope, [], aliases=aliases)], lookup)
     table = _table(table, around, lookup)
     return {**rest, "cte_map": {"map": defined}, "select_list": items, "from_table": table}
-
-
-def _is_recursive(cte: Node) -> bool:
-    return bool(cte["value"]["query_node"]["type"] == "RECURSIVE_CTE_NODE")
 
 
 def _table(table: Node, around: list[_Level], lookup: names.Lookup) -> Node:
