@@ -189,7 +189,7 @@ def test_a_connection_that_may_read_no_file_lists_none():
         nnquery.sql("FROM nnw_weights('t/', 'y', ['x'])", connection)
 
 
-def test_a_url_is_left_to_the_engine(tmp_path):
+def test_a_file_url_is_a_path(tmp_path):
     write(f"{tmp_path}/t/k=1/a.parquet")
     for read in (in_polars, in_partitions, in_sql):
         assert read(f"file://{tmp_path}/t/").rows() == [(1, 1, 1)]

@@ -55,6 +55,20 @@ def test_so_does_a_note_under_an_earlier_file(read):
         read(f"{ROWS}Source: a survey,,\n", ROWS)
 
 
+def test_a_label_like_the_others_is_no_note(read):
+    log = "time,x,y\n2024-01-01 10:00:00 UTC,1,2\n2024-01-01 11:00:00 UTC,,\n"
+    assert len(read(log, log)) == 4
+
+
+def test_a_firm_called_total_does_not_excuse_a_sum(read):
+    with pytest.raises(InputError, match=r"Row 7 .* a total"):
+        read("r,x,y\na,1,2\nTotal,9,9\nz,1,1\n", f"{ROWS}Sum,120,65\n")
+
+
+def test_a_file_above_the_first_row_is_not_judged(read):
+    assert len(read(f"{ROWS}Sum,120,65\n", ROWS, first_row=5)) == 3
+
+
 def test_a_lone_sum_under_a_column_is_refused(read):
     with pytest.raises(InputError, match="--last-row 4"):
         read("r,age,y\na,30,10\nb,40,\nc,50,30\nd,40,20\n,,60\n")

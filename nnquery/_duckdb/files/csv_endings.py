@@ -12,7 +12,7 @@ from nnquery._findings.files import NotesAsRows, TotalsAsRows
 
 _TOTAL = r"(?i)(grand |sub)?totals?:?"
 _SUMMARY = r"(?i)(average|mean|median|sum|count|min(imum)?|max(imum)?):?"
-_NOTE = re.compile(r": |\w \S+ \w")
+_NOTE = r": |\w \S+ \w"
 _STARTS_AS_TOTAL = rf"^{_TOTAL}\b"
 _SUM = re.compile(rf"{_TOTAL}|(sum|all|overall):?")
 
@@ -34,6 +34,7 @@ class Rows(NamedTuple):
         last_data: the last of those that is not labelled as an average or such.
         like_totals: the first and the last whose label starts with that of a total.
         last_cells: those of the row `last`.
+        full_of_prose: how many full rows have a label that reads as a note does.
     """
 
     size: int
@@ -46,6 +47,7 @@ class Rows(NamedTuple):
     like_totals: list[int]
     cells_unnamed: int
     widths: list[int]
+    full_of_prose: int
 
     @classmethod
     def of(cls, table: Cells, unnamed: Sequence[int] = ()) -> "Rows":
@@ -60,7 +62,8 @@ class Rows(NamedTuple):
                 coalesce(list(row ORDER BY row) FILTER (label IS NULL), []),
                 coalesce(list(row) FILTER (regexp_full_match(label, {literal(_TOTAL)})), []),
                 list_distinct([min(row) {like_total}, max(row) {like_total}]),
-                count(unnamed), coalesce(list(DISTINCT width), [])
+                count(unnamed), coalesce(list(DISTINCT width), []),
+                count(*) FILTER (is_full AND regexp_matches(label, {literal(_NOTE)}))
             FROM (
                 SELECT row_number() OVER () AS row, coalesce({", ".join(cells)}) AS label,
                     [{", ".join(cells)}] AS cells,
@@ -76,18 +79,21 @@ def check_endings(table: Cells, rows: Rows, files: list[Cells]) -> None:
 
     A total may be that of a whole set, so both the set and each of its `files` are checked.
     """
-    totals, above = {_total_row(table, rows)}, 0
-    notes = [NotesAsRows(table.reader.name, note, rows.last_full) for note in _notes(table, rows)]
+    totals, notes, end = [_total_row(table, rows)], [], 0
     for file in files:
         own = Rows.of(file)
-        totals.add(above + total if (total := _total_row(file, own)) else 0)
-        notes += (NotesAsRows(file.reader.paths[0], note, None) for note in _notes(file, own))
-        above += own.size
-    totals.discard(0)
-    if totals and len(every := totals.union(rows.totals)) > 1:
-        report(TotalsAsRows(table.reader.name, len(every)))
-    elif totals:
-        [total] = totals
+        start, end = end, end + own.size
+        if end >= table.reader.options.first_row:
+            totals.append((total := _total_row(file, own)) and start + total)
+            if file is not files[-1] and (note := _note(file, own)):
+                notes.append(NotesAsRows(file.reader.paths[0], note, None))
+    if note := _note(table, rows):
+        notes.append(NotesAsRows(table.reader.name, note, rows.last_full))
+    found = set(filter(None, totals))
+    if len(found) > 1 or (found and len(rows.totals) > 1):
+        report(TotalsAsRows(table.reader.name, len(found.union(rows.totals))))
+    elif found:
+        [total] = found
         raise InputError(
             f"Row {total:,} of {table.reader.name!r} looks like a total, and would be counted as "
             f"data. Delete it; or if no data follow it, use the flag --last-row {total - 1} (or "
@@ -97,14 +103,16 @@ def check_endings(table: Cells, rows: Rows, files: list[Cells]) -> None:
         report(notes[0])
 
 
-def _notes(table: Cells, rows: Rows) -> list[str]:
-    """The last cell, if it is alone in its row and reads as prose."""
-    is_alone = rows.last_full and rows.last_full < rows.last and table.names[2:]
-    return [cell for cell in rows.last_cells or () if is_alone and cell and _NOTE.search(cell)]
+def _note(table: Cells, rows: Rows) -> str | None:
+    """The last row's only cell, if it reads as prose and most labels do not."""
+    if not rows.last_full or rows.last_full == rows.last or len(table.names) < 3:
+        return None
+    label = next(filter(None, rows.last_cells or ()))
+    return label if re.search(_NOTE, label) and 2 * rows.full_of_prose <= rows.last_full else None
 
 
-def _total_row(table: Cells, rows: Rows) -> int:
-    """A row of totals, or 0. "Total Recall" may be a film, and "Total" among the rows a firm."""
+def _total_row(table: Cells, rows: Rows) -> int | None:
+    """A row of totals. "Total Recall" may be a film, and "Total" among the rows a firm."""
     end, last = rows.last_data or rows.last, rows.last_cells or [""]
     if total := next((row for row in rows.totals if row >= end), None):
         return total
@@ -119,7 +127,7 @@ def _total_row(table: Cells, rows: Rows) -> int:
         is_most = sum(each > 1 for each in added) > 0.5 * len(added) * (row < end)
         if (is_most and row in rows.like_totals) or sum(n > 2 for n in added) >= needed[row]:
             return row
-    return 0
+    return None
 
 
 def _rows_added_up(table: Cells, row: int) -> list[int]:
