@@ -101,8 +101,8 @@ def unlike_rows(
             thin = thin_effects(learned, tally.lost)
             thin -= with_like_donors(learned, tally.new, recipients)
             # A value's number of rows can stand in for its effect, and takes new ones for rare.
-            unseen = zip(odds, tally.unseen / max(recipients, 1), strict=True)
-            thin |= {each for each, share in unseen if not odds[each].expects(share)}
+            unseen = zip(odds, tally.unseen.tolist(), strict=True)
+            thin |= {each for each, rows in unseen if odds[each].are_too_many(rows, recipients)}
             yield from map(UnknownValues, sorted(set(starmap(reader.sources, thin))))
         if plan.takes_rows_as_independent and not learned.doubts:
             lenders = counts.rows(cells.patterns.is_donor(counts.patterns, block.match.columns))

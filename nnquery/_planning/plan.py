@@ -13,7 +13,7 @@ from nnquery._planning.query import Blend, Call, Output, Query, Term
 
 
 class Marker(Enum):
-    """Fields that are neither a column nor an expression."""
+    """Fields that are neither a column nor an expression, by their names in a scan."""
 
     # For `onto`, whose two tables are scanned as one: true in the rows of the second.
     IS_RECIPIENT = "is recipient"
@@ -408,10 +408,13 @@ class Plan:
     def names(self) -> dict[Field, str]:
         """Every field to scan, and its column's name in the scan. None is a name of the user's."""
         fields = _once([*self._fields, *map(Field, self.design_columns)])
-        return {
-            field: scan_name(field.source) if isinstance(field.source, str) else f"field {position}"
-            for position, field in enumerate(fields)
-        }
+
+        def name(position: int, source: object) -> str:
+            if isinstance(source, Marker):
+                return source.value
+            return scan_name(source) if isinstance(source, str) else f"field {position}"
+
+        return {field: name(position, field.source) for position, field in enumerate(fields)}
 
     @cached_property
     def only_replicates(self) -> tuple[str, ...]:

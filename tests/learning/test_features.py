@@ -165,6 +165,18 @@ def test_a_match_kept_on_a_table_without_gaps_knows_a_discount():
     assert found.item() == pytest.approx(new["y"].mean(), abs=0.1)
 
 
+def test_its_new_rows_lie_no_further_from_their_articles_means_than_the_tables():
+    random = np.random.default_rng(0)
+    table, new = (
+        sales(change, 1_000, random).with_columns(Y + change**2)
+        for change in random.normal(size=(2, 6_000))
+    )
+    kept = table.nnw.fit("y", on="*", scale="learned")
+    assert kept.onto(new.drop("y")).select(Y.mean()).item() == pytest.approx(
+        new["y"].mean(), abs=0.12
+    )
+
+
 def test_one_that_knows_discounts_as_rare_prices_warns_of_new_ones():
     random = np.random.default_rng(9)
     table, new = (sales(random.choice([0, 0, 0, -2], 4_000), 100, random) for _ in range(2))
@@ -173,6 +185,7 @@ def test_one_that_knows_discounts_as_rare_prices_warns_of_new_ones():
     assert found.item() == pytest.approx(new["y"].mean(), abs=0.1)
     with pytest.warns(nnquery.MatchWarning, match="the values of 'price'"):
         kept.onto(new.select("article", pl.col("price") * 1.01)).select(Y.mean())
+    kept.onto(new.head(1).select("article", pl.col("price") * 1.01)).select(Y.mean())
 
 
 def test_long_account_numbers_are_equal_as_short_ones_are():

@@ -19,10 +19,12 @@ from nnquery._matching.columns import SECONDS_A_DAY, is_whole, tick_size, ticks
 from nnquery._matching.learned.features import Bands, Deviation, Feature, LevelBands, MapCell
 from nnquery._matching.learned.features.deviations import KeyTotals
 from nnquery._matching.learned.features.time_parts import Instants
-from nnquery._planning.plan import scan_name
+from nnquery._planning.plan import Marker, scan_name
 from nnquery._table.batches import Batch, Batches, keep_rows
+from nnquery._table.columns import is_true
 from nnquery._table.patterns import Patterns
 
+_IS_SECOND = Marker.IS_RECIPIENT.value
 _UTC = r"(?:Z| ?UTC| ?\+00(?::?00)?)$"
 
 
@@ -37,6 +39,7 @@ class Reader:
         weight_units: what a survey weight is divided by, so that its own unit changes nothing.
         time_scales: the origin and unit of some times, in seconds.
         origins: what is first taken from whole numbers and times that a float would blur.
+        saw_both_tables: whether it was made for `onto`. If not, a second table's rows are new.
     """
 
     dates: frozenset[str] = frozenset()
@@ -45,6 +48,7 @@ class Reader:
     weight_units: Mapping[str, float] = field(default_factory=dict)
     time_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     origins: Mapping[str, int] = field(default_factory=dict)
+    saw_both_tables: bool = False
 
     @classmethod
     def of(cls, donors: pl.DataFrame, names: Sequence[str]) -> "Reader":
@@ -90,7 +94,10 @@ class Reader:
     def read(self, frame: pl.DataFrame, name: str) -> Column:
         """Codes of levels, or numbers with NaN in their gaps. Times are in seconds."""
         if feature := self.features.get(name):
-            return feature.read(*(self.read(frame, each) for each in feature.columns))
+            columns = [self.read(frame, each) for each in feature.columns]
+            if isinstance(feature, Deviation) and _IS_SECOND in frame and not self.saw_both_tables:
+                return feature.read(*columns, is_new=is_true(frame[_IS_SECOND]))
+            return feature.read(*columns)
         series = frame[scan_name(name)]
         if name in self.dates:
             series = _dates(series)

@@ -305,6 +305,7 @@ class Learning(Remembering):
     ) -> Sample:
         every = _measurable(donors, (*names, *columns))
         reader, weights = Reader.of(donors, every), weights_of(self._options, donors)
+        reader = replace(reader, saw_both_tables=self._options.source == "onto")
         if self._options.learner is not None:
             reader = reader.with_standard_times(donors, self._options.on)
         if weights is not None and (weight := self._options.weight) in names:

@@ -22,7 +22,13 @@ from nnquery._learning.grids import Column, position_in
 from nnquery._matching.learned.columns import Reader
 from nnquery._table.batches import Batch, keep_rows
 from nnquery._table.patterns import Patterns
-from nnquery._thresholds import LEVEL_ODDS_EVIDENCE, LOST_VARIANCE, MISSING_WHOLE, POOR_OVERLAP
+from nnquery._thresholds import (
+    LEVEL_ODDS_EVIDENCE,
+    LOST_VARIANCE,
+    LOST_VARIANCE_EVIDENCE,
+    MISSING_WHOLE,
+    POOR_OVERLAP,
+)
 
 Names = tuple[str, ...]
 
@@ -100,10 +106,11 @@ class LevelOdds:
         """How many of some new rows have a value that the table lacks."""
         return int((position_in(self.values, column[column == column]) == len(self.values)).sum())
 
-    def expects(self, unseen: float) -> bool:
-        """Whether such a share is small, or enough of the table's rows are alone in their value."""
+    def are_too_many(self, unseen: int, of: int) -> bool:
+        """Whether so many new rows outnumber, beyond chance, what rows alone in a value serve."""
         rows = np.exp(self.sizes[:-1])
-        return bool(unseen <= max(LOST_VARIANCE, POOR_OVERLAP * (rows == 1).sum() / rows.sum()))
+        allowed = max(LOST_VARIANCE, POOR_OVERLAP * (rows == 1).sum() / rows.sum())
+        return bool(unseen > max(allowed * of, LOST_VARIANCE_EVIDENCE**2))
 
     def go_with(self, effect: Effect) -> bool:
         """Whether the values' effects rise or fall with their odds, by more than chance."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nnquery._arrays import Floats, ratio, sum_by
+from nnquery._arrays import Bools, Floats, ratio, sum_by
 from nnquery._learning.grids import Column, position_in
 from nnquery._matching.learned.features.keys import Keyed
 from nnquery._thresholds import WITHIN_KEY
@@ -36,9 +36,10 @@ class KeyTotals:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return KeyTotals.of(*map(np.concatenate, pairs))
 
-    def means(self, key: Column) -> Floats:
-        """The mean of each row's level, or NaN."""
-        return np.append(self.totals / self.counts, np.nan)[position_in(self.levels, key)]
+    def at(self, key: Column) -> tuple[Floats, Floats]:
+        """The total and the count of each row's level, or 0."""
+        position = position_in(self.levels, key)
+        return np.append(self.totals, 0)[position], np.append(self.counts, 0)[position]
 
 
 class Deviation(NamedTuple):
@@ -68,12 +69,15 @@ class Deviation(NamedTuple):
         """Those of some rows."""
         return _totals(key, _scaled(number, self.is_relative))
 
-    def read(self, key: Column, number: Column) -> Column:
-        """Its values, which are 0 where a level has no mean."""
-        mean = self.known.means(key)
-        found = (_scaled(number, self.is_relative) - mean) / self.unit
+    def read(self, key: Column, number: Column, *, is_new: Bools | bool = False) -> Column:
+        """Its values, which are 0 where a level has no mean.
+
+        A new row joins its level's mean, or it would lie further from that than the table's do.
+        """
+        total, count = self.known.at(key)
+        found = ratio(count * _scaled(number, self.is_relative) - total, count + is_new) / self.unit
         # Rounding hides the order in which the totals were added.
-        return np.where(np.isnan(mean), 0, np.round(found.clip(-1e30, 1e30) * _STEPS) / _STEPS)
+        return np.where(count > 0, np.round(found.clip(-1e30, 1e30) * _STEPS) / _STEPS, 0)
 
 
 def mostly_between(columns: Mapping[str, Column], keyed: Keyed) -> list[Deviation]:
