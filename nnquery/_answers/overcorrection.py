@@ -67,7 +67,7 @@ def _overcorrections(
         odd, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
     elif not is_plain and (is_negative := _numbers(values) < 0).any():
         for part in call.parts:
-            if part.factor and not part.blends:
+            if not (part.is_own or part.blends):
                 odd |= is_negative & _has_lost_its_sign(table, grouping, part)
     if undefined.any():
         yield Overcorrected(call.call.text, "undefined", grouping.named(undefined))

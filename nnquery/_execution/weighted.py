@@ -107,14 +107,21 @@ class WeightedTable:
         counts: Bools,
         values: Sequence[Floats],
         label_of_key: Ints,
+        *,
+        only_ranks: bool = False,
     ) -> Projection:
-        """A correction's totals over the rows that count, by variant and then by key's label."""
+        """A correction's totals over the rows that count, by variant and then by key's label.
+
+        A value that is not finite is left out, or it would also spoil groups that do not borrow it.
+        """
         borrowed, labels = self.values, len(label_of_key)
         variant, donor = np.divmod(
             np.arange(borrowed.variants * len(correction.donors)), len(correction.donors)
         )
         rows = variant * borrowed.donors + block.rows_of(correction.donors)[donor]
         kept = counts[rows]
+        for each in () if only_ranks else values:
+            kept &= np.isfinite(each[rows])
         rows = rows[kept]
         label = variant[kept] * labels + (
             0 if borrowed.key_of is None else label_of_key[borrowed.key_of[rows]]
@@ -214,7 +221,7 @@ class WeightedTable:
         is_last = np.diff(group, append=-1) != 0
         limits = np.where(is_last, np.inf, as_floats(part.call, steps["value"]))
         projection = self.projection(
-            block, correction, counts, [as_floats(part.call, values[0])], keys
+            block, correction, counts, [as_floats(part.call, values[0])], keys, only_ranks=True
         )
         running = np.zeros(len(group))
         for variant, coefficients in by_variant:

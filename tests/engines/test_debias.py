@@ -227,3 +227,27 @@ def test_every_impossible_corrected_value_is_named():
         found = [f for f in caught[0].message.findings if f.kind == "overcorrected"]
         named = sum(f.figures["groups"].count for f in found if f.figures["how"] != "undefined")
         assert named >= impossible.height > 0
+
+
+@pytest.mark.parametrize("scale", ["standard", "learned"])
+def test_an_infinite_value_spoils_only_the_groups_that_borrow_it(scale):
+    frame = LARGE.with_columns(g=pl.int_range(pl.len()) % 2)
+    kept = frame.nnw.fit("y", on=PLANE, exact="g", debias=True, scale=scale)
+    donor = frame[kept.pairs().filter(pl.col("nnw_row") % 2 == 0)["nnw_donor"][0], "y"]
+    odd = pl.col("y").replace(donor, np.inf)
+    found = kept.missing().group_by("g").agg(odd=odd.mean(), plain=pl.col("y").mean()).sort("g")
+    assert not np.isfinite(found["odd"][0])
+    assert found["odd"][1] == pytest.approx(found["plain"][1], abs=0.01)
+
+
+def test_a_negative_share_is_named_where_some_rows_have_the_value():
+    random = np.random.default_rng(0)
+    x = random.normal(size=1_500)
+    gaps = random.random((2, 1_500)) < 0.3
+    values = np.where(gaps, np.nan, x + random.normal(size=(2, 1_500)) / 2)
+    frame = pl.DataFrame({"x": x, "y": values[0], "z": values[1], "g": np.arange(1_500) % 50})
+    query = frame.fill_nan(None).nnw.missing(["y", "z"], on="x", debias=True, auto_exact=False)
+    with pytest.warns(nnquery.MatchWarning) as caught:
+        shares = query.group_by("g", low=pl.col("y") < 0).agg(it=(pl.col("z") > 1).mean())
+    found = [f for f in caught[0].message.findings if f.kind == "overcorrected"]
+    assert sum(f.figures["groups"].count for f in found) >= (shares["it"] < 0).sum() > 0
