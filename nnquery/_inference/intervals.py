@@ -25,8 +25,8 @@ from nnquery._inference.excess import without_excess
 from nnquery._inference.formula import Formula
 from nnquery._inference.gradient import denominator_near_zero, gradient
 from nnquery._inference.influence import Influence, Step, of_moments
-from nnquery._inference.proportion_limits import proportion_limits
-from nnquery._inference.proportions import Proportion, proportion_of, within_range, without_events
+from nnquery._inference.proportion_limits import proportion_limits, within_range
+from nnquery._inference.proportions import Proportion, proportion_of, without_events
 from nnquery._inference.summarised import Summarised
 from nnquery._inference.tails import few_rows
 from nnquery._inference.variance import Variance, borrowing_rows

@@ -1,4 +1,4 @@
-"""Korn and Graubard's limits for a proportion, which stay inside [0, 1]."""
+"""Limits that stay inside what a share or a count can be: Korn and Graubard's, or cut ones."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from nnquery._execution.run import Run
 from nnquery._execution.weighted import Weighting
 from nnquery._inference.influence import Polynomial
 from nnquery._inference.linearised import Linearisation
-from nnquery._inference.proportions import Proportion
+from nnquery._inference.proportions import Proportion, greatest_of_events, is_of_events
 from nnquery._inference.summarised import Summarised
 from nnquery._inference.totals import borrowed_total
 from nnquery._inference.variance import Variance, critical_value
@@ -54,6 +54,23 @@ def proportion_limits(
     low, high = p + part * (limits - borrowed)
     ends = origin + scale * np.clip([np.minimum(low, p), np.maximum(high, p)], 0, 1)
     return np.asarray(ends if scale > 0 else ends[::-1])
+
+
+def within_range(summarised: Summarised, limits: Floats, estimate: Floats) -> Floats:
+    """Symmetric limits of a count, or of a sum or mean of 0s and 1s, cut to what it can be."""
+    run, weighting, grouping, output, _ = summarised
+    [call], intervals = output.calls, run.plan.query.intervals
+    assert intervals is not None
+    function, least, most = call.call.function, np.zeros(1), greatest_of_events(summarised)
+    has_floor = function in ("count", "sum") and intervals.target == "table"
+    is_outside = function in ("count", "sum", "mean") and ((limits < 0) | (limits > most)).any()
+    if not (has_floor or is_outside) or not is_of_events(summarised):
+        return limits
+    if has_floor and weighting is not None:
+        # The table has at least the events that were observed.
+        borrowed = _borrowed_totals(run, weighting, grouping, call, of_rows=False)
+        least = np.fmax(estimate - borrowed * (1 + CANCELLED), 0)
+    return np.asarray(np.clip(limits, np.minimum(estimate, least), np.maximum(estimate, most)))
 
 
 def _recipients(run: Run, weighting: Weighting, grouping: Grouping, call: PlannedCall) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from nnquery._aggregates.summary import Summary
-from nnquery._arrays import Bools, Floats
+from nnquery._arrays import Bools
 from nnquery._execution.groups import Grouping
 from nnquery._execution.own import OwnRows, RealRows
 from nnquery._execution.run import Run
@@ -68,16 +68,17 @@ def proportion_of(summarised: Summarised) -> Proportion | None:
     return None
 
 
-def within_range(summarised: Summarised, limits: Floats, estimate: Floats) -> Floats:
-    """Symmetric limits of a count, or of a sum or mean of 0s and 1s, cut to what it can be."""
+def greatest_of_events(summarised: Summarised) -> float:
+    """The most that an output's only aggregate can be, if it reads only 0s and 1s."""
+    [call] = summarised.output.calls
+    return 1 if call.call.function == "mean" and not _is_sum(_terms(call)) else np.inf
+
+
+def is_of_events(summarised: Summarised) -> bool:
+    """Whether an output's only aggregate is a count, or reads only 0s and 1s."""
     run, weighting, _, output, (summary,) = summarised
-    function, call = summary.call.function, output.calls[0]
-    most = 1 if function == "mean" and not _is_sum(_terms(call)) else np.inf
-    if function not in ("count", "sum", "mean") or not ((limits < 0) | (limits > most)).any():
-        return limits
-    if function != "count" and not _is_indicator(run, weighting, call, summary):
-        return limits
-    return np.asarray(np.clip(limits, np.minimum(estimate, 0), np.maximum(estimate, most)))
+    is_count = summary.call.function == "count"
+    return is_count or _is_indicator(run, weighting, output.calls[0], summary)
 
 
 def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> list[Polynomial]:
@@ -86,8 +87,14 @@ def without_events(proportion: Proportion, output: PlannedOutput, size: int) -> 
         return []
     events, trials = (output.calls[position] for position in proportion[:2])
     shared = {condition for part in trials.parts for condition in part.conditions}
+    # An argument that is null without the event would leave only the events' donors.
+    needed = {argument for part in trials.parts for argument in part.arguments}
     parts = [
-        replace(part, conditions=tuple(each for each in part.conditions if each in shared))
+        replace(
+            part,
+            arguments=tuple(filter(needed.__contains__, part.arguments)),
+            conditions=tuple(filter(shared.__contains__, part.conditions)),
+        )
         for part in events.borrowed_parts()
     ]
     selections = {part.selectors for part in parts}

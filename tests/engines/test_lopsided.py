@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from tests.reference.expressions import columns
-from tests.reference.questions import all_rows
+from tests.reference.expressions import ROWS, columns, when
+from tests.reference.questions import all_rows, missing
 
 g, x, y = columns("g x y")
 POPULATION = all_rows("y", on=["x"]).with_intervals(target="population")
@@ -67,6 +67,16 @@ def test_the_lower_limit_of_a_count_is_not_negative(engine, output):
 
 
 @pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
+@pytest.mark.parametrize("output", [(y > 0).sum(), y.count().where(y > 0)], ids=["sum", "count"])
+def test_the_table_has_no_fewer_events_than_were_observed(engine, output):
+    values = [5.0 if row % 20 == 0 else 0.0 for row in range(100)]
+    frame = pl.DataFrame({"x": [*range(100), 0, 0, 50], "y": [*values, None, None, None]})
+    row = engine.row(frame, all_rows("y", on=["x"]).with_intervals().select(it=output))
+    assert row["it"] - 2 * row["it_se"] < 4
+    assert (row["it"], row["it_low"]) == pytest.approx((7, 5))
+
+
+@pytest.mark.filterwarnings("ignore::nnquery.ReliabilityWarning")
 def test_a_known_flags_share_in_a_borrowed_group_stays_between_0_and_1(engine):
     row = np.arange(100)
     frame = pl.DataFrame({"x": row % 10, "g": 1 * (row < 2), "y": row % 2})
@@ -76,6 +86,16 @@ def test_a_known_flags_share_in_a_borrowed_group_stays_between_0_and_1(engine):
     for found in engine.outcome(frame, question.select(**outputs)).groups.values():
         assert found["few"] < 2 * found["few_se"]
         assert (found["few_low"], found["most_high"]) == (0, 1)
+
+
+@pytest.mark.parametrize("events", [when(y > 0, 1).count(), when(y > 0, 1).sum()])
+def test_a_share_has_one_interval_if_its_events_are_the_values_that_are_not_null(engine, events):
+    values = [None if row % 3 == 0 else float(row % 50 == 1) for row in range(600)]
+    frame = pl.DataFrame({"x": range(600), "y": values})
+    question = missing("y", on=["x"]).with_intervals()
+    row = engine.row(frame, question.select(it=events / ROWS, plain=y.mean()))
+    for end in ("", "_low", "_high"):
+        assert row[f"it{end}"] == pytest.approx(row[f"plain{end}"])
 
 
 @pytest.mark.parametrize("scale", [1, 100])
