@@ -49,6 +49,7 @@ def con():
         "SELECT sum(y) FROM @ s WHERE (SELECT count(*) FROM b s WHERE s.x > 10) > 0",
         "SELECT g, sum(s.y) AS y FROM @ s GROUP BY ALL HAVING y > 6 AND count(s.y) > 1",
         "SELECT s.g AS g, sum(y) FROM @ s GROUP BY ALL HAVING s.g = 'a'",
+        "SELECT s.x // 10 AS x, sum(y) FROM @ s GROUP BY ALL HAVING s.x // 10 = 1",
         "SELECT g, sum(COLUMNS('x|y')) AS 's_\\0', s_y + 1 FROM @ GROUP BY g HAVING s_x > 30",
         "SELECT g, sum(COLUMNS('x|y')) AS a FROM @ GROUP BY g HAVING a < 5",
         "SELECT sum(n_y) FROM (SELECT COLUMNS('(x|y)') AS 'n_\\1' FROM @ WHERE n_x > 10)",

@@ -150,7 +150,7 @@ class Resolver:
             inlined = [inline(item, self.items) for item in self.items]
             written = [item for item in inlined if self._groups_by_all(item)]
             if select["having"]:
-                self._require_grouped(select["having"], written)
+                self._require_grouped(select["having"], [*written, *select["select_list"]])
         else:
             written = [self._key(node) for node in select["group_expressions"]]
         for part in filter(self.functions.is_aggregate, syntax.walk(*written)):
@@ -183,15 +183,17 @@ class Resolver:
 
     def _require_grouped(self, having: Node, keys: list[Node]) -> None:
         """GROUP BY ALL lets HAVING read `t.x` ungrouped, which an alias `x` would later hide."""
-        parts = having.get("column_names", [])
+        selected, parts = set(map(syntax.identity, keys)), having.get("column_names", [])
+        if self.functions.is_aggregate(having) or syntax.identity(having) in selected:
+            return
         if parts[1:] and (found := self.rows.namespace.find(parts)):
             is_hidden = fold(parts[-1 - len(found[1])]) in self.aliases
-            if is_hidden and syntax.identity(found[0]) not in map(syntax.identity, keys):
+            if is_hidden and syntax.identity(found[0]) not in selected:
                 raise UnsupportedQueryError(
                     f"HAVING reads `{'.'.join(parts)}`, which is neither inside an aggregate nor "
                     "selected. List the keys in place of GROUP BY ALL, or move the test to WHERE."
                 )
-        for operand in () if self.functions.is_aggregate(having) else syntax.operands(having):
+        for operand in syntax.operands(having):
             self._require_grouped(operand, keys)
 
     def _key(self, node: Node) -> Node:
