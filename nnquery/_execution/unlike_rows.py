@@ -34,9 +34,11 @@ from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.learned.columns import Reader
 from nnquery._matching.learned.level_odds import Names, ValueCounts, values_of
 from nnquery._matching.learned.thin_effects import (
+    lost_shifts,
     lost_variances,
     new_values,
     shared_errors,
+    shifted_deviations,
     thin_effects,
     with_like_donors,
 )
@@ -49,13 +51,14 @@ from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 
 @dataclass(frozen=True)
 class _Tally:
-    """One block's recipients: their `lost_variances`, `new_values`, exposure and gaps.
+    """One block's recipients: `lost_variances`, `lost_shifts`, `new_values`, exposure and gaps.
 
     Attributes:
         unseen: for each column with odds, how many have a value that the fitted table lacks.
     """
 
     lost: Floats
+    shifts: Floats
     new: list[ValueCounts]
     exposure: Exposure | None
     gaps: Ints
@@ -64,13 +67,8 @@ class _Tally:
     def __add__(self, other: "_Tally") -> "_Tally":
         exposure = self.exposure and other.exposure and self.exposure + other.exposure
         new = add_each(self.new, other.new)
-        return _Tally(
-            self.lost + other.lost,
-            new,
-            exposure,
-            self.gaps + other.gaps,
-            self.unseen + other.unseen,
-        )
+        lost = self.lost + other.lost, self.shifts + other.shifts
+        return _Tally(*lost, new, exposure, self.gaps + other.gaps, self.unseen + other.unseen)
 
 
 def unlike_rows(
@@ -87,7 +85,9 @@ def unlike_rows(
         if are_new:
             yield from unseen_times(learned.covariates, block, cells, table)
         odds = learned.covariates.odds
-        reads_effects = (learned.effects or odds) and (are_new or plan.takes_rows_as_independent)
+        reads_effects = (learned.effects and plan.takes_rows_as_independent) or (
+            are_new and (learned.effects or odds or learned.covariates.deviations)
+        )
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:
             continue
@@ -100,6 +100,7 @@ def unlike_rows(
         if are_new:
             thin = thin_effects(learned, tally.lost)
             thin -= with_like_donors(learned, tally.new, recipients)
+            thin |= shifted_deviations(learned.covariates, tally.shifts, recipients)
             # A value's number of rows can stand in for its effect, and takes new ones for rare.
             unseen = zip(odds, tally.unseen.tolist(), strict=True)
             thin |= {each for each, rows in unseen if odds[each].are_too_many(rows, recipients)}
@@ -153,6 +154,7 @@ def _tally(
     reader, odds = learned.covariates.reader, learned.covariates.odds
     return _Tally(
         lost_variances(learned, rows),
+        lost_shifts(learned.covariates, recipients),
         new_values(learned, rows),
         support.exposure(support.axes.encode(recipients)) if support else None,
         _gaps(reader, names, recipients),

@@ -175,6 +175,9 @@ def test_its_new_rows_lie_no_further_from_their_articles_means_than_the_tables()
     assert kept.onto(new.drop("y")).select(Y.mean()).item() == pytest.approx(
         new["y"].mean(), abs=0.12
     )
+    # So few rows of each article hide a seventh of a discount on all of them.
+    with pytest.warns(nnquery.MatchWarning, match="'article', 'price'.* without a kept match"):
+        kept.onto(new.select("article", pl.col("price") * 0.97)).select(Y.mean())
 
 
 def test_one_that_knows_discounts_as_rare_prices_warns_of_new_ones():

@@ -19,7 +19,7 @@ from nnquery._learning.scores import Absence, Score
 from nnquery._learning.spread import Spread
 from nnquery._matching.axes import Axes, NumberAxis, Points
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.features import Feature
+from nnquery._matching.learned.features import Deviation, Feature
 from nnquery._matching.learned.level_odds import LevelOdds, Names
 from nnquery._matching.profiles import NumberProfile
 from nnquery._thresholds import (
@@ -61,6 +61,12 @@ class Covariates:
         """For each column of `with_odds`, those of the table that it comes from."""
         read = [*zip(self.names), *(names for names in self.odds for _ in range(2))]
         return [self.reader.sources(*names) for names in read]
+
+    @property
+    def deviations(self) -> dict[str, Deviation]:
+        """Those that are a number's distance from its key's mean."""
+        features = self.reader.features.items()
+        return {name: each for name, each in features if isinstance(each, Deviation)}
 
     def names_of(self, effect: Effect) -> Names:
         """The columns whose values have an effect."""
