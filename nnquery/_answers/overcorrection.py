@@ -21,7 +21,13 @@ from nnquery._findings import Finding
 from nnquery._findings.correction import Overcorrected, RakingFailed, Swamped
 from nnquery._planning.plan import Part, PlannedCall, PlannedOutput
 from nnquery._planning.query import Call
-from nnquery._thresholds import PAST_OWN_DONORS, SWAMPING_ERRORS, SWAMPING_ROWS, SWAMPING_SPREAD
+from nnquery._thresholds import (
+    CANCELLED,
+    PAST_OWN_DONORS,
+    SWAMPING_ERRORS,
+    SWAMPING_ROWS,
+    SWAMPING_SPREAD,
+)
 
 
 def raking_findings(corrections: Iterable[Correction]) -> list[Finding]:
@@ -69,6 +75,8 @@ def _overcorrections(
         for part in call.parts:
             if not (part.is_own or part.blends):
                 odd |= is_negative & _has_lost_its_sign(table, grouping, part)
+        if odd.any():
+            odd &= _was_not_negative(table, grouping, call, summary)
     if undefined.any():
         yield Overcorrected(call.call.text, "undefined", grouping.named(undefined))
     if odd.any():
@@ -99,13 +107,25 @@ def _extremes(
 
 
 def _has_lost_its_sign(table: WeightedTable, grouping: Grouping, part: Part) -> Bools:
-    """Where a product with an own factor is negative, as it is in no donor, by the correction."""
+    """Where a term's total is negative, as its value is in no donor, by the correction."""
     after, before = (_summary(each, grouping, [part]) for each in (table, table.uncorrected()))
     assert isinstance(after, Moments)
     assert isinstance(before, Moments)
     theirs = _extreme(part.on_donors_rows(part), "min", 0)
     least = np.nanmin(_numbers(_summary(table, grouping, [theirs]).value()), initial=0)
     return np.asarray((after.total() < 0) & (before.total() >= 0) & (least >= 0))
+
+
+def _was_not_negative(
+    table: WeightedTable, grouping: Grouping, call: PlannedCall, corrected: Moments
+) -> Bools:
+    """Where the whole total was not below 0 until the correction moved its borrowed terms."""
+    parts = [part for part in call.parts if not (part.is_own or part.blends)]
+    after, before = (_summary(each, grouping, parts) for each in (table, table.uncorrected()))
+    assert isinstance(after, Moments)
+    assert isinstance(before, Moments)
+    moved = after.total() - before.total()
+    return np.asarray(corrected.total() - moved >= -CANCELLED * np.abs(moved))
 
 
 def _is_out_of_range(

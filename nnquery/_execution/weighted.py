@@ -112,7 +112,8 @@ class WeightedTable:
     ) -> Projection:
         """A correction's totals over the rows that count, by variant and then by key's label.
 
-        A value that is not finite is left out, or it would also spoil groups that do not borrow it.
+        A value that is not finite counts as the others' mean, or it would also spoil the groups
+        that do not borrow it.
         """
         borrowed, labels = self.values, len(label_of_key)
         variant, donor = np.divmod(
@@ -120,15 +121,12 @@ class WeightedTable:
         )
         rows = variant * borrowed.donors + block.rows_of(correction.donors)[donor]
         kept = counts[rows]
-        for each in () if only_ranks else values:
-            kept &= np.isfinite(each[rows])
         rows = rows[kept]
         label = variant[kept] * labels + (
             0 if borrowed.key_of is None else label_of_key[borrowed.key_of[rows]]
         )
-        return Projection(
-            correction, donor[kept], label, borrowed.variants * labels, [v[rows] for v in values]
-        )
+        read = [each[rows] if only_ranks else _finite(each[rows]) for each in values]
+        return Projection(correction, donor[kept], label, borrowed.variants * labels, read)
 
     def _located(self, entries: Entries, key_of: Ints | None) -> tuple[Ints, Entries]:
         """The entries' groups. A correction's entries for a group with no other weight are lost."""
@@ -230,6 +228,12 @@ class WeightedTable:
         added = running - np.where(np.roll(is_last, 1), 0, np.roll(running, 1))
         moved = steps.drop("share").with_columns(pl.col("weight") + pl.Series(added))
         return replace(summary, entries=moved)
+
+
+def _finite(values: Floats) -> Floats:
+    if (is_finite := np.isfinite(values)).all() or not is_finite.any():
+        return values
+    return np.where(is_finite, values, values[is_finite].mean())
 
 
 def _dots(left: Floats, right: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The bias correction: raking, its fallback, and what it leaves alone."""
 
+import warnings
 from functools import cache
 
 import duckdb
@@ -234,10 +235,10 @@ def test_an_infinite_value_spoils_only_the_groups_that_borrow_it(scale):
     frame = LARGE.with_columns(g=pl.int_range(pl.len()) % 2)
     kept = frame.nnw.fit("y", on=PLANE, exact="g", debias=True, scale=scale)
     donor = frame[kept.pairs().filter(pl.col("nnw_row") % 2 == 0)["nnw_donor"][0], "y"]
-    odd = pl.col("y").replace(donor, np.inf)
-    found = kept.missing().group_by("g").agg(odd=odd.mean(), plain=pl.col("y").mean()).sort("g")
+    plain, odd = pl.col("y") + 1_000, pl.col("y").replace(donor, np.inf) + 1_000
+    found = kept.missing().group_by("g").agg(odd=odd.sum(), plain=plain.sum()).sort("g")
     assert not np.isfinite(found["odd"][0])
-    assert found["odd"][1] == pytest.approx(found["plain"][1], abs=0.01)
+    assert found["odd"][1] == pytest.approx(found["plain"][1], abs=3)
 
 
 def test_a_negative_share_is_named_where_some_rows_have_the_value():
@@ -251,3 +252,14 @@ def test_a_negative_share_is_named_where_some_rows_have_the_value():
         shares = query.group_by("g", low=pl.col("y") < 0).agg(it=(pl.col("z") > 1).mean())
     found = [f for f in caught[0].message.findings if f.kind == "overcorrected"]
     assert sum(f.figures["groups"].count for f in found) >= (shares["it"] < 0).sum() > 0
+
+
+def test_a_difference_that_is_negative_without_the_correction_is_not():
+    random = np.random.default_rng(0)
+    x, noise, chance = random.normal(size=(3, 1_000))
+    values = np.where(chance > 0.5, np.nan, np.maximum(x + noise - 1, 0))
+    frame = pl.DataFrame({"x": x, "y": values, "b": 5 + x, "g": np.floor(x)}).fill_nan(None)
+    query = frame.nnw.all_rows("y", on="x", debias=True, k=3, auto_exact=False).group_by("g")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        query.agg(gap=(pl.col("y") - pl.col("b")).mean())
+    assert all(f.kind != "overcorrected" for each in caught for f in each.message.findings)
