@@ -12,7 +12,7 @@ from itertools import starmap
 import numpy as np
 import polars as pl
 
-from nnquery._arrays import Floats, Ints
+from nnquery._arrays import Ints
 from nnquery._execution.blocks import PlannedBlock
 from nnquery._execution.cells import Cells
 from nnquery._execution.distances import TableInHand
@@ -27,48 +27,31 @@ from nnquery._findings.learning import (
     UnknownValues,
     UnusedCovariates,
 )
-from nnquery._learning.basis import Rows
 from nnquery._learning.grids import gaps_in
 from nnquery._matching.learned.absent_covariates import absent_covariates, leaned_on
 from nnquery._matching.learned.axes import Learned, LearnedAxes
 from nnquery._matching.learned.columns import Reader
-from nnquery._matching.learned.level_odds import Names, ValueCounts, values_of
-from nnquery._matching.learned.thin_effects import (
-    lost_shifts,
-    lost_variances,
-    new_values,
-    shared_errors,
-    shifted_deviations,
-    thin_effects,
-    with_like_donors,
-)
+from nnquery._matching.learned.level_odds import Names
+from nnquery._matching.learned.thin_effects import shared_errors
+from nnquery._matching.learned.unknown_values import ValueTally
 from nnquery._matching.margins import Margins
 from nnquery._matching.support import Exposure, Support
 from nnquery._planning.plan import Plan
-from nnquery._table.batches import Batch, add_each, keep_rows
+from nnquery._table.batches import Batch, keep_rows
 from nnquery._thresholds import LEAST_IMPORTANCE, MOST_JUDGED
 
 
 @dataclass(frozen=True)
 class _Tally:
-    """One block's recipients: `lost_variances`, `lost_shifts`, `new_values`, exposure and gaps.
+    """One block's recipients: their values, their exposure and their gaps."""
 
-    Attributes:
-        unseen: for each column with odds, how many have a value that the fitted table lacks.
-    """
-
-    lost: Floats
-    shifts: Floats
-    new: list[ValueCounts]
+    values: ValueTally
     exposure: Exposure | None
     gaps: Ints
-    unseen: Ints
 
     def __add__(self, other: "_Tally") -> "_Tally":
         exposure = self.exposure and other.exposure and self.exposure + other.exposure
-        new = add_each(self.new, other.new)
-        lost = self.lost + other.lost, self.shifts + other.shifts
-        return _Tally(*lost, new, exposure, self.gaps + other.gaps, self.unseen + other.unseen)
+        return _Tally(self.values + other.values, exposure, self.gaps + other.gaps)
 
 
 def unlike_rows(
@@ -84,10 +67,7 @@ def unlike_rows(
         told += (each for each in learned.findings if isinstance(each, AbsentCovariate))
         if are_new:
             yield from unseen_times(learned.covariates, block, cells, table)
-        odds = learned.covariates.odds
-        reads_effects = (learned.effects and plan.takes_rows_as_independent) or (
-            are_new and (learned.effects or odds or learned.covariates.deviations)
-        )
+        reads_effects = are_new or (bool(learned.effects) and plan.takes_rows_as_independent)
         donors, shares = _that_matter(axes, block, cells, table)
         if not (names := list(shares)) and not reads_effects:
             continue
@@ -98,17 +78,12 @@ def unlike_rows(
         tally = table.batches.total(partial(_tally, learned, support, names, block, cells))
         thin, reader = set[Names](), learned.covariates.reader
         if are_new:
-            thin = thin_effects(learned, tally.lost)
-            thin -= with_like_donors(learned, tally.new, recipients)
-            thin |= shifted_deviations(learned.covariates, tally.shifts, recipients)
-            # A value's number of rows can stand in for its effect, and takes new ones for rare.
-            unseen = zip(odds, tally.unseen.tolist(), strict=True)
-            thin |= {each for each, rows in unseen if odds[each].are_too_many(rows, recipients)}
+            thin = tally.values.too_little_known(learned, recipients)
             yield from map(UnknownValues, sorted(set(starmap(reader.sources, thin))))
         if plan.takes_rows_as_independent and not learned.doubts:
             lenders = counts.rows(cells.patterns.is_donor(counts.patterns, block.match.columns))
             of_donors = min(1 / plan.options.k + recipients / max(lenders, 1), 1)
-            shared = shared_errors(learned, tally.new, recipients, of_donors) - thin
+            shared = shared_errors(learned, tally.values.new, recipients, of_donors) - thin
             # A value of `exact` that no donor has leaves its rows unmatched.
             borrowed = (each for each in shared if not set(each) <= set(plan.options.exact))
             yield from map(RecipientsInClusters, sorted(starmap(reader.shown, borrowed)))
@@ -150,15 +125,10 @@ def _tally(
     batch: Batch,
 ) -> _Tally:
     recipients = keep_rows(batch.covered, block.cells[cells.of(batch)])
-    rows = learned.covariates.rows(recipients) if learned.effects else Rows((), [])
-    reader, odds = learned.covariates.reader, learned.covariates.odds
     return _Tally(
-        lost_variances(learned, rows),
-        lost_shifts(learned.covariates, recipients),
-        new_values(learned, rows),
+        ValueTally.of(learned, recipients),
         support.exposure(support.axes.encode(recipients)) if support else None,
-        _gaps(reader, names, recipients),
-        np.array([odds[each].unseen(values_of(reader, recipients, each)) for each in odds]),
+        _gaps(learned.covariates.reader, names, recipients),
     )
 
 

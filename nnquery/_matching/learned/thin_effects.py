@@ -8,19 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
-from nnquery._arrays import Floats, ratio
+from nnquery._arrays import Floats
 from nnquery._learning.basis import Rows
 from nnquery._learning.effects import combined
 from nnquery._learning.grids import gaps_in
-from nnquery._matching.learned.axes import Covariates, Learned
+from nnquery._matching.learned.axes import Learned
 from nnquery._matching.learned.level_odds import Names, ValueCounts
 from nnquery._thresholds import (
     CLUSTERED_VARIANCE,
     FEWEST_TO_LEARN,
     LEVEL_ODDS_EVIDENCE,
-    LOST_SHIFT,
     LOST_VARIANCE,
     LOST_VARIANCE_EVIDENCE,
     MOST_BIAS,
@@ -45,27 +43,6 @@ def thin_effects(learned: Learned, lost: Floats) -> set[Names]:
         learned.covariates.names_of(effect)
         for (_, effect), (rows, total, squares) in zip(learned.effects, lost, strict=True)
         if total > max(LOST_VARIANCE * rows, LOST_VARIANCE_EVIDENCE * squares**0.5)
-    }
-
-
-def lost_shifts(covariates: Covariates, new_rows: pl.DataFrame) -> Floats:
-    """By deviation, the sum and squares of what new rows lose by joining their keys' means."""
-    found = []
-    for name, deviation in covariates.deviations.items():
-        counts = deviation.known.at(covariates.reader.read(new_rows, deviation.key))[1]
-        lost = np.nan_to_num(
-            ratio(np.asarray(covariates.reader.read(new_rows, name), float), counts)
-        )
-        found.append((lost.sum(), lost @ lost))
-    return np.array(found)
-
-
-def shifted_deviations(covariates: Covariates, lost: Floats, rows: int) -> set[Names]:
-    """Those of which keys with few rows hide much of a shift that the new rows share."""
-    return {
-        (name,)
-        for name, (total, squares) in zip(covariates.deviations, lost, strict=True)
-        if abs(total) > max(LOST_SHIFT * rows, LOST_VARIANCE_EVIDENCE * squares**0.5)
     }
 
 
