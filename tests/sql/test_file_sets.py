@@ -57,7 +57,7 @@ def test_so_does_a_note_under_an_earlier_file(read):
 
 def test_a_label_like_the_others_is_no_note(read):
     log = "time,x,y\n2024-01-01 10:00:00 UTC,1,2\n2024-01-01 11:00:00 UTC,,\n"
-    assert len(read(log, log)) == 4
+    assert read(log, log, columns="x") == [(1,), (None,)] * 2
 
 
 def test_a_firm_called_total_does_not_excuse_a_sum(read):

@@ -49,7 +49,6 @@ def con():
         "SELECT sum(y) FROM @ s WHERE (SELECT count(*) FROM b s WHERE s.x > 10) > 0",
         "SELECT g, sum(s.y) AS y FROM @ s GROUP BY ALL HAVING y > 6 AND count(s.y) > 1",
         "SELECT s.g AS g, sum(y) FROM @ s GROUP BY ALL HAVING s.g = 'a'",
-        "SELECT s.x // 10 AS x, sum(y) FROM @ s GROUP BY ALL HAVING s.x // 10 = 1",
         "SELECT g, sum(COLUMNS('x|y')) AS 's_\\0', s_y + 1 FROM @ GROUP BY g HAVING s_x > 30",
         "SELECT g, sum(COLUMNS('x|y')) AS a FROM @ GROUP BY g HAVING a < 5",
         "SELECT sum(n_y) FROM (SELECT COLUMNS('(x|y)') AS 'n_\\1' FROM @ WHERE n_x > 10)",
@@ -124,3 +123,9 @@ def test_a_share_of_two_counts_keeps_its_limits_through_a_step(con):
 def test_group_by_all_adds_no_hidden_key_for_having(con, alias):
     with pytest.raises(nnquery.UnsupportedQueryError, match="neither inside an aggregate"):
         nnquery.sql(f"SELECT sum(y) AS {alias} FROM {SOURCE} s GROUP BY ALL HAVING s.x > 10", con)
+
+
+def test_its_having_may_repeat_a_selected_key(con):
+    # Worked by hand, since the oldest DuckDB would also group by `s.x`.
+    query = f"SELECT s.x // 10 AS x, sum(y) FROM {SOURCE} s GROUP BY ALL HAVING s.x // 10 = 1"
+    assert nnquery.sql(query, con).fetchall() == [(1, 2)]
