@@ -72,11 +72,7 @@ def _overcorrections(
     elif function == "mean" and is_plain and not is_raked:
         odd, how = _is_out_of_range(table, grouping, call, summary) & has_value, "range"
     elif not is_plain and (is_negative := _numbers(values) < 0).any():
-        for part in call.parts:
-            if not (part.is_own or part.blends):
-                odd |= is_negative & _has_lost_its_sign(table, grouping, part)
-        if odd.any():
-            odd &= _was_not_negative(table, grouping, call, summary)
+        odd = is_negative & _has_lost_its_sign(table, grouping, call, summary)
     if undefined.any():
         yield Overcorrected(call.call.text, "undefined", grouping.named(undefined))
     if odd.any():
@@ -106,26 +102,26 @@ def _extremes(
     return _numbers(_summary(table, grouping, parts).value())
 
 
-def _has_lost_its_sign(table: WeightedTable, grouping: Grouping, part: Part) -> Bools:
-    """Where a term's total is negative, as its value is in no donor, by the correction."""
-    after, before = (_summary(each, grouping, [part]) for each in (table, table.uncorrected()))
-    assert isinstance(after, Moments)
-    assert isinstance(before, Moments)
-    theirs = _extreme(part.on_donors_rows(part), "min", 0)
-    least = np.nanmin(_numbers(_summary(table, grouping, [theirs]).value()), initial=0)
-    return np.asarray((after.total() < 0) & (before.total() >= 0) & (least >= 0))
-
-
-def _was_not_negative(
+def _has_lost_its_sign(
     table: WeightedTable, grouping: Grouping, call: PlannedCall, corrected: Moments
 ) -> Bools:
-    """Where the whole total was not below 0 until the correction moved its borrowed terms."""
-    parts = [part for part in call.parts if not (part.is_own or part.blends)]
-    after, before = (_summary(each, grouping, parts) for each in (table, table.uncorrected()))
-    assert isinstance(after, Moments)
-    assert isinstance(before, Moments)
-    moved = after.total() - before.total()
-    return np.asarray(corrected.total() - moved >= -CANCELLED * np.abs(moved))
+    """Where the correction made a term's total negative, as its value is in no donor.
+
+    It counts only if the whole total was not below 0 before.
+    """
+    lost, moved = np.zeros(grouping.size, dtype=np.bool_), np.zeros(grouping.size)
+    for part in (each for each in call.parts if not (each.is_own or each.blends)):
+        after, before = (_summary(each, grouping, [part]) for each in (table, table.uncorrected()))
+        assert isinstance(after, Moments)
+        assert isinstance(before, Moments)
+        theirs = _extreme(part.on_donors_rows(part), "min", 0)
+        least = np.nanmin(_numbers(_summary(table, grouping, [theirs]).value()), initial=0)
+        lost |= (after.total() < 0) & (before.total() >= 0) & (least >= 0)
+        with np.errstate(invalid="ignore"):  # Another group's total may be infinite.
+            moved += after.total() - before.total()
+    if lost.any():
+        lost &= corrected.total() - moved >= -CANCELLED * np.abs(moved)
+    return lost
 
 
 def _is_out_of_range(
