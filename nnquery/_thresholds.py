@@ -73,10 +73,10 @@ MISSING_WHOLE = 0.15
 # Too few donors share the recipients' postcodes or dates if the borrowed values would lose
 # this share of their variance, with this z statistic.
 LOST_VARIANCE, LOST_VARIANCE_EVIDENCE = 0.07, 3.0
-# Likewise if new rows lose this much of their mean deviation from a key's mean, in its usual size.
-LOST_SHIFT = 0.03
 # An interval then warns if their rows' going missing together multiplies a mean's variance so much.
 CLUSTERED_VARIANCE = 1.2
+# A kept match warns if small keys hide this much of its new rows' shift, in usual deviations.
+LOST_SHIFT = 0.03
 # A covariate is too often absent if this share of the recipients lack it, and so many times the
 # donors'. Where it cannot divide them, it is left out if half of them lack it.
 ABSENT_SHARE, ABSENT_RATIO, FEWEST_ABSENT = 0.1, 10, 3

@@ -67,21 +67,16 @@ def _table(reader: Reader, separator: str | None, *, has_notes: bool) -> Table:
     # An empty cell stays empty text, so that only padding is null. But alone it is a blank line,
     # which the reader would then skip.
     given["nullstr"] = ["", "\n"] if is_one_column else "\n"
-    # Otherwise the reader skips in every file as many lines as the first one's title has.
-    given["union_by_name"] = len({layout.skipped for layout in layouts}) > 1
-    text = reader.call("read_csv", **given, all_varchar=True)
     files = [
-        Cells(
-            file,
-            file.call("read_csv", **given | {"union_by_name": None}, all_varchar=True),
-            layout.names,
-        )
+        Cells(file, file.call("read_csv", **given, all_varchar=True), layout.names)
         for file, layout in zip(reader.each(), layouts, strict=True)
         if len(layouts) > 1
     ]
-    names, clause = chosen_rows(
-        Cells(reader, text, list(reader.types(text) if files else types)), files
-    )
+    # Otherwise the reader skips in every file as many lines as the first one's title has.
+    given["union_by_name"] = len({layout.skipped for layout in layouts}) > 1
+    text = reader.call("read_csv", **given, all_varchar=True)
+    first_names = reader.types(text) if files else types
+    names, clause = chosen_rows(Cells(reader, text, list(first_names)), files)
     rows = f"{text} {clause}"
     has_semicolons = any(layout.separator == ";" for layout in layouts)
     return csv_columns(reader, {name: types[name] for name in names}, rows, has_semicolons), rows

@@ -150,7 +150,8 @@ class Resolver:
             inlined = [inline(item, self.items) for item in self.items]
             written = [item for item in inlined if self._groups_by_all(item)]
             if select["having"]:
-                self._require_grouped(select["having"], [*written, *select["select_list"]])
+                selected = set(map(syntax.identity, [*written, *select["select_list"]]))
+                self._require_grouped(select["having"], selected)
         else:
             written = [self._key(node) for node in select["group_expressions"]]
         for part in filter(self.functions.is_aggregate, syntax.walk(*written)):
@@ -181,9 +182,9 @@ class Resolver:
             return False
         return any(names.source_name(part) or names.STEP_COLUMN in part for part in parts)
 
-    def _require_grouped(self, having: Node, keys: list[Node]) -> None:
+    def _require_grouped(self, having: Node, selected: set[str]) -> None:
         """GROUP BY ALL lets HAVING read `t.x` ungrouped, which an alias `x` would later hide."""
-        selected, parts = set(map(syntax.identity, keys)), having.get("column_names", [])
+        parts = having.get("column_names", [])
         if self.functions.is_aggregate(having) or syntax.identity(having) in selected:
             return
         if parts[1:] and (found := self.rows.namespace.find(parts)):
@@ -194,7 +195,7 @@ class Resolver:
                     "selected. List the keys in place of GROUP BY ALL, or move the test to WHERE."
                 )
         for operand in syntax.operands(having):
-            self._require_grouped(operand, keys)
+            self._require_grouped(operand, selected)
 
     def _key(self, node: Node) -> Node:
         if node.get("literal", {}).get("kind") != "INTEGER":
